@@ -1,0 +1,3 @@
+from kunbatch.cli import main
+
+main()

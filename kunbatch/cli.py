@@ -1,0 +1,267 @@
+"""The commands, and the one place where errors become messages and exit statuses.
+
+Each command imports what it needs, so that `--help` and a short run do not wait for the rest.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kunbatch import __version__, display, unbuilt
+from kunbatch.config import Overrides
+from kunbatch.errors import KunbatchError, MachineError
+from kunbatch.job import load_formulas, load_job
+from kunbatch.memory import parse_size
+from kunbatch.session import Options, available_threads
+
+_DIFFERENCE, _BUG = 1, 70
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+class EngineName(StrEnum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    CPU = "cpu"
+    POLARS = "polars"
+
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.", show_default=False)]
+Engine = Annotated[EngineName, typer.Option(help="auto takes the first that works here; a named one never falls back.")]
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="PATH", help="Replaces input.path; may repeat.")]
+OutputPath = Annotated[str | None, typer.Option("--output", metavar="PATH", help="Replaces output.path.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replaces a parameter; may repeat.")
+]
+ChunkRows = Annotated[int | None, typer.Option(min=1, metavar="N", help="Calendar rows per chunk; overrides --memory.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for chunks, such as 512MB. Default: 2GB.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
+Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Inclusive, as 2024-12-31.")]
+ReservedFlag = Annotated[bool, typer.Option(hidden=True)]
+ReservedOption = Annotated[str | None, typer.Option(hidden=True)]
+
+
+@contextmanager
+def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
+    debug = debug or context.find_root().params["debug"]
+    try:
+        yield
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Status 1 would say that validate found a difference.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        explained = _explained(error)
+        bug = f"error: a bug in kunbatch: {type(error).__name__}: {error}\nhint: report it, with what --debug prints"
+        display.note(str(explained) if explained else bug)
+        raise typer.Exit(explained.status if explained else _BUG) from None
+
+
+def _explained(error: Exception) -> KunbatchError | None:
+    if isinstance(error, MemoryError):
+        return MachineError("out of memory", hint="lower --memory or --chunk-rows")
+    if isinstance(error, OSError):
+        return MachineError(str(error), hint="check the disk's free space and the folder's permissions")
+    return error if isinstance(error, KunbatchError) else None
+
+
+def _refuse_reserved(**options: object) -> None:
+    for name, value in options.items():
+        if value not in (None, False):
+            raise unbuilt.refusal(f"--{name.replace('_', '-')}")
+
+
+def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> Options:
+    if threads:
+        # polars reads this when it is imported, and has no other way to be told.
+        os.environ["POLARS_MAX_THREADS"] = str(threads)
+    return Options(
+        engine.value, chunk_rows, None if memory is None else parse_size(memory), threads or available_threads()
+    )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"kunbatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _kunbatch(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    debug: Debug = False,
+) -> None:
+    """Windowed factors from Parquet to Parquet, on generated CUDA kernels. Start with `kunbatch demo`."""
+
+
+@app.command("run")
+def run_command(
+    context: typer.Context,
+    config: ConfigFile,
+    engine: Engine = EngineName.AUTO,
+    inputs: Inputs = None,
+    output: OutputPath = None,
+    params: Params = None,
+    chunk_rows: ChunkRows = None,
+    memory: Memory = None,
+    threads: Threads = None,
+    full: Annotated[bool, typer.Option("--full", help="Rebuild the output, even if that drops rows.")] = False,
+    as_json: Json = False,
+    debug: Debug = False,
+    until: ReservedOption = None,
+    expect: ReservedOption = None,
+    dry_run: ReservedFlag = False,
+    ray: ReservedOption = None,
+) -> None:
+    """Compute the config's factors and write them as Parquet."""
+    from kunbatch.run import run
+
+    with _errors(context, debug):
+        _refuse_reserved(until=until, expect=expect, dry_run=dry_run, ray=ray)
+        options = _options(engine, chunk_rows, memory, threads)
+        job = load_job(config, Overrides(inputs or (), output, params or ()))
+        summary = run(job, options, display.Reporter(), full=full)
+        display.show_summary(summary, job.config.output_path())
+        if as_json:
+            print(json.dumps(asdict(summary)))
+
+
+@app.command("validate")
+def validate_command(
+    context: typer.Context,
+    config: ConfigFile,
+    engine: Engine = EngineName.AUTO,
+    inputs: Inputs = None,
+    output: OutputPath = None,
+    params: Params = None,
+    chunk_rows: ChunkRows = None,
+    memory: Memory = None,
+    threads: Threads = None,
+    start: Day = None,
+    end: Day = None,
+    as_json: Json = False,
+    debug: Debug = False,
+    written: ReservedFlag = False,
+) -> None:
+    """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
+    with _errors(context, debug):
+        _refuse_reserved(written=written)
+        options = _options(engine, chunk_rows, memory, threads)
+        from kunbatch.validate import validate
+
+        job = load_job(config, Overrides(inputs or (), output, params or ()))
+        verdict = validate(
+            job, options, display.Reporter(), start.date() if start else None, end.date() if end else None
+        )
+        if as_json:
+            print(json.dumps({"ok": not verdict.differences, **vars(verdict)}, default=vars))
+        else:
+            display.show_verdict(verdict)
+        display.show_differences(verdict.differences)
+    raise typer.Exit(_DIFFERENCE if verdict.differences else 0)
+
+
+@app.command("explain")
+def explain_command(
+    context: typer.Context,
+    config: ConfigFile,
+    inputs: Inputs = None,
+    params: Params = None,
+    chunk_rows: ChunkRows = None,
+    memory: Memory = None,
+    debug: Debug = False,
+) -> None:
+    """Print the plan: stages, kernels, shared terms, look-back and memory. Needs no GPU."""
+    from kunbatch.explain import explain
+
+    with _errors(context, debug):
+        options = _options(EngineName.AUTO, chunk_rows, memory, None)
+        display.show_explanation(explain(config, Overrides(inputs or (), None, params or ()), options))
+
+
+@app.command("compile")
+def compile_command(
+    context: typer.Context,
+    config: ConfigFile,
+    arch: Annotated[str | None, typer.Option(help="Such as sm_90, or cpu. Default: this machine's GPU.")] = None,
+    emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the source and binaries here.")] = None,
+    params: Params = None,
+    threads: Threads = None,
+    debug: Debug = False,
+) -> None:
+    """Build the config's kernels into the cache. Needs no GPU and no data."""
+    from kunbatch import precompile
+    from kunbatch.engine import build_plan
+
+    with _errors(context, debug):
+        plan, compiler = load_formulas(config, Overrides(params=params or ())).plan, precompile.compiler_for(arch)
+        started = time.perf_counter()
+        binaries = build_plan(plan, compiler, threads or available_threads())
+        display.show_binaries(plan, binaries, time.perf_counter() - started)
+        if emit:
+            precompile.emit(binaries, compiler, emit)
+
+
+@app.command("demo")
+def demo_command(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where it goes.")] = Path("kunbatch-demo"),
+    symbols: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="The market's width.")] = 200,
+    days: Annotated[int, typer.Option(min=1, max=50_000, metavar="N", help="Its length in trading days.")] = 504,
+    engine: Engine = EngineName.AUTO,
+    debug: Debug = False,
+) -> None:
+    """Write a generated market and a config into DIR, and run it."""
+    from kunbatch.demo import write_demo
+    from kunbatch.run import run
+
+    with _errors(context, debug):
+        config = write_demo(folder, symbols, days)
+        display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
+        job = load_job(config, Overrides())
+        display.show_summary(run(job, Options(engine.value), display.Reporter(), full=True), job.config.output_path())
+        display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
+
+
+@app.command("ops")
+def ops_command(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(help="An operator, a library or one of its factors.")] = None,
+    debug: Debug = False,
+) -> None:
+    """List the operators and libraries, or describe one."""
+    from kunbatch import catalog
+
+    with _errors(context, debug):
+        if name:
+            display.show_article(catalog.look_up(name))
+        else:
+            display.show_articles(catalog.articles())
+
+
+@app.command("report", hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def report_command(context: typer.Context) -> None:
+    with _errors(context, debug=False):
+        raise unbuilt.refusal("`kunbatch report`")
+
+
+def main() -> None:
+    # A scheduler's stop unwinds like Ctrl-C, which clears the staging folder.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="kunbatch")

@@ -1,0 +1,108 @@
+"""The `params`, `let` and `factors` of a config or a library, with each `for` written out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+
+from kunbatch import limits
+from kunbatch.config.yamlfile import Item, Text, read_yaml
+from kunbatch.errors import Place, Problems, UserError
+
+_LIBRARY_FOLDER = Path(__file__).parent.parent / "library"
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Role(Enum):
+    """By the key that holds such definitions."""
+
+    PARAM = "params"
+    LET = "let"
+    FACTOR = "factors"
+
+
+SECTIONS = tuple(role.value for role in Role)
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    role: Role
+    # A name, or for a function its signature.
+    head: Text
+    formula: Text
+    # The values that its `for` gave this copy, by case-folded name.
+    bindings: Mapping[str, Text]
+    description: str = ""
+    built_in: bool = False
+    # For one from a library: the `include` that brought it, where its errors point.
+    included_at: Place | None = None
+
+
+@dataclass(frozen=True)
+class Library:
+    description: str
+    definitions: tuple[Definition, ...]
+
+
+def libraries() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_LIBRARY_FOLDER.glob("[!_]*.yaml"))}
+
+
+def read_library(path: Path, included_at: Place | None = None) -> Library:
+    problems = Problems()
+    items = read_yaml(path, included_at).section(("description", *SECTIONS), problems)
+    definitions = read_definitions(items, problems)
+    problems.raise_any()
+    if path.parent == _LIBRARY_FOLDER:
+        definitions = tuple(replace(each, built_in=True, included_at=included_at) for each in definitions)
+    return Library(items["description"].text().value if "description" in items else "", definitions)
+
+
+def read_operator_formulas() -> tuple[Definition, ...]:
+    """The operators that are formulas, and need no include."""
+    return read_library(_LIBRARY_FOLDER / "_operators.yaml").definitions
+
+
+def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Definition, ...]:
+    definitions: list[Definition] = []
+    for role in Role:
+        with problems.gather():
+            for head, item in items[role.value].entries(problems) if role.value in items else ():
+                with problems.gather():
+                    definitions += _expand(role, head, item, limits.DEFINITIONS - len(definitions), problems)
+    return tuple(definitions)
+
+
+def _expand(role: Role, head: Text, item: Item, room: int, problems: Problems) -> list[Definition]:
+    parts = {"formula": item}
+    if item.is_mapping and role is not Role.PARAM:
+        parts = item.section(("formula", "for", "description"), problems, role.value)
+    if "formula" not in parts:
+        raise UserError(f"{head.value!r} has no `formula`", at=head.place, hint="write `name: formula`")
+    formula = parts["formula"].text()
+    description = parts["description"].text().value if "description" in parts else ""
+
+    loops = {name.value.casefold(): values for name, values in parts["for"].entries(problems)} if "for" in parts else {}
+    choices = [values.texts() for values in loops.values()]
+    for name in _PLACEHOLDER.findall(head.value):
+        if name.casefold() not in loops:
+            hint = f'write `{{formula: "...", for: {{{name}: [5, 20]}}}}`'
+            raise UserError(f"no `for` gives {{{name}}} its values", at=head.place, hint=hint)
+    for values, texts in zip(loops.values(), choices, strict=True):
+        if not texts:
+            raise values.error("a list with at least one value")
+    if math.prod(map(len, choices)) > room:
+        hint = "split the factors over several configs"
+        raise UserError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
+
+    copies = [dict(zip(loops, values, strict=True)) for values in itertools.product(*choices)]
+    return [Definition(role, _fill_in(head, bindings), formula, bindings, description) for bindings in copies]
+
+
+def _fill_in(head: Text, bindings: Mapping[str, Text]) -> Text:
+    return replace(head, value=_PLACEHOLDER.sub(lambda name: bindings[name[1].casefold()].value.strip('"'), head.value))

@@ -1,0 +1,164 @@
+"""YAML as a tree of text with places. Scalars stay text here; the key that holds one gives it its type."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from yaml.reader import Reader, ReaderError
+
+from kunbatch import limits, unbuilt
+from kunbatch.errors import Place, Problems, UserError, listing, nearest
+
+_QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
+
+
+@dataclass(frozen=True)
+class Text:
+    """A scalar, and where it was written."""
+
+    value: str
+    place: Place
+
+    @classmethod
+    def from_option(cls, option: str, value: str) -> Text:
+        return cls(value, Place(option, value, 0, len(value)))
+
+    def within(self, start: int, end: int) -> Place:
+        """The place of a slice of the value, which quotes, escapes and folded lines move about."""
+        source, at = self.place.text, self.place.start
+        first = last = None
+        for index, character in enumerate(self.value[:end]):
+            found = -1 if character.isspace() else source.find(character, at, self.place.end)
+            if found >= 0:
+                at = found + 1
+                if index >= start:
+                    first, last = found if first is None else first, at
+        return Place(self.place.file, source, at if first is None else first, last or at)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A YAML node, with the dotted key that leads to it."""
+
+    node: yaml.Node
+    file: str
+    source: str
+    key: str = ""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.source, self.node.start_mark.index, self.node.end_mark.index)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
+    def error(self, wanted: str, hint: str | None = None) -> UserError:
+        found = f", not {self.node.value!r}" if isinstance(self.node, yaml.ScalarNode) and self.node.value else ""
+        return UserError(f"{self.key or 'the file'} must be {wanted}{found}", at=self.place, hint=hint)
+
+    def text(self) -> Text:
+        if not isinstance(self.node, yaml.ScalarNode):
+            raise self.error("a single value", "put the value in quotes if it starts with [ or {")
+        if not self.node.value.strip():
+            raise UserError(f"{self.key} has no value", at=self.place, hint="give it one, or leave the key out")
+        return Text(self.node.value, self.place)
+
+    def texts(self) -> tuple[Text, ...]:
+        """A list of scalars; one scalar is a list of one."""
+        if isinstance(self.node, yaml.SequenceNode):
+            return tuple(self._child(node, self.key).text() for node in self.node.value)
+        if self.is_mapping:
+            raise self.error("a list", "write it as [a, b]")
+        return (self.text(),)
+
+    def entries(self, problems: Problems) -> list[tuple[Text, Item]]:
+        """A mapping's pairs, in order, without those whose key came before."""
+        if isinstance(self.node, yaml.ScalarNode) and not self.node.value:
+            return []
+        if not self.is_mapping:
+            raise self.error("a mapping", "write `name: value` pairs, one to a line, with a space after the colon")
+        entries: dict[str, tuple[Text, Item]] = {}
+        for key_node, value in self.node.value:
+            with problems.gather():
+                key = self._child(key_node, "a key").text()
+                if key.value in entries:
+                    raise duplicate("key", key, entries[key.value][0])
+                entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
+        return list(entries.values())
+
+    def section(self, known: Collection[str], problems: Problems, name: str | None = None) -> dict[str, Item]:
+        """A mapping with fixed keys. Any other key is a problem."""
+        items = {}
+        for key, item in self.entries(problems):
+            dotted = f"{name}.{key.value}" if name else item.key
+            if key.value in known:
+                items[key.value] = item
+            elif dotted not in unbuilt.KEYS:
+                reserved = (each.rpartition(".") for each in unbuilt.KEYS)
+                spellings = [*known, *(last for parent, _, last in reserved if parent == (name or self.key))]
+                hint = _QUOTE_IT if ")" in key.value else nearest(key.value, spellings, f"keys here: {listing(known)}")
+                problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
+            elif dotted not in unbuilt.DEFAULTS:
+                problems.add(unbuilt.refusal(f"`{dotted}`", key.place))
+            elif item.node.value != unbuilt.DEFAULTS[dotted]:
+                problems.add(unbuilt.refusal(f"`{dotted}` other than `{unbuilt.DEFAULTS[dotted]}`", item.place))
+        return items
+
+    def _child(self, node: yaml.Node, key: str) -> Item:
+        return Item(node, self.file, self.source, key)
+
+
+def duplicate(what: str, again: Text, first: Text) -> UserError:
+    hint = f"{first.value!r} is already on line {first.place.line}; rename or remove one"
+    return UserError(f"duplicate {what} {again.value!r}", at=again.place, hint=hint)
+
+
+def read_yaml(path: Path, named_at: Place | None = None) -> Item:
+    source = _read_text(path, named_at)
+    try:
+        _check_events(source, str(path))
+        root = yaml.compose(source, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        # An unclosed quote or bracket is only noticed further down.
+        opened = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
+        mark = (error.context_mark if opened else None) or error.problem_mark
+        at = Place(str(path), source, mark.index, mark.index + 1) if mark else None
+        hint = "use spaces, not tabs" if "'\\t'" in str(error.problem) else _QUOTE_IT
+        raise UserError(
+            f"bad YAML: {', '.join(filter(None, [error.context, error.problem]))}", at=at, hint=hint
+        ) from None
+    if root is None:
+        raise UserError(f"{path} is empty", at=named_at, hint="`kunbatch demo` writes a config to start from")
+    return Item(root, str(path), source)
+
+
+def _read_text(path: Path, named_at: Place | None) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+        if len(data) > limits.FILE_BYTES:
+            raise UserError(f"{path} is larger than the limit of {limits.FILE_BYTES >> 20} MiB", at=named_at)
+        text: str = Reader(data).buffer
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}", at=named_at) from None
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise UserError(f"{path}:{line}: not UTF-8 text: {error.reason}", hint="save the file as UTF-8") from None
+    return text.removeprefix("\ufeff").removesuffix("\0").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_events(source: str, file: str) -> None:
+    """Refuse tags, which would swallow part of a formula, and nesting that would overflow the composer's stack."""
+    depth = 0
+    for event in yaml.parse(source, Loader=yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        assert event.start_mark and event.end_mark
+        at = Place(file, source, event.start_mark.index, event.end_mark.index)
+        if getattr(event, "tag", None):
+            raise UserError("a leading ! starts a YAML tag, which is refused", at=at, hint="to negate, write `not`")
+        if depth > limits.YAML_DEPTH:
+            raise UserError(f"YAML is nested deeper than the limit of {limits.YAML_DEPTH}", at=at)

@@ -1,0 +1,1 @@
+"""The cpu engine: the generated source, built by the system's C++ compiler."""

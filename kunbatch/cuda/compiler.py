@@ -1,0 +1,77 @@
+"""NVRTC, which needs no GPU.
+
+CuPy's own compile is not used: it turns flush-to-zero on, and leaves included files out of its cache key.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from kunbatch.cuda import INSTALL_HINT
+from kunbatch.errors import EngineUnavailableError, MachineError, listing
+from kunbatch.kernels.cache import read_headers
+
+_OPTIONS = (
+    "--std=c++17",
+    # Left on, NVRTC fuses a * b + c only when both land in one kernel, and a factor's last digit would depend on
+    # which other factors were selected.
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "--ptxas-options=--verbose",
+)
+
+
+class NvrtcCompiler:
+    suffixes = (".cu", ".cubin")
+
+    def __init__(self, arch: str) -> None:
+        try:
+            from cuda.bindings import nvrtc
+
+            self._nvrtc = nvrtc
+            version = self._call("Version")
+        except (ImportError, RuntimeError) as error:
+            raise EngineUnavailableError(f"NVRTC cannot be loaded: {_first_line(error)}", hint=INSTALL_HINT) from None
+        known = [f"sm_{number}" for number in self._call("GetSupportedArchs")[0]]
+        if arch not in known:
+            message = f"NVRTC {version[0]}.{version[1]} cannot compile for {arch!r}"
+            raise EngineUnavailableError(message, hint=f"it knows {listing(known)}")
+        self._options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
+        self.headers = read_headers(Path(__file__).parent / "include")
+        self.identity = repr((version, self._options))
+
+    def _call(self, function: str, *args: object) -> list[Any]:
+        status, *results = getattr(self._nvrtc, f"nvrtc{function}")(*args)
+        if status:
+            raise MachineError(f"NVRTC failed in {function}: {status.name}")
+        return list(results)
+
+    def _read(self, what: str, program: object) -> bytes:
+        buffer = bytearray(self._call(f"Get{what}Size", program)[0])
+        self._call(f"Get{what}", program, buffer)
+        return bytes(buffer)
+
+    def compile(self, source: str) -> tuple[bytes, dict[str, int]]:
+        names, texts = ([each.encode() for each in part] for part in (self.headers, self.headers.values()))
+        (program,) = self._call("CreateProgram", source.encode(), b"kernel.cu", len(names), texts, names)
+        try:
+            (status,) = self._nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
+            log = self._read("ProgramLog", program).decode(errors="replace")
+            if status:
+                raise MachineError(f"NVRTC failed with {status.name}:\n{log[:3000]}")
+            return self._read("CUBIN", program), _resources(log)
+        finally:
+            self._call("DestroyProgram", program)
+
+
+def _resources(log: str) -> dict[str, int]:
+    registers, spills = re.findall(r"Used (\d+) registers", log), re.findall(r"(\d+) bytes spill stores", log)
+    return {"registers": int(registers[0]), "spilled_bytes": sum(map(int, spills))} if registers else {}
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

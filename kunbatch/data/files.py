@@ -1,0 +1,173 @@
+"""Finding the input's files, and reading columns from one."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+BATCH_ROWS = 1 << 16
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(("_", "."))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    texts = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+    return kind in texts
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One type for the same values, however the writer chose to hold them."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns what pyarrow raises for a file into an error that names it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise UserError(f"cannot read {path}: {os.strerror(error.errno or 0)}") from error
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        # pyarrow reports damage as an OSError too, but without a number.
+        if isinstance(error, OSError) and error.errno:
+            raise MachineError(f"cannot read {path}: {os.strerror(error.errno)}") from error
+        hint = "if it is still being copied, run again when it is whole; otherwise fetch it again or remove it"
+        raise UserError(f"{path} is damaged or not Parquet: {' '.join(str(error).split())}", hint=hint) from error
+
+
+@dataclass(frozen=True, eq=False)
+class InputFile:
+    path: Path
+    rows: int
+    # Every column, those that only its path gives included.
+    types: Mapping[str, pa.DataType]
+    from_path: Mapping[str, str | None]
+    repeated: Collection[str]
+    stamp: tuple[int, int]
+
+    def find(self, name: str, *, exact_first: bool) -> str:
+        """The file's own spelling of a column."""
+        found = [each for each in self.types if each.casefold() == name.casefold()]
+        found = [name] if exact_first and name in found else found
+        if not found:
+            hint = nearest(name, self.types, f"its columns are {listing(self.types)}")
+            raise UserError(f"{self.path} has no column {name!r}", hint=hint)
+        if len(found) > 1:
+            raise UserError(f"{self.path} has several columns that {name!r} could mean: {listing(found)}", hint=_MAP_IT)
+        if found[0] in self.repeated:
+            raise UserError(f"{self.path} has two columns named {found[0]!r}", hint="write it again with one")
+        return found[0]
+
+    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        stored = list(dict.fromkeys(name for name in names if name not in self.from_path))
+        self.check_unchanged()
+        # Buffered page by page, so that a row group larger than memory is no obstacle.
+        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+        with reading(self.path), pq.ParquetFile(self.path, **options) as file:
+            # pyarrow holds on to what it has read until its iterator ends.
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
+                    if batch.num_rows:
+                        yield [self._column(batch, name) for name in names]
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name in self.from_path:
+            return pa.repeat(pa.scalar(self.from_path[name], pa.string()), batch.num_rows)
+        return batch.column(name).cast(self.types[name])
+
+    def check_unchanged(self) -> None:
+        if not self.path.exists() or _stamp(self.path) != self.stamp:
+            raise self.changed()
+
+    def changed(self) -> BusyError:
+        return BusyError(f"{self.path} changed during the run", hint="run again once the input is complete")
+
+
+def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_name: bool) -> list[InputFile]:
+    """The files that hold rows, in name order. `skipped` are resolved folders, such as the run's own output."""
+    found: dict[Path, tuple[Path, Path]] = {}
+    for path in paths:
+        matches = sorted(_matches(path, skipped))
+        if not matches:
+            message = (
+                f"no Parquet file in {path}" if path.is_dir() else f"the input {path} does not exist or matches nothing"
+            )
+            raise UserError(message, hint="paths in a config are relative to the config file")
+        for file, root in matches:
+            found.setdefault(file.resolve(), (file, root))
+    files = [each for file, root in found.values() if (each := _open(file, root, symbol_from_name)).rows]
+    if not files:
+        raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes the input")
+    return files
+
+
+def _matches(path: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the folder below which names are searched for hive keys."""
+    root = next((each for each in (path, *path.parents) if each.exists()), path)
+    pattern = str(path.relative_to(root))
+    # Path.glob has no ** that matches files before Python 3.13.
+    for match in [Path()] if root == path else map(Path, glob.glob(pattern, root_dir=root, recursive=True)):  # noqa: PTH207
+        target = root / match
+        if any(map(is_hidden, match.parts)) or (match.parts and set(target.resolve().parents) & set(skipped)):
+            continue
+        if target.is_dir():
+            yield from ((file, root.parent) for file in _walk(target, skipped))
+        elif not pattern.endswith("*") or target.suffix.lower() in PARQUET_SUFFIXES:
+            yield target, root.parent
+
+
+def _walk(top: Path, skipped: Collection[Path]) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"cannot list {error.filename}: {error.strerror}")
+
+    seen = set(skipped)
+    for folder, folders, names in os.walk(top, onerror=refuse, followlinks=True):
+        if (resolved := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(resolved)
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        yield from (
+            Path(folder, name) for name in names if not is_hidden(name) and name.lower().endswith(PARQUET_SUFFIXES)
+        )
+
+
+def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
+    with reading(path):
+        stamp = _stamp(path)
+        with pq.ParquetFile(path) as file:
+            schema, rows = file.schema_arrow, file.metadata.num_rows
+    types = {field.name: _plain(field.type) for field in schema}
+    repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
+
+    from_path: dict[str, str | None] = {}
+    for key, equals, value in (part.partition("=") for part in path.relative_to(root).parts[:-1]):
+        if equals and unquote(key).casefold() not in map(str.casefold, types):
+            from_path[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
+    if symbol_from_name:
+        types, from_path = ({k: v for k, v in each.items() if k.casefold() != "symbol"} for each in (types, from_path))
+        from_path["symbol"] = path.stem if path.suffix.lower() in PARQUET_SUFFIXES else path.name
+    return InputFile(path, rows, types | dict.fromkeys(from_path, pa.string()), from_path, repeated, stamp)

@@ -1,0 +1,113 @@
+"""Times and symbols as files store them, brought to one form each. A time becomes nanoseconds since 1970."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kunbatch.data.files import is_text
+from kunbatch.errors import UserError
+
+DAY = 86_400 * 10**9
+_ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
+_TIME_HINT = "times may be dates, timestamps, ISO text, yyyymmdd, or epoch integers with `input.time_unit`"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """A batch's distinct times and symbols, and for each row which of them it has."""
+
+    time_type: pa.DataType
+    times: NDArray[np.int64]
+    time_codes: NDArray[np.int32]
+    symbols: pa.Array
+    symbol_codes: NDArray[np.int32]
+
+
+def read_keys(times: pa.Array, symbols: pa.Array, unit: str | None, file: Path) -> Keys:
+    for role, values, other in (("time", times, symbols), ("symbol", symbols, times)):
+        if values.null_count:
+            beside = other[pc.index(values.is_null(), True).as_py()]
+            raise UserError(f"{file} has a row with a null {role}, beside {beside}", hint="remove or repair that row")
+    if not (is_text(symbols.type) or pa.types.is_integer(symbols.type)):
+        raise UserError(f"{file} has symbols of type {symbols.type}", hint="symbols must be text or integers")
+    if not (
+        is_text(times.type) or pa.types.is_integer(times.type) or pa.types.is_date(times.type) or _is_stamp(times.type)
+    ):
+        raise UserError(f"{file} has the time {times[0]}, of type {times.type}, which is no date", hint=_TIME_HINT)
+
+    times, symbols = pc.dictionary_encode(times), pc.dictionary_encode(symbols)
+    typed = _typed_times(times.dictionary, unit, file)
+    try:
+        names = symbols.dictionary.cast(pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary
+        names.validate(full=True)
+    except pa.ArrowInvalid:
+        raise UserError(f"{file} has a symbol that is not UTF-8 text", hint="write it again as UTF-8") from None
+    return Keys(typed.type, nanoseconds(typed), times.indices.to_numpy(), names, symbols.indices.to_numpy())
+
+
+def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
+    zone = times.type.tz if _is_stamp(times.type) else None
+    return np.asarray(times.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy())
+
+
+def _is_stamp(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind))
+
+
+def _typed_times(values: pa.Array, unit: str | None, file: Path) -> pa.Array:
+    if (typed := _parse(values, unit)) is not None:
+        return typed
+    for index in range(len(values)):
+        if _parse(value := values.slice(index, 1), unit) is None:
+            shown = value[0].as_py() if is_text(value.type) else value.cast(pa.string())[0].as_py()
+            raise UserError(f"{file} has the time {shown!r}, which is no date from 1678 to 2261", hint=_TIME_HINT)
+    raise UserError(f"{file} mixes ways of writing times, such as with and without a zone", hint="write them all alike")
+
+
+def _parse(values: pa.Array, unit: str | None) -> pa.Array | None:
+    kinds = _ISO_TYPES
+    try:
+        if pa.types.is_integer(values.type) and unit:
+            values, kinds = values.cast(pa.int64()), (pa.timestamp(unit),)
+        elif pa.types.is_integer(values.type) or is_text(values.type):
+            values = pc.replace_substring_regex(values.cast(pa.string()), r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+        else:
+            kinds = (values.type if _is_stamp(values.type) else pa.date32(),)
+    except pa.ArrowInvalid:
+        return None
+    for kind in kinds:
+        try:
+            nanoseconds(typed := values.cast(kind))
+            return typed
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def common_time_type(files: dict[pa.DataType, Path]) -> pa.DataType:
+    """The type of the output's times, from those of the input's, each with a file that has it."""
+    stamps = [kind for kind in files if _is_stamp(kind)]
+    if not stamps:
+        return pa.date32()
+    zoned = [kind for kind in stamps if kind.tz]
+    if zoned and (plain := [kind for kind in files if kind not in zoned]):
+        message = (
+            f"the times of {files[zoned[0]]} have a zone ({zoned[0].tz}), and those of {files[plain[0]]} have none"
+        )
+        raise UserError(message, hint="no one order of them is right: write them all with a zone, or all without")
+    # Parquet has no unit of seconds.
+    unit = max(["ms", *(kind.unit for kind in stamps)], key=["s", "ms", "us", "ns"].index)
+    return pa.timestamp(unit, stamps[0].tz)
+
+
+def common_symbol_type(files: dict[pa.DataType, Path]) -> pa.DataType:
+    if pa.string() in files and (numbers := [kind for kind in files if kind != pa.string()]):
+        message = f"the symbols of {files[pa.string()]} are text, and those of {files[numbers[0]]} are integers"
+        raise UserError(message, hint="1 and '000001' may or may not be one symbol: write them all with one type")
+    return next(iter(files)) if len(files) == 1 else pa.int64()

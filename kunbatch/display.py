@@ -1,0 +1,177 @@
+"""Everything that people read. Results go to stdout; progress and messages to stderr, plain when it is no terminal."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kunbatch.errors import listing
+from kunbatch.ir import Kind, describe
+from kunbatch.memory import show_size
+
+if TYPE_CHECKING:
+    from kunbatch.catalog import Article
+    from kunbatch.explain import Explanation
+    from kunbatch.kernels.cache import Binary
+    from kunbatch.plan import Plan
+    from kunbatch.run import Summary
+    from kunbatch.validate import Difference, Verdict
+
+_SECONDS_BETWEEN_LINES = 10
+_MOST_LISTED = 10
+
+
+def _harmless(text: str) -> str:
+    """A name from a file must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def note(message: str) -> None:
+    print(_harmless(message), file=sys.stderr, flush=True)
+
+
+def _say(message: str = "") -> None:
+    print(_harmless(message))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        # As Text, or rich would read square brackets in a name as markup.
+        table.add_row(*(Text(_harmless(f"{cell:,}" if isinstance(cell, int) else str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 120).print(table)
+
+
+class Reporter:
+    def note(self, message: str) -> None:
+        note(message)
+
+    @contextmanager
+    def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            yield _plain_progress(label, rows)
+            return
+        from rich.progress import MofNCompleteColumn, Progress
+
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
+            task = bar.add_task(label, total=rows)
+            yield lambda count: bar.advance(task, count)
+
+
+def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
+    done, said = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, said
+        done += count
+        if done == rows or time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+            note(f"{label}: {done:,} of {rows:,} times ({done / rows:.0%})")
+            said = time.monotonic()
+
+    return advance
+
+
+def show_summary(summary: Summary, folder: Path) -> None:
+    restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
+    size = f"{summary.rows_written:,} rows of {summary.factors:,} factor{'s' * (summary.factors > 1)}"
+    note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
+
+
+def show_verdict(verdict: Verdict) -> None:
+    wrong: Counter[str] = Counter()
+    for difference in verdict.differences:
+        wrong[difference.operator] += difference.cells
+    used = verdict.tolerance_used
+    _table(
+        ("operator", "steps", "wrong cells", "tolerance used"),
+        ((name, steps, wrong[name], f"{used[name]:.0%}") for name, steps in sorted(verdict.steps.items())),
+    )
+    _say("\nEnd to end, where last digits add up; the factors furthest from the reference:")
+    drifts = sorted(
+        verdict.end_to_end.items(), key=lambda item: (-item[1].missing_differs, -item[1].largest_difference)
+    )
+    _table(
+        ("factor", "largest difference (relative above 1)", "missing on one side"),
+        ((name, f"{drift.largest_difference:.2g}", drift.missing_differs) for name, drift in drifts[:_MOST_LISTED]),
+    )
+    outcome = (
+        f"differs from the reference in {len(verdict.differences)} of" if wrong else "matches the reference in all"
+    )
+    _say(f"\n{verdict.engine} {outcome} {verdict.steps.total():,} steps, on {verdict.rows:,} rows")
+
+
+def show_differences(differences: Sequence[Difference]) -> None:
+    for each in differences[:_MOST_LISTED]:
+        got, expected = ("missing" if value is None else repr(value) for value in (each.got, each.expected))
+        against = "the reference gives" if each.check == "step" else "step by step the same engine gives"
+        note(
+            f"difference: factor {listing(each.factors, 5)}, operator {each.operator}, "
+            f"at {each.time}, symbol {each.symbol}\n"
+            f"  {each.term} is {got}; {against} {expected} (tolerance {each.tolerance:.2g}); "
+            f"{each.cells:,} cells in all"
+        )
+    if len(differences) > _MOST_LISTED:
+        note(f"... and {len(differences) - _MOST_LISTED} more steps; --json lists them all")
+
+
+def show_explanation(explanation: Explanation) -> None:
+    formulas, needs = explanation.formulas, explanation.needs
+    plan = formulas.plan
+    terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
+    _say(
+        f"{len(formulas.roots)} factors in {plan.precision}: "
+        f"{terms} terms, {stages} stages, {len(plan.kernels)} kernels"
+    )
+    _say(f"inputs: {', '.join(map(describe, plan.inputs)) or 'none'}\n")
+    rows = []
+    for number, kernel in enumerate(plan.kernels, 1):
+        windows = sum(node.kind is Kind.WINDOW for node in kernel.nodes)
+        rows.append(
+            (
+                number,
+                kernel.stage + 1,
+                len(kernel.nodes),
+                windows,
+                *map(len, (kernel.loads, kernel.stores, kernel.writes)),
+            )
+        )
+    _table(("kernel", "stage", "terms", "windows", "panels read", "panels written", "outputs"), rows)
+
+    _say(f"\n{len(explanation.shared)} shared terms, each computed once")
+    if explanation.shared:
+        _table(("readers", "term"), ((count, describe(node)) for node, count in explanation.shared[:_MOST_LISTED]))
+    _say()
+    _table(("factor", "look-back"), ((each.name, formulas.lookbacks[each.node]) for each in formulas.program.factors))
+
+    size = "no input found, so for" if explanation.rows is None else f"{explanation.rows:,} times by"
+    _say(f"\nmemory: {plan.panels} pooled panels, {len(plan.tails)} tails; {size} {needs.symbols:,} symbols:")
+    _say(f"{show_size(needs.fixed)} and {show_size(needs.per_row)} a row")
+    _say(f"{show_size(needs.of(explanation.chunk_rows))} in chunks of {explanation.chunk_rows:,} rows")
+
+
+def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
+    rows = []
+    for number, (kernel, binary) in enumerate(zip(plan.kernels, binaries, strict=True), 1):
+        resources = [binary.resources.get(name, "-") for name in ("registers", "spilled_bytes")]
+        rows.append((number, kernel.stage + 1, f"{binary.seconds:.2f}", *resources, "yes" if binary.cached else "no"))
+    _table(("kernel", "stage", "seconds", "registers", "spilled bytes", "was cached"), rows)
+    _say(f"\ncompiled {sum(not binary.cached for binary in binaries)} of {len(binaries)} kernels in {seconds:.2f} s")
+
+
+def show_articles(articles: Sequence[Article]) -> None:
+    _table(("kind", "usage", "description"), ((each.kind, each.usage, each.description) for each in articles))
+
+
+def show_article(article: Article) -> None:
+    _say("\n".join(filter(None, [f"{article.usage}  ({article.kind})", article.description, *article.details])))

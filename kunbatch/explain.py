@@ -1,0 +1,52 @@
+"""`kunbatch explain`: the facts of a plan that a person can act on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kunbatch.config import Overrides
+from kunbatch.errors import UserError
+from kunbatch.fuse import is_at_hand
+from kunbatch.ir import Node, series_inputs
+from kunbatch.job import Formulas, Job, load_formulas, load_job
+from kunbatch.limits import WINDOW
+from kunbatch.memory import Footprint, footprint
+from kunbatch.session import Options, stream_shape
+
+# The size that memory is given for where there is no input to measure.
+_ASSUMED_SYMBOLS = 5_000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    formulas: Formulas
+    # Terms with more than one reader, and how many they have.
+    shared: list[tuple[Node, int]]
+    needs: Footprint
+    chunk_rows: int
+    # None without input.
+    rows: int | None
+
+
+def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
+    formulas = load_formulas(file, overrides)
+    paths: list[Path] = []
+    with suppress(UserError):
+        paths = formulas.config.input_paths()
+    if overrides.input or any(path.exists() or any(sign in str(path) for sign in "*?[") for path in paths):
+        formulas = load_job(file, overrides)
+
+    plan = formulas.plan
+    readers = Counter(series for kernel in plan.kernels for node in kernel.nodes for series in set(series_inputs(node)))
+    shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node)]
+    if isinstance(formulas, Job):
+        rows = formulas.with_warm_up(formulas.rows())
+        needs = footprint(plan, len(formulas.survey.symbols), len(rows), len(formulas.kept))
+    else:
+        rows = range(WINDOW)
+        needs = footprint(plan, _ASSUMED_SYMBOLS, len(rows), len(formulas.config.output.keep))
+    chunk_rows = stream_shape(needs, rows, options, None).chunk_rows
+    return Explanation(formulas, shared, needs, chunk_rows, len(rows) if isinstance(formulas, Job) else None)

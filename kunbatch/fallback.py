@@ -1,0 +1,34 @@
+"""The polars engine: the reference, run as an engine where there is no compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.data.panel import Chunk
+from kunbatch.engine import Compute, Shape
+from kunbatch.ir import Node
+from kunbatch.plan import Plan
+from kunbatch.reference import Reference
+
+
+class PolarsEngine:
+    name = "polars"
+    description = "the plain fallback: it works in memory and recomputes everything"
+
+    def free_memory(self) -> None:
+        return None
+
+    def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
+        reference, wanted = Reference(roots, plan.precision), set(roots)
+
+        def compute(chunk: Chunk) -> list[NDArray[np.floating]]:
+            inputs = {node: chunk.spread(values) for node, values in zip(plan.inputs, chunk.values, strict=True)}
+            steps = reference.advance(chunk.history(), inputs)
+            # Adding 0 turns -0 into 0, as the kernels do.
+            results = {step.node: step.value[chunk.cells] + 0 for step in steps if step.node in wanted}
+            return [results[root] for root in roots]
+
+        return compute, 0

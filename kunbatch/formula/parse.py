@@ -1,0 +1,132 @@
+"""Text to a syntax tree. The parser is table-driven, so neither length nor nesting meets Python's stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
+
+from kunbatch.config import Text
+from kunbatch.errors import UserError
+
+_GRAMMAR = r"""
+?start: choice
+?choice: either | either QUESTION choice ":" choice -> ternary
+?either: both | either OR both -> binary | either PIPE both -> binary
+?both: negation | both AND negation -> binary | both AMPERSAND negation -> binary
+?negation: comparison | NOT negation -> unary
+?comparison: chain | chain COMPARE chain -> binary
+?chain: sum | chain THEN sum -> binary
+?sum: product | sum SIGN product -> binary
+?product: signed | product TIMES signed -> binary
+?signed: power | SIGN signed -> unary
+?power: atom | atom POWER signed -> binary
+?atom: NUMBER -> leaf | STRING -> leaf | NAME -> leaf | COLUMN -> leaf
+     | "(" choice ")"
+     | NAME "(" (argument ("," argument)* ","?)? ")" -> call
+?argument: choice | NAME "=" choice -> keyword
+
+QUESTION: "?"
+OR: "or"i
+AND: "and"i
+NOT: "not"i
+PIPE: /\|\|?/
+AMPERSAND: /&&?/
+THEN.2: ">>"
+COMPARE.1: /[<>=!]=|[<>]/
+POWER.1: /\*\*|\^/
+TIMES: /[*\/]/
+SIGN: /[+-]/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
+STRING: /"[^"]*"|'[^']*'/
+NAME: /[^\W\d]\w*/i
+COLUMN: /\$\w+/
+%ignore /\s+/
+"""
+_SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
+_CHARACTER_HINTS = {
+    "!": "to negate, write `not`",
+    "{": "in a formula, write a `for` name without braces",
+    '"': "close the quote",
+    "'": "close the quote",
+    "[": "for an earlier row, write delay(x, n)",
+    "#": "inside quotes or a block, # does not start a comment",
+}
+_COMPLETE_IT = "check the brackets, the commas and the operators around it"
+
+
+class Form(Enum):
+    NUMBER = auto()
+    STRING = auto()
+    NAME = auto()
+    COLUMN = auto()
+    # An operator's sign, which no definition can replace.
+    SIGN = auto()
+    CALL = auto()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    form: Form
+    text: str
+    # Of the term's own token: the name or sign, without the arguments.
+    span: tuple[int, int]
+    args: tuple[Term, ...] = ()
+    # Where it is an argument given by name.
+    keyword: Term | None = None
+
+
+def _term(form: Form, token: Token, text: str, *args: Term) -> Term:
+    return Term(form, text, (token.start_pos or 0, token.end_pos or 0), args)
+
+
+def _sign(token: Token, *args: Term) -> Term:
+    return _term(Form.SIGN, token, _SPELLINGS.get(token.value, token.value.lower()), *args)
+
+
+@v_args(inline=True)
+class _Build(Transformer[Token, Term]):
+    def leaf(self, token: Token) -> Term:
+        form = Form[token.type]
+        return _term(form, token, token[1:-1] if form is Form.STRING else token.removeprefix("$"))
+
+    def unary(self, sign: Token, x: Term) -> Term:
+        return x if sign == "+" else _term(Form.SIGN, sign, "unary -" if sign == "-" else "not", x)
+
+    def binary(self, a: Term, sign: Token, b: Term) -> Term:
+        return _sign(sign, a, b)
+
+    def ternary(self, condition: Term, sign: Token, a: Term, b: Term) -> Term:
+        return _sign(sign, condition, a, b)
+
+    def call(self, name: Token, *args: Term) -> Term:
+        return _term(Form.CALL, name, name.value, *args)
+
+    def keyword(self, name: Token, value: Term) -> Term:
+        return replace(value, keyword=_term(Form.NAME, name, name.value))
+
+
+@cache
+def _parser() -> Callable[[str], Term]:
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Build()).parse  # type: ignore[return-value]
+
+
+def parse(text: Text) -> Term:
+    try:
+        return _parser()(text.value)
+    except UnexpectedCharacters as error:
+        start = error.pos_in_stream or 0
+        hint = _CHARACTER_HINTS.get(error.char, "`kunbatch ops` lists the operators; they are all plain ASCII")
+        raise UserError(f"unexpected character {error.char!r}", at=text.within(start, start + 1), hint=hint) from None
+    except UnexpectedToken as error:
+        token = error.token
+        if token.type == "$END":
+            end = len(text.value)
+            hint = "close the bracket" if text.value.count("(") > text.value.count(")") else _COMPLETE_IT
+            raise UserError("the formula ends too early", at=text.within(end, end), hint=hint) from None
+        hints = {"COMPARE": "comparisons do not chain: write `a < b and b < c`", "EQUAL": "to compare, write =="}
+        at = text.within(token.start_pos, token.end_pos)
+        raise UserError(f"unexpected {token.value!r}", at=at, hint=hints.get(token.type, _COMPLETE_IT)) from None

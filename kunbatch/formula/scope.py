@@ -1,0 +1,134 @@
+"""Which definition a name means, once includes, the config's own and `--set` are laid over one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from kunbatch.config import Config, Definition, Role, Text, read_operator_formulas
+from kunbatch.config.yamlfile import duplicate
+from kunbatch.errors import Problems, UserError, listing, nearest
+from kunbatch.formula.parse import Form, Term, parse
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A definition, with its head understood."""
+
+    definition: Definition
+    name: str
+    # For a function: its arguments' case-folded names, each with its default if it has one.
+    parameters: Mapping[str, Term | None] | None = None
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        # Functions and series have names of their own, so a factor may be called `sharpe` and use sharpe().
+        return self.name.casefold(), self.parameters is not None
+
+
+@dataclass
+class Scope:
+    entries: dict[tuple[str, bool], Entry] = field(default_factory=dict)
+    operator_formulas: dict[str, Entry] = field(default_factory=dict)
+
+    def series(self, name: str) -> Entry | None:
+        return self.entries.get((name.casefold(), False))
+
+    def function(self, name: str) -> Entry | None:
+        return self.entries.get((name.casefold(), True))
+
+    def names(self, *, functions: bool) -> list[str]:
+        return [entry.name for (_, is_function), entry in self.entries.items() if is_function == functions]
+
+    def with_role(self, role: Role) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.definition.role is role]
+
+
+def read_head(definition: Definition) -> Entry:
+    head = definition.head
+    if definition.role is Role.FACTOR:
+        return Entry(definition, head.value)
+    term = parse(head)
+    if term.form is Form.NAME:
+        return Entry(definition, term.text)
+    if term.form is not Form.CALL or definition.role is Role.PARAM:
+        hint = "a name is made of letters, digits and _; a function goes under `let`, as f(x, n=5)"
+        raise UserError(f"{head.value!r} is not a name", at=head.place, hint=hint)
+    parameters: dict[str, Term | None] = {}
+    for arg in term.args:
+        name = arg.keyword or arg
+        if name.form is not Form.NAME or name.text.casefold() in parameters:
+            hint = "write it as f(x, n=5)"
+            raise UserError("each argument needs a name of its own", at=head.within(*name.span), hint=hint)
+        parameters[name.text.casefold()] = arg if arg.keyword else None
+    return Entry(definition, term.text, parameters)
+
+
+def _file_entries(definitions: Iterable[Definition], problems: Problems) -> dict[tuple[str, bool], Entry]:
+    entries: dict[tuple[str, bool], Entry] = {}
+    for definition in definitions:
+        with problems.gather():
+            entry = read_head(definition)
+            first = entries.setdefault(entry.key, entry).definition
+            if first is not definition:
+                error = duplicate("name", definition.head, first.head)
+                if first.head.place == definition.head.place:
+                    error.hint = "put each `for` name in the name, as in mom_{d}, and list each value once"
+                raise error
+    return entries
+
+
+def _wording(entry: Entry) -> tuple[object, ...]:
+    definition = entry.definition
+    texts = (definition.head, definition.formula, *definition.bindings.values())
+    # Letter case only counts between quotes.
+    plain = [text.value if {'"', "'"} & set(text.value) else "".join(text.value.casefold().split()) for text in texts]
+    return definition.role, *plain
+
+
+def build_scope(config: Config, problems: Problems) -> Scope:
+    scope = Scope(operator_formulas={entry.name: entry for entry in map(read_head, read_operator_formulas())})
+    own = _file_entries(config.own, problems)
+    for definitions in config.included:
+        for key, entry in _file_entries(definitions, problems).items():
+            if key not in own and _wording(first := scope.entries.setdefault(key, entry)) != _wording(entry):
+                message = (
+                    f"two includes define {entry.name!r} differently; the other is at {first.definition.head.place}"
+                )
+                hint = "define it in the config to replace both"
+                problems.add(UserError(message, at=entry.definition.head.place, hint=hint))
+    scope.entries |= own
+    for assignment in config.overrides.params:
+        with problems.gather():
+            _set_param(scope, Text.from_option("--set", assignment))
+    return scope
+
+
+def _set_param(scope: Scope, assignment: Text) -> None:
+    name, _, value = assignment.value.partition("=")
+    if not value.strip():
+        raise UserError("--set takes NAME=VALUE", at=assignment.place, hint="for example --set n=30")
+    entry = scope.series(name.strip())
+    if entry is None or entry.definition.role is not Role.PARAM:
+        params = [each.name for each in scope.with_role(Role.PARAM)]
+        hint = nearest(name, params, f"`params` holds {listing(params) or 'nothing'}")
+        raise UserError(f"unknown parameter {name.strip()!r}", at=assignment.within(0, len(name)), hint=hint)
+    formula = Text(value, replace(assignment.place, start=len(name) + 1))
+    scope.entries[entry.key] = replace(entry, definition=replace(entry.definition, formula=formula, built_in=False))
+
+
+def select_factors(scope: Scope, patterns: Sequence[Text] | None, problems: Problems) -> list[Entry]:
+    """The factors to compute, in the order of their definitions."""
+    factors = scope.with_role(Role.FACTOR)
+    if patterns is None:
+        return factors
+    chosen: set[Entry] = set()
+    for pattern in patterns:
+        exact, wanted = scope.series(pattern.value), pattern.value.casefold()
+        matches = [exact] if exact in factors else [each for each in factors if fnmatchcase(each.key[0], wanted)]
+        if not matches:
+            hint = nearest(wanted, (each.name for each in factors), "`kunbatch explain` lists the factors")
+            problems.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.place, hint=hint))
+        chosen.update(filter(None, matches))
+    return [each for each in factors if each in chosen]

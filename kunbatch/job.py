@@ -1,0 +1,143 @@
+"""A config joined to its input: the factors, their plan, and the rows and columns to write."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from kunbatch.config import Config, Definition, Overrides, Role, load_config
+from kunbatch.data.footer import make_footer
+from kunbatch.data.read import Reader
+from kunbatch.data.source import Source, Wanted, open_source
+from kunbatch.data.survey import Survey, survey_source
+from kunbatch.data.write import Target
+from kunbatch.errors import Problems, UserError
+from kunbatch.formula.resolve import Program, resolve
+from kunbatch.ir import Node, lookbacks
+from kunbatch.plan import Plan, inputs_of, make_plan
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """All that a config says without its data."""
+
+    config: Config
+    program: Program
+
+    @cached_property
+    def roots(self) -> list[Node]:
+        return [factor.node for factor in self.program.factors]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.roots, self.config.settings.precision)
+
+    @cached_property
+    def lookbacks(self) -> dict[Node, int]:
+        return lookbacks(self.roots)
+
+
+@dataclass(frozen=True)
+class Job(Formulas):
+    source: Source
+    kept: dict[str, pa.Field]
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey_source(self.source)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.source, self.survey, _wanted(self.program), self.kept, self.config.settings.precision)
+
+    def rows(self, start: date | None = None, end: date | None = None) -> range:
+        """The calendar rows that the output holds, narrowed to these days."""
+        output, survey = self.config.output, self.survey
+        configured, asked = survey.rows_between(output.start, output.end), survey.rows_between(start, end)
+        rows = range(max(configured.start, asked.start, output.mask), min(configured.stop, asked.stop))
+        if not rows:
+            hint = f"the input has {len(survey.calendar):,} times, from {survey.days[0]} to {survey.days[-1]}"
+            raise UserError("`start`, `end` and `mask` leave no rows", hint=hint)
+        return rows
+
+    def with_warm_up(self, rows: range) -> range:
+        """Earlier rows than these cannot change any of them."""
+        return range(max(0, rows.start - max(self.lookbacks[root] for root in self.roots)), rows.stop)
+
+    def target(self) -> Target:
+        output, survey, precision = self.config.output, self.survey, self.config.settings.precision
+        partition = output.partition or ("day" if survey.is_intraday else "month")
+        keys = [(self.source.time, survey.time_type), (self.source.symbol, survey.symbols.type)]
+        factors = [(factor.name, pa.type_for_alias(precision)) for factor in self.program.factors]
+        footer = {
+            "precision": precision,
+            "coverage": float(self.config.settings.coverage),
+            "partition": partition,
+            "columns": dict(self.source.aliases.values()),
+            "params": _written([each for each in self.program.helpers if each.role is Role.PARAM]),
+            "let": _written([each for each in self.program.helpers if each.role is not Role.PARAM]),
+            "factors": _written([factor.definition for factor in self.program.factors]),
+        }
+        schema = pa.schema([*keys, *self.kept.values(), *factors], make_footer(footer))
+        return Target(survey, self.rows(), schema, len(factors), partition, output.compression)
+
+
+def _written(definitions: list[Definition]) -> dict[str, object]:
+    """As a config would say them."""
+    return {
+        each.head.value: {
+            "formula": each.formula.value,
+            "for": {name: [text.value] for name, text in each.bindings.items()},
+        }
+        if each.bindings
+        else each.formula.value
+        for each in definitions
+    }
+
+
+def _wanted(program: Program) -> list[Wanted]:
+    return [Wanted(**node.settings) for node in inputs_of([factor.node for factor in program.factors])]
+
+
+def load_formulas(file: Path, overrides: Overrides) -> Formulas:
+    problems = Problems()
+    config = load_config(file, overrides, problems)
+    return Formulas(config, resolve(config, None, problems))
+
+
+def load_job(file: Path, overrides: Overrides) -> Job:
+    """Reads the config and the input's footers, and raises all their faults together."""
+    problems = Problems()
+    config = load_config(file, overrides, problems)
+    # An output folder inside the input folder is not input. Only `run` needs there to be one.
+    own_folders: list[Path] = []
+    with suppress(UserError):
+        own_folders = [config.output_path().resolve(), config.state_path().resolve()]
+    source = None
+    with problems.gather():
+        if own_folders and own_folders[0] in (path.resolve() for path in config.input_paths()):
+            raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
+        source = open_source(config.input_paths(), config.input, own_folders)
+    program = resolve(config, source.columns() if source else None, problems)
+    assert source is not None
+
+    source.check(_wanted(program), problems)
+    taken = {source.time.casefold(): "the time column", source.symbol.casefold(): "the symbol column"}
+    kept = {}
+    for name in config.output.keep:
+        with problems.gather():
+            field = source.kept_field(name)
+            # The keys are written anyway, and a column listed twice once.
+            if field.name.casefold() not in taken:
+                kept[name.value], taken[field.name.casefold()] = field, "a column in `keep`"
+    for factor in program.factors:
+        if other := taken.get(factor.name.casefold()):
+            at = factor.definition.included_at or factor.definition.head.place
+            problems.add(UserError(f"factor {factor.name!r} is named like {other}", at=at, hint="rename the factor"))
+    problems.raise_any()
+    return Job(config, program, source, kept)

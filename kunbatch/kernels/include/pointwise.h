@@ -1,0 +1,19 @@
+// Missing values. One is always NaN: no infinity is ever stored or passed on.
+#pragma once
+#include "target.h"
+
+template <class T> FN auto present(T x) { return x == x; }
+template <class Mask, class T> FN T only_if(Mask condition, T x) { return select(condition, x, T(NOT_A_NUMBER)); }
+template <class Mask, class T> FN T or_zero(Mask condition, T x) { return select(condition, x, T(0)); }
+
+// Infinity times 0 is NaN, and anything else times 0 adds nothing.
+template <class T> FN T finite(T x) { return fused(x, T(0), x); }
+
+FN real constant(double value) { return finite(real(value)); }
+FN real missing() { return real(NOT_A_NUMBER); }
+
+template <class Mask> FN real truth(Mask holds, real a, real b) {
+  return only_if(present(a) & present(b), or_zero(holds, real(1)));
+}
+
+FN real sign_of(real x) { return select(x > 0, real(1), select(x < 0, real(-1), x)); }

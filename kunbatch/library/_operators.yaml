@@ -1,0 +1,11 @@
+description: Operators that lose no digit when said as formulas, and so need no kernel.
+let:
+  delta(x, n):
+    formula: x - delay(x, n)
+    description: The change over n rows; n may be 0.
+  clip(x, lo, hi):
+    formula: min(max(x, lo), hi)
+    description: x, held between lo and hi.
+  signed_power(x, p):
+    formula: sign(x) * abs(x) ** p
+    description: The power of the absolute value, with the sign of x.

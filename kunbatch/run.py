@@ -1,0 +1,72 @@
+"""`kunbatch run`: compute into a staging folder, and publish only a run that finished."""
+
+from __future__ import annotations
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from kunbatch.data.publish import Output
+from kunbatch.data.restate import compare
+from kunbatch.data.survey import name_time
+from kunbatch.data.write import Target, Writer
+from kunbatch.errors import UserError
+from kunbatch.job import Job
+from kunbatch.memory import footprint
+from kunbatch.session import ENGINES, Options, Reporter, choose_engine, stream_shape
+from kunbatch.stream import read_ahead, stream
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `--json` prints. Users script against these names."""
+
+    engine: str
+    rows_written: int
+    rows_computed: int
+    factors: int
+    seconds: float
+    last_time: str
+    restated: int
+    kernels_compiled: int
+
+
+def run(job: Job, options: Options, reporter: Reporter, *, full: bool = False) -> Summary:
+    started = time.perf_counter()
+    output = Output(job.config.output_path(), job.config.state_path())
+    engine = choose_engine(options, ENGINES, reporter)
+    output.written()
+    with output.held():
+        target = job.target()
+        rows = job.with_warm_up(target.rows)
+        needs = footprint(job.plan, len(job.survey.symbols), len(rows), len(job.kept))
+        shape = stream_shape(needs, rows, options, engine)
+
+        with read_ahead(job.reader.chunks(rows, shape.chunk_rows, options.budget // 2, output.staging)) as chunks:
+            compute, compiled = engine.prepare(job.roots, job.plan, shape)
+            if compiled:
+                reporter.note(f"compiled {compiled} of {len(job.plan.kernels)} kernels")
+            with (
+                Writer(target, output.staging, options.threads) as writer,
+                reporter.progress("run", len(rows)) as advance,
+            ):
+                computed, written = stream(chunks, compute, writer, advance)
+
+        restated = _count_restated(job, output, target, options.threads, full)
+        for file in job.source.files:
+            file.check_unchanged()
+        output.publish()
+    last_time = name_time(job.survey.times, rows[-1])
+    seconds = round(time.perf_counter() - started, 3)
+    return Summary(engine.name, written, computed, len(job.roots), seconds, last_time, restated, compiled)
+
+
+def _count_restated(job: Job, output: Output, target: Target, threads: int, full: bool) -> int:
+    start, end = job.config.output.start, job.config.output.end
+    with ThreadPoolExecutor(threads) as pool:
+        changes = list(pool.map(lambda file: compare(file, output.staging, target, start, end), output.written()))
+    if (vanished := [each for each in changes if each.vanished]) and not full:
+        count = sum(each.vanished for each in vanished)
+        message = f"{count:,} rows of {output.folder} are no longer in the input, first {vanished[0].example}"
+        raise UserError(message, hint="restore the input, or give --full to drop them")
+    return sum(each.restated for each in changes)

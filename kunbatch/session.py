@@ -1,0 +1,85 @@
+"""What `run` and `validate` share: their options, the choice of engine, and the size of their chunks."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+from kunbatch import memory
+from kunbatch.engine import Engine, Shape
+from kunbatch.errors import EngineUnavailableError
+
+ENGINES = ("cuda", "cpu", "polars")
+COMPILED_ENGINES = ("cuda", "cpu")
+
+
+def available_threads() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: str = "auto"
+    chunk_rows: int | None = None
+    memory: int | None = None
+    threads: int = field(default_factory=available_threads)
+
+    @property
+    def budget(self) -> int:
+        return self.memory or memory.DEFAULT_BUDGET
+
+
+class Reporter(Protocol):
+    def note(self, message: str) -> None: ...
+
+    def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
+        """Gives a function to call with each number of calendar rows done."""
+
+
+def open_engine(name: str, threads: int) -> Engine:
+    """Imported only when asked for, as CuPy and polars each take a good part of a short run to load."""
+    if name == "cuda":
+        from kunbatch.cuda.engine import CudaEngine
+
+        return CudaEngine(threads)
+    if name == "cpu":
+        from kunbatch.cpu.engine import CpuEngine
+
+        return CpuEngine(threads)
+    from kunbatch.fallback import PolarsEngine
+
+    return PolarsEngine()
+
+
+def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter) -> Engine:
+    """The first candidate that works here. A named engine is the only candidate."""
+    pa.set_cpu_count(options.threads)
+    reasons: list[str] = []
+    hint = None
+    for name in candidates if options.engine == "auto" else [options.engine]:
+        try:
+            engine = open_engine(name, options.threads)
+        except EngineUnavailableError as error:
+            reasons.append(f"the {name} engine does not work here: {error.message}")
+            hint = error.hint
+            continue
+        reporter.note("; ".join([f"engine: {engine.name} ({engine.description})", *reasons]))
+        return engine
+    raise EngineUnavailableError("; ".join(reasons), hint=hint)
+
+
+def stream_shape(needs: memory.Footprint, rows: range, options: Options, engine: Engine | None) -> Shape:
+    asked = options.chunk_rows
+    if engine and engine.name == "polars" and not options.memory:
+        asked = asked or len(rows)
+    # Half of what is free leaves room for the device's other users.
+    free = engine.free_memory() if engine else None
+    default = memory.DEFAULT_BUDGET if free is None else min(memory.DEFAULT_BUDGET, free // 2)
+    chunk_rows = memory.chunk_rows(needs, len(rows), asked=asked, budget=options.memory, default=default)
+    return Shape(needs.symbols, len(rows), chunk_rows)

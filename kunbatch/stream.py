@@ -1,0 +1,49 @@
+"""Overlaps reading, computing and writing, with a bounded number of chunks in memory."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+from kunbatch.data.panel import Chunk
+from kunbatch.data.write import Writer
+from kunbatch.engine import Compute
+from kunbatch.memory import WRITES_IN_FLIGHT
+
+
+@contextmanager
+def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
+    """The same chunks, each read on another thread while the one before is in use."""
+
+    def ahead(coming: Future[Chunk | None]) -> Iterator[Chunk]:
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+
+    with closing(chunks), ThreadPoolExecutor(1) as pool:
+        yield ahead(pool.submit(next, chunks, None))
+
+
+def stream(
+    chunks: Iterator[Chunk], compute: Compute, writer: Writer, advance: Callable[[int], None]
+) -> tuple[int, int]:
+    """Gives the bars computed and the rows written. `advance` hears of calendar rows once they are written."""
+    computed = written = 0
+    writing: deque[tuple[int, list[Future[int]]]] = deque()
+
+    def wait_for_oldest() -> int:
+        rows, futures = writing.popleft()
+        count = sum(future.result() for future in futures)
+        advance(rows)
+        return count
+
+    for chunk in chunks:
+        computed += chunk.bars
+        writing.append((chunk.rows, writer.write(chunk, compute(chunk))))
+        if len(writing) > WRITES_IN_FLIGHT:
+            written += wait_for_oldest()
+    while writing:
+        written += wait_for_oldest()
+    return computed, written
