@@ -15,10 +15,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kunbatch.ir import Kind, Node, Sums, per_row_terms, reaches, series_inputs, topological
+from kunbatch.ir import Kind, Node, Op, Sums, per_row_terms, reaches, series_inputs, topological
 from kunbatch.ops.windows import Windows
 
 Floats = NDArray[np.floating]
+# An engine's own result of a pointwise operator on these values.
+Calculate = Callable[[Op, Sequence[Floats]], Floats]
 
 # Window rows laid out at a time: bounds the memory, and stays in cache.
 _BATCH = 1 << 17
@@ -72,9 +74,9 @@ def evaluate_constant(root: Node) -> float | None:
 class Reference:
     """Evaluates consecutive blocks of rows, keeping the rows that later windows reach back to."""
 
-    def __init__(self, roots: Sequence[Node], precision: str) -> None:
+    def __init__(self, roots: Sequence[Node], precision: str, calculate: Calculate | None = None) -> None:
         self.nodes = topological(roots, series_inputs)
-        self._precision = precision
+        self._precision, self._calculate = precision, calculate
         self._reach = reaches(self.nodes)
         self._last_reader = {series: node for node in self.nodes for series in series_inputs(node)}
         self._tails: dict[Node, Floats] = {}
@@ -87,7 +89,7 @@ class Reference:
         reference's own, and each step comes with its tolerance: that checks an engine one operator at a time.
         """
         symbols = history.shape[1]
-        block = _Block(self._precision, history.ravel(), symbols)
+        block = _Block(self._precision, history.ravel(), symbols, self._calculate)
         for node in self.nodes:
             if node.kind is Kind.INPUT:
                 value, tolerance = given[node], None
@@ -108,12 +110,12 @@ class Reference:
 
 
 class _Block:
-    def __init__(self, precision: str, history: NDArray[np.integer], symbols: int) -> None:
+    def __init__(self, precision: str, history: NDArray[np.integer], symbols: int, calculate: Calculate | None) -> None:
         self.history = history
         # Each ends at the block's last cell, and starts with a NaN that stands for all the rows before those it holds.
         self.series: dict[Node, Floats] = {}
         self._precision, self._symbols, self._cells = precision, symbols, len(history)
-        self._limits = np.finfo(precision)
+        self._limits, self._calculate = np.finfo(precision), calculate
 
     def evaluate(self, node: Node, *, with_tolerance: bool) -> tuple[Floats, Floats | None]:
         summing: Floats | float = 0.0
@@ -126,10 +128,10 @@ class _Block:
                 value = self._earlier(node.args[0], np.arange(self._cells), np.array([node.reach])).to_numpy()
             case _:
                 value, summing = self._window(node, with_tolerance)
-        if not with_tolerance:
-            return value, None
-        last_digit = np.maximum(np.abs(value) * float(self._limits.eps), float(self._limits.smallest_subnormal))
-        return value, node.op.ulps * last_digit + summing
+        return value, node.op.ulps * self._last_digit(value) + summing if with_tolerance else None
+
+    def _last_digit(self, value: Floats) -> Floats:
+        return np.maximum(np.abs(value) * float(self._limits.eps), float(self._limits.smallest_subnormal))
 
     def _current(self, node: Node) -> pl.Series:
         if node.kind is Kind.CONSTANT:
@@ -150,25 +152,30 @@ class _Block:
         listed = np.flatnonzero(self.history > 0)
         width = int(np.clip(self.history.max(), 1, node.settings["n"]))
         terms = per_row_terms(node.args)
-        # The engine's own log() or exp() of a walked row is not on record, so see what its last digit could change.
-        nudges = (1, -1) if any(term.free and term.op.ulps for term in terms) else ()
         own_sums = node.method.sums is not Sums.NONE and not node.method.in_float64(node.settings["n"])
         epsilon = float(self._limits.eps) if own_sums else _FLOAT64_EPSILON
 
         batch = math.ceil(_BATCH / width)
         for cells in (listed[start : start + batch] for start in range(0, len(listed), batch)):
-            result, count, scale = self._reduce(node, terms, cells, width, 0)
+            result, count, scale = self._reduce(node, terms, cells, width)
             value[cells] = result
-            if with_tolerance:
-                tolerance[cells] = 2 * (count + 4) * epsilon * np.nan_to_num(scale().to_numpy()) if scale else 0
-                for nudge in nudges:
-                    tolerance[cells] += np.nan_to_num(
-                        np.abs(self._reduce(node, terms, cells, width, nudge)[0] - result)
-                    )
+            if with_tolerance and scale:
+                tolerance[cells] = 2 * (count + 4) * epsilon * np.nan_to_num(scale().to_numpy())
         return value, tolerance
 
+    def _walked_term(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
+        """An engine's log() or exp() of a walked row is an input to the window's step that its run does not report.
+
+        So ask for it, and take it where it is within that operator's tolerance. Elsewhere the window will differ.
+        """
+        exact = _apply(term, args, self._precision)
+        if not (term.op.ulps and self._calculate):
+            return exact
+        ours, theirs = exact.to_numpy(), self._calculate(term.op, [arg.to_numpy() for arg in args])
+        return _series(np.where(np.abs(theirs - ours) <= term.op.ulps * self._last_digit(ours), theirs, ours))
+
     def _reduce(
-        self, node: Node, terms: Sequence[Node], cells: NDArray[np.integer], width: int, nudge: int
+        self, node: Node, terms: Sequence[Node], cells: NDArray[np.integer], width: int
     ) -> tuple[Floats, Floats, Callable[[], pl.Series] | None]:
         """These cells' results, their counts of values, and the scale of their sums."""
         ages = np.arange(width - 1, -1, -1)
@@ -183,9 +190,7 @@ class _Block:
                 assert term.op.reference is not None
                 rows[term] = term.op.reference(windows, *(self._current(arg).gather(cells) for arg in term.args))
             else:
-                rows[term] = _apply(term, [rows[arg] for arg in term.args], self._precision)
-                if nudge and term.op.ulps:
-                    rows[term] *= 1 + nudge * term.op.ulps * float(self._limits.eps)
+                rows[term] = self._walked_term(term, [rows[arg] for arg in term.args])
 
         args = [rows[arg] for arg in node.args]
         if len(args) > 1 or node.args[0].free:

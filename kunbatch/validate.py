@@ -16,6 +16,7 @@ from datetime import date
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.calculator import Calculator
 from kunbatch.data.panel import Chunk
 from kunbatch.errors import UserError
 from kunbatch.ir import Node, describe, series_inputs, topological
@@ -73,7 +74,7 @@ def validate(
     judged = job.rows(start, end)
     rows, symbols, precision = job.with_warm_up(judged), len(job.survey.symbols), job.plan.precision
 
-    by_step, whole = Reference(job.roots, precision), Reference(job.roots, precision)
+    by_step, whole = Reference(job.roots, precision, Calculator(engine, precision)), Reference(job.roots, precision)
     step_plan = make_plan(by_step.nodes, precision, rewrite=False)
     needs = footprint(job.plan, symbols, len(rows)) + footprint(step_plan, symbols, len(rows))
     # Each reference keeps tails of its own.
