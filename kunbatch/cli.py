@@ -234,7 +234,8 @@ def demo_command(
     with _errors(context, debug):
         config = write_demo(folder, symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
-        job = load_job(config, Overrides())
+        # Whatever an edited config now names, a demo rebuilds only its own output.
+        job = load_job(config, Overrides([str(folder / "bars")], str(folder / "factors")))
         display.show_summary(run(job, Options(engine.value), display.Reporter(), full=True), job.config.output_path())
         display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
 

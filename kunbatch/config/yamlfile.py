@@ -85,6 +85,8 @@ class Item:
         for key_node, value in self.node.value:
             with problems.gather():
                 key = self._child(key_node, "a key").text()
+                if getattr(self.node, "flow_style", False) and key.value.count(")") > key.value.count("("):
+                    raise UserError("inside { }, a comma ends the formula", at=key.place, hint=_QUOTE_IT)
                 if key.value in entries:
                     raise duplicate("key", key, entries[key.value][0])
                 entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
@@ -100,7 +102,7 @@ class Item:
             elif dotted not in unbuilt.KEYS:
                 reserved = (each.rpartition(".") for each in unbuilt.KEYS)
                 spellings = [*known, *(last for parent, _, last in reserved if parent == (name or self.key))]
-                hint = _QUOTE_IT if ")" in key.value else nearest(key.value, spellings, f"keys here: {listing(known)}")
+                hint = nearest(key.value, spellings, f"keys here: {listing(known)}")
                 problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
             elif dotted not in unbuilt.DEFAULTS:
                 problems.add(unbuilt.refusal(f"`{dotted}`", key.place))
