@@ -1,0 +1,89 @@
+import pytest
+from helpers import one_symbol, read_folder
+
+from kunbatch import unbuilt
+
+F = {"f": "close"}
+
+
+@pytest.fixture(autouse=True)
+def bars(project):
+    project.bars(one_symbol(close=[1, 2, 4]))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"precision": "float16"}, ["float32 or float64"]),
+        ({"coverage": 0}, ["above 0"]),
+        ({"coverage": "80%"}, ["'80%'", "0.8"]),
+        ({"output": {"partition": "mnth"}}, ["did you mean 'month'"]),
+        ({"output": {"start": "01/02/2024"}}, ["a date", "2024-12-31"]),
+        ({"output": {"start": "2024-03-01", "end": "2024-02-01"}}, ["start is after"]),
+        ({"output": {"start": "2030-01-01"}}, ["no rows", "2024-01-31"]),
+        ({"output": {"mask": -1}}, ["whole number"]),
+        ({"output": {"select": ["g*"]}}, ["no factor matches 'g*'"]),
+        ({"output": {"keep": ["clos"]}}, ["no column 'clos'", "'close'"]),
+        ({"output": {"kep": ["close"]}}, ["unknown key 'kep'", "'keep'"]),
+        ({"output": "bars"}, ["both the input and the output"]),
+        ({"output": {"state": "out/state"}}, ["inside the output"]),
+        ({"input": "nowhere"}, ["nowhere does not exist"]),
+        ({"input": "${KUNBATCH_TEST_UNSET}/bars"}, ["KUNBATCH_TEST_UNSET is not set"]),
+        ({"input": {"symbol": "symbol", "symbol_from": "filename"}}, ["keep one"]),
+        ({"include": ["alpha185"]}, ["unknown library", "'alpha158'"]),
+        ({"include": ["./absent.yaml"]}, ["cannot read", "absent.yaml"]),
+        ({"factors": {"Date": "close"}}, ["named like the time column"]),
+        ({"factors": {"close": "close"}, "output": {"keep": "close"}}, ["named like a column in `keep`"]),
+    ],
+)
+def test_a_bad_setting_names_its_cause(project, keys, words):
+    message = project.config(**{"factors": F, **keys}).refusal()
+    assert [word for word in words if word not in message] == [], message
+
+
+@pytest.mark.parametrize("key", sorted(unbuilt.KEYS))
+def test_a_reserved_key_is_refused_by_name(project, key):
+    section, _, name = key.rpartition(".")
+    value = {"f": {"formula": "close", name: "x"}} if section == "factors" else {name: "x"}
+    message = project.config(**{"factors": F, **({section: value} if section else value)}).refusal()
+    assert f"`{key}`" in message and "not supported" in message
+
+
+def test_a_reserved_key_may_say_its_default(project):
+    project.config(factors=F, gaps="missing", post="none", input={"on_duplicate": "error"}, output={"restate": "all"})
+    assert len(project.run()) == 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "name"),
+    [
+        ({"include": ["alpha101"]}, [], "alpha101"),
+        ({"input": "s3://bucket/bars"}, [], "s3://"),
+        ({"factors": {"f": "rank(close)"}}, [], "rank"),
+        ({"factors": {"f": "lead(close, 1)"}}, [], "lead"),
+        ({"factors": {"f": "in_universe"}}, [], "in_universe"),
+        ({}, ["--dry-run"], "--dry-run"),
+        ({}, ["--until", "2024-01-30"], "--until"),
+    ],
+)
+def test_other_reserved_names_are_refused_by_name(project, keys, options, name):
+    message = project.config(**{"factors": F, **keys}).refusal(*options)
+    assert name in message and "not supported" in message
+
+
+def test_paths_follow_the_config_and_options_follow_the_working_folder(project, monkeypatch):
+    (elsewhere := project.folder / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    monkeypatch.setenv("WHERE", "bars")
+    assert len(project.config(input="${WHERE}/*.parquet", factors=F).run()) == 3
+
+    project.config(input="${KUNBATCH_TEST_UNSET}", factors=F).summary("--input", "../bars", "--output", "here")
+    assert len(read_folder(elsewhere / "here")) == 3
+
+
+def test_coverage_is_counted_exactly(project):
+    # In floating point 0.28 * 25 is a little over 7, and would ask for 8.
+    bars = one_symbol(close=[1] * 8)
+    assert project.evaluate("polars", bars, ["ts_sum(close, 25)"], coverage=0.28) == {
+        "ts_sum(close, 25)": [None] * 6 + [7, 8]
+    }

@@ -1,0 +1,172 @@
+import codecs
+
+import pytest
+from helpers import one_symbol
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kunbatch import limits
+from kunbatch.config import Overrides
+from kunbatch.errors import UserError
+from kunbatch.job import load_formulas
+
+PATHS = "input: bars\noutput: out\n"
+CLEAN = PATHS + "# 动量, à la carte\nfactors:\n  动量: delta(close, 1)\n  on: close * 1e-12\n"
+
+
+@pytest.fixture(autouse=True)
+def bars(project):
+    project.bars(one_symbol(close=[1, 2, 4]))
+
+
+def refusal(project, text):
+    project.file.write_text(text, encoding="utf-8")
+    return project.refusal()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.rstrip().encode(),
+        f"---\n{CLEAN}...\n".encode(),
+        CLEAN.replace("\n", "  \n").encode(),
+        CLEAN.replace("close, 1", "close,\u00a01").encode(),
+    ],
+    ids=["bom", "utf-16", "crlf", "no last newline", "markers", "trailing blanks", "no-break space"],
+)
+def test_a_config_means_the_same_however_it_was_saved(project, saved):
+    project.file.write_text(CLEAN, encoding="utf-8")
+    clean = project.run()
+    assert clean.column_names == ["date", "symbol", "动量", "on"]
+    project.file.write_bytes(saved)
+    assert project.run().equals(clean)
+
+
+def test_another_encoding_is_named_as_the_cause(project):
+    project.file.write_bytes(CLEAN.encode("gbk"))
+    assert "config.yaml:3: not UTF-8" in project.refusal()
+
+
+def test_an_error_gives_file_line_caret_and_hint(project):
+    assert refusal(project, PATHS + "factors:\n  mom: close / delay(clsoe, 20) - 1\n").splitlines() == [
+        "error: config.yaml:4:22: in factor 'mom': unknown name 'clsoe': no definition or input column has it",
+        "    mom: close / delay(clsoe, 20) - 1",
+        "                       ^^^^^",
+        "hint: did you mean 'close'?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("formula", "place"),
+    [('"1 + clsoe"', "4:11"), ("'1 + clsoe'", "4:11"), (">-\n    1 +\n    clsoe", "6:5"), ("1 +\n     clsoe", "5:6")],
+)
+def test_the_caret_follows_quotes_and_folded_lines(project, formula, place):
+    assert f"config.yaml:{place}:" in refusal(project, PATHS + f"factors:\n  f: {formula}\n")
+
+
+def test_errors_are_gathered_in_the_order_of_the_file(project):
+    text = PATHS + "precison: float64\nfactors:\n  a: ts_mean(close, 0)\n  b: clsoe\n  c: (1\ncoverage: 2\n"
+    errors = [line.split(":")[2] for line in refusal(project, text).splitlines() if line.startswith("error")]
+    assert errors == ["3", "5", "6", "7", "8"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("factors:\n  f: close > 1 ? 1 : 0\n", ["config.yaml:4", "bad YAML", "quotes"]),
+        ("factors:\n\tf: close\n", ["config.yaml:4", "tabs"]),
+        ('factors:\n  f: "close\n  g: close\n', ["config.yaml:4", "bad YAML"]),
+        ("factors: {f: ts_mean(close, 5)}\n", ["quotes"]),
+        ("factors:\n  f: close\n  f: close\n", ["config.yaml:5", "duplicate key 'f'", "line 4"]),
+        ("factors:\n  f: close\n  F: close\n", ["config.yaml:5", "duplicate name 'F'"]),
+        ("factors:\n  f: !close\n", ["tag", "`not`"]),
+        ("factors:\n  f: !!python/name:os.getcwd\n", ["tag"]),
+        ("factors:\n  f:\n", ["factors.f has no value"]),
+        ("factors:\n  - close\n", ["must be a mapping"]),
+        ("factors:\n  f: [close]\n", ["a single value"]),
+        ("factrs:\n  f: close\n", ["unknown key 'factrs'", "'factors'"]),
+        ("factors: {f: close}\n---\nfactors: {g: close}\n", ["single document"]),
+        ("", ["no factor"]),
+    ],
+)
+def test_bad_yaml_names_its_cause(project, text, words):
+    message = refusal(project, PATHS + text)
+    assert [word for word in words if word not in message] == [], message
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("#" * limits.FILE_BYTES, "4 MiB"),
+        ("factors: " + "[" * 100_000, "limit of 16"),
+        (
+            "factors:\n  f{a}_{b}_{c}: {formula: close, for: {a: &v [" + "1, " * 999 + "1], b: *v, c: *v}}",
+            "limit of 20,000",
+        ),
+        (
+            "factors: {f: g40(close)}\nlet:\n  g0(x): x\n"
+            + "".join(f"  g{n + 1}(x): g{n}(x + {n}) * g{n}(x - {n})\n" for n in range(40)),
+            "limit of 500,000",
+        ),
+        ("factors:\n  f: ts_sum(close, 1e9)", "limit of 1,000,000"),
+    ],
+    ids=["bytes", "nesting", "definitions", "terms", "window"],
+)
+def test_limits(project, text, limit):
+    assert limit in refusal(project, PATHS + text)
+
+
+PIECES = [
+    *[
+        "factors",
+        "let",
+        "params",
+        "include",
+        "output",
+        "formula",
+        "for",
+        "f",
+        "f(x)",
+        "{d}",
+        "d",
+        "x",
+        "0",
+        "-1",
+        "1e999",
+    ],
+    *[
+        ": ",
+        ":\n  ",
+        "\n",
+        "\n  ",
+        "\n    ",
+        "- ",
+        "[",
+        "]",
+        "{",
+        "}",
+        ", ",
+        '"',
+        "'",
+        "&a ",
+        "*a",
+        "? ",
+        "<<",
+        "|",
+        "#",
+    ],
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | st.text(max_size=20))
+def test_any_text_is_a_config_or_a_user_error(tmp_path_factory, text):
+    file = tmp_path_factory.getbasetemp() / "any.yaml"
+    file.write_text(f"factors:\n  g: x\n  {text}", encoding="utf-8")
+    try:
+        assert load_formulas(file, Overrides()).plan.kernels
+    except UserError as error:
+        assert str(error).startswith("error: ")

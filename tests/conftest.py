@@ -1,0 +1,72 @@
+import os
+from functools import cache
+
+import pytest
+from helpers import Project, ragged_market
+from hypothesis import HealthCheck, settings
+
+from kunbatch.errors import EngineUnavailableError
+from kunbatch.session import open_engine
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """One for all workers, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["KUNBATCH_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
+
+
+@cache
+def why_no_gpu():
+    try:
+        open_engine("cuda", 1)
+    except EngineUnavailableError as error:
+        return f"needs a GPU: {error.message}"
+    return None
+
+
+@pytest.fixture
+def gpu(request):
+    if reason := why_no_gpu():
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(reason)
+
+
+def _engine(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def engine(request):
+    """Each engine that runs kernels."""
+    return _engine(request)
+
+
+@pytest.fixture(params=["cpu", "cuda", "polars"])
+def any_engine(request):
+    return _engine(request)
+
+
+@pytest.fixture
+def nvrtc():
+    pytest.importorskip("cuda.bindings", reason="NVRTC is not published for this platform")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def market():
+    return ragged_market()

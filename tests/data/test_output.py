@@ -1,0 +1,156 @@
+import errno
+import json
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from helpers import day, one_symbol, ragged_market
+
+from kunbatch.data.publish import Output
+
+BARS = ragged_market(rows=40, symbols=5)
+FACTORS = {"f": "ts_mean(close, 3)", "g": "1 / signed"}
+
+
+@pytest.fixture(autouse=True)
+def config(project):
+    project.bars(BARS)
+    project.config(factors=FACTORS)
+
+
+def footer(path):
+    return json.loads(pq.read_metadata(path).metadata[b"kunbatch"])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_one_sorted_row_per_bar_with_nulls_for_missing(project, any_engine, precision):
+    project.config(factors=FACTORS, precision=precision, output={"keep": ["wild", "date"]})
+    result = project.run("--chunk-rows", 9, engine=any_engine)
+    assert result.column_names == ["date", "symbol", "wild", "f", "g"]
+    assert result.select([0, 1, 2]).equals(BARS.select(["date", "symbol", "wild"]))
+    assert result["g"].type == precision and result["g"].null_count and pc.all(pc.is_finite(result["g"])).as_py()
+    assert pl.read_parquet(project.out).shape == pq.read_table(project.out).shape == result.shape
+
+
+def test_a_new_partition_replaces_the_old_files(project):
+    whole = project.run()
+    assert sorted(path.name for path in project.out.iterdir()) == [f"2024-0{month}.parquet" for month in (1, 2, 3)]
+    for partition, first, count in (("day", "2024-01-29.parquet", 40), ("year", "2024.parquet", 1)):
+        assert project.config(factors=FACTORS, output={"partition": partition}).run().equals(whole)
+        assert (min(project.snapshot()), len(project.snapshot())) == (first, count)
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "lz4", "zstd"])
+def test_compression(project, compression):
+    whole = project.run()
+    assert project.config(factors=FACTORS, output={"compression": compression}).run().equals(whole)
+    codec = pq.read_metadata(project.out / "2024-02.parquet").row_group(0).column(2).compression
+    assert codec == compression.replace("none", "uncompressed").upper()
+
+
+def test_start_end_and_mask_leave_out_rows_and_change_none(project):
+    whole = project.run()
+    for output, first, last in (({"start": day(5), "end": day(33)}, 5, 33), ({"mask": 9, "start": day(5)}, 9, 39)):
+        expected = whole.filter((pc.field("date") >= day(first)) & (pc.field("date") <= day(last)))
+        assert project.config(factors=FACTORS, output=output).run().equals(expected)
+
+
+def test_the_summary_counts_restated_rows(project):
+    project.bars(one_symbol(close=[1, 2, 3, 4, 5, 6], signed=[1] * 6))
+    assert project.summary() | {"seconds": 0} == {
+        **{"engine": "polars", "rows_written": 6, "rows_computed": 6, "factors": 2, "seconds": 0},
+        **{"last_time": "2024-02-03", "restated": 0, "kernels_compiled": 0},
+    }
+    project.bars(one_symbol(close=[1, 9, 3, 4, 5, 6, 7], signed=[1] * 7))
+    assert [project.summary()["restated"] for _ in range(2)] == [2, 0]
+
+
+def test_rows_whose_input_has_vanished_are_only_dropped_by_full(project):
+    project.run()
+    later = BARS.filter(pc.field("date") >= day(3))
+    project.bars(later)
+    message = project.refusal()
+    assert "no longer in the input" in message and "2024-01-29" in message and "--full" in message
+    assert len(project.run("--full")) == len(later) and "2024-01.parquet" not in project.snapshot()
+
+
+def test_the_footer_holds_formulas_that_give_the_same_output(project):
+    factors = {"m{d}": {"formula": "f(close, d)", "for": {"d": [2, 3]}}, "unwritten": "close * k", "h": "unwritten + 1"}
+    keys = {"params": {"k": 1}, "let": {"f(x, n)": "ts_sum(x, n)"}, "output": {"select": ["m*", "h"]}}
+    whole = project.config(factors=factors, coverage=0.5, **keys).run("--set", "k=3")
+    said = footer(project.out / "2024-02.parquet")
+    assert said["format"] == 1
+    sections = {key: said[key] for key in ("precision", "coverage", "params", "let", "factors")}
+    assert project.config(yaml.safe_dump(sections, sort_keys=False)).run().equals(whole)
+
+
+def write_as_format(version, path):
+    """As the manual describes the format, and not by the package's writer, so that a change to that is noticed."""
+    said = {"format": version, "version": "0.1.0", "precision": "float32", "coverage": 1.0, "partition": "month"}
+    said |= {"columns": {}, "params": {}, "let": {}, "factors": {"f": "close"}}
+    table = pa.table({"date": [date(2024, 1, 29)], "symbol": ["A"], "f": pa.array([1], pa.float32())})
+    path.parent.mkdir()
+    pq.write_table(table.replace_schema_metadata({"kunbatch": json.dumps(said)}), path)
+
+
+def test_output_of_format_1_is_taken_up(project):
+    write_as_format(1, project.out / "2024-01.parquet")
+    project.bars(one_symbol(close=[1, 2]))
+    assert project.config(factors={"f": "close"}).summary()["restated"] == 0
+    assert pq.read_table(project.out)["f"].to_pylist() == [1, 2]
+
+
+def test_output_of_a_later_format_is_left_alone(project):
+    write_as_format(2, project.out / "2024-01.parquet")
+    assert "format 2" in project.refusal("--full")
+
+
+@pytest.mark.parametrize("name", ["2024-02.parquet", "mine.parquet", "prices.csv", "old/2023-01.parquet"])
+def test_a_folder_with_other_peoples_data_is_refused(project, name):
+    path = project.out / name
+    path.parent.mkdir(parents=True)
+    pq.write_table(BARS, path)
+    assert name in project.refusal("--full") and path.exists()
+
+
+def test_a_copy_of_an_output_file_is_not_taken_for_output(project):
+    project.run()
+    (project.out / "backup.parquet").write_bytes((project.out / "2024-02.parquet").read_bytes())
+    assert "backup.parquet" in project.refusal("--full")
+
+
+def test_a_held_output_is_for_later(project):
+    with Output(project.out, project.folder / "out.state").held():
+        assert "another run" in project.refusal(status=3)
+    assert project.summary()["rows_written"] == len(BARS)
+
+
+def test_a_full_disk_leaves_the_earlier_output_and_nothing_staged(project, monkeypatch):
+    project.run()
+    write_table = pq.ParquetWriter.write_table
+
+    def until_march(writer, table):
+        if table["date"][0].as_py().month == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_table(writer, table)
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", until_march)
+    assert "No space left" in project.config(factors={"other": "close"}).refusal("--chunk-rows", 4, status=4)
+    assert not list(project.folder.glob("out.state/**/*.parquet"))
+
+
+def test_the_output_may_be_a_mount_point(project, monkeypatch):
+    replace = Path.replace
+
+    def within_one_folder(path, target):
+        if path.parent != target.parent:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", within_one_folder)
+    assert len(project.run()) == len(BARS) and len(list(project.out.iterdir())) == 3

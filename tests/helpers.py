@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from kunbatch.cli import app
+from kunbatch.config import Overrides
+from kunbatch.job import load_formulas
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the outside data in ../shared")
+
+
+def day(row):
+    return date(2024, 1, 29) + timedelta(days=int(row))
+
+
+def one_symbol(**columns):
+    rows = len(next(iter(columns.values())))
+    values = {name: pa.array(each, pa.float64()) for name, each in columns.items()}
+    return pa.table({"date": [day(row) for row in range(rows)], "symbol": ["A"] * rows, **values})
+
+
+def ragged_market(rows=330, symbols=37, seed=1):
+    """Late listings, delistings and gaps; `close` has ties, flat runs and spikes, and `wild` every magnitude."""
+    rng = np.random.default_rng(seed)
+    shape = (rows, symbols)
+    moves = rng.normal(0, 0.02, shape) * (rng.random(shape) < rng.choice([0.1, 0.9, 1], symbols))
+    close = (np.exp(moves.cumsum(axis=0)) * rng.uniform(1, 300, symbols)).round(2)
+    close[rng.random(shape) < 0.003] = 1e9
+    volume = np.exp(rng.normal(13, 1, shape)).round() * (rng.random(shape) < rng.choice([0.2, 1], symbols))
+    wild = rng.normal(size=shape) * 10.0 ** (np.linspace(-36, 36, symbols) + rng.integers(-2, 2, shape))
+    wild[rng.random(shape) < 0.01] = np.inf
+    signed = rng.integers(-3, 4, shape) * rng.choice([1, 0.5, -0.0, 0.37], shape)
+
+    listed = rng.integers(rows, size=symbols) * (rng.random(symbols) < 0.3)
+    delisted = np.where(rng.random(symbols) < 0.2, rng.integers(listed, rows), rows)
+    time = np.arange(rows)[:, None]
+    has_bar = (time >= listed) & (time <= delisted) & (rng.random(shape) >= rng.choice([0, 0, 0.03, 0.5], symbols))
+    has_bar[:, 0] = True
+    row, column = np.nonzero(has_bar)
+    grids = {"close": close, "volume": volume, "wild": wild, "signed": signed}
+    values = {name: pa.array(grid[row, column], mask=rng.random(len(row)) < 0.002) for name, grid in grids.items()}
+    return pa.table({"date": [day(each) for each in row], "symbol": [f"S{each:02}" for each in column], **values})
+
+
+def cli(*args):
+    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+def process(*args, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "kunbatch", *map(str, args)], capture_output=True, text=True, **options
+    )
+
+
+def read_folder(folder):
+    return pa.concat_tables(pq.ParquetFile(path).read() for path in sorted(folder.glob("*.parquet")))
+
+
+def assert_same_bits(a, b, names=None):
+    assert a.select([0, 1]).equals(b.select([0, 1]))
+    for name in names or a.column_names[2:]:
+        ours, theirs = (table[name].to_numpy() for table in (a, b))
+        assert a[name].is_null().equals(b[name].is_null()), name
+        assert np.nan_to_num(ours).tobytes() == np.nan_to_num(theirs).tobytes(), name
+
+
+class Project:
+    """A folder with bars and a config, used as from the command line."""
+
+    def __init__(self, folder):
+        self.folder, self.file, self.out = folder, folder / "config.yaml", folder / "out"
+
+    def bars(self, table, name="bars.parquet", **options):
+        path = self.folder / "bars" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(table, path, **options)
+        return path
+
+    def config(self, text="", **keys):
+        """`factors` may be a list of formulas, which then name themselves."""
+        if isinstance(keys.get("factors"), list):
+            keys["factors"] = {f"= {formula}": formula for formula in keys["factors"]}
+        for key, path in (("input", "bars"), ("output", "out")):
+            given = keys.get(key, {})
+            keys[key] = {"path": path, **given} if isinstance(given, dict) else given
+        self.file.write_text(text + yaml.safe_dump(keys, sort_keys=False, width=10**9), encoding="utf-8")
+        return self
+
+    def summary(self, *options, engine="polars"):
+        result = cli("run", self.file, "--engine", engine, "--json", *options)
+        assert result.exit_code == 0, result.stderr
+        summary = json.loads(result.stdout)
+        assert summary["engine"] == engine
+        return summary
+
+    def run(self, *options, engine="polars"):
+        self.summary(*options, engine=engine)
+        return read_folder(self.out)
+
+    def evaluate(self, engine, table, formulas, *options, **keys):
+        self.bars(table)
+        result = self.config(factors=list(formulas), **keys).run("--full", *options, engine=engine)
+        return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
+
+    def assert_matches_reference(self, engine, table, formulas, *options, **keys):
+        self.bars(table)
+        result = cli(
+            "validate", self.config(factors=list(formulas), **keys).file, "--engine", engine, "--json", *options
+        )
+        assert result.exit_code == 0, result.stderr
+        verdict = json.loads(result.stdout)
+        assert verdict["engine"] == engine and verdict["rows"] > 0
+        return verdict
+
+    def snapshot(self):
+        return {path.name: path.read_bytes() for path in self.out.glob("*") if path.is_file()}
+
+    def refusal(self, *options, status=2, engine="polars"):
+        """The message of a run that must fail and leave the output as it was."""
+        before = self.snapshot()
+        result = cli("run", self.file, "--engine", engine, *options)
+        assert result.exit_code == status, result.stderr
+        assert "Traceback" not in result.stderr and not result.stdout
+        assert self.snapshot() == before
+        return result.stderr.replace(f"{self.folder}/", "")
+
+    def formulas(self, *params):
+        return load_formulas(self.file, Overrides(params=params))
+
+    def nodes(self, *params):
+        return {factor.name: factor.node for factor in self.formulas(*params).program.factors}

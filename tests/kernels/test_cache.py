@@ -1,0 +1,54 @@
+import pytest
+from helpers import cli, one_symbol, process
+
+from kunbatch.cpu.compiler import CppCompiler
+from kunbatch.engine import build_plan
+
+
+@pytest.fixture(autouse=True)
+def cache(project, monkeypatch):
+    monkeypatch.setenv("KUNBATCH_CACHE", str(project.folder / "cache"))
+    project.bars(one_symbol(x=[1, 2, 4]))
+    project.config(params={"n": 2}, factors={"f": "x * n"})
+    return project.folder / "cache"
+
+
+def test_a_second_run_compiles_nothing_even_on_other_data_and_names(project, engine):
+    assert project.summary(engine=engine)["kernels_compiled"] == 1
+    project.bars(one_symbol(y=range(500)))
+    assert project.config(factors={"g": "y * 2"}).summary(engine=engine)["kernels_compiled"] == 0
+
+
+def test_another_constant_is_another_kernel(project, engine):
+    project.run(engine=engine)
+    assert project.run("--set", "n=0.5", engine=engine)["f"].to_pylist() == [0.5, 1, 2]
+
+
+def test_compile_fills_the_cache_for_run(project, engine):
+    assert cli("compile", project.file, *(["--arch", "cpu"] if engine == "cpu" else [])).exit_code == 0
+    assert project.summary(engine=engine)["kernels_compiled"] == 0
+
+
+@pytest.mark.parametrize("damaged", ["binary", "record"])
+def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
+    # In a process of its own, so that the file is not cut short while it is loaded here.
+    assert process("run", project.file, "--engine", engine).returncode == 0
+    (path,) = (path for path in cache.iterdir() if (path.suffix == ".json") == (damaged == "record"))
+    path.write_bytes(path.read_bytes()[:40])
+    assert project.summary(engine=engine)["kernels_compiled"] == 1
+    assert project.run(engine=engine)["f"].to_pylist() == [2, 4, 8]
+
+
+def test_headers_and_compiler_are_part_of_the_key(project):
+    plan, compiler = project.formulas().plan, CppCompiler()
+    paths = [build_plan(plan, compiler, 1)[0].path]
+    compiler.headers["window.h"] += "\n"
+    paths.append(build_plan(plan, compiler, 1)[0].path)
+    compiler.identity += "a later version"
+    paths.append(build_plan(plan, compiler, 1)[0].path)
+    assert len(set(paths)) == 3
+
+
+def test_a_cache_that_cannot_be_written_is_the_machines_fault(project, cache):
+    cache.touch()
+    assert "KUNBATCH_CACHE" in project.refusal(engine="cpu", status=4)

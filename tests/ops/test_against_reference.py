@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from helpers import one_symbol, ragged_market
+from strategies import POINTWISE, WINDOWS, arity, call
+
+from kunbatch.ops import OPERATORS
+
+PRECISIONS = pytest.mark.parametrize("precision", ["float32", "float64"])
+
+
+@PRECISIONS
+def test_pointwise_operators(project, engine, market, precision):
+    orders = (
+        ["wild", "signed", "close"],
+        ["signed", "signed", "wild"],
+        ["close", "signed", "volume"],
+        ["signed", "wild", "1"],
+    )
+    formulas = {call(op, series[: arity(op)]) for op in POINTWISE for series in orders}
+    verdict = project.assert_matches_reference(engine, market, sorted(formulas), precision=precision)
+    assert set(verdict["steps"]) >= {op.symbol or op.name for op in POINTWISE}
+
+
+@PRECISIONS
+@pytest.mark.parametrize("series", [("close", "volume"), ("wild", "signed"), ("signed", "wild")], ids="-".join)
+def test_window_operators(project, engine, market, precision, series):
+    formulas = [call(op, series[: arity(op)], n, min_periods=1) for op in WINDOWS for n in (2, 7, 64)]
+    verdict = project.assert_matches_reference(engine, market, formulas, precision=precision)
+    assert set(verdict["steps"]) >= {op.name for op in WINDOWS}
+
+
+@PRECISIONS
+def test_long_windows(project, engine, precision):
+    formulas = [call(op, ["close", "wild"][: arity(op)], n) for op in WINDOWS for n in (65, 300)]
+    formulas += ["delay(close, 300)", "delay(close, 5000)", "ts_sum(age() * signed, 5000, min_periods=1)"]
+    formulas += [f"ts_quantile({series}, 150, 0.3)" for series in ("signed", "wild")]
+    market = ragged_market(symbols=9)
+    project.assert_matches_reference(engine, market, formulas, "--chunk-rows", 140, precision=precision, coverage=0.3)
+
+
+@PRECISIONS
+def test_every_window_as_a_custom_reduction(project, engine, market, precision):
+    series = ["exp((close - now(close)) / close) - 1", "volume * 0.9 ** age()"]
+    formulas = [call(op, series[: arity(op)], 6) for op in WINDOWS]
+    # Here a last digit of log or exp decides between 0 and 1.
+    formulas.append("ts_sum(exp(log(close / now(close))) == close / now(close), 6)")
+    project.assert_matches_reference(engine, market, formulas, precision=precision, coverage=0.5)
+
+
+@PRECISIONS
+def test_elementary_functions_over_their_whole_range(project, engine, precision):
+    rng, rows = np.random.default_rng(0), 20_000
+    span = 324 if precision == "float64" else 46
+    positive = np.where(
+        rng.random(rows) < 0.5, 10 ** rng.uniform(-span, min(span, 308), rows), rng.uniform(0.5, 2, rows)
+    )
+    small = rng.normal(size=rows) * 10 ** rng.uniform(-20, 1.5, rows)
+    large = rng.uniform(-2.4 * span, 2.4 * span, rows)
+    with np.errstate(divide="ignore"):
+        bars = one_symbol(positive=positive, small=small, large=large, exponent=large / np.log(positive))
+    formulas = [f"{name}({x})" for name in ("log", "log1p", "exp", "tanh") for x in ("positive", "small", "large")]
+    formulas += [
+        "positive ** exponent",
+        "positive ** small",
+        "small ** floor(large / 20)",
+        "large ** 2",
+        "positive ** 0.5",
+    ]
+    project.assert_matches_reference(engine, bars, formulas, precision=precision)
+
+
+def test_every_operator_has_a_reference_and_a_description():
+    assert not [name for name, op in OPERATORS.items() if not (op.reference and op.doc)]

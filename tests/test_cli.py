@@ -1,0 +1,125 @@
+import contextlib
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import ROOT, cli, one_symbol, process
+
+import kunbatch.run
+from kunbatch import __version__
+from kunbatch.demo import write_market
+from kunbatch.ops import OPERATORS
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+NO_COMPILER = {"CXX": "no-such-compiler"}
+
+
+@pytest.fixture(autouse=True)
+def config(project):
+    project.bars(one_symbol(close=[1, 2, 4]))
+    project.config(let={"ret": "close / delay(close, 1)"}, factors={"[b]old": "ts_sum(ret, 2)", "g": "ret - 1"})
+
+
+def test_under_cron_stdout_is_one_json_summary_and_stderr_plain_lines(project):
+    done = process("run", project.file, "--json", env=os.environ | NO_GPU)
+    assert done.returncode == 0 and json.loads(done.stdout)["engine"] == "cpu"
+    assert "engine: cpu" in done.stderr and "the cuda engine does not work here" in done.stderr
+    assert "run: 3 of 3 times (100%)\n" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_a_terminal_gets_a_progress_bar(project):
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "kunbatch", "run", project.file, "--engine", "polars"]
+    shown = b""
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as running:
+        os.close(terminal)
+        with contextlib.suppress(OSError):
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert running.returncode == 0 and b"\x1b[" in shown and b"3/3" in shown
+
+
+@pytest.mark.parametrize("command", ["run", "validate"])
+def test_cuda_without_a_gpu_is_refused_and_never_falls_back(project, command):
+    done = process(command, project.file, "--engine", "cuda", env=os.environ | NO_GPU)
+    assert done.returncode == 2 and "the cuda engine does not work here" in done.stderr and "hint:" in done.stderr
+    assert "Traceback" not in done.stderr and not project.out.exists()
+
+
+def test_without_a_compiler_auto_takes_polars_and_says_so(project):
+    env = os.environ | NO_GPU | NO_COMPILER
+    done = process("run", project.file, env=env)
+    assert done.returncode == 0 and "engine: polars" in done.stderr and "no C++ compiler" in done.stderr
+    assert process("run", project.file, "--engine", "cpu", env=env).returncode == 2
+    assert process("validate", project.file, env=env).returncode == 2
+
+
+def test_a_bug_exits_70_with_a_traceback_only_when_asked(project, monkeypatch):
+    monkeypatch.setattr(kunbatch.run, "stream", None)
+    assert "a bug in kunbatch" in project.refusal(status=70)
+    assert "Traceback" in cli("run", project.file, "--engine", "polars", "--debug").stderr
+
+
+@pytest.mark.parametrize(
+    "args", [["run"], ["run", "absent.yaml"], ["run", "."], ["run", "c", "--chunk-rows", 0], ["rum"], ["report", "c"]]
+)
+def test_bad_usage_exits_2(args):
+    result = cli(*args)
+    assert result.exit_code == 2 and "error" in result.stderr.lower()
+
+
+def test_version():
+    assert cli("--version").stdout == f"kunbatch {__version__}\n"
+
+
+def test_a_name_from_a_file_cannot_steer_the_terminal(project):
+    project.bars(one_symbol(close=[1]), "\x1b[2J.parquet")
+    message = project.refusal()
+    assert "\\x1b[2J.parquet" in message and "\x1b" not in message
+
+
+def test_explain_with_and_without_input(project):
+    said = cli("explain", project.file).stdout
+    lines = [line.split() for line in said.splitlines()]
+    assert "3 stages, 3 kernels" in said and "3 times by 1 symbols" in said
+    assert ["[b]old", "2"] in lines and ["2", "close", "/", "delay(close,", "1)"] in lines
+    shutil.rmtree(project.folder / "bars")
+    assert "no input found" in cli("explain", project.file).stdout
+
+
+def test_ops_lists_every_operator_and_describes_one():
+    listed = cli("ops").stdout
+    assert [op.name for op in OPERATORS.values() if (op.symbol or f"{op.name}(") not in listed] == []
+    assert "ts_var(x, n, ddof=1)" in cli("ops", "TS_VAR").stdout
+    assert "KMID: (close - open) / open" in cli("ops", "alpha158").stdout
+    assert "did you mean 'ts_mean'" in cli("ops", "ts_meen").stderr
+
+
+def test_demo_runs_and_can_be_run_again_smaller(tmp_path):
+    for days in (30, 10):
+        result = cli("demo", tmp_path / "demo", "--symbols", 4, "--days", days, "--engine", "polars")
+        assert result.exit_code == 0, result.stderr
+        factors = pq.read_table(tmp_path / "demo" / "factors")
+        assert len(factors["date"].unique()) == days and len(factors) == len(pq.read_table(tmp_path / "demo" / "bars"))
+
+
+def test_demo_overwrites_nothing_of_the_users(project):
+    before = (project.folder / "bars" / "bars.parquet").read_bytes()
+    result = cli("demo", project.folder)
+    assert result.exit_code == 2 and "in the way" in result.stderr
+    assert (project.folder / "bars" / "bars.parquet").read_bytes() == before
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_example_runs(config, engine, tmp_path, monkeypatch):
+    write_market(tmp_path / "market", symbols=5, days=70)
+    monkeypatch.setenv("BARS", str(tmp_path / "market"))
+    result = cli("run", config, "--engine", engine, "--output", tmp_path / "out")
+    assert result.exit_code == 0, result.stderr
+    assert all(column.null_count < len(column) for column in pq.read_table(tmp_path / "out").columns)

@@ -1,0 +1,103 @@
+"""Faults planted in kernels, which `validate` must find."""
+
+import json
+
+import pyarrow as pa
+import pytest
+from helpers import cli, day, ragged_market
+
+import kunbatch.engine
+from kunbatch.cpu import compiler as cpu_compiler
+from kunbatch.cuda import compiler as cuda_compiler
+from kunbatch.kernels.cache import read_headers
+from kunbatch.kernels.render import render
+
+FACTORS = {"calm": "ts_max(close, 5)", "swing": "ts_sum(close, 3) / close", "both": "swing + calm"}
+
+
+@pytest.fixture(autouse=True)
+def config(project):
+    bars = ragged_market(rows=40, symbols=5).to_pydict()
+    (marked,) = (i for i, key in enumerate(zip(bars["date"], bars["symbol"], strict=True)) if key == (day(30), "S00"))
+    bars["close"][marked] = 77.25
+    project.bars(pa.table(bars))
+    project.config(factors=FACTORS)
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def in_header(name, right, wrong):
+        def faulty(target):
+            headers = read_headers(target)
+            assert headers[name].count(right) == 1
+            return headers | {name: headers[name].replace(right, wrong)}
+
+        for compiler in (cpu_compiler, cuda_compiler):
+            monkeypatch.setattr(compiler, "read_headers", faulty)
+
+    return in_header
+
+
+def verdict(project, engine, *options, status=1):
+    result = cli("validate", project.file, "--engine", engine, "--json", *options)
+    assert result.exit_code == status, result.stderr
+    return json.loads(result.stdout)
+
+
+def only_on_the_marked_cell(plant, value):
+    sum_ = "FN explicit Sum(real) {}"
+    plant("window.h", sum_, f"FN explicit Sum(real x) : sum(select(T(x) == T(77.25), T({value}), T(0))) {{}}")
+
+
+def test_a_right_engine_passes(project, engine):
+    result = cli("validate", project.file, "--engine", engine)
+    assert result.exit_code == 0 and f"{engine} matches the reference in all 5 steps" in result.stdout
+    assert not project.out.exists()
+
+
+@pytest.mark.parametrize("fault", ["0.01", "NOT_A_NUMBER"])
+def test_one_wrong_cell_is_named_by_factor_operator_time_and_symbol(project, engine, plant, fault):
+    only_on_the_marked_cell(plant, fault)
+    result = cli("validate", project.file, "--engine", engine, "--chunk-rows", 7)
+    assert result.exit_code == 1
+    assert f"factor swing, both, operator ts_sum, at {day(30)}, symbol S00" in result.stderr
+
+    # The steps that read the wrong value did their own work right.
+    (difference,) = verdict(project, engine)["differences"]
+    assert (difference["check"], difference["operator"], difference["cells"]) == ("step", "ts_sum", 1)
+
+
+def test_start_and_end_narrow_the_check(project, engine, plant):
+    only_on_the_marked_cell(plant, "0.01")
+    assert not verdict(project, engine, "--start", day(30), "--end", day(30))["ok"]
+    assert verdict(project, engine, "--end", day(29), status=0)["ok"]
+    assert verdict(project, engine, "--start", day(38), status=0)["ok"]
+
+
+def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
+    plant("window.h", "count >= real(needed)", "count >= real(needed - 1)")
+    differences = verdict(project, engine)["differences"]
+    assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_sum", None)}
+
+
+def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
+    plant("elementary.h", "finite(real(rounded_exp({wide(x), wide(0)})))", "real(rounded_exp({wide(x), wide(1e-5)}))")
+    project.config(factors={"f": "ts_max(exp(now(close) / close), 3)"})
+    (difference,) = verdict(project, engine)["differences"]
+    assert difference["term"].startswith("ts_max(exp(")
+
+
+def test_a_last_digit_that_only_the_fused_run_gets_wrong_is_found(project, engine, monkeypatch):
+    def faulty(plan, kernel):
+        source = render(plan, kernel)
+        is_fused = len(plan.outputs) == len(FACTORS)
+        return source.replace("at.output(0, ", "at.output(0, real(1.0000001) * ") if is_fused else source
+
+    monkeypatch.setattr(kunbatch.engine, "render", faulty)
+    (difference,) = verdict(project, engine)["differences"]
+    assert (difference["check"], difference["factors"][0], difference["operator"]) == ("fused", "calm", "ts_max")
+
+
+def test_the_reference_is_not_checked_against_itself(project):
+    result = cli("validate", project.file, "--engine", "polars")
+    assert result.exit_code == 2 and "cuda or cpu" in result.stderr
