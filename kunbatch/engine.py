@@ -124,8 +124,9 @@ class Runner:
 
     def __call__(self, chunk: Chunk) -> list[NDArray[np.floating]]:
         self.upload(chunk)
-        results = self._device.download(self.launch(chunk, self.new_outputs()))
-        return [results[column, : chunk.bars] for column in self._plan.columns]
+        outputs = self.launch(chunk, self.new_outputs())
+        results = [self._device.download(outputs[index, : chunk.bars]) for index in range(len(outputs))]
+        return [results[column] for column in self._plan.columns]
 
     def upload(self, chunk: Chunk) -> None:
         stride = _column_stride(chunk.bars)

@@ -81,6 +81,10 @@ class EngineUnavailableError(UserError):
     """This machine lacks what an engine needs."""
 
 
+class LimitError(UserError):
+    """A config is too large. It is not gathered, as looking for more faults in it would take long."""
+
+
 class GatheredErrors(UserError):
     """Several faults, so that one run shows them all."""
 
@@ -111,6 +115,8 @@ class Problems:
     def gather(self) -> Iterator[None]:
         try:
             yield
+        except LimitError:
+            raise
         except UserError as error:
             self.add(error)
 

@@ -1,7 +1,7 @@
 """Sizes past which a config is refused at once. docs/config.md states them."""
 
-FILE_BYTES = 4 << 20
+FILE_BYTES = 1 << 20
 YAML_DEPTH = 16
-DEFINITIONS = 20_000
-TERMS = 500_000
+DEFINITIONS = 10_000
+TERMS = 100_000
 WINDOW = 1_000_000

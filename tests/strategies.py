@@ -23,6 +23,13 @@ def arity(op):
     return sum(each.slot is Slot.SERIES for each in op.parameters)
 
 
+EVERY_OPERATOR = [call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE] + [
+    call(op, series[: arity(op)], n, min_periods=2)
+    for op in WINDOWS
+    for series, n in ((["wild", "close"], 6), (["close", "signed"], 70))
+]
+
+
 @st.composite
 def formulas(draw, depth=3, in_window=False):
     kinds = ["column", "column", "constant", *(["age", "now"] if in_window else [])]

@@ -8,15 +8,9 @@ import pytest
 from helpers import Project, assert_same_bits, day, ragged_market
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from strategies import POINTWISE, WINDOWS, arity, call, formulas
+from strategies import EVERY_OPERATOR, formulas
 
 from kunbatch.demo import write_market
-
-EVERY_OPERATOR = [call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE] + [
-    call(op, series[: arity(op)], n, min_periods=2)
-    for op in WINDOWS
-    for series, n in ((["wild", "close"], 6), (["close", "signed"], 70))
-]
 
 
 @pytest.fixture

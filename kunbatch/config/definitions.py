@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kunbatch import limits
 from kunbatch.config.yamlfile import Item, Text, read_yaml
-from kunbatch.errors import Place, Problems, UserError
+from kunbatch.errors import LimitError, Place, Problems, UserError
 
 _LIBRARY_FOLDER = Path(__file__).parent.parent / "library"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -98,7 +98,7 @@ def _expand(role: Role, head: Text, item: Item, room: int, problems: Problems) -
             raise values.error("a list with at least one value")
     if math.prod(map(len, choices)) > room:
         hint = "split the factors over several configs"
-        raise UserError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
+        raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
 
     copies = [dict(zip(loops, values, strict=True)) for values in itertools.product(*choices)]
     return [Definition(role, _fill_in(head, bindings), formula, bindings, description) for bindings in copies]

@@ -13,6 +13,12 @@ from kunbatch import limits, unbuilt
 from kunbatch.errors import Place, Problems, UserError, listing, nearest
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
+# By what the parser's complaint or the line holds.
+_PASTED = {
+    "'\\t'": "use spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "this line or the one before holds a no-break space; type it as a plain space",
+    "```": "remove the Markdown fences",
+}
 
 
 @dataclass(frozen=True)
@@ -129,7 +135,9 @@ def read_yaml(path: Path, named_at: Place | None = None) -> Item:
         opened = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
         mark = (error.context_mark if opened else None) or error.problem_mark
         at = Place(str(path), source, mark.index, mark.index + 1) if mark else None
-        hint = "use spaces, not tabs" if "'\\t'" in str(error.problem) else _QUOTE_IT
+        # A key that is not taken for one is only noticed on the next line.
+        lines = " ".join(source.split("\n")[: at.line][-2:]) if at else ""
+        hint = next((hint for sign, hint in _PASTED.items() if sign in f"{error.problem} {lines}"), _QUOTE_IT)
         raise UserError(
             f"bad YAML: {', '.join(filter(None, [error.context, error.problem]))}", at=at, hint=hint
         ) from None

@@ -18,7 +18,7 @@ from kunbatch.kernels.cache import Binary
 from kunbatch.kernels.layout import TILE
 
 # As in include/target.h.
-_BLOCK_ROWS = 8
+_BLOCK_ROWS = 16
 
 
 class CudaEngine(CompiledEngine):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from kunbatch import limits, ops, unbuilt
 from kunbatch.config import Config, Definition, Role, Text
-from kunbatch.errors import Problems, UserError, listing, nearest
+from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
 from kunbatch.formula import calls
 from kunbatch.formula.calls import TermError
 from kunbatch.formula.parse import Form, Term, parse
@@ -151,7 +151,7 @@ class _Resolver:
         self._terms += 1
         if self._terms > limits.TERMS:
             message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
-            raise UserError(message, at=frame.text.place, hint="look for functions that call one another")
+            raise LimitError(message, at=frame.text.place, hint="look for functions that call one another")
         try:
             match term.form:
                 case Form.NUMBER:

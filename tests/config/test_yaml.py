@@ -77,6 +77,9 @@ def test_errors_are_gathered_in_the_order_of_the_file(project):
     ("text", "words"),
     [
         ("factors:\n  f: close > 1 ? 1 : 0\n", ["config.yaml:4", "bad YAML", "quotes"]),
+        ("factors:\n  f: close\n  g:\u00a0close\n", ["config.yaml:5", "no-break space"]),
+        ("factors:\n  f: close\n```\n", ["Markdown"]),
+        ("coverage:\u00a01\nfactors:\n  f: close\n", ["no-break space"]),
         ("factors:\n\tf: close\n", ["config.yaml:4", "tabs"]),
         ('factors:\n  f: "close\n  g: close\n', ["config.yaml:4", "bad YAML"]),
         ("factors: {f: ts_mean(close, 5)}\n", ["quotes"]),
@@ -100,16 +103,16 @@ def test_bad_yaml_names_its_cause(project, text, words):
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        ("#" * limits.FILE_BYTES, "4 MiB"),
+        ("#" * limits.FILE_BYTES, "1 MiB"),
         ("factors: " + "[" * 100_000, "limit of 16"),
         (
             "factors:\n  f{a}_{b}_{c}: {formula: close, for: {a: &v [" + "1, " * 999 + "1], b: *v, c: *v}}",
-            "limit of 20,000",
+            "limit of 10,000",
         ),
         (
             "factors: {f: g40(close)}\nlet:\n  g0(x): x\n"
             + "".join(f"  g{n + 1}(x): g{n}(x + {n}) * g{n}(x - {n})\n" for n in range(40)),
-            "limit of 500,000",
+            "limit of 100,000",
         ),
         ("factors:\n  f: ts_sum(close, 1e9)", "limit of 1,000,000"),
     ],

@@ -5,7 +5,8 @@
 #define FN __device__ __forceinline__
 #define COLD __device__ __noinline__
 #define UNROLL _Pragma("unroll")
-#define UNROLL_WALK _Pragma("unroll 5")
+// Unrolled, a walk has its loads in flight together and its ages as constants.
+#define UNROLL_WALK _Pragma("unroll 30")
 
 using real = scalar;
 using wide = double;
@@ -47,8 +48,9 @@ struct Bars {
   FN void scatter(scalar* column, real x) const { if (!none()) __stcs(column + place, x); }
 };
 
-// cuda/engine.py launches blocks of this shape.
-constexpr int BLOCK_ROWS = 8;
+// cuda/engine.py launches blocks of this shape. 512 threads hold the compiler to 128 registers: left to take more, it
+// leaves room for so few warps that a kernel takes twice as long.
+constexpr int BLOCK_ROWS = 16;
 
 // Neighbouring blocks take neighbouring tiles, so that the halves of a sector that they share are written together.
 #define KERNEL(cell)                                                                                  \

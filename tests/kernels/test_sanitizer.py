@@ -1,0 +1,25 @@
+"""What the CPU build cannot show: races, and reads of memory that is out of bounds or was never written."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from strategies import EVERY_OPERATOR
+
+# Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
+UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
+LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing(gpu, project, market, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
+    project.bars(market)
+    project.config(factors=EVERY_OPERATOR + LONG)
+    run = [sys.executable, "-c", UNPOOLED, "run", project.file, "--engine", "cuda", "--chunk-rows", "47"]
+    done = subprocess.run(
+        ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *run], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and " 0 errors" in done.stdout.replace("(", " "), done.stdout[-3000:] + done.stderr
