@@ -161,3 +161,10 @@ def test_a_custom_reduction_is_right_with_and_without_mask(project, any_engine, 
     formula = "ts_max(abs(close - now(close)), 10)"
     results = project.evaluate(any_engine, one_symbol(close=close), [formula], "--chunk-rows", 7, output={"mask": mask})
     assert results[formula] == expected[mask:]
+
+
+def test_factors_need_not_read_any_column(project, any_engine):
+    assert project.evaluate(any_engine, one_symbol(x=[1, 2]), ["1 / 4", "missing"]) == {
+        "1 / 4": [0.25] * 2,
+        "missing": [_] * 2,
+    }
