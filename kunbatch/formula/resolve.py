@@ -194,6 +194,8 @@ class _Resolver:
         hint = nearest(name, known, f"the input's columns are {listing(columns)}")
         if name in ops.OPERATORS or self._scope.function(name):
             hint = f"{term.text} is a function: write {term.text}(...)"
+        elif name in ("nan", "null", "none", "true", "false"):
+            hint = "the missing value is written `missing`; true and false are 1 and 0"
         raise TermError(term, f"unknown name {term.text!r}: no definition or input column has it", hint)
 
     def _callee(self, term: Term, frame: _Frame) -> Op | Entry:

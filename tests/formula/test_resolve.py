@@ -85,6 +85,7 @@ def test_a_text_column_can_be_compared(project, any_engine):
     ("formula", "words"),
     [
         ("ts_meen(close, 5)", ["unknown function", "'ts_mean'"]),
+        ("fill(NaN, close)", ["`missing`"]),
         ("ts_mean", ["is a function"]),
         ("ts_mean(close)", ["ts_mean lacks its argument 'n'"]),
         ("abs(close, 2)", ["too many"]),
