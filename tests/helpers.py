@@ -17,6 +17,7 @@ from kunbatch.job import load_formulas
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the outside data in ../shared")
 
 
@@ -67,9 +68,13 @@ def read_folder(folder):
     return pa.concat_tables(pq.ParquetFile(path).read() for path in sorted(folder.glob("*.parquet")))
 
 
-def assert_same_bits(a, b, names=None):
+def assert_says(message, *words):
+    assert [word for word in words if word not in message] == [], message
+
+
+def assert_same_bits(a, b):
     assert a.select([0, 1]).equals(b.select([0, 1]))
-    for name in names or a.column_names[2:]:
+    for name in a.column_names[2:]:
         ours, theirs = (table[name].to_numpy() for table in (a, b))
         assert a[name].is_null().equals(b[name].is_null()), name
         assert np.nan_to_num(ours).tobytes() == np.nan_to_num(theirs).tobytes(), name
@@ -87,14 +92,14 @@ class Project:
         pq.write_table(table, path, **options)
         return path
 
-    def config(self, text="", **keys):
+    def config(self, **keys):
         """`factors` may be a list of formulas, which then name themselves."""
         if isinstance(keys.get("factors"), list):
             keys["factors"] = {f"= {formula}": formula for formula in keys["factors"]}
         for key, path in (("input", "bars"), ("output", "out")):
             given = keys.get(key, {})
             keys[key] = {"path": path, **given} if isinstance(given, dict) else given
-        self.file.write_text(text + yaml.safe_dump(keys, sort_keys=False, width=10**9), encoding="utf-8")
+        self.file.write_text(yaml.safe_dump(keys, sort_keys=False, width=10**9), encoding="utf-8")
         return self
 
     def summary(self, *options, engine="polars"):
@@ -113,15 +118,16 @@ class Project:
         result = self.config(factors=list(formulas), **keys).run("--full", *options, engine=engine)
         return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
 
-    def assert_matches_reference(self, engine, table, formulas, *options, **keys):
-        self.bars(table)
-        result = cli(
-            "validate", self.config(factors=list(formulas), **keys).file, "--engine", engine, "--json", *options
-        )
-        assert result.exit_code == 0, result.stderr
+    def verdict(self, engine, *options, status):
+        result = cli("validate", self.file, "--engine", engine, "--json", *options)
+        assert result.exit_code == status, result.stderr
         verdict = json.loads(result.stdout)
         assert verdict["engine"] == engine and verdict["rows"] > 0
         return verdict
+
+    def assert_matches_reference(self, engine, table, formulas, *options, **keys):
+        self.bars(table)
+        return self.config(factors=list(formulas), **keys).verdict(engine, *options, status=0)
 
     def snapshot(self):
         return {path.name: path.read_bytes() for path in self.out.glob("*") if path.is_file()}

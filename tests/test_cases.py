@@ -1,6 +1,5 @@
 """The outside acceptance cases, and real bars."""
 
-import json
 import re
 import runpy
 import subprocess
@@ -80,9 +79,8 @@ def test_alpha158_on_real_bars(project, engine):
     project.config(input=str(SHARED / "data" / "us_stocks.parquet"), include=["alpha158"])
     assert project.run(engine=engine).shape == (108_592, 160)
     # These weeks hold a listing and a day of nulls.
-    result = cli("validate", project.file, "--engine", engine, "--start", "2016-06-01", "--end", "2016-07-31", "--json")
-    assert result.exit_code == 0, result.stderr
-    assert json.loads(result.stdout)["steps"]["ts_corr"] == 10
+    verdict = project.verdict(engine, "--start", "2016-06-01", "--end", "2016-07-31", status=0)
+    assert verdict["steps"]["ts_corr"] == 10
 
 
 def test_alpha158_has_qlibs_columns_in_qlibs_order(project):

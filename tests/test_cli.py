@@ -8,7 +8,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, cli, one_symbol, process
+from helpers import CONFIGS, cli, one_symbol, process
 
 import kunbatch.run
 from kunbatch import __version__
@@ -116,7 +116,7 @@ def test_demo_overwrites_nothing_of_the_users(project):
     assert (project.folder / "bars" / "bars.parquet").read_bytes() == before
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
     write_market(tmp_path / "market", symbols=5, days=70)
     monkeypatch.setenv("BARS", str(tmp_path / "market"))

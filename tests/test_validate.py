@@ -1,7 +1,5 @@
 """Faults planted in kernels, which `validate` must find."""
 
-import json
-
 import pyarrow as pa
 import pytest
 from helpers import cli, day, ragged_market
@@ -38,12 +36,6 @@ def plant(monkeypatch):
     return in_header
 
 
-def verdict(project, engine, *options, status=1):
-    result = cli("validate", project.file, "--engine", engine, "--json", *options)
-    assert result.exit_code == status, result.stderr
-    return json.loads(result.stdout)
-
-
 def only_on_the_marked_cell(plant, value):
     sum_ = "FN explicit Sum(real) {}"
     plant("window.h", sum_, f"FN explicit Sum(real x) : sum(select(T(x) == T(77.25), T({value}), T(0))) {{}}")
@@ -63,27 +55,27 @@ def test_one_wrong_cell_is_named_by_factor_operator_time_and_symbol(project, eng
     assert f"factor swing, both, operator ts_sum, at {day(30)}, symbol S00" in result.stderr
 
     # The steps that read the wrong value did their own work right.
-    (difference,) = verdict(project, engine)["differences"]
+    (difference,) = project.verdict(engine, status=1)["differences"]
     assert (difference["check"], difference["operator"], difference["cells"]) == ("step", "ts_sum", 1)
 
 
 def test_start_and_end_narrow_the_check(project, engine, plant):
     only_on_the_marked_cell(plant, "0.01")
-    assert not verdict(project, engine, "--start", day(30), "--end", day(30))["ok"]
-    assert verdict(project, engine, "--end", day(29), status=0)["ok"]
-    assert verdict(project, engine, "--start", day(38), status=0)["ok"]
+    assert not project.verdict(engine, "--start", day(30), "--end", day(30), status=1)["ok"]
+    assert project.verdict(engine, "--end", day(29), status=0)["ok"]
+    assert project.verdict(engine, "--start", day(38), status=0)["ok"]
 
 
 def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
     plant("window.h", "count >= real(needed)", "count >= real(needed - 1)")
-    differences = verdict(project, engine)["differences"]
+    differences = project.verdict(engine, status=1)["differences"]
     assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_sum", None)}
 
 
 def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
     plant("elementary.h", "finite(real(rounded_exp({wide(x), wide(0)})))", "real(rounded_exp({wide(x), wide(1e-5)}))")
     project.config(factors={"f": "ts_max(exp(now(close) / close), 3)"})
-    (difference,) = verdict(project, engine)["differences"]
+    (difference,) = project.verdict(engine, status=1)["differences"]
     assert difference["term"].startswith("ts_max(exp(")
 
 
@@ -94,7 +86,7 @@ def test_a_last_digit_that_only_the_fused_run_gets_wrong_is_found(project, engin
         return source.replace("at.output(0, ", "at.output(0, real(1.0000001) * ") if is_fused else source
 
     monkeypatch.setattr(kunbatch.engine, "render", faulty)
-    (difference,) = verdict(project, engine)["differences"]
+    (difference,) = project.verdict(engine, status=1)["differences"]
     assert (difference["check"], difference["factors"][0], difference["operator"]) == ("fused", "calm", "ts_max")
 
 

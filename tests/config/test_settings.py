@@ -1,5 +1,5 @@
 import pytest
-from helpers import one_symbol, read_folder
+from helpers import assert_says, one_symbol, read_folder
 
 from kunbatch import unbuilt
 
@@ -38,7 +38,7 @@ def bars(project):
 )
 def test_a_bad_setting_names_its_cause(project, keys, words):
     message = project.config(**{"factors": F, **keys}).refusal()
-    assert [word for word in words if word not in message] == [], message
+    assert_says(message, *words)
 
 
 @pytest.mark.parametrize("key", sorted(unbuilt.KEYS))

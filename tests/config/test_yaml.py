@@ -1,7 +1,7 @@
 import codecs
 
 import pytest
-from helpers import one_symbol
+from helpers import assert_says, one_symbol
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -97,7 +97,7 @@ def test_errors_are_gathered_in_the_order_of_the_file(project):
 )
 def test_bad_yaml_names_its_cause(project, text, words):
     message = refusal(project, PATHS + text)
-    assert [word for word in words if word not in message] == [], message
+    assert_says(message, *words)
 
 
 @pytest.mark.parametrize(
@@ -122,50 +122,13 @@ def test_limits(project, text, limit):
     assert limit in refusal(project, PATHS + text)
 
 
-PIECES = [
-    *[
-        "factors",
-        "let",
-        "params",
-        "include",
-        "output",
-        "formula",
-        "for",
-        "f",
-        "f(x)",
-        "{d}",
-        "d",
-        "x",
-        "0",
-        "-1",
-        "1e999",
-    ],
-    *[
-        ": ",
-        ":\n  ",
-        "\n",
-        "\n  ",
-        "\n    ",
-        "- ",
-        "[",
-        "]",
-        "{",
-        "}",
-        ", ",
-        '"',
-        "'",
-        "&a ",
-        "*a",
-        "? ",
-        "<<",
-        "|",
-        "#",
-    ],
-]
+WORDS = ["factors", "let", "params", "include", "output", "formula", "for", "f", "f(x)", "{d}", "d", "x"]
+NUMBERS = ["0", "-1", "1e999"]
+SIGNS = [": ", ":\n  ", "\n", "\n  ", "\n    ", "- ", *"[]{}", ", ", '"', "'", "&a ", "*a", "? ", "<<", "|", "#"]
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | st.text(max_size=20))
+@given(st.lists(st.sampled_from(WORDS + NUMBERS + SIGNS), max_size=14).map("".join) | st.text(max_size=20))
 def test_any_text_is_a_config_or_a_user_error(tmp_path_factory, text):
     file = tmp_path_factory.getbasetemp() / "any.yaml"
     file.write_text(f"factors:\n  g: x\n  {text}", encoding="utf-8")

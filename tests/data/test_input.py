@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import Project, assert_same_bits, day, one_symbol, ragged_market
+from helpers import Project, assert_same_bits, assert_says, day, one_symbol, ragged_market
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -140,7 +140,7 @@ def test_a_bad_file_is_named_and_the_output_is_untouched(project, bad, words):
     project.config(factors=FACTORS).run()
     project.bars(bad, "new.parquet")
     message = project.refusal("--chunk-rows", 2)
-    assert [word for word in ["new.parquet", *words] if word not in message] == [], message
+    assert_says(message, "new.parquet", *words)
 
 
 @pytest.mark.parametrize(

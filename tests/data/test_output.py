@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-import yaml
 from helpers import day, one_symbol, ragged_market
 
 from kunbatch.data.publish import Output
@@ -86,7 +85,7 @@ def test_the_footer_holds_formulas_that_give_the_same_output(project):
     said = footer(project.out / "2024-02.parquet")
     assert said["format"] == 1
     sections = {key: said[key] for key in ("precision", "coverage", "params", "let", "factors")}
-    assert project.config(yaml.safe_dump(sections, sort_keys=False)).run().equals(whole)
+    assert project.config(**sections).run().equals(whole)
 
 
 def write_as_format(version, path):

@@ -1,6 +1,6 @@
 import pyarrow as pa
 import pytest
-from helpers import one_symbol
+from helpers import assert_says, one_symbol
 
 from kunbatch.ir import describe
 
@@ -110,7 +110,7 @@ def test_a_text_column_can_be_compared(project, any_engine):
 def test_a_bad_formula_names_the_factor_and_the_cause(project, formula, words):
     project.bars(BARS)
     message = project.config(factors={"f": formula}, let={"loop": "f + 1", "again(x)": "again(x)"}).refusal()
-    assert [word for word in ["factor 'f'", *words] if word not in message] == [], message
+    assert_says(message, "factor 'f'", *words)
 
 
 @pytest.mark.parametrize(

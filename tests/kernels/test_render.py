@@ -1,6 +1,6 @@
 import pyarrow as pa
 import pytest
-from helpers import ROOT, cli, one_symbol
+from helpers import CONFIGS, cli, one_symbol
 
 from kunbatch.kernels.render import render
 
@@ -26,7 +26,7 @@ def test_windows_over_one_series_share_one_walk(project):
     assert source.count("for (") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_compiles_for_a_gpu_with_no_data(nvrtc, config, tmp_path, monkeypatch):
     monkeypatch.delenv("BARS", raising=False)
     result = cli("compile", config, "--arch", "sm_90", "--emit", tmp_path)

@@ -101,9 +101,7 @@ def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(project, any_engine, precision):
-    zero = [
-        f"{form.format(n=n)}" for n in (3, 70) for form in ("ts_var(x, {n})", "ts_slope(x, {n})", "ts_resid(x, {n})")
-    ]
+    zero = [form.format(n=n) for n in (3, 70) for form in ("ts_var(x, {n})", "ts_slope(x, {n})", "ts_resid(x, {n})")]
     zero += [f"{name}(x, {n}) - x" for n in (3, 70) for name in ("ts_mean", "decay_linear", "ts_median")]
     none = ["ts_zscore(x, 5)", "ts_skew(x, 5)", "ts_kurt(x, 5)", "ts_rsquare(x, 5)", "ts_corr(x, age(), 5)"]
     results = project.evaluate(any_engine, one_symbol(x=[1e9] + [0.1] * 70), zero + none, precision=precision)
