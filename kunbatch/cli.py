@@ -232,6 +232,8 @@ def demo_command(
     from kunbatch.run import run
 
     with _errors(context, debug):
+        # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
+        folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
         config = write_demo(folder, symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         # Whatever an edited config now names, a demo rebuilds only its own output.

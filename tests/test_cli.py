@@ -109,6 +109,21 @@ def test_demo_runs_and_can_be_run_again_smaller(tmp_path):
         assert len(factors["date"].unique()) == days and len(factors) == len(pq.read_table(tmp_path / "demo" / "bars"))
 
 
+def test_demo_expands_a_quoted_home_and_keeps_to_its_own_output(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    demo, config = ["demo", "~/demo", "--symbols", 2, "--days", 3, "--engine", "polars"], tmp_path / "demo/config.yaml"
+    assert cli(*demo).exit_code == 0 and not (tmp_path / "~").exists()
+    config.write_text("input: absent/\noutput: ../nightly/\nfactors: {f: close}")
+    assert cli(*demo).exit_code == 0 and not (tmp_path / "nightly").exists()
+    assert pq.read_table(tmp_path / "demo/factors").column_names[2:] == ["f"]
+
+
+def test_a_misspelt_name_leaves_earlier_output_untouched(project):
+    assert len(project.run()) == 3
+    assert "did you mean 'close'" in project.config(factors={"g": "clsoe"}).refusal()
+
+
 def test_demo_overwrites_nothing_of_the_users(project):
     before = (project.folder / "bars" / "bars.parquet").read_bytes()
     result = cli("demo", project.folder)
