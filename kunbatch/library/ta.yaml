@@ -96,7 +96,9 @@ let:
         ta__period2(cmoperiod))
     description: Chande's variable index dynamic average.
   ta__weighted(x, weight, n): x + ta__sum(weight * (x - now(x)), n) / ta__sum(weight, n)
-  ta__bell(n, sigma, offset): exp(-ta__square((n - 1 - floor(offset * (n - 1)) - age()) * (sigma / n)) / 2)
+  # TA-Lib floors a rounded product, so 0.58 * 50 is 28. abs() turns exact arithmetic into float64's.
+  ta__crest(offset, last, exact=floor(offset * last)): "abs(offset) * last < exact ? exact - 1 : exact"
+  ta__bell(n, sigma, offset): exp(-ta__square((n - 1 - ta__crest(offset, n - 1) - age()) * (sigma / n)) / 2)
   ta_alma(x, timeperiod=9, sigma=6, offset=0.85):
     formula: >-
       ta__number(sigma) < 0.01 ? _refuse("sigma is below 0.01", "the usual one is 6")
@@ -484,7 +486,8 @@ let:
     description: The mean of close less open.
   ta__direction(price): sign(ta__denoised(delta(price, 1), abs(price) + abs(delay(price, 1))))
   ta__mfi(price, volume, n, side=ta__direction(price)): >-
-    100 * ta__ratio(ta__sum(max(side, 0) * price * volume, n), ta__sum(abs(side) * price * volume, n))
+    100 * clip(ta__ratio(ta__sum(max(side, 0) * price * volume, n), max(ta__sum(abs(side) * price * volume, n), 0)),
+    0, 1)
   ta_mfi(high, low, close, volume, timeperiod=14):
     formula: ta__mfi(ta_typprice(high, low, close), volume, ta__period2(timeperiod))
     description: Money flow index.
@@ -529,7 +532,8 @@ let:
     100 * ta__ratio(close - ta__min(low, n),
     ta__denoised(ta__span(high, low, n), abs(ta__max(high, n)) + abs(ta__min(low, n))), flat)
   ta_willr(high, low, close, timeperiod=14):
-    formula: 100 * ta__ratio(close - ta__max(high, ta__period2(timeperiod)), ta__span(high, low, timeperiod))
+    formula: >-
+      100 * clip(ta__ratio(close - ta__max(high, ta__period2(timeperiod)), ta__span(high, low, timeperiod)), -1, 0)
     description: Williams' %R, from -100 to 0.
   ta_ibs(high, low, close):
     formula: ta__ratio(close - low, max(high - low, 0), 0.5)
@@ -594,8 +598,7 @@ let:
   ta__stretch(v): (log1p(v) - log1p(-v)) / 2
   ta__fisher_input(push): ta__stretch(recur(ta__short_of_one(push + 0.67 * prev()), push))
   ta__halving_sum(x): recur(x + prev() / 2, x)
-  ta__fisher(price, n): >-
-    ta__halving_sum(ta__fisher_input(0.66 * (ta__ratio(price - ta__min(price, n), ta__span(price, price, n), 0.5) - 0.5)))
+  ta__fisher(price, n): ta__halving_sum(ta__fisher_input(0.0066 * (ta__position(price, price, price, n, 0.5) - 50)))
   ta_fisher(high, low, timeperiod=10):
     formula: ta__fisher(ta_medprice(high, low), ta__period2(timeperiod))
     description: Ehlers' Fisher transform.
@@ -666,8 +669,8 @@ let:
   ta__chop(path, box, n): where(min(path, box) <= 0, 100, 100 / log(n) * log(path / box))
   ta_chop(high, low, close, timeperiod=14):
     formula: >-
-      ta__chop(ta__sum(ta_trange(high, low, close), ta__period2(timeperiod)), ta__span(high, low, timeperiod),
-      ta__period2(timeperiod))
+      ta__chop(ta__sum(ta__true_high(high, close) - ta__true_low(low, close), ta__period2(timeperiod)),
+      ta__span(high, low, timeperiod), ta__period2(timeperiod))
     description: Choppiness index, against the range of the highs and lows.
   ta_choptr(high, low, close, timeperiod=14):
     formula: ta_chop(ta__true_high(high, close), ta__true_low(low, close), close, timeperiod)
@@ -717,8 +720,9 @@ let:
     recur(range + where(fill(delta(side, 1), 1) == 0, prev(), delay(range, 1)), range + delay(range, 1))
   ta__force(range, side, volume, run=ta__run_range(range, side)): >-
     100 * side * volume * abs(ta__ratio(2 * range - run, run))
-  ta__kvo(high, low, close, volume, fast, slow, force=ta__force(high - low, ta__last_side(delta(high + low + close, 1)), volume)): >-
-    ema(force, ta__period2(fast)) - ema(force, ta__period2(slow))
+  ta__spread(x, fast, slow): ema(x, ta__period2(fast)) - ema(x, ta__period2(slow))
+  ta__kvo(high, low, close, volume, fast, slow): >-
+    ta__spread(ta__force(high - low, ta__last_side(delta(high + low + close, 1)), volume), fast, slow)
   ta__kvo_skip(x, a, b, c): ta__skip(x, max(max(ta__period2(a), ta__period2(b)), ta__period2(c)) - 1)
   ta_kvo(high, low, close, volume, fastperiod=34, slowperiod=55, signalperiod=13):
     formula: >-
@@ -759,8 +763,10 @@ let:
     formula: ta_rma(ta_trange(high, low, close), timeperiod)
     description: Average true range.
   ta_natr(high, low, close, timeperiod=14):
-    formula: 100 * ta__ratio(ta_atr(high, low, close, timeperiod), close)
-    description: Average true range in percent of the close.
+    formula: >-
+      ta__period(timeperiod) == 1 ? ta_trange(high, low, close)
+      : 100 * ta__ratio(ta_atr(high, low, close, timeperiod), close)
+    description: Average true range in percent of the close; as in TA-Lib, a period of 1 gives the plain true range.
   ta_adr(high, low, timeperiod=14):
     formula: ta_sma(high - low, timeperiod)
     description: The mean of high less low.
