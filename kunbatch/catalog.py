@@ -1,18 +1,34 @@
-"""What `kunbatch ops` knows: every operator and library, from its declaration."""
+"""What `kunbatch ops` knows: every operator, syntax and library, from its declaration."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
-from kunbatch import ops, unbuilt
-from kunbatch.config import Definition, Role, libraries, read_library, read_operator_formulas
+from kunbatch import ops
+from kunbatch.config import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
+from kunbatch.config.definitions import Library
 from kunbatch.errors import UserError, nearest
 from kunbatch.formula.calls import signature
 from kunbatch.formula.scope import read_head
 from kunbatch.ir import Kind, Op
 from kunbatch.ops.declare import takes_min_periods
 
-_KINDS = {Kind.POINTWISE: "pointwise", Kind.SHIFT: "window", Kind.WINDOW: "window", Kind.VARIABLE: "window"}
+_KINDS = {
+    Kind.POINTWISE: "pointwise",
+    Kind.CLOCK: "pointwise",
+    Kind.SHIFT: "window",
+    Kind.WINDOW: "window",
+    Kind.RUNNING: "running",
+    Kind.SECTION: "cross-section",
+    Kind.STEP: "step",
+}
+_ORDER = [*_KINDS.values(), "formula", "library", "syntax"]
+_WORDS = {
+    "missing": "The missing value.",
+    "in_universe": "1 for the symbols in the `universe`, else 0; without one, 1 for all.",
+    "a >> b": "In by= or the universe: each step takes the groups of the one before. A series splits by value.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,8 +41,13 @@ class Article:
 
 
 def _operator(name: str, op: Op) -> Article:
-    details = ("Needs ceil(coverage * n) present values, or min_periods=k.",) if takes_min_periods(op) else ()
-    return Article(name, _KINDS[op.kind], signature(op), op.doc, details)
+    details = ["Needs ceil(coverage * n) present values, or min_periods=k."] * takes_min_periods(op)
+    if op.kind is Kind.SECTION:
+        details.append("Takes by= and min_count=.")
+        details.append(
+            "Goes to every symbol with the group's key." if op.for_whole_group else "Missing for non-members."
+        )
+    return Article(name, _KINDS[op.bound_by or op.kind], signature(op), op.doc, tuple(details))
 
 
 def _formula(definition: Definition, kind: str) -> Article:
@@ -35,27 +56,38 @@ def _formula(definition: Definition, kind: str) -> Article:
     return Article(read_head(definition).name, kind, definition.head.value, definition.description, (formula,))
 
 
-def _members(library: str) -> list[Article]:
-    definitions = read_library(libraries()[library]).definitions
+@cache
+def _collections() -> dict[str, Library]:
+    """The libraries, and what each foreign syntax defines."""
+    found = {name: read_library(path) for name, path in libraries().items()}
+    return found | {f"{name}-syntax": read_prelude(name) for name in SYNTAXES[1:]}
+
+
+def members(name: str) -> list[Article]:
     return [
-        _formula(each, f"{'factor' if each.role is Role.FACTOR else 'definition'} of {library}") for each in definitions
+        _formula(each, f"{'factor' if each.role is Role.FACTOR else 'definition'} of {name}")
+        for each in _collections()[name].definitions
+        if not read_head(each).is_private
     ]
 
 
 def articles() -> list[Article]:
-    found = [_operator(name, op) for name, op in ops.OPERATORS.items()]
-    found.append(Article("missing", "pointwise", "missing", "The missing value."))
-    found += [_formula(definition, "formula") for definition in read_operator_formulas()]
-    for name, path in libraries().items():
-        details = tuple(each.details[0] for each in _members(name))
-        found.append(Article(name, "library", name, read_library(path).description, details))
-    return sorted(found, key=lambda article: ("pointwise", "window", "formula", "library").index(article.kind))
+    found = [_operator(name, op) for name, op in (ops.STEPS | ops.OPERATORS).items()]
+    found += [
+        Article(usage.strip("ab "), "step" if " " in usage else "pointwise", usage, doc)
+        for usage, doc in _WORDS.items()
+    ]
+    found += [_formula(definition, "formula") for definition in read_prelude(SYNTAXES[0]).definitions]
+    for name, library in _collections().items():
+        details = tuple(each.details[0] for each in members(name))
+        found.append(Article(name, "library" if name in libraries() else "syntax", name, library.description, details))
+    return sorted(found, key=lambda article: _ORDER.index(article.kind))
 
 
 def look_up(name: str) -> Article:
-    known = {each.name.casefold(): each for each in [*(m for each in libraries() for m in _members(each)), *articles()]}
-    if name.casefold() in unbuilt.OPERATORS | unbuilt.LIBRARIES:
-        raise unbuilt.refusal(name)
+    """Of equal names, an operator's comes first, then a library's, in their order."""
+    held = [each for owner in reversed(_collections()) for each in members(owner)]
+    known = {each.name.casefold(): each for each in [*held, *articles()]}
     if name.casefold() not in known:
         hint = nearest(name, (each.name for each in known.values()), "`kunbatch ops` lists them")
         raise UserError(f"no operator or library is named {name!r}", hint=hint)

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kunbatch.errors import listing
-from kunbatch.ir import Kind, describe
+from kunbatch.ir import ALL_ROWS, Kind, describe
 from kunbatch.memory import show_size
 
 if TYPE_CHECKING:
@@ -129,42 +129,42 @@ def show_explanation(explanation: Explanation) -> None:
     formulas, needs = explanation.formulas, explanation.needs
     plan = formulas.plan
     terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
-    _say(
-        f"{len(formulas.roots)} factors in {plan.precision}: "
-        f"{terms} terms, {stages} stages, {len(plan.kernels)} kernels"
-    )
+    program = formulas.program
+    written = f"{len(program.factors)} factors" + (f" and {len(program.labels)} labels" if program.labels else "")
+    _say(f"{written} in {plan.precision}: {terms} terms, {stages} stages, {len(plan.kernels)} kernels")
     _say(f"inputs: {', '.join(map(describe, plan.inputs)) or 'none'}\n")
     rows = []
     for number, kernel in enumerate(plan.kernels, 1):
         windows = sum(node.kind is Kind.WINDOW for node in kernel.nodes)
-        rows.append(
-            (
-                number,
-                kernel.stage + 1,
-                len(kernel.nodes),
-                windows,
-                *map(len, (kernel.loads, kernel.stores, kernel.writes)),
-            )
-        )
-    _table(("kernel", "stage", "terms", "windows", "panels read", "panels written", "outputs"), rows)
+        panels, columns = kernel.panels, kernel.columns
+        traffic = len(panels.loads) + len(columns.loads), len(panels.stores) + len(columns.stores), len(kernel.writes)
+        rows.append((number, kernel.stage + 1, kernel.sweep.name.lower(), len(kernel.nodes), windows, *traffic))
+    _table(("kernel", "stage", "over", "terms", "windows", "series read", "series left", "outputs"), rows)
 
     _say(f"\n{len(explanation.shared)} shared terms, each computed once")
     if explanation.shared:
         _table(("readers", "term"), ((count, describe(node)) for node, count in explanation.shared[:_MOST_LISTED]))
     _say()
-    _table(("factor", "look-back"), ((each.name, formulas.lookbacks[each.node]) for each in formulas.program.factors))
+    back = {node: "all" if rows == ALL_ROWS else rows for node, rows in formulas.lookbacks.items()}
+    _table(("factor", "look-back"), ((each.name, back[each.node]) for each in program.factors))
+    if program.labels:
+        _say()
+        reach = ((each.name, back[each.node], formulas.lookaheads.get(each.node, 0)) for each in program.labels)
+        _table(("label", "look-back", "look-ahead"), reach)
 
     size = "no input found, so for" if explanation.rows is None else f"{explanation.rows:,} times by"
-    _say(f"\nmemory: {plan.panels} pooled panels, {len(plan.tails)} tails; {size} {needs.symbols:,} symbols:")
+    held = f"{plan.panels} panels, {plan.columns} columns, {len(plan.tails)} tails, {len(plan.states)} states"
+    _say(f"\nmemory: {held}; {size} {needs.symbols:,} symbols:")
     _say(f"{show_size(needs.fixed)} and {show_size(needs.per_row)} a row")
     _say(f"{show_size(needs.of(explanation.chunk_rows))} in chunks of {explanation.chunk_rows:,} rows")
 
 
 def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
     rows = []
-    for number, (kernel, binary) in enumerate(zip(plan.kernels, binaries, strict=True), 1):
+    stages = [*(kernel.stage + 1 for kernel in plan.kernels), "tails"]
+    for number, (stage, binary) in enumerate(zip(stages, binaries, strict=False), 1):
         resources = [binary.resources.get(name, "-") for name in ("registers", "spilled_bytes")]
-        rows.append((number, kernel.stage + 1, f"{binary.seconds:.2f}", *resources, "yes" if binary.cached else "no"))
+        rows.append((number, stage, f"{binary.seconds:.2f}", *resources, "yes" if binary.cached else "no"))
     _table(("kernel", "stage", "seconds", "registers", "spilled bytes", "was cached"), rows)
     _say(f"\ncompiled {sum(not binary.cached for binary in binaries)} of {len(binaries)} kernels in {seconds:.2f} s")
 

@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.data.panel import Chunk
+from kunbatch.fuse import Sweep
 from kunbatch.ir import Node
-from kunbatch.kernels import cache
-from kunbatch.kernels.layout import CHUNK, SHORT_WINDOW, TILE
-from kunbatch.kernels.render import render
+from kunbatch.kernels import cache, layout
+from kunbatch.kernels.layout import TILE
+from kunbatch.kernels.render import sources
 from kunbatch.plan import Plan
 
 # A NumPy or a CuPy array.
 Buffer = Any
 Launch = Callable[[NDArray[np.void]], None]
-# Takes a stream's chunks in order, and gives for each root one value per bar, NaN where it is missing.
+# Takes a stream's chunks in order, and gives for each root one value per own bar, NaN where it is missing. For a plan
+# that reports every cell, one per cell of the flattened [time, symbol] grid.
 Compute = Callable[[Chunk], Sequence[NDArray[np.floating]]]
 
 # Far beyond any window, and still counted exactly in float32 with a chunk's rows added.
@@ -34,6 +36,16 @@ class Shape:
     symbols: int
     rows: int
     chunk_rows: int
+    # The most rows that a chunk reads ahead.
+    ahead: int = 0
+
+
+@dataclass(frozen=True)
+class Team:
+    """What a kernel's teams would like of a device that has threads and fast memory to give them."""
+
+    threads: int
+    sort_bytes: int = 0
 
 
 class Engine(Protocol):
@@ -58,13 +70,19 @@ class CompiledEngine:
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Runner, int]:
         binaries = build_plan(plan, self.compiler, self.threads)
-        runner = Runner(self, plan, [self.load(binary) for binary in binaries], shape)
-        return runner, sum(not binary.cached for binary in binaries)
+        return Runner(self, plan, binaries, shape), sum(not binary.cached for binary in binaries)
 
     def free_memory(self) -> int | None:
         return None
 
-    def load(self, binary: cache.Binary) -> Launch:
+    def load_cells(self, binary: cache.Binary) -> Launch:
+        raise NotImplementedError
+
+    def load_teams(self, binary: cache.Binary, team: Team) -> Launch:
+        raise NotImplementedError
+
+    def most_teams(self, team: Team) -> int:
+        """How many can work at once."""
         raise NotImplementedError
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
@@ -79,86 +97,108 @@ class CompiledEngine:
     def download(self, buffer: Buffer) -> NDArray[Any]:
         raise NotImplementedError
 
-    def copy(self, to: Buffer, source: Buffer) -> None:
-        """Between slices of rows of [tile, row, TILE] buffers."""
-        raise NotImplementedError
-
 
 def build_plan(plan: Plan, compiler: cache.Compiler, threads: int) -> list[cache.Binary]:
-    return cache.build(compiler, [render(plan, kernel) for kernel in plan.kernels], threads)
+    return cache.build(compiler, sources(plan), threads)
 
 
-def padded(symbols: int) -> int:
-    return math.ceil(symbols / TILE) * TILE
-
-
-def tail_rows(plan: Plan, stream_rows: int) -> dict[Node, int]:
-    """No long window walks past the stream's first row, so no tail need be longer than the stream."""
-    return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.tails.items()}
-
-
-def _column_stride(bars: int) -> int:
+def _column_stride(cells: int) -> int:
     # An odd number of tiles, so that a cell's outputs do not all fall in one set of the CPU's cache.
-    return (math.ceil(bars / TILE) | 1) * TILE
+    return (math.ceil(cells / TILE) | 1) * TILE
 
 
 class Runner:
     """A plan's memory on a device, and the state that it carries from chunk to chunk."""
 
-    def __init__(self, device: CompiledEngine, plan: Plan, launches: Sequence[Launch], shape: Shape) -> None:
-        self._device, self._plan, self._launches = device, plan, launches
-        self._width = padded(shape.symbols)
-        self._tiles = self._width // TILE
-        self._capacity = _column_stride(shape.chunk_rows * shape.symbols)
+    def __init__(self, device: CompiledEngine, plan: Plan, binaries: Sequence[cache.Binary], shape: Shape) -> None:
+        self._device, self._plan = device, plan
+        self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.ahead
+        self._tiles, self._stride = self._width // TILE, _column_stride(rows * self._width)
         self._rows_before = 0
 
-        self._tails = {}
-        for series, rows in tail_rows(plan, shape.rows).items():
-            self._tails[series] = device.empty((self._tiles, rows, TILE), plan.precision)
-            device.upload(self._tails[series], np.full((self._tiles, rows, TILE), np.nan, plan.precision))
-        self._tail = max((tail.shape[1] for tail in self._tails.values()), default=0)
-        self._panels = device.empty((plan.panels, self._tiles, self._tail + shape.chunk_rows, TILE), plan.precision)
-        self._inputs = device.empty((len(plan.inputs) * self._capacity,), plan.precision)
-        self._bars = device.empty((shape.chunk_rows, self._width), np.int32)
-        self._history = device.empty((self._width,), plan.precision)
+        # An entry of a sort is a value and its bar, and a merge needs two of each.
+        sorting = Team(128 if shape.symbols <= 1024 else 512, 4 * np.dtype(plan.precision).itemsize * shape.symbols)
+        self._teams = {Sweep.SYMBOLS: Team(TILE), Sweep.TIMES: sorting, None: Team(256)}
+        sweeps = [*(kernel.sweep for kernel in plan.kernels), None]
+        self._launches = [
+            device.load_cells(binary) if sweep is Sweep.CELLS else device.load_teams(binary, self._teams[sweep])
+            for sweep, binary in zip(sweeps, binaries, strict=False)
+        ]
+        self._most_teams = {sweep: device.most_teams(team) for sweep, team in self._teams.items()}
+        self._most_teams[Sweep.TIMES] = min(self._most_teams[Sweep.TIMES], rows * layout.teams_per_row(plan))
+
+        tails = layout.tail_rows(plan, shape.rows)
+        moves, self._moves_after = layout.moves(plan, tails)
+        tail, team_bytes = max(tails.values(), default=0), layout.team_bytes(plan, shape.symbols)
+        self._buffers = {
+            "columns": device.empty((plan.columns, self._stride), plan.precision),
+            "panels": device.empty((plan.panels, self._tiles, tail + rows, TILE), plan.precision),
+            "bars": device.empty((rows, self._width), np.int32),
+            "history": device.empty((self._width,), plan.precision),
+            "own_rows": device.empty((self._width,), np.float64),
+            "row_starts": device.empty((rows + 1,), np.int32),
+            "scratch": device.empty((self._most_teams[Sweep.TIMES], team_bytes), np.uint8),
+            "states": self._uploaded(np.full((plan.carried, self._width), np.nan)),
+            "tails": self._uploaded(np.full((sum(tails.values()), self._width), np.nan, plan.precision)),
+            "moves": self._uploaded(moves),
+        }
+        self._fixed = {name: device.address(buffer) for name, buffer in self._buffers.items()} | {
+            "column_stride": self._stride,
+            "panel_stride": (tail + rows) * self._width,
+            "tile_stride": (tail + rows) * TILE,
+            "array_bytes": layout.array_bytes(shape.symbols),
+            "team_bytes": team_bytes,
+            "tail": tail,
+            "tiles": self._tiles,
+        }
+
+    def _uploaded(self, values: NDArray[Any]) -> Buffer:
+        buffer = self._device.empty(values.shape, values.dtype)
+        self._device.upload(buffer, values)
+        return buffer
 
     def __call__(self, chunk: Chunk) -> list[NDArray[np.floating]]:
         self.upload(chunk)
         outputs = self.launch(chunk, self.new_outputs())
-        results = [self._device.download(outputs[index, : chunk.bars]) for index in range(len(outputs))]
-        return [results[column] for column in self._plan.columns]
+        size = chunk.all_rows * self._width if self._plan.per_cell else chunk.bars
+        results = [self._device.download(outputs[index, :size]) for index in range(len(outputs))]
+        if self._plan.per_cell:
+            results = [chunk.unpack(each.reshape(-1, self._width)[:, : chunk.symbols].ravel()) for each in results]
+        return [results[output] for output in self._plan.roots]
 
     def upload(self, chunk: Chunk) -> None:
-        stride = _column_stride(chunk.bars)
-        for index, values in enumerate(chunk.values):
-            self._device.upload(self._inputs[index * stride :][: chunk.bars], values)
-        self._device.upload(self._bars[: chunk.rows], chunk.places(self._width))
-        history = np.full(self._width, -_LONGEST_HISTORY, self._plan.precision)
-        history[: chunk.symbols] = np.clip(chunk.start - chunk.first_rows, -_LONGEST_HISTORY, _LONGEST_HISTORY)
-        self._device.upload(self._history, history)
+        def widened(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
+            grid = values.reshape(-1, chunk.symbols).astype(dtype)
+            return np.pad(grid, [(0, 0), (0, self._width - chunk.symbols)], constant_values=padding).ravel()
+
+        upload, buffers, precision = self._device.upload, self._buffers, self._plan.precision
+        clocks = [widened(chunk.pack(chunk.clock(each.op.reference)), precision) for each in self._plan.clocks]
+        for index, values in enumerate([*chunk.values, *clocks]):
+            upload(buffers["columns"][index, : len(values)], values)
+        upload(buffers["bars"][: chunk.all_rows], chunk.places(self._width))
+        history = np.clip(chunk.before, -_LONGEST_HISTORY, _LONGEST_HISTORY)
+        upload(buffers["history"], widened(history, precision, -_LONGEST_HISTORY))
+        upload(buffers["own_rows"], widened(chunk.own_rows, np.float64))
+        upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())
 
     def new_outputs(self) -> Buffer:
         """New for each chunk, as the writer may still hold the last; of one size, so that the allocator reuses it."""
-        return self._device.empty((len(self._plan.outputs) * self._capacity,), self._plan.precision)
+        return self._device.empty((len(self._plan.outputs), self._stride), self._plan.precision)
 
     def launch(self, chunk: Chunk, outputs: Buffer) -> Buffer:
         """Run the kernels on the uploaded chunk. The result is [output, bar], padded, and still on the device."""
-        device, count, stride = self._device, len(self._plan.outputs), _column_stride(chunk.bars)
-        addresses = map(device.address, (self._inputs, outputs, self._panels, self._bars, self._history))
-        tile_stride = self._panels.shape[2] * TILE
-        sizes = (stride, tile_stride * self._tiles, tile_stride, self._tail, chunk.rows, self._tiles, self._rows_before)
-        argument = np.array((*addresses, *sizes), CHUNK)
+        fields = self._fixed | {"outputs": self._device.address(outputs), "rows_before": self._rows_before}
 
-        for kernel, launch in zip(self._plan.kernels, self._launches, strict=True):
-            launch(argument)
-            for series, number in kernel.stores.items():
-                if series in self._tails:
-                    self._exchange_tail(self._panels[number], self._tails[series], chunk.rows)
+        def start(launch: Launch, sweep: Sweep | None, tasks: int, **others: int) -> None:
+            items = chunk.all_rows if sweep is Sweep.TIMES else self._tiles
+            work = {"items": items, "tasks": tasks, "teams": min(items * tasks, self._most_teams.get(sweep, 0))}
+            launch(layout.argument({**fields, "rows": chunk.all_rows, **work, **others}))
+
+        for kernel, launch, moves in zip(self._plan.kernels, self._launches, self._moves_after, strict=False):
+            own_only = kernel.only_writes and not self._plan.per_cell
+            start(launch, kernel.sweep, len(kernel.groups), rows_to_do=chunk.rows if own_only else chunk.all_rows)
+            if moves:
+                first = self._device.address(self._buffers["moves"][moves.start :])
+                start(self._launches[-1], None, len(moves), moves=first, rows_to_do=0)
         self._rows_before += chunk.rows
-        return outputs[: count * stride].reshape(count, stride)
-
-    def _exchange_tail(self, panel: Buffer, tail: Buffer, rows: int) -> None:
-        """Put the last chunk's tail before the new rows, then save the next: a short chunk's overlaps the last."""
-        start = self._tail - tail.shape[1]
-        self._device.copy(panel[:, start : self._tail], tail)
-        self._device.copy(tail, panel[:, start + rows : self._tail + rows])
+        return outputs

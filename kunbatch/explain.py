@@ -41,12 +41,12 @@ def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
 
     plan = formulas.plan
     readers = Counter(series for kernel in plan.kernels for node in kernel.nodes for series in set(series_inputs(node)))
-    shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node)]
+    shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
     if isinstance(formulas, Job):
         rows = formulas.with_warm_up(formulas.rows())
-        needs = footprint(plan, len(formulas.survey.symbols), len(rows), len(formulas.kept))
+        needs = formulas.footprint(plan, rows)
     else:
         rows = range(WINDOW)
-        needs = footprint(plan, _ASSUMED_SYMBOLS, len(rows), len(formulas.config.output.keep))
+        needs = footprint(plan, _ASSUMED_SYMBOLS, len(rows), formulas.ahead, len(formulas.config.output.keep))
     chunk_rows = stream_shape(needs, rows, options, None).chunk_rows
     return Explanation(formulas, shared, needs, chunk_rows, len(rows) if isinstance(formulas, Job) else None)

@@ -26,9 +26,9 @@ class PolarsEngine:
 
         def compute(chunk: Chunk) -> list[NDArray[np.floating]]:
             inputs = {node: chunk.spread(values) for node, values in zip(plan.inputs, chunk.values, strict=True)}
-            steps = reference.advance(chunk.history(), inputs)
+            steps, cells = reference.advance(chunk, inputs), chunk.cells[: chunk.bars]
             # Adding 0 turns -0 into 0, as the kernels do.
-            results = {step.node: step.value[chunk.cells] + 0 for step in steps if step.node in wanted}
+            results = {step.node: step.value[cells] + 0 for step in steps if step.node in wanted}
             return [results[root] for root in roots]
 
         return compute, 0

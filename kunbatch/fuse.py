@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 
 from kunbatch.ir import Kind, Node, current_inputs, per_row_terms, series_inputs, topological, walked_inputs
 
-# Nodes that feed one another or walk the same series, in an order that computes them. Their windows share loops.
+# Nodes that feed one another or read the same series, in an order that computes them. They share loops and sorts.
 Group = tuple[Node, ...]
 
 # The budget bounds a kernel's registers and compile time, both of which grow faster than its length.
@@ -15,31 +16,54 @@ _KERNEL_BUDGET = 640
 _TRANSCENDENTAL_COST = 12
 _WINDOW_COST = 6
 _ACCUMULATOR_COST = 20
+_RUNNING_COST = 12
+_SECTION_COST = 2
 
 
-def is_at_hand(node: Node) -> bool:
-    """Every kernel has constants and the current row's inputs, without another kernel's help."""
-    return node.kind in (Kind.CONSTANT, Kind.INPUT)
+class Sweep(IntEnum):
+    """What a kernel does in parallel. Counted back from the last stage, the stages take these in turn."""
+
+    # Every row of every symbol: pointwise operators and windows.
+    CELLS = 0
+    # Every time: cross-sections.
+    TIMES = 1
+    # Every symbol: running operators.
+    SYMBOLS = 2
+
+
+def sweep(node: Node) -> Sweep:
+    return {Kind.SECTION: Sweep.TIMES, Kind.RUNNING: Sweep.SYMBOLS}.get(node.kind, Sweep.CELLS)
+
+
+def is_at_hand(series: Node, reader: Node) -> bool:
+    """Whether a kernel has a series' current row without another kernel's help."""
+    return series.kind in (Kind.CONSTANT, Kind.INPUT) or (series.kind is Kind.CLOCK and reader.kind is not Kind.SECTION)
+
+
+def computed_inputs(node: Node) -> list[Node]:
+    return [series for series in current_inputs(node) if not is_at_hand(series, node)]
 
 
 def stages(outputs: Sequence[Node]) -> list[list[Node]]:
-    """A series must be complete before it is walked, so its readers come a stage later.
+    """A series must be complete before it is walked or ranked, so its readers come a stage later.
 
     Each node goes to the latest stage that allows, which brings windows over raw and over computed series together.
     """
     order = topological(outputs, series_inputs)
     distance = dict.fromkeys(outputs, 0)
     for node in reversed(order):
-        for series in walked_inputs(node):
-            distance[series] = max(distance.get(series, 0), distance[node] + 1)
-        for series in current_inputs(node):
-            if not is_at_hand(series):
-                distance[series] = max(distance.get(series, 0), distance[node])
-    result: list[list[Node]] = [[] for _ in range(max(distance.values()) + 1)]
+        if node not in distance:
+            continue
+        distance[node] += (sweep(node) - distance[node]) % len(Sweep)
+        waits = [(series, 1) for series in walked_inputs(node)]
+        waits += [(series, int(node.kind is Kind.SECTION)) for series in computed_inputs(node)]
+        for series, wait in waits:
+            distance[series] = max(distance.get(series, 0), distance[node] + wait)
+    by_distance = defaultdict(list)
     for node in order:
         if node in distance:
-            result[-1 - distance[node]].append(node)
-    return result
+            by_distance[distance[node]].append(node)
+    return [by_distance[each] for each in sorted(by_distance, reverse=True)]
 
 
 def kernels(stage: Sequence[Node]) -> list[list[Group]]:
@@ -64,11 +88,13 @@ def _related(stage: Sequence[Node]) -> list[list[Node]]:
             node = leaders[node]
         return node
 
-    first_walker: dict[Node, Node] = {}
+    first_reader: dict[object, Node] = {}
     for node in stage:
-        linked = [series for series in current_inputs(node) if series in leaders and not is_at_hand(series)]
+        linked = [series for series in computed_inputs(node) if series in leaders]
         if node.kind is Kind.WINDOW:
-            linked += [first_walker.setdefault(series, node) for series in walked_inputs(node)]
+            linked += [first_reader.setdefault(series, node) for series in walked_inputs(node)]
+        elif node.kind is Kind.SECTION:
+            linked.append(first_reader.setdefault(node.args, node))
         for other in linked:
             leaders[leader(other)] = leader(node)
     sets = defaultdict(list)
@@ -78,7 +104,7 @@ def _related(stage: Sequence[Node]) -> list[list[Node]]:
 
 
 def _cut(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
-    """Runs of nodes that fit the budget. What crosses a cut goes through a panel."""
+    """Runs of nodes that fit the budget. No two of them fit it together, so what crosses a cut is stored."""
     start = total = 0
     accumulators: set[object] = set()
     for index, node in enumerate(nodes):
@@ -92,6 +118,10 @@ def _cut(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
 
 
 def _cost(node: Node, accumulators: set[object]) -> int:
+    if node.kind is Kind.SECTION:
+        return _SECTION_COST
+    if node.kind is Kind.RUNNING:
+        return _RUNNING_COST + len(per_row_terms(node.args))
     if node.kind is not Kind.WINDOW:
         return _TRANSCENDENTAL_COST if node.op.ulps else 1
     key = node.method.accumulator, node.args

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kunbatch.config import Config, Definition, Overrides, Role, load_config
+from kunbatch.config import SYNTAXES, Config, Definition, Overrides, Role, load_config
 from kunbatch.data.footer import make_footer
 from kunbatch.data.read import Reader
 from kunbatch.data.source import Source, Wanted, open_source
@@ -18,7 +19,8 @@ from kunbatch.data.survey import Survey, survey_source
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
-from kunbatch.ir import Node, lookbacks
+from kunbatch.ir import Node, lookaheads, lookbacks
+from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
 
 
@@ -31,7 +33,7 @@ class Formulas:
 
     @cached_property
     def roots(self) -> list[Node]:
-        return [factor.node for factor in self.program.factors]
+        return [factor.node for factor in self.program.results]
 
     @cached_property
     def plan(self) -> Plan:
@@ -40,6 +42,15 @@ class Formulas:
     @cached_property
     def lookbacks(self) -> dict[Node, int]:
         return lookbacks(self.roots)
+
+    @cached_property
+    def lookaheads(self) -> dict[Node, int]:
+        return lookaheads(self.roots)
+
+    @property
+    def ahead(self) -> int:
+        """The later rows that a chunk needs."""
+        return max(self.lookaheads.values(), default=0)
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,12 @@ class Job(Formulas):
 
     @cached_property
     def reader(self) -> Reader:
-        return Reader(self.source, self.survey, _wanted(self.program), self.kept, self.config.settings.precision)
+        settings, wanted = self.config.settings, _wanted(self.program)
+        return Reader(self.source, self.survey, wanted, self.kept, settings.precision, settings.skips_gaps, self.ahead)
+
+    def footprint(self, plan: Plan, rows: range) -> Footprint:
+        ahead = min(self.ahead, len(self.survey.calendar) - rows.start - 1)
+        return footprint(plan, len(self.survey.symbols), len(rows), ahead, len(self.kept))
 
     def rows(self, start: date | None = None, end: date | None = None) -> range:
         """The calendar rows that the output holds, narrowed to these days."""
@@ -67,41 +83,51 @@ class Job(Formulas):
 
     def with_warm_up(self, rows: range) -> range:
         """Earlier rows than these cannot change any of them."""
-        return range(max(0, rows.start - max(self.lookbacks[root] for root in self.roots)), rows.stop)
+        back = max(self.lookbacks[root] for root in self.roots)
+        # A symbol's last few bars may lie any number of calendar rows back.
+        return range(0 if back and self.config.settings.skips_gaps else max(0, rows.start - back), rows.stop)
 
     def target(self) -> Target:
-        output, survey, precision = self.config.output, self.survey, self.config.settings.precision
+        output, settings, survey, program = self.config.output, self.config.settings, self.survey, self.program
         partition = output.partition or ("day" if survey.is_intraday else "month")
         keys = [(self.source.time, survey.time_type), (self.source.symbol, survey.symbols.type)]
-        factors = [(factor.name, pa.type_for_alias(precision)) for factor in self.program.factors]
+        values = [(each.name, pa.type_for_alias(settings.precision)) for each in program.columns]
+        formulas = {"universe": settings.universe, "post": settings.post, "where": output.where}
         footer = {
-            "precision": precision,
-            "coverage": float(self.config.settings.coverage),
+            "precision": settings.precision,
+            "gaps": settings.gaps,
+            "coverage": float(settings.coverage),
             "partition": partition,
             "columns": dict(self.source.aliases.values()),
-            "params": _written([each for each in self.program.helpers if each.role is Role.PARAM]),
-            "let": _written([each for each in self.program.helpers if each.role is not Role.PARAM]),
-            "factors": _written([factor.definition for factor in self.program.factors]),
+            "syntax": self.config.syntax,
+            **{key: formula.value for key, formula in formulas.items() if formula},
+            "params": _written(each for each in program.helpers if each.role is Role.PARAM),
+            "let": _written(each for each in program.helpers if each.role is not Role.PARAM),
+            "factors": _written(each.definition for each in program.factors),
+            "labels": _written(each.definition for each in program.labels),
         }
-        schema = pa.schema([*keys, *self.kept.values(), *factors], make_footer(footer))
-        return Target(survey, self.rows(), schema, len(factors), partition, output.compression)
+        schema = pa.schema([*keys, *self.kept.values(), *values], make_footer(footer))
+        return Target(
+            survey, self.rows(), schema, len(program.factors), len(program.labels), partition, output.compression
+        )
 
 
-def _written(definitions: list[Definition]) -> dict[str, object]:
-    """As a config would say them."""
-    return {
-        each.head.value: {
-            "formula": each.formula.value,
+def _written(definitions: Iterable[Definition]) -> dict[str, object]:
+    """As a config would say them, and with their file's syntax."""
+    written: dict[str, object] = {}
+    for each in definitions:
+        extras = {
             "for": {name: [text.value] for name, text in each.bindings.items()},
+            "post": each.post and each.post.value,
+            "syntax": each.syntax != SYNTAXES[0] and each.syntax,
         }
-        if each.bindings
-        else each.formula.value
-        for each in definitions
-    }
+        given = {key: value for key, value in extras.items() if value}
+        written[each.head.value] = {"formula": each.formula.value, **given} if given else each.formula.value
+    return written
 
 
 def _wanted(program: Program) -> list[Wanted]:
-    return [Wanted(**node.settings) for node in inputs_of([factor.node for factor in program.factors])]
+    return [Wanted(**node.settings) for node in inputs_of([factor.node for factor in program.results])]
 
 
 def load_formulas(file: Path, overrides: Overrides) -> Formulas:
@@ -135,9 +161,10 @@ def load_job(file: Path, overrides: Overrides) -> Job:
             # The keys are written anyway, and a column listed twice once.
             if field.name.casefold() not in taken:
                 kept[name.value], taken[field.name.casefold()] = field, "a column in `keep`"
-    for factor in program.factors:
+    for factor in program.columns:
         if other := taken.get(factor.name.casefold()):
             at = factor.definition.included_at or factor.definition.head.place
-            problems.add(UserError(f"factor {factor.name!r} is named like {other}", at=at, hint="rename the factor"))
+            kind = "label" if factor in program.labels else "factor"
+            problems.add(UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}"))
     problems.raise_any()
     return Job(config, program, source, kept)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kunbatch.engine import padded, tail_rows
 from kunbatch.errors import UserError
+from kunbatch.kernels import layout
 from kunbatch.plan import Plan
 
 DEFAULT_BUDGET = 2 << 30
@@ -44,6 +44,8 @@ class Footprint:
     """The bytes that a stream holds, on the host and the device together."""
 
     symbols: int
+    # The rows that each chunk reads ahead; `fixed` holds them.
+    ahead: int
     fixed: int
     per_row: int
 
@@ -51,15 +53,18 @@ class Footprint:
         return self.fixed + self.per_row * chunk_rows
 
     def __add__(self, other: Footprint) -> Footprint:
-        return Footprint(self.symbols, self.fixed + other.fixed, self.per_row + other.per_row)
+        return Footprint(self.symbols, self.ahead, self.fixed + other.fixed, self.per_row + other.per_row)
 
 
-def footprint(plan: Plan, symbols: int, stream_rows: int, kept: int = 0) -> Footprint:
-    item, tails = np.dtype(plan.precision).itemsize, tail_rows(plan, stream_rows).values()
-    fixed = (sum(tails) + plan.panels * max(tails, default=0)) * item
-    per_bar = _INPUT_COPIES * (len(plan.inputs) * item + kept * _KEPT_BYTES + _KEY_BYTES)
-    per_cell = per_bar + (plan.panels + _OUTPUT_COPIES * len(plan.outputs)) * item
-    return Footprint(symbols, fixed * padded(symbols), per_cell * padded(symbols))
+def footprint(plan: Plan, symbols: int, stream_rows: int, ahead: int, kept: int = 0) -> Footprint:
+    item, tails = np.dtype(plan.precision).itemsize, layout.tail_rows(plan, stream_rows + ahead).values()
+    carried = (sum(tails) + plan.panels * max(tails, default=0)) * item + plan.carried * 8
+    unchanged = kept + sum("codes" in each.settings for each in plan.inputs)
+    per_bar = _INPUT_COPIES * (len(plan.inputs) * item + unchanged * _KEPT_BYTES + _KEY_BYTES)
+    pooled = plan.panels + plan.columns - len(plan.inputs)
+    per_cell = per_bar + (pooled + _OUTPUT_COPIES * len(plan.outputs)) * item
+    per_row = per_cell * layout.padded(symbols) + layout.teams_per_row(plan) * layout.team_bytes(plan, symbols)
+    return Footprint(symbols, ahead, carried * layout.padded(symbols) + ahead * per_row, per_row)
 
 
 def chunk_rows(needs: Footprint, stream_rows: int, *, asked: int | None, budget: int | None, default: int) -> int:
@@ -68,4 +73,4 @@ def chunk_rows(needs: Footprint, stream_rows: int, *, asked: int | None, budget:
     if rows < 1 and budget:
         message = f"--memory {show_size(budget)} does not hold one row of {needs.symbols:,} symbols and its windows"
         raise UserError(message, hint=f"give at least {show_size(needs.of(1) * 1.01)}, or select fewer factors")
-    return max(1, min(rows, stream_rows, _MOST_ROWS, _MOST_CELLS // needs.symbols))
+    return max(1, min(rows, stream_rows, _MOST_ROWS, _MOST_CELLS // needs.symbols - needs.ahead))

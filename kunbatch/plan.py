@@ -1,4 +1,4 @@
-"""A graph as a plan: kernels in order, the panels between them, and the rows carried from chunk to chunk.
+"""A graph as a plan: kernels in order, the panels and columns between them, and what is carried from chunk to chunk.
 
 A plan is plain data, the same for the cuda and cpu engines and for any size of input.
 """
@@ -6,21 +6,34 @@ A plan is plain data, the same for the cuda and cpu engines and for any size of 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from kunbatch import fuse
-from kunbatch.ir import Kind, Node, current_inputs, reaches, topological, walked_inputs
+from kunbatch.fuse import Sweep
+from kunbatch.ir import Kind, Node, Op, reaches, topological, walked_inputs
 from kunbatch.simplify import simplify
+
+# A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
+_spread = Op("spread", Kind.POINTWISE, code="{0}")
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Series by their place in a pool: those that earlier kernels left, and those that this one leaves."""
+
+    loads: Mapping[Node, int]
+    stores: Mapping[Node, int]
 
 
 @dataclass(frozen=True)
 class Kernel:
     stage: int
     groups: tuple[fuse.Group, ...]
-    # Series by their panel in the pool: those that earlier kernels left, and those that this one leaves.
-    loads: Mapping[Node, int]
-    stores: Mapping[Node, int]
+    # A panel has a value for each row of each symbol, after a tail of earlier rows. A column has one for each bar.
+    panels: Traffic
+    columns: Traffic
     # Series by their output column.
     writes: Mapping[Node, int]
 
@@ -28,70 +41,122 @@ class Kernel:
     def nodes(self) -> list[Node]:
         return [node for group in self.groups for node in group]
 
+    @property
+    def sweep(self) -> Sweep:
+        return fuse.sweep(self.groups[0][0])
+
+    @property
+    def only_writes(self) -> bool:
+        """Nothing later reads it, so it may pass over gaps and the rows read ahead."""
+        return self.sweep is Sweep.CELLS and not (self.panels.stores or self.columns.stores)
+
 
 @dataclass(frozen=True)
 class Plan:
     precision: str
+    # The first columns, in this order; the pooled ones follow.
     inputs: tuple[Node, ...]
+    clocks: tuple[Node, ...]
     # Each distinct result once, and for each root the one that it is.
     outputs: tuple[Node, ...]
-    columns: tuple[int, ...]
+    roots: tuple[int, ...]
+    # Whether the outputs have a value for each cell, gaps and rows read ahead included, and not for each bar.
+    per_cell: bool
     kernels: tuple[Kernel, ...]
     panels: int
+    columns: int
     # For each walked series, how many of its last rows the next chunk needs.
     tails: Mapping[Node, int]
+    # For each running operator, the first of the values that it carries.
+    states: Mapping[Node, int]
+
+    @property
+    def carried(self) -> int:
+        return sum(node.op.memory for node in self.states)
 
 
-def inputs_of(roots: Sequence[Node]) -> tuple[Node, ...]:
+def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...]:
     """In an order that no rewrite changes, so that every plan of the same roots takes the same chunks."""
-    return tuple(sorted((node for node in topological(roots) if node.kind is Kind.INPUT), key=repr))
+    found = (node for node in topological(roots) if node.kind is kind)
+    return tuple(sorted(found, key=lambda node: (node.op.name, sorted(map(repr, node.settings.items())))))
 
 
-def make_plan(roots: Sequence[Node], precision: str, *, rewrite: bool = True) -> Plan:
-    results = simplify(roots) if rewrite else list(roots)
+def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
+    """A stepwise plan is for checking: it keeps the graph as written, and reports every cell."""
+    results = _with_spreads(roots if stepwise else simplify(roots))
     outputs = {node: index for index, node in enumerate(dict.fromkeys(results))}
+    inputs, clocks = inputs_of(roots), inputs_of(roots, Kind.CLOCK)
     stages = fuse.stages(list(outputs))
     packed = [(number, groups) for number, stage in enumerate(stages) for groups in fuse.kernels(stage)]
-    reads = [_panel_reads(groups) for _, groups in packed]
-    last_reader = {series: index for index, loaded in enumerate(reads) for series in loaded}
+    nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
+    panel_reads, column_reads = zip(*map(_reads, nodes), strict=True)
 
-    pool = _Pool()
+    panels, columns = _Pool(panel_reads, 0), _Pool(column_reads, len(inputs) + len(clocks))
     kernels = []
-    for index, ((stage, groups), loaded) in enumerate(zip(packed, reads, strict=True)):
-        nodes = [node for group in groups for node in group]
-        loads = {series: pool.panels[series] for series in loaded}
-        stores = {node: pool.take(node) for node in nodes if node in last_reader}
-        writes = {node: outputs[node] for node in nodes if node in outputs}
-        kernels.append(Kernel(stage, tuple(groups), loads, stores, writes))
-        # Only now: a kernel must not write a panel that its other threads still read.
-        for series in loaded:
-            if last_reader[series] == index:
-                pool.release(series)
+    for index, ((stage, groups), own) in enumerate(zip(packed, nodes, strict=True)):
+        writes = {node: outputs[node] for node in own if node in outputs}
+        kernels.append(Kernel(stage, tuple(groups), panels.serve(index, own), columns.serve(index, own), writes))
 
-    tails = {series: rows for series, rows in reaches(node for stage in stages for node in stage).items() if rows}
-    columns = tuple(outputs[node] for node in results)
-    return Plan(precision, inputs_of(roots), tuple(outputs), columns, tuple(kernels), pool.size, tails)
+    planned = [node for stage in stages for node in stage]
+    running = [node for node in planned if node.kind is Kind.RUNNING]
+    return Plan(
+        precision=precision,
+        inputs=inputs,
+        clocks=clocks,
+        outputs=tuple(outputs),
+        roots=tuple(outputs[node] for node in results),
+        per_cell=stepwise,
+        kernels=tuple(kernels),
+        panels=panels.size,
+        columns=columns.size,
+        tails={series: rows for series, rows in reaches(planned).items() if rows},
+        states=dict(zip(running, accumulate((node.op.memory for node in running), initial=0), strict=False)),
+    )
 
 
-def _panel_reads(groups: Sequence[fuse.Group]) -> list[Node]:
-    nodes = dict.fromkeys(node for group in groups for node in group)
-    reads = []
+def _with_spreads(roots: Sequence[Node]) -> list[Node]:
+    """Only cross-sections and spreads then read a cross-section."""
+    made: dict[Node, Node] = {}
+
+    def seen_by(reader: Node | None, series: Node) -> Node:
+        by_section = reader is not None and reader.kind is Kind.SECTION
+        return _spread(made[series]) if series.kind is Kind.SECTION and not by_section else made[series]
+
+    for node in topological(roots):
+        made[node] = Node(node.op, [seen_by(node, arg) for arg in node.args], node.settings)
+    return [seen_by(None, root) for root in roots]
+
+
+def _reads(nodes: Mapping[Node, None]) -> tuple[list[Node], list[Node]]:
+    """The panels and the columns that a kernel of these nodes needs."""
+    panels, columns = list[Node](), list[Node]()
     for node in nodes:
-        reads += walked_inputs(node)
-        reads += [series for series in current_inputs(node) if series not in nodes and not fuse.is_at_hand(series)]
-    return list(dict.fromkeys(reads))
+        panels += walked_inputs(node)
+        pool = columns if node.kind is Kind.SECTION or node.op is _spread else panels
+        pool += [series for series in fuse.computed_inputs(node) if series not in nodes]
+    return panels, columns
 
 
 class _Pool:
-    def __init__(self) -> None:
-        self.panels: dict[Node, int] = {}
-        self.size = 0
+    """Gives a series a place from its kernel to its last reader."""
+
+    def __init__(self, reads: Sequence[Sequence[Node]], reserved: int) -> None:
+        self.size = reserved
+        self._reads = reads
+        self._last_reader = {series: index for index, loaded in enumerate(reads) for series in loaded}
+        self._places: dict[Node, int] = {}
         self._free: list[int] = []
 
-    def take(self, series: Node) -> int:
-        self.panels[series] = heapq.heappop(self._free) if self._free else self.size
-        self.size = max(self.size, self.panels[series] + 1)
-        return self.panels[series]
+    def serve(self, kernel: int, nodes: Iterable[Node]) -> Traffic:
+        loads = {series: self._places[series] for series in self._reads[kernel]}
+        stores = {node: self._take(node) for node in nodes if node in self._last_reader}
+        # Only now: a kernel must not write where its other threads still read.
+        for series in loads:
+            if self._last_reader[series] == kernel:
+                heapq.heappush(self._free, self._places.pop(series))
+        return Traffic(loads, stores)
 
-    def release(self, series: Node) -> None:
-        heapq.heappush(self._free, self.panels.pop(series))
+    def _take(self, series: Node) -> int:
+        self._places[series] = heapq.heappop(self._free) if self._free else self.size
+        self.size = max(self.size, self._places[series] + 1)
+        return self._places[series]

@@ -11,8 +11,8 @@ from kunbatch.data.restate import compare
 from kunbatch.data.survey import name_time
 from kunbatch.data.write import Target, Writer
 from kunbatch.errors import UserError
+from kunbatch.gaps import GapWatch
 from kunbatch.job import Job
-from kunbatch.memory import footprint
 from kunbatch.session import ENGINES, Options, Reporter, choose_engine, stream_shape
 from kunbatch.stream import read_ahead, stream
 
@@ -39,18 +39,20 @@ def run(job: Job, options: Options, reporter: Reporter, *, full: bool = False) -
     with output.held():
         target = job.target()
         rows = job.with_warm_up(target.rows)
-        needs = footprint(job.plan, len(job.survey.symbols), len(rows), len(job.kept))
-        shape = stream_shape(needs, rows, options, engine)
+        shape = stream_shape(job.footprint(job.plan, rows), rows, options, engine)
+        watch = GapWatch(job, target.rows)
 
         with read_ahead(job.reader.chunks(rows, shape.chunk_rows, options.budget // 2, output.staging)) as chunks:
             compute, compiled = engine.prepare(job.roots, job.plan, shape)
             if compiled:
-                reporter.note(f"compiled {compiled} of {len(job.plan.kernels)} kernels")
+                reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
             with (
                 Writer(target, output.staging, options.threads) as writer,
                 reporter.progress("run", len(rows)) as advance,
             ):
-                computed, written = stream(chunks, compute, writer, advance)
+                computed, written = stream(chunks, watch.around(compute), writer, advance)
+        for warning in watch.warnings():
+            reporter.note(f"warning: {warning}")
 
         restated = _count_restated(job, output, target, options.threads, full)
         for file in job.source.files:
@@ -58,7 +60,7 @@ def run(job: Job, options: Options, reporter: Reporter, *, full: bool = False) -
         output.publish()
     last_time = name_time(job.survey.times, rows[-1])
     seconds = round(time.perf_counter() - started, 3)
-    return Summary(engine.name, written, computed, len(job.roots), seconds, last_time, restated, compiled)
+    return Summary(engine.name, written, computed, target.factors, seconds, last_time, restated, compiled)
 
 
 def _count_restated(job: Job, output: Output, target: Target, threads: int, full: bool) -> int:

@@ -82,4 +82,4 @@ def stream_shape(needs: memory.Footprint, rows: range, options: Options, engine:
     free = engine.free_memory() if engine else None
     default = memory.DEFAULT_BUDGET if free is None else min(memory.DEFAULT_BUDGET, free // 2)
     chunk_rows = memory.chunk_rows(needs, len(rows), asked=asked, budget=options.memory, default=default)
-    return Shape(needs.symbols, len(rows), chunk_rows)
+    return Shape(needs.symbols, len(rows) + needs.ahead, chunk_rows, needs.ahead)

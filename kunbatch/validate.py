@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
@@ -21,7 +21,6 @@ from kunbatch.data.panel import Chunk
 from kunbatch.errors import UserError
 from kunbatch.ir import Node, describe, series_inputs, topological
 from kunbatch.job import Job
-from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import make_plan
 from kunbatch.reference import Floats, Reference, Step
 from kunbatch.session import COMPILED_ENGINES, Options, Reporter, choose_engine, stream_shape
@@ -72,14 +71,13 @@ def validate(
         raise UserError("polars is the reference, so it cannot be checked against it", hint="use --engine cuda or cpu")
     engine = choose_engine(options, COMPILED_ENGINES, reporter)
     judged = job.rows(start, end)
-    rows, symbols, precision = job.with_warm_up(judged), len(job.survey.symbols), job.plan.precision
+    rows, precision = job.with_warm_up(judged), job.plan.precision
 
     by_step, whole = Reference(job.roots, precision, Calculator(engine, precision)), Reference(job.roots, precision)
-    step_plan = make_plan(by_step.nodes, precision, rewrite=False)
-    needs = footprint(job.plan, symbols, len(rows)) + footprint(step_plan, symbols, len(rows))
+    step_plan = make_plan(by_step.nodes, precision, stepwise=True)
+    needs = job.footprint(job.plan, rows) + job.footprint(step_plan, rows)
     # Each reference keeps tails of its own.
-    needs += Footprint(symbols, 2 * needs.fixed, 0)
-    shape = stream_shape(needs, rows, options, engine)
+    shape = stream_shape(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
     judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
 
     with read_ahead(job.reader.chunks(rows, shape.chunk_rows, options.budget // 2, None)) as chunks:
@@ -90,15 +88,11 @@ def validate(
                 inputs = {
                     node: chunk.spread(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
                 }
-                # Windows read the values in gaps, so those are checked too.
-                filled = chunk.with_gaps_as_bars()
-                own = {
-                    node: filled.spread(values) for node, values in zip(by_step.nodes, stepwise(filled), strict=True)
-                }
-                for step in by_step.advance(chunk.history(), own | inputs):
+                own = dict(zip(by_step.nodes, stepwise(chunk), strict=True))
+                for step in by_step.advance(chunk, own | inputs):
                     judge.step(chunk, step, own[step.node])
                 judge.fused(chunk, fused(chunk), own)
-                for step in whole.advance(chunk.history(), inputs):
+                for step in whole.advance(chunk, inputs):
                     judge.drift(chunk, step, own[step.node])
                 advance(chunk.rows)
     return judge.verdict
@@ -118,7 +112,7 @@ class _Judge:
         self._job, self._rows, self._stream_start = job, rows, job.with_warm_up(rows).start
         self._found: dict[tuple[str, Node], Difference] = {}
         self._names: dict[Node, list[str]] = {}
-        for factor in job.program.factors:
+        for factor in job.program.results:
             self._names.setdefault(factor.node, []).append(factor.name)
             verdict.end_to_end[factor.name] = Drift()
 
@@ -130,7 +124,7 @@ class _Judge:
             wrong = (np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)
             # Warm-up rows lack their own look-back when the stream starts late, and then are nobody's result.
             judged = self._judged_from(chunk, step.node)
-            wrong[:judged] = False
+            wrong[:judged] = wrong[chunk.rows * chunk.symbols :] = False
             used = np.nan_to_num(error[judged:] / tolerance[judged:])[~wrong[judged:]].max(initial=0)
         name = _operator(step.node)
         self.verdict.tolerance_used[name] = max(self.verdict.tolerance_used.get(name, 0.0), float(used))
@@ -138,7 +132,7 @@ class _Judge:
 
     def fused(self, chunk: Chunk, results: Sequence[Floats], own: Mapping[Node, Floats]) -> None:
         first = chunk.bars_before(self._rows.start)
-        cells = chunk.cells[first:]
+        cells = chunk.cells[first : chunk.bars]
         self.verdict.rows += len(cells)
         for node, values in dict(zip(self._job.roots, results, strict=True)).items():
             got, expected = values[first:], own[node][cells]
@@ -147,7 +141,7 @@ class _Judge:
                 self._record("fused", node, chunk, wrong, chunk.spread(values), own[node], np.zeros(len(own[node])))
 
     def drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
-        cells = chunk.cells[chunk.bars_before(self._rows.start) :]
+        cells = chunk.cells[chunk.bars_before(self._rows.start) : chunk.bars]
         for name in self._names.get(step.node, ()):
             drift, ours, theirs = self.verdict.end_to_end[name], got[cells].astype(np.float64), step.value[cells]
             with np.errstate(invalid="ignore", over="ignore"):
@@ -175,7 +169,7 @@ class _Judge:
             cell = int(wrong[0])
             time, symbol = self._job.survey.name_cell(chunk.start * chunk.symbols + cell)
             factors = [
-                each.name for each in self._job.program.factors if node in topological([each.node], series_inputs)
+                each.name for each in self._job.program.results if node in topological([each.node], series_inputs)
             ]
             values = _number(got[cell]), _number(expected[cell]), float(np.nan_to_num(tolerance[cell]))
             self._found[check, node] = Difference(

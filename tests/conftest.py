@@ -16,6 +16,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
+    parser.addoption("--seeds", type=int, default=1, help="how many seeds each round of random formulas gets")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.name == "test_random_formulas":
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--seeds")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,7 +32,10 @@ def one_symbol(**columns):
 
 
 def ragged_market(rows=330, symbols=37, seed=1):
-    """Late listings, delistings and gaps; `close` has ties, flat runs and spikes, and `wild` every magnitude."""
+    """Late listings, delistings and gaps; `close` has ties, flat runs and spikes, and `wild` every magnitude.
+
+    `sector` sometimes changes, is missing, or has one member.
+    """
     rng = np.random.default_rng(seed)
     shape = (rows, symbols)
     moves = rng.normal(0, 0.02, shape) * (rng.random(shape) < rng.choice([0.1, 0.9, 1], symbols))
@@ -51,7 +54,15 @@ def ragged_market(rows=330, symbols=37, seed=1):
     row, column = np.nonzero(has_bar)
     grids = {"close": close, "volume": volume, "wild": wild, "signed": signed}
     values = {name: pa.array(grid[row, column], mask=rng.random(len(row)) < 0.002) for name, grid in grids.items()}
+    sectors = np.where(rng.random(len(row)) < 0.97, column % 4, rng.integers(6, size=len(row)))
+    values["sector"] = pa.array(np.array(list("abcdef"))[sectors], mask=sectors == 5)
     return pa.table({"date": [day(each) for each in row], "symbol": [f"S{each:02}" for each in column], **values})
+
+
+def one_time(**columns):
+    """Symbols in the order given."""
+    count = len(next(iter(columns.values())))
+    return pa.table({"date": [day(0)] * count, "symbol": [f"S{each:05}" for each in range(count)], **columns})
 
 
 def cli(*args):
@@ -70,6 +81,14 @@ def read_folder(folder):
 
 def assert_says(message, *words):
     assert [word for word in words if word not in message] == [], message
+
+
+def assert_values(results, expected, rtol=1e-6, atol=0):
+    """Formula by formula; by default, within float32's rounding."""
+    for formula, values in expected.items():
+        assert [value is None for value in results[formula]] == [value is None for value in values], formula
+        ours, theirs = np.array(results[formula], float), np.array(values, float)
+        np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=formula)
 
 
 def assert_same_bits(a, b):

@@ -1,51 +1,133 @@
-"""Formulas over every declared operator, so that a new operator is tested without being listed here."""
+"""Formulas over every declared operator and library function, so that a new one is tested without being listed here."""
 
 from hypothesis import strategies as st
 
+from kunbatch.config import libraries, read_library
+from kunbatch.formula.scope import prelude, read_head
 from kunbatch.ir import Kind, Slot
-from kunbatch.ops import OPERATORS
+from kunbatch.ops import OPERATORS, STEPS
 from kunbatch.ops.declare import takes_min_periods
 
-POINTWISE = [op for op in OPERATORS.values() if op.kind is Kind.POINTWISE]
-WINDOWS = [op for op in OPERATORS.values() if op.kind is Kind.WINDOW]
+
+def _of_kind(*kinds):
+    return [op for op in OPERATORS.values() if op.kind in kinds]
+
+
+POINTWISE, WINDOWS, RUNNING, SECTIONS = map(_of_kind, (Kind.POINTWISE, Kind.WINDOW, Kind.RUNNING, Kind.SECTION))
+CALLABLE = [op for op in OPERATORS.values() if op.kind is not Kind.VARIABLE]
 COLUMNS = ["close", "volume", "signed", "wild"]
 
 
-def call(op, series, n=5, q=0.8, min_periods=None):
+def arity(op):
+    return sum(each.slot is Slot.SERIES and each.default is None for each in op.parameters)
+
+
+def call(op, series, n=5, q=0.8, min_periods=None, **named):
     if op.symbol:
         return f"({f' {op.symbol} '.join(series)})" if len(series) == 2 else f"({op.symbol} {series[0]})"
-    baked = [str(q if each.slot is Slot.SHARE else n) for each in op.parameters[len(series) :] if each.default is None]
-    extra = [f"min_periods={min(min_periods, n)}"] if min_periods and takes_min_periods(op) else []
-    return f"{op.name}({', '.join([*series, *baked, *extra])})"
+    required = [each for each in op.parameters if each.default is None and not each.slot.is_series]
+    baked = [{"lo": q / 2}.get(each.name, q) if each.slot is Slot.SHARE else n for each in required]
+    if min_periods and (takes_min_periods(op) or "min_periods" in (each.name for each in op.parameters)):
+        named["min_periods"] = min(min_periods, n)
+    extra = [f"{name}={value}" for name, value in named.items() if value is not None]
+    return f"{op.name}({', '.join([*series, *map(str, baked), *extra])})"
 
 
-def arity(op):
-    return sum(each.slot is Slot.SERIES for each in op.parameters)
-
-
-EVERY_OPERATOR = [call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE] + [
-    call(op, series[: arity(op)], n, min_periods=2)
-    for op in WINDOWS
-    for series, n in ((["wild", "close"], 6), (["close", "signed"], 70))
+EVERY_OPERATOR = [
+    *(call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE + RUNNING),
+    *(
+        call(op, series[: arity(op)], n, min_periods=2)
+        for op in WINDOWS
+        for series, n in ((["wild", "close"], 6), (["close", "signed"], 70))
+    ),
+    *(call(op, ["wild", "close"][: arity(op)], by=by) for op in SECTIONS for by in (None, "sector >> top(volume, 9)")),
+    "neutralize(close, signed, volume, by=bucket(wild, 2), weight=volume)",
+    "recur(tanh(prev()) + signed, close)",
 ]
 
 
-@st.composite
-def formulas(draw, depth=3, in_window=False):
-    kinds = ["column", "column", "constant", *(["age", "now"] if in_window else [])]
-    kind = draw(st.sampled_from(["window", "window", "pointwise", "pointwise", "delay", *kinds] if depth else kinds))
-    if kind == "column":
-        return draw(st.sampled_from(COLUMNS))
-    if kind == "constant":
-        return draw(st.sampled_from(["0", "1", "2", "0.5", "(-1.25)", "1e-12", "missing"]))
-    if kind == "age":
-        return "age()"
-    below = max(depth - 1, 0)
-    if kind == "now":
-        return f"now({draw(formulas(below))})"
-    if kind == "delay":
-        return f"delay({draw(formulas(below))}, {draw(st.integers(0, 12))})"
-    op = draw(st.sampled_from(WINDOWS if kind == "window" else POINTWISE))
-    series = [draw(formulas(below, in_window or kind == "window")) for _ in range(arity(op))]
-    n, q = draw(st.sampled_from([5, 1, 2, 3, 12, 70])), draw(st.sampled_from([0.8, 0, 0.25, 0.5, 1]))
-    return call(op, series, n, q, draw(st.sampled_from([1, 3, None])))
+def functions(entries):
+    """Those that users can call, and that do more than refuse."""
+    return [
+        each
+        for each in entries
+        if each.parameters is not None
+        and not each.is_private
+        and not each.definition.formula.value.startswith("_refuse")
+    ]
+
+
+def library_functions(name):
+    return functions(map(read_head, read_library(libraries()[name]).definitions))
+
+
+class Draw:
+    """Formulas from a random source. Only those that may lead are fit for a label alone."""
+
+    def __init__(self, rng, may_lead=False):
+        self.rng = rng
+        self.operators = [op for op in CALLABLE if may_lead or not op.leads]
+
+    def sometimes(self, value):
+        return value() if self.rng.random() < 0.5 else None
+
+    def formula(self, depth=3, inside=None):
+        """`inside` is the kind of operator whose variables may stand here."""
+        rng = self.rng
+        if inside and rng.random() < 0.3:
+            return "prev()" if inside is Kind.RUNNING else rng.choice(["age()", f"now({self.formula(depth - 1)})"])
+        if depth <= 0 or rng.random() < 0.2:
+            constants = ["0", "1", "2", "0.5", "(-1.25)", "1e-12", "missing"]
+            return rng.choice(COLUMNS if rng.random() < 0.85 else constants)
+        kinds = [Kind.POINTWISE] * (6 if inside else 3) + [Kind.WINDOW, Kind.SECTION] * 2 + [Kind.RUNNING, Kind.SHIFT]
+        kind = rng.choice(kinds)
+        return self.operator(rng.choice([op for op in self.operators if op.kind is kind]), depth, inside)
+
+    def operator(self, op, depth=3, inside=None):
+        rng = self.rng
+        count = arity(op) + (rng.choice([-1, 0, 0, 2]) if any(each.repeats for each in op.parameters) else 0)
+        binders = [inside if op.kind is Kind.POINTWISE else op.kind if k < op.binds else None for k in range(count)]
+        series = [self.formula(depth - 1, binder) for binder in binders]
+        optional = {
+            each.name: self.sometimes(lambda each=each: self.option(each, depth - 1))
+            for each in op.parameters
+            if each.default is not None and each.name != "min_periods"
+        }
+        if op.kind is Kind.SECTION:
+            optional |= {"by": self.sometimes(lambda: self.chain(depth - 1)), "min_count": rng.choice([None, None, 3])}
+        n = rng.randint(0, 12) if op.kind is Kind.SHIFT else rng.choice([5, 1, 2, 3, 12, 70])
+        return call(op, series, n, rng.choice([0.8, 0, 0.25, 0.5, 1]), rng.choice([1, 3, None]), **optional)
+
+    def option(self, parameter, depth):
+        if parameter.slot.is_series:
+            return f"{self.formula(depth)}{' > 1' * (parameter.slot is Slot.SERIES)}"
+        return self.rng.choice([0.05, 0.3, 2] if parameter.slot is Slot.NUMBER else [1, 2, 4])
+
+    def step(self, op, depth=1):
+        return call(op, [self.formula(depth)], self.rng.choice([2, 3, 8]))
+
+    def chain(self, depth=1):
+        rng = self.rng
+        keys = ["sector", "signed", f"sign({self.formula(depth)})"]
+        links = [rng.choice([rng.choice(keys), self.step(rng.choice([*STEPS.values()]), depth)]) for _ in range(3)]
+        return " >> ".join(links[: rng.randint(1, 3)])
+
+    def function(self, entry):
+        rng = self.rng
+        numbers = {"n": rng.choice([5, 2, 12]), "d": rng.choice([5, 2, 12]), "q": 0.3}
+        required = [name for name, default in entry.parameters.items() if default is None]
+        return f"{entry.name}({', '.join(str(numbers.get(name) or rng.choice(COLUMNS)) for name in required)})"
+
+    def every_operator(self):
+        """Each operator, step and word at least once."""
+        return [
+            *(self.operator(op) for op in self.operators),
+            *(f"demean(close, by=sector >> {self.step(op)})" for op in STEPS.values()),
+            *map(self.function, functions(prelude("kunbatch").values())),
+            f"ts_sum(now({self.formula(1)}) * age(), 4) + in_universe",
+            f"recur(prev() * 0.5 + {self.formula(1, Kind.RUNNING)}, fill(missing, signed))",
+        ]
+
+
+def formulas(depth=3):
+    return st.randoms(use_true_random=False).map(lambda rng: Draw(rng).formula(depth))

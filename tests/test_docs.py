@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, cli
 
-from kunbatch import limits, unbuilt
-from kunbatch.catalog import articles
+from kunbatch import limits
+from kunbatch.catalog import articles, members
+from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import InputSettings, OutputSettings, Settings
 from kunbatch.run import Summary
 
@@ -78,9 +79,11 @@ def test_the_manual_names_the_public_surface():
 
     sections = {"input.": InputSettings, "output.": OutputSettings, "": Settings}
     assert not absent([prefix + each.name for prefix, kind in sections.items() for each in fields(kind)], "config.md")
-    assert not absent({re.sub("^cs_.*", "cs_*", name) for name in unbuilt.OPERATORS | unbuilt.LIBRARIES}, "config.md")
     assert not absent(
         [each.name for each in articles() if each.name.isidentifier() and each.kind != "library"], "formulas.md"
+    )
+    assert not absent(
+        [*libraries(), *(each.name for s in SYNTAXES[1:] for each in members(f"{s}-syntax"))], "libraries.md"
     )
     assert not absent([each.name for each in fields(Summary)], "commands.md")
     assert all(f"{limit:,}" in text("config.md") for limit in (limits.DEFINITIONS, limits.TERMS, limits.WINDOW))

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import formulas
 
-from kunbatch.fuse import is_at_hand
-from kunbatch.ir import Kind, current_inputs, describe, walked_inputs
+from kunbatch.fuse import Sweep, computed_inputs, sweep
+from kunbatch.ir import ALL_ROWS, Kind, describe, walked_inputs
 
 
 def plan_of(project, *factors, **keys):
@@ -16,7 +16,7 @@ def test_equal_terms_are_computed_once(project):
     plan = plan_of(project, "ts_mean(a - b, 5) + 1", "2 * ts_mean((A-B), 5.0)", "a > b", "b < a")
     computed = [describe(node) for kernel in plan.kernels for node in kernel.nodes]
     assert computed.count("ts_mean(a - b, 5)") == computed.count("a - b") == 1
-    assert plan.columns == (0, 1, 2, 2)
+    assert plan.roots == (0, 1, 2, 2)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,8 @@ def test_equal_terms_are_computed_once(project):
         ("ts_corr(a, delay(b, 4), 10) + delay(a, 12)", 13),
         ("ts_sum(a - now(ts_mean(a, 20)), 10)", 19),
         ("ts_sum(delay(a, 15) - now(a), 10)", 24),
+        ("rank(a, by=top(delay(b, 7), 3))", 7),
+        ("delay(ema(a, 2), 3)", ALL_ROWS),
     ],
 )
 def test_look_back(project, formula, rows):
@@ -52,7 +54,7 @@ def test_only_exact_rewrites_are_made(project, written, planned):
 
 def test_windows_over_computed_series_are_fused_and_a_custom_reduction_stores_nothing_of_its_own(project):
     plan = plan_of(project, *(f"ts_std(a * b, {n}) / ts_max(abs(a - now(a)), {n})" for n in (5, 10, 20)))
-    assert [sorted(map(describe, kernel.stores)) for kernel in plan.kernels] == [["a", "a * b"], []]
+    assert [sorted(map(describe, kernel.panels.stores)) for kernel in plan.kernels] == [["a", "a * b"], []]
 
 
 def test_panels_are_reused_after_their_last_reader(project):
@@ -64,20 +66,27 @@ def test_panels_are_reused_after_their_last_reader(project):
 @given(st.lists(formulas(depth=4), min_size=1, max_size=30))
 def test_a_kernel_finds_in_the_pool_what_it_reads(tmp_path_factory, factors):
     plan = plan_of(Project(tmp_path_factory.getbasetemp()), *factors)
-    panels, written = {}, []
+    panels, columns, written = {}, dict(enumerate(plan.inputs + plan.clocks)), []
     for kernel in plan.kernels:
-        assert {series: panels[number] for series, number in kernel.loads.items()} == {s: s for s in kernel.loads}
-        assert not set(kernel.loads.values()) & set(kernel.stores.values())
-        known = set(kernel.loads)
-        for node in kernel.nodes:
-            assert not node.free
-            assert all(series in known or is_at_hand(series) for series in current_inputs(node))
-            for series in walked_inputs(node):
-                assert series in kernel.loads and plan.tails.get(series, 0) >= node.reach
-            known.add(node)
-        panels |= {number: series for series, number in kernel.stores.items()}
+        for pool, traffic in ((panels, kernel.panels), (columns, kernel.columns)):
+            assert [pool[number] for number in traffic.loads.values()] == list(traffic.loads)
+            assert not set(traffic.loads.values()) & set(traffic.stores.values())
+            pool |= {number: series for series, number in traffic.stores.items()}
+        known = {*kernel.panels.loads, *kernel.columns.loads}
+        for group in kernel.groups:
+            # Only over cells do a kernel's groups run one after another.
+            own = known if kernel.sweep is Sweep.CELLS else set(known)
+            for node in group:
+                assert not node.free and sweep(node) is kernel.sweep and own >= set(computed_inputs(node))
+                for series in walked_inputs(node):
+                    assert series in kernel.panels.loads and plan.tails.get(series, 0) >= node.reach
+                own.add(node)
         written += kernel.writes.values()
-    assert sorted(written) == list(range(len(plan.outputs))) and len(panels) == plan.panels
+    assert sorted(written) == list(range(len(plan.outputs))) and (len(panels), len(columns)) == (
+        plan.panels,
+        plan.columns,
+    )
+    assert tuple(columns.values())[: len(plan.inputs)] == plan.inputs
     assert all(node.kind is Kind.INPUT for node in plan.inputs)
 
 

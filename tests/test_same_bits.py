@@ -5,11 +5,10 @@ import platform
 
 import pyarrow.compute as pc
 import pytest
-from helpers import Project, assert_same_bits, day, ragged_market
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
-from strategies import EVERY_OPERATOR, formulas
+from helpers import assert_same_bits, day, ragged_market
+from strategies import EVERY_OPERATOR, library_functions
 
+from kunbatch.config import libraries
 from kunbatch.demo import write_market
 
 
@@ -38,6 +37,7 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
         "ts_argmax(close, 9)",
         "ts_sum(1, 270)",
         "ts_count(close, 280)",
+        "rank(delay(close, 4), by=top(ts_mean(volume, 9), 5))",
     ]
     whole = project.config(factors=factors, coverage=0.5).run(engine=any_engine)
     late = project.config(factors=factors, coverage=0.5, output={"start": day(310)})
@@ -45,35 +45,25 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
     assert_same_bits(late.run(engine=any_engine), whole.filter(pc.field("date") >= day(310)))
 
 
-@settings(max_examples=6, phases=[Phase.generate])
-@given(
-    factors=st.lists(formulas(), min_size=24, max_size=24, unique=True),
-    seed=st.integers(0, 1000),
-    symbols=st.sampled_from([11, 1, 33]),
-    chunk_rows=st.integers(1, 40),
-    precision=st.sampled_from(["float32", "float64"]),
-)
-def test_random_formulas(tmp_path_factory, engine, factors, seed, symbols, chunk_rows, precision):
-    project, market = Project(tmp_path_factory.mktemp("random")), ragged_market(90, symbols, seed)
-    project.assert_matches_reference(engine, market, factors, precision=precision)
-    whole = project.run(engine=engine)
-    assert_same_bits(project.run("--chunk-rows", chunk_rows, "--threads", 3, engine=engine), whole)
-
-    early = pc.field("date") < day(60)
-    project.bars(market.filter(early))
-    project.config(factors=factors[::3], precision=precision)
-    assert_same_bits(project.run("--full", engine=engine), whole.filter(early))
-
-
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_cuda_and_cpu_agree(gpu, project, market, precision):
-    project.bars(market)
+@pytest.mark.parametrize(("rows", "symbols"), [(330, 37), (4, 20_000)])
+def test_cuda_and_cpu_agree(gpu, project, precision, rows, symbols):
+    project.bars(ragged_market(rows, symbols))
     project.config(factors=EVERY_OPERATOR, precision=precision)
     assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
-def test_cuda_and_cpu_agree_on_alpha158(gpu, alpha158):
-    assert_same_bits(alpha158.run(engine="cuda"), alpha158.run(engine="cpu"))
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("library", libraries())
+def test_cuda_and_cpu_agree_on_the_libraries(gpu, project, library, precision):
+    write_market(project.folder / "bars", symbols=300, days=400)
+    let = {"industry": "sector", "subindustry": "sector", "cap": "amount", "x": "close", "y": "open", "periods": "9"}
+    calls = [
+        f"{each.name}({', '.join(name for name, default in each.parameters.items() if default is None)})"
+        for each in library_functions(library)
+    ]
+    project.config(include=library, factors=calls, let=let, coverage=0.5, precision=precision)
+    assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 target")

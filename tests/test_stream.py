@@ -52,7 +52,7 @@ def test_what_is_not_a_size(text):
 
 
 def test_a_chunk_is_the_largest_that_fits_the_budget(project):
-    needs = memory.footprint(project.config(include="alpha158").formulas().plan, 5000, 2520)
+    needs = memory.footprint(project.config(include="alpha158").formulas().plan, 5000, 2520, 0)
     rows = memory.chunk_rows(needs, 2520, asked=None, budget=1 << 30, default=0)
     assert needs.of(rows) <= 1 << 30 < needs.of(rows + 1)
 

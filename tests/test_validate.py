@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from helpers import cli, day, ragged_market
 
-import kunbatch.engine
+import kunbatch.kernels.render
 from kunbatch.cpu import compiler as cpu_compiler
 from kunbatch.cuda import compiler as cuda_compiler
 from kunbatch.kernels.cache import read_headers
@@ -79,13 +79,38 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
     assert difference["term"].startswith("ts_max(exp(")
 
 
+@pytest.mark.parametrize(
+    ("formula", "header", "right", "wrong", "operators"),
+    [
+        ("rank(floor(log(close)))", "groups.h", "sorted[m + 1].value != x ? m + 1", "true ? m + 1", {"rank"}),
+        ("cs_sum(close, by=sector)", "section.h", "return double(s.tie_start(m));", "return double(m);", {"split"}),
+        (
+            "zscore(close)",
+            "section.h",
+            "(s.members.count(m) - 1)); });",
+            "(s.members.count(m) - 0.9999)); });",
+            {"zscore"},
+        ),
+        ("neutralize(close, volume)", "section.h", "-= slope *", "-= 1.0001 * slope *", {"neutralize"}),
+        ("ema(close, 5)", "running.h", "(span + 1)", "(span + 1.0001)", {"ema"}),
+        ("cumsum(close)", "running.h", "wide(at.row + 1)", "wide(at.row + 2)", {"cumsum"}),
+        ("recur(prev() / 2 + close, 1)", "running.h", "wide(result));", "wide(result) * 1.0001);", {"recur"}),
+        ("delay(close, 2)", "carry.h", "panel[i] = tail[i];", "panel[i] = 1;", {"delay"}),
+    ],
+)
+def test_a_fault_in_any_kind_of_kernel_is_found(project, engine, plant, formula, header, right, wrong, operators):
+    plant(header, right, wrong)
+    differences = project.config(factors=[formula]).verdict(engine, "--chunk-rows", 9, status=1)["differences"]
+    assert {each["operator"] for each in differences if each["check"] == "step"} == operators
+
+
 def test_a_last_digit_that_only_the_fused_run_gets_wrong_is_found(project, engine, monkeypatch):
     def faulty(plan, kernel):
         source = render(plan, kernel)
         is_fused = len(plan.outputs) == len(FACTORS)
         return source.replace("at.output(0, ", "at.output(0, real(1.0000001) * ") if is_fused else source
 
-    monkeypatch.setattr(kunbatch.engine, "render", faulty)
+    monkeypatch.setattr(kunbatch.kernels.render, "render", faulty)
     (difference,) = project.verdict(engine, status=1)["differences"]
     assert (difference["check"], difference["factors"][0], difference["operator"]) == ("fused", "calm", "ts_max")
 

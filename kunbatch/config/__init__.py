@@ -1,10 +1,11 @@
 """A config file as frozen dataclasses that remember where each value was written."""
 
-from kunbatch.config.definitions import Definition, Role, libraries, read_library, read_operator_formulas
+from kunbatch.config.definitions import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
 from kunbatch.config.settings import Config, Overrides, load_config
 from kunbatch.config.yamlfile import Text
 
 __all__ = [
+    "SYNTAXES",
     "Config",
     "Definition",
     "Overrides",
@@ -13,5 +14,5 @@ __all__ = [
     "libraries",
     "load_config",
     "read_library",
-    "read_operator_formulas",
+    "read_prelude",
 ]

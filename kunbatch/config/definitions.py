@@ -1,4 +1,4 @@
-"""The `params`, `let` and `factors` of a config or a library, with each `for` written out."""
+"""The `params`, `let`, `factors` and `labels` of a config or a library, with each `for` written out."""
 
 from __future__ import annotations
 
@@ -24,9 +24,19 @@ class Role(Enum):
     PARAM = "params"
     LET = "let"
     FACTOR = "factors"
+    LABEL = "labels"
+    # The one formula of `universe`, `post` or `output.where`.
+    SETTING = None
+
+    @property
+    def is_written(self) -> bool:
+        return self in (Role.FACTOR, Role.LABEL)
 
 
-SECTIONS = tuple(role.value for role in Role)
+_SECTIONS = {role.value: role for role in Role if role.value}
+KEYS = ("syntax", *_SECTIONS)
+# The first is that of a file that does not say.
+SYNTAXES = ("kunbatch", "alpha101", "qlib")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +47,10 @@ class Definition:
     formula: Text
     # The values that its `for` gave this copy, by case-folded name.
     bindings: Mapping[str, Text]
+    syntax: str
     description: str = ""
+    # Its own, in place of the config's.
+    post: Text | None = None
     built_in: bool = False
     # For one from a library: the `include` that brought it, where its errors point.
     included_at: Place | None = None
@@ -50,42 +63,49 @@ class Library:
 
 
 def libraries() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_LIBRARY_FOLDER.glob("[!_]*.yaml"))}
+    return {path.stem: path for path in sorted(_LIBRARY_FOLDER.glob("*.yaml"))}
 
 
 def read_library(path: Path, included_at: Place | None = None) -> Library:
     problems = Problems()
-    items = read_yaml(path, included_at).section(("description", *SECTIONS), problems)
+    items = read_yaml(path, included_at).section(("description", *KEYS), problems)
     definitions = read_definitions(items, problems)
     problems.raise_any()
-    if path.parent == _LIBRARY_FOLDER:
+    if path.is_relative_to(_LIBRARY_FOLDER):
         definitions = tuple(replace(each, built_in=True, included_at=included_at) for each in definitions)
     return Library(items["description"].text().value if "description" in items else "", definitions)
 
 
-def read_operator_formulas() -> tuple[Definition, ...]:
-    """The operators that are formulas, and need no include."""
-    return read_library(_LIBRARY_FOLDER / "_operators.yaml").definitions
+def read_prelude(syntax: str) -> Library:
+    """The operators of a syntax that are formulas, and need no include."""
+    return read_library(_LIBRARY_FOLDER / "syntax" / f"{syntax}.yaml")
+
+
+def read_syntax(items: Mapping[str, Item]) -> str:
+    """A fault here is not gathered: every formula of the file would be reported with it."""
+    return items["syntax"].choice(*SYNTAXES) if "syntax" in items else SYNTAXES[0]
 
 
 def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Definition, ...]:
     definitions: list[Definition] = []
-    for role in Role:
+    syntax = read_syntax(items)
+    for key, role in _SECTIONS.items():
         with problems.gather():
-            for head, item in items[role.value].entries(problems) if role.value in items else ():
+            for head, item in items[key].entries(problems) if key in items else ():
                 with problems.gather():
-                    definitions += _expand(role, head, item, limits.DEFINITIONS - len(definitions), problems)
+                    definitions += _expand(role, syntax, head, item, limits.DEFINITIONS - len(definitions), problems)
     return tuple(definitions)
 
 
-def _expand(role: Role, head: Text, item: Item, room: int, problems: Problems) -> list[Definition]:
+def _expand(role: Role, syntax: str, head: Text, item: Item, room: int, problems: Problems) -> list[Definition]:
     parts = {"formula": item}
     if item.is_mapping and role is not Role.PARAM:
-        parts = item.section(("formula", "for", "description"), problems, role.value)
+        parts = item.section(("formula", "for", "description", *["post"] * role.is_written), problems)
     if "formula" not in parts:
         raise UserError(f"{head.value!r} has no `formula`", at=head.place, hint="write `name: formula`")
     formula = parts["formula"].text()
     description = parts["description"].text().value if "description" in parts else ""
+    post = parts["post"].text() if "post" in parts else None
 
     loops = {name.value.casefold(): values for name, values in parts["for"].entries(problems)} if "for" in parts else {}
     choices = [values.texts() for values in loops.values()]
@@ -101,7 +121,7 @@ def _expand(role: Role, head: Text, item: Item, room: int, problems: Problems) -
         raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
 
     copies = [dict(zip(loops, values, strict=True)) for values in itertools.product(*choices)]
-    return [Definition(role, _fill_in(head, bindings), formula, bindings, description) for bindings in copies]
+    return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]
 
 
 def _fill_in(head: Text, bindings: Mapping[str, Text]) -> Text:

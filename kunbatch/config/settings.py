@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kunbatch import unbuilt
-from kunbatch.config.definitions import SECTIONS, Definition, libraries, read_definitions, read_library
+from kunbatch.config.definitions import KEYS, Definition, libraries, read_definitions, read_library, read_syntax
 from kunbatch.config.yamlfile import Item, Text, duplicate, read_yaml
 from kunbatch.errors import Problems, UserError, listing, nearest
 
@@ -24,13 +24,7 @@ def _setting(read: Callable[[Item], Any], default: object = None) -> Any:
 
 
 def _choice(*choices: str) -> Callable[[Item], str]:
-    def read(item: Item) -> str:
-        value = item.text().value.casefold()
-        if value not in choices:
-            raise item.error(" or ".join(choices), nearest(value, choices, f"for example `{choices[0]}`"))
-        return value
-
-    return read
+    return lambda item: item.choice(*choices)
 
 
 def _day(item: Item) -> date:
@@ -102,6 +96,7 @@ class OutputSettings:
     start: date | None = _setting(_day)
     end: date | None = _setting(_day)
     select: tuple[Text, ...] | None = _setting(Item.texts)
+    where: Text | None = _setting(Item.text)
     keep: tuple[Text, ...] = _setting(Item.texts, ())
     mask: int = _setting(_count, 0)
     partition: str | None = _setting(_choice("month", "day", "year"))
@@ -112,8 +107,15 @@ class OutputSettings:
 @dataclass(frozen=True)
 class Settings:
     precision: str = _setting(_choice("float32", "float64"), "float32")
+    gaps: str = _setting(_choice("missing", "skip"), "missing")
     coverage: Fraction = _setting(_share, Fraction(1))
+    universe: Text | None = _setting(Item.text)
     include: tuple[Text, ...] = _setting(Item.texts, ())
+    post: Text | None = _setting(Item.text)
+
+    @property
+    def skips_gaps(self) -> bool:
+        return self.gaps == "skip"
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ class Config:
     input: InputSettings
     output: OutputSettings
     settings: Settings
+    syntax: str
     # One tuple per include, in order.
     included: tuple[tuple[Definition, ...], ...]
     own: tuple[Definition, ...]
@@ -177,8 +180,6 @@ def _path(text: Text, folder: Path) -> Path:
 
 def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
     word = name.value.casefold()
-    if word in unbuilt.LIBRARIES:
-        raise unbuilt.refusal(f"the library {word}", name.place)
     if word in libraries():
         return read_library(libraries()[word], name.place).definitions
     if word.isidentifier():
@@ -189,7 +190,7 @@ def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
 
 def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
     """What can be read of a config. Its faults go to `problems`, so that those of its formulas can join them."""
-    items = read_yaml(file).section(["input", "output", *_keys(Settings), *SECTIONS], problems)
+    items = read_yaml(file).section(["input", "output", *_keys(Settings), *KEYS], problems)
     source = _subsection(InputSettings, items.get("input"), problems)
     output = _subsection(OutputSettings, items.get("output"), problems)
     settings = _read_section(Settings, items, problems)
@@ -207,4 +208,4 @@ def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
     if len(included) < len(settings.include):
         # Every name that the missing include defines would be reported as unknown too.
         problems.raise_any()
-    return Config(file, source, output, settings, tuple(included), own, overrides)
+    return Config(file, source, output, settings, read_syntax(items), tuple(included), own, overrides)

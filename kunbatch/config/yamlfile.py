@@ -73,6 +73,12 @@ class Item:
             raise UserError(f"{self.key} has no value", at=self.place, hint="give it one, or leave the key out")
         return Text(self.node.value, self.place)
 
+    def choice(self, *choices: str) -> str:
+        value = self.text().value.casefold()
+        if value not in choices:
+            raise self.error(" or ".join(choices), nearest(value, choices, f"for example `{choices[0]}`"))
+        return value
+
     def texts(self) -> tuple[Text, ...]:
         """A list of scalars; one scalar is a list of one."""
         if isinstance(self.node, yaml.SequenceNode):
@@ -98,22 +104,21 @@ class Item:
                 entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
         return list(entries.values())
 
-    def section(self, known: Collection[str], problems: Problems, name: str | None = None) -> dict[str, Item]:
+    def section(self, known: Collection[str], problems: Problems) -> dict[str, Item]:
         """A mapping with fixed keys. Any other key is a problem."""
         items = {}
         for key, item in self.entries(problems):
-            dotted = f"{name}.{key.value}" if name else item.key
             if key.value in known:
                 items[key.value] = item
-            elif dotted not in unbuilt.KEYS:
+            elif item.key not in unbuilt.KEYS:
                 reserved = (each.rpartition(".") for each in unbuilt.KEYS)
-                spellings = [*known, *(last for parent, _, last in reserved if parent == (name or self.key))]
+                spellings = [*known, *(last for parent, _, last in reserved if parent == self.key)]
                 hint = nearest(key.value, spellings, f"keys here: {listing(known)}")
                 problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
-            elif dotted not in unbuilt.DEFAULTS:
-                problems.add(unbuilt.refusal(f"`{dotted}`", key.place))
-            elif item.node.value != unbuilt.DEFAULTS[dotted]:
-                problems.add(unbuilt.refusal(f"`{dotted}` other than `{unbuilt.DEFAULTS[dotted]}`", item.place))
+            elif item.key not in unbuilt.DEFAULTS:
+                problems.add(unbuilt.refusal(f"`{item.key}`", key.place))
+            elif item.node.value != unbuilt.DEFAULTS[item.key]:
+                problems.add(unbuilt.refusal(f"`{item.key}` other than `{unbuilt.DEFAULTS[item.key]}`", item.place))
         return items
 
     def _child(self, node: yaml.Node, key: str) -> Item:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.cpu.compiler import CppCompiler
-from kunbatch.engine import Buffer, CompiledEngine, Launch
+from kunbatch.engine import Buffer, CompiledEngine, Launch, Team
 from kunbatch.errors import MachineError
 from kunbatch.kernels.cache import Binary
 
@@ -29,29 +30,45 @@ class CpuEngine(CompiledEngine):
         self.threads = threads
         self.description = f"{compiler.program}, {threads} thread{'s' * (threads > 1)}"
 
-    def load(self, binary: Binary) -> Launch:
+    def _load(self, binary: Binary, numbers: int) -> Callable[[NDArray[np.void], Sequence[tuple[int, ...]]], None]:
+        """A function that calls the kernel once for each tuple of so many numbers."""
         try:
             kernel = ctypes.CDLL(str(binary.path)).kernel
         except OSError as error:
             hint = "set KUNBATCH_CACHE to a folder from which programs may run"
             raise MachineError(f"cannot load a kernel: {error}", hint=hint) from error
-        kernel.argtypes, kernel.restype = [ctypes.c_void_p, *[ctypes.c_int] * 4], None
+        kernel.argtypes, kernel.restype = [ctypes.c_void_p, *[ctypes.c_int] * numbers], None
 
-        def launch(argument: NDArray[np.void]) -> None:
-            rows, tiles = int(argument["rows"]), int(argument["tiles"])
-            tasks = [
-                (argument.ctypes.data, row, min(row + _TASK_ROWS, rows), tile, min(tile + _TASK_TILES, tiles))
-                for tile in range(0, tiles, _TASK_TILES)
-                for row in range(0, rows, _TASK_ROWS)
-            ]
+        def call(argument: NDArray[np.void], tasks: Sequence[tuple[int, ...]]) -> None:
             if len(tasks) == 1:
-                kernel(*tasks[0])
+                kernel(argument.ctypes.data, *tasks[0])
                 return
             # Leaving the pool waits for running tasks, so not even Ctrl-C frees a buffer that one is writing.
             with ThreadPoolExecutor(self.threads) as pool:
-                list(pool.map(lambda task: kernel(*task), tasks))
+                list(pool.map(lambda task: kernel(argument.ctypes.data, *task), tasks))
+
+        return call
+
+    def load_cells(self, binary: Binary) -> Launch:
+        call = self._load(binary, 4)
+
+        def launch(argument: NDArray[np.void]) -> None:
+            rows, tiles = int(argument["rows_to_do"]), int(argument["tiles"])
+            tasks = [
+                (row, min(row + _TASK_ROWS, rows), tile, min(tile + _TASK_TILES, tiles))
+                for tile in range(0, tiles, _TASK_TILES)
+                for row in range(0, rows, _TASK_ROWS)
+            ]
+            call(argument, tasks)
 
         return launch
+
+    def load_teams(self, binary: Binary, team: Team) -> Launch:
+        call = self._load(binary, 1)
+        return lambda argument: call(argument, [(number,) for number in range(argument["teams"])])
+
+    def most_teams(self, team: Team) -> int:
+        return self.threads
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -66,6 +83,3 @@ class CpuEngine(CompiledEngine):
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
         return np.asarray(buffer)
-
-    def copy(self, to: Buffer, source: Buffer) -> None:
-        to[...] = source

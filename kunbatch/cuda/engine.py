@@ -12,13 +12,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
-from kunbatch.engine import Buffer, CompiledEngine, Launch
+from kunbatch.engine import Buffer, CompiledEngine, Launch, Team
 from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.kernels.cache import Binary
 from kunbatch.kernels.layout import TILE
 
 # As in include/target.h.
 _BLOCK_ROWS = 16
+# On each multiprocessor, at the 64 registers that include/team.h allows a thread.
+_RESIDENT_THREADS = 1024
 
 
 class CudaEngine(CompiledEngine):
@@ -32,7 +34,7 @@ class CudaEngine(CompiledEngine):
             raise EngineUnavailableError(f"CuPy {reason}", hint=INSTALL_HINT) from None
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         try:
-            card = self._runtime.getDeviceProperties(self._runtime.getDevice())
+            self._card = card = self._runtime.getDeviceProperties(self._runtime.getDevice())
         except RuntimeError as error:
             hint = "check the driver with nvidia-smi, or use --engine cpu"
             raise EngineUnavailableError(f"no usable GPU: {error}", hint=hint) from None
@@ -54,16 +56,36 @@ class CudaEngine(CompiledEngine):
         with self._guarded():
             return int(self._runtime.memGetInfo()[0])
 
-    def load(self, binary: Binary) -> Launch:
+    def _load(self, binary: Binary) -> Any:
         with self._guarded():
-            kernel = self._cupy.RawModule(path=str(binary.path)).get_function("kernel")
+            return self._cupy.RawModule(path=str(binary.path)).get_function("kernel")
+
+    def load_cells(self, binary: Binary) -> Launch:
+        kernel = self._load(binary)
 
         def launch(argument: NDArray[np.void]) -> None:
-            blocks = math.ceil(int(argument["rows"]) / _BLOCK_ROWS) * int(argument["tiles"])
+            blocks = math.ceil(int(argument["rows_to_do"]) / _BLOCK_ROWS) * int(argument["tiles"])
             with self._guarded():
                 kernel((blocks,), (TILE, _BLOCK_ROWS), (argument,))
 
         return launch
+
+    def load_teams(self, binary: Binary, team: Team) -> Launch:
+        kernel = self._load(binary)
+        with self._guarded():
+            room = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
+            # Where all symbols do not fit, a time's members still may. Half leaves room for a second block.
+            shared = team.sort_bytes if team.sort_bytes <= room else room // 2 - 1024
+            kernel.max_dynamic_shared_size_bytes = room
+
+        def launch(argument: NDArray[np.void]) -> None:
+            with self._guarded():
+                kernel((int(argument["teams"]),), (team.threads,), (argument,), shared_mem=shared)
+
+        return launch
+
+    def most_teams(self, team: Team) -> int:
+        return int(self._card["multiProcessorCount"]) * _RESIDENT_THREADS // team.threads
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         with self._guarded():
@@ -79,20 +101,3 @@ class CudaEngine(CompiledEngine):
     def download(self, buffer: Buffer) -> NDArray[Any]:
         with self._guarded():
             return np.asarray(buffer.get())
-
-    def copy(self, to: Buffer, source: Buffer) -> None:
-        tiles = len(to)
-        width = to.nbytes // tiles
-        # CuPy gives an axis of length 1 no dependable stride.
-        to_pitch, source_pitch = (buffer.strides[0] if tiles > 1 else width for buffer in (to, source))
-        with self._guarded():
-            self._runtime.memcpy2DAsync(
-                self.address(to),
-                to_pitch,
-                self.address(source),
-                source_pitch,
-                width,
-                tiles,
-                self._runtime.memcpyDeviceToDevice,
-                self._cupy.cuda.get_current_stream().ptr,
-            )

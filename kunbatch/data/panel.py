@@ -1,8 +1,11 @@
-"""A chunk of bars, and its two shapes: long columns, and a [time, symbol] grid."""
+"""A chunk of bars, and its shapes: long columns, a [time, symbol] grid, and each symbol's rows packed together."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,46 +14,95 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Chunk:
-    """The bars of a run of calendar rows, sorted by time, then symbol."""
+    """The bars of a run of calendar rows, sorted by time, then symbol.
+
+    A symbol's rows are what its windows count: the calendar's from its first bar on or, if gaps are skipped, its bars.
+    """
 
     start: int
     rows: int
-    # Per symbol: the calendar row of its first bar.
-    first_rows: NDArray[np.int64]
+    # Per symbol: its rows before this chunk; negative if its first bar is that many calendar rows away.
+    before: NDArray[np.int64]
     # Per bar: its place in the flattened grid, its inputs (NaN where null), and its `keep` columns.
     cells: NDArray[np.int64]
     values: tuple[NDArray[np.floating], ...]
     kept: tuple[pa.ChunkedArray, ...] = ()
+    # Further calendar rows, for lead() to read. The arrays hold their bars too, and the next chunk brings them again.
+    ahead: int = 0
+    skips_gaps: bool = False
+    # As a wall clock shows them, from `start` to the end of the calendar.
+    times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
 
     @property
     def symbols(self) -> int:
-        return len(self.first_rows)
+        return len(self.before)
+
+    @property
+    def all_rows(self) -> int:
+        return self.rows + self.ahead
 
     @property
     def bars(self) -> int:
-        return len(self.cells)
+        """Its own, without those read ahead."""
+        return self.bars_before(self.start + self.rows)
 
     def bars_before(self, row: int) -> int:
         return int(np.searchsorted(self.cells, (row - self.start) * self.symbols))
 
+    def row_starts(self) -> NDArray[np.int32]:
+        """Each time's first bar, and then the number of bars."""
+        return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
+
+    def has_bar(self) -> NDArray[np.bool_]:
+        grid = np.zeros((self.all_rows, self.symbols), bool)
+        grid.ravel()[self.cells] = True
+        return grid
+
+    @cached_property
+    def own_rows(self) -> NDArray[np.int64]:
+        """Per symbol: its rows in this chunk, without those read ahead."""
+        if self.skips_gaps:
+            return np.bincount(self.cells[: self.bars] % self.symbols, minlength=self.symbols)
+        return np.full(self.symbols, self.rows)
+
+    @cached_property
+    def packed_cells(self) -> NDArray[np.int64]:
+        """Per bar: its place in the flattened [symbol's row, symbol] grid."""
+        if not self.skips_gaps:
+            return self.cells
+        rows = self.has_bar().cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
+        return np.asarray(rows.astype(np.int64) * self.symbols + self.cells % self.symbols)
+
     def places(self, width: int) -> NDArray[np.int32]:
-        """[time, width]: each cell's place among the bars, or -1."""
-        places = np.full((self.rows, width), -1, np.int32)
-        padding = self.cells // self.symbols * (width - self.symbols)
-        places.ravel()[self.cells + padding] = np.arange(self.bars, dtype=np.int32)
+        """[symbol's row, width]: each cell's place among the bars, or -1."""
+        places = np.full((self.all_rows, width), -1, np.int32)
+        padding = self.packed_cells // self.symbols * (width - self.symbols)
+        places.ravel()[self.packed_cells + padding] = np.arange(len(self.cells), dtype=np.int32)
         return places
 
     def history(self) -> NDArray[np.int64]:
-        """[time, symbol]: the rows since the symbol's first bar, counting both; below 1 before it."""
-        return np.arange(self.start + 1, self.start + self.rows + 1)[:, None] - self.first_rows
+        """Per cell of the grid: the symbol's rows so far, counting this one; below 1 where it is none of them."""
+        if self.skips_gaps:
+            return np.where(self.has_bar(), self.before + self.has_bar().cumsum(axis=0), 0).ravel()
+        return (np.arange(1, self.all_rows + 1)[:, None] + self.before).ravel()
 
     def spread(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """A column on the flattened grid, NaN where there is no bar."""
-        grid = np.full(self.rows * self.symbols, np.nan, values.dtype)
-        grid[self.cells] = values
-        return grid
+        return self._grid(self.cells, values)
 
-    def with_gaps_as_bars(self) -> Chunk:
-        """The same rows, with a bar of missing inputs in each gap, so that an engine reports its values there too."""
-        cells = np.flatnonzero(self.history() > 0)
-        return replace(self, cells=cells, values=tuple(self.spread(values)[cells] for values in self.values), kept=())
+    def pack(self, grid: NDArray[np.floating]) -> NDArray[np.floating]:
+        """From the flattened [time, symbol] grid to [symbol's row, symbol]."""
+        return self._grid(self.packed_cells, grid[self.cells]) if self.skips_gaps else grid
+
+    def unpack(self, packed: NDArray[np.floating]) -> NDArray[np.floating]:
+        return self.spread(packed[self.packed_cells]) if self.skips_gaps else packed
+
+    def clock(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[np.float64]:
+        """On the flattened grid, from a function whose result broadcasts to [time, symbol]."""
+        assert read is not None
+        return np.broadcast_to(read(self), (self.all_rows, self.symbols)).astype(np.float64).ravel()
+
+    def _grid(self, cells: NDArray[np.int64], values: NDArray[np.floating]) -> NDArray[np.floating]:
+        grid = np.full(self.all_rows * self.symbols, np.nan, values.dtype)
+        grid[cells[: len(values)]] = values
+        return grid

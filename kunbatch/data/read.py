@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from kunbatch.data.files import InputFile
 from kunbatch.data.keys import read_keys
@@ -32,10 +33,32 @@ class Reader:
     # By the name in the config.
     kept: Mapping[str, pa.Field]
     precision: str
+    skips_gaps: bool
+    # The later rows that each chunk brings with it, as far as the calendar has them.
+    ahead: int
 
     def chunks(self, rows: range, chunk_rows: int, memory: int, scratch: Path | None) -> Generator[Chunk, None, None]:
         """`memory` and `scratch` are for regrouping input that is split by symbol or unsorted."""
-        symbols = len(self.survey.symbols)
+        survey, symbols = self.survey, len(self.survey.symbols)
+        read = range(rows.start, min(rows.stop + self.ahead, len(survey.calendar)))
+        bars_so_far = np.zeros(symbols, np.int64)
+        with tempfile.TemporaryDirectory(prefix="kunbatch-", dir=scratch) as folder:
+            cursors, held = self._cursors(read, memory, Path(folder)), list[pa.RecordBatch]()
+            for start in range(rows.start, rows.stop, chunk_rows):
+                own = min(chunk_rows, rows.stop - start)
+                ahead = min(self.ahead, read.stop - start - own)
+                held += [batch for each in cursors for batch in each.take_before((start + own + ahead) * symbols)]
+                table = by_cell(pa.Table.from_batches(held))
+                before = bars_so_far if self.skips_gaps else start - survey.first_rows
+                chunk = Chunk(
+                    start, own, before, *self._columns(table, start), ahead, self.skips_gaps, survey.wall_times[start:]
+                )
+                held = table.slice(chunk.bars).to_batches() if ahead else []
+                if self.skips_gaps:
+                    bars_so_far = bars_so_far + chunk.own_rows
+                yield chunk
+
+    def _cursors(self, rows: range, memory: int, scratch: Path) -> list[Cursor]:
         extents = {
             file: extent
             for file, extent in self.survey.extents.items()
@@ -45,19 +68,17 @@ class Reader:
         for extent in extents.values():
             open_files[extent.rows.start : extent.rows.stop] += 1
 
-        with tempfile.TemporaryDirectory(prefix="kunbatch-", dir=scratch) as folder:
-            if open_files.max() <= _MOST_OPEN_FILES and all(extent.in_time_order for extent in extents.values()):
-                cursors = [
-                    Cursor(self._batches(file, rows), each.rows.start * symbols) for file, each in extents.items()
-                ]
-            else:
-                batches = (batch for file in extents for batch in self._batches(file, rows))
-                cursors = regroup(batches, sum(file.rows for file in extents), memory, Path(folder))
-            for start in range(rows.start, rows.stop, chunk_rows):
-                stop = min(start + chunk_rows, rows.stop)
-                yield self._chunk(
-                    start, stop, [batch for each in cursors for batch in each.take_before(stop * symbols)]
-                )
+        if open_files.max() <= _MOST_OPEN_FILES and all(extent.in_time_order for extent in extents.values()):
+            symbols = len(self.survey.symbols)
+            return [Cursor(self._batches(file, rows), each.rows.start * symbols) for file, each in extents.items()]
+        batches = (batch for file in extents for batch in self._batches(file, rows))
+        return regroup(batches, sum(file.rows for file in extents), memory, scratch)
+
+    @cached_property
+    def _unchanged(self) -> list[pa.Field | None]:
+        """For each column read, the type that it keeps, if it is not turned into numbers at once."""
+        keys = [self.source.key_field(each.column) if each.codes else None for each in self.wanted]
+        return [*keys, *self.kept.values()]
 
     @cached_property
     def _numbers(self) -> dict[InputFile, int]:
@@ -75,29 +96,45 @@ class Reader:
             if not inside.any():
                 continue
             arrays = [pa.array(cells), pa.array(np.full(len(cells), self._numbers[file], np.int32))]
-            arrays += [each.convert(column, self.precision) for each, column in zip(self.wanted, columns, strict=False)]
             arrays += [
-                _as_kept(*each, file) for each in zip(columns[len(self.wanted) :], self.kept.values(), strict=True)
+                _cast_exactly(column, field, file) if field else self.wanted[index].convert(column, self.precision)
+                for index, (column, field) in enumerate(zip(columns, self._unchanged, strict=True))
             ]
             batch = pa.record_batch(arrays, names=[str(index) for index in range(len(arrays))])
             yield batch if inside.all() else pc.filter(batch, inside)
 
-    def _chunk(self, start: int, stop: int, batches: list[pa.RecordBatch]) -> Chunk:
-        cells, files, *columns = by_cell(pa.Table.from_batches(batches)).columns
+    def _columns(
+        self, table: pa.Table, start: int
+    ) -> tuple[NDArray[np.int64], tuple[NDArray[np.floating], ...], tuple[pa.ChunkedArray, ...]]:
+        """The cells, the wanted columns and the kept ones."""
+        cells, files, *columns = table.columns
         cells = cells.to_numpy()
         if len(repeats := np.flatnonzero(cells[1:] == cells[:-1])):
             time, symbol = self.survey.name_cell(cells[repeats[0]])
             first, second = (self.source.files[files[repeats[0] + step].as_py()].path for step in (0, 1))
             where = f"twice in {first}" if first == second else f"in both {first} and {second}"
             raise UserError(f"duplicate row: {symbol!r} at {time} is {where}", hint="keep one row per time and symbol")
-        values = tuple(column.to_numpy() for column in columns[: len(self.wanted)])
-        cells = cells - start * len(self.survey.symbols)
-        return Chunk(start, stop - start, self.survey.first_rows, cells, values, tuple(columns[len(self.wanted) :]))
+        values = tuple(
+            _codes(column, self.precision) if each.codes else column.to_numpy()
+            for each, column in zip(self.wanted, columns, strict=False)
+        )
+        return cells - start * len(self.survey.symbols), values, tuple(columns[len(self.wanted) :])
 
 
-def _as_kept(values: pa.Array, field: pa.Field, file: InputFile) -> pa.Array:
+def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
+    """A number for each distinct key. They hold within one chunk, which is all that a cross-section sees."""
+    if pa.types.is_floating(keys.type):
+        # Adding 0 turns -0 into 0.
+        keys = pc.if_else(pc.is_finite(keys), pc.add(keys, 0.0), None)
+    numbers = pc.dictionary_encode(keys.combine_chunks()).indices.fill_null(0).to_numpy()
+    # Successive floats from 1 up: there are 2^30 of them, where whole numbers are exact only up to 2^24.
+    codes = (numbers + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
+    return np.where(keys.is_valid().to_numpy(), codes, np.nan)
+
+
+def _cast_exactly(values: pa.Array, field: pa.Field, file: InputFile) -> pa.Array:
     try:
         return values.cast(field.type)
     except pa.ArrowException as error:
-        message = f"column {field.name!r} of {file.path} cannot be kept unchanged as {field.type}: {error}"
+        message = f"column {field.name!r} of {file.path} cannot be read unchanged as {field.type}: {error}"
         raise UserError(message, hint="give it one type in all files") from None

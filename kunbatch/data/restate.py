@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from kunbatch.data.files import reading
 from kunbatch.data.keys import Keys, read_keys
 from kunbatch.data.survey import local_days, name_time
-from kunbatch.data.write import Target
+from kunbatch.data.write import Target, left_out
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,13 @@ def compare(earlier: Path, staging: Path, target: Target, start: date | None, en
         times, keys = _keys(old, earlier)
         cells, rows = survey.cells_of(keys), survey.rows_of(keys.times)[keys.time_codes]
         floats = {field.name for field in old.schema_arrow if pa.types.is_floating(field.type)}
-        shared = [name for name in target.schema.names[-target.factors :] if name in floats]
-        gone, changed = np.ones(len(cells), bool), np.zeros(len(cells), bool)
+        shared = [name for name in target.computed[: target.factors] if name in floats]
+        gone, changed, filtered = np.ones(len(cells), bool), np.zeros(len(cells), bool), np.zeros(len(cells), bool)
 
         known = rows[rows >= 0]
         for name, _ in target.periods(range(known.min(), known.max() + 1)) if len(known) else ():
+            if left_out(staging, name).exists():
+                filtered |= np.isin(cells, np.fromfile(left_out(staging, name), np.int64))
             with pq.ParquetFile(staging / name) as new:
                 _, here, there = np.intersect1d(
                     cells, survey.cells_of(_keys(new, staging / name)[1]), return_indices=True
@@ -66,7 +68,7 @@ def compare(earlier: Path, staging: Path, target: Target, start: date | None, en
     days = local_days(times)
     masked = (rows >= 0) & (rows < target.rows.start)
     wanted = (days >= np.datetime64(start or date.min)) & (days <= np.datetime64(end or date.max)) & ~masked
-    vanished = np.flatnonzero(gone & wanted)
+    vanished = np.flatnonzero(gone & wanted & ~filtered)
     example = "".join(
         f"{keys.symbols[keys.symbol_codes[row]].as_py()!r} at {name_time(times, row)}" for row in vanished[:1]
     )

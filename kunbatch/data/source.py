@@ -20,10 +20,11 @@ _SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
 
 @dataclass(frozen=True)
 class Wanted:
-    """A column as numbers or, with `equals`, as whether it holds that text."""
+    """A column as numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
 
     column: str
     equals: str | None = None
+    codes: bool = False
 
     def convert(self, values: pa.Array, precision: str) -> pa.Array:
         if self.equals is not None:
@@ -72,6 +73,9 @@ class Source:
     def check(self, wanted: Sequence[Wanted], problems: Problems) -> None:
         for each in wanted:
             with problems.gather():
+                if each.codes:
+                    self.key_field(each.column)
+                    continue
                 for file in self.files:
                     name = self.column(file, each.column)
                     kind, as_text = file.types[name], each.equals is not None
@@ -80,18 +84,29 @@ class Source:
                         hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
                         raise UserError(message, hint=hint)
 
-    def kept_field(self, name: Text) -> pa.Field:
-        """A `keep` column's name in the output, and the one type that holds all its values."""
+    def _field(self, name: str) -> pa.Field:
+        """A column's name in the output, and the one type that holds all its values unchanged."""
+        fields = [(column := self.column(file, name), file.types[column]) for file in self.files]
+        schemas = [pa.schema([(name, kind)]) for kind in {kind for _, kind in fields}]
         try:
-            fields = [(column := self.column(file, name.value), file.types[column]) for file in self.files]
-            schemas = [pa.schema([("kept", kind)]) for kind in {kind for _, kind in fields}]
             kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        except pa.ArrowException as error:
+            message = f"the files give {name!r} types that do not mix: {error}"
+            raise UserError(message, hint="write it with one type in all files") from None
+        return pa.field(self.aliases.get(name.casefold(), fields[0])[0], kind)
+
+    def kept_field(self, name: Text) -> pa.Field:
+        try:
+            return self._field(name.value)
         except UserError as error:
             raise UserError(error.message, at=name.place, hint=error.hint) from None
-        except pa.ArrowException as error:
-            message = f"the files give {name.value!r} types that do not mix: {error}"
-            raise UserError(message, at=name.place, hint="write it with one type, or do not keep it") from None
-        return pa.field(self.aliases.get(name.value.casefold(), fields[0])[0], kind)
+
+    def key_field(self, name: str) -> pa.Field:
+        field = self._field(name)
+        if pa.types.is_nested(field.type):
+            message = f"column {field.name!r} holds {field.type}, which cannot be grouped by"
+            raise UserError(message, hint="a group's key is text, a number or a date")
+        return field.with_type(pa.float64()) if pa.types.is_floating(field.type) else field
 
 
 def open_source(paths: Sequence[Path], settings: InputSettings, skipped: Collection[Path]) -> Source:

@@ -44,8 +44,12 @@ class Survey:
         )
 
     @cached_property
+    def wall_times(self) -> NDArray[np.datetime64]:
+        return local_nanoseconds(self.times).astype("datetime64[ns]")
+
+    @cached_property
     def is_intraday(self) -> bool:
-        return bool((local_nanoseconds(self.times) % DAY).any())
+        return bool((self.wall_times.astype(np.int64) % DAY).any())
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:

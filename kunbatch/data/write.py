@@ -27,11 +27,16 @@ class Target:
 
     survey: Survey
     rows: range
-    # Time, symbol, the kept columns, then the factors.
+    # Time, symbol, the kept columns, the factors, then the labels.
     schema: pa.Schema
     factors: int
+    labels: int
     partition: str
     compression: str
+
+    @property
+    def computed(self) -> list[str]:
+        return list(self.schema.names[-self.factors - self.labels :])
 
     def periods(self, rows: range) -> list[tuple[str, range]]:
         """The files that these calendar rows go to, each with its share of them."""
@@ -49,6 +54,11 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def left_out(folder: Path, name: str) -> Path:
+    """Beside a staged file: the cells, as int64, of the bars that `output.where` kept out of it."""
+    return folder / f"{name}.left-out"
 
 
 def _nullable(values: NDArray[np.floating]) -> pa.Array:
@@ -74,29 +84,30 @@ class Writer:
         self._pool.shutdown(cancel_futures=True)
         self._open.clear()
 
-    def write(self, chunk: Chunk, factors: Sequence[NDArray[np.floating]]) -> list[Future[int]]:
-        """Starts the writing. Each future gives a count of rows."""
+    def write(self, chunk: Chunk, results: Sequence[NDArray[np.floating]]) -> list[Future[int]]:
+        """Starts the writing. A result past the computed columns says which bars to write. Each future counts rows."""
         futures = []
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            futures.append(self._pool.submit(self._append, name, rows, chunk, factors, self._latest.get(name)))
+            futures.append(self._pool.submit(self._append, name, rows, chunk, results, self._latest.get(name)))
             self._latest[name] = futures[-1]
         return futures
 
     def _append(
-        self, name: str, rows: range, chunk: Chunk, factors: Sequence[NDArray[np.floating]], before: Future[int] | None
+        self, name: str, rows: range, chunk: Chunk, results: Sequence[NDArray[np.floating]], before: Future[int] | None
     ) -> int:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
-        row, column = np.divmod(chunk.cells[bars], chunk.symbols)
-        arrays = [target.survey.times.take(row + chunk.start), target.survey.symbols.take(column)]
+        cells, computed = chunk.cells[bars] + chunk.start * chunk.symbols, len(target.computed)
+        row, column = np.divmod(cells, chunk.symbols)
+        arrays = [target.survey.times.take(row), target.survey.symbols.take(column)]
         arrays += [kept[bars] for kept in chunk.kept]
-        arrays += [_nullable(values[bars]) for values in factors]
+        arrays += [_nullable(values[bars]) for values in results[:computed]]
         table = pa.Table.from_arrays(arrays, schema=target.schema)
 
         if before:
             before.result()
         else:
             # Dictionaries and statistics on factor columns would make writing twenty times slower, and files larger.
-            others = target.schema.names[: -target.factors]
+            others = target.schema.names[:-computed]
             self._open[name] = pq.ParquetWriter(
                 self._folder / name,
                 target.schema,
@@ -104,7 +115,12 @@ class Writer:
                 use_dictionary=others,
                 write_statistics=others,
             )
-        self._open[name].write_table(table)
+        for wanted in results[computed:]:
+            table = table.filter(wanted[bars] == 1)
+            with left_out(self._folder, name).open("ab") as file:
+                file.write(cells[wanted[bars] != 1].tobytes())
+        if len(table):
+            self._open[name].write_table(table)
         if rows.stop == self._last_rows[name]:
             self._open.pop(name).close()
             sync(self._folder / name)

@@ -1,21 +1,16 @@
-"""One call: matching its arguments to a signature, and making an operator's node from their values."""
+"""Matching a call's arguments to a signature."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from fractions import Fraction
+from dataclasses import replace
 
-from kunbatch import ops
 from kunbatch.errors import UserError, nearest
 from kunbatch.formula.parse import Term
-from kunbatch.formula.values import Value, as_series, as_setting, fold
-from kunbatch.ir import Kind, Node, Op, Setting, Slot
-from kunbatch.ops import pointwise
+from kunbatch.ir import Kind, Op, Parameter, Slot
 from kunbatch.ops.declare import takes_min_periods
-
-FREE_HINT = "now() and age() go inside a ts_* or decay_linear argument, with only pointwise operators between"
 
 
 class TermError(UserError):
@@ -26,8 +21,22 @@ class TermError(UserError):
         self.term = term
 
 
+@contextmanager
+def blame(term: Term, operator: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise TermError(term, f"{operator}: {error.message}", error.hint) from None
+
+
+def _shown(each: Parameter) -> str:
+    if each.default is None:
+        return f"{each.name}1, ..." if each.repeats else each.name
+    return f"{each.name}={each.default if math.isfinite(each.default) else 'n'}"
+
+
 def signature(op: Op) -> str:
-    names = [each.name if each.default is None else f"{each.name}={each.default}" for each in op.parameters]
+    names = [_shown(each) for each in op.parameters if each.slot is not Slot.CLOCK]
     if op.symbol:
         return f" {op.symbol} ".join(names) if len(names) == 2 else f"{op.symbol} {names[0]}"
     return f"{op.name}({', '.join(names)})"
@@ -59,73 +68,22 @@ def match_arguments(
     return given
 
 
+def parameters(call: Term, op: Op) -> list[Parameter]:
+    """An operator's, with one that repeats written out as x1, x2, ... for this call."""
+    repeats = range(1, sum(arg.keyword is None for arg in call.args))
+    return [
+        copy
+        for each in op.parameters
+        for copy in ([replace(each, name=f"{each.name}{k}") for k in repeats] if each.repeats else [each])
+    ]
+
+
+def _named_options(op: Op) -> list[str]:
+    return ["by", "min_count"] if op.kind is Kind.SECTION else ["min_periods"] * takes_min_periods(op)
+
+
 def match_operator(call: Term, op: Op) -> dict[str, Term]:
-    optional = [each.name for each in op.parameters if each.default is not None]
-    by_name_only = ["min_periods"] if takes_min_periods(op) else []
-    return match_arguments(call, [each.name for each in op.parameters], optional, signature(op), by_name_only)
-
-
-@contextmanager
-def _blame(term: Term, op: Op) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise TermError(term, f"{op.symbol or op.name}: {error.message}", error.hint) from None
-
-
-def as_numbers(value: Value, text_columns: Collection[str]) -> Node:
-    node = as_series(value)
-    if _column_name(node) in text_columns:
-        hint = 'a text column can only be compared, as in column == "text"; store numbers as numbers'
-        raise UserError(f"arithmetic on the column {_column_name(node)!r}, which does not hold numbers", hint=hint)
-    return node
-
-
-def _column_name(value: Value) -> str | None:
-    is_column = isinstance(value, Node) and value.op is ops.column and "equals" not in value.settings
-    return value.settings["column"] if is_column else None  # type: ignore[union-attr]
-
-
-def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
-    if op in (pointwise.equal, pointwise.unequal):
-        for column, text in (values, reversed(values)):
-            if isinstance(text, str) and (name := _column_name(column)):
-                matches = ops.column(column=name, equals=text)
-                return matches if op is pointwise.equal else pointwise.not_(matches)
-    return None
-
-
-def apply(
-    op: Op, terms: Mapping[str, Term], values: Mapping[str, Value], coverage: Fraction, text_columns: Collection[str]
-) -> Value:
-    ordered = [values[each.name] for each in op.parameters if each.name in values]
-    if (folded := fold(op, ordered)) is not None:
-        return folded
-    if (compared := _compare_text(op, ordered)) is not None:
-        return compared
-
-    args: list[Node] = []
-    settings: dict[str, Setting] = {}
-    for each in op.parameters:
-        if each.name not in values:
-            assert each.default is not None
-            settings[each.name] = each.default
-            continue
-        with _blame(terms[each.name], op):
-            if each.slot is not Slot.SERIES:
-                settings[each.name] = as_setting(values[each.name], each.slot)
-                continue
-            args.append(as_numbers(values[each.name], text_columns))
-            if args[-1].free and op.kind in (Kind.SHIFT, Kind.VARIABLE):
-                raise UserError("its argument holds now() or age()", hint=FREE_HINT)
-
-    if op.fewest is not None:
-        length = int(settings["n"])
-        needed = math.ceil(coverage * length) if takes_min_periods(op) else 0
-        if "min_periods" in values:
-            with _blame(terms["min_periods"], op):
-                needed = int(as_setting(values["min_periods"], Slot.COUNT))
-                if not 1 <= needed <= length:
-                    raise UserError(f"min_periods is {needed}", hint=f"it goes from 1 to the window's length, {length}")
-        settings["needed"] = max(needed, op.fewest(**settings))
-    return op(*args, **settings)
+    written = [each for each in parameters(call, op) if each.slot is not Slot.CLOCK]
+    optional = [each.name for each in written if each.default is not None]
+    usage = signature(op) + ", with by= and min_count= by name" * (op.kind is Kind.SECTION)
+    return match_arguments(call, [each.name for each in written], optional, usage, _named_options(op))

@@ -13,26 +13,23 @@ from kunbatch.config import Text
 from kunbatch.errors import UserError
 
 _GRAMMAR = r"""
-?start: choice
+?start: chain
+?chain: choice | chain THEN choice -> binary
 ?choice: either | either QUESTION choice ":" choice -> ternary
 ?either: both | either OR both -> binary | either PIPE both -> binary
 ?both: negation | both AND negation -> binary | both AMPERSAND negation -> binary
 ?negation: comparison | NOT negation -> unary
-?comparison: chain | chain COMPARE chain -> binary
-?chain: sum | chain THEN sum -> binary
+?comparison: sum | sum COMPARE sum -> binary
 ?sum: product | sum SIGN product -> binary
 ?product: signed | product TIMES signed -> binary
 ?signed: power | SIGN signed -> unary
 ?power: atom | atom POWER signed -> binary
-?atom: NUMBER -> leaf | STRING -> leaf | NAME -> leaf | COLUMN -> leaf
-     | "(" choice ")"
+?atom: NUMBER -> leaf | STRING -> leaf | NAME -> leaf | COLUMN -> leaf | LEVEL -> leaf
+     | "(" chain ")"
      | NAME "(" (argument ("," argument)* ","?)? ")" -> call
-?argument: choice | NAME "=" choice -> keyword
+?argument: chain | NAME "=" chain -> keyword
 
 QUESTION: "?"
-OR: "or"i
-AND: "and"i
-NOT: "not"i
 PIPE: /\|\|?/
 AMPERSAND: /&&?/
 THEN.2: ">>"
@@ -44,14 +41,17 @@ NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 STRING: /"[^"]*"|'[^']*'/
 NAME: /[^\W\d]\w*/i
 COLUMN: /\$\w+/
+LEVEL.1: /IndClass\.\w+/i
 %ignore /\s+/
 """
+_WORDS = ("or", "and", "not")
 _SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
 _CHARACTER_HINTS = {
     "!": "to negate, write `not`",
     "{": "in a formula, write a `for` name without braces",
     '"': "close the quote",
     "'": "close the quote",
+    "$": "a column is $name; Qlib's point-in-time fields, $$name, have no match here",
     "[": "for an earlier row, write delay(x, n)",
     "#": "inside quotes or a block, # does not start a comment",
 }
@@ -63,6 +63,8 @@ class Form(Enum):
     STRING = auto()
     NAME = auto()
     COLUMN = auto()
+    # IndClass.sector, in the syntax alpha101.
+    LEVEL = auto()
     # An operator's sign, which no definition can replace.
     SIGN = auto()
     CALL = auto()
@@ -110,13 +112,15 @@ class _Build(Transformer[Token, Term]):
 
 
 @cache
-def _parser() -> Callable[[str], Term]:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Build()).parse  # type: ignore[return-value]
+def _parser(words_in_any_case: bool) -> Callable[[str], Term]:
+    grammar = _GRAMMAR + "".join(f'{word.upper()}: "{word}"{"i" * words_in_any_case}\n' for word in _WORDS)
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Build()).parse  # type: ignore[return-value]
 
 
-def parse(text: Text) -> Term:
+def parse(text: Text, syntax: str | None = None) -> Term:
     try:
-        return _parser()(text.value)
+        # Qlib's And, Or and Not are functions: `Not(a) * b` must not be read as `not (a * b)`.
+        return _parser(syntax != "qlib")(text.value)
     except UnexpectedCharacters as error:
         start = error.pos_in_stream or 0
         hint = _CHARACTER_HINTS.get(error.char, "`kunbatch ops` lists the operators; they are all plain ASCII")

@@ -1,28 +1,30 @@
-"""Names to nodes: every factor of a config as one shared graph."""
+"""A config's factors, labels and row filter as one shared graph, in which only the labels see later rows."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from kunbatch import limits, ops, unbuilt
+from kunbatch import ops
 from kunbatch.config import Config, Definition, Role, Text
-from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
-from kunbatch.formula import calls
-from kunbatch.formula.calls import TermError
-from kunbatch.formula.parse import Form, Term, parse
+from kunbatch.errors import Problems, UserError
+from kunbatch.formula.build import Builder
+from kunbatch.formula.evaluate import Evaluator
+from kunbatch.formula.names import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope, select_factors
-from kunbatch.formula.values import MISSING, Value, is_constant, number
-from kunbatch.ir import Node, Op
+from kunbatch.formula.values import MISSING, Value, leads
+from kunbatch.ir import Node, lookaheads
+from kunbatch.ops import clock, pointwise
+from kunbatch.ops.grouping import Groups
 
-# Evaluation reads as recursion but runs on a list: a task yields the task whose value it needs, and is sent that
-# value. None is a term that failed; its error is already recorded, and what contains it fails silently.
-Task: TypeAlias = Generator["Task", Value | None, Value | None]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Factor:
+    """A factor, a label or `output.where`."""
+
     name: str
     node: Node
     definition: Definition
@@ -31,241 +33,101 @@ class Factor:
 @dataclass(frozen=True)
 class Program:
     factors: tuple[Factor, ...]
-    # The other definitions that those factors use.
+    labels: tuple[Factor, ...]
+    # 1 for the rows to write.
+    where: Factor | None
+    # The other definitions that those use.
     helpers: tuple[Definition, ...]
 
+    @property
+    def columns(self) -> tuple[Factor, ...]:
+        return self.factors + self.labels
 
-@dataclass(frozen=True)
-class _Frame:
-    """The text being evaluated, and the term that led to it."""
-
-    entry: Entry
-    text: Text
-    caller: tuple[_Frame, Term] | None
-    names: Mapping[str, Value] = field(default_factory=dict)
+    @property
+    def results(self) -> tuple[Factor, ...]:
+        """What an engine computes, in order."""
+        return (*self.columns, self.where) if self.where else self.columns
 
 
 def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Problems) -> Program:
     """`columns` says of each input column whether it holds numbers. Without it, any other name is taken for one."""
     scope = build_scope(config, problems)
-    selected = select_factors(scope, config.output.select, problems)
+    selected = select_factors(scope, config.output.select, problems) + scope.with_role(Role.LABEL)
     resolver = _Resolver(config, scope, columns, problems)
-    factors = [resolver.factor(entry) for entry in selected]
-    written = {*selected, *scope.operator_formulas.values()}
-    helpers = tuple(entry.definition for entry in resolver.used if entry not in written)
+    written = [each for each in map(resolver.column, selected) if each]
+    where = resolver.where(config.output.where) if config.output.where else None
+    helpers = [each for each in resolver.used if scope.entries.get(each.key) is each and each not in selected]
 
     # What is not computed tonight needs no columns, but a slip in it should not wait to be found.
-    resolver.check_columns(None)
-    for entry in scope.entries.values():
-        if not entry.definition.built_in and entry not in resolver.used:
-            resolver.check(entry)
+    resolver.check_the_rest()
     problems.raise_any()
-    if not factors:
+    if not written:
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
-    return Program(tuple(filter(None, factors)), helpers)
+    factors, labels = (tuple(f for f in written if f.definition.role is role) for role in (Role.FACTOR, Role.LABEL))
+    return Program(factors, labels, where, tuple(each.definition for each in helpers))
+
+
+def _once_known(label: Node) -> Node:
+    """A label waits for all the rows that it can read: `fill` or a partial window must not stand in for the future."""
+    if not (rows := lookaheads([label]).get(label)):
+        return label
+    return pointwise.where(pointwise.at_least(clock.rows_left(), ops.constant(value=float(rows))), label, MISSING)
 
 
 class _Resolver:
     def __init__(self, config: Config, scope: Scope, columns: Mapping[str, bool] | None, problems: Problems) -> None:
-        self._coverage, self._scope, self._problems = config.settings.coverage, scope, problems
-        self._values: dict[tuple[Entry, tuple[Value, ...]], Value | None] = {}
-        self._trees: dict[Text, Term | None] = {}
-        # Dicts, for their order.
-        self._active: dict[Entry, None] = {}
-        self.used: dict[Entry, None] = {}
-        self._terms = 0
-        self.check_columns(columns)
+        settings, self._syntax, self._scope, self._problems = config.settings, config.syntax, scope, problems
+        text_columns = {name.casefold() for name, numeric in (columns or {}).items() if not numeric}
+        self._builder = Builder(settings.coverage, settings.skips_gaps, text_columns)
+        self._evaluator = Evaluator(Names(scope, columns), self._builder, problems)
+        self.used = self._evaluator.used
+        self._post = self._setting("post", settings.post) if settings.post else None
+        universe = settings.universe and self._take(self._setting("universe", settings.universe), self._builder.members)
+        self._evaluator.enter(universe or Groups())
 
-    def check_columns(self, columns: Mapping[str, bool] | None) -> None:
-        self._columns = None if columns is None else {name.casefold(): name for name in columns}
-        self._text_columns = {name.casefold() for name, numeric in (columns or {}).items() if not numeric}
+    def _setting(self, key: str, formula: Text) -> Entry:
+        return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, self._syntax), key)
 
-    def factor(self, entry: Entry) -> Factor | None:
-        value = self._run(self._definition(entry, None, {}))
+    def _take(
+        self, entry: Entry, convert: Callable[[Value], Result], may_lead: bool = False, **arguments: Value
+    ) -> Result | None:
+        value = self._evaluator.value(entry, **arguments)
         if value is None:
             return None
+        if leads(value) and not may_lead and (found := self._evaluator.path_to_lead(entry)):
+            message = f"{entry.title} would see the future: {' -> '.join(found[0])}"
+            self._problems.add(UserError(message, at=found[1], hint="only what is under `labels` may reach lead()"))
         try:
-            node = calls.as_numbers(value, self._text_columns)
-            if node.free:
-                raise UserError("now() or age() stands outside any window", hint=calls.FREE_HINT)
+            return convert(value)
         except UserError as error:
             at = entry.definition.included_at or entry.definition.formula.place
-            self._problems.add(UserError(f"in factor {entry.name!r}: {error.message}", at=at, hint=error.hint))
-            return None
-        return Factor(entry.name, node, entry.definition)
-
-    def check(self, entry: Entry) -> None:
-        if entry.parameters is None:
-            self._run(self._definition(entry, None, {}))
-        else:
-            self._tree(_Frame(entry, entry.definition.formula, None))
-
-    def _run(self, task: Task) -> Value | None:
-        stack, value = [task], None
-        while stack:
-            try:
-                stack.append(stack[-1].send(value))
-                value = None
-            except StopIteration as done:
-                stack.pop()
-                value = done.value
-        return value
-
-    def _tree(self, frame: _Frame) -> Term | None:
-        if frame.text not in self._trees:
-            self._trees[frame.text] = None
-            try:
-                self._trees[frame.text] = parse(frame.text)
-            except UserError as error:
-                self._problems.add(
-                    UserError(f"in {_title(frame.entry)}: {error.message}", at=error.at, hint=error.hint)
-                )
-        return self._trees[frame.text]
-
-    def _formula(self, frame: _Frame) -> Task:
-        tree = self._tree(frame)
-        return (yield self._term(tree, frame)) if tree else None
-
-    def _definition(self, entry: Entry, caller: tuple[_Frame, Term] | None, arguments: Mapping[str, Value]) -> Task:
-        key = entry, tuple(arguments.values())
-        if key in self._values:
-            return self._values[key]
-        self._active[entry] = self.used[entry] = None
-        definition = entry.definition
-        names = {}
-        for name, text in definition.bindings.items():
-            names[name] = yield self._formula(_Frame(entry, text, caller))
-        value = None
-        if (known := _all_known({**names, **arguments})) is not None:
-            value = yield self._formula(_Frame(entry, definition.formula, caller, known))
-        if definition.role is Role.PARAM and isinstance(value, Node) and not is_constant(value):
-            hint = "a series goes under `let`; text needs quotes of its own, as in '\"Energy\"'"
-            self._problems.add(UserError(f"{_title(entry)} is not a constant", at=definition.formula.place, hint=hint))
-            value = None
-        del self._active[entry]
-        self._values[key] = value
-        return value
-
-    def _term(self, term: Term, frame: _Frame) -> Task:
-        self._terms += 1
-        if self._terms > limits.TERMS:
-            message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
-            raise LimitError(message, at=frame.text.place, hint="look for functions that call one another")
-        try:
-            match term.form:
-                case Form.NUMBER:
-                    return number(term.text)
-                case Form.STRING:
-                    return term.text
-                case Form.COLUMN:
-                    return self._column(term, frame)
-                case Form.NAME:
-                    return (yield from self._name(term, frame))
-                case _:
-                    return (yield from self._call(term, frame))
-        except TermError as error:
-            self._report(error, frame)
+            self._problems.add(UserError(f"in {entry.title}: {error.message}", at=at, hint=error.hint))
             return None
 
-    def _name(self, term: Term, frame: _Frame) -> Task:
-        name = term.text.casefold()
-        if name in frame.names:
-            return frame.names[name]
-        entry = self._scope.series(name)
-        if entry and entry is not frame.entry:
-            self._refuse_cycle(entry, term)
-            return (yield self._definition(entry, (frame, term), {}))
-        if name == "missing":
-            return MISSING
-        if name == "in_universe":
-            raise _unbuilt(term)
-        return self._column(term, frame)
+    def column(self, entry: Entry) -> Factor | None:
+        definition, is_label = entry.definition, entry.definition.role is Role.LABEL
+        post = None if is_label else self._post
+        if definition.post:
+            post = Entry(replace(definition, role=Role.SETTING, formula=definition.post), "post")
+        node = self._take(entry, self._builder.result, is_label)
+        if node and post and post.definition.formula.value.strip().casefold() != "none":
+            node = self._take(post, self._builder.result, is_label, x=node)
+        return Factor(entry.name, _once_known(node) if is_label else node, definition) if node else None
 
-    def _column(self, term: Term, frame: _Frame) -> Node:
-        name = term.text.casefold()
-        if self._columns is None or name in self._columns:
-            return ops.column(column=name)
-        if frame.entry.definition.built_in:
-            hint = f"define {name} under `let` or `input.columns`, or leave out what needs it with `output.select`"
-            raise TermError(term, f"the input has no column {name!r}", hint)
-        columns = self._columns.values()
-        known = [*columns, *frame.names, *(set(self._scope.names(functions=False)) - {frame.entry.name})]
-        hint = nearest(name, known, f"the input's columns are {listing(columns)}")
-        if name in ops.OPERATORS or self._scope.function(name):
-            hint = f"{term.text} is a function: write {term.text}(...)"
-        elif name in ("nan", "null", "none", "true", "false"):
-            hint = "the missing value is written `missing`; true and false are 1 and 0"
-        raise TermError(term, f"unknown name {term.text!r}: no definition or input column has it", hint)
+    def where(self, formula: Text) -> Factor | None:
+        entry = self._setting("output.where", formula)
+        members = self._take(entry, self._builder.members)
+        return Factor(entry.name, members.membership(), entry.definition) if members else None
 
-    def _callee(self, term: Term, frame: _Frame) -> Op | Entry:
-        """A definition comes before an operator, so that a new operator breaks no config."""
-        name = term.text.casefold()
-        built_in = ops.OPERATORS.get(name) or self._scope.operator_formulas.get(name)
-        defined = self._scope.function(name) if term.form is Form.CALL else None
-        if built_in and (frame.entry.definition.built_in or defined is frame.entry):
-            return built_in
-        if callee := defined or built_in:
-            return callee
-        if name in unbuilt.OPERATORS:
-            raise _unbuilt(term)
-        known = [*ops.OPERATORS, *self._scope.operator_formulas, *self._scope.names(functions=True)]
-        raise TermError(term, f"unknown function {term.text!r}", nearest(name, known, "`kunbatch ops` lists them"))
-
-    def _call(self, term: Term, frame: _Frame) -> Task:
-        by_term = {}
-        for arg in term.args:
-            by_term[arg] = yield self._term(arg, frame)
-        callee = self._callee(term, frame)
-        if isinstance(callee, Op):
-            given = calls.match_operator(term, callee)
-            known = _all_known({name: by_term[arg] for name, arg in given.items()})
-            return None if known is None else calls.apply(callee, given, known, self._coverage, self._text_columns)
-
-        parameters = callee.parameters or {}
-        optional = [name for name, default in parameters.items() if default]
-        given = calls.match_arguments(term, list(parameters), optional, callee.definition.head.value)
-        self._refuse_cycle(callee, term)
-        values = {name: by_term[arg] for name, arg in given.items()}
-        head = _Frame(callee, callee.definition.head, (frame, term))
-        for name, default in parameters.items():
-            if default and name not in values and (known := _all_known(values)) is not None:
-                values[name] = yield self._term(default, replace(head, names=known))
-        known = _all_known({name: values.get(name) for name in parameters})
-        return None if known is None else (yield self._definition(callee, (frame, term), known))
-
-    def _refuse_cycle(self, entry: Entry, term: Term) -> None:
-        if entry in self._active:
-            active = list(self._active)
-            path = " -> ".join(each.name for each in [*active[active.index(entry) :], entry])
-            raise TermError(term, f"a cycle: {path}", f"to mean the input column, write ${term.text}")
-
-    def _report(self, error: TermError, frame: _Frame) -> None:
-        """Point at the user's own text, and name the factor and the library function on the way to it."""
-        term, message = error.term, error.message
-        while frame.entry.definition.built_in and frame.caller:
-            message = f"{frame.entry.name}: {message}"
-            frame, term = frame.caller
-        root = frame
-        while root.caller:
-            root = root.caller[0]
-        title = _title(frame.entry) + (f", used by {_title(root.entry)}" if root.entry is not frame.entry else "")
-        library = frame.entry.definition.included_at if frame.entry.definition.built_in else None
-        at = library or frame.text.within(*term.span)
-        self._problems.add(UserError(f"in {title}: {message}", at=at, hint=error.hint))
-
-
-def _all_known(values: Mapping[str, Value | None]) -> dict[str, Value] | None:
-    """The values, if none of them failed."""
-    known = {name: value for name, value in values.items() if value is not None}
-    return known if len(known) == len(values) else None
-
-
-def _title(entry: Entry) -> str:
-    kind = {Role.FACTOR: "factor ", Role.PARAM: "parameter ", Role.LET: ""}[entry.definition.role]
-    return f"{kind}{entry.name!r}"
-
-
-def _unbuilt(term: Term) -> TermError:
-    refusal = unbuilt.refusal(f"the operator {term.text}")
-    return TermError(term, refusal.message, refusal.hint)
+    def check_the_rest(self) -> None:
+        self._evaluator.names, self._builder.text_columns = Names(self._scope, None), ()
+        for entry in self._scope.entries.values():
+            if entry.definition.built_in:
+                continue
+            if entry.definition.role is Role.FACTOR:
+                self.column(entry)
+            elif entry.parameters is None:
+                self._evaluator.value(entry)
+            else:
+                self._evaluator.check_syntax(entry)

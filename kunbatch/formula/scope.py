@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cache
 
-from kunbatch.config import Config, Definition, Role, Text, read_operator_formulas
+from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
 from kunbatch.config.yamlfile import duplicate
 from kunbatch.errors import Problems, UserError, listing, nearest
 from kunbatch.formula.parse import Form, Term, parse
@@ -26,11 +27,34 @@ class Entry:
         # Functions and series have names of their own, so a factor may be called `sharpe` and use sharpe().
         return self.name.casefold(), self.parameters is not None
 
+    @property
+    def is_private(self) -> bool:
+        """A built-in formula's helper, which is no part of the public interface."""
+        return self.definition.built_in and (self.name.startswith("_") or "__" in self.name)
+
+    @property
+    def title(self) -> str:
+        if self.definition.role is Role.SETTING:
+            return f"`{self.name}`"
+        kinds = {Role.FACTOR: "factor ", Role.LABEL: "label ", Role.PARAM: "parameter "}
+        return f"{kinds.get(self.definition.role, '')}{self.name!r}"
+
+
+@cache
+def prelude(syntax: str) -> Mapping[tuple[str, bool], Entry]:
+    """What a syntax defines. Its own formulas are in kunbatch's, which every other falls back on."""
+    return {entry.key: entry for entry in map(read_head, read_prelude(syntax).definitions)}
+
+
+@cache
+def helpers() -> Mapping[str, Entry]:
+    """The preludes' functions whose names start with _, which only built-in formulas see."""
+    return {name: each for syntax in SYNTAXES for (name, _), each in prelude(syntax).items() if name.startswith("_")}
+
 
 @dataclass
 class Scope:
     entries: dict[tuple[str, bool], Entry] = field(default_factory=dict)
-    operator_formulas: dict[str, Entry] = field(default_factory=dict)
 
     def series(self, name: str) -> Entry | None:
         return self.entries.get((name.casefold(), False))
@@ -38,8 +62,8 @@ class Scope:
     def function(self, name: str) -> Entry | None:
         return self.entries.get((name.casefold(), True))
 
-    def names(self, *, functions: bool) -> list[str]:
-        return [entry.name for (_, is_function), entry in self.entries.items() if is_function == functions]
+    def all_series(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.parameters is None]
 
     def with_role(self, role: Role) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.definition.role is role]
@@ -47,7 +71,7 @@ class Scope:
 
 def read_head(definition: Definition) -> Entry:
     head = definition.head
-    if definition.role is Role.FACTOR:
+    if definition.role.is_written:
         return Entry(definition, head.value)
     term = parse(head)
     if term.form is Form.NAME:
@@ -81,14 +105,14 @@ def _file_entries(definitions: Iterable[Definition], problems: Problems) -> dict
 
 def _wording(entry: Entry) -> tuple[object, ...]:
     definition = entry.definition
-    texts = (definition.head, definition.formula, *definition.bindings.values())
+    texts = (definition.head, definition.formula, *filter(None, [definition.post]), *definition.bindings.values())
     # Letter case only counts between quotes.
     plain = [text.value if {'"', "'"} & set(text.value) else "".join(text.value.casefold().split()) for text in texts]
-    return definition.role, *plain
+    return definition.role, definition.syntax, *plain
 
 
 def build_scope(config: Config, problems: Problems) -> Scope:
-    scope = Scope(operator_formulas={entry.name: entry for entry in map(read_head, read_operator_formulas())})
+    scope = Scope()
     own = _file_entries(config.own, problems)
     for definitions in config.included:
         for key, entry in _file_entries(definitions, problems).items():
@@ -119,14 +143,15 @@ def _set_param(scope: Scope, assignment: Text) -> None:
 
 
 def select_factors(scope: Scope, patterns: Sequence[Text] | None, problems: Problems) -> list[Entry]:
-    """The factors to compute, in the order of their definitions."""
+    """The factors to compute, in the order of their definitions. Labels are always computed, but may be named."""
     factors = scope.with_role(Role.FACTOR)
+    written = factors + scope.with_role(Role.LABEL)
     if patterns is None:
         return factors
     chosen: set[Entry] = set()
     for pattern in patterns:
         exact, wanted = scope.series(pattern.value), pattern.value.casefold()
-        matches = [exact] if exact in factors else [each for each in factors if fnmatchcase(each.key[0], wanted)]
+        matches = [exact] if exact in written else [each for each in written if fnmatchcase(each.key[0], wanted)]
         if not matches:
             hint = nearest(wanted, (each.name for each in factors), "`kunbatch explain` lists the factors")
             problems.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.place, hint=hint))

@@ -11,9 +11,10 @@ from kunbatch import limits, ops
 from kunbatch.errors import UserError
 from kunbatch.ir import Kind, Node, Op, Slot, topological
 from kunbatch.ops import pointwise
+from kunbatch.ops.grouping import Chain
 
 # A number stays exact until its slot is known, so that 0.29 * 100 rows are 29 and not 28. A str is quoted text.
-Value = Fraction | str | Node
+Value = Fraction | str | Node | Chain
 
 MISSING = ops.constant(value=math.nan)
 _EXACT = {
@@ -49,15 +50,25 @@ def fold(op: Op, values: Sequence[Value]) -> Value | None:
 def as_series(value: Value) -> Node:
     if isinstance(value, str):
         raise UserError(f"arithmetic on the text {value!r}", hint='text can only be compared: column == "text"')
+    if isinstance(value, Chain):
+        if value.series is None:
+            raise UserError("a grouping is not a series", hint="it goes in by=, `universe` or `output.where`")
+        return value.series
     return ops.constant(value=float(value)) if isinstance(value, Fraction) else value
 
 
-def is_constant(node: Node) -> bool:
-    return all(each.kind in (Kind.CONSTANT, Kind.POINTWISE) for each in topological([node]))
+def is_constant(value: Value) -> bool:
+    if isinstance(value, Node):
+        return all(each.kind in (Kind.CONSTANT, Kind.POINTWISE) for each in topological([value]))
+    return not isinstance(value, Chain)
+
+
+def leads(value: Value) -> bool:
+    return any(step.leads for step in value.steps) if isinstance(value, Chain) else getattr(value, "leads", False)
 
 
 def as_setting(value: Value, slot: Slot) -> int | float:
-    exact = value if isinstance(value, Fraction) else _constant_value(as_series(value), slot)
+    exact = exact_value(value, slot)
     shown = f"{float(exact):.12g}"
     if slot is Slot.SHARE:
         if not 0 <= exact <= 1:
@@ -65,21 +76,25 @@ def as_setting(value: Value, slot: Slot) -> int | float:
         return float(exact)
     if slot is Slot.LENGTH and exact < 1:
         raise UserError(f"the window length {shown} is below 1", hint="a window includes the current row")
+    if slot in (Slot.SIZE, Slot.SPAN) and exact < 1:
+        raise UserError(f"{slot.value} of {shown} is below 1", hint="it must be 1 or more")
     if exact < 0:
-        hint = "a factor must not see later rows" if slot is Slot.LAG else "it must be 0 or more"
+        hint = "only a label may see later rows, by lead()" if slot is Slot.LAG else "it must be 0 or more"
         raise UserError(f"{slot.value} cannot be negative, and this is {shown}", hint=hint)
-    if exact >= limits.WINDOW + 1:
+    if slot is not Slot.NUMBER and exact >= limits.WINDOW + 1:
         raise UserError(f"{slot.value} of {shown} is past the limit of {limits.WINDOW:,}", hint="use fewer rows")
-    return math.floor(exact)
+    return float(exact) if slot in (Slot.NUMBER, Slot.SPAN) else math.floor(exact)
 
 
-def _constant_value(node: Node, slot: Slot) -> Fraction:
-    """The value of a term such as sqrt(n), in float64."""
-    if not is_constant(node):
+def exact_value(value: Value, slot: Slot) -> Fraction:
+    """A number, or the value of a term such as sqrt(n) in float64."""
+    if isinstance(value, Fraction):
+        return value
+    if not is_constant(node := as_series(value)):
         raise UserError(f"{slot.value} must be a constant", hint="use a number, or a name from `params` or `for`")
     from kunbatch.reference import evaluate_constant  # polars is slow to import, and most configs never get here
 
-    value = evaluate_constant(node)
-    if value is None:
+    result = evaluate_constant(node)
+    if result is None:
         raise UserError(f"{slot.value} cannot be missing", hint="look for a division by 0")
-    return Fraction(value)
+    return Fraction(result)

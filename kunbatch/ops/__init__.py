@@ -1,6 +1,18 @@
 """The operators, each declared once: signature, description, polars reference and kernel fragment."""
 
-from kunbatch.ops import pointwise, window
-from kunbatch.ops.declare import OPERATORS, column, constant
+from kunbatch.ops import clock, grouping, pointwise, running, section, window
+from kunbatch.ops.declare import INTERNAL, OPERATORS, STEPS, column, constant
 
-__all__ = ["OPERATORS", "column", "constant", "pointwise", "window"]
+__all__ = [
+    "INTERNAL",
+    "OPERATORS",
+    "STEPS",
+    "clock",
+    "column",
+    "constant",
+    "grouping",
+    "pointwise",
+    "running",
+    "section",
+    "window",
+]

@@ -7,37 +7,54 @@ reference. The bodies use only methods of polars series, so a compiled engine st
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from kunbatch.ir import Kind, Method, Op, Parameter, Slot
+from kunbatch.ir import Kind, Method, Node, Op, Parameter, Slot
 
 Length = int
 Lag = int
 Count = int
+Size = int
 Share = float
-_SLOTS = {"Series": Slot.SERIES, "Length": Slot.LENGTH, "Lag": Slot.LAG, "Count": Slot.COUNT, "Share": Slot.SHARE}
+Span = float
+Number = float
+if TYPE_CHECKING:
+    from polars import Series
 
-# By the name or symbol that formulas use.
+    Weight = Series
+    Clock = Series
+# Defaults of series, which the references are given as columns.
+NEVER: Any = 0
+EQUAL: Any = 1
+
+# By the name or symbol that formulas use. `bucket` is both an operator and a step.
 OPERATORS: dict[str, Op] = {}
+STEPS: dict[str, Op] = {}
+# Those that formulas cannot name.
+INTERNAL: dict[str, Op] = {}
 
 constant = Op("constant", Kind.CONSTANT)
-# An input column as numbers or, with `equals`, whether it holds that text. The reader compares, so no kernel sees text.
+# An input column as numbers; with `equals`, whether it holds that text; with `codes`, a number for each distinct value.
+# The reader does both, so no kernel sees text.
 column = Op("column", Kind.INPUT)
 
 Declare = Callable[[Callable[..., Any]], Op]
 
 
-def operator(kind: Kind, *, name: str | None = None, **facts: Any) -> Declare:
+def _parameter(each: inspect.Parameter) -> Parameter:
+    default = None if each.default is each.empty else each.default
+    return Parameter(each.name, Slot[each.annotation.upper()], default, each.kind is each.VAR_POSITIONAL)
+
+
+def operator(kind: Kind, *, name: str | None = None, into: dict[str, Op] = OPERATORS, **facts: Any) -> Declare:
     def declare(reference: Callable[..., Any]) -> Op:
-        parameters = tuple(
-            Parameter(each.name, _SLOTS[each.annotation], None if each.default is each.empty else each.default)
-            for each in inspect.signature(reference).parameters.values()
-            if each.annotation != "Windows"
-        )
+        # What is not annotated with a slot is the reference's view of the data.
+        arguments = inspect.signature(reference).parameters.values()
+        parameters = tuple(_parameter(each) for each in arguments if each.annotation.upper() in Slot.__members__)
         doc = " ".join((reference.__doc__ or "").split())
         op = Op(reference.__name__.rstrip("_"), kind, parameters, doc, reference=reference, **facts)
-        OPERATORS[name or op.symbol or op.name] = op
+        into[name or op.symbol or op.name] = op
         return op
 
     return declare
@@ -55,9 +72,31 @@ def window(method: Method | Callable[..., Method], *, fewest: int | Callable[...
         method=method if callable(method) else lambda **_: method,
         fewest=fewest if callable(fewest) else lambda **_: fewest,
         ulps=ulps,
+        binds=2,
     )
+
+
+def running(code: str, *, carries: int = 1, ulps: int = 0, binds: int = 0) -> Declare:
+    """An operator over a symbol's whole history. `code` names its function in kernels/include/running.h."""
+    return operator(Kind.RUNNING, code=code, memory=carries, ulps=ulps, binds=binds)
+
+
+def section(code: str, *, fewest: int = 1, arrays: int = 0, ulps: int = 2, **facts: Any) -> Declare:
+    """An operator on one time's groups. `code` names its function in kernels/include/section.h.
+
+    Membership and `min_count` are applied around it, for all alike.
+    """
+    return operator(Kind.SECTION, code=code, fewest=lambda **_: fewest, memory=arrays, ulps=ulps, **facts)
 
 
 def takes_min_periods(op: Op) -> bool:
     """All windows do, but those that need no value at all."""
-    return op.fewest is not None and op.fewest(**{each.name: 1 for each in op.parameters}) > 0
+    return op.kind is Kind.WINDOW and bool(op.fewest and op.fewest(**{each.name: 1 for each in op.parameters}))
+
+
+def call_reference(node: Node, view: object, series: Sequence[Series]) -> Any:
+    """A node's reference, on these values of its series."""
+    names = [each.name for each in node.op.parameters if each.slot is Slot.WEIGHT]
+    placed = len(series) - len(names)
+    assert node.op.reference is not None
+    return node.op.reference(view, *series[:placed], **dict(zip(names, series[placed:], strict=True)), **node.baked)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from kunbatch.ir import Kind, Method, Sums
 from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
-from kunbatch.ops.windows import Estimate, Windows
+from kunbatch.ops.windows import Estimate, Windows, times_two_to
 
 if TYPE_CHECKING:
     from polars import Series
@@ -22,13 +22,19 @@ def delay(x: Series, n: Lag) -> Series:
     return x
 
 
-@operator(Kind.VARIABLE)
+@operator(Kind.SHIFT, leads=True)
+def lead(x: Series, n: Lag) -> Series:
+    """x as it will be n calendar rows later. Only labels may use it."""
+    return x
+
+
+@operator(Kind.VARIABLE, bound_by=Kind.WINDOW)
 def now(w: Windows, x: Series) -> Series:
     """Inside a window's argument: x at the window's current row, whichever row is being walked."""
     return w.each(x)
 
 
-@operator(Kind.VARIABLE)
+@operator(Kind.VARIABLE, bound_by=Kind.WINDOW)
 def age(w: Windows) -> Series:
     """Inside a window's argument: how many rows back the walked row is, 0 for the current one."""
     return w.age
@@ -63,14 +69,12 @@ def decay_linear(w: Windows, x: Series, n: Length) -> Estimate:
 @window(Method("Product", "total", Sums.FLOAT64))
 def ts_product(w: Windows, x: Series, n: Length) -> Estimate:
     """Product of the last n rows."""
-    # Powers of two are taken out so that the running product stays near 1, and put back in two halves.
+    # Powers of two are taken out so that the running product stays near 1.
     logs = x.abs().set(x == 0, 1).log(2).fill_null(0)
     taken = w.along(logs, "cum_sum").round()
     step = taken - taken.shift(1).set(w.age == w.width - 1, 0)
     rest = w.current(w.along(x.fill_null(1) * 2.0**-step, "cum_prod"))
-    exponent = w.current(taken).clip(-2000, 2000)
-    half = (exponent * 0.5).floor()
-    value = rest * 2.0**half * 2.0 ** (exponent - half)
+    value = times_two_to(rest, w.current(taken))
     return Estimate(value, value.abs)
 
 

@@ -18,8 +18,15 @@ if TYPE_CHECKING:
     from polars.series.array import ArrayNameSpace
 
 
+def times_two_to(x: Series, exponent: Series) -> Series:
+    """In two halves, since the power alone may not fit where the product does."""
+    exponent = exponent.clip(-2000, 2000)
+    half = (exponent * 0.5).floor()
+    return x * 2.0**half * 2.0 ** (exponent - half)
+
+
 class Estimate(NamedTuple):
-    """A window's value, and the size of the terms that were summed for it, which rounding errors grow with."""
+    """An operator's value, and the size of the terms that were summed for it, which rounding errors grow with."""
 
     value: Series
     scale: Callable[[], Series] | None = None

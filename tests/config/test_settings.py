@@ -15,6 +15,15 @@ def bars(project):
     ("keys", "words"),
     [
         ({"precision": "float16"}, ["float32 or float64"]),
+        ({"gaps": "drop"}, ["missing or skip"]),
+        ({"universe": "volme > 0"}, ["in `universe`", "unknown name 'volme'"]),
+        ({"universe": "in_universe"}, ["a cycle"]),
+        ({"universe": "f > 0", "factors": {"f": "close * in_universe"}}, ["a cycle"]),
+        ({"post": "zscor(x)"}, ["in `post`", "'zscore'"]),
+        ({"output": {"where": "age()"}}, ["in `output.where`", "now() or age()"]),
+        ({"let": {"g": {"formula": "close", "post": "none"}}}, ["unknown key 'post'"]),
+        ({"labels": {"f": "close"}}, ["duplicate name 'f'"]),
+        ({"labels": {"symbol": "close"}}, ["label 'symbol' is named like"]),
         ({"coverage": 0}, ["above 0"]),
         ({"coverage": "80%"}, ["'80%'", "0.8"]),
         ({"output": {"partition": "mnth"}}, ["did you mean 'month'"]),
@@ -44,7 +53,7 @@ def test_a_bad_setting_names_its_cause(project, keys, words):
 @pytest.mark.parametrize("key", sorted(unbuilt.KEYS))
 def test_a_reserved_key_is_refused_by_name(project, key):
     section, _, name = key.rpartition(".")
-    value = {"f": {"formula": "close", name: "x"}} if section == "factors" else {name: "x"}
+    value = {name: "x"}
     message = project.config(**{"factors": F, **({section: value} if section else value)}).refusal()
     assert f"`{key}`" in message and "not supported" in message
 
@@ -57,11 +66,7 @@ def test_a_reserved_key_may_say_its_default(project):
 @pytest.mark.parametrize(
     ("keys", "options", "name"),
     [
-        ({"include": ["alpha101"]}, [], "alpha101"),
         ({"input": "s3://bucket/bars"}, [], "s3://"),
-        ({"factors": {"f": "rank(close)"}}, [], "rank"),
-        ({"factors": {"f": "lead(close, 1)"}}, [], "lead"),
-        ({"factors": {"f": "in_universe"}}, [], "in_universe"),
         ({}, ["--dry-run"], "--dry-run"),
         ({}, ["--until", "2024-01-30"], "--until"),
     ],

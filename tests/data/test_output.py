@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import day, one_symbol, ragged_market
+from helpers import day, one_symbol, ragged_market, read_folder
 
 from kunbatch.data.publish import Output
 
@@ -78,13 +78,29 @@ def test_rows_whose_input_has_vanished_are_only_dropped_by_full(project):
     assert len(project.run("--full")) == len(later) and "2024-01.parquet" not in project.snapshot()
 
 
+def test_where_picks_the_rows_and_what_it_leaves_out_has_not_vanished(project, any_engine):
+    whole = project.config(factors=FACTORS, output={"keep": "signed"}).run(engine=any_engine)
+    for where, kept in (("signed > 0", pc.field("signed") > 0), ("signed", pc.field("signed") != 0), ("missing", None)):
+        project.config(factors=FACTORS, output={"keep": "signed", "where": where})
+        summary = project.summary("--chunk-rows", 9, engine=any_engine)
+        expected = whole.slice(0, 0) if kept is None else whole.filter(kept)
+        assert read_folder(project.out).equals(expected) and summary["rows_written"] == len(expected)
+    assert pl.read_parquet(project.out).shape == (0, 5)
+
+    assert len(project.config(factors=FACTORS, output={"where": "close > 0"}).run(engine=any_engine)) > 0
+    project.bars(BARS.slice(1))
+    assert "no longer in the input" in project.refusal(engine=any_engine)
+
+
 def test_the_footer_holds_formulas_that_give_the_same_output(project):
     factors = {"m{d}": {"formula": "f(close, d)", "for": {"d": [2, 3]}}, "unwritten": "close * k", "h": "unwritten + 1"}
     keys = {"params": {"k": 1}, "let": {"f(x, n)": "ts_sum(x, n)"}, "output": {"select": ["m*", "h"]}}
+    keys |= {"gaps": "skip", "universe": "volume > k", "post": "rank(x)", "labels": {"y": "lead(h, 1)"}}
+    factors["h"] = {"formula": factors["h"], "post": "none"}
     whole = project.config(factors=factors, coverage=0.5, **keys).run("--set", "k=3")
     said = footer(project.out / "2024-02.parquet")
     assert said["format"] == 1
-    sections = {key: said[key] for key in ("precision", "coverage", "params", "let", "factors")}
+    sections = {key: said[key] for key in said.keys() - {"format", "version", "partition", "columns"}}
     assert project.config(**sections).run().equals(whole)
 
 

@@ -29,6 +29,7 @@ def tree(formula):
         ("not a == b and c", "(not (a == b)) and c"),
         ("a or b ? c : d ? e : f", "where(a or b, c, where(d, e, f))"),
         ("notional + order + android", "((notional) + (order)) + (android)"),
+        ("a > 1 >> b ? c : d >> e", "((a > 1) >> (b ? c : d)) >> e"),
         ("+a", "a"),
         ("f(a,\n  b,)", "f(a, b)"),
     ],

@@ -58,6 +58,19 @@ def test_included_factors_come_first_and_own_definitions_replace_theirs(project)
     assert list(found.items()) == [("a", "vwap"), ("c", "vwap + 2"), ("z", "vwap"), ("b", "low")]
 
 
+def test_post_wraps_every_factor_that_does_not_opt_out_and_others_see_the_value_before_it(project):
+    factors = {"a": "close", "b": {"formula": "a + x", "post": "None"}, "c{k}": {"formula": "a", "for": {"k": 2}}}
+    factors["c{k}"]["post"] = "x * k + $x"
+    found = meanings(
+        project, factors=factors, post="abs(x)", include="alpha158", output={"select": ["KLEN", "?", "c2"]}
+    )
+    assert found == {"KLEN": "abs((high - low) / open)", "a": "abs(close)", "b": "close + x", "c2": "(close * 2) + x"}
+
+
+def test_all_libraries_can_be_included_together(project):
+    assert len(project.config(include=["alpha101", "alpha158", "alpha360", "ta"]).nodes()) == 101 + 158 + 360 - 4
+
+
 def test_two_includes_must_agree(project):
     project.bars(BARS)
     (project.folder / "ours.yaml").write_text("factors: {MA5: close}")
@@ -73,6 +86,8 @@ def test_only_selected_factors_need_their_columns(project):
     ]
     message = project.config(include="alpha158").refusal()
     assert "no column 'vwap'" in message and "output.select" in message
+    message = project.config(include="alpha101", output={"select": "alpha056"}).refusal()
+    assert_says(message, "alpha056", "no column 'cap'", "`let`", "output.select")
 
 
 def test_a_text_column_can_be_compared(project, any_engine):
@@ -101,8 +116,25 @@ def test_a_text_column_can_be_compared(project, any_engine):
         ("sector + 1", ["'sector'", "does not hold numbers"]),
         ("sector", ["'sector'", "does not hold numbers"]),
         ('close * "2"', ["arithmetic on the text"]),
-        ("close - now(close)", ["outside any window"]),
+        ("close - now(close)", ["now() or age() stands outside"]),
         ("ts_sum(delay(age(), 1), 5)", ["delay", "now() or age()"]),
+        ("ts_sum(rank(now(close)), 5)", ["rank", "now() or age()"]),
+        ("ts_sum(recur(prev() + age(), 0), 5)", ["recur", "now() or age()"]),
+        ("close + prev()", ["prev() stands outside"]),
+        ("recur(close, prev())", ["recur", "first argument"]),
+        ("recur(ts_sum(prev(), 2), close)", ["ts_sum", "prev()"]),
+        ("ema(close, 0.5)", ["ema", "below 1"]),
+        ("lead(close, -1)", ["lead", "negative"]),
+        ("winsorize(close, 0.9, 0.1)", ["lo is above hi"]),
+        ("winsorize(close, 1, 99)", ["winsorize", "outside [0, 1]"]),
+        ("bucket(close, 0)", ["bucket", "below 1"]),
+        ("rank(close, sector)", ["too many", "by="]),
+        ("rank(close, by='sector')", ["rank", "without quotes"]),
+        ("rank(close, by=sectr)", ["'sector'"]),
+        ("neutralize(close, sector)", ["neutralize", "go in by="]),
+        ("top(close, 3)", ["a grouping is not a series"]),
+        ("(sector >> close) + 1", ["a grouping is not a series"]),
+        (f"rank(close, by={' >> '.join(['sector'] * 101)})", ["limit of 100 steps"]),
         ("loop", ["a cycle: f -> loop -> f"]),
         ("again(close)", ["a cycle: again -> again"]),
     ],

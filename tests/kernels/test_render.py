@@ -13,11 +13,11 @@ def test_no_name_or_text_reaches_the_source(project, engine):
         input={"columns": {"marker_x": TEXT}},
         params={"marker_n": 2},
         let={"marker_f(marker_a)": "ts_sum(marker_a, marker_n)"},
-        factors={TEXT: f'marker_f(marker_x + (marker_s == "{TEXT}"))'},
+        factors={TEXT: f'marker_f(marker_x + (marker_s == "{TEXT}")) * cumsum(rank(marker_x, by=marker_s))'},
     )
     plan = project.formulas().plan
     assert all("marker" not in render(plan, kernel) for kernel in plan.kernels)
-    assert project.run(engine=engine)[TEXT].to_pylist() == [None, 4]
+    assert project.run(engine=engine)[TEXT].to_pylist() == [None, 8]
 
 
 def test_windows_over_one_series_share_one_walk(project):

@@ -5,19 +5,31 @@ import subprocess
 import sys
 
 import pytest
+from helpers import ragged_market
 from strategies import EVERY_OPERATOR
 
 # Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
 UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
+WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
 LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing(gpu, project, market, tool):
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck", "synccheck"])
+@pytest.mark.parametrize(
+    ("rows", "symbols", "keys"),
+    [
+        (100, 37, {"factors": EVERY_OPERATOR + LONG}),
+        (100, 37, {"factors": EVERY_OPERATOR + LONG, "gaps": "skip", "precision": "float64"}),
+        (2, 3_000, {"factors": WIDE}),
+        (2, 50_000, {"factors": WIDE}),
+    ],
+    ids=["missing", "skip", "wide", "past shared memory"],
+)
+def test_compute_sanitizer_finds_nothing(gpu, project, tool, rows, symbols, keys):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
-    project.bars(market)
-    project.config(factors=EVERY_OPERATOR + LONG)
+    project.bars(ragged_market(rows, symbols))
+    project.config(labels={"y": "ts_mean(rank(lead(ema(close, 3), 5)), 3)"}, **keys)
     run = [sys.executable, "-c", UNPOOLED, "run", project.file, "--engine", "cuda", "--chunk-rows", "47"]
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *run], capture_output=True, text=True

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 from helpers import one_symbol, ragged_market
-from strategies import POINTWISE, WINDOWS, arity, call
-
-from kunbatch.ops import OPERATORS
+from strategies import POINTWISE, RUNNING, SECTIONS, WINDOWS, arity, call
 
 PRECISIONS = pytest.mark.parametrize("precision", ["float32", "float64"])
 
@@ -69,5 +67,43 @@ def test_elementary_functions_over_their_whole_range(project, engine, precision)
     project.assert_matches_reference(engine, bars, formulas, precision=precision)
 
 
-def test_every_operator_has_a_reference_and_a_description():
-    assert not [name for name, op in OPERATORS.items() if not (op.reference and op.doc)]
+@PRECISIONS
+@pytest.mark.parametrize("gaps", ["missing", "skip"])
+def test_running_operators(project, engine, market, precision, gaps):
+    orders = (["close", "signed"], ["wild", "volume"], ["signed", "close"], ["1", "1"])
+    formulas = {call(op, series[: arity(op)]) for op in RUNNING for series in orders}
+    formulas |= {
+        f"cum{name}({x}, reset=signed > 1)" for name in ("sum", "prod", "max", "min") for x in ("wild", "close")
+    }
+    formulas |= {"sar(close + abs(signed), close - 1)", "sar(close, close, 0.3, 0.1)", "ffill(signed, limit=2)"}
+    formulas |= {"ema(wild, 1)", "ema(close, 200.5, min_periods=30)", "recur(4 * prev() * exp(-prev()) * 5, signed)"}
+    keys = {"precision": precision, "gaps": gaps}
+    verdict = project.assert_matches_reference(engine, market, sorted(formulas), "--chunk-rows", 120, **keys)
+    assert set(verdict["steps"]) >= {op.name for op in RUNNING}
+
+
+def cross_sections(*groupings):
+    orders = (["close", "signed"], ["wild", "close"], ["signed", "wild"])
+    formulas = [call(op, series[: arity(op)], by=by) for op in SECTIONS for series in orders for by in groupings]
+    weighted = ["cs_mean(close", "neutralize(close, signed, log(close), 2 * signed + 1", "neutralize(wild, close"]
+    weights = ("volume", "signed", "wild")
+    return formulas + [
+        f"{start}, weight={weight}, by={by or 1})" for start in weighted for weight in weights for by in groupings
+    ]
+
+
+@PRECISIONS
+def test_cross_sections(project, engine, precision):
+    formulas = cross_sections(None, "sector", "only(volume > 0) >> signed >> top(close, 3)")
+    verdict = project.assert_matches_reference(engine, ragged_market(60), formulas, precision=precision)
+    assert set(verdict["steps"]) >= {op.name for op in SECTIONS}
+
+
+@PRECISIONS
+@pytest.mark.parametrize("symbols", [1, 2, 31, 353, 4099, 50_000])
+def test_cross_sections_of_any_width(project, engine, precision, symbols):
+    """50,000 do not fit a GPU's shared memory, and `many` makes groups of all small sizes."""
+    market = ragged_market(3, symbols)
+    let = {"many": "floor(sqrt(rank(close) * cs_count(close)))"}
+    formulas = cross_sections(None, "many", "sector >> bucket(volume, 3)")
+    project.assert_matches_reference(engine, market, formulas, precision=precision, let=let)

@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import day, one_symbol
+from helpers import assert_values, day, one_symbol
 
 _ = None
 BARS = one_symbol(x=[2, 4, 4, 1, _, 7], y=[1, 3, 2, 2, 5, 0], z=[-2, 0, 1, math.inf, math.nan, -0.5])
@@ -72,15 +71,9 @@ EXPECTED = {
 }
 
 
-def assert_close(values, expected, formula, **tolerances):
-    assert [value is None for value in values] == [value is None for value in expected], formula
-    np.testing.assert_allclose(np.array(values, float), np.array(expected, float), err_msg=formula, **tolerances)
-
-
 def test_every_operator_by_hand(project, any_engine):
     results = project.evaluate(any_engine, BARS, EXPECTED, precision="float64")
-    for formula, expected in EXPECTED.items():
-        assert_close(results[formula], expected, formula, rtol=1e-14, atol=1e-14)
+    assert_values(results, EXPECTED, rtol=1e-14, atol=1e-14)
 
 
 def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row(project, any_engine):
@@ -124,7 +117,7 @@ def test_nothing_overflows_or_underflows_inside_an_operator(project, any_engine)
     }
     results = project.evaluate(any_engine, bars, expected)
     for formula, value in expected.items():
-        assert_close(results[formula][-1:], [value], formula, rtol=1e-6)
+        assert_values({formula: results[formula][-1:]}, {formula: [value]})
 
 
 def test_equal_counts_give_equal_means_in_any_order(project, any_engine):

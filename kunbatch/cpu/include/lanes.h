@@ -1,5 +1,6 @@
 // SIMD registers that behave like numbers, on the vector extensions of GCC and Clang.
 #pragma once
+#include "base.h"
 
 #if defined(__AVX512DQ__)
 #include <immintrin.h>
@@ -12,8 +13,6 @@
 #else
 #define VECTOR_BYTES 16
 #endif
-
-#define FN inline __attribute__((always_inline))
 
 template <class S> struct Native { typedef S type __attribute__((vector_size(VECTOR_BYTES))); };
 template <class S> using native = typename Native<S>::type;

@@ -1,19 +1,15 @@
 // The CPU: one SIMD lane per cell, over neighbouring symbols.
 #pragma once
-#include "chunk.h"
 #include "lanes.h"
 
-#define COLD __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
 #define UNROLL_WALK
+#define UNROLL_ROWS
 
 template <class S> struct Wide { using type = Doubles; };
 template <> struct Wide<float> { using type = Twin; };
 using real = Lanes<scalar>;
 using wide = Wide<scalar>::type;
-
-constexpr double NOT_A_NUMBER = __builtin_nan("");
-constexpr double INFINITE = __builtin_huge_val();
 
 FN real load(const scalar* from) {
   real x;
@@ -21,6 +17,12 @@ FN real load(const scalar* from) {
   return x;
 }
 FN void store(scalar* to, real x) { __builtin_memcpy(to, &x.v, sizeof x); }
+FN wide load_wide(const double* from) {
+  wide x;
+  __builtin_memcpy(static_cast<void*>(&x), from, sizeof x);
+  return x;
+}
+FN void store_wide(double* to, wide x) { __builtin_memcpy(to, &x, sizeof x); }
 
 struct Bars {
   const int* places;
@@ -55,4 +57,13 @@ struct Bars {
     const Chunk chunk = *shared;                                                                                  \
     for (; row < end_row; row++)                                                                                  \
       for (int symbol = tile * TILE; symbol < end_tile * TILE; symbol += real::COUNT) cell(Cell(chunk, row, symbol)); \
+  }
+
+// A team is one thread, which takes a tile's symbols a register at a time.
+#define SYMBOL_KERNEL(walk)                                                                                       \
+  extern "C" __attribute__((flatten)) void kernel(const Chunk* shared, int team) {                                \
+    const Chunk chunk = *shared;                                                                                  \
+    do_jobs(chunk, team, [&](int tile, int task, Scratch) {                                                       \
+      for (int symbol = tile * TILE; symbol < (tile + 1) * TILE; symbol += real::COUNT) walk(chunk, symbol, task); \
+    });                                                                                                           \
   }

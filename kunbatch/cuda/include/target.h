@@ -1,12 +1,10 @@
 // The GPU: one thread per cell, and a lane is a plain number.
 #pragma once
-#include "chunk.h"
+#include "base.h"
 
-#define FN __device__ __forceinline__
-#define COLD __device__ __noinline__
-#define UNROLL _Pragma("unroll")
 // Unrolled, a walk has its loads in flight together and its ages as constants.
 #define UNROLL_WALK _Pragma("unroll 30")
+#define UNROLL_ROWS _Pragma("unroll 4")
 
 using real = scalar;
 using wide = double;
@@ -33,11 +31,10 @@ FN wide biased_exponent(wide x) { return (__double2hiint(x) >> 20) & 0x7ff; }
 // For a whole k from -1022 to 1023.
 FN wide two_to(wide k) { return __hiloint2double((int(k) + 1023) << 20, 0); }
 
-#define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000)
-#define INFINITE __longlong_as_double(0x7ff0000000000000)
-
 FN real load(const scalar* from) { return __ldg(from); }
 FN void store(scalar* to, real x) { *to = x; }
+FN wide load_wide(const double* from) { return *from; }
+FN void store_wide(double* to, wide x) { *to = x; }
 
 struct Bars {
   int place;
@@ -56,5 +53,11 @@ constexpr int BLOCK_ROWS = 16;
 #define KERNEL(cell)                                                                                  \
   extern "C" __global__ void __launch_bounds__(TILE * BLOCK_ROWS) kernel(const Chunk chunk) {         \
     const int row = blockIdx.x / chunk.tiles * BLOCK_ROWS + threadIdx.y;                              \
-    if (row < chunk.rows) cell(Cell(chunk, row, blockIdx.x % chunk.tiles * TILE + threadIdx.x));      \
+    if (row < chunk.rows_to_do) cell(Cell(chunk, row, blockIdx.x % chunk.tiles * TILE + threadIdx.x)); \
+  }
+
+// A team is one warp, with a thread for each symbol of a tile.
+#define SYMBOL_KERNEL(walk)                                                                                      \
+  extern "C" __global__ void __launch_bounds__(TILE) kernel(const Chunk chunk) {                                 \
+    do_jobs(chunk, blockIdx.x, [&](int tile, int task, Scratch) { walk(chunk, tile * TILE + threadIdx.x, task); }); \
   }

@@ -1,0 +1,160 @@
+"""An operator's node from the values of its arguments, under a config's coverage, gaps and universe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from kunbatch import ops
+from kunbatch.errors import UserError
+from kunbatch.formula.calls import TermError, blame, parameters
+from kunbatch.formula.parse import Term
+from kunbatch.formula.values import MISSING, Value, as_series, as_setting, fold
+from kunbatch.ir import Kind, Node, Op, Parameter, Setting, Slot
+from kunbatch.ops import clock, grouping, pointwise, section, window
+from kunbatch.ops.declare import takes_min_periods
+from kunbatch.ops.grouping import Chain, Groups
+
+# By the kind of operator that binds them.
+_VARIABLES = {
+    Kind.WINDOW: ("now() or age()", "now() and age() go inside a ts_* or decay_linear argument"),
+    Kind.RUNNING: ("prev()", "prev() goes inside the first argument of recur"),
+}
+
+
+def _column_name(value: Value) -> str | None:
+    is_column = isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1
+    return value.settings["column"] if is_column else None  # type: ignore[union-attr]
+
+
+def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
+    if op in (pointwise.equal, pointwise.unequal):
+        for column, text in (values, reversed(values)):
+            if isinstance(text, str) and (name := _column_name(column)):
+                matches = ops.column(column=name, equals=text)
+                return matches if op is pointwise.equal else pointwise.not_(matches)
+    return None
+
+
+def _bound(node: Node, message: str, binder: Kind | None = None) -> Node:
+    for kind, (names, hint) in _VARIABLES.items():
+        if kind in node.free and kind is not binder:
+            raise UserError(message.format(names), hint=f"{hint}, with only pointwise operators between")
+    return node
+
+
+@dataclass
+class Builder:
+    coverage: Fraction
+    skips_gaps: bool
+    # Case-folded.
+    text_columns: Collection[str] = ()
+    # What every cross-section starts from.
+    universe: Groups = field(default_factory=Groups)
+
+    def numbers(self, value: Value) -> Node:
+        node = as_series(value)
+        if _column_name(node) in self.text_columns:
+            hint = 'a text column can only be compared, as in column == "text", or go in by=; store numbers as numbers'
+            raise UserError(f"arithmetic on the column {_column_name(node)!r}, which does not hold numbers", hint=hint)
+        return node
+
+    def result(self, value: Value) -> Node:
+        """A series that has a value of its own."""
+        return _bound(self.numbers(value), "{} stands outside the operator that gives it a value")
+
+    def chain(self, value: Value) -> Chain:
+        if isinstance(value, Chain):
+            return value
+        if isinstance(value, str):
+            raise UserError(f"the text {value!r} is no grouping", hint="name the column without quotes")
+        name = _column_name(value)
+        return Chain((grouping.by_value(ops.column(column=name, codes=True) if name else self.result(value)),))
+
+    def members(self, value: Value) -> Groups:
+        """Those that a condition or a chain keeps, as one group."""
+        if isinstance(value, Chain):
+            return Groups().among(value.after(self.universe).membership())
+        return Groups().among(self.result(value))
+
+    def apply(self, op: Op, call: Term, terms: Mapping[str, Term], values: Mapping[str, Value]) -> Value:
+        ordered = [values[each.name] for each in op.parameters if each.name in values]
+        if (folded := fold(op, ordered)) is not None:
+            return folded
+        if (compared := _compare_text(op, ordered)) is not None:
+            return compared
+
+        args: list[Node] = []
+        settings: dict[str, Setting] = {}
+        for each in parameters(call, op):
+            with blame(terms.get(each.name, call), op.symbol or op.name):
+                if each.slot.is_series:
+                    args.append(self._series(op, len(args), each, values.get(each.name)))
+                else:
+                    settings[each.name] = self._setting(each, values.get(each.name))
+        if op.objection and (objection := op.objection(**settings)):
+            raise TermError(call, f"{op.name}: {objection}", f"`kunbatch ops {op.name}` describes it")
+
+        match op.kind:
+            case Kind.WINDOW:
+                with blame(terms.get("min_periods", call), op.name):
+                    settings["needed"] = self._needed(op, settings, values.get("min_periods"))
+            case Kind.SECTION:
+                return self._section(op, args, settings, terms, values)
+            case Kind.STEP:
+                return Chain((op(*args, **settings),))
+        if op is window.lead and self.skips_gaps:
+            return Groups().apply(section.lead, *args, clock.symbol(), n=settings["n"])
+        return op(*args, **settings)
+
+    def _series(self, op: Op, position: int, parameter: Parameter, value: Value | None) -> Node:
+        if parameter.slot is Slot.CLOCK:
+            return ops.INTERNAL[parameter.name]()
+        if value is None:
+            assert parameter.default is not None
+            return ops.constant(value=float(parameter.default))
+        node = self.numbers(value)
+        if op.kind is not Kind.POINTWISE:
+            _bound(node, "its argument holds {}", op.kind if position < op.binds else None)
+        if parameter.slot is Slot.WEIGHT:
+            return pointwise.where(pointwise.at_least(node, ops.constant(value=0.0)), node, MISSING)
+        return node
+
+    def _setting(self, parameter: Parameter, value: Value | None) -> float:
+        if value is not None:
+            return as_setting(value, parameter.slot)
+        assert parameter.default is not None
+        # As it would be if written, so that both are one node.
+        return float(parameter.default) if parameter.slot is Slot.NUMBER else parameter.default
+
+    def _needed(self, op: Op, settings: Mapping[str, Setting], min_periods: Value | None) -> int:
+        assert op.fewest is not None
+        length = int(settings["n"])
+        needed = math.ceil(self.coverage * length) if takes_min_periods(op) else 0
+        if min_periods is not None:
+            needed = int(as_setting(min_periods, Slot.COUNT))
+            if not 1 <= needed <= length:
+                raise UserError(f"min_periods is {needed}", hint=f"it goes from 1 to the window's length, {length}")
+        return max(needed, op.fewest(**settings))
+
+    def _section(
+        self,
+        op: Op,
+        args: Sequence[Node],
+        settings: Mapping[str, Setting],
+        terms: Mapping[str, Term],
+        values: Mapping[str, Value],
+    ) -> Value:
+        groups, min_count = self.universe, 0
+        if "min_count" in values:
+            with blame(terms["min_count"], op.name):
+                min_count = int(as_setting(values["min_count"], Slot.COUNT))
+        if "by" in values:
+            with blame(terms["by"], op.name):
+                groups = self.chain(values["by"]).after(groups)
+        node = groups.apply(op, args[0], *args[1:], min_count=min_count, **settings)
+        if op.name in ops.STEPS and "by" not in values:
+            return Chain((ops.STEPS[op.name](*args, **settings, min_count=min_count),), node)
+        return node

@@ -1,0 +1,70 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from helpers import assert_same_bits, assert_says, cli, day
+from strategies import RUNNING, WINDOWS, arity, call
+
+
+def grid(has_bar):
+    row, column = np.nonzero(has_bar)
+    return pa.table({"date": [day(each) for each in row], "symbol": column, "x": row + column / 7})
+
+
+def messages(project, *options, **keys):
+    result = cli("run", project.config(**keys).file, "--engine", "polars", *options)
+    assert result.exit_code == 0
+    return result.stderr.partition("warning: ")[2]
+
+
+def test_skipping_gaps_is_running_each_symbol_alone(project, engine, market):
+    factors = [call(op, ["close", "signed"][: arity(op)], min_periods=2) for op in WINDOWS + RUNNING]
+    factors += ["delay(close, 300)", "ts_sum(age(), 300, min_periods=1)", "ts_mean(ema(delta(close, 2), 3), 4)"]
+    project.bars(market)
+    together = project.config(factors=factors, gaps="skip").run("--chunk-rows", 13, engine=engine)
+    counts = market.group_by("symbol").aggregate([([], "count_all")]).sort_by("count_all")
+    for symbol in counts["symbol"].take([3, 12, 20]):
+        project.bars(market.filter(pc.field("symbol") == symbol))
+        alone = project.config(factors=factors).run("--full", engine=engine)
+        assert_same_bits(alone, together.filter(pc.field("symbol") == symbol))
+
+
+@pytest.mark.parametrize("chunk_rows", [7, 200])
+def test_gaps_that_blank_much_are_warned_of_with_their_share(project, chunk_rows):
+    has_bar = np.ones((200, 10), bool)
+    # Each of five gaps in five symbols blanks the 19 bars after it: 475 of 1,975.
+    has_bar[30:180:30, :5] = False
+    project.bars(grid(has_bar))
+    said = messages(project, "--chunk-rows", chunk_rows, factors={"quick": "delta(x, 1)", "slow": "ts_mean(x, 20)"})
+    assert_says(said, "about 24% of factor 'slow'\n", "`gaps: skip`", "`coverage")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"factors": ["ts_mean(x, 20)"], "gaps": "skip"},
+        {"factors": ["ts_mean(x, 20)"], "coverage": 0.8},
+        {"factors": ["ema(x, 20)", "delta(x, 20)"]},
+        {"factors": ["where(x - floor(x) < 0.5, ts_mean(x, 20, min_periods=1), missing)"]},
+    ],
+)
+def test_no_warning_where_gaps_are_not_the_cause(project, keys):
+    has_bar = np.ones((200, 14), bool)
+    has_bar[30:180:30, :7] = has_bar[:100, 13] = False
+    project.bars(grid(has_bar))
+    assert messages(project, **keys) == ""
+
+
+@pytest.mark.parametrize("row", [0, 25, 49])
+def test_a_time_with_very_few_bars_is_named(project, row):
+    has_bar = np.ones((50, 20), bool)
+    has_bar[row, 2:] = False
+    project.bars(grid(has_bar))
+    assert_says(messages(project, factors=["x"]), f"{day(row)} has very few bars: 2", "have 20", "stray bars")
+
+
+def test_a_market_that_grows_has_no_thin_times(project):
+    has_bar = np.ones((50, 20), bool)
+    has_bar[:25, 1:] = False
+    project.bars(grid(has_bar))
+    assert messages(project, factors=["x"]) == ""

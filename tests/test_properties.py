@@ -1,0 +1,84 @@
+"""Random formulas on ragged markets: the engine matches the reference, and nothing but the past decides a bit."""
+
+import random
+import re
+
+import pyarrow.compute as pc
+import pytest
+from helpers import assert_same_bits, day, ragged_market
+from strategies import Draw, functions, library_functions
+
+from kunbatch import catalog
+from kunbatch.config import SYNTAXES, libraries
+from kunbatch.formula.scope import prelude
+from kunbatch.ir import Kind, topological
+from kunbatch.ops import INTERNAL, OPERATORS, STEPS
+
+# What each round draws from: the operators, a syntax's functions, or a library.
+SOURCES = ["operators", "more-operators", *(f"{name}-syntax" for name in SYNTAXES[1:]), *libraries()]
+
+
+def draw_config(source, seed):
+    rng = random.Random(f"{source} {seed}")
+    draw, ahead = Draw(rng), Draw(rng, may_lead=True)
+    # Between them, the two rounds of operators take both values of both settings.
+    flip = (seed + (source == "more-operators")) % 2
+    keys = {
+        "gaps": ["missing", "skip"][flip],
+        "precision": ["float32", "float64"][(flip + seed // 2) % 2],
+        "coverage": rng.choice([1, 0.5]),
+    }
+    if source in libraries():
+        let = {"open": "delay(close, 1)", "high": "close + abs(signed)", "low": "close - 1", "vwap": "close + signed"}
+        let |= {"amount": "volume * close", "cap": "abs(wild)", "industry": "signed", "subindustry": "sector"}
+        return keys | {"include": [source], "let": let, "factors": [*map(draw.function, library_functions(source))]}
+    if source.endswith("-syntax"):
+        syntax = source.removesuffix("-syntax")
+        factors = [*map(draw.function, functions(prelude(syntax).values())), *["returns"] * (syntax == "alpha101")]
+        return keys | {"syntax": syntax, "let": {"amount": "volume"}, "factors": factors}
+    labels = [ahead.operator(OPERATORS["lead"]), "ema(rank(lead(close, 2)), 3)", *(ahead.formula(4) for _ in range(6))]
+    universe = {"universe": rng.choice(["volume > 3e5", "sector >> top(close, 7)"])} if flip else {}
+    return keys | universe | {"factors": draw.every_operator(), "labels": {f"l{k}": v for k, v in enumerate(labels)}}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_random_formulas(project, engine, source, seed):
+    rng, keys = random.Random(f"market {source} {seed}"), draw_config(source, seed)
+    market = ragged_market(90, rng.choice([11, 33, 18] if seed < 2 else [1, 2, 11, 33, 70]), rng.randrange(1000))
+    project.bars(market)
+    project.config(**keys).verdict(engine, "--chunk-rows", 70, status=0)
+    whole = project.run("--threads", 1, engine=engine)
+    assert_same_bits(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
+
+    # Other later rows, in which other symbols list, and fewer factors.
+    early = pc.field("date") < day(60)
+    project.bars(market.filter(early))
+    project.bars(ragged_market(75, 40, seed).filter(~early), "later.parquet")
+    some = [name for name in whole.column_names[2:] if name not in keys.get("labels", ())][::5]
+    project.config(**keys | {"labels": {}, "output": {"select": some}})
+    assert_same_bits(project.run("--full", engine=engine).filter(early), whole.filter(early))
+
+
+def test_every_operator_has_a_reference_and_a_description():
+    assert not [
+        op for op in (*OPERATORS.values(), *STEPS.values(), *INTERNAL.values()) if not (op.reference and op.doc)
+    ]
+
+
+def test_the_random_formulas_cover_all_that_ops_lists(project):
+    """Each word by the source that has it, and each operator by the graph: those that users cannot name too."""
+    computed, said = set(), {}
+    for source in SOURCES:
+        formulas = project.config(**draw_config(source, 0)).formulas()
+        computed |= {node.op for node in topological(formulas.roots)}
+        texts = [each.definition.formula.value for each in formulas.program.results if not each.definition.built_in]
+        said[source] = {*re.findall(r"\w+|>>", " ".join(texts)), *(each.name for each in formulas.program.results)}
+        said[source] |= {each.head.value for each in formulas.program.helpers}
+
+    assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
+    for article in catalog.articles():
+        if article.kind in ("library", "syntax"):
+            members = [each for each in catalog.members(article.name) if ": _refuse(" not in each.details[0]]
+            assert members and {each.name for each in members} - said[article.name] == set()
+        elif article.name not in OPERATORS:
+            assert article.name in said["operators"]
