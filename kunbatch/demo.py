@@ -19,15 +19,18 @@ input: bars/
 output:
   path: factors/
   keep: [sector]
+coverage: 0.8
 include: [alpha158]
 params: {n: 20}
 let:
   ret: close / delay(close, 1) - 1
   sharpe(x, days=60): ts_mean(x, days) / ts_std(x, days)
 factors:
-  quality: sharpe(ret, n)
+  quality: rank(sharpe(ret, n), by=sector)
   swing: ts_max(abs(close - now(close)), 10)
   mom_{d}: {formula: "close / delay(close, d) - 1", for: {d: [5, 20, 60]}}
+labels:
+  forward_5: lead(close, 6) / lead(close, 1) - 1
 """
 
 

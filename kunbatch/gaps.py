@@ -49,7 +49,7 @@ class GapWatch:
 
     def _count(self, chunk: Chunk, results: Sequence[NDArray[np.floating]]) -> None:
         rows = np.arange(chunk.start, chunk.start + chunk.rows, dtype=np.float32)[:, None]
-        is_gap = ~chunk.has_bar()[: chunk.rows] & (rows > self._job.survey.first_rows)
+        is_gap = ~chunk.has_bar[: chunk.rows] & (rows > self._job.survey.first_rows)
         last_gaps = np.maximum(np.maximum.accumulate(np.where(is_gap, rows, -np.inf)), self._last_gap)
         self._last_gap = last_gaps[-1]
 

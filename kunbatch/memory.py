@@ -68,8 +68,13 @@ def footprint(plan: Plan, symbols: int, stream_rows: int, ahead: int, kept: int 
 
 
 def chunk_rows(needs: Footprint, stream_rows: int, *, asked: int | None, budget: int | None, default: int) -> int:
-    """`--chunk-rows` decides if it is given, then `--memory`. The default budget stretches to hold one row."""
+    """`--chunk-rows` decides if it is given, then `--memory`.
+
+    The default budget stretches to hold one row, and as many as are read ahead: those are computed twice.
+    """
     rows = asked or ((budget or default) - needs.fixed) // needs.per_row
+    if not (asked or budget):
+        rows = max(rows, needs.ahead)
     if rows < 1 and budget:
         message = f"--memory {show_size(budget)} does not hold one row of {needs.symbols:,} symbols and its windows"
         raise UserError(message, hint=f"give at least {show_size(needs.of(1) * 1.01)}, or select fewer factors")

@@ -133,7 +133,7 @@ def test_demo_overwrites_nothing_of_the_users(project):
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
-    write_market(tmp_path / "market", symbols=5, days=70)
+    write_market(tmp_path / "market", symbols=30, days=300)
     monkeypatch.setenv("BARS", str(tmp_path / "market"))
     result = cli("run", config, "--engine", engine, "--output", tmp_path / "out")
     assert result.exit_code == 0, result.stderr

@@ -57,6 +57,11 @@ def test_a_chunk_is_the_largest_that_fits_the_budget(project):
     assert needs.of(rows) <= 1 << 30 < needs.of(rows + 1)
 
 
+def test_by_default_a_far_label_at_most_doubles_the_work(project):
+    needs = memory.footprint(project.config(include="alpha101").formulas().plan, 5000, 2520, 250)
+    assert memory.chunk_rows(needs, 2520, asked=None, budget=None, default=memory.DEFAULT_BUDGET) == 250
+
+
 def test_too_little_memory_says_how_much_is_enough(project):
     project.bars(one_symbol(x=[1, 2]))
     message = project.config(factors=["ts_sum(x, 50)"]).refusal("--memory", "1KB")

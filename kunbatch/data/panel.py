@@ -53,6 +53,7 @@ class Chunk:
         """Each time's first bar, and then the number of bars."""
         return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
 
+    @cached_property
     def has_bar(self) -> NDArray[np.bool_]:
         grid = np.zeros((self.all_rows, self.symbols), bool)
         grid.ravel()[self.cells] = True
@@ -70,7 +71,7 @@ class Chunk:
         """Per bar: its place in the flattened [symbol's row, symbol] grid."""
         if not self.skips_gaps:
             return self.cells
-        rows = self.has_bar().cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
+        rows = self.has_bar.cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
         return np.asarray(rows.astype(np.int64) * self.symbols + self.cells % self.symbols)
 
     def places(self, width: int) -> NDArray[np.int32]:
@@ -83,7 +84,7 @@ class Chunk:
     def history(self) -> NDArray[np.int64]:
         """Per cell of the grid: the symbol's rows so far, counting this one; below 1 where it is none of them."""
         if self.skips_gaps:
-            return np.where(self.has_bar(), self.before + self.has_bar().cumsum(axis=0), 0).ravel()
+            return np.where(self.has_bar, self.before + self.has_bar.cumsum(axis=0), 0).ravel()
         return (np.arange(1, self.all_rows + 1)[:, None] + self.before).ravel()
 
     def spread(self, values: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -65,6 +65,7 @@ def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Proble
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
     factors, labels = (tuple(f for f in written if f.definition.role is role) for role in (Role.FACTOR, Role.LABEL))
+    assert not any(each.node.leads for each in (*factors, where) if each)
     return Program(factors, labels, where, tuple(each.definition for each in helpers))
 
 

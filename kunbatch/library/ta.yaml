@@ -484,7 +484,9 @@ let:
   ta_qstick(open, close, timeperiod=10):
     formula: ta_sma(close - open, timeperiod)
     description: The mean of close less open.
-  ta__direction(price): sign(ta__denoised(delta(price, 1), abs(price) + abs(delay(price, 1))))
+  # Only in float32 is 1 + 1e-10 equal to 1, and there prices that tie are further apart.
+  ta__direction(price, coarser=1 + 1.2e7 * (abs(1) + 1e-10 == 1)): >-
+    sign(ta__denoised(delta(price, 1), coarser * (abs(price) + abs(delay(price, 1)))))
   ta__mfi(price, volume, n, side=ta__direction(price)): >-
     100 * clip(ta__ratio(ta__sum(max(side, 0) * price * volume, n), max(ta__sum(abs(side) * price * volume, n), 0)),
     0, 1)

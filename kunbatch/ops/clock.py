@@ -18,15 +18,16 @@ class Calendar(Protocol):
     def times(self) -> NDArray[np.datetime64]:
         """As a wall clock shows them, from the first of these rows to the end of the whole calendar."""
 
+    @property
     def has_bar(self) -> NDArray[np.bool_]: ...
 
 
 def _times(calendar: Calendar) -> NDArray[np.datetime64]:
-    return calendar.times[: len(calendar.has_bar()), None]
+    return calendar.times[: len(calendar.has_bar), None]
 
 
 def _period(calendar: Calendar, unit: str) -> NDArray[Any]:
-    return np.where(calendar.has_bar(), _times(calendar).astype(f"datetime64[{unit}]").astype(np.int64), np.nan)
+    return np.where(calendar.has_bar, _times(calendar).astype(f"datetime64[{unit}]").astype(np.int64), np.nan)
 
 
 @operator(Kind.CLOCK)
@@ -50,10 +51,10 @@ def month(calendar: Calendar) -> NDArray[Any]:
 @operator(Kind.CLOCK, into=INTERNAL)
 def rows_left(calendar: Calendar) -> NDArray[Any]:
     """How many rows of the calendar come later, as far as float32 counts."""
-    return np.minimum(len(calendar.times) - 1 - np.arange(len(calendar.has_bar())), 1 << 24)[:, None]
+    return np.minimum(len(calendar.times) - 1 - np.arange(len(calendar.has_bar)), 1 << 24)[:, None]
 
 
 @operator(Kind.CLOCK, into=INTERNAL)
 def symbol(calendar: Calendar) -> NDArray[Any]:
     """The symbol's place among all, in their order."""
-    return np.arange(calendar.has_bar().shape[1])
+    return np.arange(calendar.has_bar.shape[1])

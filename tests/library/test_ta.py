@@ -285,6 +285,10 @@ def test_float32_keeps_what_cancellation_would_lose(project):
     assert_matches(project, calls, market={"A": columns}, rtol=1e-3, precision="float32", engine="polars")
 
 
+def test_float32_keeps_the_ties_of_prices_in_cents(project):
+    assert_matches(project, [("MFI", {})], rtol=1e-5, precision="float32", engine="polars")
+
+
 def test_a_period_below_talibs_least_is_refused(project):
     periods = [(name, key) for name in indicators() for key in parameters(name) if is_period(key)]
     limits = [(function, key, least(name, key)) for name, key in periods for function in indicators()[name]]

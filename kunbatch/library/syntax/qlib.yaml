@@ -69,9 +69,7 @@ let:
   Resi(x, n): ts_resid(x, _rows(n), min_periods=1)
   Rsquare(x, n): where(n == 0 or _moves(x, n), ts_rsquare(x, _rows(n), min_periods=1), missing)
   Cov(x, y, n): ts_cov(x, y, _rows(n), min_periods=1)
-  Corr(x, y, n): >-
-    _whole(n) == 0 ? ts_corr(x, y, _rows(n), min_periods=1)
-    : where(_moves(x, n) and _moves(y, n), ts_corr(x, y, n, min_periods=1), missing)
+  Corr(x, y, n): where(_moves(x, n) and _moves(y, n), ts_corr(x, y, _whole(n), min_periods=1), missing)
   WMA(x, n):
     formula: >-
       ts_mean(x * (now(_length(n)) - age()), _rows(n), min_periods=1) / (_length(n) * (_length(n) + 1) / 2)
