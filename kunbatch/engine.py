@@ -118,13 +118,14 @@ class Runner:
 
         # An entry of a sort is a value and its bar, and a merge needs two of each.
         sorting = Team(128 if shape.symbols <= 1024 else 512, 4 * np.dtype(plan.precision).itemsize * shape.symbols)
-        self._teams = {Sweep.SYMBOLS: Team(TILE), Sweep.TIMES: sorting, None: Team(256)}
+        # None is the last binary, which carries the tails.
+        teams = {Sweep.SYMBOLS: Team(TILE), Sweep.TIMES: sorting, None: Team(256)}
         sweeps = [*(kernel.sweep for kernel in plan.kernels), None]
         self._launches = [
-            device.load_cells(binary) if sweep is Sweep.CELLS else device.load_teams(binary, self._teams[sweep])
+            device.load_cells(binary) if sweep is Sweep.CELLS else device.load_teams(binary, teams[sweep])
             for sweep, binary in zip(sweeps, binaries, strict=False)
         ]
-        self._most_teams = {sweep: device.most_teams(team) for sweep, team in self._teams.items()}
+        self._most_teams = {sweep: device.most_teams(team) for sweep, team in teams.items()}
         self._most_teams[Sweep.TIMES] = min(self._most_teams[Sweep.TIMES], rows * layout.teams_per_row(plan))
 
         tails = layout.tail_rows(plan, shape.rows)

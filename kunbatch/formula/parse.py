@@ -52,7 +52,7 @@ _CHARACTER_HINTS = {
     '"': "close the quote",
     "'": "close the quote",
     "$": "a column is $name; Qlib's point-in-time fields, $$name, have no match here",
-    "[": "for an earlier row, write delay(x, n)",
+    "[": "for an earlier row, write delay(x, n); for two keys, by=a >> b",
     "#": "inside quotes or a block, # does not start a comment",
 }
 _COMPLETE_IT = "check the brackets, the commas and the operators around it"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -112,9 +113,19 @@ class _Resolver:
         if definition.post:
             post = Entry(replace(definition, role=Role.SETTING, formula=definition.post), "post")
         node = self._take(entry, self._builder.result, is_label)
-        if node and post and post.definition.formula.value.strip().casefold() != "none":
+        if node and post and self._wraps(post.definition.formula):
             node = self._take(post, self._builder.result, is_label, x=node)
         return Factor(entry.name, _once_known(node) if is_label else node, definition) if node else None
+
+    def _wraps(self, post: Text) -> bool:
+        if post.value.strip().casefold() == "none":
+            return False
+        if not re.search(r"(?<![\w$])x\b", post.value, re.IGNORECASE):
+            hint = "x stands for the factor, as in `post: zscore(x)`"
+            self._problems.add(
+                UserError("`post` does not use x, so it would replace the factor", at=post.place, hint=hint)
+            )
+        return True
 
     def where(self, formula: Text) -> Factor | None:
         entry = self._setting("output.where", formula)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, section
 from kunbatch.ops.sections import Sections, least_squares, matrix
-from kunbatch.ops.windows import Estimate
+from kunbatch.ops.windows import Estimate, as_correlation
 
 if TYPE_CHECKING:
     from polars import Series
@@ -147,7 +147,7 @@ def cs_corr(g: Sections, x: Series, y: Series) -> Estimate:
     """The group's correlation, in [-1, 1]; missing when either side is flat."""
     a, b = _deviation(g, x), _deviation(g, y)
     value = g.sum(g.deviations(x) * g.deviations(y)) / (g.count - 1) / a / b
-    return Estimate(value.fill_nan(None).clip(-1, 1), lambda: g.range(x) / a + g.range(y) / b)
+    return Estimate(as_correlation(value, g.count), lambda: g.range(x) / a + g.range(y) / b)
 
 
 def _in_order(g: Sections, x: Series, ties: str) -> Series:

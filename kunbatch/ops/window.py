@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from kunbatch.ir import Kind, Method, Sums
 from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
-from kunbatch.ops.windows import Estimate, Windows, times_two_to
+from kunbatch.ops.windows import Estimate, Windows, as_correlation, times_two_to
 
 if TYPE_CHECKING:
     from polars import Series
@@ -195,7 +195,7 @@ def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
 def ts_corr(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     """Correlation, in [-1, 1]; missing when either side is flat."""
     a, b = w.centre(x), w.centre(y)
-    value = (a.products(b) / (a.squares.sqrt() * b.squares.sqrt())).fill_nan(None).clip(-1, 1)
+    value = as_correlation(a.products(b) / (a.squares.sqrt() * b.squares.sqrt()), w.count)
     return Estimate(value, lambda: a.condition + b.condition)
 
 

@@ -25,6 +25,12 @@ def times_two_to(x: Series, exponent: Series) -> Series:
     return x * 2.0**half * 2.0 ** (exponent - half)
 
 
+def as_correlation(value: Series, count: Series) -> Series:
+    """Without the rounding that would take it past a bound, or off the bound where there are only two points."""
+    value = value.fill_nan(None).clip(-1, 1)
+    return value.sign().zip_with(count == 2, value)
+
+
 class Estimate(NamedTuple):
     """An operator's value, and the size of the terms that were summed for it, which rounding errors grow with."""
 

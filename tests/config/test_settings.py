@@ -20,6 +20,7 @@ def bars(project):
         ({"universe": "in_universe"}, ["a cycle"]),
         ({"universe": "f > 0", "factors": {"f": "close * in_universe"}}, ["a cycle"]),
         ({"post": "zscor(x)"}, ["in `post`", "'zscore'"]),
+        ({"post": "zscore(close)"}, ["does not use x"]),
         ({"output": {"where": "age()"}}, ["in `output.where`", "now() or age()"]),
         ({"let": {"g": {"formula": "close", "post": "none"}}}, ["unknown key 'post'"]),
         ({"labels": {"f": "close"}}, ["duplicate name 'f'"]),

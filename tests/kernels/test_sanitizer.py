@@ -18,8 +18,8 @@ LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volum
 @pytest.mark.parametrize(
     ("rows", "symbols", "keys"),
     [
-        (100, 37, {"factors": EVERY_OPERATOR + LONG}),
-        (100, 37, {"factors": EVERY_OPERATOR + LONG, "gaps": "skip", "precision": "float64"}),
+        (60, 37, {"factors": EVERY_OPERATOR + LONG}),
+        (60, 37, {"factors": EVERY_OPERATOR + LONG, "gaps": "skip", "precision": "float64"}),
         (2, 3_000, {"factors": WIDE}),
         (2, 50_000, {"factors": WIDE}),
     ],

@@ -9,7 +9,10 @@ import pyarrow as pa
 import pytest
 from helpers import assert_same_bits, assert_values, day, one_time
 
-from kunbatch.ir import describe
+from kunbatch import ops
+from kunbatch.ir import Kind, describe
+from kunbatch.ops.declare import operator
+from kunbatch.ops.grouping import Groups, Series
 
 _ = None
 BARS = one_time(x=[4, 1, 4, 9, _, 2, 6], w=[1, 3, 0, 2, 5, -1, 1], g=["a", "a", "a", "b", "b", "b", _])
@@ -91,6 +94,17 @@ def test_a_named_grouping_is_the_chain_it_names_and_is_sorted_once(project):
     assert (computed.count("split"), computed.count("bucket")) == (2, 1)
 
 
+def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeypatch):
+    monkeypatch.setattr(ops, "STEPS", dict(ops.STEPS))
+
+    @operator(Kind.STEP, into=ops.STEPS)
+    def above_mean(groups: "Groups", x: "Series"):
+        return groups.among(ops.pointwise.greater(groups.apply(ops.section.demean, x), ops.constant(value=0.0)))
+
+    formula = "cs_sum(x, by=g >> above_mean(x) >> top(w, 1))"
+    assert project.evaluate(any_engine, BARS, [formula]) == {formula: [4, 4, 4, 9, 9, 9, _]}
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -135,6 +149,11 @@ def test_a_regressor_that_differs_from_another_only_by_float32_rounding_is_dropp
         any_engine, one_time(y=y, a=a), ["neutralize(y, a)", "neutralize(y, a, a / 3 + 100)"]
     ).values()
     assert alone == twice
+
+
+def test_correlations_of_two_values_tie(project, any_engine, market):
+    formulas = ["abs(ts_corr(close, volume, 2))", "abs(cs_corr(close, wild, by=sector >> top(close + 0 * wild, 2)))"]
+    assert [set(each) for each in project.evaluate(any_engine, market, formulas).values()] == [{1, _}] * 2
 
 
 def test_those_who_are_not_members_change_no_bit(project, engine):

@@ -137,7 +137,10 @@ COLD void zscore(Section s, Result out) {
 COLD void cs_corr(Section s, Result out) {
   const Means x(s, 0), y(s, 1);
   const double *xx = products(s, x, x), *yy = products(s, y, y), *xy = products(s, x, y);
-  s.give_groups(out, [&](int first, int) { return clipped(xy[first] / (square_root(xx[first]) * square_root(yy[first])), -1, 1); });
+  s.give_groups(out, [&](int first, int count) {
+    // Exactly 1 or -1 for two members, as in a window.
+    return clipped(xy[first] / (square_root(xx[first]) * square_root(yy[first])) * (count == 2 ? 2 : 1), -1, 1);
+  });
 }
 
 // The weighted inner product over all groups. Members that are not in the fit have no weight.

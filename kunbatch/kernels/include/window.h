@@ -124,7 +124,9 @@ template <class T> struct Comoments {
   FN T beta(const Window& w) const { return about_means(T(w.count)) / y.about_mean(T(w.count)); }
   FN T correlation(const Window& w) const {
     const T k = T(w.count);
-    return clamped(about_means(k) / (root(x.about_mean(k)) * root(y.about_mean(k))), -1, 1);
+    const T value = about_means(k) / (root(x.about_mean(k)) * root(y.about_mean(k)));
+    // Two points lie on a line. Doubling pushes the rounding past the bound, so that a rank sees a tie.
+    return clamped(select(k == 2, value * 2, value), -1, 1);
   }
 };
 
