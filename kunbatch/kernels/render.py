@@ -6,6 +6,8 @@ Only operators' fragments and numbers go into the source. Columns and factors ap
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from textwrap import indent
 
 from kunbatch.fuse import Group, Sweep
 from kunbatch.ir import Kind, Node
@@ -38,9 +40,15 @@ SYMBOL_KERNEL(walk)
 _TIMES = """\
 #include "section.h"
 
+// For each task: its case, and then its columns.
+TABLE int TASKS[][{width}] = {{
+{table}
+}};
+
 FN void work(const Chunk& chunk, int time, int task, Scratch scratch) {{
   const Row row(chunk, time);
-  switch (task) {{
+  const int* const own = TASKS[task];
+  switch (own[0]) {{
 {body}
   }}
 }}
@@ -60,22 +68,26 @@ def sources(plan: Plan) -> list[str]:
 
 
 def render(plan: Plan, kernel: Kernel) -> str:
-    if kernel.sweep is Sweep.CELLS:
-        template, lines = _CELLS, CellWriter(plan, kernel).write()
-    else:
-        template, task = (_TIMES, _section_task) if kernel.sweep is Sweep.TIMES else (_SYMBOLS, _running_task)
-        lines = []
-        for number, group in enumerate(kernel.groups):
-            lines += [f"case {number}: {{", *_indented([*task(plan, kernel, group), "break;"]), "}"]
-    return _typed(plan, template.format(body="\n".join(_indented(lines))))
+    match kernel.sweep:
+        case Sweep.CELLS:
+            source = _CELLS.format(body=_block(CellWriter(plan, kernel).write()))
+        case Sweep.SYMBOLS:
+            source = _SYMBOLS.format(body=_cases(_running_task(plan, kernel, group) for group in kernel.groups))
+        case Sweep.TIMES:
+            source = _sections(plan, kernel)
+    return _typed(plan, source)
 
 
 def _typed(plan: Plan, source: str) -> str:
     return f"using scalar = {_SCALARS[plan.precision]};\n{source}"
 
 
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+def _block(lines: Iterable[str]) -> str:
+    return indent("\n".join(lines), "  ")
+
+
+def _cases(tasks: Iterable[Sequence[str]]) -> str:
+    return _block(f"case {number}: {{\n{_block([*lines, 'break;'])}\n}}" for number, lines in enumerate(tasks))
 
 
 def _call(node: Node, *first: object) -> str:
@@ -99,20 +111,24 @@ def _running_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
         *(f"State<{node.op.memory}> s{slot}(chunk, {slot}, symbol);" for node, slot in zip(group, slots, strict=True)),
         "UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {",
         "  const Cell at(chunk, row, symbol);",
-        *_indented([*writer.lines, *(f"s{slot}.save(at);" for slot in slots)]),
+        _block([*writer.lines, *(f"s{slot}.save(at);" for slot in slots)]),
         "}",
     ]
 
 
-def _section_task(plan: Plan, kernel: Kernel, group: Sequence[Node]) -> list[str]:
+def _section_task(plan: Plan, kernel: Kernel, group: Sequence[Node]) -> tuple[tuple[str, ...], list[int]]:
+    """Its statements, and the numbers of the columns that they find in `own`."""
+    numbers: list[int] = []
+
+    def listed(number: int) -> str:
+        numbers.append(number)
+        return f"own[{len(numbers)}]"
+
     def column(series: Node) -> str:
         if series.kind is Kind.CONSTANT:
             return f"Column(scalar({literal(series.settings['value'])}))"
-        return f"row.column({plan.inputs.index(series) if series.kind is Kind.INPUT else kernel.columns.loads[series]})"
-
-    def calls(sorts: bool) -> list[str]:
-        results = {node: f"row.result({kernel.columns.stores[node]}, {node.settings['needed']})" for node in group}
-        return [f"{_call(node, 's', result)};" for node, result in results.items() if node.op.sorts == sorts]
+        number = plan.inputs.index(series) if series.kind is Kind.INPUT else kernel.columns.loads[series]
+        return f"row.column({listed(number)})"
 
     *series, start, place = map(column, group[0].args)
     lines = [
@@ -120,4 +136,24 @@ def _section_task(plan: Plan, kernel: Kernel, group: Sequence[Node]) -> list[str
         f"Section s(row, scratch, series, {len(series)}, {start}, {place});",
     ]
     # Sums come first, so that they run in symbol order whether or not another factor wants the members sorted.
-    return [*lines, *calls(False), *["s.sort();"] * bool(calls(True)), *calls(True)]
+    for sorts, nodes in groupby(sorted(group, key=_sorts), _sorts):
+        lines += ["s.sort();"] * sorts
+        for node in nodes:
+            result = f"row.result({listed(kernel.columns.stores[node])}, {node.settings['needed']})"
+            lines.append(f"{_call(node, 's', result)};")
+    return tuple(lines), numbers
+
+
+def _sorts(node: Node) -> bool:
+    return node.op.sorts
+
+
+def _sections(plan: Plan, kernel: Kernel) -> str:
+    """Tasks that differ only in their columns share their code. Written out, 300 of them take NVRTC half a minute."""
+    cases: dict[tuple[str, ...], int] = {}
+    table = []
+    for group in kernel.groups:
+        lines, numbers = _section_task(plan, kernel, group)
+        table.append([cases.setdefault(lines, len(cases)), *numbers])
+    rows = _block(f"{{{', '.join(map(str, row))}}}," for row in table)
+    return _TIMES.format(width=max(map(len, table)), table=rows, body=_cases(cases))

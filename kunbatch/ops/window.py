@@ -186,9 +186,12 @@ def ts_kurt(w: Windows, x: Series, n: Length) -> Estimate:
 def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     """Covariance (ddof 1) over the rows where both are present."""
     a, b = w.centre(x), w.centre(y)
-    return Estimate(
-        a.products(b) / (w.count - 1), lambda: a.offset_squares.sqrt() * b.offset_squares.sqrt() / (w.count - 1)
-    )
+
+    def scale() -> Series:
+        # The second is the larger only where a square has underflowed.
+        return (a.offset_squares.sqrt() * b.offset_squares.sqrt()).clip(w.sum((a.offsets * b.offsets).abs()))
+
+    return Estimate(a.products(b) / (w.count - 1), lambda: scale() / (w.count - 1))
 
 
 @window(Method("Comoments", "correlation", Sums.SQUARES), fewest=2)

@@ -26,6 +26,11 @@ def test_windows_over_one_series_share_one_walk(project):
     assert source.count("for (") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
 
 
+def test_cross_sections_that_differ_only_in_their_columns_share_their_code(project):
+    plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).formulas().plan
+    assert render(plan, plan.kernels[1]).count("rank(") == 1 and len(plan.kernels[1].groups) == 50
+
+
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_compiles_for_a_gpu_with_no_data(nvrtc, config, tmp_path, monkeypatch):
     monkeypatch.delenv("BARS", raising=False)

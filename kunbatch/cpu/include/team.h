@@ -3,6 +3,8 @@
 #include "base.h"
 #include "entry.h"
 
+#define TABLE const
+
 FN double square_root(double x) { return __builtin_sqrt(x); }
 FN double absolute(double x) { return __builtin_fabs(x); }
 

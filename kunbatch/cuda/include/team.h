@@ -3,6 +3,8 @@
 #include "base.h"
 #include "entry.h"
 
+#define TABLE __device__ const
+
 // cuda/engine.py launches no larger blocks.
 constexpr int LARGEST_TEAM = 512, WARP = 32;
 
