@@ -196,8 +196,8 @@ class Runner:
             launch(layout.argument({**fields, "rows": chunk.all_rows, **work, **others}))
 
         for kernel, launch, moves in zip(self._plan.kernels, self._launches, self._moves_after, strict=False):
-            own_only = kernel.only_writes and not self._plan.per_cell
-            start(launch, kernel.sweep, len(kernel.groups), rows_to_do=chunk.rows if own_only else chunk.all_rows)
+            rows = chunk.rows if self._plan.needs_only_bars(kernel) else chunk.all_rows
+            start(launch, kernel.sweep, len(kernel.groups), rows_to_do=rows)
             if moves:
                 first = self._device.address(self._buffers["moves"][moves.start :])
                 start(self._launches[-1], None, len(moves), moves=first, rows_to_do=0)

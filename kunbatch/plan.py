@@ -45,11 +45,6 @@ class Kernel:
     def sweep(self) -> Sweep:
         return fuse.sweep(self.groups[0][0])
 
-    @property
-    def only_writes(self) -> bool:
-        """Nothing later reads it, so it may pass over gaps and the rows read ahead."""
-        return self.sweep is Sweep.CELLS and not (self.panels.stores or self.columns.stores)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -73,6 +68,10 @@ class Plan:
     @property
     def carried(self) -> int:
         return sum(node.op.memory for node in self.states)
+
+    def needs_only_bars(self, kernel: Kernel) -> bool:
+        """Whether nothing reads its results in gaps or on the rows read ahead."""
+        return not (self.per_cell or kernel.panels.stores or kernel.columns.stores)
 
 
 def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...]:

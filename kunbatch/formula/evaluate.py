@@ -63,7 +63,10 @@ class Evaluator:
         self._tree(_Frame(entry, entry.definition.formula, None))
 
     def enter(self, universe: Groups) -> None:
-        """From now on, cross-sections take these. A named series that the universe used keeps its one value."""
+        """From now on, cross-sections take these, and `in_universe` is no column's name.
+
+        A named series that the universe used keeps its one value.
+        """
         self.builder.universe, self._in_universe = universe, universe.membership()
         self._values = {key: value for key, value in self._values.items() if key[0].parameters is None}
 
@@ -145,11 +148,9 @@ class Evaluator:
             return (yield from self._use(*found, term, frame))
         if name == "missing":
             return MISSING
-        if name != "in_universe":
-            return self.names.column(term, name, frame.entry, frame.names)
-        if self._in_universe is None:
-            raise TermError(term, "a cycle: the universe depends on in_universe", "use the condition itself")
-        return self._in_universe
+        if name == "in_universe" and self._in_universe is not None:
+            return self._in_universe
+        return self.names.column(term, name, frame.entry, frame.names)
 
     def _decide(self, term: Term, frame: _Frame) -> Task:
         """What lets a built-in formula go by a constant argument: only the branch that it takes must make sense."""

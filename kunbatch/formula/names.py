@@ -41,6 +41,8 @@ class Names:
     def column(self, term: Term, name: str, user: Entry, arguments: Iterable[str]) -> Node:
         if self._columns is None or name in self._columns:
             return ops.column(column=name)
+        if name == "in_universe" and term.form is Form.NAME:
+            raise TermError(term, "a cycle: the universe depends on in_universe", "the input has no such column")
         if user.definition.built_in:
             hint = f"define {name} under `let` or `input.columns`, or leave out what needs it with `output.select`"
             raise TermError(term, f"the input has no column {name!r}", hint)

@@ -86,7 +86,9 @@ class _Resolver:
         self.used = self._evaluator.used
         self._post = self._setting("post", settings.post) if settings.post else None
         universe = settings.universe and self._take(self._setting("universe", settings.universe), self._builder.members)
-        self._evaluator.enter(universe or Groups())
+        # With no universe, a column of that name must not lose to a constant 1.
+        if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
+            self._evaluator.enter(universe or Groups())
 
     def _setting(self, key: str, formula: Text) -> Entry:
         return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, self._syntax), key)

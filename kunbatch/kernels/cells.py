@@ -45,7 +45,7 @@ class CellWriter(TermWriter):
         self._accumulators: dict[tuple[str, str, tuple[Node, ...]], _Accumulator] = {}
 
     def write(self) -> list[str]:
-        if self._kernel.only_writes and not self._plan.per_cell:
+        if self._plan.needs_only_bars(self._kernel):
             self.lines.append("if (at.bars.none()) return;")
         for group in self._kernel.groups:
             self._group(group)

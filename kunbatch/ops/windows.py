@@ -118,7 +118,9 @@ class Centred:
 
     @cached_property
     def squares(self) -> Series:
-        return self.products(self)
+        # Far outside the promised range they overflow, and a quotient by them must not pass for 0.
+        total = self.products(self)
+        return total.set(total.is_infinite(), None)
 
     @cached_property
     def offset_squares(self) -> Series:

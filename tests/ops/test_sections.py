@@ -74,6 +74,15 @@ def test_the_universe_says_who_takes_part(project, any_engine, universe, members
     assert results == [members, [each or _ for each in members], [sum(members)] * 7, BARS["w"].to_pylist()]
 
 
+@pytest.mark.parametrize(("keys", "count"), [({}, 3), ({"universe": "in_universe"}, 2)])
+def test_an_input_column_may_be_called_in_universe(project, keys, count):
+    bars = one_time(in_universe=[True, False, True])
+    assert list(project.evaluate("polars", bars, ["in_universe", "cs_count(1)"], **keys).values()) == [
+        [1, 0, 1],
+        [count] * 3,
+    ]
+
+
 def test_a_named_cross_section_that_the_universe_uses_takes_everyone(project):
     let = {"everyone": "cs_count(w)", "count(y)": "cs_count(y)"}
     keys = {"let": let, "universe": "everyone + count(w) == 14 and w > 2"}
