@@ -87,8 +87,8 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
         (
             "zscore(close)",
             "section.h",
-            "(s.members.count(m) - 1)); });",
-            "(s.members.count(m) - 0.9999)); });",
+            "(s.members.count(m) - 1))",
+            "(s.members.count(m) - 0.9999))",
             {"zscore"},
         ),
         ("neutralize(close, volume)", "section.h", "-= slope *", "-= 1.0001 * slope *", {"neutralize"}),

@@ -45,7 +45,8 @@ FN void radix_sort(Entry* from, Entry* to, int count) {
     for (unsigned byte = 0; byte < sizeof(scalar); byte++) places[byte][bits >> 8 * byte & 255]++;
   }
   for (unsigned byte = 0; byte < sizeof(scalar); byte++) {
-    for (int digit = 0, total = 0; digit < 256; digit++) total += places[byte][digit], places[byte][digit] = total - places[byte][digit];
+    for (int digit = 0, total = 0; digit < 256; digit++)
+      total += places[byte][digit], places[byte][digit] = total - places[byte][digit];
     for (int i = 0; i < count; i++) to[places[byte][ordered_bits(from[i].value) >> 8 * byte & 255]++] = from[i];
     Entry* const filled = to;
     to = from, from = filled;

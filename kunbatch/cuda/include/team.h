@@ -32,7 +32,8 @@ template <class Holds> FN int count_before(int count, int* before, Holds holds) 
   if (lane == 0) warp_totals[warp] = own;
   barrier();
   int earlier = 0, total = 0;
-  for (int other = 0; other < warps; other++) earlier += other < warp ? warp_totals[other] : 0, total += warp_totals[other];
+  for (int other = 0; other < warps; other++)
+    earlier += other < warp ? warp_totals[other] : 0, total += warp_totals[other];
   for (int i = warp * run + lane; i < end; i += WARP) before[i] += earlier;
   barrier();
   return total;
@@ -53,7 +54,9 @@ FN const Entry* merge_sort(Entry* from, Entry* to, int count, const int* firsts)
   // Odd, so that neighbouring threads start in different banks.
   constexpr int STRETCH = 11;
   const int stretches = (count + STRETCH - 1) / STRETCH;
-  const auto overtakes = [&](int later, scalar x, int earlier, scalar y) { return x < y && (!firsts || firsts[later] <= earlier); };
+  const auto overtakes = [&](int later, scalar x, int earlier, scalar y) {
+    return x < y && (!firsts || firsts[later] <= earlier);
+  };
 
   each(stretches, [&](int stretch) {
     const int start = stretch * STRETCH;

@@ -5,7 +5,8 @@
 FN void carry(const Chunk& chunk, int tile, int task, Scratch) {
   const Move move = chunk.moves[task];
   scalar* const tail = chunk.tails + (move.tail_start * chunk.tiles + tile * move.rows) * TILE;
-  scalar* const panel = chunk.panels + move.panel * chunk.panel_stride + tile * chunk.tile_stride + (chunk.tail - move.rows) * TILE;
+  scalar* const panel =
+      chunk.panels + move.panel * chunk.panel_stride + tile * chunk.tile_stride + (chunk.tail - move.rows) * TILE;
   const double* const own_rows = chunk.own_rows + tile * TILE;
   // In this order, since after a short chunk the new tail overlaps the old.
   each(int(move.rows) * TILE, [&](int i) { panel[i] = tail[i]; });

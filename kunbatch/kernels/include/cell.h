@@ -27,7 +27,8 @@ struct Cell {
         history(load(chunk.history + symbol) + real(row + 1)),
         rows_so_far(chunk.rows_before + row + 1),
         rows_after(chunk.rows - row - 1),
-        in_first_panel(chunk.panels + symbol / TILE * chunk.tile_stride + (long long)(chunk.tail + row) * TILE + symbol % TILE) {}
+        in_first_panel(chunk.panels + symbol / TILE * chunk.tile_stride + (long long)(chunk.tail + row) * TILE +
+                       symbol % TILE) {}
 
   FN real column(int number) const { return finite(bars.gather(chunk.columns + number * chunk.column_stride)); }
   FN real clock(int number) const { return load(chunk.columns + number * chunk.column_stride + index); }
@@ -40,7 +41,9 @@ struct Cell {
 
   // Adding 0 turns -0 into 0. The targets' minimum and maximum differ on which zero they pick.
   FN void output(int column, real x) const { bars.scatter(chunk.outputs + column * chunk.column_stride, x + real(0)); }
-  FN void report(int column, real x) const { store(chunk.outputs + column * chunk.column_stride + index, if_listed(0, x)); }
+  FN void report(int column, real x) const {
+    store(chunk.outputs + column * chunk.column_stride + index, if_listed(0, x));
+  }
 
   // A long window stops at the stream's first row, so that its tail need not be longer than the input.
   FN int at_most(int rows) const { return rows < rows_so_far ? rows : rows_so_far; }

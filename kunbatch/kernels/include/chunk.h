@@ -61,5 +61,6 @@ struct Scratch {
 
 template <class Work> FN void do_jobs(const Chunk& chunk, int team, Work work) {
   for (long long job = team; job < (long long)chunk.items * chunk.tasks; job += chunk.teams)
-    work(int(job % chunk.items), int(job / chunk.items), Scratch{chunk.scratch + team * chunk.team_bytes, chunk.array_bytes});
+    work(int(job % chunk.items), int(job / chunk.items),
+         Scratch{chunk.scratch + team * chunk.team_bytes, chunk.array_bytes});
 }

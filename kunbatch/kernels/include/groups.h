@@ -73,7 +73,9 @@ struct Groups {
   template <class Run> FN void each_run(long long span, Run run) const {
     each((size + FAN - 1) / FAN, [&](int slot) {
       const int from = slot * FAN;
-      const auto within_group = [&](int place, long long wanted) { return wanted < end(place) ? int(wanted) : end(place); };
+      const auto within_group = [&](int place, long long wanted) {
+        return wanted < end(place) ? int(wanted) : end(place);
+      };
       int start = within_group(from, first(from) + ((from - first(from) + span - 1) & -span));
       while (start < from + FAN && start < size) {
         const int stop = within_group(start, start + span);
@@ -149,18 +151,22 @@ struct Section {
   FN int tie_start(int m) const {
     const scalar x = sorted[m].value;
     const int first = members.first(m);
-    return m == first || sorted[m - 1].value != x ? m : first_where(first, m, [&](int i) { return sorted[i].value == x; });
+    return m == first || sorted[m - 1].value != x ? m
+                                                  : first_where(first, m, [&](int i) { return sorted[i].value == x; });
   }
   FN int tie_end(int m) const {
     const scalar x = sorted[m].value;
     const int end = members.end(m);
-    return m + 1 == end || sorted[m + 1].value != x ? m + 1 : first_where(m, end, [&](int i) { return sorted[i].value != x; });
+    return m + 1 == end || sorted[m + 1].value != x ? m + 1
+                                                    : first_where(m, end, [&](int i) { return sorted[i].value != x; });
   }
 
   // Each member gets figure(member).
   template <class Figure> FN void give_members(Result out, Figure figure) const {
     if (members.size < row.size) blank(out);
-    each(members.size, [&](int m) { out.values[bar(m)] = members.count(m) < out.needed ? scalar(NOT_A_NUMBER) : or_missing(scalar(figure(m))); });
+    each(members.size, [&](int m) {
+      out.values[bar(m)] = members.count(m) < out.needed ? scalar(NOT_A_NUMBER) : or_missing(scalar(figure(m)));
+    });
   }
 
   // Each bar with a group gets figure(the group's first member, its count), whether or not it is a member itself.

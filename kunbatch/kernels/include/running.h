@@ -20,7 +20,8 @@ template <int SIZE> struct State {
   FN void save(const Cell& at) const {
     const auto last = own_rows == wide(at.row + 1);
     if (!any(last)) return;
-    UNROLL for (int i = 0; i < SIZE; i++) store_wide(saved + i * stride, select(last, now[i], load_wide(saved + i * stride)));
+    UNROLL for (int i = 0; i < SIZE; i++)
+        store_wide(saved + i * stride, select(last, now[i], load_wide(saved + i * stride)));
   }
 };
 
@@ -39,7 +40,8 @@ FN real ema(wide (&state)[2], real x, double span, int min_periods) {
   auto& [mean, count] = state;
   count = or_else(count, 0) + or_zero(present(wide(x)), wide(1));
   // As a correction to the mean, so that a flat series stays exactly flat.
-  const wide next = span == 1 ? wide(x) : select(present(mean), fused(wide(2 / (span + 1)), wide(x) - mean, mean), wide(x));
+  const wide next =
+      span == 1 ? wide(x) : select(present(mean), fused(wide(2 / (span + 1)), wide(x) - mean, mean), wide(x));
   return real(only_if(count >= wide(min_periods), wide(advance(mean, x, next))));
 }
 
@@ -100,7 +102,8 @@ FN real parabolic_stop(wide (&state)[6], real high_now, real low_now, double ste
   stop = select(starts, select(side > 0, last_low, -last_high), stop);
   extreme = select(starts, select(side > 0, high, -low), extreme);
   rate = select(starts, first_rate, rate);
-  const wide top = select(starts | (high > last_high), high, last_high), bottom = select(starts | (low < last_low), low, last_low);
+  const wide top = select(starts | (high > last_high), high, last_high),
+             bottom = select(starts | (low < last_low), low, last_low);
 
   const auto turns = select(side > 0, low, -high) <= stop;
   side = select(turns, -side, side);

@@ -2,7 +2,9 @@
 #pragma once
 #include "groups.h"
 
-FN long long twice_rank(const Section& s, int m) { return (long long)s.tie_start(m) + s.tie_end(m) + 1 - 2LL * s.members.first(m); }
+FN long long twice_rank(const Section& s, int m) {
+  return (long long)s.tie_start(m) + s.tie_end(m) + 1 - 2LL * s.members.first(m);
+}
 
 COLD void rank(Section s, Result out) {
   s.give_members(out, [&](int m) { return double(twice_rank(s, m)) / (2.0 * s.members.count(m)); });
@@ -17,14 +19,18 @@ COLD void bucket(Section s, Result out, int n) {
 
 COLD void group_start(Section s, Result out) { s.give_members(out, [&](int m) { return double(s.tie_start(m)); }); }
 COLD void group_place(Section s, Result out) { s.give_members(out, [&](int m) { return double(m); }); }
-COLD void among_first(Section s, Result out, int n) { s.give_members(out, [&](int m) { return double(m - s.members.first(m) < n); }); }
+COLD void among_first(Section s, Result out, int n) {
+  s.give_members(out, [&](int m) { return double(m - s.members.first(m) < n); });
+}
 
 FN double quantile(const Section& s, int first, int count, double q) {
   const double position = (count - 1) * q, share = position - int(position);
   const double low = s.sorted[first + int(position)].value, high = s.sorted[first + int(position) + (share > 0)].value;
   return low + (high - low) * share;
 }
-FN double own_quantile(const Section& s, int m, double q) { return quantile(s, s.members.first(m), s.members.count(m), q); }
+FN double own_quantile(const Section& s, int m, double q) {
+  return quantile(s, s.members.first(m), s.members.count(m), q);
+}
 FN double clipped(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
 
 COLD void cs_quantile(Section s, Result out, double q = 0.5) {
@@ -32,7 +38,8 @@ COLD void cs_quantile(Section s, Result out, double q = 0.5) {
 }
 
 COLD void winsorize(Section s, Result out, double low, double high) {
-  s.give_members(out, [&](int m) { return clipped(s.sorted[m].value, own_quantile(s, m, low), own_quantile(s, m, high)); });
+  s.give_members(out,
+                 [&](int m) { return clipped(s.sorted[m].value, own_quantile(s, m, low), own_quantile(s, m, high)); });
 }
 
 COLD void winsorize_mad(Section s, Result out, double k) {
@@ -42,14 +49,16 @@ COLD void winsorize_mad(Section s, Result out, double k) {
     return s.members.least(s.array(), [&](int m) {
       const int last = m + (s.members.count(m) - 1 + upper) / 2;
       if (last >= s.members.end(m)) return double(INFINITE);
-      const double median = own_quantile(s, m, 0.5), below = median - s.sorted[m].value, above = s.sorted[last].value - median;
+      const double median = own_quantile(s, m, 0.5), below = median - s.sorted[m].value,
+                   above = s.sorted[last].value - median;
       return below > above ? below : above;
     });
   };
   const double *lower = middle_deviation(0), *upper = middle_deviation(1);
   s.give_members(out, [&](int m) {
     const int first = s.members.first(m);
-    const double median = own_quantile(s, m, 0.5), reach = (lower[first] + (upper[first] - lower[first]) * 0.5) * (k * 1.4826);
+    const double median = own_quantile(s, m, 0.5),
+                 reach = (lower[first] + (upper[first] - lower[first]) * 0.5) * (k * 1.4826);
     return clipped(s.sorted[m].value, median - reach, median + reach);
   });
 }
@@ -83,7 +92,9 @@ struct Weights {
   FN Weights(Section& s, Column by_bar) : members(s.members), weight(by_bar) {
     if (!weight.values) return;
     totals = members.sum(s.array(), [&](int m) { return (*this)[m]; });
-    heaviest = members.reduce(s.array(), [](int m) { return double(m); }, [&](double a, double b) { return (*this)[int(b)] > (*this)[int(a)] ? b : a; });
+    heaviest = members.reduce(
+        s.array(), [](int m) { return double(m); },
+        [&](double a, double b) { return (*this)[int(b)] > (*this)[int(a)] ? b : a; });
   }
   FN double operator[](int m) const { return weight[members.bar(m)]; }
   FN double total(int first) const { return totals ? totals[first] : weight.constant * double(members.count(first)); }
@@ -131,7 +142,8 @@ COLD void cs_std(Section s, Result out) {
 COLD void zscore(Section s, Result out) {
   const Means x(s, 0);
   const double* squares = products(s, x, x);
-  s.give_members(out, [&](int m) { return x.deviation(m) / square_root(squares[s.members.first(m)] / (s.members.count(m) - 1)); });
+  s.give_members(
+      out, [&](int m) { return x.deviation(m) / square_root(squares[s.members.first(m)] / (s.members.count(m) - 1)); });
 }
 
 COLD void cs_corr(Section s, Result out) {
@@ -145,7 +157,8 @@ COLD void cs_corr(Section s, Result out) {
 
 // The weighted inner product over all groups. Members that are not in the fit have no weight.
 COLD double inner(int size, double* partial, const double* weights, const double* a, const double* b) {
-  const double total = Groups{size}.sum(partial, [&](int m) { return weights[m] > 0 ? weights[m] * a[m] * b[m] : 0; })[0];
+  const double total =
+      Groups{size}.sum(partial, [&](int m) { return weights[m] > 0 ? weights[m] * a[m] * b[m] : 0; })[0];
   barrier();
   return total;
 }
