@@ -24,11 +24,6 @@ _KINDS = {
     Kind.STEP: "step",
 }
 _ORDER = [*_KINDS.values(), "formula", "library", "syntax"]
-_WORDS = {
-    "missing": "The missing value.",
-    "in_universe": "1 for the symbols in the `universe`, else 0; without one, 1 for all.",
-    "a >> b": "In by= or the universe: each step takes the groups of the one before. A series splits by value.",
-}
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,24 @@ class Article:
     usage: str
     description: str
     details: tuple[str, ...] = ()
+
+
+# What formulas can say that is neither an operator nor a function.
+_WORDS = (
+    Article("missing", "pointwise", "missing", "The missing value."),
+    Article(
+        "in_universe",
+        "pointwise",
+        "in_universe",
+        "1 for the symbols in the `universe`, else 0; without one, 1 for all.",
+    ),
+    Article(
+        ">>",
+        "step",
+        "a >> b",
+        "In by= or the universe: each step takes the groups of the one before. A series splits by value.",
+    ),
+)
 
 
 def _operator(name: str, op: Op) -> Article:
@@ -73,10 +86,7 @@ def members(name: str) -> list[Article]:
 
 def articles() -> list[Article]:
     found = [_operator(name, op) for name, op in (ops.STEPS | ops.OPERATORS).items()]
-    found += [
-        Article(usage.strip("ab "), "step" if " " in usage else "pointwise", usage, doc)
-        for usage, doc in _WORDS.items()
-    ]
+    found += _WORDS
     found += [_formula(definition, "formula") for definition in read_prelude(SYNTAXES[0]).definitions]
     for name, library in _collections().items():
         details = tuple(each.details[0] for each in members(name))

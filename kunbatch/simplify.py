@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kunbatch.ir import Node, topological
-from kunbatch.ops import constant, pointwise, window
+from kunbatch.ops import pointwise, window
+from kunbatch.ops.declare import ONE, ZERO
 
 Rewrite = Callable[[Node], Node | None]
 _REWRITES: list[Rewrite] = []
-_ZERO, _ONE = constant(value=0.0), constant(value=1.0)
 
 
 def rewrite(rule: Rewrite) -> Rewrite:
@@ -35,9 +35,9 @@ def merge_delays(node: Node) -> Node | None:
 def drop_identities(node: Node) -> Node | None:
     """These round nothing, and are missing exactly where x is."""
     match node:
-        case Node(pointwise.add | pointwise.subtract, [x, zero]) if zero is _ZERO:
+        case Node(pointwise.add | pointwise.subtract, [x, zero]) if zero is ZERO:
             return x
-        case Node(pointwise.multiply | pointwise.divide, [x, one]) if one is _ONE:
+        case Node(pointwise.multiply | pointwise.divide, [x, one]) if one is ONE:
             return x
         case Node(pointwise.negate, [Node(pointwise.negate, [x])]):
             return x

@@ -54,7 +54,7 @@ class Survey:
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
         # A clock that is put back across midnight must not reopen yesterday's file.
-        return np.maximum.accumulate(local_days(self.times))
+        return np.maximum.accumulate(self.wall_times.astype("datetime64[D]"))
 
     def rows_between(self, start: date | None, end: date | None) -> range:
         first = np.searchsorted(self.days, np.datetime64(start)) if start else 0

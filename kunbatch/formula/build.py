@@ -11,10 +11,10 @@ from kunbatch import ops
 from kunbatch.errors import UserError
 from kunbatch.formula.calls import TermError, blame, parameters
 from kunbatch.formula.parse import Term
-from kunbatch.formula.values import MISSING, Value, as_series, as_setting, fold
+from kunbatch.formula.values import Value, as_series, as_setting, fold
 from kunbatch.ir import Kind, Node, Op, Parameter, Setting, Slot
 from kunbatch.ops import clock, grouping, pointwise, section, window
-from kunbatch.ops.declare import takes_min_periods
+from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
 from kunbatch.ops.grouping import Chain, Groups
 
 # By the kind of operator that binds them.
@@ -119,7 +119,7 @@ class Builder:
         if op.kind is not Kind.POINTWISE:
             _bound(node, "its argument holds {}", op.kind if position < op.binds else None)
         if parameter.slot is Slot.WEIGHT:
-            return pointwise.where(pointwise.at_least(node, ops.constant(value=0.0)), node, MISSING)
+            return pointwise.where(pointwise.at_least(node, ZERO), node, MISSING)
         return node
 
     def _setting(self, parameter: Parameter, value: Value | None) -> float:

@@ -16,8 +16,9 @@ from kunbatch.formula.calls import TermError, blame
 from kunbatch.formula.names import Names
 from kunbatch.formula.parse import Form, Term, parse
 from kunbatch.formula.scope import Entry
-from kunbatch.formula.values import MISSING, Value, exact_value, is_constant, leads, number
+from kunbatch.formula.values import Value, exact_value, is_constant, leads, number
 from kunbatch.ir import Node, Op, Slot
+from kunbatch.ops.declare import MISSING
 from kunbatch.ops.grouping import Chain, Groups
 
 # Evaluation reads as recursion but runs on a list: a task yields the task whose value it needs, and is sent that

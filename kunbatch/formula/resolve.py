@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -14,9 +14,10 @@ from kunbatch.formula.build import Builder
 from kunbatch.formula.evaluate import Evaluator
 from kunbatch.formula.names import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope, select_factors
-from kunbatch.formula.values import MISSING, Value, leads
+from kunbatch.formula.values import Value, leads
 from kunbatch.ir import Node, lookaheads
 from kunbatch.ops import clock, pointwise
+from kunbatch.ops.declare import MISSING
 from kunbatch.ops.grouping import Groups
 
 Result = TypeVar("Result")
@@ -53,14 +54,15 @@ class Program:
 def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Problems) -> Program:
     """`columns` says of each input column whether it holds numbers. Without it, any other name is taken for one."""
     scope = build_scope(config, problems)
-    selected = select_factors(scope, config.output.select, problems) + scope.with_role(Role.LABEL)
+    # A dict, for its order.
+    selected = dict.fromkeys(select_factors(scope, config.output.select, problems) + scope.with_role(Role.LABEL))
     resolver = _Resolver(config, scope, columns, problems)
     written = [each for each in map(resolver.column, selected) if each]
     where = resolver.where(config.output.where) if config.output.where else None
     helpers = [each for each in resolver.used if scope.entries.get(each.key) is each and each not in selected]
 
     # What is not computed tonight needs no columns, but a slip in it should not wait to be found.
-    resolver.check_the_rest()
+    resolver.check(each for each in scope.entries.values() if not (each.definition.built_in or each in selected))
     problems.raise_any()
     if not written:
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
@@ -134,11 +136,9 @@ class _Resolver:
         members = self._take(entry, self._builder.members)
         return Factor(entry.name, members.membership(), entry.definition) if members else None
 
-    def check_the_rest(self) -> None:
+    def check(self, entries: Iterable[Entry]) -> None:
         self._evaluator.names, self._builder.text_columns = Names(self._scope, None), ()
-        for entry in self._scope.entries.values():
-            if entry.definition.built_in:
-                continue
+        for entry in entries:
             if entry.definition.role is Role.FACTOR:
                 self.column(entry)
             elif entry.parameters is None:

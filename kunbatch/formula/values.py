@@ -11,12 +11,12 @@ from kunbatch import limits, ops
 from kunbatch.errors import UserError
 from kunbatch.ir import Kind, Node, Op, Slot, topological
 from kunbatch.ops import pointwise
+from kunbatch.ops.declare import MISSING
 from kunbatch.ops.grouping import Chain
 
 # A number stays exact until its slot is known, so that 0.29 * 100 rows are 29 and not 28. A str is quoted text.
 Value = Fraction | str | Node | Chain
 
-MISSING = ops.constant(value=math.nan)
 _EXACT = {
     pointwise.add: operator.add,
     pointwise.subtract: operator.sub,

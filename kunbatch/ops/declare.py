@@ -7,6 +7,7 @@ reference. The bodies use only methods of polars series, so a compiled engine st
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,7 @@ STEPS: dict[str, Op] = {}
 INTERNAL: dict[str, Op] = {}
 
 constant = Op("constant", Kind.CONSTANT)
+ZERO, ONE, MISSING = (constant(value=value) for value in (0.0, 1.0, math.nan))
 # An input column as numbers; with `equals`, whether it holds that text; with `codes`, a number for each distinct value.
 # The reader does both, so no kernel sees text.
 column = Op("column", Kind.INPUT)

@@ -5,19 +5,16 @@ A step is written with `split`, `among` and any cross-section, so it needs no ke
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 from kunbatch.ir import Kind, Node, Op
 from kunbatch.ops import pointwise, section
-from kunbatch.ops.declare import INTERNAL, STEPS, Size, constant, operator
+from kunbatch.ops.declare import INTERNAL, MISSING, ONE, STEPS, ZERO, Size, operator
 
 # A step's series are nodes, where a reference's are columns.
 Series = Node
-
-_ZERO, _ONE, _MISSING = (constant(value=value) for value in (0.0, 1.0, math.nan))
 
 
 @dataclass(frozen=True)
@@ -26,15 +23,15 @@ class Groups:
 
     # With a time's bars ordered by group: where each one's group starts, and its own place. Missing without a group.
     # Both are series like any other, so a grouping is sorted once for all that use it.
-    start: Node = _ZERO
-    place: Node = _ZERO
+    start: Node = ZERO
+    place: Node = ZERO
     # The condition for being a member. Those that fail it keep their group, and so get its cs_* figures.
     member: Node | None = None
 
     def apply(self, op: Op, x: Node, *others: Node, min_count: int = 0, **settings: Any) -> Node:
         """A cross-section of the members."""
         assert op.fewest is not None
-        members = x if self.member is None else pointwise.where(self.member, x, _MISSING)
+        members = x if self.member is None else pointwise.where(self.member, x, MISSING)
         return op(members, *others, self.start, self.place, needed=max(min_count, op.fewest()), **settings)
 
     def split(self, key: Node) -> Groups:
@@ -46,8 +43,8 @@ class Groups:
 
     def membership(self) -> Node:
         """1 for the members of any group, else 0."""
-        grouped = self if self.start is _ZERO else self.among(pointwise.at_least(self.start, _ZERO))
-        return _ONE if grouped.member is None else pointwise.fill(pointwise.unequal(grouped.member, _ZERO), _ZERO)
+        grouped = self if self.start is ZERO else self.among(pointwise.at_least(self.start, ZERO))
+        return ONE if grouped.member is None else pointwise.fill(pointwise.unequal(grouped.member, ZERO), ZERO)
 
 
 @dataclass(frozen=True)
