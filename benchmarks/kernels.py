@@ -1,81 +1,131 @@
-"""Times Alpha158's kernels on a generated market whose inputs are already in the device's memory.
-
-One pass is everything that `run` launches for a chunk: all stages, the carried tails and the compaction to rows.
-"""
+"""Kernels alone, on inputs that are already in the device's memory."""
 
 from __future__ import annotations
 
-import argparse
-import statistics
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+import yaml
 
+from benchmarks import agreement, kunquant
+from benchmarks.bench import Bench, Market
+from benchmarks.figures import Row, Sample, at_most, faster, timed
 from kunbatch.config import Overrides
 from kunbatch.data.panel import Chunk
-from kunbatch.demo import write_market
-from kunbatch.engine import CompiledEngine, Shape
-from kunbatch.ir import describe
-from kunbatch.job import Job, load_job
-from kunbatch.session import COMPILED_ENGINES, available_threads, open_engine
+from kunbatch.engine import Shape
+from kunbatch.ir import Node, describe
+from kunbatch.job import load_formulas
+from kunbatch.kernels.layout import column_stride
+from kunbatch.plan import make_plan
+from kunbatch.runner import CompiledEngine
+from kunbatch.session import open_engine
 
-CONFIG = Path(__file__).parent.parent / "configs" / "alpha158.yaml"
-
-
-def check(job: Job, chunk: Chunk, results: list[NDArray[np.floating]]) -> None:
-    """A fast kernel that is wrong is no result: compare some of the last row with NumPy."""
-    inputs = {describe(node): values for node, values in zip(job.plan.inputs, chunk.values, strict=True)}
-    close, volume = (
-        chunk.spread(inputs[name]).reshape(chunk.rows, -1)[-60:, 0].astype(float) for name in ("close", "volume")
-    )
-    expected = {
-        "STD60": close.std(ddof=1) / close[-1],
-        "QTLU60": np.quantile(close, 0.8) / close[-1],
-        "CORR60": np.corrcoef(close, np.log(volume + 1))[0, 1],
-        "VMA60": volume.mean() / volume[-1],
-    }
-    names = [factor.name for factor in job.program.factors]
-    for name, value in expected.items():
-        np.testing.assert_allclose(results[names.index(name)][chunk.bars_before(chunk.rows - 1)], value, 1e-4, 1e-5)
+LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
 
 
-def measure(engine: CompiledEngine, days: int, symbols: int, ragged: bool, runs: int) -> str:
-    with tempfile.TemporaryDirectory() as bars:
-        write_market(Path(bars), symbols, days, ragged=ragged)
-        job = load_job(CONFIG, Overrides([bars]))
-        (chunk,) = job.reader.chunks(range(days), days, 1 << 30, None)
-    runner, _ = engine.prepare(job.roots, job.plan, Shape(chunk.symbols, days, days))
-    check(job, chunk, runner(chunk))
-
-    outputs = runner.new_outputs()
-    times = []
-    for _ in range(1 + runs):
-        start = time.perf_counter()
-        # Fetching one value waits for the device.
-        engine.download(runner.launch(chunk, outputs)[0, :1])
-        times.append((time.perf_counter() - start) * 1e3)
-    median, least, most = (summary(times[1:]) for summary in (statistics.median, min, max))
-    return f"{'ragged' if ragged else 'dense':6}  {chunk.bars:>10,} bars  {median:.2f} ms  ({least:.2f} to {most:.2f})"
+@dataclass(frozen=True)
+class Passes:
+    sample: Sample
+    # The results on a run of calendar rows.
+    columns: Callable[[int, int], agreement.Columns]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", choices=COMPILED_ENGINES, default="cuda")
-    parser.add_argument("--days", type=int, default=2520, help="at least 60")
-    parser.add_argument("--symbols", type=int, default=5000)
-    parser.add_argument("--runs", type=int, default=21)
-    args = parser.parse_args()
-
-    engine = open_engine(args.engine, available_threads())
-    assert isinstance(engine, CompiledEngine)
-    print(f"Alpha158, float32, {args.days:,} days by {args.symbols:,} symbols, on {engine.description}")
-    print(f"median of {args.runs} passes after a warm-up (fastest to slowest)")
-    for ragged in (False, True):
-        print(measure(engine, args.days, args.symbols, ragged, args.runs))
+def _factors(bench: Bench, **config: object) -> dict[str, Node]:
+    file = bench.ram / "kernels.yaml"
+    file.write_text(yaml.safe_dump(config), encoding="utf-8")
+    return {each.name: each.node for each in load_formulas(file, Overrides()).program.factors}
 
 
-if __name__ == "__main__":
-    main()
+def _shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
+    return {name: node for name, node in _factors(bench, include=library).items() if kunquant.has(name)}
+
+
+def _passes(bench: Bench, factors: Mapping[str, Node], market: Market, engine: str = "", threads: int = 0) -> Passes:
+    """A pass is all that `run` launches for a chunk, up to the compacted output columns."""
+    device, roots = open_engine(engine or bench.engine, threads or bench.threads), list(factors.values())
+    assert isinstance(device, CompiledEngine)
+    plan, cells = make_plan(roots, "float32"), market.cells
+    listed = np.full(market.symbols, market.days)
+    np.minimum.at(listed, cells % market.symbols, cells // market.symbols)
+    chunk = Chunk(0, market.days, -listed, cells, tuple(market.column(describe(each)) for each in plan.inputs))
+
+    runner, _ = device.prepare(roots, plan, Shape(market.symbols, market.days, market.days))
+    runner.upload(chunk)
+    outputs = device.zeros((len(plan.outputs), column_stride(len(cells))), np.float32)
+
+    def one_pass() -> float:
+        runner.rows_before = 0
+        runner.launch(chunk, outputs)
+        # Fetching a value waits for the device.
+        return float(outputs[0, 0])
+
+    def columns(start: int, stop: int) -> agreement.Columns:
+        values = np.array(outputs[:, chunk.bars_before(start) : chunk.bars_before(stop)].tolist())
+        return dict(zip(factors, values[list(plan.roots)], strict=True))
+
+    return Passes(timed(one_pass, 3 * bench.runs), columns)
+
+
+def _checked(ours: Passes, theirs: kunquant.Best) -> Sample:
+    columns = ours.columns(*theirs.rows)
+    agreement.check("KunQuant", columns, theirs.columns, list(filter(kunquant.defines_alike, columns)))
+    return theirs.sample
+
+
+def on_the_gpu(bench: Bench) -> Iterator[Row]:
+    markets, has_peer = [bench.market(), bench.market(symbols=0.1)], bench.engine == "cuda" and kunquant.runs_on("cuda")
+    for library, target in zip(LIBRARIES, (20, 3), strict=True):
+        factors = _shared_with_kunquant(bench, library)
+        bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
+        for market, best, factor in zip(markets, bests, (target, 2), strict=True):
+            ours, work = _passes(bench, factors, market), f"{bench.engine} kernels, {LIBRARIES[library]}, {market}"
+            yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
+            if best:
+                bench.peer_compile_times[library] = best.compile_time
+
+
+def on_the_cpu(bench: Bench) -> Iterator[Row]:
+    market = bench.market(days=0.2, multiple=kunquant.LANES)
+    for library, name in LIBRARIES.items():
+        best, plain = kunquant.best_on_cpu(bench, library, market) if kunquant.runs_on("cpu") else (None, None)
+        threads = best.launch["threads"] if best else bench.threads
+        ours = _passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
+        work = f"cpu kernels, {name}, {market}, {threads} threads"
+        yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, 3)
+        yield Row(work, ours.sample, "KunQuant with malloc as it comes", plain, is_peer=True)
+
+
+def ragged(bench: Bench) -> Iterator[Row]:
+    for library, name in LIBRARIES.items():
+        factors = _shared_with_kunquant(bench, library)
+        dense, uneven = (_passes(bench, factors, bench.market(ragged=each)).sample for each in (False, True))
+        yield at_most(f"{bench.engine} kernels, {name}, ragged", uneven, "dense", dense, 1.3)
+
+
+def long_windows(bench: Bench) -> Iterator[Row]:
+    market = bench.market(days=50_000 / 2520, symbols=0.1)
+    for call in (
+        "ts_mean(close",
+        "ts_std(close",
+        "ts_corr(close, volume",
+        "ts_max(close",
+        "ts_rank(close",
+        "ts_median(close",
+    ):
+        short, long = (
+            _passes(bench, _factors(bench, factors={"f": f"{call}, {n})"}), market).sample for n in (250, 5000)
+        )
+        row = f"{bench.engine} kernels, {call}, 5000), {market}", long, "a window of 250", short
+        yield Row(*row) if call.startswith(("ts_rank", "ts_median")) else at_most(*row, 2)
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    small = bench.market(days=0.1)
+    for library, name in LIBRARIES.items():
+        factors = _shared_with_kunquant(bench, library)
+        base = _passes(bench, factors, small).sample
+        for market in (bench.market(), bench.market(days=0.1, symbols=10)):
+            yield Row(
+                f"{bench.engine} kernels, {name}, {market}", _passes(bench, factors, market).sample, str(small), base
+            )

@@ -29,5 +29,6 @@ class Calculator:
         results: list[NDArray[np.floating]] = []
         for start in range(0, len(args[0]), _WIDTH):
             values = tuple(arg[start : start + _WIDTH].astype(self._precision) for arg in args)
-            results += self._kernels[op](Chunk(0, 1, np.zeros(_WIDTH, np.int64), np.arange(len(values[0])), values))
+            chunk = Chunk(0, 1, np.zeros(_WIDTH, np.int64), np.arange(len(values[0])), values)
+            results.append(self._kernels[op](chunk).values[0].copy())
         return np.concatenate(results)

@@ -3,6 +3,7 @@
 Each command imports what it needs, so that `--help` and a short run do not wait for the rest.
 """
 
+import gc
 import json
 import os
 import signal
@@ -15,16 +16,16 @@ from dataclasses import asdict
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kunbatch import __version__, display, unbuilt
-from kunbatch.config import Overrides
+from kunbatch import __version__, display, startup, unbuilt
 from kunbatch.errors import KunbatchError, MachineError
-from kunbatch.job import load_formulas, load_job
-from kunbatch.memory import parse_size
-from kunbatch.session import Options, available_threads
+
+if TYPE_CHECKING:
+    from kunbatch.job import Job
+    from kunbatch.session import Options
 
 _DIFFERENCE, _BUG = 1, 70
 
@@ -87,13 +88,23 @@ def _refuse_reserved(**options: object) -> None:
             raise unbuilt.refusal(f"--{name.replace('_', '-')}")
 
 
-def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> Options:
+def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
+    from kunbatch.memory import parse_size
+    from kunbatch.session import Options, available_threads
+
     if threads:
         # polars reads this when it is imported, and has no other way to be told.
         os.environ["POLARS_MAX_THREADS"] = str(threads)
     return Options(
         engine.value, chunk_rows, None if memory is None else parse_size(memory), threads or available_threads()
     )
+
+
+def _job(config: Path, inputs: list[str] | None, output: str | None, params: list[str] | None, threads: int) -> "Job":
+    from kunbatch.config import Overrides
+    from kunbatch.job import load_job
+
+    return load_job(config, Overrides(inputs or (), output, params or ()), threads)
 
 
 def _show_version(asked: bool) -> None:
@@ -130,12 +141,15 @@ def run_command(
     ray: ReservedOption = None,
 ) -> None:
     """Compute the config's factors and write them as Parquet."""
+    if engine in (EngineName.AUTO, EngineName.CUDA):
+        startup.wake_gpu()
+    startup.spare_pandas()
     from kunbatch.run import run
 
     with _errors(context, debug):
         _refuse_reserved(until=until, expect=expect, dry_run=dry_run, ray=ray)
         options = _options(engine, chunk_rows, memory, threads)
-        job = load_job(config, Overrides(inputs or (), output, params or ()))
+        job = _job(config, inputs, output, params, options.threads)
         summary = run(job, options, display.Reporter(), full=full)
         display.show_summary(summary, job.config.output_path())
         if as_json:
@@ -165,7 +179,7 @@ def validate_command(
         options = _options(engine, chunk_rows, memory, threads)
         from kunbatch.validate import validate
 
-        job = load_job(config, Overrides(inputs or (), output, params or ()))
+        job = _job(config, inputs, output, params, options.threads)
         verdict = validate(
             job, options, display.Reporter(), start.date() if start else None, end.date() if end else None
         )
@@ -188,6 +202,7 @@ def explain_command(
     debug: Debug = False,
 ) -> None:
     """Print the plan: stages, kernels, shared terms, look-back and memory. Needs no GPU."""
+    from kunbatch.config import Overrides
     from kunbatch.explain import explain
 
     with _errors(context, debug):
@@ -207,7 +222,10 @@ def compile_command(
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
     from kunbatch import precompile
-    from kunbatch.engine import build_plan
+    from kunbatch.config import Overrides
+    from kunbatch.job import load_formulas
+    from kunbatch.runner import build_plan
+    from kunbatch.session import available_threads
 
     with _errors(context, debug):
         plan, compiler = load_formulas(config, Overrides(params=params or ())).plan, precompile.compiler_for(arch)
@@ -236,9 +254,10 @@ def demo_command(
         folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
         config = write_demo(folder, symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
+        options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
-        job = load_job(config, Overrides([str(folder / "bars")], str(folder / "factors")))
-        display.show_summary(run(job, Options(engine.value), display.Reporter(), full=True), job.config.output_path())
+        job = _job(config, [str(folder / "bars")], str(folder / "factors"), None, options.threads)
+        display.show_summary(run(job, options, display.Reporter(), full=True), job.config.output_path())
         display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
 
 
@@ -267,4 +286,13 @@ def report_command(context: typer.Context) -> None:
 def main() -> None:
     # A scheduler's stop unwinds like Ctrl-C, which clears the staging folder.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="kunbatch")
+    # NumPy's BLAS would start a spinning thread on every core, and no problem here is large enough for two.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps memory for every thread that has read or written, beyond any budget.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Imports and the graph make many objects and little garbage, so collecting is all cost; at the exit too.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="kunbatch")
+    finally:
+        gc.freeze()

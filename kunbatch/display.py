@@ -10,13 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from kunbatch.errors import listing
 from kunbatch.ir import ALL_ROWS, Kind, describe
-from kunbatch.memory import show_size
 
 if TYPE_CHECKING:
     from kunbatch.catalog import Article
@@ -44,6 +39,10 @@ def _say(message: str = "") -> None:
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False)
     for column in columns:
         table.add_column(column, overflow="fold")
@@ -62,6 +61,7 @@ class Reporter:
         if not sys.stderr.isatty():
             yield _plain_progress(label, rows)
             return
+        from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
 
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
@@ -86,6 +86,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
     size = f"{summary.rows_written:,} rows of {summary.factors:,} factor{'s' * (summary.factors > 1)}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
+    note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))
 
 
 def show_verdict(verdict: Verdict) -> None:
@@ -126,6 +127,8 @@ def show_differences(differences: Sequence[Difference]) -> None:
 
 
 def show_explanation(explanation: Explanation) -> None:
+    from kunbatch.memory import show_size
+
     formulas, needs = explanation.formulas, explanation.needs
     plan = formulas.plan
     terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
@@ -156,12 +159,12 @@ def show_explanation(explanation: Explanation) -> None:
     held = f"{plan.panels} panels, {plan.columns} columns, {len(plan.tails)} tails, {len(plan.states)} states"
     _say(f"\nmemory: {held}; {size} {needs.symbols:,} symbols:")
     _say(f"{show_size(needs.fixed)} and {show_size(needs.per_row)} a row")
-    _say(f"{show_size(needs.of(explanation.chunk_rows))} in chunks of {explanation.chunk_rows:,} rows")
+    _say(f"{show_size(explanation.pace.size)} in chunks of {explanation.pace.chunk_rows:,} rows")
 
 
 def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
     rows = []
-    stages = [*(kernel.stage + 1 for kernel in plan.kernels), "tails"]
+    stages = [*(kernel.stage + 1 for kernel in plan.kernels), "tails", "nulls"]
     for number, (stage, binary) in enumerate(zip(stages, binaries, strict=False), 1):
         resources = [binary.resources.get(name, "-") for name in ("registers", "spilled_bytes")]
         rows.append((number, stage, f"{binary.seconds:.2f}", *resources, "yes" if binary.cached else "no"))

@@ -13,8 +13,8 @@ from kunbatch.fuse import is_at_hand
 from kunbatch.ir import Node, series_inputs
 from kunbatch.job import Formulas, Job, load_formulas, load_job
 from kunbatch.limits import WINDOW
-from kunbatch.memory import Footprint, footprint
-from kunbatch.session import Options, stream_shape
+from kunbatch.memory import Footprint, Pace, footprint
+from kunbatch.session import Options, choose_pace
 
 # The size that memory is given for where there is no input to measure.
 _ASSUMED_SYMBOLS = 5_000
@@ -26,7 +26,7 @@ class Explanation:
     # Terms with more than one reader, and how many they have.
     shared: list[tuple[Node, int]]
     needs: Footprint
-    chunk_rows: int
+    pace: Pace
     # None without input.
     rows: int | None
 
@@ -37,16 +37,16 @@ def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
     with suppress(UserError):
         paths = formulas.config.input_paths()
     if overrides.input or any(path.exists() or any(sign in str(path) for sign in "*?[") for path in paths):
-        formulas = load_job(file, overrides)
+        formulas = load_job(file, overrides, options.threads)
 
     plan = formulas.plan
     readers = Counter(series for kernel in plan.kernels for node in kernel.nodes for series in set(series_inputs(node)))
     shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
     if isinstance(formulas, Job):
-        rows = formulas.with_warm_up(formulas.rows())
+        rows, files = formulas.with_warm_up(formulas.rows()), formulas.target().file_starts
         needs = formulas.footprint(plan, rows)
     else:
-        rows = range(WINDOW)
+        rows, files = range(WINDOW), []
         needs = footprint(plan, _ASSUMED_SYMBOLS, len(rows), formulas.ahead, len(formulas.config.output.keep))
-    chunk_rows = stream_shape(needs, rows, options, None).chunk_rows
-    return Explanation(formulas, shared, needs, chunk_rows, len(rows) if isinstance(formulas, Job) else None)
+    pace = choose_pace(needs, rows, options, None, files)
+    return Explanation(formulas, shared, needs, pace, len(rows) if isinstance(formulas, Job) else None)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kunbatch.data.panel import Chunk
+from kunbatch.data.panel import Chunk, Results
 from kunbatch.engine import Compute, Shape
 from kunbatch.ir import Node
 from kunbatch.plan import Plan
@@ -24,11 +23,12 @@ class PolarsEngine:
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
         reference, wanted = Reference(roots, plan.precision), set(roots)
 
-        def compute(chunk: Chunk) -> list[NDArray[np.floating]]:
+        def compute(chunk: Chunk) -> Results:
             inputs = {node: chunk.spread(values) for node, values in zip(plan.inputs, chunk.values, strict=True)}
             steps, cells = reference.advance(chunk, inputs), chunk.cells[: chunk.bars]
             # Adding 0 turns -0 into 0, as the kernels do.
             results = {step.node: step.value[cells] + 0 for step in steps if step.node in wanted}
-            return [results[root] for root in roots]
+            values = [results[root] for root in roots]
+            return Results(values, np.stack([np.packbits(~np.isnan(each), bitorder="little") for each in values]))
 
         return compute, 0

@@ -13,11 +13,14 @@ Group = tuple[Node, ...]
 
 # The budget bounds a kernel's registers and compile time, both of which grow faster than its length.
 _KERNEL_BUDGET = 640
+# Groups that share nothing are only put together up to this, which leaves their rare paths room in the registers.
+_PACKING_BUDGET = 320
 _TRANSCENDENTAL_COST = 12
 _WINDOW_COST = 6
 _ACCUMULATOR_COST = 20
 _RUNNING_COST = 12
 _SECTION_COST = 2
+_LONG_WINDOW_COST = 100
 
 
 class Sweep(IntEnum):
@@ -29,9 +32,22 @@ class Sweep(IntEnum):
     TIMES = 1
     # Every symbol: running operators.
     SYMBOLS = 2
+    # Every block of a symbol's rows: long windows whose parts merge.
+    BLOCKS = 3
+    # Every stretch of a symbol's rows: long ranks and quantiles.
+    STRETCHES = 4
+
+
+def is_long(node: Node) -> bool:
+    """Whether it is a window that is not walked. A custom reduction's rows differ from window to window, so it is."""
+    if node.kind is not Kind.WINDOW or node.settings["n"] <= node.method.longest_walk:
+        return False
+    return not any(arg.free or arg.kind is Kind.CONSTANT for arg in node.args)
 
 
 def sweep(node: Node) -> Sweep:
+    if is_long(node):
+        return Sweep.STRETCHES if node.method.in_order else Sweep.BLOCKS
     return {Kind.SECTION: Sweep.TIMES, Kind.RUNNING: Sweep.SYMBOLS}.get(node.kind, Sweep.CELLS)
 
 
@@ -73,7 +89,7 @@ def kernels(stage: Sequence[Node]) -> list[list[Group]]:
         for group, cost in _cut(related):
             if cost > room:
                 packed.append([])
-                room = _KERNEL_BUDGET
+                room = _PACKING_BUDGET
             packed[-1].append(group)
             room -= cost
     return packed
@@ -91,7 +107,10 @@ def _related(stage: Sequence[Node]) -> list[list[Node]]:
     first_reader: dict[object, Node] = {}
     for node in stage:
         linked = [series for series in computed_inputs(node) if series in leaders]
-        if node.kind is Kind.WINDOW:
+        if is_long(node):
+            shared = node if node.method.in_order else (node.method.accumulator, node.args, node.settings["n"])
+            linked.append(first_reader.setdefault(shared, node))
+        elif node.kind is Kind.WINDOW:
             linked += [first_reader.setdefault(series, node) for series in walked_inputs(node)]
         elif node.kind is Kind.SECTION:
             linked.append(first_reader.setdefault(node.args, node))
@@ -120,6 +139,8 @@ def _cut(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
 def _cost(node: Node, accumulators: set[object]) -> int:
     if node.kind is Kind.SECTION:
         return _SECTION_COST
+    if is_long(node):
+        return _LONG_WINDOW_COST
     if node.kind is Kind.RUNNING:
         return _RUNNING_COST + len(per_row_terms(node.args))
     if node.kind is not Kind.WINDOW:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.data.panel import Chunk
+from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.survey import name_time
 from kunbatch.engine import Compute
 from kunbatch.ir import lookbacks
@@ -16,7 +15,7 @@ from kunbatch.job import Job
 
 _NOTABLE_SHARE = 0.05
 # About so many bars are looked at, so that watching costs a large run nothing.
-_SAMPLE = 100_000
+_SAMPLE = 20_000
 # A time is thin with at most this share of the median count of bars among the times around it.
 _THIN_SHARE = 0.25
 _NEIGHBOURS = 10
@@ -29,38 +28,49 @@ class GapWatch:
         self._job, self._rows = job, rows
         # A running operator steps over gaps.
         reach = lookbacks(job.roots, running=0)
-        self._reach = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
+        rows_back = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
+        self._reach = np.array(rows_back, np.float32)[:, None]
         self._every = math.ceil(sum(file.rows for file in job.source.files) / _SAMPLE) | 1
-        self._last_gap = np.full(len(job.survey.symbols), -np.inf, np.float32)
+        self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
         self._bars: list[NDArray[np.int32]] = []
         self._seen = self._sampled = 0
         # [factor, whether a gap is in reach, whether it is missing]
-        self._counts = np.zeros((len(self._reach), 2, 2), np.int64)
+        self._counts = np.zeros((len(job.program.factors), 2, 2), np.int64)
 
     def around(self, compute: Compute) -> Compute:
-        def watched(chunk: Chunk) -> Sequence[NDArray[np.floating]]:
+        def watched(chunk: Chunk) -> Results:
             results = compute(chunk)
             self._bars.append(np.diff(chunk.row_starts())[: chunk.rows])
-            if any(self._reach):
-                self._count(chunk, results)
+            if self._reach.any():
+                self._count(chunk, results.bitmaps)
             return results
 
         return watched
 
-    def _count(self, chunk: Chunk, results: Sequence[NDArray[np.floating]]) -> None:
-        rows = np.arange(chunk.start, chunk.start + chunk.rows, dtype=np.float32)[:, None]
-        is_gap = ~chunk.has_bar[: chunk.rows] & (rows > self._job.survey.first_rows)
-        last_gaps = np.maximum(np.maximum.accumulate(np.where(is_gap, rows, -np.inf)), self._last_gap)
-        self._last_gap = last_gaps[-1]
+    def _rows_since_a_gap(self, chunk: Chunk, row: NDArray[np.int64], symbol: NDArray[np.int64]) -> NDArray[np.float32]:
+        """For these bars. The engine waits meanwhile, so the whole grid is gone over once, in a narrow type."""
+        numbers = np.arange(1, chunk.rows + 1, dtype=np.min_scalar_type(chunk.rows))[:, None]
+        absent, earlier = ~chunk.has_bar[: chunk.rows] * numbers, self._last_absent
 
+        def calendar_rows(number: NDArray[np.integer], otherwise: NDArray[np.int64]) -> NDArray[np.int64]:
+            return np.where(number, number.astype(np.int64) + (chunk.start - 1), otherwise)
+
+        self._last_absent = calendar_rows(absent.max(axis=0), earlier)
+        symbols, column = np.unique(symbol, return_inverse=True)
+        last = calendar_rows(np.maximum.accumulate(absent[:, symbols])[row, column], earlier[symbol])
+        return np.where(last > self._job.survey.first_rows[symbol], chunk.start + row - last, np.inf).astype(np.float32)
+
+    def _count(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
         bars = np.arange(-self._seen % self._every, chunk.bars, self._every)
         bars = bars[bars >= chunk.bars_before(self._rows.start)]
         self._seen, self._sampled = self._seen + chunk.bars, self._sampled + len(bars)
         row, symbol = np.divmod(chunk.cells[bars], chunk.symbols)
-        since_gap, age = chunk.start + row - last_gaps[row, symbol], chunk.before[symbol] + row
-        for counts, reach, values in zip(self._counts, self._reach, results, strict=False):
-            kinds = 2 * (since_gap <= reach) + np.isnan(values[bars])
-            counts += np.bincount(kinds[age >= reach], minlength=4).reshape(2, 2)
+        since_gap, age = self._rows_since_a_gap(chunk, row, symbol), chunk.before[symbol] + row
+        is_missing = bitmaps[: len(self._reach)].take(bars // 8, axis=1) & (1 << bars % 8).astype(np.uint8) == 0
+        is_near, is_old_enough = since_gap <= self._reach, age.astype(np.float32) >= self._reach
+        for near, chosen in enumerate([is_old_enough & ~is_near, is_old_enough & is_near]):
+            total, missing = (each.sum(axis=1, dtype=np.int32) for each in (chosen, chosen & is_missing))
+            self._counts[:, near] += np.stack([total - missing, missing], axis=1)
 
     def warnings(self) -> list[str]:
         return [warning for warning in (self._blanked(), self._thin()) if warning]

@@ -86,6 +86,11 @@ class Method:
     # The one constant besides the length that the result may read, and how many values the accumulator keeps.
     setting: float = 0
     capacity: int = 0
+    # Whether the result reads the values' ages.
+    timed: bool = False
+    # A longer window is not walked. It is found in order by the C++ class `in_order` or, without one, by scans.
+    longest_walk: float = _LONGEST_FLOAT32_SUM
+    in_order: str | None = None
 
     def in_float64(self, length: int) -> bool:
         return self.sums is Sums.FLOAT64 or (self.sums is not Sums.NONE and length > _LONGEST_FLOAT32_SUM)
@@ -121,6 +126,8 @@ class Op:
     # Cross-sections: whether it needs its members sorted, and whether all with a group's key get its result.
     sorts: bool = False
     for_whole_group: bool = False
+    # A C++ function that may find the result without the sort, where there are no groups, and says whether it has.
+    shortcut: str | None = None
 
     def __repr__(self) -> str:
         return self.name

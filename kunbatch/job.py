@@ -57,15 +57,25 @@ class Formulas:
 class Job(Formulas):
     source: Source
     kept: dict[str, pa.Field]
+    threads: int
 
     @cached_property
     def survey(self) -> Survey:
-        return survey_source(self.source)
+        return survey_source(self.source, self.threads)
 
     @cached_property
     def reader(self) -> Reader:
         settings, wanted = self.config.settings, _wanted(self.program)
-        return Reader(self.source, self.survey, wanted, self.kept, settings.precision, settings.skips_gaps, self.ahead)
+        return Reader(
+            self.source,
+            self.survey,
+            wanted,
+            self.kept,
+            settings.precision,
+            settings.skips_gaps,
+            self.ahead,
+            self.threads,
+        )
 
     def footprint(self, plan: Plan, rows: range) -> Footprint:
         ahead = min(self.ahead, len(self.survey.calendar) - rows.start - 1)
@@ -136,7 +146,7 @@ def load_formulas(file: Path, overrides: Overrides) -> Formulas:
     return Formulas(config, resolve(config, None, problems))
 
 
-def load_job(file: Path, overrides: Overrides) -> Job:
+def load_job(file: Path, overrides: Overrides, threads: int) -> Job:
     """Reads the config and the input's footers, and raises all their faults together."""
     problems = Problems()
     config = load_config(file, overrides, problems)
@@ -167,4 +177,4 @@ def load_job(file: Path, overrides: Overrides) -> Job:
             kind = "label" if factor in program.labels else "factor"
             problems.add(UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}"))
     problems.raise_any()
-    return Job(config, program, source, kept)
+    return Job(config, program, source, kept, threads)

@@ -5,7 +5,7 @@ A plan is plain data, the same for the cuda and cpu engines and for any size of 
 
 from __future__ import annotations
 
-import heapq
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +17,8 @@ from kunbatch.simplify import simplify
 
 # A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
 _spread = Op("spread", Kind.POINTWISE, code="{0}")
+# A long window's kernel only fills a panel. This takes its result to a column.
+_copy = Op("copy", Kind.POINTWISE, code="{0}")
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,14 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
     nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
     panel_reads, column_reads = zip(*map(_reads, nodes), strict=True)
 
-    panels, columns = _Pool(panel_reads, 0), _Pool(column_reads, len(inputs) + len(clocks))
+    planned = [node for stage in stages for node in stage]
+    tails = {series: rows for series, rows in reaches(planned).items() if rows}
+    panels, columns = _Pool(panel_reads, 0, tails), _Pool(column_reads, len(inputs) + len(clocks), {})
     kernels = []
     for index, ((stage, groups), own) in enumerate(zip(packed, nodes, strict=True)):
         writes = {node: outputs[node] for node in own if node in outputs}
         kernels.append(Kernel(stage, tuple(groups), panels.serve(index, own), columns.serve(index, own), writes))
 
-    planned = [node for stage in stages for node in stage]
     running = [node for node in planned if node.kind is Kind.RUNNING]
     return Plan(
         precision=precision,
@@ -108,17 +111,19 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
         kernels=tuple(kernels),
         panels=panels.size,
         columns=columns.size,
-        tails={series: rows for series, rows in reaches(planned).items() if rows},
+        tails=tails,
         states=dict(zip(running, accumulate((node.op.memory for node in running), initial=0), strict=False)),
     )
 
 
 def _with_spreads(roots: Sequence[Node]) -> list[Node]:
-    """Only cross-sections and spreads then read a cross-section."""
+    """Only cross-sections and spreads then read a cross-section, and no column is a long window."""
     made: dict[Node, Node] = {}
 
     def seen_by(reader: Node | None, series: Node) -> Node:
         by_section = reader is not None and reader.kind is Kind.SECTION
+        if fuse.is_long(series) and (by_section or reader is None):
+            return _copy(made[series])
         return _spread(made[series]) if series.kind is Kind.SECTION and not by_section else made[series]
 
     for node in topological(roots):
@@ -139,12 +144,14 @@ def _reads(nodes: Mapping[Node, None]) -> tuple[list[Node], list[Node]]:
 class _Pool:
     """Gives a series a place from its kernel to its last reader."""
 
-    def __init__(self, reads: Sequence[Sequence[Node]], reserved: int) -> None:
+    def __init__(self, reads: Sequence[Sequence[Node]], reserved: int, tails: Mapping[Node, int]) -> None:
         self.size = reserved
-        self._reads = reads
+        self._reads, self._tails = reads, tails
         self._last_reader = {series: index for index, loaded in enumerate(reads) for series in loaded}
         self._places: dict[Node, int] = {}
-        self._free: list[int] = []
+        # Each place's room for a tail; and the free ones, by that.
+        self._rooms: dict[int, int] = {}
+        self._free: list[tuple[int, int]] = []
 
     def serve(self, kernel: int, nodes: Iterable[Node]) -> Traffic:
         loads = {series: self._places[series] for series in self._reads[kernel]}
@@ -152,10 +159,14 @@ class _Pool:
         # Only now: a kernel must not write where its other threads still read.
         for series in loads:
             if self._last_reader[series] == kernel:
-                heapq.heappush(self._free, self._places.pop(series))
+                place = self._places.pop(series)
+                insort(self._free, (self._rooms[place], place))
         return Traffic(loads, stores)
 
     def _take(self, series: Node) -> int:
-        self._places[series] = heapq.heappop(self._free) if self._free else self.size
-        self.size = max(self.size, self._places[series] + 1)
-        return self._places[series]
+        """The free place with the least room that is enough, or else with the most."""
+        tail = self._tails.get(series, 0)
+        fitting = min(bisect_left(self._free, (tail, 0)), len(self._free) - 1)
+        room, place = self._free.pop(fitting) if self._free else (0, self.size)
+        self._places[series], self._rooms[place], self.size = place, max(room, tail), max(self.size, place + 1)
+        return place

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,7 +12,8 @@ from kunbatch.data.write import Target, Writer
 from kunbatch.errors import UserError
 from kunbatch.gaps import GapWatch
 from kunbatch.job import Job
-from kunbatch.session import ENGINES, Options, Reporter, choose_engine, stream_shape
+from kunbatch.session import ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.stopwatch import Stopwatch
 from kunbatch.stream import read_ahead, stream
 
 
@@ -29,38 +29,44 @@ class Summary:
     last_time: str
     restated: int
     kernels_compiled: int
+    seconds_by_phase: dict[str, float]
 
 
 def run(job: Job, options: Options, reporter: Reporter, *, full: bool = False) -> Summary:
-    started = time.perf_counter()
+    clock = Stopwatch()
     output = Output(job.config.output_path(), job.config.state_path())
     engine = choose_engine(options, ENGINES, reporter)
     output.written()
     with output.held():
-        target = job.target()
+        with clock.on("read"):
+            target = job.target()
         rows = job.with_warm_up(target.rows)
-        shape = stream_shape(job.footprint(job.plan, rows), rows, options, engine)
+        needs = job.footprint(job.plan, rows)
+        pace = choose_pace(needs, rows, options, engine, target.file_starts)
         watch = GapWatch(job, target.rows)
 
-        with read_ahead(job.reader.chunks(rows, shape.chunk_rows, options.budget // 2, output.staging)) as chunks:
-            compute, compiled = engine.prepare(job.roots, job.plan, shape)
+        with read_ahead(job.reader.chunks(pace.cuts, pace.room, output.staging)) as chunks:
+            with clock.on("compile"):
+                compute, compiled = engine.prepare(job.roots, job.plan, stream_shape(needs, pace))
             if compiled:
                 reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
             with (
+                clock.on("write"),
                 Writer(target, output.staging, options.threads) as writer,
                 reporter.progress("run", len(rows)) as advance,
             ):
-                computed, written = stream(chunks, watch.around(compute), writer, advance)
+                computed, written = stream(chunks, watch.around(compute), writer, pace.waiting, advance, clock)
         for warning in watch.warnings():
             reporter.note(f"warning: {warning}")
 
-        restated = _count_restated(job, output, target, options.threads, full)
-        for file in job.source.files:
-            file.check_unchanged()
-        output.publish()
-    last_time = name_time(job.survey.times, rows[-1])
-    seconds = round(time.perf_counter() - started, 3)
-    return Summary(engine.name, written, computed, target.factors, seconds, last_time, restated, compiled)
+        with clock.on("write"):
+            restated = _count_restated(job, output, target, options.threads, full)
+            for file in job.source.files:
+                file.check_unchanged()
+            output.publish()
+    last_time, phases = name_time(job.survey.times, rows[-1]), clock.seconds()
+    seconds = round(sum(phases.values()), 3)
+    return Summary(engine.name, written, computed, target.factors, seconds, last_time, restated, compiled, phases)
 
 
 def _count_restated(job: Job, output: Output, target: Target, threads: int, full: bool) -> int:

@@ -30,10 +30,6 @@ class Options:
     memory: int | None = None
     threads: int = field(default_factory=available_threads)
 
-    @property
-    def budget(self) -> int:
-        return self.memory or memory.DEFAULT_BUDGET
-
 
 class Reporter(Protocol):
     def note(self, message: str) -> None: ...
@@ -74,12 +70,17 @@ def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporte
     raise EngineUnavailableError("; ".join(reasons), hint=hint)
 
 
-def stream_shape(needs: memory.Footprint, rows: range, options: Options, engine: Engine | None) -> Shape:
+def choose_pace(
+    needs: memory.Footprint, rows: range, options: Options, engine: Engine | None, files: Sequence[int] = ()
+) -> memory.Pace:
     asked = options.chunk_rows
     if engine and engine.name == "polars" and not options.memory:
         asked = asked or len(rows)
     # Half of what is free leaves room for the device's other users.
     free = engine.free_memory() if engine else None
     default = memory.DEFAULT_BUDGET if free is None else min(memory.DEFAULT_BUDGET, free // 2)
-    chunk_rows = memory.chunk_rows(needs, len(rows), asked=asked, budget=options.memory, default=default)
-    return Shape(needs.symbols, len(rows) + needs.ahead, chunk_rows, needs.ahead)
+    return memory.pace(needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads)
+
+
+def stream_shape(needs: memory.Footprint, pace: memory.Pace) -> Shape:
+    return Shape(needs.symbols, sum(map(len, pace.cuts)) + needs.ahead, pace.chunk_rows, needs.ahead)

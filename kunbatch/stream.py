@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from kunbatch.data.panel import Chunk
 from kunbatch.data.write import Writer
 from kunbatch.engine import Compute
-from kunbatch.memory import WRITES_IN_FLIGHT
+from kunbatch.stopwatch import Stopwatch
 
 
 @contextmanager
@@ -27,7 +27,12 @@ def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]
 
 
 def stream(
-    chunks: Iterator[Chunk], compute: Compute, writer: Writer, advance: Callable[[int], None]
+    chunks: Iterator[Chunk],
+    compute: Compute,
+    writer: Writer,
+    waiting: int,
+    advance: Callable[[int], None],
+    clock: Stopwatch,
 ) -> tuple[int, int]:
     """Gives the bars computed and the rows written. `advance` hears of calendar rows once they are written."""
     computed = written = 0
@@ -39,10 +44,15 @@ def stream(
         advance(rows)
         return count
 
-    for chunk in chunks:
+    while True:
+        with clock.on("read"):
+            chunk = next(chunks, None)
+        if chunk is None:
+            break
+        with clock.on("compute"):
+            writing.append((chunk.rows, writer.write(chunk, compute(chunk))))
         computed += chunk.bars
-        writing.append((chunk.rows, writer.write(chunk, compute(chunk))))
-        if len(writing) > WRITES_IN_FLIGHT:
+        while len(writing) > waiting or (writing and all(future.done() for future in writing[0][1])):
             written += wait_for_oldest()
     while writing:
         written += wait_for_oldest()

@@ -23,7 +23,7 @@ from kunbatch.ir import Node, describe, series_inputs, topological
 from kunbatch.job import Job
 from kunbatch.plan import make_plan
 from kunbatch.reference import Floats, Reference, Step
-from kunbatch.session import COMPILED_ENGINES, Options, Reporter, choose_engine, stream_shape
+from kunbatch.session import COMPILED_ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
 from kunbatch.stream import read_ahead
 
 
@@ -77,10 +77,11 @@ def validate(
     step_plan = make_plan(by_step.nodes, precision, stepwise=True)
     needs = job.footprint(job.plan, rows) + job.footprint(step_plan, rows)
     # Each reference keeps tails of its own.
-    shape = stream_shape(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
+    pace = choose_pace(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
+    shape = stream_shape(needs, pace)
     judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
 
-    with read_ahead(job.reader.chunks(rows, shape.chunk_rows, options.budget // 2, None)) as chunks:
+    with read_ahead(job.reader.chunks(pace.cuts, pace.room, None)) as chunks:
         fused, _ = engine.prepare(job.roots, job.plan, shape)
         stepwise, _ = engine.prepare(by_step.nodes, step_plan, shape)
         with reporter.progress("validate", len(rows)) as advance:
@@ -88,10 +89,10 @@ def validate(
                 inputs = {
                     node: chunk.spread(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
                 }
-                own = dict(zip(by_step.nodes, stepwise(chunk), strict=True))
+                own = dict(zip(by_step.nodes, stepwise(chunk).values, strict=True))
                 for step in by_step.advance(chunk, own | inputs):
                     judge.step(chunk, step, own[step.node])
-                judge.fused(chunk, fused(chunk), own)
+                judge.fused(chunk, fused(chunk).values, own)
                 for step in whole.advance(chunk, inputs):
                     judge.drift(chunk, step, own[step.node])
                 advance(chunk.rows)

@@ -32,6 +32,19 @@ def test_under_cron_stdout_is_one_json_summary_and_stderr_plain_lines(project):
     assert "run: 3 of 3 times (100%)\n" in done.stderr and "\x1b" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("args", "used", "spared"),
+    [
+        (["--help"], "typer", {"numpy", "pyarrow", "polars", "cupy"}),
+        (["run", "config.yaml", "--engine", "cpu"], "pyarrow", {"polars", "cupy", "pandas.core"}),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(project, args, used, spared):
+    done = process(*args, cwd=project.folder, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and used in imported and not spared & imported
+
+
 def test_a_terminal_gets_a_progress_bar(project):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "kunbatch", "run", project.file, "--engine", "polars"]

@@ -31,13 +31,14 @@ def python(*args, **options):
 
 def run_line(line, request):
     """In the tests' own environment. The suite is only collected, and the benchmarks are run small, on the CPU."""
-    program, *args = shlex.split(re.sub(r"^uv run (--extra \w+ )?", "", line))
+    program, *args = shlex.split(re.sub(r"^uv run (--(extra|group) \w+ )*", "", line))
     if "sm_90" in args:
         request.getfixturevalue("nvrtc")
     if program == "pytest":
         python("-m", "pytest", *args, "--collect-only", "--numprocesses=0", cwd=ROOT)
     elif program == "python":
-        python(*args, "--engine", "cpu", "--days", "60", "--symbols", "8", cwd=ROOT)
+        request.getfixturevalue("nvrtc")
+        python(*args, "--engine", "cpu", "--days", "70", "--symbols", "8", "--runs", "1", cwd=ROOT)
     else:
         assert program == "kunbatch"
         result = cli(*args)

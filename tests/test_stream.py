@@ -1,12 +1,15 @@
+import errno
+import json
 from concurrent.futures import Future
 from threading import Event
 from types import SimpleNamespace
 
 import pytest
-from helpers import one_symbol
+from helpers import assert_says, cli, one_symbol
 
 from kunbatch import memory
 from kunbatch.errors import UserError
+from kunbatch.stopwatch import Stopwatch
 from kunbatch.stream import read_ahead, stream
 
 
@@ -36,8 +39,35 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
 
     done = []
     with read_ahead(chunks()) as ahead:
-        assert stream(ahead, compute, SimpleNamespace(write=write), done.append) == (30, 20)
-    assert max(held) == memory.WRITES_IN_FLIGHT and sum(done) == 10
+        assert stream(ahead, compute, SimpleNamespace(write=write), 3, done.append, Stopwatch()) == (30, 20)
+    assert max(held) == 3 and sum(done) == 10
+
+
+def test_a_run_says_where_its_time_went(project, any_engine):
+    project.bars(one_symbol(x=[1, 2]))
+    result = cli("run", project.config(factors=["x"]).file, "--engine", any_engine, "--json")
+    summary = json.loads(result.stdout)
+    phases = summary["seconds_by_phase"]
+    assert list(phases) == ["start", "read", "compile", "compute", "write"]
+    assert sum(phases.values()) == pytest.approx(summary["seconds"])
+    assert_says(result.stderr, *(f"{phase} {seconds:.2f} s" for phase, seconds in phases.items()))
+
+
+def test_a_phase_inside_another_is_counted_once(monkeypatch):
+    monkeypatch.setattr("kunbatch.stopwatch.time", SimpleNamespace(perf_counter=iter([0, 1, 3, 7, 15, 31]).__next__))
+    clock = Stopwatch()
+    with clock.on("write"), clock.on("read"):
+        pass
+    assert clock.seconds() == {"start": 1 + 16, "read": 4, "compile": 0, "compute": 0, "write": 2 + 8}
+
+
+def test_a_failed_sync_fails_the_run(project, monkeypatch):
+    def failing(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    project.bars(one_symbol(x=[1, 2]))
+    monkeypatch.setattr("kunbatch.data.write.sync", failing)
+    assert "Input/output error" in project.config(factors=["x"]).refusal(status=4)
 
 
 @pytest.mark.parametrize(("text", "size"), [("512MB", 512 << 20), ("1.5 GiB", 3 << 29), ("2g", 2 << 30), ("100", 100)])
@@ -51,15 +81,38 @@ def test_what_is_not_a_size(text):
         memory.parse_size(text)
 
 
-def test_a_chunk_is_the_largest_that_fits_the_budget(project):
-    needs = memory.footprint(project.config(include="alpha158").formulas().plan, 5000, 2520, 0)
-    rows = memory.chunk_rows(needs, 2520, asked=None, budget=1 << 30, default=0)
-    assert needs.of(rows) <= 1 << 30 < needs.of(rows + 1)
+def pace(project, library, *, rows=range(2520), files=(), ahead=0, asked=None, given=None, threads=16):
+    needs = memory.footprint(project.config(include=library).formulas().plan, 5000, 2520, ahead)
+    return needs, memory.pace(
+        needs, rows, files, asked=asked, given=given, default=memory.DEFAULT_BUDGET, threads=threads
+    )
+
+
+@pytest.mark.parametrize("megabytes", [60, 200, 512, 2048, 100_000])
+def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
+    needs, chosen = pace(project, "alpha158", given=megabytes << 20)
+    waiting = (chosen.waiting - 2) * chosen.chunk_rows * needs.waiting_per_row
+    assert needs.of(chosen.chunk_rows) + waiting + chosen.room.ahead <= megabytes << 20
+
+
+def test_more_memory_keeps_more_writers_busy(project):
+    waiting = [pace(project, "alpha158", given=size << 20)[1].waiting for size in (256, 2048, 100_000)]
+    assert waiting[0] == 2 < waiting[1] < waiting[2] == 16
 
 
 def test_by_default_a_far_label_at_most_doubles_the_work(project):
-    needs = memory.footprint(project.config(include="alpha101").formulas().plan, 5000, 2520, 250)
-    assert memory.chunk_rows(needs, 2520, asked=None, budget=None, default=memory.DEFAULT_BUDGET) == 250
+    _, chosen = pace(project, "alpha101", rows=range(2500), files=range(0, 2500, 21), ahead=250)
+    assert {len(cut) for cut in chosen.cuts} == {250}
+
+
+def test_chunks_end_with_files_unless_their_size_is_given(project):
+    def cuts(**options):
+        return pace(project, "alpha158", **options)[1].cuts
+
+    months, years = range(0, 2520, 21), range(0, 2520, 252)
+    assert {cut.start for cut in cuts(files=months)} < set(months)
+    assert {len(cut) for cut in cuts(rows=range(2500), files=months, asked=50)} == {50}
+    assert [row for cut in cuts(rows=range(7, 2520), files=years) for row in cut] == list(range(7, 2520))
 
 
 def test_too_little_memory_says_how_much_is_enough(project):

@@ -67,9 +67,10 @@ def test_start_and_end_narrow_the_check(project, engine, plant):
 
 
 def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
-    plant("window.h", "count >= real(needed)", "count >= real(needed - 1)")
+    plant("walk.h", "return present(zero);", "return real(0) == 0;")
+    project.config(factors=["ts_max(close, 5)", "ts_argmin(close, 3)"])
     differences = project.verdict(engine, status=1)["differences"]
-    assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_sum", None)}
+    assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_argmin", None)}
 
 
 def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
@@ -82,7 +83,10 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
 @pytest.mark.parametrize(
     ("formula", "header", "right", "wrong", "operators"),
     [
-        ("rank(floor(log(close)))", "groups.h", "sorted[m + 1].value != x ? m + 1", "true ? m + 1", {"rank"}),
+        ("rank(floor(log(close)))", "tally.h", "2 * start + 1 +", "2 * start +", {"rank"}),
+        ("rank(signed, by=volume > 0)", "section.h", "+ s.tie_end(m) + 1", "+ m + 2", {"rank"}),
+        ("ts_sum(close, 70, min_periods=1)", "scan.h", "if (start < block)", "if (start < block - 1)", {"ts_sum"}),
+        ("ts_median(close, 200, min_periods=1)", "wavelet.h", "share(count) > 0", "false", {"ts_median"}),
         ("cs_sum(close, by=sector)", "section.h", "return double(s.tie_start(m));", "return double(m);", {"split"}),
         (
             "zscore(close)",
@@ -95,7 +99,13 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
         ("ema(close, 5)", "running.h", "(span + 1)", "(span + 1.0001)", {"ema"}),
         ("cumsum(close)", "running.h", "wide(at.row + 1)", "wide(at.row + 2)", {"cumsum"}),
         ("recur(prev() / 2 + close, 1)", "running.h", "wide(result));", "wide(result) * 1.0001);", {"recur"}),
-        ("delay(close, 2)", "carry.h", "panel[i] = tail[i];", "panel[i] = 1;", {"delay"}),
+        (
+            "delay(close, 2)",
+            "carry.h",
+            "copy(tail, panel, size);",
+            "each(size, [&](int i) { panel[i] = 1; });",
+            {"delay"},
+        ),
     ],
 )
 def test_a_fault_in_any_kind_of_kernel_is_found(project, engine, plant, formula, header, right, wrong, operators):

@@ -15,6 +15,8 @@ from kunbatch.kernels.cache import read_headers
 
 _OPTIONS = (
     "--std=c++17",
+    # Some releases otherwise take a generic lambda for host code.
+    "--device-as-default-execution-space",
     # Left on, NVRTC fuses a * b + c only when both land in one kernel, and a factor's last digit would depend on
     # which other factors were selected.
     "--fmad=false",

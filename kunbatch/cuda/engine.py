@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import mmap
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,19 +15,22 @@ from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
-from kunbatch.engine import Buffer, CompiledEngine, Launch, Team
+from kunbatch.engine import Buffer, Launch, Team
 from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.kernels.cache import Binary
-from kunbatch.kernels.layout import TILE
+from kunbatch.kernels.layout import TILE, argument
+from kunbatch.runner import CompiledEngine
 
 # As in include/target.h.
 _BLOCK_ROWS = 16
 # On each multiprocessor, at the 64 registers that include/team.h allows a thread.
 _RESIDENT_THREADS = 1024
+_TOUCHED_BY_ONE = 32 << 20
 
 
 class CudaEngine(CompiledEngine):
     name = "cuda"
+    is_host = False
 
     def __init__(self, threads: int) -> None:
         try:
@@ -63,10 +69,10 @@ class CudaEngine(CompiledEngine):
     def load_cells(self, binary: Binary) -> Launch:
         kernel = self._load(binary)
 
-        def launch(argument: NDArray[np.void]) -> None:
-            blocks = math.ceil(int(argument["rows_to_do"]) / _BLOCK_ROWS) * int(argument["tiles"])
+        def launch(fields: dict[str, int]) -> None:
+            blocks = math.ceil(fields["steps"] / _BLOCK_ROWS) * fields["tiles"]
             with self._guarded():
-                kernel((blocks,), (TILE, _BLOCK_ROWS), (argument,))
+                kernel((blocks,), (TILE, _BLOCK_ROWS), (argument(fields),))
 
         return launch
 
@@ -75,21 +81,39 @@ class CudaEngine(CompiledEngine):
         with self._guarded():
             room = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
             # Where all symbols do not fit, a time's members still may. Half leaves room for a second block.
-            shared = team.sort_bytes if team.sort_bytes <= room else room // 2 - 1024
+            shared = team.fast_bytes if team.fast_bytes <= room else room // 2 - 1024
             kernel.max_dynamic_shared_size_bytes = room
 
-        def launch(argument: NDArray[np.void]) -> None:
+        def launch(fields: dict[str, int]) -> None:
             with self._guarded():
-                kernel((int(argument["teams"]),), (team.threads,), (argument,), shared_mem=shared)
+                kernel((fields["teams"],), (team.threads,), (argument(fields),), shared_mem=shared)
 
         return launch
 
     def most_teams(self, team: Team) -> int:
         return int(self._card["multiProcessorCount"]) * _RESIDENT_THREADS // team.threads
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         with self._guarded():
-            return self._cupy.empty(shape, dtype)
+            return self._cupy.zeros(shape, dtype)
+
+    def host_memory(self, size: int) -> memoryview:
+        """Pinned. Huge pages that several threads have touched are pinned five times as fast as the driver's own."""
+        whole = np.empty(size + 2 * mmap.PAGESIZE, np.uint8)
+        pages = whole[-whole.ctypes.data % mmap.PAGESIZE :][: math.ceil(size / mmap.PAGESIZE) * mmap.PAGESIZE]
+        parts = np.array_split(pages[:: mmap.PAGESIZE], min(self.threads, math.ceil(size / _TOUCHED_BY_ONE)))
+        with ThreadPoolExecutor(len(parts)) as pool:
+            list(pool.map(lambda part: np.copyto(part, 0), parts))
+        with self._guarded():
+            self._runtime.hostRegister(pages.ctypes.data, len(pages), 0)
+        weakref.finalize(whole, self._unpin, self._runtime, pages.ctypes.data).atexit = False
+        return pages[:size].data
+
+    @staticmethod
+    def _unpin(runtime: Any, address: int) -> None:
+        # After the GPU has failed, every call does, and the first has been reported.
+        with suppress(runtime.CUDARuntimeError):
+            runtime.hostUnregister(address)
 
     def address(self, buffer: Buffer) -> int:
         return int(buffer.data.ptr)
@@ -98,6 +122,6 @@ class CudaEngine(CompiledEngine):
         with self._guarded():
             to.set(values)
 
-    def download(self, buffer: Buffer) -> NDArray[Any]:
+    def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
         with self._guarded():
-            return np.asarray(buffer.get())
+            buffer.get(out=to)

@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-BATCH_ROWS = 1 << 16
+# Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
+BATCH_ROWS = 1 << 17
+_PIECE_ROWS = 1 << 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
 
@@ -28,6 +30,11 @@ def is_hidden(name: str) -> bool:
 def is_text(kind: pa.DataType) -> bool:
     texts = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
     return kind in texts
+
+
+def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
+    """Without a call into Arrow where there is nothing to do."""
+    return values if values.type == kind else values.cast(kind, safe=safe)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -61,12 +68,18 @@ def reading(path: Path) -> Iterator[None]:
 @dataclass(frozen=True, eq=False)
 class InputFile:
     path: Path
-    rows: int
+    group_rows: Sequence[int]
     # Every column, those that only its path gives included.
     types: Mapping[str, pa.DataType]
     from_path: Mapping[str, str | None]
     repeated: Collection[str]
     stamp: tuple[int, int]
+    # Only of a file with several pieces, each of which would parse it again.
+    footer: pq.FileMetaData | None
+
+    @property
+    def rows(self) -> int:
+        return sum(self.group_rows)
 
     def find(self, name: str, *, exact_first: bool) -> str:
         """The file's own spelling of a column."""
@@ -81,22 +94,13 @@ class InputFile:
             raise UserError(f"{self.path} has two columns named {found[0]!r}", hint="write it again with one")
         return found[0]
 
-    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
-        stored = list(dict.fromkeys(name for name in names if name not in self.from_path))
-        self.check_unchanged()
-        # Buffered page by page, so that a row group larger than memory is no obstacle.
-        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
-        with reading(self.path), pq.ParquetFile(self.path, **options) as file:
-            # pyarrow holds on to what it has read until its iterator ends.
-            for group in range(file.num_row_groups):
-                for batch in file.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
-                    if batch.num_rows:
-                        yield [self._column(batch, name) for name in names]
-
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        if name in self.from_path:
-            return pa.repeat(pa.scalar(self.from_path[name], pa.string()), batch.num_rows)
-        return batch.column(name).cast(self.types[name])
+    def pieces(self) -> Iterator[Piece]:
+        first = rows = 0
+        for group, size in enumerate(self.group_rows, 1):
+            rows += size
+            if rows >= _PIECE_ROWS or (rows and group == len(self.group_rows)):
+                yield Piece(self, range(first, group), rows)
+                first, rows = group, 0
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _stamp(self.path) != self.stamp:
@@ -104,6 +108,40 @@ class InputFile:
 
     def changed(self) -> BusyError:
         return BusyError(f"{self.path} changed during the run", hint="run again once the input is complete")
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Row groups of one file: as few as are worth a thread's while."""
+
+    file: InputFile
+    groups: range
+    rows: int
+
+    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        """The first two are the keys. A symbol that is text comes as the file's dictionary, which spares hashing it."""
+        file, symbol = self.file, names[1]
+        encoded = [symbol] if symbol not in file.from_path and is_text(file.types[symbol]) else []
+        stored = list(dict.fromkeys(name for name in names if name not in file.from_path))
+        file.check_unchanged()
+        # Buffered page by page, so that a row group larger than memory is no obstacle.
+        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+        with (
+            reading(file.path),
+            pq.ParquetFile(file.path, metadata=file.footer, read_dictionary=encoded, **options) as opened,
+        ):
+            # pyarrow holds on to what it has read until its iterator ends.
+            for group in self.groups:
+                for batch in opened.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
+                    if batch.num_rows:
+                        symbols = batch.column(symbol) if encoded else self._column(batch, symbol)
+                        time, *others = (self._column(batch, name) for name in (names[0], *names[2:]))
+                        yield [time, symbols, *others]
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name in self.file.from_path:
+            return pa.repeat(pa.scalar(self.file.from_path[name], pa.string()), batch.num_rows)
+        return cast(batch.column(name), self.file.types[name])
 
 
 def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_name: bool) -> list[InputFile]:
@@ -159,7 +197,8 @@ def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
     with reading(path):
         stamp = _stamp(path)
         with pq.ParquetFile(path) as file:
-            schema, rows = file.schema_arrow, file.metadata.num_rows
+            schema, footer = file.schema_arrow, file.metadata
+    rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
     types = {field.name: _plain(field.type) for field in schema}
     repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
 
@@ -170,4 +209,5 @@ def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
     if symbol_from_name:
         types, from_path = ({k: v for k, v in each.items() if k.casefold() != "symbol"} for each in (types, from_path))
         from_path["symbol"] = path.stem if path.suffix.lower() in PARQUET_SUFFIXES else path.name
-    return InputFile(path, rows, types | dict.fromkeys(from_path, pa.string()), from_path, repeated, stamp)
+    types |= dict.fromkeys(from_path, pa.string())
+    return InputFile(path, rows, types, from_path, repeated, stamp, footer if sum(rows[:-1]) >= _PIECE_ROWS else None)

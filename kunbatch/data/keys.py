@@ -10,8 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kunbatch.data.files import is_text
+from kunbatch.data.files import cast, is_text
 from kunbatch.errors import UserError
+
+# Their type in the output, and their nanoseconds.
+_Times = tuple[pa.DataType, NDArray[np.int64]]
 
 DAY = 86_400 * 10**9
 _ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
@@ -20,7 +23,7 @@ _TIME_HINT = "times may be dates, timestamps, ISO text, yyyymmdd, or epoch integ
 
 @dataclass(frozen=True)
 class Keys:
-    """A batch's distinct times and symbols, and for each row which of them it has."""
+    """A batch's distinct times and symbols, and for each row which of them it has. Some symbols may have no row."""
 
     time_type: pa.DataType
     times: NDArray[np.int64]
@@ -34,33 +37,34 @@ def read_keys(times: pa.Array, symbols: pa.Array, unit: str | None, file: Path) 
         if values.null_count:
             beside = other[pc.index(values.is_null(), True).as_py()]
             raise UserError(f"{file} has a row with a null {role}, beside {beside}", hint="remove or repair that row")
-    if not (is_text(symbols.type) or pa.types.is_integer(symbols.type)):
+    if not (pa.types.is_dictionary(symbols.type) or is_text(symbols.type) or pa.types.is_integer(symbols.type)):
         raise UserError(f"{file} has symbols of type {symbols.type}", hint="symbols must be text or integers")
     if not (
         is_text(times.type) or pa.types.is_integer(times.type) or pa.types.is_date(times.type) or _is_stamp(times.type)
     ):
         raise UserError(f"{file} has the time {times[0]}, of type {times.type}, which is no date", hint=_TIME_HINT)
 
-    times, symbols = pc.dictionary_encode(times), pc.dictionary_encode(symbols)
-    typed = _typed_times(times.dictionary, unit, file)
+    times = pc.dictionary_encode(times)
+    symbols = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
+    time_type, moments = _typed_times(times.dictionary, unit, file)
     try:
-        names = symbols.dictionary.cast(pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary
+        names = cast(symbols.dictionary, pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary
         names.validate(full=True)
     except pa.ArrowInvalid:
         raise UserError(f"{file} has a symbol that is not UTF-8 text", hint="write it again as UTF-8") from None
-    return Keys(typed.type, nanoseconds(typed), times.indices.to_numpy(), names, symbols.indices.to_numpy())
+    return Keys(time_type, moments, times.indices.to_numpy(), names, symbols.indices.to_numpy())
 
 
 def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
     zone = times.type.tz if _is_stamp(times.type) else None
-    return np.asarray(times.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy())
+    return np.asarray(cast(times, pa.timestamp("ns", zone)).view(pa.int64()).to_numpy())
 
 
 def _is_stamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind))
 
 
-def _typed_times(values: pa.Array, unit: str | None, file: Path) -> pa.Array:
+def _typed_times(values: pa.Array, unit: str | None, file: Path) -> _Times:
     if (typed := _parse(values, unit)) is not None:
         return typed
     for index in range(len(values)):
@@ -70,7 +74,7 @@ def _typed_times(values: pa.Array, unit: str | None, file: Path) -> pa.Array:
     raise UserError(f"{file} mixes ways of writing times, such as with and without a zone", hint="write them all alike")
 
 
-def _parse(values: pa.Array, unit: str | None) -> pa.Array | None:
+def _parse(values: pa.Array, unit: str | None) -> _Times | None:
     kinds = _ISO_TYPES
     try:
         if pa.types.is_integer(values.type) and unit:
@@ -83,8 +87,7 @@ def _parse(values: pa.Array, unit: str | None) -> pa.Array | None:
         return None
     for kind in kinds:
         try:
-            nanoseconds(typed := values.cast(kind))
-            return typed
+            return kind, nanoseconds(cast(values, kind))
         except pa.ArrowInvalid:
             continue
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Results:
+    """For each root, one value per own bar of a chunk, NaN where it is missing; and Arrow's bitmap of the others.
+
+    A plan that reports every cell gives one value per cell of the flattened [time, symbol] grid, and no bitmaps.
+    """
+
+    values: Sequence[NDArray[np.floating]]
+    bitmaps: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 0), np.uint8))
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,11 @@ class Chunk:
             return np.bincount(self.cells[: self.bars] % self.symbols, minlength=self.symbols)
         return np.full(self.symbols, self.rows)
 
+    @property
+    def anchors(self) -> NDArray[np.int64]:
+        """Per symbol: a number for its first row here, which is the same however the history is cut."""
+        return self.before if self.skips_gaps else np.full(self.symbols, self.start)
+
     @cached_property
     def packed_cells(self) -> NDArray[np.int64]:
         """Per bar: its place in the flattened [symbol's row, symbol] grid."""
@@ -76,10 +92,9 @@ class Chunk:
 
     def places(self, width: int) -> NDArray[np.int32]:
         """[symbol's row, width]: each cell's place among the bars, or -1."""
-        places = np.full((self.all_rows, width), -1, np.int32)
-        padding = self.packed_cells // self.symbols * (width - self.symbols)
-        places.ravel()[self.packed_cells + padding] = np.arange(len(self.cells), dtype=np.int32)
-        return places
+        places = np.full(self.all_rows * self.symbols, -1, np.int32)
+        places[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
+        return np.pad(places.reshape(-1, self.symbols), [(0, 0), (0, width - self.symbols)], constant_values=-1)
 
     def history(self) -> NDArray[np.int64]:
         """Per cell of the grid: the symbol's rows so far, counting this one; below 1 where it is none of them."""

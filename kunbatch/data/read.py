@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +15,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kunbatch.data.files import InputFile
+from kunbatch.data.files import InputFile, Piece, cast
 from kunbatch.data.keys import read_keys
 from kunbatch.data.panel import Chunk
-from kunbatch.data.regroup import Cursor, by_cell, regroup
+from kunbatch.data.parallel import read_in_order
+from kunbatch.data.regroup import Cursors, by_cell, regroup
 from kunbatch.data.source import Source, Wanted
 from kunbatch.data.survey import Survey
 from kunbatch.errors import UserError
 
-# Each open file holds a batch and a page of every column. With more at one time, the input is regrouped instead.
-_MOST_OPEN_FILES = 4
+# Each open piece holds a batch and a page of every column. With more at one time, the input is regrouped instead.
+_MOST_OPEN_PIECES = 4
+# A bar's cell and file; and a guess for a kept column, which may be text.
+_KEY_BYTES = 12
+KEPT_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Room:
+    """Bytes for pieces that are read ahead; and for regrouping input that is split by symbol or unsorted."""
+
+    ahead: int
+    regrouping: int
 
 
 @dataclass(frozen=True)
@@ -36,18 +50,18 @@ class Reader:
     skips_gaps: bool
     # The later rows that each chunk brings with it, as far as the calendar has them.
     ahead: int
+    threads: int
 
-    def chunks(self, rows: range, chunk_rows: int, memory: int, scratch: Path | None) -> Generator[Chunk, None, None]:
-        """`memory` and `scratch` are for regrouping input that is split by symbol or unsorted."""
+    def chunks(self, cuts: Sequence[range], room: Room, scratch: Path | None) -> Generator[Chunk, None, None]:
+        """One for each of the cuts, which follow one another. `scratch` is for regrouping."""
         survey, symbols = self.survey, len(self.survey.symbols)
-        read = range(rows.start, min(rows.stop + self.ahead, len(survey.calendar)))
+        read = range(cuts[0].start, min(cuts[-1].stop + self.ahead, len(survey.calendar)))
         bars_so_far = np.zeros(symbols, np.int64)
-        with tempfile.TemporaryDirectory(prefix="kunbatch-", dir=scratch) as folder:
-            cursors, held = self._cursors(read, memory, Path(folder)), list[pa.RecordBatch]()
-            for start in range(rows.start, rows.stop, chunk_rows):
-                own = min(chunk_rows, rows.stop - start)
-                ahead = min(self.ahead, read.stop - start - own)
-                held += [batch for each in cursors for batch in each.take_before((start + own + ahead) * symbols)]
+        with self._cursors(read, room, scratch) as cursors:
+            held: list[pa.RecordBatch] = []
+            for cut in cuts:
+                start, own, ahead = cut.start, len(cut), min(self.ahead, read.stop - cut.stop)
+                held += cursors.take_before((cut.stop + ahead) * symbols)
                 table = by_cell(pa.Table.from_batches(held))
                 before = bars_so_far if self.skips_gaps else start - survey.first_rows
                 chunk = Chunk(
@@ -58,21 +72,26 @@ class Reader:
                     bars_so_far = bars_so_far + chunk.own_rows
                 yield chunk
 
-    def _cursors(self, rows: range, memory: int, scratch: Path) -> list[Cursor]:
+    @contextmanager
+    def _cursors(self, rows: range, room: Room, scratch: Path | None) -> Iterator[Cursors]:
         extents = {
-            file: extent
-            for file, extent in self.survey.extents.items()
+            piece: extent
+            for piece, extent in sorted(self.survey.extents.items(), key=lambda item: item[1].rows.start)
             if extent.rows.start < rows.stop and extent.rows.stop > rows.start
         }
-        open_files = np.zeros(len(self.survey.calendar), np.int32)
+        # Those that a cut before each row would leave half read.
+        left_open = np.zeros(len(self.survey.calendar), np.int32)
         for extent in extents.values():
-            open_files[extent.rows.start : extent.rows.stop] += 1
+            left_open[extent.rows.start + 1 : extent.rows.stop] += 1
 
-        if open_files.max() <= _MOST_OPEN_FILES and all(extent.in_time_order for extent in extents.values()):
-            symbols = len(self.survey.symbols)
-            return [Cursor(self._batches(file, rows), each.rows.start * symbols) for file, each in extents.items()]
-        batches = (batch for file in extents for batch in self._batches(file, rows))
-        return regroup(batches, sum(file.rows for file in extents), memory, scratch)
+        row_bytes = _KEY_BYTES + np.dtype(self.precision).itemsize * len(self.wanted) + KEPT_BYTES * len(self.kept)
+        pieces = read_in_order(list(extents), partial(self._batches, rows), self.threads, room.ahead // row_bytes)
+        with closing(pieces), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=scratch) as folder:
+            if left_open.max() <= _MOST_OPEN_PIECES and all(extent.in_time_order for extent in extents.values()):
+                yield Cursors(pieces, [each.rows.start * len(self.survey.symbols) for each in extents.values()])
+            else:
+                total = sum(piece.rows for piece in extents)
+                yield regroup(chain.from_iterable(pieces), total, room.regrouping, Path(folder))
 
     @cached_property
     def _unchanged(self) -> list[pa.Field | None]:
@@ -84,16 +103,17 @@ class Reader:
     def _numbers(self) -> dict[InputFile, int]:
         return {file: number for number, file in enumerate(self.source.files)}
 
-    def _batches(self, file: InputFile, rows: range) -> Iterator[pa.RecordBatch]:
-        """The file's bars on these rows, as: cell, file number, the wanted columns, the kept ones."""
+    def _batches(self, rows: range, piece: Piece) -> Iterator[pa.RecordBatch]:
+        """The piece's bars on these rows, as: cell, file number, the wanted columns, the kept ones."""
+        file = piece.file
         names = [self.source.column(file, name) for name in (*(each.column for each in self.wanted), *self.kept)]
-        symbols = len(self.survey.symbols)
-        for time, symbol, *columns in file.batches([*self.source.keys(file), *names]):
+        first, end = (row * len(self.survey.symbols) for row in (rows.start, rows.stop))
+        for time, symbol, *columns in piece.batches([*self.source.keys(file), *names]):
             cells = self.survey.cells_of(read_keys(time, symbol, self.source.time_unit, file.path))
-            if cells.min() < 0:
+            low, high = cells.min(), cells.max()
+            if low < 0:
                 raise file.changed()
-            inside = (cells >= rows.start * symbols) & (cells < rows.stop * symbols)
-            if not inside.any():
+            if high < first or low >= end:
                 continue
             arrays = [pa.array(cells), pa.array(np.full(len(cells), self._numbers[file], np.int32))]
             arrays += [
@@ -101,7 +121,10 @@ class Reader:
                 for index, (column, field) in enumerate(zip(columns, self._unchanged, strict=True))
             ]
             batch = pa.record_batch(arrays, names=[str(index) for index in range(len(arrays))])
-            yield batch if inside.all() else pc.filter(batch, inside)
+            if low < first or high >= end:
+                batch = batch.filter((cells >= first) & (cells < end))
+            if len(batch):
+                yield batch
 
     def _columns(
         self, table: pa.Table, start: int
@@ -111,7 +134,8 @@ class Reader:
         cells = cells.to_numpy()
         if len(repeats := np.flatnonzero(cells[1:] == cells[:-1])):
             time, symbol = self.survey.name_cell(cells[repeats[0]])
-            first, second = (self.source.files[files[repeats[0] + step].as_py()].path for step in (0, 1))
+            numbers = sorted(files[repeats[0] + step].as_py() for step in (0, 1))
+            first, second = (self.source.files[number].path for number in numbers)
             where = f"twice in {first}" if first == second else f"in both {first} and {second}"
             raise UserError(f"duplicate row: {symbol!r} at {time} is {where}", hint="keep one row per time and symbol")
         values = tuple(
@@ -134,7 +158,7 @@ def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
 
 def _cast_exactly(values: pa.Array, field: pa.Field, file: InputFile) -> pa.Array:
     try:
-        return values.cast(field.type)
+        return cast(values, field.type)
     except pa.ArrowException as error:
         message = f"column {field.name!r} of {file.path} cannot be read unchanged as {field.type}: {error}"
         raise UserError(message, hint="give it one type in all files") from None

@@ -5,6 +5,7 @@ Rows are Arrow tables whose first column is the cell, that is, calendar row time
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 
-class Cursor:
-    """Hands out a stream's rows up to a time. Nothing is opened before its first row is due."""
-
-    def __init__(self, batches: Iterator[pa.RecordBatch], first_cell: int = 0) -> None:
-        self._batches, self._first_cell = batches, first_cell
+class _Cursor:
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
         self._held: pa.RecordBatch | None = None
 
+    @property
+    def has_more(self) -> bool:
+        return self._held is not None
+
     def take_before(self, cell: int) -> Iterator[pa.RecordBatch]:
-        if cell <= self._first_cell:
-            return
         while (batch := self._held or next(self._batches, None)) is not None:
             # Symbols may be in any order within a time. `cell` starts a time, so a binary search still finds it.
             count = int(np.searchsorted(batch.column(0).to_numpy(), cell))
@@ -32,12 +33,29 @@ class Cursor:
                 return
 
 
+class Cursors:
+    """Hands out the rows of some streams up to a time. They come by their first cells, and none is opened early."""
+
+    def __init__(self, streams: Iterator[Iterable[pa.RecordBatch]], first_cells: Iterable[int]) -> None:
+        self._streams, self._first_cells = streams, deque(first_cells)
+        self._open: list[_Cursor] = []
+
+    def take_before(self, cell: int) -> list[pa.RecordBatch]:
+        taken = [batch for cursor in self._open for batch in cursor.take_before(cell)]
+        while self._first_cells and self._first_cells[0] < cell:
+            self._first_cells.popleft()
+            self._open.append(_Cursor(next(self._streams)))
+            taken += self._open[-1].take_before(cell)
+        self._open = [cursor for cursor in self._open if cursor.has_more]
+        return taken
+
+
 def by_cell(table: pa.Table) -> pa.Table:
     cells = table.column(0).to_numpy()
     return table if (cells[1:] >= cells[:-1]).all() else table.take(np.argsort(cells, kind="stable"))
 
 
-def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: Path) -> list[Cursor]:
+def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: Path) -> Cursors:
     """Sorts as much as fits in memory at a time, and leaves each such run in a file. `rows` is at least the total."""
     runs: list[Path] = []
     held: list[pa.RecordBatch] = []
@@ -60,7 +78,7 @@ def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: 
             size = 0
     if held:
         spill()
-    return [Cursor(_read_run(path)) for path in runs]
+    return Cursors(map(_read_run, runs), [0] * len(runs))
 
 
 def _read_run(path: Path) -> Iterator[pa.RecordBatch]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from kunbatch.config import Text
 from kunbatch.config.settings import InputSettings
-from kunbatch.data.files import InputFile, find_files, is_text
+from kunbatch.data.files import InputFile, cast, find_files, is_text
 from kunbatch.errors import Problems, UserError, listing
 
 _TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
@@ -32,7 +32,7 @@ class Wanted:
         elif pa.types.is_decimal(values.type):
             # Through text: the direct cast can miss the nearest float, and then 10.07 is not equal to its literal.
             values = values.cast(pa.string()).cast(pa.float64())
-        return values.cast(precision, safe=False)
+        return cast(values, pa.type_for_alias(precision), safe=False)
 
 
 def _is_number(kind: pa.DataType) -> bool:

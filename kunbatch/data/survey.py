@@ -1,8 +1,9 @@
-"""One pass over the input's keys alone, which gives the calendar, the symbols, and each file's place in time."""
+"""One pass over the input's keys alone, which gives the calendar, the symbols, and each piece's place in time."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -13,12 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kunbatch.data.files import InputFile
+from kunbatch.data.files import Piece, cast
 from kunbatch.data.keys import DAY, Keys, common_symbol_type, common_time_type, nanoseconds, read_keys
+from kunbatch.data.parallel import read_in_order
 from kunbatch.data.source import Source
 
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
 _PENDING = 1 << 18
+# The listing of a name that is only in a file's dictionary.
+_NEVER = np.iinfo(np.int64).max
+# Pieces leave only their distinct keys, so that many may be read ahead.
+_ROWS_AHEAD = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Survey:
     # Sorted; a symbol's position here is its column in every panel.
     symbols: pa.Array
     first_rows: NDArray[np.int64]
-    extents: Mapping[InputFile, Extent]
+    extents: Mapping[Piece, Extent]
 
     @cached_property
     def times(self) -> pa.Array:
@@ -67,12 +73,17 @@ class Survey:
 
     def cells_of(self, keys: Keys) -> NDArray[np.int64]:
         """Each row's place in the flattened [time, symbol] grid, or -1 if the input has no such time or symbol."""
-        rows = self.rows_of(keys.times)[keys.time_codes]
         if pa.types.is_integer(keys.symbols.type) != pa.types.is_integer(self.symbols.type):
-            return np.full_like(rows, -1)
-        found = pc.index_in(keys.symbols.cast(self.symbols.type, safe=False), self.symbols).fill_null(-1)
-        columns = found.to_numpy()[keys.symbol_codes]
-        return np.where((rows >= 0) & (columns >= 0), rows * len(self.symbols) + columns, -1)
+            return np.full(len(keys.time_codes), -1)
+        rows, nowhere = self.rows_of(keys.times), -len(self.calendar) * len(self.symbols)
+        found = pc.index_in(cast(keys.symbols, self.symbols.type, safe=False), self.symbols)
+        cells = np.where(rows >= 0, rows * len(self.symbols), nowhere).take(keys.time_codes)
+        cells += (
+            (found.cast(pa.int64()).fill_null(nowhere) if found.null_count else found)
+            .to_numpy()
+            .take(keys.symbol_codes)
+        )
+        return np.asarray(np.maximum(cells, -1, out=cells))
 
     def name_cell(self, cell: int) -> tuple[str, str | int]:
         row, column = divmod(cell, len(self.symbols))
@@ -96,9 +107,28 @@ def local_days(times: pa.Array) -> NDArray[np.datetime64]:
 
 
 def _earliest(codes: NDArray[np.int32], times: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    earliest = np.full(count, np.iinfo(np.int64).max)
+    earliest = np.full(count, _NEVER)
     np.minimum.at(earliest, codes, times)
     return earliest
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What the survey keeps of a batch."""
+
+    time_type: pa.DataType
+    times: NDArray[np.int64]
+    in_time_order: bool
+    symbols: pa.Array
+    listings: NDArray[np.int64]
+
+
+def _look_at(source: Source, piece: Piece) -> Iterator[_Seen]:
+    for time, symbol in piece.batches(source.keys(piece.file)):
+        keys = read_keys(time, symbol, source.time_unit, piece.file.path)
+        times = keys.times.take(keys.time_codes)
+        listings = _earliest(keys.symbol_codes, times, len(keys.symbols))
+        yield _Seen(keys.time_type, keys.times, bool((times[1:] >= times[:-1]).all()), keys.symbols, listings)
 
 
 class _Tally:
@@ -112,42 +142,45 @@ class _Tally:
         self.listings: list[NDArray[np.int64]] = []
         self._pending = 0
 
-    def add(self, keys: Keys, times: NDArray[np.int64], file: Path) -> None:
+    def add(self, keys: _Seen, file: Path) -> None:
         self.time_types.setdefault(keys.time_type, file)
         self.symbol_types.setdefault(keys.symbols.type, file)
         self.times.append(keys.times)
         self.symbols.append(keys.symbols)
-        self.listings.append(_earliest(keys.symbol_codes, times, len(keys.symbols)))
+        self.listings.append(keys.listings)
         self._pending += len(keys.times) + len(keys.symbols)
         if self._pending > _PENDING + len(self.times[0]):
             self.merge()
 
     def merge(self) -> None:
         kind = common_symbol_type(self.symbol_types)
-        symbols = pc.dictionary_encode(pa.concat_arrays([each.cast(kind, safe=False) for each in self.symbols]))
+        symbols = pc.dictionary_encode(pa.concat_arrays([cast(each, kind, safe=False) for each in self.symbols]))
         self.listings = [_earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))]
         self.times, self.symbols, self._pending = [np.unique(np.concatenate(self.times))], [symbols.dictionary], 0
 
 
-def survey_source(source: Source) -> Survey:
+def survey_source(source: Source, threads: int) -> Survey:
     tally = _Tally()
     spans = {}
-    for file in source.files:
-        low, high, ordered = np.iinfo(np.int64).max, np.iinfo(np.int64).min, True
-        for time, symbol in file.batches(source.keys(file)):
-            keys = read_keys(time, symbol, source.time_unit, file.path)
-            times = keys.times[keys.time_codes]
-            ordered = ordered and times[0] >= high and bool((times[1:] >= times[:-1]).all())
-            low, high = min(low, keys.times.min()), max(high, keys.times.max())
-            tally.add(keys, times, file.path)
-        spans[file] = low, high, ordered
+    pieces = [piece for file in source.files for piece in file.pieces()]
+    with closing(read_in_order(pieces, lambda piece: _look_at(source, piece), threads, _ROWS_AHEAD)) as looks:
+        for piece, batches in zip(pieces, looks, strict=True):
+            low, high, ordered = np.iinfo(np.int64).max, np.iinfo(np.int64).min, True
+            for seen in batches:
+                ordered = ordered and seen.in_time_order and seen.times.min() >= high
+                low, high = min(low, seen.times.min()), max(high, seen.times.max())
+                tally.add(seen, piece.file.path)
+            spans[piece] = low, high, ordered
     tally.merge()
+    # What the readers have freed would otherwise stay with the process, on top of the budget.
+    pa.default_memory_pool().release_unused()
 
     (calendar,), (symbols,), (listings,) = tally.times, tally.symbols, tally.listings
+    symbols, listings = symbols.filter(listings < _NEVER), listings[listings < _NEVER]
     order = pc.sort_indices(symbols)
     extents = {
-        file: Extent(range(np.searchsorted(calendar, low), np.searchsorted(calendar, high) + 1), ordered)
-        for file, (low, high, ordered) in spans.items()
+        piece: Extent(range(np.searchsorted(calendar, low), np.searchsorted(calendar, high) + 1), ordered)
+        for piece, (low, high, ordered) in spans.items()
     }
     first_rows = np.searchsorted(calendar, listings[order.to_numpy()])
     return Survey(calendar, common_time_type(tally.time_types), symbols.take(order), first_rows, extents)

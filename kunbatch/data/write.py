@@ -15,10 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kunbatch.data.panel import Chunk
+from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.survey import Survey
 
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
+_SYNCS_AT_ONCE = 16
+# With pyarrow's 1,024, writing takes a tenth longer.
+WRITE_BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Target:
     @property
     def computed(self) -> list[str]:
         return list(self.schema.names[-self.factors - self.labels :])
+
+    @property
+    def file_starts(self) -> list[int]:
+        return [share.start for _, share in self.periods(self.rows)]
 
     def periods(self, rows: range) -> list[tuple[str, range]]:
         """The files that these calendar rows go to, each with its share of them."""
@@ -61,19 +68,24 @@ def left_out(folder: Path, name: str) -> Path:
     return folder / f"{name}.left-out"
 
 
-def _nullable(values: NDArray[np.floating]) -> pa.Array:
-    present = ~np.isnan(values)
-    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])
+def _column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
+    """On the engine's own memory."""
+    column = pa.Array.from_buffers(kind, len(values), [pa.py_buffer(bitmap), pa.py_buffer(values)])
+    # Asking for the count also stores it, and the Parquet writer takes a shortcut where it is known to be 0.
+    column.null_count  # noqa: B018
+    return column
 
 
 class Writer:
-    """Takes a stream's chunks in order. Each file is closed and synced once its last row is in."""
+    """Takes a stream's chunks in order. Each file is closed once its last row is in, and all are synced at the end."""
 
     def __init__(self, target: Target, folder: Path, threads: int) -> None:
         self._target, self._folder = target, folder
         self._last_rows = {name: rows.stop for name, rows in target.periods(target.rows)}
         self._pool = ThreadPoolExecutor(threads)
+        # Waiting for the disk takes neither a core nor a chunk's memory.
+        self._disk = ThreadPoolExecutor(_SYNCS_AT_ONCE)
+        self._syncs: list[Future[None]] = []
         self._open: dict[str, pq.ParquetWriter] = {}
         self._latest: dict[str, Future[int]] = {}
 
@@ -82,40 +94,53 @@ class Writer:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._disk.shutdown(cancel_futures=error is not None)
         self._open.clear()
+        for each in () if error else self._syncs:
+            each.result()
 
-    def write(self, chunk: Chunk, results: Sequence[NDArray[np.floating]]) -> list[Future[int]]:
+    def write(self, chunk: Chunk, results: Results) -> list[Future[int]]:
         """Starts the writing. A result past the computed columns says which bars to write. Each future counts rows."""
-        futures = []
+        kind, computed = self._target.schema.types[-1], self._target.computed
+        columns = [_column(kind, *each) for each in zip(results.values[: len(computed)], results.bitmaps, strict=False)]
+        batch, futures = pa.record_batch(columns, computed), []
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            futures.append(self._pool.submit(self._append, name, rows, chunk, results, self._latest.get(name)))
+            work = name, rows, chunk, batch, results.values[len(computed) :], self._latest.get(name)
+            futures.append(self._pool.submit(self._append, *work))
             self._latest[name] = futures[-1]
         return futures
 
     def _append(
-        self, name: str, rows: range, chunk: Chunk, results: Sequence[NDArray[np.floating]], before: Future[int] | None
+        self,
+        name: str,
+        rows: range,
+        chunk: Chunk,
+        batch: pa.RecordBatch,
+        filters: Sequence[NDArray[np.floating]],
+        before: Future[int] | None,
     ) -> int:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
-        cells, computed = chunk.cells[bars] + chunk.start * chunk.symbols, len(target.computed)
-        row, column = np.divmod(cells, chunk.symbols)
-        arrays = [target.survey.times.take(row), target.survey.symbols.take(column)]
-        arrays += [kept[bars] for kept in chunk.kept]
-        arrays += [_nullable(values[bars]) for values in results[:computed]]
-        table = pa.Table.from_arrays(arrays, schema=target.schema)
+        cells = chunk.cells[bars] + chunk.start * chunk.symbols
+        row = cells // chunk.symbols
+        keys = target.survey.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
+        table = pa.Table.from_batches([batch[bars]])
+        for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
+            table = table.add_column(place, target.schema.field(place), column)
 
         if before:
             before.result()
         else:
             # Dictionaries and statistics on factor columns would make writing twenty times slower, and files larger.
-            others = target.schema.names[:-computed]
+            others = target.schema.names[: -batch.num_columns]
             self._open[name] = pq.ParquetWriter(
                 self._folder / name,
                 target.schema,
                 compression=target.compression,
                 use_dictionary=others,
                 write_statistics=others,
+                write_batch_size=WRITE_BATCH_ROWS,
             )
-        for wanted in results[computed:]:
+        for wanted in filters:
             table = table.filter(wanted[bars] == 1)
             with left_out(self._folder, name).open("ab") as file:
                 file.write(cells[wanted[bars] != 1].tobytes())
@@ -123,5 +148,5 @@ class Writer:
             self._open[name].write_table(table)
         if rows.stop == self._last_rows[name]:
             self._open.pop(name).close()
-            sync(self._folder / name)
+            self._syncs.append(self._disk.submit(sync, self._folder / name))
         return len(table)

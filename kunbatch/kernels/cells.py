@@ -23,6 +23,8 @@ class _Accumulator:
     args: tuple[Node, ...]
     capacity: int = 0
     rows: int = 0
+    # Whether every window that reads it needs all its rows.
+    whole: bool = True
 
 
 def _moments(group: Group) -> dict[Node, Moment]:
@@ -38,16 +40,29 @@ def _depth(rows: int) -> str:
     return str(rows) if rows <= SHORT_WINDOW else f"at.at_most({rows})"
 
 
-class CellWriter(TermWriter):
+def _is_whole(node: Node) -> bool:
+    return bool(node.settings["needed"] == node.settings["n"] <= SHORT_WINDOW)
+
+
+def cell_parts(plan: Plan, kernel: Kernel) -> list[list[str]]:
+    """The statements of each group that walks, and of the other groups together. No part needs another."""
+    walking = [group for group in kernel.groups if any(node.kind is Kind.WINDOW for node in group)]
+    others = [group for group in kernel.groups if all(node.kind is not Kind.WINDOW for node in group)]
+    return [_PartWriter(plan, kernel).write(groups) for groups in [others, *([each] for each in walking)] if groups]
+
+
+class _PartWriter(TermWriter):
     def __init__(self, plan: Plan, kernel: Kernel) -> None:
         super().__init__(plan, kernel)
         self._walkers: dict[Node, str] = {}
         self._accumulators: dict[tuple[str, str, tuple[Node, ...]], _Accumulator] = {}
+        self._newest: dict[tuple[Node, ...], str] = {}
+        self._wanted = "at.bars.some()" if plan.needs_only_bars(kernel) else "at.is_listed()"
 
-    def write(self) -> list[str]:
+    def write(self, groups: Sequence[Group]) -> list[str]:
         if self._plan.needs_only_bars(self._kernel):
             self.lines.append("if (at.bars.none()) return;")
-        for group in self._kernel.groups:
+        for group in groups:
             self._group(group)
         return self.lines
 
@@ -92,41 +107,62 @@ class CellWriter(TermWriter):
         body.append(f"return only_if(history > real(age), {names[series]});")
         return "\n    ".join(["[=, history = at.history](int age) {", *body]) + "\n  }"
 
-    def _accumulator(self, node: Node, *, counting: bool = False) -> _Accumulator:
-        """The one that a window reads. All windows of a walk that name it over the same series share it."""
-        method = node.method
-        template = "Count" if counting else method.accumulator or "Count"
-        wide = template != "Count" and self._plan.precision == "float32" and method.in_float64(node.settings["n"])
+    def _accumulator(self, node: Node, template: str, *, wide: bool = False) -> _Accumulator:
+        """All windows of a walk that name it over the same series share it."""
         key = template, "wide" if wide else "real", node.args
         return self._accumulators.setdefault(key, _Accumulator(f"a{len(self.lines)}_{len(self._accumulators)}", *key))
+
+    def _reducing(self, node: Node) -> _Accumulator:
+        wide = self._plan.precision == "float32" and node.method.in_float64(node.settings["n"])
+        return self._accumulator(node, node.method.accumulator or "Count", wide=wide and bool(node.method.accumulator))
+
+    def _counting(self, node: Node) -> _Accumulator:
+        return self._accumulator(node, "Unbroken" if _is_whole(node) else "Count")
 
     def _start_walk(self, windows: Sequence[Node]) -> None:
         self._accumulators = {}
         for node in windows:
-            reducing = self._accumulator(node)
+            reducing = self._reducing(node)
             reducing.capacity = max(reducing.capacity, node.method.capacity)
-            for each in (reducing, self._accumulator(node, counting=True)):
-                each.rows = max(each.rows, node.settings["n"])
+            for each in (reducing, self._counting(node)):
+                each.rows, each.whole = max(each.rows, node.settings["n"]), each.whole and _is_whole(node)
+
+        for args in dict.fromkeys(node.args for node in windows):
+            depth = max(
+                (node.settings["n"] for node in windows if node.args == args and not _is_whole(node)), default=1
+            )
+            rows = ", ".join(map(self._walker, args))
+            self._newest[args] = self._declare("Newest", "n", f"{{{self._wanted}, {_depth(depth)}, {rows}}}")
         for each in self._accumulators.values():
-            current = ", ".join(f"{self._walker(arg)}(0)" for arg in each.args)
+            newest = ", ".join(f"{self._newest[each.args]}.{member}" for member in "xy"[: len(each.args)])
             size = f", {each.capacity}" if each.capacity else ""
-            self.lines.append(f"{each.template}<{each.lane}{size}> {each.name}({current});")
+            self.lines.append(f"{each.template}<{each.lane}{size}> {each.name}({newest});")
 
     def _walk(self, start: int, end: int) -> None:
         active = [each for each in self._accumulators.values() if each.rows >= end]
         rows = {arg: self._walkers[arg] for each in active for arg in each.args}
         self.lines.append(f"UNROLL_WALK for (int age = {start}; age < {_depth(end)}; age++) {{")
         self.lines += [f"  const real {walker}_row = {walker}(age);" for walker in rows.values()]
-        self.lines += [
-            f"  {each.name}.add(age, {', '.join(f'{rows[arg]}_row' for arg in each.args)});" for each in active
-        ]
+        for each in active:
+            values = ", ".join(f"{rows[arg]}_row" for arg in each.args)
+            self.lines.append(f"  {each.name}.add({'AllRows' if each.whole else 'PresentRows'}{{}}, age, {values});")
         self.lines.append("}")
 
+    def _coverage(self, node: Node) -> tuple[str, str]:
+        """Its count of values, and whether they are enough. Where nothing reads a count, the compiler drops it."""
+        counting, length, needed = self._counting(node).name, node.settings["n"], node.settings["needed"]
+        if _is_whole(node):
+            return f"real({length})", f"{counting}.holds()"
+        enough = (
+            f"{self._newest[node.args]}.within({length})" if needed == 1 else f"({counting}.values >= real({needed}))"
+        )
+        return f"{counting}.values", enough
+
     def _window(self, node: Node) -> str:
-        method, settings, accumulator = node.method, node.settings, self._accumulator(node)
-        count = f"{self._accumulator(node, counting=True).name}.values"
-        shape = f"{settings['n']}, {_depth(settings['n'])}, {settings['needed']}, {float(method.setting)!r}"
-        window = self._declare("Window", "w", f"{{{count}, at.history, {shape}}}")
+        method, length, accumulator = node.method, node.settings["n"], self._reducing(node)
+        count, enough = self._coverage(node)
+        cell = f"{count}, at.history, {self._walkers[node.args[0]]}(0), mask({self._wanted} & {enough})"
+        window = self._declare("Window", "w", f"{{{cell}, {length}, {_depth(length)}, {float(method.setting)!r}}}")
         rows = ", ".join(self._walkers[arg] for arg in node.args)
         if method.accumulator is None:
             return f"{window}.checked({method.result}({window}, {rows}))"

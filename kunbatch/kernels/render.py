@@ -6,75 +6,74 @@ Only operators' fragments and numbers go into the source. Columns and factors ap
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from textwrap import indent
 
 from kunbatch.fuse import Group, Sweep
-from kunbatch.ir import Kind, Node
-from kunbatch.kernels.cells import CellWriter
-from kunbatch.kernels.terms import TermWriter, literal
+from kunbatch.ir import Node
+from kunbatch.kernels.cells import cell_parts
+from kunbatch.kernels.tasks import tabulate
+from kunbatch.kernels.terms import TermWriter, call
 from kunbatch.plan import Kernel, Plan
 
 _SCALARS = {"float32": "float", "float64": "double"}
 _CELLS = """\
 #include "cell.h"
 #include "order.h"
+#include "walk.h"
 
-FN void cell(const Cell& at) {{
+FN void parts(const Patch<Cell>& patch) {{
 {body}
 }}
 
-KERNEL(cell)
+CELL_KERNEL(parts)
 """
 _SYMBOLS = """\
 #include "running.h"
 
-FN void walk(const Chunk& chunk, int symbol, int task) {{
+FN void work(const Chunk& chunk, int symbol, int, int task) {{
   switch (task) {{
 {body}
   }}
 }}
 
-SYMBOL_KERNEL(walk)
+SYMBOL_KERNEL(work)
 """
-_TIMES = """\
-#include "section.h"
+_TABLED = """\
+{includes}
 
-// For each task: its case, and then its columns.
-TABLE int TASKS[][{width}] = {{
-{table}
-}};
-
-FN void work(const Chunk& chunk, int time, int task, Scratch scratch) {{
-  const Row row(chunk, time);
-  const int* const own = TASKS[task];
+FN void work(const Chunk& chunk, {parameters}) {{
+  const int* const own = chunk.table + task * {width};
   switch (own[0]) {{
 {body}
   }}
 }}
 
-TEAM_KERNEL(work)
+{entry}(work)
 """
-_CARRY = """\
-#include "carry.h"
-
-TEAM_KERNEL(carry)
-"""
+_IN_TEAMS = {"parameters": "int item, int task, Scratch scratch", "entry": "TEAM_KERNEL"}
+_IN_LANES = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
+_HEADERS = {Sweep.TIMES: ["section.h", "tally.h"], Sweep.BLOCKS: ["scan.h"], Sweep.STRETCHES: ["wavelet.h"]}
+_CARRY = '#include "carry.h"\n\nTEAM_KERNEL(carry)\n'
+_MARK = '#include "validity.h"\n\nTEAM_KERNEL(mark)\n'
 
 
 def sources(plan: Plan) -> list[str]:
-    """One for each kernel of the plan and then, if it has tails, the one that carries them."""
-    return [render(plan, kernel) for kernel in plan.kernels] + [_typed(plan, _CARRY)] * bool(plan.tails)
+    """One for each kernel of the plan, the one that carries tails, and the one that marks the missing outputs."""
+    return [*(render(plan, kernel) for kernel in plan.kernels), _typed(plan, _CARRY), _typed(plan, _MARK)]
 
 
 def render(plan: Plan, kernel: Kernel) -> str:
     match kernel.sweep:
         case Sweep.CELLS:
-            source = _CELLS.format(body=_block(CellWriter(plan, kernel).write()))
+            parts = (f"patch.each([](const Cell& at) {{\n{_block(lines)}\n}});" for lines in cell_parts(plan, kernel))
+            source = _CELLS.format(body=_block(parts))
         case Sweep.SYMBOLS:
             source = _SYMBOLS.format(body=_cases(_running_task(plan, kernel, group) for group in kernel.groups))
-        case Sweep.TIMES:
-            source = _sections(plan, kernel)
+        case _:
+            cases, table = tabulate(plan, kernel)
+            includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.sweep])
+            form = _IN_LANES if kernel.sweep is Sweep.BLOCKS else _IN_TEAMS
+            source = _TABLED.format(includes=includes, width=table.shape[1], body=_cases(cases), **form)
     return _typed(plan, source)
 
 
@@ -90,16 +89,12 @@ def _cases(tasks: Iterable[Sequence[str]]) -> str:
     return _block(f"case {number}: {{\n{_block([*lines, 'break;'])}\n}}" for number, lines in enumerate(tasks))
 
 
-def _call(node: Node, *first: object) -> str:
-    return f"{node.op.code}({', '.join([*map(str, first), *map(literal, node.baked.values())])})"
-
-
 class _RunningWriter(TermWriter):
     def _operate(self, node: Node) -> str:
         state = f"s{self._plan.states[node]}"
         names: dict[Node, str] = {}
         self.lines += self._free_terms(node.args, names, self.value, lambda _: f"real({state}.now[0])")
-        return _call(node, f"{state}.now", *(f"at.if_listed(0, {names[arg]})" for arg in node.args))
+        return call(node, f"{state}.now", *(f"at.if_listed(0, {names[arg]})" for arg in node.args))
 
 
 def _running_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
@@ -114,46 +109,3 @@ def _running_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
         _block([*writer.lines, *(f"s{slot}.save(at);" for slot in slots)]),
         "}",
     ]
-
-
-def _section_task(plan: Plan, kernel: Kernel, group: Sequence[Node]) -> tuple[tuple[str, ...], list[int]]:
-    """Its statements, and the numbers of the columns that they find in `own`."""
-    numbers: list[int] = []
-
-    def listed(number: int) -> str:
-        numbers.append(number)
-        return f"own[{len(numbers)}]"
-
-    def column(series: Node) -> str:
-        if series.kind is Kind.CONSTANT:
-            return f"Column(scalar({literal(series.settings['value'])}))"
-        number = plan.inputs.index(series) if series.kind is Kind.INPUT else kernel.columns.loads[series]
-        return f"row.column({listed(number)})"
-
-    *series, start, place = map(column, group[0].args)
-    lines = [
-        f"const Column series[] = {{{', '.join(series)}}};",
-        f"Section s(row, scratch, series, {len(series)}, {start}, {place});",
-    ]
-    # Sums come first, so that they run in symbol order whether or not another factor wants the members sorted.
-    for sorts, nodes in groupby(sorted(group, key=_sorts), _sorts):
-        lines += ["s.sort();"] * sorts
-        for node in nodes:
-            result = f"row.result({listed(kernel.columns.stores[node])}, {node.settings['needed']})"
-            lines.append(f"{_call(node, 's', result)};")
-    return tuple(lines), numbers
-
-
-def _sorts(node: Node) -> bool:
-    return node.op.sorts
-
-
-def _sections(plan: Plan, kernel: Kernel) -> str:
-    """Tasks that differ only in their columns share their code. Written out, 300 of them take NVRTC half a minute."""
-    cases: dict[tuple[str, ...], int] = {}
-    table = []
-    for group in kernel.groups:
-        lines, numbers = _section_task(plan, kernel, group)
-        table.append([cases.setdefault(lines, len(cases)), *numbers])
-    rows = _block(f"{{{', '.join(map(str, row))}}}," for row in table)
-    return _TIMES.format(width=max(map(len, table)), table=rows, body=_cases(cases))

@@ -14,6 +14,11 @@ def literal(value: float) -> str:
     return repr(value) if math.isfinite(value) else "INFINITE" if math.isinf(value) else "NOT_A_NUMBER"
 
 
+def call(node: Node, *first: object) -> str:
+    """The operator's function, on these arguments and then its settings."""
+    return f"{node.op.code}({', '.join([*map(str, first), *map(literal, node.baked.values())])})"
+
+
 def _constant(node: Node) -> str:
     return f"constant({literal(float(node.settings['value']))})"
 

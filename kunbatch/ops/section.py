@@ -27,7 +27,7 @@ def _deviation(g: Sections, x: Series) -> Series:
     return (g.sum(g.deviations(x) ** 2) / (g.count - 1)).sqrt()
 
 
-@section("rank", sorts=True, ulps=0)
+@section("rank", sorts=True, ulps=0, shortcut="rank_by_counting")
 def rank(g: Sections, x: Series) -> Estimate:
     """Average rank divided by the count: in (0, 1]."""
     return Estimate(_average_rank(g, x) / g.count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kunbatch.ir import Kind, Method, Sums
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 # The most values that a quantile keeps in registers. Past it, passes over the window cost less than insertion.
 _MOST_KEPT = 32
+# Past these lengths, sorting a stretch of rows once costs less than walking every window. A GPU would switch at half
+# of each, and a CPU later.
+_LONGEST_WALKED_RANK = 1024
+_LONGEST_BISECTION = 128
 
 
 @operator(Kind.SHIFT)
@@ -59,7 +64,7 @@ def ts_mean(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(c.weighted_mean(x.is_not_null().cast(float)), lambda: w.sum(c.offsets.abs()) / w.count)
 
 
-@window(Method("Moments", "decayed_mean", Sums.LINEAR))
+@window(Method("Moments", "decayed_mean", Sums.LINEAR, timed=True))
 def decay_linear(w: Windows, x: Series, n: Length) -> Estimate:
     """Mean with weights n for the current row down to 1."""
     c, weights = w.centre(x), n - w.ages(x)
@@ -95,19 +100,19 @@ def _position(w: Windows, x: Series, n: int, extreme: Series) -> Estimate:
     return Estimate(w.history.clip(upper_bound=n) - oldest)
 
 
-@window(Method("Lowest", "position"), ulps=0)
+@window(Method("Lowest", "position", timed=True), ulps=0)
 def ts_argmin(w: Windows, x: Series, n: Length) -> Estimate:
     """Where the smallest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
     return _position(w, x, n, w.min(x))
 
 
-@window(Method("Highest", "position"), ulps=0)
+@window(Method("Highest", "position", timed=True), ulps=0)
 def ts_argmax(w: Windows, x: Series, n: Length) -> Estimate:
     """Where the largest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
     return _position(w, x, n, w.max(x))
 
 
-@window(Method("Rank", "share"), ulps=0)
+@window(Method("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, in_order="RankInOrder"), ulps=0)
 def ts_rank(w: Windows, x: Series, n: Length) -> Estimate:
     """The current value's average rank, divided by the count: in (0, 1]."""
     current = w.current(x)
@@ -118,11 +123,15 @@ def ts_rank(w: Windows, x: Series, n: Length) -> Estimate:
 def _quantile_method(n: int, q: float = 0.5, **_: int) -> Method:
     position = (n - 1) * q
     from_below, from_above = math.floor(position) + 2, n - math.floor(position)
+    method = Method(
+        None, "quantile_by_bisection", setting=q, longest_walk=_LONGEST_BISECTION, in_order="QuantileInOrder"
+    )
     if min(from_below, from_above) > _MOST_KEPT:
-        return Method(None, "quantile_by_bisection", setting=q)
-    if from_below <= from_above:
-        return Method("Smallest", "quantile", setting=q, capacity=from_below)
-    return Method("Largest", "quantile", setting=q, capacity=from_above)
+        return method
+    accumulator, kept = ("Smallest", from_below) if from_below <= from_above else ("Largest", from_above)
+    # For each row, a bisection costs about as much as keeping twice the most.
+    longest = _LONGEST_BISECTION * 2 * _MOST_KEPT / kept
+    return replace(method, accumulator=accumulator, result="quantile", capacity=kept, longest_walk=longest)
 
 
 def _quantile(w: Windows, x: Series, q: float) -> Estimate:
@@ -211,7 +220,7 @@ def ts_beta(w: Windows, y: Series, x: Series, n: Length) -> Estimate:
     )
 
 
-@window(Method("Moments", "slope", Sums.LINEAR), fewest=2)
+@window(Method("Moments", "slope", Sums.LINEAR, timed=True), fewest=2)
 def ts_slope(w: Windows, x: Series, n: Length) -> Estimate:
     """Least-squares slope against row number."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -220,7 +229,7 @@ def ts_slope(w: Windows, x: Series, n: Length) -> Estimate:
     )
 
 
-@window(Method("Moments", "rsquare", Sums.SQUARES), fewest=2)
+@window(Method("Moments", "rsquare", Sums.SQUARES, timed=True), fewest=2)
 def ts_rsquare(w: Windows, x: Series, n: Length) -> Estimate:
     """R² of that fit, in [0, 1]; missing when the window is flat."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -229,7 +238,7 @@ def ts_rsquare(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: c.condition + w.sum(time.x * time.x) / time.squares)
 
 
-@window(Method("Moments", "residual", Sums.LINEAR), fewest=2)
+@window(Method("Moments", "residual", Sums.LINEAR, timed=True), fewest=2)
 def ts_resid(w: Windows, x: Series, n: Length) -> Estimate:
     """The current value less that fit's."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -237,7 +246,7 @@ def ts_resid(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: (c.offset_squares / w.count).sqrt() * (1 + time.condition))
 
 
-@window(Method(None, "drawdown", Sums.FLOAT64))
+@window(Method(None, "drawdown", Sums.FLOAT64, longest_walk=math.inf))
 def ts_drawdown(w: Windows, x: Series, n: Length) -> Estimate:
     """The largest 1 - x / peak so far inside the window; 0 if it only rises. Rows whose peak is 0 do not count."""
     peak = w.along(x, "cum_max")

@@ -1,12 +1,13 @@
 from datetime import UTC, datetime, time
 from decimal import Decimal
+from unittest.mock import patch
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import Project, assert_same_bits, assert_says, day, one_symbol, ragged_market
+from helpers import Project, assert_same_bits, assert_says, cli, day, one_symbol, ragged_market
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -32,7 +33,7 @@ def clean(tmp_path_factory):
     return project.config(factors=FACTORS).run()
 
 
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(seed=st.integers(0, 999), count=st.integers(1, 7), by_time=st.booleans(), chunk_rows=st.integers(1, 13))
 def test_any_order_split_any_way(tmp_path_factory, clean, seed, count, by_time, chunk_rows):
     project, rng = Project(tmp_path_factory.mktemp("split")), np.random.default_rng(seed)
@@ -41,8 +42,10 @@ def test_any_order_split_any_way(tmp_path_factory, clean, seed, count, by_time, 
     owners = rng.integers(count, size=len(BARS))
     for number in range(count):
         project.bars(shuffled.filter(owners == number), f"{number}.parquet", row_group_size=int(rng.integers(1, 30)))
-    # So little memory that regrouping spills many runs.
-    assert_same_bits(project.config(factors=FACTORS).run("--chunk-rows", chunk_rows, "--memory", "1KB"), clean)
+    # With the least memory, regrouping spills many runs and no piece is read ahead; with more, some are, and then all.
+    options = "--chunk-rows", chunk_rows, "--memory", rng.choice(["1KB", "24KB", "1GB"]), "--threads", 3
+    with patch.object(files, "_PIECE_ROWS", rng.choice([1, 20, 1000])):
+        assert_same_bits(project.config(factors=FACTORS).run(*options), clean)
 
 
 @pytest.mark.parametrize("key", ["date", "symbol"])
@@ -92,6 +95,14 @@ def test_what_is_not_input_is_ignored(project, clean):
 def test_types_as_other_tools_write_them(project, clean, bars):
     project.bars(bars)
     assert_same_bits(project.config(factors=FACTORS).run(), clean)
+
+
+def test_categories_that_no_row_has_are_no_symbols(project, clean):
+    coded = BARS["symbol"].combine_chunks().dictionary_encode()
+    names = pa.concat_arrays([pa.array(["dropped"]), coded.dictionary])
+    project.bars(with_column("symbol", pa.DictionaryArray.from_arrays(pc.add(coded.indices, 1), names)))
+    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert f"{len(coded.dictionary)} symbols" in cli("explain", project.file).stdout
 
 
 def test_named_keys_and_mapped_columns(project, clean):
@@ -172,11 +183,11 @@ def test_input_without_rows_or_clear_keys(project, bars, words):
 def test_input_that_changes_during_the_run_is_for_later(project, monkeypatch):
     project.bars(BARS)
     project.config(factors=FACTORS).run()
-    batches = files.InputFile.batches
+    batches = files.Piece.batches
 
     def rewritten_after_reading(file, names):
         yield from batches(file, names)
         project.bars(BARS[:9])
 
-    monkeypatch.setattr(files.InputFile, "batches", rewritten_after_reading)
+    monkeypatch.setattr(files.Piece, "batches", rewritten_after_reading)
     assert "changed during the run" in project.refusal(status=3)

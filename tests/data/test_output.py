@@ -61,9 +61,9 @@ def test_start_end_and_mask_leave_out_rows_and_change_none(project):
 
 def test_the_summary_counts_restated_rows(project):
     project.bars(one_symbol(close=[1, 2, 3, 4, 5, 6], signed=[1] * 6))
-    assert project.summary() | {"seconds": 0} == {
+    assert project.summary() | {"seconds": 0, "seconds_by_phase": {}} == {
         **{"engine": "polars", "rows_written": 6, "rows_computed": 6, "factors": 2, "seconds": 0},
-        **{"last_time": "2024-02-03", "restated": 0, "kernels_compiled": 0},
+        **{"last_time": "2024-02-03", "restated": 0, "kernels_compiled": 0, "seconds_by_phase": {}},
     }
     project.bars(one_symbol(close=[1, 9, 3, 4, 5, 6, 7], signed=[1] * 7))
     assert [project.summary()["restated"] for _ in range(2)] == [2, 0]

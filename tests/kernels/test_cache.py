@@ -2,7 +2,7 @@ import pytest
 from helpers import cli, one_symbol, process
 
 from kunbatch.cpu.compiler import CppCompiler
-from kunbatch.engine import build_plan
+from kunbatch.runner import build_plan
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,8 @@ def cache(project, monkeypatch):
 
 
 def test_a_second_run_compiles_nothing_even_on_other_data_and_names(project, engine):
-    assert project.summary(engine=engine)["kernels_compiled"] == 1
+    # The factor's, and those that carry tails and mark missing values.
+    assert project.summary(engine=engine)["kernels_compiled"] == 3
     project.bars(one_symbol(y=range(500)))
     assert project.config(factors={"g": "y * 2"}).summary(engine=engine)["kernels_compiled"] == 0
 
@@ -33,7 +34,7 @@ def test_compile_fills_the_cache_for_run(project, engine):
 def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
     # In a process of its own, so that the file is not cut short while it is loaded here.
     assert process("run", project.file, "--engine", engine).returncode == 0
-    (path,) = (path for path in cache.iterdir() if (path.suffix == ".json") == (damaged == "record"))
+    path = min(path for path in cache.iterdir() if (path.suffix == ".json") == (damaged == "record"))
     path.write_bytes(path.read_bytes()[:40])
     assert project.summary(engine=engine)["kernels_compiled"] == 1
     assert project.run(engine=engine)["f"].to_pylist() == [2, 4, 8]

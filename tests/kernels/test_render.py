@@ -23,12 +23,12 @@ def test_no_name_or_text_reaches_the_source(project, engine):
 def test_windows_over_one_series_share_one_walk(project):
     plan = project.config(factors=[f"ts_{op}(x, {n})" for op in ("std", "max") for n in (5, 20)]).formulas().plan
     source = render(plan, plan.kernels[-1])
-    assert source.count("for (") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
+    assert source.count("UNROLL_WALK") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
 
 
 def test_cross_sections_that_differ_only_in_their_columns_share_their_code(project):
     plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).formulas().plan
-    assert render(plan, plan.kernels[1]).count("rank(") == 1 and len(plan.kernels[1].groups) == 50
+    assert render(plan, plan.kernels[1]).count("s.sort()") == 1 and len(plan.kernels[1].groups) == 50
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)

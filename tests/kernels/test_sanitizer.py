@@ -12,6 +12,7 @@ from strategies import EVERY_OPERATOR
 UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
 LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
+LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close, 5000, min_periods=1)"]
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck", "synccheck"])

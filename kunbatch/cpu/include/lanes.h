@@ -17,15 +17,37 @@
 template <class S> struct Native { typedef S type __attribute__((vector_size(VECTOR_BYTES))); };
 template <class S> using native = typename Native<S>::type;
 
+template <class S> using Integers = decltype(native<S>{} < native<S>{});
+
+#if VECTOR_BYTES == 64
+// In mask registers. Left as vectors, GCC moves them there and back around every branch.
+template <class S> struct Mask { __mmask8 bits; };
+template <> struct Mask<float> { __mmask16 bits; };
+#define DEFINE(S, BITS, suffix)                                                                                    \
+  FN Mask<S> operator&(Mask<S> a, Mask<S> b) { return {_kand_mask##BITS(a.bits, b.bits)}; }                        \
+  FN Mask<S> operator|(Mask<S> a, Mask<S> b) { return {_kor_mask##BITS(a.bits, b.bits)}; }                         \
+  FN Mask<S> operator!(Mask<S> a) { return {_knot_mask##BITS(a.bits)}; }                                           \
+  FN bool any(Mask<S> a) { return a.bits; }                                                                        \
+  FN native<S> blend(Mask<S> m, native<S> a, native<S> b) { return _mm512_mask_mov_##suffix(b, m.bits, a); }       \
+  template <int HOW> FN Mask<S> compare(native<S> a, native<S> b) { return {_mm512_cmp_##suffix##_mask(a, b, HOW)}; }
+DEFINE(float, 16, ps)
+DEFINE(double, 8, pd)
+#undef DEFINE
+#define COMPARE(a, op, how, b) compare<how>(a, b)
+#else
 template <class S> struct Mask {
-  decltype(native<S>{} < native<S>{}) bits;
+  Integers<S> bits;
   friend FN Mask operator&(Mask a, Mask b) { return {a.bits & b.bits}; }
   friend FN Mask operator|(Mask a, Mask b) { return {a.bits | b.bits}; }
   friend FN Mask operator!(Mask a) { return {~a.bits}; }
+  friend FN native<S> blend(Mask m, native<S> a, native<S> b) { return m.bits ? a : b; }
 };
+#define COMPARE(a, op, how, b) {a op b}
+#endif
 
 #define ARITHMETIC(X) X(+) X(-) X(*) X(/)
-#define COMPARISONS(X) X(<) X(<=) X(>) X(>=) X(==) X(!=)
+#define COMPARISONS(X) \
+  X(<, _CMP_LT_OQ) X(<=, _CMP_LE_OQ) X(>, _CMP_GT_OQ) X(>=, _CMP_GE_OQ) X(==, _CMP_EQ_OQ) X(!=, _CMP_NEQ_UQ)
 
 template <class S> struct Lanes {
   static constexpr int COUNT = VECTOR_BYTES / sizeof(S);
@@ -36,15 +58,12 @@ template <class S> struct Lanes {
 #define DEFINE(op) friend FN Lanes operator op(Lanes a, Lanes b) { return a.v op b.v; }
   ARITHMETIC(DEFINE)
 #undef DEFINE
-#define DEFINE(op) friend FN Mask<S> operator op(Lanes a, Lanes b) { return {a.v op b.v}; }
+#define DEFINE(op, how) friend FN Mask<S> operator op(Lanes a, Lanes b) { return COMPARE(a.v, op, how, b.v); }
   COMPARISONS(DEFINE)
 #undef DEFINE
   friend FN Lanes operator-(Lanes a) { return -a.v; }
-  friend FN Lanes select(Mask<S> condition, Lanes a, Lanes b) { return condition.bits ? a.v : b.v; }
-  friend FN Lanes magnitude(Lanes a) {
-    using Bits = decltype(Mask<S>::bits);
-    return native<S>(Bits(a.v) & ~Bits(Lanes(-0.0).v));
-  }
+  friend FN Lanes select(Mask<S> condition, Lanes a, Lanes b) { return blend(condition, a.v, b.v); }
+  friend FN Lanes magnitude(Lanes a) { return native<S>(Integers<S>(a.v) & ~Integers<S>(Lanes(-0.0).v)); }
 };
 
 using Floats = Lanes<float>;
@@ -62,9 +81,7 @@ FN Floats root(Floats a) { return X86(sqrt_ps)(a.v); }
 FN Doubles root(Doubles a) { return X86(sqrt_pd)(a.v); }
 FN Floats round_down(Floats a) { return X86(floor_ps)(a.v); }
 FN Doubles round_down(Doubles a) { return X86(floor_pd)(a.v); }
-#if VECTOR_BYTES == 64
-template <class S> FN bool any(Mask<S> m) { return _mm512_movepi32_mask(__m512i(m.bits)); }
-#else
+#if VECTOR_BYTES == 32
 template <class S> FN bool any(Mask<S> m) { return _mm256_movemask_ps(__m256(m.bits)); }
 #endif
 #else
@@ -121,7 +138,7 @@ struct Twin {
 #define DEFINE(op) friend FN Twin operator op(Twin a, Twin b) { return {a.low op b.low, a.high op b.high}; }
   ARITHMETIC(DEFINE)
 #undef DEFINE
-#define DEFINE(op) friend FN TwinMask operator op(Twin a, Twin b) { return {a.low op b.low, a.high op b.high}; }
+#define DEFINE(op, how) friend FN TwinMask operator op(Twin a, Twin b) { return {a.low op b.low, a.high op b.high}; }
   COMPARISONS(DEFINE)
 #undef DEFINE
 #define DEFINE(f) friend FN Twin f(Twin a) { return {f(a.low), f(a.high)}; }

@@ -8,6 +8,7 @@
 
 using real = scalar;
 using wide = double;
+using mask = bool;
 
 template <class T> FN T select(bool condition, T a, T b) { return condition ? a : b; }
 FN bool any(bool condition) { return condition; }
@@ -20,6 +21,21 @@ FN float magnitude(float x) { return fabsf(x); }
 FN double magnitude(double x) { return fabs(x); }
 FN float round_down(float x) { return floorf(x); }
 FN double round_down(double x) { return floor(x); }
+
+// Correctly rounded, as the compiler's own are by the same steps: the first from 1e-37 to 1e37, the second for 0 and
+// from 1e-35 to 1e33. The inverse of 0 is missing.
+FN float inverse_in_range(float x) {
+  float near;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(near) : "f"(x));
+  return fmaf(near, fmaf(-x, near, 1), near);
+}
+FN float root_in_range(float x) {
+  const float raised = x * 0x1p16f;
+  float inverse;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(raised + 0x1p-126f));
+  const float near = raised * inverse;
+  return fmaf(fmaf(-near, near, raised), inverse * 0.5f, near) * 0x1p-8f;
+}
 
 // Both give b if a is NaN. b must not be.
 FN float smaller(float a, float b) { return fminf(a, b); }
@@ -40,24 +56,50 @@ struct Bars {
   int place;
   FN explicit Bars(const int* from) : place(__ldg(from)) {}
   FN bool none() const { return place < 0; }
+  FN mask some() const { return !none(); }
   FN real gather(const scalar* column) const { return none() ? real(NOT_A_NUMBER) : __ldg(column + place); }
   // Streamed past the cache, which the windows need.
-  FN void scatter(scalar* column, real x) const { if (!none()) __stcs(column + place, x); }
+  FN void scatter(scalar* columns, unsigned number, unsigned stride, real x) const {
+    // Left to the compiler, the address takes seven instructions.
+    scalar* to;
+    const unsigned scale = number * sizeof(scalar);
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(to) : "r"(stride), "r"(scale), "l"(columns + place));
+    if (!none()) __stcs(to, x);
+  }
 };
 
-// cuda/engine.py launches blocks of this shape. 512 threads hold the compiler to 128 registers: left to take more, it
-// leaves room for so few warps that a kernel takes twice as long.
-constexpr int BLOCK_ROWS = 16;
+// A panel's rows under other numbers, in which row 0 is `zero`.
+struct Skew {
+  int zero;
+  FN explicit Skew(real zero) : zero(int(zero)) {}
+  FN real load(const scalar* panel, int number, int first, int end) const {
+    const int row = number - zero;
+    return row >= first && row < end ? __ldg(panel + (long long)row * TILE) : real(NOT_A_NUMBER);
+  }
+  FN void store(scalar* panel, int number, int end, real x) const {
+    if (const int row = number - zero; row >= 0 && row < end) panel[(long long)row * TILE] = x;
+  }
+};
+
+// cuda/engine.py launches blocks of this shape. Asking for room for two holds the compiler to 64 registers. A few
+// spills cost less than having too few warps to hide each division's branch behind.
+constexpr int BLOCK_ROWS = 16, BLOCKS_AT_ONCE = 8 / sizeof(scalar);
+
+// The cells that a kernel's parts are applied to: here, one.
+template <class Cell> struct Patch {
+  const Cell at;
+  template <class Part> FN void each(Part part) const { part(at); }
+};
 
 // Neighbouring blocks take neighbouring tiles, so that the halves of a sector that they share are written together.
-#define KERNEL(cell)                                                                                  \
-  extern "C" __global__ void __launch_bounds__(TILE * BLOCK_ROWS) kernel(const Chunk chunk) {         \
-    const int row = blockIdx.x / chunk.tiles * BLOCK_ROWS + threadIdx.y;                              \
-    if (row < chunk.rows_to_do) cell(Cell(chunk, row, blockIdx.x % chunk.tiles * TILE + threadIdx.x)); \
+#define CELL_KERNEL(parts)                                                                           \
+  extern "C" __global__ void __launch_bounds__(TILE * BLOCK_ROWS, BLOCKS_AT_ONCE)                    \
+      kernel(const __grid_constant__ Chunk chunk) {                                                  \
+    const int row = blockIdx.x / chunk.tiles * BLOCK_ROWS + threadIdx.y;                             \
+    if (row < chunk.steps) parts({Cell(chunk, row, blockIdx.x % chunk.tiles * TILE + threadIdx.x)}); \
   }
 
 // A team is one warp, with a thread for each symbol of a tile.
-#define SYMBOL_KERNEL(walk)                                                                                      \
-  extern "C" __global__ void __launch_bounds__(TILE) kernel(const Chunk chunk) {                                 \
-    do_jobs(chunk, blockIdx.x, [&](int tile, int task, Scratch) { walk(chunk, tile * TILE + threadIdx.x, task); }); \
-  }
+#define SYMBOL_KERNEL(work) \
+  JOBS_KERNEL(__launch_bounds__(TILE), \
+              work(chunk, (chunk.first_tile + item / chunk.steps) * TILE + threadIdx.x, item % chunk.steps, task))

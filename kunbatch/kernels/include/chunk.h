@@ -4,7 +4,8 @@
 // bars tells the two apart, so no kernel knows the mode.
 #pragma once
 
-// Symbols per tile. A panel is [tile][row][TILE], so a window's rows lie at offsets that are known when compiling.
+// Symbols per tile. The panels are [tile][panel][row][TILE], so a window's rows lie at offsets that are known when
+// compiling.
 constexpr int TILE = 32;
 
 // A panel whose last rows go on to the next chunk, and where among the tails they wait.
@@ -14,37 +15,48 @@ struct Chunk {
   // Columns: one value per bar, in the order of the output's rows. A clock has one per cell instead.
   scalar* columns;
   scalar* outputs;
-  // Panels: one value per row and symbol, after `tail` rows of the chunk before.
+  // Panels: one value per row and symbol, after a tail of rows from the chunk before.
   scalar* panels;
+  // [panel]: where in a tile its row 0 is.
+  const long long* panel_starts;
   // [row][symbol]: the cell's place in a column, or -1 if it has no bar.
   const int* bars;
   // [symbol]: its rows before this chunk; negative if its first bar is yet to come.
   const scalar* history;
   // [symbol]: its rows in this chunk that are not read ahead. The next chunk goes on from there.
   const double* own_rows;
+  // [symbol]: the number of its row 0, counted in a way that depends on no chunk and no `start`.
+  const double* anchors;
   // [time]: the place of its first bar.
   const int* row_starts;
   // [value][symbol]: what the running operators carry.
   double* states;
   scalar* tails;
   const Move* moves;
-  // [team][array]: the cross-sections' work arrays.
+  // [task]: its case, and then its numbers.
+  const int* table;
+  // Work space, which no kernel leaves anything in. For teams it is [team][array].
   char* scratch;
   long long column_stride;
-  long long panel_stride;
+  long long output_stride;
   long long tile_stride;
   long long array_bytes;
   long long team_bytes;
-  int tail;
   int rows;
-  // Fewer, for a kernel over cells whose results on the rows read ahead nobody wants.
-  int rows_to_do;
   int tiles;
   int rows_before;
-  // All kernels but those over cells do each of their tasks for each item, a tile or a time, in so many teams.
+  // A launch does each of its tasks for each item, in so many teams. kernels/launches.py says what they are.
   int items;
+  int first_task;
   int tasks;
   int teams;
+  // Long windows take some of the tiles at a time, and cut the rows into steps.
+  int phase;
+  int first_tile;
+  int first_step;
+  int steps;
+
+  FN scalar* in_tile(int symbol) const { return panels + symbol / TILE * tile_stride + symbol % TILE; }
 };
 
 // A team's work arrays, handed out in turn. A copy forgets what it took.
@@ -52,15 +64,11 @@ struct Scratch {
   char* next;
   long long array_bytes;
 
+  FN Scratch(const Chunk& chunk, int team)
+      : next(chunk.scratch + team * chunk.team_bytes), array_bytes(chunk.array_bytes) {}
   template <class T> FN T* take() {
     T* const taken = reinterpret_cast<T*>(next);
     next += array_bytes * ((sizeof(T) + 7) / 8);
     return taken;
   }
 };
-
-template <class Work> FN void do_jobs(const Chunk& chunk, int team, Work work) {
-  for (long long job = team; job < (long long)chunk.items * chunk.tasks; job += chunk.teams)
-    work(int(job % chunk.items), int(job / chunk.items),
-         Scratch{chunk.scratch + team * chunk.team_bytes, chunk.array_bytes});
-}

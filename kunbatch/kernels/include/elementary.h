@@ -32,14 +32,28 @@ FN wide exponent_of(wide x) {
   return biased_exponent(select(subnormal, x * 0x1p64, x)) - select(subnormal, wide(1023 + 64), wide(1023));
 }
 
-// For x above 0: with x = m * 2^k and s = (m - 1) / (m + 1), log m = 2 (s + s^3 / 3 + s^5 / 5 + ...). A power
-// multiplies the error by up to 745, so the first two terms are kept extended.
-FN Extended extended_log(wide x) {
-  wide k = exponent_of(x), m = scaled(x, -k);
-  const auto past_root_two = m > 0x1.6a09e667f3bcdp0;
-  k = select(past_root_two, k + 1, k);
-  m = select(past_root_two, m * 0.5, m);
+// For x above 0: x = m * 2^k, with m as near to 1 as can be.
+struct Octave {
+  wide k, m;
+  FN explicit Octave(wide x) : k(exponent_of(x)), m(scaled(x, -k)) {
+    const auto past_root_two = m > 0x1.6a09e667f3bcdp0;
+    k = select(past_root_two, k + 1, k);
+    m = select(past_root_two, m * 0.5, m);
+  }
+};
 
+// With s = (m - 1) / (m + 1), log m = 2 (s + s^3 / 3 + s^5 / 5 + ...). This much is plenty for float32.
+FN wide plain_log(wide x) {
+  const auto [k, m] = Octave(x);
+  const wide s = (m - 1) / (m + 1), square = s * s;
+  wide series = 0;
+  UNROLL for (int odd = 19; odd >= 1; odd -= 2) series = fused(series, square, wide(2.0 / odd));
+  return fused(k, wide(LN2_HIGH), s * series);
+}
+
+// A power multiplies the error by up to 745, so the first two terms are kept extended.
+FN Extended extended_log(wide x) {
+  const auto [k, m] = Octave(x);
   const Extended divisor = exact_sum(m, wide(1));
   const wide quotient = (m - 1) / divisor.high;
   const Extended s{quotient, (fused(-quotient, divisor.high, m - 1) - quotient * divisor.low) / divisor.high};
@@ -48,7 +62,8 @@ FN Extended extended_log(wide x) {
   wide rest = 0;
   UNROLL for (int odd = 25; odd >= 5; odd -= 2) rest = fused(rest, square.high, wide(1.0 / odd));
 
-  const Extended half = exact_sum(s.high, second.high), octaves = product({k, wide(0)}, {wide(LN2_HIGH), wide(LN2_LOW)});
+  const Extended half = exact_sum(s.high, second.high);
+  const Extended octaves = product({k, wide(0)}, {wide(LN2_HIGH), wide(LN2_LOW)});
   const wide half_low = half.low + s.low + fused(rest * square.high, cube.high, second.low);
   const Extended sum = exact_sum(octaves.high, half.high * 2);
   return exact_sum(sum.high, sum.low + fused(half_low, wide(2), octaves.low));
@@ -74,7 +89,9 @@ FN wide rounded_exp(Extended x) {
 }
 
 // Out of line: each is some hundred instructions, and a long formula may call it thousands of times.
-COLD real logarithm(real x) { return only_if(x > 0, real(extended_log(wide(x)).high)); }
+COLD real logarithm(real x) {
+  return only_if(x > 0, real(sizeof(scalar) == 4 ? plain_log(wide(x)) : extended_log(wide(x)).high));
+}
 
 COLD real logarithm_1p(real x) {
   const Extended sum = exact_sum(wide(1), wide(x)), log = extended_log(sum.high);

@@ -6,8 +6,6 @@
 #include "team.h"
 
 FN bool present(double x) { return x == x; }
-// Adding 0 turns -0 into 0, which then sorts as its equal.
-FN scalar or_missing(scalar x) { return x - x == 0 ? x + 0 : scalar(NOT_A_NUMBER); }
 
 // A series by bar.
 struct Column {
@@ -85,15 +83,6 @@ struct Groups {
     });
   }
 };
-
-// The first place from `low` on, before `high`, where `passed` holds; it must hold from there on.
-template <class Passed> FN int first_where(int low, int high, Passed passed) {
-  while (low < high) {
-    const int middle = low + (high - low) / 2;
-    if (passed(middle)) high = middle; else low = middle + 1;
-  }
-  return low;
-}
 
 // A cross-section's members: the bars that have a group, and a value of each of its series.
 struct Section {

@@ -3,29 +3,32 @@
 #include "window.h"
 
 // SIGN is 1 to look for large values and -1 for small ones.
-template <int SIGN> FN real further(real a, real b) { return SIGN > 0 ? larger(a, b) : smaller(a, b); }
+template <int SIGN, class T> FN T further(T a, T b) { return SIGN > 0 ? larger(a, b) : smaller(a, b); }
 
-template <int SIGN> struct Extreme {
-  real best = -SIGN * INFINITE, best_age = 0;
+template <class T, int SIGN> struct Extreme {
+  T best = -SIGN * INFINITE, best_age = 0;
   FN explicit Extreme(real) {}
-  FN void add(int age, real x) {
-    best_age = select(SIGN > 0 ? x >= best : x <= best, real(age), best_age);
-    best = further<SIGN>(x, best);
+  FN void meet(T older, T age) {
+    best_age = select(SIGN > 0 ? older >= best : older <= best, age, best_age);
+    best = further<SIGN>(older, best);
   }
-  FN real value(const Window&) const { return best; }
-  FN real position(const Window& w) const { return smaller(w.history, real(w.length)) - best_age; }
+  template <class Counts> FN void add(Counts, int age, real x) { meet(T(x), T(age)); }
+  FN T value(const Window&) const { return best; }
+  FN T position(const Window& w) const { return T(smaller(w.history, real(w.length))) - best_age; }
 };
-template <class> using Highest = Extreme<1>;
-template <class> using Lowest = Extreme<-1>;
+template <class T> using Highest = Extreme<T, 1>;
+template <class T> using Lowest = Extreme<T, -1>;
 
 template <class> struct Rank {
   real current, below = 0, equal = 0;
   FN explicit Rank(real current) : current(current) {}
-  FN void add(int, real x) {
+  template <class Counts> FN void add(Counts, int, real x) {
     below = select(x < current, below + 1, below);
     equal = select(x == current, equal + 1, equal);
   }
-  FN real share(const Window& w) const { return only_if(present(current), fused(equal + 1, real(0.5), below) / w.count); }
+  FN real share(const Window& w) const {
+    return only_if(present(w.current), over(fused(equal + 1, real(0.5), below), w.count));
+  }
 };
 
 // Where a quantile lies among the sorted values. In float64: beside a spike, the last digits of the share count.
@@ -45,7 +48,7 @@ struct Between {
 template <int SIGN, int SIZE> struct Outermost {
   real kept[SIZE];
   FN explicit Outermost(real) { UNROLL for (int i = 0; i < SIZE; i++) kept[i] = -SIGN * INFINITE; }
-  FN void add(int, real x) {
+  template <class Counts> FN void add(Counts, int, real x) {
     x = further<SIGN>(x, real(-SIGN * INFINITE));
     UNROLL for (int i = SIZE - 1; i > 0; i--) kept[i] = further<SIGN>(further<-SIGN>(x, kept[i - 1]), kept[i]);
     kept[0] = further<SIGN>(x, kept[0]);
@@ -82,7 +85,7 @@ struct Split {
 template <class Rows> COLD real quantile_by_bisection(Window w, Rows rows) {
   const Between at(w);
   real low = Split(w, rows, real(-INFINITE)).above, high = Split(w, rows, real(INFINITE)).below;
-  for (auto open = w.covered() & (low < high); any(open); open = open & (low < high)) {
+  for (auto open = w.covered & (low < high); any(open); open = open & (low < high)) {
     const real middle = fused(low, real(0.5), high * real(0.5));
     const Split split(w, rows, select((middle >= low) & (middle < high), middle, low));
     high = select(open & (split.at_most > at.lower), split.below, high);

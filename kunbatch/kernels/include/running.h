@@ -62,7 +62,7 @@ FN real cumprod(wide (&state)[2], real x, real reset) {
   Product<wide> product(x);
   product.digits = or_else(unless(reset, digits), 1);
   product.exponent = or_else(unless(reset, exponent), 0);
-  product.add(0, x);
+  product.add(PresentRows{}, 0, x);
   digits = product.digits, exponent = product.exponent;
   return only_if(present(x), finite(real(scaled(digits, exponent))));
 }

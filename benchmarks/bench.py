@@ -1,0 +1,99 @@
+"""What all parts share: the sizes, the folders, and the generated markets."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import environ
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from benchmarks.figures import Sample
+from kunbatch.demo import market
+
+COLUMNS = ("open", "high", "low", "close", "vwap", "volume", "amount")
+_SCHEMA = pa.schema([("date", pa.date32()), ("symbol", pa.string()), *((name, pa.float32()) for name in COLUMNS)])
+
+
+@dataclass(frozen=True)
+class Market:
+    days: int
+    symbols: int
+    ragged: bool
+    home: Path
+
+    def __str__(self) -> str:
+        return f"{self.days:,} by {self.symbols:,}"
+
+    @cached_property
+    def months(self) -> dict[str, pa.Table]:
+        tables = market(self.symbols, self.days, ragged=self.ragged)
+        return {month: table.select(_SCHEMA.names).cast(_SCHEMA, safe=False) for month, table in tables}
+
+    def column(self, name: str) -> NDArray[np.float32]:
+        return np.concatenate([table[name].to_numpy() for table in self.months.values()])
+
+    @cached_property
+    def cells(self) -> NDArray[np.int64]:
+        """Each bar's place in the [time, symbol] grid."""
+        table = pa.concat_tables(self.months.values())
+        row, column = (pc.index_in(key, key.unique().sort()).to_numpy() for key in (table["date"], table["symbol"]))
+        return np.asarray(row.astype(np.int64) * self.symbols + column)
+
+    @cached_property
+    def parquet(self) -> Path:
+        """A file for each month, with pyarrow's defaults."""
+        folder = self.home / "bars"
+        folder.mkdir(parents=True)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda month: pq.write_table(self.months[month], folder / f"{month}.parquet"), self.months))
+        return folder
+
+    @cached_property
+    def grids(self) -> Path:
+        """Of a dense market: a [time, symbol] array for each column."""
+        self.home.mkdir(exist_ok=True)
+        for name in COLUMNS:
+            np.save(self.home / f"{name}.npy", self.column(name).reshape(self.days, self.symbols))
+        return self.home
+
+
+@dataclass(frozen=True)
+class Bench:
+    engine: str
+    days: int
+    symbols: int
+    runs: int
+    threads: int
+    # Folders of its own, in memory and on a disk.
+    ram: Path
+    disk: Path
+    peer_compile_times: dict[str, Sample] = field(default_factory=dict)
+    _markets: dict[str, Market] = field(default_factory=dict)
+
+    def market(self, days: float = 1, symbols: float = 1, *, ragged: bool = False, multiple: int = 1) -> Market:
+        """By its share of the full size."""
+        rows, width = max(1, round(self.days * days)), -(-max(2, round(self.symbols * symbols)) // multiple) * multiple
+        name = f"{rows}-{width}-{ragged}"
+        return self._markets.setdefault(name, Market(rows, width, ragged, self.ram / name))
+
+
+def python(args: Sequence[object], env: Mapping[str, str] = {}) -> str:
+    """Runs another interpreter, and gives the last line that it prints."""
+    done = subprocess.run([sys.executable, *map(str, args)], env={**environ, **env}, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, args))} failed:\n{done.stderr[-3000:]}")
+    return done.stdout.strip().rpartition("\n")[2]
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

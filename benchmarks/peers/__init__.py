@@ -1,0 +1,1 @@
+"""Each peer runs in a process of its own."""

@@ -1,0 +1,138 @@
+// Accumulators that merge: the summaries of two runs of rows give that of both, with nothing subtracted.
+//
+// Merging an empty summary changes no bit. All sums are float64.
+#pragma once
+#include "order.h"
+
+// `absorb` takes in an older accumulator, given both counts. `age_by` adds rows to every age. `each_field` visits the
+// members that are worth storing: POWERS is the highest power that is read, and TIMED whether ages are.
+
+FN void absorb(Count<wide>&, Count<wide>, wide, wide) {}
+template <int, bool, class Visit> FN void each_field(Count<wide>&, Visit) {}
+
+FN void absorb(Sum<wide>& a, Sum<wide> older, wide, wide) { a.sum = a.sum + older.sum; }
+template <int, bool, class Visit> FN void each_field(Sum<wide>& a, Visit visit) { visit(a.sum); }
+
+FN void absorb(Product<wide>& a, Product<wide> older, wide, wide) { a.times(older.digits, older.exponent); }
+template <int, bool, class Visit> FN void each_field(Product<wide>& a, Visit visit) {
+  visit(a.digits), visit(a.exponent);
+}
+
+template <int SIGN> FN void absorb(Extreme<wide, SIGN>& a, Extreme<wide, SIGN> older, wide, wide) {
+  a.meet(older.best, older.best_age);
+}
+template <int SIGN> FN void age_by(Extreme<wide, SIGN>& a, wide rows, wide) { a.best_age = a.best_age + rows; }
+template <int, bool TIMED, int SIGN, class Visit> FN void each_field(Extreme<wide, SIGN>& a, Visit visit) {
+  visit(a.best);
+  if (TIMED) visit(a.best_age);
+}
+
+// Of two centres, the one nearer to the joint mean, and what that adds to each side's offsets. So a spike does not stay
+// the centre and cost digits; and as a centre is always one of the values, whole numbers and flat windows stay exact.
+struct Meeting {
+  wide centre, own_shift, older_shift;
+
+  FN Meeting(const Centred<wide>& a, const Centred<wide>& older, wide count, wide older_count) {
+    const wide apart = or_zero((count > 0) & (older_count > 0), older.centre - a.centre);
+    const wide sums = a.sum + older.sum;
+    const auto nearer = magnitude(fused(-count, apart, sums)) < magnitude(fused(older_count, apart, sums));
+    const auto moves = (count == 0) | nearer;
+    centre = select(moves, older.centre, a.centre);
+    own_shift = or_zero(moves, -apart);
+    older_shift = or_zero(!moves, apart);
+  }
+};
+
+FN void shift(Centred<wide>& x, wide by, wide count) {
+  const wide sum = fused(count, by, x.sum);
+  x.squares = fused(by, x.sum + sum, x.squares);
+  x.sum = sum;
+}
+
+FN void add_up(Centred<wide>& x, const Centred<wide>& older, wide centre) {
+  x.centre = centre, x.sum = x.sum + older.sum, x.squares = x.squares + older.squares;
+}
+
+FN void shift(Moments<wide>& a, wide by, wide count) {
+  const wide sum = a.x.sum, squares = a.x.squares;
+  a.fourths = fused(by, fused(by, fused(by, fused(by, count, sum * 4), squares * 6), a.cubes * 4), a.fourths);
+  a.cubes = fused(by, fused(by, fused(by, count, sum * 3), squares * 3), a.cubes);
+  a.aged = fused(by, a.ages, a.aged);
+  shift(a.x, by, count);
+}
+
+FN void absorb(Moments<wide>& a, Moments<wide> older, wide count, wide older_count) {
+  const Meeting at(a.x, older.x, count, older_count);
+  shift(a, at.own_shift, count), shift(older, at.older_shift, older_count);
+  add_up(a.x, older.x, at.centre);
+  a.cubes = a.cubes + older.cubes, a.fourths = a.fourths + older.fourths;
+  a.ages = a.ages + older.ages, a.age_squares = a.age_squares + older.age_squares, a.aged = a.aged + older.aged;
+}
+FN void age_by(Moments<wide>& a, wide rows, wide count) {
+  const wide ages = fused(count, rows, a.ages);
+  a.age_squares = fused(rows, a.ages + ages, a.age_squares);
+  a.aged = fused(rows, a.x.sum, a.aged);
+  a.ages = ages;
+}
+template <int POWERS, bool TIMED, class Visit> FN void each_field(Moments<wide>& a, Visit visit) {
+  visit(a.x.centre), visit(a.x.sum);
+  if (POWERS > 1) visit(a.x.squares);
+  if (POWERS > 2) visit(a.cubes), visit(a.fourths);
+  if (TIMED) visit(a.ages), visit(a.age_squares), visit(a.aged);
+}
+
+FN void shift(Comoments<wide>& a, wide x_by, wide y_by, wide count) {
+  shift(a.x, x_by, count);
+  a.products = fused(y_by, a.x.sum, fused(x_by, a.y.sum, a.products));
+  shift(a.y, y_by, count);
+}
+
+FN void absorb(Comoments<wide>& a, Comoments<wide> older, wide count, wide older_count) {
+  const Meeting x(a.x, older.x, count, older_count), y(a.y, older.y, count, older_count);
+  shift(a, x.own_shift, y.own_shift, count), shift(older, x.older_shift, y.older_shift, older_count);
+  add_up(a.x, older.x, x.centre), add_up(a.y, older.y, y.centre);
+  a.products = a.products + older.products;
+}
+template <int, bool, class Visit> FN void each_field(Comoments<wide>& a, Visit visit) {
+  visit(a.x.centre), visit(a.x.sum), visit(a.x.squares), visit(a.y.centre), visit(a.y.sum), visit(a.y.squares);
+  visit(a.products);
+}
+
+// As in kernels/launches.py.
+constexpr int MOST_FIELDS = 10;
+
+template <class Accumulator, int POWERS, bool TIMED> struct Summary {
+  Accumulator sums;
+  // Ages are counted from the row of the newest value. They are then no larger than a walk's, and round no worse.
+  wide count, newest;
+
+  // Of one row.
+  template <class... X> FN explicit Summary(int row, X... x) : sums(x...), newest(row) {
+    sums.add(PresentRows{}, 0, x...);
+    count = or_zero(PresentRows{}(wide(x)...), wide(1));
+  }
+
+  FN Summary after(Summary older) const {
+    Summary both = *this;
+    if constexpr (TIMED) age_by(older.sums, or_zero(count > 0, newest - older.newest), older.count);
+    absorb(both.sums, older.sums, count, older.count);
+    both.newest = select(count > 0, newest, older.newest);
+    both.count = count + older.count;
+    return both;
+  }
+
+  FN Accumulator seen_from(int row) const {
+    Accumulator seen = sums;
+    if constexpr (TIMED) age_by(seen, wide(row) - newest, count);
+    return seen;
+  }
+
+  // Calls visit(field, its number).
+  template <class Visit> FN void each_stored(Visit visit) {
+    int number = 0;
+    const auto numbered = [&](wide& field) { visit(field, number++); };
+    numbered(count);
+    if (TIMED) numbered(newest);
+    each_field<POWERS, TIMED>(sums, numbered);
+  }
+};

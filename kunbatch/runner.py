@@ -1,0 +1,184 @@
+"""The one loop that runs a plan's kernels over a chunk, on either device."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from kunbatch.data.panel import Chunk, Results
+from kunbatch.engine import Buffer, Device, Launch, Shape, Team
+from kunbatch.fuse import Sweep
+from kunbatch.ir import Node
+from kunbatch.kernels import cache, launches, layout
+from kunbatch.kernels.layout import TILE
+from kunbatch.kernels.render import sources
+from kunbatch.kernels.tasks import TABLED, tabulate
+from kunbatch.plan import Plan
+
+# Far beyond any window, and still counted exactly in float32 with a chunk's rows added.
+_LONGEST_HISTORY = 1 << 23
+
+
+def build_plan(plan: Plan, compiler: cache.Compiler, threads: int) -> list[cache.Binary]:
+    return cache.build(compiler, sources(plan), threads)
+
+
+class CompiledEngine(Device):
+    """An engine that runs generated kernels. A subclass is the device."""
+
+    name: str
+    description: str
+    compiler: cache.Compiler
+    threads: int
+
+    def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Runner, int]:
+        binaries = build_plan(plan, self.compiler, self.threads)
+        return Runner(self, plan, binaries, shape), sum(not binary.cached for binary in binaries)
+
+    def free_memory(self) -> int | None:
+        return None
+
+
+class _Landings:
+    """Host memory for results, used again once nothing refers to it. Fresh memory costs more than filling it does."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self._device, self._size = device, size
+        self._free: list[memoryview] = []
+
+    def take(self) -> NDArray[np.uint8]:
+        memory = self._free.pop() if self._free else self._device.host_memory(self._size)
+        # Every view, and every Arrow array on one, keeps this array alive.
+        landing = np.frombuffer(memory, np.uint8)
+        weakref.finalize(landing, self._free.append, memory)
+        return landing
+
+
+class Runner:
+    """A plan's memory on a device, and the state that it carries from chunk to chunk."""
+
+    def __init__(self, device: Device, plan: Plan, binaries: Sequence[cache.Binary], shape: Shape) -> None:
+        self._device, self._plan = device, plan
+        self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.ahead
+        self._item = np.dtype(plan.precision).itemsize
+        self.rows_before = 0
+
+        # Enough to rank by counting, and for a merge, which needs two each of a value and its place.
+        sorting = Team(128 if shape.symbols <= 1024 else 512, (4 * self._item + 2) * shape.symbols + 1024)
+        teams = {
+            Sweep.SYMBOLS: Team(TILE),
+            Sweep.BLOCKS: Team(TILE),
+            Sweep.TIMES: sorting,
+            Sweep.STRETCHES: Team(512, 96 << 10),
+        }
+        self._launches = [
+            device.load_cells(binary) if kernel.sweep is Sweep.CELLS else self._load(binary, teams[kernel.sweep])
+            for kernel, binary in zip(plan.kernels, binaries, strict=False)
+        ]
+        self._carry, self._mark = (self._load(binary, Team(256)) for binary in binaries[-2:])
+
+        tails = layout.tail_rows(plan, shape.rows)
+        moves, self._moves_after = layout.moves(plan, tails)
+        panel_ends = np.cumsum([0, *(room + rows for room in layout.tail_rooms(plan, tails))]) * TILE
+        # A stream that starts late has its windows' rows before its first result, so no anchor matters beyond its size.
+        largest = launches.Extent(shape.symbols, rows, rows, shape.rows, shape.rows)
+        self._scratch = launches.scratch_bytes(plan, largest, device.most_teams(sorting))
+        stride = layout.column_stride(rows * self._width)
+        self._buffers = {
+            "columns": device.zeros((plan.columns, stride), plan.precision),
+            "panels": device.zeros((self._width // TILE, panel_ends[-1]), plan.precision),
+            "panel_starts": self._uploaded((panel_ends[1:] - rows * TILE).astype(np.int64)),
+            "bars": device.zeros((rows, self._width), np.int32),
+            "history": device.zeros((self._width,), plan.precision),
+            "own_rows": device.zeros((self._width,), np.float64),
+            "anchors": device.zeros((self._width,), np.float64),
+            "row_starts": device.zeros((rows + 1,), np.int32),
+            "scratch": device.zeros((self._scratch,), np.uint8),
+            "states": self._uploaded(np.full((plan.carried, self._width), np.nan)),
+            "tails": self._uploaded(np.full((sum(tails.values()), self._width), np.nan, plan.precision)),
+            "moves": self._uploaded(moves),
+        }
+        self._tables = [
+            self._uploaded(tabulate(plan, each)[1]) if each.sweep in TABLED else None for each in plan.kernels
+        ]
+        sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
+        self._fixed = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
+        self._landings = _Landings(device, self._output_bytes(stride))
+        self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
+
+    def _load(self, binary: cache.Binary, team: Team) -> Launch:
+        launch, most = self._device.load_teams(binary, team), self._device.most_teams(team)
+
+        def with_teams(fields: dict[str, int]) -> None:
+            fit = self._scratch // fields["team_bytes"] if "team_bytes" in fields else most
+            launch(fields | {"teams": min(fields["items"] * fields["tasks"], most, fit)})
+
+        return with_teams
+
+    def _uploaded(self, values: NDArray[Any]) -> Buffer:
+        buffer = self._device.zeros(values.shape, values.dtype)
+        self._device.upload(buffer, values)
+        return buffer
+
+    def _output_bytes(self, stride: int) -> int:
+        """The values, and then a bit for each."""
+        return len(self._plan.outputs) * (stride * self._item + stride // 8)
+
+    def _output_stride(self, chunk: Chunk) -> int:
+        return layout.column_stride(chunk.all_rows * self._width if self._plan.per_cell else len(chunk.cells))
+
+    def __call__(self, chunk: Chunk) -> Results:
+        plan, stride, landing = self._plan, self._output_stride(chunk), self._landings.take()
+        outputs = landing if self._outputs is None else self._outputs
+        self.upload(chunk)
+        self._mark(self.launch(chunk, outputs) | launches.marking(len(plan.outputs), stride))
+        used, count = self._output_bytes(stride), len(plan.outputs)
+        self._device.download(outputs[:used], landing[:used])
+
+        values = landing[: count * stride * self._item].view(plan.precision).reshape(count, stride)
+        if plan.per_cell:
+            grids = values[:, : chunk.all_rows * self._width].reshape(count, -1, self._width)[:, :, : chunk.symbols]
+            return Results([chunk.unpack(grids[output].ravel()) for output in plan.roots])
+        values, bitmaps = values[:, : chunk.bars], landing[values.nbytes : used].reshape(count, -1)
+        return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
+
+    def upload(self, chunk: Chunk) -> None:
+        def widened(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
+            grid = np.full((len(values) // chunk.symbols, self._width), padding, dtype)
+            grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
+            return grid.ravel()
+
+        upload, buffers, precision = self._device.upload, self._buffers, self._plan.precision
+        clocks = [widened(chunk.pack(chunk.clock(each.op.reference)), precision) for each in self._plan.clocks]
+        for index, values in enumerate([*chunk.values, *clocks]):
+            upload(buffers["columns"][index, : len(values)], values)
+        upload(buffers["bars"][: chunk.all_rows], chunk.places(self._width))
+        history = np.clip(chunk.before, -_LONGEST_HISTORY, _LONGEST_HISTORY)
+        upload(buffers["history"], widened(history, precision, -_LONGEST_HISTORY))
+        # Padded with the last symbol's, so that a tile whose symbols are in step stays so.
+        upload(buffers["own_rows"], widened(chunk.own_rows, np.float64, chunk.own_rows[-1]))
+        upload(buffers["anchors"], widened(chunk.anchors, np.float64, chunk.anchors[-1]))
+        upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())
+
+    def launch(self, chunk: Chunk, outputs: Buffer) -> dict[str, int]:
+        """Start the plan's kernels on the uploaded chunk. Gives the fields that they all had."""
+        extent = launches.Extent(chunk.symbols, chunk.all_rows, chunk.rows, self.rows_before, int(chunk.anchors.max()))
+        fields = self._fixed | {
+            "outputs": self._device.address(outputs),
+            "output_stride": self._output_stride(chunk),
+            "rows": chunk.all_rows,
+            "rows_before": self.rows_before,
+        }
+        steps = zip(self._plan.kernels, self._launches, self._tables, self._moves_after, strict=True)
+        for kernel, launch, table, moves in steps:
+            fields["table"] = 0 if table is None else self._device.address(table)
+            for work in launches.launches(self._plan, kernel, extent, self._scratch):
+                launch(fields | work)
+            if moves:
+                self._carry(fields | {"items": extent.tiles, "first_task": moves.start, "tasks": len(moves)})
+        self.rows_before += chunk.rows
+        return fields

@@ -1,0 +1,37 @@
+"""A rank without groups counts values into buckets, so its speed and its paths depend on how they are spread."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import one_time
+
+
+def spreads(rng, size):
+    normal, choice = rng.normal(size=size), rng.random(size)
+    # Neighbours in float32, which no bucket tells apart once an outlier has widened the range.
+    cluster = 1 + rng.integers(size, size=size) * 2.0**-23
+    return {
+        "normal": normal,
+        "flat": np.full(size, 7.0),
+        "signs": np.sign(normal) * (choice < 0.5),
+        "cents": normal.round(2),
+        "every_size": normal * 10.0 ** rng.integers(-44, 38, size),
+        "small_cluster": np.where(choice < 200 / size, 1 + (cluster - 1) % 2.0**-17, normal * 1e30),
+        "large_cluster": np.where(choice < 0.9, cluster, normal * 1e30),
+        "ties_with_neighbours": np.where(choice < 0.5, 1, np.where(choice < 0.51, cluster, normal)),
+        "few_present": np.where(choice < 3 / size, normal, np.inf),
+        "none_present": np.full(size, np.nan),
+    }
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("size", [1, 2, 17, 65, 1025, 5000, 30_000])
+def test_ranks_equal_those_of_a_sort(project, engine, precision, size):
+    columns = {name: each.astype(precision) for name, each in spreads(np.random.default_rng(size), size).items()}
+    bars = one_time(**{name: pa.array(each) for name, each in columns.items()})
+    results = project.evaluate(engine, bars, [f"rank({name})" for name in columns], precision=precision)
+    for name, x in columns.items():
+        order = np.sort(x[np.isfinite(x)])
+        twice = np.searchsorted(order, x) + np.searchsorted(order, x, "right") + 1
+        expected = np.where(np.isfinite(x), twice / max(2 * len(order), 1), np.nan).astype(precision)
+        np.testing.assert_array_equal(np.array(results[f"rank({name})"], precision), expected, name)
