@@ -156,7 +156,7 @@ class Runner:
         clocks = [widened(chunk.pack(chunk.clock(each.op.reference)), precision) for each in self._plan.clocks]
         for index, values in enumerate([*chunk.values, *clocks]):
             upload(buffers["columns"][index, : len(values)], values)
-        upload(buffers["bars"][: chunk.all_rows], chunk.places(self._width))
+        upload(buffers["bars"][: chunk.all_rows], widened(chunk.places, np.int32, -1).reshape(-1, self._width))
         history = np.clip(chunk.before, -_LONGEST_HISTORY, _LONGEST_HISTORY)
         upload(buffers["history"], widened(history, precision, -_LONGEST_HISTORY))
         # Padded with the last symbol's, so that a tile whose symbols are in step stays so.

@@ -17,13 +17,19 @@ from kunbatch.stopwatch import Stopwatch
 def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
     """The same chunks, each read on another thread while the one before is in use."""
 
+    def read() -> Chunk | None:
+        if chunk := next(chunks, None):
+            # The chunk keeps them, and the engine would otherwise wait while they are worked out.
+            chunk.places, chunk.has_bar  # noqa: B018
+        return chunk
+
     def ahead(coming: Future[Chunk | None]) -> Iterator[Chunk]:
         while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, chunks, None)
+            coming = pool.submit(read)
             yield chunk
 
     with closing(chunks), ThreadPoolExecutor(1) as pool:
-        yield ahead(pool.submit(next, chunks, None))
+        yield ahead(pool.submit(read))
 
 
 def stream(

@@ -90,11 +90,12 @@ class Chunk:
         rows = self.has_bar.cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
         return np.asarray(rows.astype(np.int64) * self.symbols + self.cells % self.symbols)
 
-    def places(self, width: int) -> NDArray[np.int32]:
-        """[symbol's row, width]: each cell's place among the bars, or -1."""
+    @cached_property
+    def places(self) -> NDArray[np.int32]:
+        """Per cell of the flattened [symbol's row, symbol] grid: its place among the bars, or -1."""
         places = np.full(self.all_rows * self.symbols, -1, np.int32)
         places[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
-        return np.pad(places.reshape(-1, self.symbols), [(0, 0), (0, width - self.symbols)], constant_values=-1)
+        return places
 
     def history(self) -> NDArray[np.int64]:
         """Per cell of the grid: the symbol's rows so far, counting this one; below 1 where it is none of them."""

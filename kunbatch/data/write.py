@@ -101,21 +101,27 @@ class Writer:
 
     def write(self, chunk: Chunk, results: Results) -> list[Future[int]]:
         """Starts the writing. A result past the computed columns says which bars to write. Each future counts rows."""
+        filters, futures = results.values[self._target.factors + self._target.labels :], []
+        if periods := self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
+            # The pool takes its tasks in order, so none waits for one that has not started.
+            batch = self._pool.submit(self._batch, results)
+            for name, rows in periods:
+                work = name, rows, chunk, batch, filters, self._latest.get(name)
+                futures.append(self._pool.submit(self._append, *work))
+                self._latest[name] = futures[-1]
+        return futures
+
+    def _batch(self, results: Results) -> pa.RecordBatch:
         kind, computed = self._target.schema.types[-1], self._target.computed
         columns = [_column(kind, *each) for each in zip(results.values[: len(computed)], results.bitmaps, strict=False)]
-        batch, futures = pa.record_batch(columns, computed), []
-        for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            work = name, rows, chunk, batch, results.values[len(computed) :], self._latest.get(name)
-            futures.append(self._pool.submit(self._append, *work))
-            self._latest[name] = futures[-1]
-        return futures
+        return pa.record_batch(columns, computed)
 
     def _append(
         self,
         name: str,
         rows: range,
         chunk: Chunk,
-        batch: pa.RecordBatch,
+        batch: Future[pa.RecordBatch],
         filters: Sequence[NDArray[np.floating]],
         before: Future[int] | None,
     ) -> int:
@@ -123,7 +129,7 @@ class Writer:
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
         row = cells // chunk.symbols
         keys = target.survey.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
-        table = pa.Table.from_batches([batch[bars]])
+        table = pa.Table.from_batches([batch.result()[bars]])
         for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
             table = table.add_column(place, target.schema.field(place), column)
 
@@ -131,7 +137,7 @@ class Writer:
             before.result()
         else:
             # Dictionaries and statistics on factor columns would make writing twenty times slower, and files larger.
-            others = target.schema.names[: -batch.num_columns]
+            others = target.schema.names[: -len(target.computed)]
             self._open[name] = pq.ParquetWriter(
                 self._folder / name,
                 target.schema,
