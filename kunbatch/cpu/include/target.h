@@ -30,6 +30,8 @@ FN void store_wide(double* to, wide x) { __builtin_memcpy(to, &x, sizeof x); }
 
 using Places = Indices<scalar>;
 
+// A patch goes down its rows, and writes more columns than the hardware follows. So whatever reads or writes the grid
+// or a column asks for the next tile's line itself.
 struct Bars {
   Places places;
   int first;
@@ -37,16 +39,19 @@ struct Bars {
   bool packed;
 
   FN explicit Bars(const int* from)
-      : places(from), first(from[places.first_lane()]), packed(places.count_up_from(first)) {}
+      : places(from), first(from[places.first_lane()]), packed(places.count_up_from(first)) {
+    __builtin_prefetch(from + TILE, 0, 2);
+  }
   FN bool none() const { return !any(places.exist); }
   FN mask some() const { return places.exist; }
   FN real gather(const scalar* column) const {
-    return RARELY(!packed) ? places.gather(column) : places.expand(column, first);
+    if (RARELY(!packed)) return places.gather(column);
+    __builtin_prefetch(column + first + TILE + real::COUNT - 1, 0, 2);
+    return places.expand(column, first);
   }
   FN void scatter(scalar* columns, int number, long long stride, real x) const {
     scalar* const column = columns + number * stride;
     if (RARELY(!packed)) return places.scatter(column, x);
-    // A kernel writes more columns than the hardware follows, so it asks for the next tile's line itself.
     __builtin_prefetch(column + first + TILE + real::COUNT - 1, 1, 2);
     places.compress(column, first, x);
   }
