@@ -29,6 +29,8 @@ _READING_SHARE = 1 / 8
 _AMPLE_READING = 128 << 20
 # Enough to fill a GPU. Beyond that, memory is better spent on more chunks, so that more files are written at once.
 _AMPLE_CELLS = 400_000
+# With few cores, touching more memory for the first time costs more than larger chunks save.
+_AMPLE_CELLS_PER_THREAD = 100_000
 # The rows read ahead are computed twice.
 _AMPLE_ROWS_PER_AHEAD = 8
 # A bar's place is an int32, and a row's number must stay exact in float32.
@@ -126,8 +128,9 @@ def pace(
         raise UserError(message, hint=f"give at least {show_size(needs.of(1) * 1.01)}, or select fewer factors")
     budget = given or default
     reading = min(int(max(0, budget - needs.of(1)) * _READING_SHARE), _AMPLE_READING)
+    cells = min(_AMPLE_CELLS, _AMPLE_CELLS_PER_THREAD * threads)
     # Each chunk copies the tails, and long windows go over theirs again.
-    ample = max(_AMPLE_CELLS // needs.symbols, needs.longest_tail, _AMPLE_ROWS_PER_AHEAD * needs.ahead)
+    ample = max(cells // needs.symbols, needs.longest_tail, _AMPLE_ROWS_PER_AHEAD * needs.ahead)
     most = asked or max(min(ample, (budget - reading - needs.fixed) // needs.per_row), 0 if given else needs.ahead)
     most = max(1, min(most, _MOST_ROWS, _MOST_CELLS // needs.symbols - needs.ahead))
     cuts = _cuts(rows, most, most if asked else max(math.ceil(most / 2), needs.ahead), files)

@@ -20,7 +20,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
     def chunks():
         for number in range(10):
             read[number].set()
-            yield SimpleNamespace(start=number, rows=1, bars=3)
+            yield SimpleNamespace(start=number, rows=1, bars=3, places=None, has_bar=None)
         read[10].set()
 
     def compute(chunk):
@@ -98,6 +98,11 @@ def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
 def test_more_memory_keeps_more_writers_busy(project):
     waiting = [pace(project, "alpha158", given=size << 20)[1].waiting for size in (256, 2048, 100_000)]
     assert waiting[0] == 2 < waiting[1] < waiting[2] == 16
+
+
+def test_few_threads_take_smaller_chunks(project):
+    rows = [pace(project, "alpha158", threads=count)[1].chunk_rows for count in (1, 16, 64)]
+    assert rows[0] < rows[1] == rows[2]
 
 
 def test_by_default_a_far_label_at_most_doubles_the_work(project):
