@@ -74,7 +74,8 @@ def _checked(ours: Passes, theirs: kunquant.Best) -> Sample:
 
 
 def on_the_gpu(bench: Bench) -> Iterator[Row]:
-    markets, has_peer = [bench.market(), bench.market(symbols=0.1)], bench.engine == "cuda" and kunquant.runs_on("cuda")
+    markets = [bench.market(), bench.market(symbols=0.1)]
+    has_peer = bench.engine == "cuda" and kunquant.can_compare("cuda", markets[-1])
     for library, target in zip(LIBRARIES, (20, 3), strict=True):
         factors = _shared_with_kunquant(bench, library)
         bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
@@ -87,8 +88,9 @@ def on_the_gpu(bench: Bench) -> Iterator[Row]:
 
 def on_the_cpu(bench: Bench) -> Iterator[Row]:
     market = bench.market(days=0.2, multiple=kunquant.LANES)
+    has_peer = kunquant.can_compare("cpu", market)
     for library, name in LIBRARIES.items():
-        best, plain = kunquant.best_on_cpu(bench, library, market) if kunquant.runs_on("cpu") else (None, None)
+        best, plain = kunquant.best_on_cpu(bench, library, market) if has_peer else (None, None)
         threads = best.launch["threads"] if best else bench.threads
         ours = _passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
         work = f"cpu kernels, {name}, {market}, {threads} threads"

@@ -24,6 +24,10 @@ _ALIKE = (5, 8, 9, 11, 12, 13, 16, 19, 20, 24, 27, 33, 37, 41, 42, 46, 49, 51, 5
 # It allocates and frees its temporaries at every stage. By default glibc gives each back to the kernel, and its threads
 # then queue for the process's page tables.
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+# Results are compared just after the longest window has filled. Later its running sums have drifted.
+_FILLED = {"alpha101": 260, "alpha158": 66}
+# Among fewer, ranks tie so often that rounding alone fails the check.
+_FEWEST_SYMBOLS = 500
 LANES = 16 if "avx512f" in Path("/proc/cpuinfo").read_text() else 8
 
 
@@ -35,8 +39,14 @@ def defines_alike(name: str) -> bool:
     return int(name.removeprefix("alpha")) in _ALIKE if name.startswith("alpha") else True
 
 
-def runs_on(engine: str) -> bool:
-    return find_spec("KunQuantMLIR" if engine == "cuda" else "KunQuant") is not None
+def can_compare(engine: str, market: Market) -> bool:
+    if find_spec("KunQuantMLIR" if engine == "cuda" else "KunQuant") is None:
+        note(f"  KunQuant is not installed for {engine}")
+    elif market.days < max(_FILLED.values()) or market.symbols < _FEWEST_SYMBOLS:
+        note(f"  {market} is too small to compare with KunQuant")
+    else:
+        return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -50,9 +60,7 @@ class Best:
 
 
 def _ask(bench: Bench, library: str, markets: Sequence[Market], env: Mapping[str, str], **request: Any) -> list[Best]:
-    # Just after the longest window has filled. Later its running sums have drifted.
-    stop = min(markets[0].days, 66 if library == "alpha158" else 260)
-    rows = max(0, stop - 4), stop
+    rows = _FILLED[library] - 4, _FILLED[library]
     request |= {"library": library, "markets": [each.grids for each in markets], "rows": rows}
     request |= {"runs": bench.runs, "lanes": LANES, "scratch": bench.disk}
     answers = json.loads(python(["-m", "benchmarks.peers.kunquant_worker", json.dumps(request, default=str)], env))
