@@ -1,5 +1,6 @@
 import errno
 import json
+import time
 from concurrent.futures import Future
 from threading import Event
 from types import SimpleNamespace
@@ -8,6 +9,8 @@ import pytest
 from helpers import assert_says, cli, one_symbol
 
 from kunbatch import memory
+from kunbatch.cpu.engine import CpuEngine
+from kunbatch.demo import write_market
 from kunbatch.errors import UserError
 from kunbatch.stopwatch import Stopwatch
 from kunbatch.stream import read_ahead, stream
@@ -41,6 +44,21 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
     with read_ahead(chunks()) as ahead:
         assert stream(ahead, compute, SimpleNamespace(write=write), 3, done.append, Stopwatch()) == (30, 20)
     assert max(held) == 3 and sum(done) == 10
+
+
+def test_slow_writer_threads_do_not_cost_memory(project, monkeypatch):
+    """A thread may lose its core just after it has reported a file done."""
+    allocated, finish, allocate = [], Future.set_result, CpuEngine.host_memory
+
+    def finish_and_stall(future, result):
+        finish(future, result)
+        time.sleep(0.05 * isinstance(result, int))
+
+    monkeypatch.setattr(Future, "set_result", finish_and_stall)
+    monkeypatch.setattr(CpuEngine, "host_memory", lambda *args: allocated.append(1) or allocate(*args))
+    write_market(project.folder / "bars", symbols=300, days=400)
+    assert len(project.config(factors=["close"]).run("--memory", "2MB", "--threads", 16, engine="cpu"))
+    assert 1 <= len(allocated) <= 3
 
 
 def test_a_run_says_where_its_time_went(project, any_engine):

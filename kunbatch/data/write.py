@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
+from threading import Lock
 from types import TracebackType
 
 import numpy as np
@@ -76,6 +78,17 @@ def _column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.
     return column
 
 
+def _made_once(make: Callable[[], pa.RecordBatch]) -> Callable[[], pa.RecordBatch]:
+    """By the first writer that needs it, so that the engine does not wait for it."""
+    lock, made = Lock(), cache(make)
+
+    def get() -> pa.RecordBatch:
+        with lock:
+            return made()
+
+    return get
+
+
 class Writer:
     """Takes a stream's chunks in order. Each file is closed once its last row is in, and all are synced at the end."""
 
@@ -101,14 +114,14 @@ class Writer:
 
     def write(self, chunk: Chunk, results: Results) -> list[Future[int]]:
         """Starts the writing. A result past the computed columns says which bars to write. Each future counts rows."""
-        filters, futures = results.values[self._target.factors + self._target.labels :], []
-        if periods := self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            # The pool takes its tasks in order, so none waits for one that has not started.
-            batch = self._pool.submit(self._batch, results)
-            for name, rows in periods:
-                work = name, rows, chunk, batch, filters, self._latest.get(name)
-                futures.append(self._pool.submit(self._append, *work))
-                self._latest[name] = futures[-1]
+        batch, futures = _made_once(partial(self._batch, results)), []
+        filters = results.values[self._target.factors + self._target.labels :]
+        for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
+            work = partial(self._append, name, rows, chunk, batch, filters, self._latest.get(name))
+            # A pool holds a task's arguments until after its future is done. The engine, which by then wants the
+            # results' memory back, would allocate more. So the task takes its work out of a list.
+            futures.append(self._pool.submit(lambda only: only.pop()(), [work]))
+            self._latest[name] = futures[-1]
         return futures
 
     def _batch(self, results: Results) -> pa.RecordBatch:
@@ -121,7 +134,7 @@ class Writer:
         name: str,
         rows: range,
         chunk: Chunk,
-        batch: Future[pa.RecordBatch],
+        batch: Callable[[], pa.RecordBatch],
         filters: Sequence[NDArray[np.floating]],
         before: Future[int] | None,
     ) -> int:
@@ -129,7 +142,7 @@ class Writer:
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
         row = cells // chunk.symbols
         keys = target.survey.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
-        table = pa.Table.from_batches([batch.result()[bars]])
+        table = pa.Table.from_batches([batch()[bars]])
         for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
             table = table.add_column(place, target.schema.field(place), column)
 
