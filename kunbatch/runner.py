@@ -43,6 +43,13 @@ class CompiledEngine(Device):
         return None
 
 
+def _section_team(symbols: int, item: int) -> Team:
+    # Enough to rank by counting, and for a merge, which needs two each of a value and its place.
+    fast_bytes = (4 * item + 2) * symbols + 4608
+    # Where two teams do not fit a multiprocessor's shared memory, one takes all its threads.
+    return Team(128 if symbols <= 1024 else 512 if fast_bytes <= 112 << 10 else 1024, fast_bytes)
+
+
 class _Landings:
     """Host memory for results, used again once nothing refers to it. Fresh memory costs more than filling it does."""
 
@@ -67,8 +74,7 @@ class Runner:
         self._item = np.dtype(plan.precision).itemsize
         self.rows_before = 0
 
-        # Enough to rank by counting, and for a merge, which needs two each of a value and its place.
-        sorting = Team(128 if shape.symbols <= 1024 else 512, (4 * self._item + 2) * shape.symbols + 1024)
+        sorting = _section_team(shape.symbols, self._item)
         teams = {
             Sweep.SYMBOLS: Team(TILE),
             Sweep.BLOCKS: Team(TILE),

@@ -62,7 +62,7 @@ def ragged_market(rows=330, symbols=37, seed=1):
 def one_time(**columns):
     """Symbols in the order given."""
     count = len(next(iter(columns.values())))
-    return pa.table({"date": [day(0)] * count, "symbol": [f"S{each:05}" for each in range(count)], **columns})
+    return pa.table({"date": [day(0)] * count, "symbol": [f"S{each:06}" for each in range(count)], **columns})
 
 
 def cli(*args):

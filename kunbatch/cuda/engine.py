@@ -80,8 +80,7 @@ class CudaEngine(CompiledEngine):
         kernel = self._load(binary)
         with self._guarded():
             room = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
-            # Where all symbols do not fit, a time's members still may. Half leaves room for a second block.
-            shared = team.fast_bytes if team.fast_bytes <= room else room // 2 - 1024
+            shared = min(team.fast_bytes, room)
             kernel.max_dynamic_shared_size_bytes = room
 
         def launch(fields: dict[str, int]) -> None:

@@ -52,7 +52,7 @@ FN void work(const Chunk& chunk, {parameters}) {{
 """
 _IN_TEAMS = {"parameters": "int item, int task, Scratch scratch", "entry": "TEAM_KERNEL"}
 _IN_LANES = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
-_HEADERS = {Sweep.TIMES: ["section.h", "tally.h"], Sweep.BLOCKS: ["scan.h"], Sweep.STRETCHES: ["wavelet.h"]}
+_HEADERS = {Sweep.TIMES: ["section.h", "slices.h"], Sweep.BLOCKS: ["scan.h"], Sweep.STRETCHES: ["wavelet.h"]}
 _CARRY = '#include "carry.h"\n\nTEAM_KERNEL(carry)\n'
 _MARK = '#include "validity.h"\n\nTEAM_KERNEL(mark)\n'
 

@@ -11,6 +11,7 @@ from strategies import EVERY_OPERATOR
 # Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
 UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
+WIDE += ["rank(signed > 0)", "rank(sign(signed) + rank(close) / 1000000)"]
 LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
 LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close, 5000, min_periods=1)"]
 

@@ -22,12 +22,19 @@ FN double multiply_add(double a, double b, double c) { return __builtin_fma(a, b
 
 FN void barrier() {}
 template <class Body> FN void share_out(int count, Body body) { for (int i = 0; i < count; i++) body(i); }
+template <class Fetch, class Body> FN void share_out(int count, Fetch fetch, Body body) {
+  for (int i = 0; i < count; i++) body(i, fetch(i));
+}
 template <class Body> FN void each(int count, Body body) { share_out(count, body); }
 
 FN void copy(const scalar* from, scalar* to, int count) { __builtin_memcpy(to, from, count * sizeof(scalar)); }
 
 // Gives the count before.
 FN int count_one(int* counter) { return (*counter)++; }
+FN void raise_to(Key* most, Key key) { *most = key > *most ? key : *most; }
+
+// Beyond so many keys, twice_below costs more than counting again.
+constexpr int MOST_COMPARED = 512;
 
 // Those below `own` count twice, and its equals once. Up to 16 larger keys follow, so whole vectors can be read.
 FN int twice_below(const Key* keys, int count, Key own) {
@@ -64,8 +71,9 @@ template <class Holds> FN int count_before(int count, int* before, Holds holds) 
   return before[count] = total;
 }
 
-FN char* fast_room() { return nullptr; }
-FN bool fits_fast_room(long long) { return false; }
+// As much of the team's arrays as stays in a core's cache.
+FN char* fast_room(char* array) { return array; }
+FN int fast_bytes() { return 1 << 20; }
 FN Entry* sorting_room(int, Entry* array) { return array; }
 
 FN void insertion_sort(Entry* entries, int count) {

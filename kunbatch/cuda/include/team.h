@@ -13,11 +13,20 @@ FN double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 #include "entry.h"
 
 // cuda/engine.py launches no larger blocks.
-constexpr int LARGEST_TEAM = 512, WARP = 32;
+constexpr int LARGEST_TEAM = 1024, WARP = 32;
 
 FN void barrier() { __syncthreads(); }
 template <class Body> FN void share_out(int count, Body body) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
+}
+// Each thread fetches several at once, as global memory is far.
+template <class Fetch, class Body> FN void share_out(int count, Fetch fetch, Body body) {
+  constexpr int AT_ONCE = 8;
+  ROLLED for (int start = threadIdx.x; start < count; start += AT_ONCE * blockDim.x) {
+    decltype(fetch(0)) fetched[AT_ONCE];
+    UNROLL for (int k = 0, i = start; k < AT_ONCE; k++, i += blockDim.x) fetched[k] = fetch(i < count ? i : start);
+    UNROLL for (int k = 0, i = start; k < AT_ONCE; k++, i += blockDim.x) if (i < count) body(i, fetched[k]);
+  }
 }
 template <class Body> FN void each(int count, Body body) {
   share_out(count, body);
@@ -32,6 +41,10 @@ FN void copy(const scalar* from, scalar* to, int count) {
 
 // Gives the count before.
 FN int count_one(int* counter) { return atomicAdd(counter, 1); }
+FN void raise_to(Key* most, Key key) { atomicMax(most, key); }
+
+// Beyond so many keys, twice_below costs more than counting again. A warp waits for its longest.
+constexpr int MOST_COMPARED = 48;
 
 // Those below `own` count twice, and its equals once.
 FN int twice_below(const Key* keys, int count, Key own) {
@@ -98,75 +111,14 @@ FN int add_up_before(int size, int* counts) {
 // The shared memory that the launch gave.
 extern __shared__ Entry shared_entries[];
 
-FN char* fast_room() { return reinterpret_cast<char*>(shared_entries); }
-FN bool fits_fast_room(long long wanted) {
-  unsigned bytes;
+FN char* fast_room(char*) { return reinterpret_cast<char*>(shared_entries); }
+FN int fast_bytes() {
+  int bytes;
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
-  return wanted <= bytes;
+  return bytes;
 }
 
-// Both buffers of a sort are there if they fit, and otherwise in the team's arrays.
-FN Entry* sorting_room(int count, Entry* array) {
-  return fits_fast_room(2LL * count * sizeof(Entry)) ? shared_entries : array;
-}
-
-// A merge sort in which each thread finds its own stretch of a merge by a search along the merge path. Entries never
-// leave their group's places, so their group is that of their place, and the whole row is sorted as one.
-FN const Entry* merge_sort(Entry* from, Entry* to, int count, const int* firsts) {
-  // Odd, so that neighbouring threads start in different banks.
-  constexpr int STRETCH = 11;
-  const int stretches = (count + STRETCH - 1) / STRETCH;
-  const auto overtakes = [&](int later, scalar x, int earlier, scalar y) {
-    return x < y && (!firsts || firsts[later] <= earlier);
-  };
-
-  each(stretches, [&](int stretch) {
-    const int start = stretch * STRETCH;
-    Entry own[STRETCH];
-    bool joined[STRETCH];
-    UNROLL for (int i = 0; i < STRETCH; i++) {
-      own[i] = start + i < count ? from[start + i] : Entry{};
-      joined[i] = start + i < count && (!firsts || firsts[start + i] < start + i);
-    }
-    UNROLL for (int round = 0; round < STRETCH; round++)
-      UNROLL for (int i = round % 2 + 1; i < STRETCH; i += 2)
-        if (joined[i] && own[i].value < own[i - 1].value) {
-          const Entry lower = own[i];
-          own[i] = own[i - 1], own[i - 1] = lower;
-        }
-    UNROLL for (int i = 0; i < STRETCH; i++) if (start + i < count) from[start + i] = own[i];
-  });
-
-  for (int width = 1; width < stretches; width *= 2) {
-    each(stretches, [&](int stretch) {
-      const int start = stretch * STRETCH, left = (stretch & -(2 * width)) * STRETCH, taken = start - left;
-      const int right = min(left + width * STRETCH, count), end = min(left + 2 * width * STRETCH, count);
-      int a = left + max(0, taken - (end - right)), high = min(start, right);
-      while (a < high) {
-        const int middle = (a + high) / 2, other = right + start - middle - 1;
-        if (overtakes(other, from[other].value, middle, from[middle].value)) high = middle; else a = middle + 1;
-      }
-      int b = right + start - a;
-      Entry x = from[min(a, count - 1)], y = from[min(b, count - 1)];
-      UNROLL for (int i = 0; i < STRETCH; i++) {
-        const bool second = b < end && (a >= right || overtakes(b, y.value, a, x.value));
-        if (start + i < count) to[start + i] = second ? y : x;
-        const Entry next = from[min(second ? ++b : ++a, count - 1)];
-        if (second) y = next; else x = next;
-      }
-    });
-    Entry* const filled = to;
-    to = from, from = filled;
-  }
-  return from;
-}
-
-// A stable sort of each group. `firsts` gives each place's group by where it starts, and is null for one group.
-FN const Entry* sort_groups(Entry* entries, Entry* spare, int count, const int* firsts) {
-  // Written out twice, so that the compiler knows which memory each copy addresses.
-  if (entries == shared_entries) return merge_sort(shared_entries, shared_entries + count, count, firsts);
-  return merge_sort(entries, spare, count, firsts);
-}
+#include "merge.h"
 
 #define TEAM_KERNEL(work) \
-  JOBS_KERNEL(__launch_bounds__(LARGEST_TEAM, 2), work(chunk, item, task, Scratch(chunk, blockIdx.x)))
+  JOBS_KERNEL(__launch_bounds__(LARGEST_TEAM, 1), work(chunk, item, task, Scratch(chunk, blockIdx.x)))
