@@ -22,6 +22,12 @@ from kunbatch.runner import CompiledEngine
 from kunbatch.session import open_engine
 
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
+# The libraries have only plain ranks and sums, which need no sort.
+_SECTIONS = (
+    "winsorize({}, 0.01, 0.99)",
+    "rank({}, by=bucket(volume, 30))",
+    "neutralize({}, vwap, by=bucket(amount, 10))",
+)
 
 
 @dataclass(frozen=True)
@@ -124,8 +130,12 @@ def long_windows(bench: Bench) -> Iterator[Row]:
 
 def growth(bench: Bench) -> Iterator[Row]:
     small = bench.market(days=0.1)
-    for library, name in LIBRARIES.items():
-        factors = _shared_with_kunquant(bench, library)
+    works = {name: _shared_with_kunquant(bench, library) for library, name in LIBRARIES.items()}
+    sections = {
+        f"f{i}_{x}": call.format(x) for i, call in enumerate(_SECTIONS) for x in ("open", "high", "low", "close")
+    }
+    works[f"{len(sections)} sorted and grouped cross-sections"] = _factors(bench, factors=sections)
+    for name, factors in works.items():
         base = _passes(bench, factors, small).sample
         for market in (bench.market(), bench.market(days=0.1, symbols=10)):
             yield Row(

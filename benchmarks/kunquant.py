@@ -82,9 +82,8 @@ def _builds(layouts: Sequence[str], factors: Sequence[int], running_sums: Sequen
 def best_on_gpu(bench: Bench, library: str, markets: Sequence[Market]) -> list[Best]:
     """Its GPU backend has one layout."""
     launches = [{"use_cuda_graph": graph, "sm_fill_factor": fill} for graph in (True, False) for fill in (6, 1.5, 24)]
-    return _ask(
-        bench, library, markets, {}, engine="cuda", builds=_builds(["TS"], [3, 8, 32], [False, True]), launches=launches
-    )
+    builds = _builds(["TS"], [1, 2, 3, 8], [False, True])
+    return _ask(bench, library, markets, {}, engine="cuda", builds=builds, launches=launches)
 
 
 def best_on_cpu(bench: Bench, library: str, market: Market) -> tuple[Best, Sample]:
