@@ -89,7 +89,7 @@ def best_on_gpu(bench: Bench, library: str, markets: Sequence[Market]) -> list[B
 def best_on_cpu(bench: Bench, library: str, market: Market) -> tuple[Best, Sample]:
     """Also the time of that setting with malloc as it comes."""
     # Running sums lose digits, but on a CPU they are its faster way.
-    builds = _builds(["TS", "STs"], [1, 3, 8], [True])
+    builds = _builds(["TS", "STs"], [1, 8, 32], [True])
     launches = [{"threads": count} for count in dict.fromkeys([bench.threads, max(1, bench.threads // 2)])]
     (best,) = _ask(bench, library, [market], _KEEP_MEMORY, engine="cpu", builds=builds, launches=launches)
     (plain,) = _ask(bench, library, [market], {}, engine="cpu", builds=[best.build], launches=[best.launch])
