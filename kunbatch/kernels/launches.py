@@ -13,7 +13,8 @@ from kunbatch.plan import Kernel, Plan
 # The fields of Chunk that differ from launch to launch.
 Work = dict[str, int]
 
-# What every cross-section may take beside its operator's own: its groups, its members, and two buffers to sort in.
+# What every cross-section may take beside its operator's own: its groups, its members, and two buffers, to sort in or
+# to line series up in.
 _SECTION_ARRAYS = 12
 # More than one keeps a device busy on a short chunk.
 _MOST_TEAMS_PER_ROW = 4

@@ -45,7 +45,7 @@ FN Merge merge_around(int unit, int width, int unit_size, const Entry* from, int
 }
 
 // Sorts the entries at the start of shared memory, which are the row's from `shift` on. Gives the buffer's offset.
-COLD int sort_shared(int count, const int* firsts, int shift) {
+FN int sort_shared(int count, const int* firsts, int shift) {
   const int stretches = (count + STRETCH - 1) / STRETCH;
   Entry *from = shared_entries, *to = shared_entries + count;
   each(stretches, [&](int stretch) {
@@ -76,7 +76,7 @@ COLD int sort_shared(int count, const int* firsts, int shift) {
 }
 
 // A row too wide for shared memory goes through it a piece at a time, so that global memory is only touched in order.
-COLD const Entry* sort_in_pieces(Entry* from, Entry* to, int count, const int* firsts) {
+FN const Entry* sort_in_pieces(Entry* from, Entry* to, int count, const int* firsts) {
   const int piece = min(int(blockDim.x), fast_bytes() / int(2 * STRETCH * sizeof(Entry))) * STRETCH;
   const int pieces = (count + piece - 1) / piece;
   const auto bring = [&](int size, auto place) {

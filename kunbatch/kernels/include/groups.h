@@ -16,6 +16,13 @@ struct Column {
   FN double operator[](int bar) const { return or_missing(values ? values[bar] : constant); }
 };
 
+// A series by member. With no `bars`, it is in their order.
+struct Values {
+  Column series;
+  const int* bars = nullptr;
+  FN double operator[](int member) const { return series[bars ? bars[member] : member]; }
+};
+
 struct Result {
   scalar* values;
   // The members that a group needs to have one.
@@ -133,7 +140,17 @@ struct Section {
   }
 
   FN int bar(int member) const { return sorted ? sorted[member].bar : members.bar(member); }
-  FN double value(int member, int which = 0) const { return series[which][members.bar(member)]; }
+  FN double value(int member) const { return series[0][members.bar(member)]; }
+  // For a series that is read again and again. A group's bars lie far apart, so they are copied together once.
+  FN Values lined_up(int which, double* array) const {
+    if (!members.firsts || !series[which].values) return {series[which], members.bars};
+    const scalar* const from = series[which].values;
+    scalar* const to = reinterpret_cast<scalar*>(array);
+    const int* const bars = members.bars;
+    share_out(members.size, [&](int m) { return from[bars[m]]; }, [&](int m, scalar x) { to[m] = x; });
+    barrier();
+    return {Column(to)};
+  }
   FN double* array() { return scratch.take<double>(); }
 
   // The run of sorted members that equal this one.

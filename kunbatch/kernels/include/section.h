@@ -85,35 +85,38 @@ COLD void scale(Section s, Result out, double a) {
 // By default all weigh 1.
 struct Weights {
   Groups members;
-  Column weight{scalar(1)};
+  Values weight{Column(scalar(1))};
   const double *totals = nullptr, *heaviest = nullptr;
 
   FN explicit Weights(const Section& s) : members(s.members) {}
-  FN Weights(Section& s, Column by_bar) : members(s.members), weight(by_bar) {
-    if (!weight.values) return;
+  FN Weights(Section& s, int which) : members(s.members), weight(s.lined_up(which, s.array())) {
+    if (!weight.series.values) return;
     totals = members.sum(s.array(), [&](int m) { return (*this)[m]; });
     heaviest = members.reduce(
         s.array(), [](int m) { return double(m); },
         [&](double a, double b) { return (*this)[int(b)] > (*this)[int(a)] ? b : a; });
   }
-  FN double operator[](int m) const { return weight[members.bar(m)]; }
-  FN double total(int first) const { return totals ? totals[first] : weight.constant * double(members.count(first)); }
+  FN double operator[](int m) const { return weight[m]; }
+  FN double total(int first) const {
+    return totals ? totals[first] : weight.series.constant * double(members.count(first));
+  }
   FN int anchor(int first) const { return heaviest ? int(heaviest[first]) : first; }
 };
 
 // Sums about one member's value. That keeps the digits of small moves on a high level, and a flat group exactly flat.
 struct Means {
   Weights weights;
-  Column x;
+  Values x;
   const double* sums;
 
-  FN Means(const Weights& weights, Column x, double* array) : weights(weights), x(x) {
+  FN Means(const Weights& weights, Values x, double* array) : weights(weights), x(x) {
     sums = weights.members.sum(array, [&](int m) { return weights[m] * offset(m); });
   }
-  FN Means(Section& s, int which) : Means(Weights(s), s.series[which], s.array()) {}
+  FN Means(Section& s, const Weights& weights, int which) : Means{weights, s.lined_up(which, s.array()), s.array()} {}
+  FN Means(Section& s, int which) : Means(s, Weights(s), which) {}
 
-  FN double centre(int first) const { return x[weights.members.bar(weights.anchor(first))]; }
-  FN double offset(int m) const { return x[weights.members.bar(m)] - centre(weights.members.first(m)); }
+  FN double centre(int first) const { return x[weights.anchor(first)]; }
+  FN double offset(int m) const { return x[m] - centre(weights.members.first(m)); }
   FN double shift(int first) const { return sums[first] / weights.total(first); }
   FN double deviation(int m) const { return offset(m) - shift(weights.members.first(m)); }
 };
@@ -123,8 +126,8 @@ FN const double* products(Section& s, const Means& a, const Means& b) {
 }
 
 COLD void cs_mean(Section s, Result out) {
-  const Weights weights(s, s.series[1]);
-  const Means x(weights, s.series[0], s.array());
+  const Weights weights(s, 1);
+  const Means x(s, weights, 0);
   s.give_groups(out, [&](int first, int) { return x.centre(first) + x.shift(first); });
 }
 
@@ -169,19 +172,19 @@ COLD void neutralize(Section s, Result out) {
   // As in ops/sections.py.
   constexpr double SHARE = 1e-6, DIGITS = 4 * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
   const int size = s.members.size, columns = s.series_count - 1;
-  const Weights weights(s, s.series[columns]);
-  double *const partial = s.array(), *const fitted = s.array();
+  const Weights weights(s, columns);
+  double *const partial = s.array(), *const fitted = s.array(), *const line = s.array();
   each(size, [&](int m) { fitted[m] = s.members.count(m) < out.needed ? 0 : weights[m]; });
 
   const long long stride = s.scratch.array_bytes / sizeof(double);
   double *const first_left = s.array(), *left = first_left;
   for (int column = 1; size && column <= columns; column++) {
     // y is the first series, and comes last.
-    const int which = column % columns;
+    const Values values = s.lined_up(column % columns, line);
     left = first_left + (column - 1) * stride;
-    each(size, [&](int m) { left[m] = s.value(m, which); });
+    each(size, [&](int m) { left[m] = values[m]; });
     const double level = inner(size, partial, fitted, left, left);
-    const Means x(weights, s.series[which], partial);
+    const Means x(weights, values, partial);
     each(size, [&](int m) { left[m] = x.deviation(m); });
     const double spread = inner(size, partial, fitted, left, left);
 
