@@ -74,11 +74,10 @@ class Runner:
         self._item = np.dtype(plan.precision).itemsize
         self.rows_before = 0
 
-        sorting = _section_team(shape.symbols, self._item)
         teams = {
             Sweep.SYMBOLS: Team(TILE),
             Sweep.BLOCKS: Team(TILE),
-            Sweep.TIMES: sorting,
+            Sweep.TIMES: _section_team(shape.symbols, self._item),
             Sweep.STRETCHES: Team(512, 96 << 10),
         }
         self._launches = [
@@ -92,7 +91,8 @@ class Runner:
         panel_ends = np.cumsum([0, *(room + rows for room in layout.tail_rooms(plan, tails))]) * TILE
         # A stream that starts late has its windows' rows before its first result, so no anchor matters beyond its size.
         largest = launches.Extent(shape.symbols, rows, rows, shape.rows, shape.rows)
-        self._scratch = launches.scratch_bytes(plan, largest, device.most_teams(sorting))
+        most_teams = {sweep: device.most_teams(team) for sweep, team in teams.items()}
+        self._scratch = launches.scratch_bytes(plan, largest, most_teams)
         stride = layout.column_stride(rows * self._width)
         self._buffers = {
             "columns": device.zeros((plan.columns, stride), plan.precision),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kunbatch.fuse import Sweep
@@ -116,16 +116,16 @@ def scratch_per_row(plan: Plan, symbols: int) -> int:
     return max(sizes)
 
 
-def scratch_bytes(plan: Plan, extent: Extent, most_teams: int) -> int:
+def scratch_bytes(plan: Plan, extent: Extent, most_teams: Mapping[Sweep, int]) -> int:
     """As much as is of use, within the rows' share. Long windows always get enough for one tile or team."""
     least, useful = [0], [0]
     for kernel in plan.kernels:
         if kernel.sweep is Sweep.TIMES:
-            useful.append(most_teams * _section_arrays(kernel, extent.symbols)["team_bytes"])
+            useful.append(most_teams[kernel.sweep] * _section_arrays(kernel, extent.symbols)["team_bytes"])
         elif kernel.sweep is Sweep.BLOCKS:
             least.append(len(_blocks(max(_lengths(kernel)), extent)) * _BLOCK_BYTES)
             useful.append(extent.tiles * least[-1])
         elif kernel.sweep is Sweep.STRETCHES:
             least.append(_order_arrays(max(_lengths(kernel)), extent)["team_bytes"])
-            useful.append(most_teams * least[-1])
+            useful.append(most_teams[kernel.sweep] * least[-1])
     return max(*least, min(max(useful), scratch_per_row(plan, extent.symbols) * extent.rows))
