@@ -42,6 +42,12 @@ COLD void tally(int size, const scalar* x, Result out, char* array, int below = 
 
   const auto clear = [&] { share_out(int(overfull - buckets) + 2, [&](int i) { buckets[i - 1] = 0; }); };
   const auto each_member = [&](auto body) { each(size, [&](int bar) { if (keys[bar] != NO_KEY) body(bar); }); };
+  const auto each_in_bucket = [&](auto body) {
+    each_member([&](int bar) {
+      const int start = buckets[homes[bar] - 1];
+      body(bar, start, buckets[homes[bar]] - start);
+    });
+  };
   const auto join = [&](int bar, int home) {
     if (RARELY(count_one(buckets + (homes[bar] = home)) == SMALL_BUCKET)) count_one(crowded);
   };
@@ -69,8 +75,7 @@ COLD void tally(int size, const scalar* x, Result out, char* array, int below = 
     // This leaves each bucket's end where its start was.
     each_member([&](int bar) { grouped[count_one(buckets + homes[bar])] = keys[bar]; });
     if (!*crowded) break;
-    each_member([&](int bar) {
-      const int start = buckets[homes[bar] - 1], count = buckets[homes[bar]] - start;
+    each_in_bucket([&](int bar, int start, int count) {
       const Key key = keys[bar], first = grouped[start];
       if (count <= SMALL_BUCKET || key == first) return;
       raise_to(reaches + start / SMALL_BUCKET, key > first ? key - first : first - key);
@@ -79,8 +84,7 @@ COLD void tally(int size, const scalar* x, Result out, char* array, int below = 
     if (!*overfull) break;
     // Each large bucket is spread over as many as it has values. That narrows it at least fourfold, and usually parts
     // values that differ by a rounding at once.
-    each_member([&](int bar) {
-      const int start = buckets[homes[bar] - 1], count = buckets[homes[bar]] - start;
+    each_in_bucket([&](int bar, int start, int count) {
       const Key reach = count > SMALL_BUCKET ? reaches[start / SMALL_BUCKET] : 0;
       homes[bar] = start + (reach ? share_of(count, along(keys[bar] - grouped[start] + reach, 2 * reach)) : 0);
     });
@@ -89,8 +93,7 @@ COLD void tally(int size, const scalar* x, Result out, char* array, int below = 
     each_member([&](int bar) { join(bar, homes[bar]); });
   }
 
-  each_member([&](int bar) {
-    const int start = buckets[homes[bar] - 1], count = buckets[homes[bar]] - start;
+  each_in_bucket([&](int bar, int start, int count) {
     const bool tied = count > SMALL_BUCKET && !reaches[start / SMALL_BUCKET];
     homes[bar] = 2 * start + 1 + (tied ? count : twice_below(grouped + start, count, keys[bar]));
   });
