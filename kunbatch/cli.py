@@ -13,10 +13,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,6 +39,14 @@ class EngineName(StrEnum):
     POLARS = "polars"
 
 
+def _day(meaning: str) -> Any:
+    return typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help=meaning)
+
+
+def _date(given: datetime | None) -> date | None:
+    return given.date() if given else None
+
+
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.", show_default=False)]
 Engine = Annotated[EngineName, typer.Option(help="auto takes the first that works here; a named one never falls back.")]
 Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="PATH", help="Replaces input.path; may repeat.")]
@@ -51,9 +59,7 @@ Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for chu
 Threads = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
-Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Inclusive, as 2024-12-31.")]
-ReservedFlag = Annotated[bool, typer.Option(hidden=True)]
-ReservedOption = Annotated[str | None, typer.Option(hidden=True)]
+Day = Annotated[datetime | None, _day("Inclusive, as 2024-12-31.")]
 
 
 @contextmanager
@@ -80,12 +86,6 @@ def _explained(error: Exception) -> KunbatchError | None:
     if isinstance(error, OSError):
         return MachineError(str(error), hint="check the disk's free space and the folder's permissions")
     return error if isinstance(error, KunbatchError) else None
-
-
-def _refuse_reserved(**options: object) -> None:
-    for name, value in options.items():
-        if value not in (None, False):
-            raise unbuilt.refusal(f"--{name.replace('_', '-')}")
 
 
 def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
@@ -133,25 +133,33 @@ def run_command(
     memory: Memory = None,
     threads: Threads = None,
     full: Annotated[bool, typer.Option("--full", help="Rebuild the output, even if that drops rows.")] = False,
+    until: Annotated[datetime | None, _day("Compute no further than this day, and remove nothing.")] = None,
+    expect: Annotated[datetime | None, _day("Exit 3 if the input has no bars on this day.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be redone, and why.")] = False,
+    drop_vanished: Annotated[
+        bool, typer.Option("--drop-vanished", help="Drop the rows whose bars have left the input.")
+    ] = False,
     as_json: Json = False,
     debug: Debug = False,
-    until: ReservedOption = None,
-    expect: ReservedOption = None,
-    dry_run: ReservedFlag = False,
-    ray: ReservedOption = None,
+    ray: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Compute the config's factors and write them as Parquet."""
+    """Bring the output up to date, computing only what is new or changed."""
     if engine in (EngineName.AUTO, EngineName.CUDA):
         startup.wake_gpu()
     startup.spare_pandas()
-    from kunbatch.run import run
+    from kunbatch.run import Request, run
 
     with _errors(context, debug):
-        _refuse_reserved(until=until, expect=expect, dry_run=dry_run, ray=ray)
+        if ray is not None:
+            raise unbuilt.refusal("--ray")
         options = _options(engine, chunk_rows, memory, threads)
         job = _job(config, inputs, output, params, options.threads)
-        summary = run(job, options, display.Reporter(), full=full)
-        display.show_summary(summary, job.config.output_path())
+        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished)
+        summary = run(job, options, display.Reporter(), request)
+        if not dry_run:
+            display.show_summary(summary, job.config.output_path())
+        elif not as_json:
+            display.show_dry_run(summary, job.config.output_path())
         if as_json:
             print(json.dumps(asdict(summary)))
 
@@ -169,26 +177,25 @@ def validate_command(
     threads: Threads = None,
     start: Day = None,
     end: Day = None,
+    written: Annotated[
+        bool, typer.Option("--written", help="Also check the stored output against the engine.")
+    ] = False,
     as_json: Json = False,
     debug: Debug = False,
-    written: ReservedFlag = False,
 ) -> None:
     """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
     with _errors(context, debug):
-        _refuse_reserved(written=written)
         options = _options(engine, chunk_rows, memory, threads)
         from kunbatch.validate import validate
 
         job = _job(config, inputs, output, params, options.threads)
-        verdict = validate(
-            job, options, display.Reporter(), start.date() if start else None, end.date() if end else None
-        )
+        verdict = validate(job, options, display.Reporter(), _date(start), _date(end), written=written)
         if as_json:
-            print(json.dumps({"ok": not verdict.differences, **vars(verdict)}, default=vars))
+            print(json.dumps({"ok": verdict.ok, **vars(verdict)}, default=vars))
         else:
             display.show_verdict(verdict)
-        display.show_differences(verdict.differences)
-    raise typer.Exit(_DIFFERENCE if verdict.differences else 0)
+        display.show_differences(verdict)
+    raise typer.Exit(0 if verdict.ok else _DIFFERENCE)
 
 
 @app.command("explain")
@@ -247,7 +254,7 @@ def demo_command(
 ) -> None:
     """Write a generated market and a config into DIR, and run it."""
     from kunbatch.demo import write_demo
-    from kunbatch.run import run
+    from kunbatch.run import Request, run
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
@@ -257,7 +264,7 @@ def demo_command(
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
         job = _job(config, [str(folder / "bars")], str(folder / "factors"), None, options.threads)
-        display.show_summary(run(job, options, display.Reporter(), full=True), job.config.output_path())
+        display.show_summary(run(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
         display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kunbatch.kernels.cache import Binary
     from kunbatch.plan import Plan
     from kunbatch.run import Summary
-    from kunbatch.validate import Difference, Verdict
+    from kunbatch.validate import Verdict
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_LISTED = 10
@@ -82,7 +82,26 @@ def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
     return advance
 
 
+def _up_to_date(summary: Summary, folder: Path) -> str:
+    return f"nothing to do: {folder} is up to date, with {summary.rows_total:,} rows up to {summary.last_time}"
+
+
+def show_dry_run(summary: Summary, folder: Path) -> None:
+    if not summary.reasons:
+        _say(_up_to_date(summary, folder))
+        return
+    for reason in summary.reasons:
+        _say(f"why: {reason}")
+    _say(f"would compute from {summary.computed_from} to {summary.last_time}")
+    for action, files in (("write", summary.files), ("remove", summary.files_removed)):
+        if files:
+            _say(f"would {action} " + (f"{len(files):,} files, {files[0]} to {files[-1]}" if files[1:] else files[0]))
+
+
 def show_summary(summary: Summary, folder: Path) -> None:
+    if not summary.reasons:
+        note(_up_to_date(summary, folder))
+        return
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
     size = f"{summary.rows_written:,} rows of {summary.factors:,} factor{'s' * (summary.factors > 1)}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
@@ -110,9 +129,12 @@ def show_verdict(verdict: Verdict) -> None:
         f"differs from the reference in {len(verdict.differences)} of" if wrong else "matches the reference in all"
     )
     _say(f"\n{verdict.engine} {outcome} {verdict.steps.total():,} steps, on {verdict.rows:,} rows")
+    if verdict.written is not None:
+        _say(f"the stored output is {'not ' * bool(verdict.written)}what {verdict.engine} gives now")
 
 
-def show_differences(differences: Sequence[Difference]) -> None:
+def show_differences(verdict: Verdict) -> None:
+    differences, written = verdict.differences, verdict.written or []
     for each in differences[:_MOST_LISTED]:
         got, expected = ("missing" if value is None else repr(value) for value in (each.got, each.expected))
         against = "the reference gives" if each.check == "step" else "step by step the same engine gives"
@@ -124,6 +146,10 @@ def show_differences(differences: Sequence[Difference]) -> None:
         )
     if len(differences) > _MOST_LISTED:
         note(f"... and {len(differences) - _MOST_LISTED} more steps; --json lists them all")
+    for change in written[:_MOST_LISTED]:
+        note(f"difference: the stored {change}")
+    if len(written) > _MOST_LISTED:
+        note(f"... and {len(written) - _MOST_LISTED} more in the stored output; --json lists them all")
 
 
 def show_explanation(explanation: Explanation) -> None:

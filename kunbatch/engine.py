@@ -73,5 +73,8 @@ class Device(Protocol):
 
     def upload(self, to: Buffer, values: NDArray[Any]) -> None: ...
 
+    def fetch(self, buffer: Buffer) -> NDArray[Any]:
+        """Its values, until the next kernel runs."""
+
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
         """Waits for the kernels before it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -133,7 +133,10 @@ def nearest(word: str, known: Iterable[str], otherwise: str) -> str:
     return f"did you mean {spellings[close[0]]!r}?" if close else otherwise
 
 
+def some_of(items: Sequence[str], most: int) -> str:
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
 def listing(names: Iterable[str], most: int = 30) -> str:
-    names = list(names)
-    shown = ", ".join(name if name.isidentifier() else repr(name) for name in names[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+    return some_of([name if name.isidentifier() else repr(name) for name in names], most)

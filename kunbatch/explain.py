@@ -43,7 +43,7 @@ def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
     readers = Counter(series for kernel in plan.kernels for node in kernel.nodes for series in set(series_inputs(node)))
     shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
     if isinstance(formulas, Job):
-        rows, files = formulas.with_warm_up(formulas.rows()), formulas.target().file_starts
+        rows, files = formulas.with_warm_up(formulas.rows()), formulas.target.file_starts
         needs = formulas.footprint(plan, rows)
     else:
         rows, files = range(WINDOW), []

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
-from kunbatch.data.survey import name_time
 from kunbatch.engine import Compute
 from kunbatch.ir import lookbacks
 from kunbatch.job import Job
@@ -30,9 +30,9 @@ class GapWatch:
         reach = lookbacks(job.roots, running=0)
         rows_back = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
         self._reach = np.array(rows_back, np.float32)[:, None]
-        self._every = math.ceil(sum(file.rows for file in job.source.files) / _SAMPLE) | 1
+        bars = sum(file.rows for file in job.source.files) * len(rows) / len(job.survey.calendar)
+        self._every = math.ceil(bars / _SAMPLE) | 1
         self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
-        self._bars: list[NDArray[np.int32]] = []
         self._seen = self._sampled = 0
         # [factor, whether a gap is in reach, whether it is missing]
         self._counts = np.zeros((len(job.program.factors), 2, 2), np.int64)
@@ -40,7 +40,6 @@ class GapWatch:
     def around(self, compute: Compute) -> Compute:
         def watched(chunk: Chunk) -> Results:
             results = compute(chunk)
-            self._bars.append(np.diff(chunk.row_starts())[: chunk.rows])
             if self._reach.any():
                 self._count(chunk, results.bitmaps)
             return results
@@ -72,8 +71,9 @@ class GapWatch:
             total, missing = (each.sum(axis=1, dtype=np.int32) for each in (chosen, chosen & is_missing))
             self._counts[:, near] += np.stack([total - missing, missing], axis=1)
 
-    def warnings(self) -> list[str]:
-        return [warning for warning in (self._blanked(), self._thin()) if warning]
+    def warnings(self, bars: NDArray[np.int32], first_new: int) -> list[str]:
+        """`bars` counts those of each row that the output depends on. Of those before `first_new`, a run has warned."""
+        return [warning for warning in (self._blanked(), self._thin(bars, first_new)) if warning]
 
     def _blanked(self) -> str | None:
         clear, near = self._counts[:, 0], self._counts[:, 1]
@@ -88,14 +88,18 @@ class GapWatch:
             "hint: `gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8` lets a fifth of one be missing"
         )
 
-    def _thin(self) -> str | None:
-        bars = np.concatenate(self._bars)
+    def _thin(self, bars: NDArray[np.int32], first_new: int) -> str | None:
+        if first_new >= self._rows.stop:
+            return None
+        start = max(self._job.read.start, first_new - _NEIGHBOURS)
+        bars = bars[start : self._rows.stop]
         around = np.lib.stride_tricks.sliding_window_view(np.pad(bars, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
         usual = np.median(around, axis=1)
-        if not len(thin := np.flatnonzero(bars <= _THIN_SHARE * usual)):
+        thin = np.flatnonzero(bars <= _THIN_SHARE * usual)
+        if not len(thin := thin[thin >= first_new - start]):
             return None
         first = thin[0]
-        time = name_time(self._job.survey.times, self._rows.stop - len(bars) + first)
+        time = name_time(self._job.survey.times, start + first)
         others = f"; {len(thin) - 1:,} later times are as thin" if len(thin) > 1 else ""
         remedy = "" if self._job.config.settings.skips_gaps else "; until then `gaps: skip` keeps windows whole"
         return (

@@ -9,17 +9,21 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kunbatch.config import SYNTAXES, Config, Definition, Overrides, Role, load_config
+from kunbatch.data.calendar import read_days
 from kunbatch.data.footer import make_footer
+from kunbatch.data.inventory import Inventory, take_inventory
 from kunbatch.data.read import Reader
 from kunbatch.data.source import Source, Wanted, open_source
 from kunbatch.data.survey import Survey, survey_source
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
-from kunbatch.ir import Node, lookaheads, lookbacks
+from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks
 from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
 
@@ -48,6 +52,13 @@ class Formulas:
         return lookaheads(self.roots)
 
     @property
+    def back(self) -> int:
+        """The earlier calendar rows that a result can depend on."""
+        rows = max(self.lookbacks[root] for root in self.roots)
+        # A symbol's last few bars may lie any number of calendar rows back.
+        return ALL_ROWS if rows and self.config.settings.skips_gaps else rows
+
+    @property
     def ahead(self) -> int:
         """The later rows that a chunk needs."""
         return max(self.lookaheads.values(), default=0)
@@ -58,10 +69,30 @@ class Job(Formulas):
     source: Source
     kept: dict[str, pa.Field]
     threads: int
+    # An earlier run's, which spares reading the files that have not changed.
+    known: Inventory | None = None
+    # The input is taken to end with this day, but not before `reached`, the last time that an earlier run saw.
+    until: date | None = None
+    reached: int | None = None
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return take_inventory(self.source, self.threads, self.known)
+
+    @cached_property
+    def valid_days(self) -> NDArray[np.datetime64] | None:
+        path = self.config.calendar_path()
+        return read_days(path, self.source.time) if path else None
 
     @cached_property
     def survey(self) -> Survey:
-        return survey_source(self.source, self.threads)
+        return survey_source(self.source, self.inventory, self.valid_days)
+
+    @cached_property
+    def horizon(self) -> int:
+        """The calendar rows that this run can see."""
+        seen = 0 if self.reached is None else int(self.survey.calendar.searchsorted(self.reached, "right"))
+        return self.survey.last_busy_row(max(self.survey.rows_between(None, self.until).stop, seen)) + 1
 
     @cached_property
     def reader(self) -> Reader:
@@ -74,29 +105,35 @@ class Job(Formulas):
             settings.precision,
             settings.skips_gaps,
             self.ahead,
+            self.horizon,
             self.threads,
         )
 
-    def footprint(self, plan: Plan, rows: range) -> Footprint:
-        ahead = min(self.ahead, len(self.survey.calendar) - rows.start - 1)
-        return footprint(plan, len(self.survey.symbols), len(rows), ahead, len(self.kept))
+    def footprint(self, plan: Plan, rows: range, rows_before: int = 0) -> Footprint:
+        """`rows_before` are those of the stream that this one goes on with."""
+        ahead = min(self.ahead, self.horizon - rows.start - 1)
+        return footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(self.kept))
 
     def rows(self, start: date | None = None, end: date | None = None) -> range:
         """The calendar rows that the output holds, narrowed to these days."""
         output, survey = self.config.output, self.survey
         configured, asked = survey.rows_between(output.start, output.end), survey.rows_between(start, end)
-        rows = range(max(configured.start, asked.start, output.mask), min(configured.stop, asked.stop))
-        if not rows:
+        rows = range(max(configured.start, asked.start, output.mask), min(configured.stop, asked.stop, self.horizon))
+        if self.survey.last_busy_row(rows.stop) < rows.start:
             hint = f"the input has {len(survey.calendar):,} times, from {survey.days[0]} to {survey.days[-1]}"
-            raise UserError("`start`, `end` and `mask` leave no rows", hint=hint)
+            raise UserError(f"{'--until, ' if self.until else ''}`start`, `end` and `mask` leave no rows", hint=hint)
         return rows
 
     def with_warm_up(self, rows: range) -> range:
         """Earlier rows than these cannot change any of them."""
-        back = max(self.lookbacks[root] for root in self.roots)
-        # A symbol's last few bars may lie any number of calendar rows back.
-        return range(0 if back and self.config.settings.skips_gaps else max(0, rows.start - back), rows.stop)
+        return range(max(0, rows.start - self.back), rows.stop)
 
+    @cached_property
+    def read(self) -> range:
+        """The calendar rows that the output depends on."""
+        return self.reader.reach(self.with_warm_up(self.target.rows))
+
+    @cached_property
     def target(self) -> Target:
         output, settings, survey, program = self.config.output, self.config.settings, self.survey, self.program
         partition = output.partition or ("day" if survey.is_intraday else "month")
@@ -158,7 +195,8 @@ def load_job(file: Path, overrides: Overrides, threads: int) -> Job:
     with problems.gather():
         if own_folders and own_folders[0] in (path.resolve() for path in config.input_paths()):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
-        source = open_source(config.input_paths(), config.input, own_folders)
+        calendar = [path.resolve()] if (path := config.calendar_path()) else []
+        source = open_source(config.input_paths(), config.input, own_folders + calendar)
     program = resolve(config, source.columns() if source else None, problems)
     assert source is not None
 

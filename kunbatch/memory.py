@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -118,8 +119,10 @@ def pace(
     given: int | None,
     default: int,
     threads: int,
+    breaks: Collection[int] = (),
 ) -> Pace:
-    """`--chunk-rows` decides if it is given, then `--memory`. `files` are the rows at which output files start.
+    """`--chunk-rows` decides if it is given, then `--memory`. `files` are the rows at which output files start,
+    and `breaks` those at which a chunk must.
 
     The default budget stretches to hold one row, and as many as are read ahead: those are computed twice.
     """
@@ -133,7 +136,8 @@ def pace(
     ample = max(cells // needs.symbols, needs.longest_tail, _AMPLE_ROWS_PER_AHEAD * needs.ahead)
     most = asked or max(min(ample, (budget - reading - needs.fixed) // needs.per_row), 0 if given else needs.ahead)
     most = max(1, min(most, _MOST_ROWS, _MOST_CELLS // needs.symbols - needs.ahead))
-    cuts = _cuts(rows, most, most if asked else max(math.ceil(most / 2), needs.ahead), files)
+    fewest, ends = most if asked else max(math.ceil(most / 2), needs.ahead), sorted({rows.start, *breaks, rows.stop})
+    cuts = [cut for start, stop in pairwise(ends) for cut in _cuts(range(start, stop), most, fewest, files)]
 
     longest = max(map(len, cuts))
     size, chunk = needs.of(longest) + reading, needs.waiting_per_row * (longest + needs.ahead)

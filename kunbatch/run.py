@@ -1,20 +1,36 @@
-"""`kunbatch run`: compute into a staging folder, and publish only a run that finished."""
+"""`kunbatch run`: find what is to be redone, compute it into a staging folder, and publish only a run that finished."""
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from datetime import date
 
+from kunbatch.checks import checked_rows, expect_bars
+from kunbatch.data.journal import stamp_of
+from kunbatch.data.keys import name_time
 from kunbatch.data.publish import Output
-from kunbatch.data.restate import compare
-from kunbatch.data.survey import name_time
-from kunbatch.data.write import Target, Writer
-from kunbatch.errors import UserError
-from kunbatch.gaps import GapWatch
+from kunbatch.guards import count_restated
 from kunbatch.job import Job
-from kunbatch.session import ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.replay import Replay, Staged
+from kunbatch.session import ENGINES, Options, Reporter, choose_engine
+from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
+from kunbatch.state.manifest import Manifest, Period, save_manifest
+from kunbatch.state.past import Past
+from kunbatch.state.redo import Redo, decide, redo_all
 from kunbatch.stopwatch import Stopwatch
-from kunbatch.stream import read_ahead, stream
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that only `run` has."""
+
+    full: bool = False
+    until: date | None = None
+    expect: date | None = None
+    dry_run: bool = False
+    drop_vanished: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,51 +46,124 @@ class Summary:
     restated: int
     kernels_compiled: int
     seconds_by_phase: dict[str, float]
+    rows_total: int
+    files: Sequence[str]
+    files_removed: Sequence[str]
+    computed_from: str | None
+    reasons: Sequence[str]
 
 
-def run(job: Job, options: Options, reporter: Reporter, *, full: bool = False) -> Summary:
-    clock = Stopwatch()
-    output = Output(job.config.output_path(), job.config.state_path())
-    engine = choose_engine(options, ENGINES, reporter)
-    output.written()
-    with output.held():
+def run(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
+    clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
+    with nullcontext() if request.dry_run else output.held():
         with clock.on("read"):
-            target = job.target()
-        rows = job.with_warm_up(target.rows)
-        needs = job.footprint(job.plan, rows)
-        pace = choose_pace(needs, rows, options, engine, target.file_starts)
-        watch = GapWatch(job, target.rows)
-
-        with read_ahead(job.reader.chunks(pace.cuts, pace.room, output.staging)) as chunks:
-            with clock.on("compile"):
-                compute, compiled = engine.prepare(job.roots, job.plan, stream_shape(needs, pace))
-            if compiled:
-                reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
-            with (
-                clock.on("write"),
-                Writer(target, output.staging, options.threads) as writer,
-                reporter.progress("run", len(rows)) as advance,
-            ):
-                computed, written = stream(chunks, watch.around(compute), writer, pace.waiting, advance, clock)
-        for warning in watch.warnings():
-            reporter.note(f"warning: {warning}")
-
-        with clock.on("write"):
-            restated = _count_restated(job, output, target, options.threads, full)
-            for file in job.source.files:
-                file.check_unchanged()
-            output.publish()
-    last_time, phases = name_time(job.survey.times, rows[-1]), clock.seconds()
-    seconds = round(sum(phases.values()), 3)
-    return Summary(engine.name, written, computed, target.factors, seconds, last_time, restated, compiled, phases)
+            past = Past(output)
+            job = job if request.full else past.with_inventory(job)
+            job = past.up_to(job, request.until) if request.until else job
+            if request.expect:
+                expect_bars(job, request.expect, reporter)
+        return _Run(job, past, options, request, reporter, clock).run()
 
 
-def _count_restated(job: Job, output: Output, target: Target, threads: int, full: bool) -> int:
-    start, end = job.config.output.start, job.config.output.end
-    with ThreadPoolExecutor(threads) as pool:
-        changes = list(pool.map(lambda file: compare(file, output.staging, target, start, end), output.written()))
-    if (vanished := [each for each in changes if each.vanished]) and not full:
-        count = sum(each.vanished for each in vanished)
-        message = f"{count:,} rows of {output.folder} are no longer in the input, first {vanished[0].example}"
-        raise UserError(message, hint="restore the input, or give --full to drop them")
-    return sum(each.restated for each in changes)
+@dataclass(frozen=True)
+class _Run:
+    job: Job
+    past: Past
+    options: Options
+    request: Request
+    reporter: Reporter
+    clock: Stopwatch
+
+    def run(self) -> Summary:
+        job, past, options, request = self.job, self.past, self.options, self.request
+        with self.clock.on("read"):
+            scratch = None if request.dry_run else past.store.staging
+            redo = redo_all(job, "--full was given") if request.full else decide(job, past, options, scratch)
+        # Opening an engine would be most of a run with nothing to do, so the one that wrote the output is trusted.
+        if not redo.rows and past.manifest and options.engine in ("auto", past.manifest.engine):
+            return self._leave(past.manifest.engine, redo)
+
+        engine = choose_engine(options, ENGINES, self.reporter)
+        if engine.name == "polars":
+            redo = redo_all(job, "the polars engine recomputes everything")
+        if request.dry_run or not redo.rows:
+            return self._leave(engine.name, redo)
+        for reason in redo.reasons:
+            self.reporter.note(f"why: {reason}")
+        replay = Replay(job, redo, past.store, options, self.reporter, self.clock)
+        staged = replay.run(engine, checked_rows(job, None if request.full else past))
+        with self.clock.on("write"):
+            return self._publish(engine.name, redo, staged)
+
+    def _leave(self, engine: str, redo: Redo) -> Summary:
+        """The output as it is."""
+        earlier, inventory = self.past.manifest, self.job.inventory
+        if earlier and not self.request.dry_run and inventory.files != earlier.inventory.files:
+            # Or the files that were only touched would be read again by every run.
+            self.job.source.check_unchanged()
+            save_manifest(replace(earlier, inventory=inventory), self.past.store)
+        files = [name for name, _ in self.job.target.periods(redo.rows)]
+        return self._summary(engine, redo, files, sum(self.past.lengths().values()))
+
+    def _publish(self, engine: str, redo: Redo, staged: Staged) -> Summary:
+        job, past, request, output = self.job, self.past, self.request, self.past.output
+        # What watches or copies the folder need not hear of a file that has come out as it was.
+        same = set() if request.full or engine == "polars" else output.staged_alike(past.written)
+        arriving = [name for name in staged.lengths if name not in same]
+        replaced = sorted({*arriving, *self._leaving} & past.written.keys())
+        restated = count_restated(job, past, replaced, redo.sound, full=request.full, may_drop=request.drop_vanished)
+        job.source.check_unchanged()
+        output.publish(arriving, self._leaving, past.written)
+
+        lengths = {**past.lengths(job.target.files.keys() - staged.lengths.keys()), **staged.lengths}
+        # Its last digits differ, so no other engine may go on from the polars engine's files.
+        if engine != "polars":
+            save_manifest(self._manifest(engine, staged, lengths), past.store)
+        return replace(
+            self._summary(engine, redo, arriving, sum(lengths.values())),
+            rows_written=sum(lengths[name] for name in arriving),
+            rows_computed=staged.bars_computed,
+            restated=restated,
+            kernels_compiled=staged.kernels_compiled,
+        )
+
+    @property
+    def _leaving(self) -> list[str]:
+        return sorted(self.past.written.keys() - self.job.target.files.keys())
+
+    def _manifest(self, engine: str, staged: Staged, lengths: Mapping[str, int]) -> Manifest:
+        job, folder = self.job, self.past.output.folder
+        periods = {
+            name: Period(rows.start, rows.stop, lengths[name], stamp_of(folder / name))
+            for name, rows in job.target.files.items()
+        }
+        return Manifest(
+            engine=engine,
+            fingerprint=fingerprint(job),
+            keys=keys_fingerprint(job),
+            inventory=job.inventory,
+            calendar=job.survey.calendar[: job.read.stop],
+            read=job.read,
+            ledger=staged.ledger,
+            periods=periods,
+            checkpoints=staged.checkpoints,
+        )
+
+    def _summary(self, engine: str, redo: Redo, files: Sequence[str], rows_total: int) -> Summary:
+        survey, target, phases = self.job.survey, self.job.target, self.clock.seconds()
+        return Summary(
+            engine=engine,
+            rows_written=0,
+            rows_computed=0,
+            factors=target.factors,
+            seconds=round(sum(phases.values()), 3),
+            last_time=name_time(survey.times, survey.last_busy_row(target.rows.stop)),
+            restated=0,
+            kernels_compiled=0,
+            seconds_by_phase=phases,
+            rows_total=rows_total,
+            files=files,
+            files_removed=self._leaving,
+            computed_from=name_time(survey.times, redo.stream.start) if redo.stream else None,
+            reasons=redo.reasons,
+        )

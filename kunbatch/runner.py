@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ class Runner:
     """A plan's memory on a device, and the state that it carries from chunk to chunk."""
 
     def __init__(self, device: Device, plan: Plan, binaries: Sequence[cache.Binary], shape: Shape) -> None:
-        self._device, self._plan = device, plan
+        self._device, self._plan, self._symbols = device, plan, shape.symbols
         self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.ahead
         self._item = np.dtype(plan.precision).itemsize
         self.rows_before = 0
@@ -87,7 +87,7 @@ class Runner:
         self._carry, self._mark = (self._load(binary, Team(256)) for binary in binaries[-2:])
 
         tails = layout.tail_rows(plan, shape.rows)
-        moves, self._moves_after = layout.moves(plan, tails)
+        self._moves, self._moves_after = layout.moves(plan, tails)
         panel_ends = np.cumsum([0, *(room + rows for room in layout.tail_rooms(plan, tails))]) * TILE
         # A stream that starts late has its windows' rows before its first result, so no anchor matters beyond its size.
         largest = launches.Extent(shape.symbols, rows, rows, shape.rows, shape.rows)
@@ -106,7 +106,7 @@ class Runner:
             "scratch": device.zeros((self._scratch,), np.uint8),
             "states": self._uploaded(np.full((plan.carried, self._width), np.nan)),
             "tails": self._uploaded(np.full((sum(tails.values()), self._width), np.nan, plan.precision)),
-            "moves": self._uploaded(moves),
+            "moves": self._uploaded(self._moves),
         }
         self._tables = [
             self._uploaded(tabulate(plan, each)[1]) if each.sweep in TABLED else None for each in plan.kernels
@@ -151,6 +151,27 @@ class Runner:
             return Results([chunk.unpack(grids[output].ravel()) for output in plan.roots])
         values, bitmaps = values[:, : chunk.bars], landing[values.nbytes : used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
+
+    def _carriers(self) -> Iterator[Buffer]:
+        """What goes from chunk to chunk, each part as [tile][row][symbol of the tile]."""
+        yield self._buffers["states"][None]
+        for _, start, rows in self._moves.tolist():
+            yield self._buffers["tails"][start : start + rows].reshape(-1, rows, TILE)
+
+    def carried(self) -> Iterator[NDArray[np.floating]]:
+        """All that the next chunk needs of the earlier ones, as [row, symbol] arrays with the newest row last."""
+        for buffer in self._carriers():
+            yield self._device.fetch(buffer).swapaxes(0, 1).reshape(buffer.shape[1], self._width)[:, : self._symbols]
+
+    def resume(self, rows_before: int, carried: Iterable[NDArray[np.floating]]) -> None:
+        """Go on from what a stream of the same plan carried after so many rows."""
+        self.rows_before = rows_before
+        for buffer, saved in zip(self._carriers(), carried, strict=True):
+            tiles, rows, width = buffer.shape
+            # A tail is no longer than its stream, and the two streams differ.
+            grid, shared = np.full((rows, self._width), np.nan, buffer.dtype), min(rows, len(saved))
+            grid[rows - shared :, : self._symbols] = saved[len(saved) - shared :]
+            self._device.upload(buffer, np.ascontiguousarray(grid.reshape(rows, tiles, width).swapaxes(0, 1)))
 
     def upload(self, chunk: Chunk) -> None:
         def widened(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:

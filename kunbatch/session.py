@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -71,7 +71,12 @@ def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporte
 
 
 def choose_pace(
-    needs: memory.Footprint, rows: range, options: Options, engine: Engine | None, files: Sequence[int] = ()
+    needs: memory.Footprint,
+    rows: range,
+    options: Options,
+    engine: Engine | None,
+    files: Sequence[int] = (),
+    breaks: Collection[int] = (),
 ) -> memory.Pace:
     asked = options.chunk_rows
     if engine and engine.name == "polars" and not options.memory:
@@ -79,8 +84,10 @@ def choose_pace(
     # Half of what is free leaves room for the device's other users.
     free = engine.free_memory() if engine else None
     default = memory.DEFAULT_BUDGET if free is None else min(memory.DEFAULT_BUDGET, free // 2)
-    return memory.pace(needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads)
+    return memory.pace(
+        needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads, breaks=breaks
+    )
 
 
-def stream_shape(needs: memory.Footprint, pace: memory.Pace) -> Shape:
-    return Shape(needs.symbols, sum(map(len, pace.cuts)) + needs.ahead, pace.chunk_rows, needs.ahead)
+def stream_shape(needs: memory.Footprint, pace: memory.Pace, rows_before: int = 0) -> Shape:
+    return Shape(needs.symbols, rows_before + sum(map(len, pace.cuts)) + needs.ahead, pace.chunk_rows, needs.ahead)

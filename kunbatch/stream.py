@@ -39,16 +39,16 @@ def stream(
     waiting: int,
     advance: Callable[[int], None],
     clock: Stopwatch,
-) -> tuple[int, int]:
-    """Gives the bars computed and the rows written. `advance` hears of calendar rows once they are written."""
-    computed = written = 0
-    writing: deque[tuple[int, list[Future[int]]]] = deque()
+) -> int:
+    """Gives the bars computed. `advance` hears of calendar rows once they are written."""
+    computed = 0
+    writing: deque[tuple[int, list[Future[None]]]] = deque()
 
-    def wait_for_oldest() -> int:
+    def wait_for_oldest() -> None:
         rows, futures = writing.popleft()
-        count = sum(future.result() for future in futures)
+        for future in futures:
+            future.result()
         advance(rows)
-        return count
 
     while True:
         with clock.on("read"):
@@ -59,7 +59,7 @@ def stream(
             writing.append((chunk.rows, writer.write(chunk, compute(chunk))))
         computed += chunk.bars
         while len(writing) > waiting or (writing and all(future.done() for future in writing[0][1])):
-            written += wait_for_oldest()
+            wait_for_oldest()
     while writing:
-        written += wait_for_oldest()
-    return computed, written
+        wait_for_oldest()
+    return computed

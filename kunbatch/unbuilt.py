@@ -2,13 +2,7 @@
 
 from kunbatch.errors import Place, UserError
 
-KEYS = frozenset(
-    {"joins", "checks"}
-    | {f"input.{key}" for key in ("on_duplicate", "calendar", "timezone", "stamp", "session", "resample")}
-    | {f"output.{key}" for key in ("every", "restate")}
-)
-# What those keys mean when left out, and so may be said aloud.
-DEFAULTS = {"input.on_duplicate": "error", "output.restate": "all"}
+KEYS = frozenset({"joins", "output.every", *(f"input.{key}" for key in ("timezone", "stamp", "session", "resample"))})
 
 
 def refusal(feature: str, at: Place | None = None) -> UserError:

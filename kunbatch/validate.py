@@ -10,13 +10,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.audit import auditing
 from kunbatch.calculator import Calculator
+from kunbatch.data.changes import Change
 from kunbatch.data.panel import Chunk
 from kunbatch.errors import UserError
 from kunbatch.ir import Node, describe, series_inputs, topological
@@ -62,10 +65,22 @@ class Verdict:
     tolerance_used: dict[str, float] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
     end_to_end: dict[str, Drift] = field(default_factory=dict)
+    # How the stored output differs from the engine's, if that was asked.
+    written: list[Change] | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not (self.differences or self.written)
 
 
 def validate(
-    job: Job, options: Options, reporter: Reporter, start: date | None = None, end: date | None = None
+    job: Job,
+    options: Options,
+    reporter: Reporter,
+    start: date | None = None,
+    end: date | None = None,
+    *,
+    written: bool = False,
 ) -> Verdict:
     if options.engine == "polars":
         raise UserError("polars is the reference, so it cannot be checked against it", hint="use --engine cuda or cpu")
@@ -81,7 +96,10 @@ def validate(
     shape = stream_shape(needs, pace)
     judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
 
-    with read_ahead(job.reader.chunks(pace.cuts, pace.room, None)) as chunks:
+    with (
+        read_ahead(job.reader.chunks(pace.cuts, pace.room, None)) as chunks,
+        auditing(job, judged, (start, end)) if written else nullcontext() as audit,
+    ):
         fused, _ = engine.prepare(job.roots, job.plan, shape)
         stepwise, _ = engine.prepare(by_step.nodes, step_plan, shape)
         with reporter.progress("validate", len(rows)) as advance:
@@ -92,11 +110,14 @@ def validate(
                 own = dict(zip(by_step.nodes, stepwise(chunk).values, strict=True))
                 for step in by_step.advance(chunk, own | inputs):
                     judge.step(chunk, step, own[step.node])
-                judge.fused(chunk, fused(chunk).values, own)
+                results = fused(chunk)
+                judge.fused(chunk, results.values, own)
+                if audit:
+                    audit.add(chunk, results)
                 for step in whole.advance(chunk, inputs):
                     judge.drift(chunk, step, own[step.node])
                 advance(chunk.rows)
-    return judge.verdict
+    return replace(judge.verdict, written=audit.found if audit else None)
 
 
 def _operator(node: Node) -> str:

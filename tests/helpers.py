@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -99,11 +100,23 @@ def assert_same_bits(a, b):
         assert np.nan_to_num(ours).tobytes() == np.nan_to_num(theirs).tobytes(), name
 
 
+def assert_same_files(folder, expected):
+    """Nothing else is in the folder, and each file has the same types, rows and bits."""
+    names = sorted(path.name for path in expected.iterdir())
+    assert sorted(path.name for path in folder.iterdir()) == names
+    for name in names:
+        ours, theirs = (pq.ParquetFile(each / name).read() for each in (folder, expected))
+        floats = [field.name for field in ours.schema if pa.types.is_floating(field.type)]
+        assert ours.schema == theirs.schema and ours.drop(floats).equals(theirs.drop(floats)), name
+        assert_same_bits(*(each.select([*each.column_names[:2], *floats]) for each in (ours, theirs)))
+
+
 class Project:
     """A folder with bars and a config, used as from the command line."""
 
     def __init__(self, folder):
         self.folder, self.file, self.out = folder, folder / "config.yaml", folder / "out"
+        self.state = folder / "out.state"
 
     def bars(self, table, name="bars.parquet", **options):
         path = self.folder / "bars" / name
@@ -122,6 +135,11 @@ class Project:
         return self
 
     def summary(self, *options, engine="polars"):
+        """Of a run that computes everything, as it has no state to go on from."""
+        shutil.rmtree(self.state, ignore_errors=True)
+        return self.night(*options, engine=engine)
+
+    def night(self, *options, engine="cpu"):
         result = cli("run", self.file, "--engine", engine, "--json", *options)
         assert result.exit_code == 0, result.stderr
         summary = json.loads(result.stdout)
@@ -131,6 +149,14 @@ class Project:
     def run(self, *options, engine="polars"):
         self.summary(*options, engine=engine)
         return read_folder(self.out)
+
+    def assert_as_if_rebuilt(self, *options, engine="cpu"):
+        """The output's files, against those of a first run into another folder."""
+        fresh = self.folder / "fresh"
+        for folder in (fresh, self.folder / "fresh.state"):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.night("--output", fresh, *options, engine=engine)
+        assert_same_files(self.out, fresh)
 
     def evaluate(self, engine, table, formulas, *options, **keys):
         self.bars(table)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import CONFIGS, cli, one_symbol, process
 
-import kunbatch.run
+import kunbatch.replay
 from kunbatch import __version__
 from kunbatch.demo import write_market
 from kunbatch.ops import OPERATORS
@@ -74,7 +74,7 @@ def test_without_a_compiler_auto_takes_polars_and_says_so(project):
 
 
 def test_a_bug_exits_70_with_a_traceback_only_when_asked(project, monkeypatch):
-    monkeypatch.setattr(kunbatch.run, "stream", None)
+    monkeypatch.setattr(kunbatch.replay, "stream", None)
     assert "a bug in kunbatch" in project.refusal(status=70)
     assert "Traceback" in cli("run", project.file, "--engine", "polars", "--debug").stderr
 

@@ -34,7 +34,6 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
     class Writing(Future):
         def result(self):
             unwritten.remove(self)
-            return 2
 
     def write(chunk, results):
         unwritten.add(writing := Writing())
@@ -42,7 +41,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
 
     done = []
     with read_ahead(chunks()) as ahead:
-        assert stream(ahead, compute, SimpleNamespace(write=write), 3, done.append, Stopwatch()) == (30, 20)
+        assert stream(ahead, compute, SimpleNamespace(write=write), 3, done.append, Stopwatch()) == 30
     assert max(held) == 3 and sum(done) == 10
 
 
@@ -52,7 +51,7 @@ def test_slow_writer_threads_do_not_cost_memory(project, monkeypatch):
 
     def finish_and_stall(future, result):
         finish(future, result)
-        time.sleep(0.05 * isinstance(result, int))
+        time.sleep(0.05 * (result is None))
 
     monkeypatch.setattr(Future, "set_result", finish_and_stall)
     monkeypatch.setattr(CpuEngine, "host_memory", lambda *args: allocated.append(1) or allocate(*args))

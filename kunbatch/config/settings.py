@@ -16,7 +16,7 @@ from kunbatch.config.definitions import KEYS, Definition, libraries, read_defini
 from kunbatch.config.yamlfile import Item, Text, duplicate, read_yaml
 from kunbatch.errors import Problems, UserError, listing, nearest
 
-Section = TypeVar("Section", "InputSettings", "OutputSettings", "Settings")
+Section = TypeVar("Section", "InputSettings", "OutputSettings", "Checks", "Settings")
 
 
 def _setting(read: Callable[[Item], Any], default: object = None) -> Any:
@@ -40,14 +40,21 @@ def _count(item: Item) -> int:
     return int(item.text().value)
 
 
-def _share(item: Item) -> Fraction:
-    text = item.text().value
-    if (
-        not re.fullmatch(r"([0-9]{1,9}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE]-?[0-9]{1,2})?", text)
-        or not 0 < Fraction(text) <= 1
-    ):
-        raise item.error("a number above 0 and at most 1", "0.8 lets a fifth of each window be missing")
-    return Fraction(text)
+def _share(hint: str, *, may_be_zero: bool) -> Callable[[Item], Fraction]:
+    def read(item: Item) -> Fraction:
+        text = item.text().value
+        is_number = re.fullmatch(r"([0-9]{1,9}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE]-?[0-9]{1,2})?", text)
+        if not is_number or Fraction(text) > 1 or not (Fraction(text) or may_be_zero):
+            raise item.error("a number from 0 to 1" if may_be_zero else "a number above 0 and at most 1", hint)
+        return Fraction(text)
+
+    return read
+
+
+def _restate(item: Item) -> str:
+    if not re.fullmatch(r"all|never|[0-9]{1,6}d", text := item.text().value.casefold()):
+        raise item.error("all, never or a number of days", "5d reaches five days back from the last written one")
+    return text
 
 
 def _aliases(item: Item) -> tuple[tuple[Text, Text], ...]:
@@ -88,6 +95,8 @@ class InputSettings:
     symbol: Text | None = _setting(Item.text)
     symbol_from: str | None = _setting(_choice("filename"))
     columns: tuple[tuple[Text, Text], ...] = _setting(_aliases, ())
+    on_duplicate: str = _setting(_choice("error", "last"), "error")
+    calendar: Text | None = _setting(Item.text)
 
 
 @dataclass(frozen=True)
@@ -101,14 +110,21 @@ class OutputSettings:
     mask: int = _setting(_count, 0)
     partition: str | None = _setting(_choice("month", "day", "year"))
     compression: str = _setting(_choice("none", "snappy", "lz4", "zstd"), "none")
+    restate: str = _setting(_restate, "all")
     state: Text | None = _setting(Item.text)
+
+
+@dataclass(frozen=True)
+class Checks:
+    min_symbols: Fraction = _setting(_share("0.9 asks for 90% of the time before", may_be_zero=True), Fraction(0))
+    max_missing: Fraction = _setting(_share("0.2 lets a fifth of a factor be null", may_be_zero=True), Fraction(1))
 
 
 @dataclass(frozen=True)
 class Settings:
     precision: str = _setting(_choice("float32", "float64"), "float32")
     gaps: str = _setting(_choice("missing", "skip"), "missing")
-    coverage: Fraction = _setting(_share, Fraction(1))
+    coverage: Fraction = _setting(_share("0.8 lets a fifth of each window be missing", may_be_zero=False), Fraction(1))
     universe: Text | None = _setting(Item.text)
     include: tuple[Text, ...] = _setting(Item.texts, ())
     post: Text | None = _setting(Item.text)
@@ -134,6 +150,7 @@ class Config:
     file: Path
     input: InputSettings
     output: OutputSettings
+    checks: Checks
     settings: Settings
     syntax: str
     # One tuple per include, in order.
@@ -147,6 +164,9 @@ class Config:
         if not self.input.path:
             raise UserError(f"{self.file} has no `input`", hint="add `input: bars/`, or give --input")
         return [_path(each, self.file.parent) for each in self.input.path]
+
+    def calendar_path(self) -> Path | None:
+        return _path(self.input.calendar, self.file.parent) if self.input.calendar else None
 
     def output_path(self) -> Path:
         if self.overrides.output:
@@ -190,9 +210,13 @@ def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
 
 def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
     """What can be read of a config. Its faults go to `problems`, so that those of its formulas can join them."""
-    items = read_yaml(file).section(["input", "output", *_keys(Settings), *KEYS], problems)
+    items = read_yaml(file).section(["input", "output", "checks", *_keys(Settings), *KEYS], problems)
     source = _subsection(InputSettings, items.get("input"), problems)
     output = _subsection(OutputSettings, items.get("output"), problems)
+    checks = Checks()
+    if "checks" in items:
+        with problems.gather():
+            checks = _read_section(Checks, items["checks"].section(_keys(Checks), problems), problems)
     settings = _read_section(Settings, items, problems)
     if source.symbol and source.symbol_from:
         problems.add(UserError("both `symbol` and `symbol_from` are given", at=source.symbol.place, hint="keep one"))
@@ -208,4 +232,4 @@ def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
     if len(included) < len(settings.include):
         # Every name that the missing include defines would be reported as unknown too.
         problems.raise_any()
-    return Config(file, source, output, settings, read_syntax(items), tuple(included), own, overrides)
+    return Config(file, source, output, checks, settings, read_syntax(items), tuple(included), own, overrides)

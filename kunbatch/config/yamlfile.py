@@ -115,10 +115,8 @@ class Item:
                 spellings = [*known, *(last for parent, _, last in reserved if parent == self.key)]
                 hint = nearest(key.value, spellings, f"keys here: {listing(known)}")
                 problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
-            elif item.key not in unbuilt.DEFAULTS:
+            else:
                 problems.add(unbuilt.refusal(f"`{item.key}`", key.place))
-            elif item.node.value != unbuilt.DEFAULTS[item.key]:
-                problems.add(unbuilt.refusal(f"`{item.key}` other than `{unbuilt.DEFAULTS[item.key]}`", item.place))
         return items
 
     def _child(self, node: yaml.Node, key: str) -> Item:

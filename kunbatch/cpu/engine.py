@@ -82,5 +82,8 @@ class CpuEngine(CompiledEngine):
     def upload(self, to: Buffer, values: NDArray[Any]) -> None:
         to[...] = values
 
+    def fetch(self, buffer: Buffer) -> NDArray[Any]:
+        return np.asarray(buffer)
+
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
         """The kernels have written there themselves."""

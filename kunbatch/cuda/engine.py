@@ -121,6 +121,10 @@ class CudaEngine(CompiledEngine):
         with self._guarded():
             to.set(values)
 
+    def fetch(self, buffer: Buffer) -> NDArray[Any]:
+        with self._guarded():
+            return np.asarray(buffer.get())
+
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
         with self._guarded():
             buffer.get(out=to)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,6 +21,7 @@ PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
 BATCH_ROWS = 1 << 17
 _PIECE_ROWS = 1 << 16
+_COARSEST_TICK = 2 * 10**9
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
 
@@ -43,9 +46,15 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _stamp(path: Path) -> tuple[int, int, int]:
+    """With the time of its last change of any kind, which a copy that keeps the modification time cannot set."""
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_settled(stamp: tuple[int, int, int]) -> bool:
+    """A file system that counts whole seconds gives a second change, soon after the first, the same stamp."""
+    return bool(stamp[2] % 10**9) or time.time_ns() - stamp[2] > _COARSEST_TICK
 
 
 @contextmanager
@@ -73,13 +82,20 @@ class InputFile:
     types: Mapping[str, pa.DataType]
     from_path: Mapping[str, str | None]
     repeated: Collection[str]
-    stamp: tuple[int, int]
+    stamp: tuple[int, int, int]
+    # Whether any later change would alter the stamp.
+    is_settled: bool
     # Only of a file with several pieces, each of which would parse it again.
     footer: pq.FileMetaData | None
 
     @property
     def rows(self) -> int:
         return sum(self.group_rows)
+
+    @cached_property
+    def name(self) -> str:
+        """The same from any working folder."""
+        return os.path.abspath(self.path)  # noqa: PTH100 (Path.resolve would follow links, and change the order of names)
 
     def find(self, name: str, *, exact_first: bool) -> str:
         """The file's own spelling of a column."""
@@ -94,13 +110,15 @@ class InputFile:
             raise UserError(f"{self.path} has two columns named {found[0]!r}", hint="write it again with one")
         return found[0]
 
-    def pieces(self) -> Iterator[Piece]:
-        first = rows = 0
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        pieces, first, rows = [], 0, 0
         for group, size in enumerate(self.group_rows, 1):
             rows += size
             if rows >= _PIECE_ROWS or (rows and group == len(self.group_rows)):
-                yield Piece(self, range(first, group), rows)
+                pieces.append(Piece(self, range(first, group), rows))
                 first, rows = group, 0
+        return pieces
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _stamp(self.path) != self.stamp:
@@ -135,8 +153,8 @@ class Piece:
                 for batch in opened.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
                     if batch.num_rows:
                         symbols = batch.column(symbol) if encoded else self._column(batch, symbol)
-                        time, *others = (self._column(batch, name) for name in (names[0], *names[2:]))
-                        yield [time, symbols, *others]
+                        times, *others = (self._column(batch, name) for name in (names[0], *names[2:]))
+                        yield [times, symbols, *others]
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         if name in self.file.from_path:
@@ -145,7 +163,7 @@ class Piece:
 
 
 def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_name: bool) -> list[InputFile]:
-    """The files that hold rows, in name order. `skipped` are resolved folders, such as the run's own output."""
+    """The files that hold rows, in name order. `skipped` are resolved paths, such as the run's own output."""
     found: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
         matches = sorted(_matches(path, skipped))
@@ -156,7 +174,8 @@ def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_
             raise UserError(message, hint="paths in a config are relative to the config file")
         for file, root in matches:
             found.setdefault(file.resolve(), (file, root))
-    files = [each for file, root in found.values() if (each := _open(file, root, symbol_from_name)).rows]
+    opened = (_open(file, root, symbol_from_name) for real, (file, root) in found.items() if real not in skipped)
+    files = [each for each in opened if each.rows]
     if not files:
         raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes the input")
     return files
@@ -195,7 +214,7 @@ def _walk(top: Path, skipped: Collection[Path]) -> Iterator[Path]:
 
 def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
     with reading(path):
-        stamp = _stamp(path)
+        is_settled = _is_settled(stamp := _stamp(path))
         with pq.ParquetFile(path) as file:
             schema, footer = file.schema_arrow, file.metadata
     rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
@@ -210,4 +229,5 @@ def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
         types, from_path = ({k: v for k, v in each.items() if k.casefold() != "symbol"} for each in (types, from_path))
         from_path["symbol"] = path.stem if path.suffix.lower() in PARQUET_SUFFIXES else path.name
     types |= dict.fromkeys(from_path, pa.string())
-    return InputFile(path, rows, types, from_path, repeated, stamp, footer if sum(rows[:-1]) >= _PIECE_ROWS else None)
+    footer = footer if sum(rows[:-1]) >= _PIECE_ROWS else None
+    return InputFile(path, rows, types, from_path, repeated, stamp, is_settled, footer)

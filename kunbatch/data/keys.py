@@ -60,6 +60,26 @@ def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
     return np.asarray(cast(times, pa.timestamp("ns", zone)).view(pa.int64()).to_numpy())
 
 
+def as_times(times: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
+    return pa.array(times).cast(pa.timestamp("ns", getattr(kind, "tz", None))).cast(kind)
+
+
+def name_time(times: pa.Array, index: int) -> str:
+    """In ISO form. By way of microseconds: with nanoseconds, pyarrow's answer depends on whether pandas is there."""
+    time = times.slice(index, 1)
+    if pa.types.is_timestamp(time.type):
+        time = time.cast(pa.timestamp("us", time.type.tz), safe=False)
+    return str(time[0].as_py().isoformat())
+
+
+def local_nanoseconds(times: pa.Array) -> NDArray[np.int64]:
+    return nanoseconds(pc.local_timestamp(times) if getattr(times.type, "tz", None) else times)
+
+
+def local_days(times: pa.Array) -> NDArray[np.datetime64]:
+    return (local_nanoseconds(times) // DAY).astype("datetime64[D]")
+
+
 def _is_stamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind))
 

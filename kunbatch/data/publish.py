@@ -1,26 +1,27 @@
-"""The output folder: who holds it, what in it is ours, and moving a finished run's files in."""
+"""The output folder: who holds it, and what in it is ours."""
 
 from __future__ import annotations
 
-import errno
+import filecmp
+import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from kunbatch.data.files import PARQUET_SUFFIXES, is_hidden
+from kunbatch.data.files import PARQUET_SUFFIXES, is_hidden, reading
 from kunbatch.data.footer import read_footer
-from kunbatch.data.write import sync
+from kunbatch.data.journal import Journal, Stamp, stamp_of
 from kunbatch.errors import BusyError, UserError
 
 # Tools that copy a table keep its metadata, so the footer alone does not make a file ours.
 _OUR_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
 _DATA_SUFFIXES = {*PARQUET_SUFFIXES, ".csv", ".tsv", ".arrow", ".feather", ".orc", ".h5", ".pkl", ".npy", ".xlsx"}
-_PARTIAL = ".kunbatch-partial"
 
 
 @dataclass(frozen=True)
@@ -28,71 +29,74 @@ class Output:
     folder: Path
     state: Path
 
+    def __post_init__(self) -> None:
+        if self.state.resolve().is_relative_to(self.folder.resolve()):
+            raise UserError(f"the state folder {self.state} is inside the output", hint="move `output.state` elsewhere")
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UserError(f"the output {self.folder} is a file", hint="name a folder; it gets a file per period")
+
     @property
     def staging(self) -> Path:
         # Outside the output: any stray file there breaks `pl.read_parquet(folder)`.
         return self.state / "kunbatch-staging"
 
-    def written(self) -> list[Path]:
-        """The files of earlier runs. Anyone else's data in the folder is a reason to stop."""
-        if self.state.resolve().is_relative_to(self.folder.resolve()):
-            raise UserError(f"the state folder {self.state} is inside the output", hint="move `output.state` elsewhere")
-        if self.folder.exists() and not self.folder.is_dir():
-            raise UserError(f"the output {self.folder} is a file", hint="name a folder; it gets a file per period")
-        ours = []
+    def written(self, known: Mapping[str, Stamp | None] = {}) -> dict[str, Stamp]:
+        """The files of earlier runs. Anyone else's data in the folder is a reason to stop. `known` are ours."""
+        ours = {}
         for path in sorted(self.folder.rglob("*")):
             parts = path.relative_to(self.folder).parts
             if any(map(is_hidden, parts)) or not _DATA_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
                 continue
-            if len(parts) > 1 or not _OUR_NAME.fullmatch(path.name) or read_footer(path) is None:
+            stamp = stamp_of(path) if len(parts) == 1 and _OUR_NAME.fullmatch(path.name) else None
+            if not stamp or (stamp != known.get(path.name) and read_footer(path) is None):
                 message = f"the output folder holds {path}, which kunbatch did not write, or which is damaged"
                 raise UserError(message, hint="choose another folder, or move the file away; it is never deleted")
-            ours.append(path)
+            ours[path.name] = stamp
         return ours
+
+    def last_time(self, names: Iterable[str]) -> pa.Array | None:
+        """The latest time in these files, as an array of one."""
+        for path in sorted((self.folder / name for name in names), reverse=True):
+            with reading(path), pq.ParquetFile(path) as file:
+                if len(times := file.read(file.schema_arrow.names[:1], use_threads=False).column(0)):
+                    return times[-1:].combine_chunks()
+        return None
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps other runs out, and gives this one an empty staging folder."""
-        self.state.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.state / "kunbatch.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise BusyError(
-                f"another run holds the output {self.folder}", hint="try again when it has finished"
-            ) from None
-        with lock:
-            self._clear()
+        """Keeps other runs out, finishes one that was stopped, and gives this one an empty staging folder."""
+        with ExitStack() as undo:
+            self.state.mkdir(parents=True, exist_ok=True)
+            # The file's lock also holds across the hosts of a network disk. The folder's own holds against a config
+            # that names another state folder, and when the state folder is deleted.
+            self._lock(self.state / "kunbatch.lock", os.O_RDWR | os.O_CREAT, undo)
+            is_new = not self.folder.exists()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock(self.folder, os.O_RDONLY, undo)
+            if is_new:
+                undo.callback(self._remove_if_empty)
+            journal = Journal(self.folder, self.staging)
+            journal.settle()
+            undo.callback(journal.settle)
             self.staging.mkdir()
-            try:
-                yield
-            finally:
-                self._clear()
+            yield
 
-    def _clear(self) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
-        for path in self.folder.glob(f".*{_PARTIAL}"):
-            path.unlink()
+    def _lock(self, path: Path, flags: int, undo: ExitStack) -> None:
+        """The kernel's, which ends with its descriptor, and so with its process."""
+        undo.callback(os.close, descriptor := os.open(path, flags, 0o666))
+        if not filelock.lock_descriptor(descriptor, blocking=False):
+            raise BusyError(f"another run holds the output {self.folder}", hint="try again when it has finished")
 
-    def publish(self) -> None:
-        """Replace the earlier files with the staged ones, each by one rename."""
-        earlier = self.written()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        staged = {path.name: path for path in sorted(self.staging.glob("*.parquet"))}
-        try:
-            self._move_in(staged)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            # The output is a mount point. All copies are made first, so a full disk leaves the earlier files alone.
-            copies = {name: self.folder / f".{name}{_PARTIAL}" for name in staged}
-            for name, copy in copies.items():
-                sync(shutil.copyfile(staged[name], copy))
-            self._move_in(copies)
-        for path in earlier:
-            if path.name not in staged:
-                path.unlink()
-        sync(self.folder)
+    def _remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
 
-    def _move_in(self, files: dict[str, Path]) -> None:
-        for name, path in files.items():
-            path.replace(self.folder / name)
+    def staged_alike(self, names: Iterable[str]) -> set[str]:
+        """Those of the written files whose staged twins have the same bytes."""
+        return set(filecmp.cmpfiles(self.folder, self.staging, names, shallow=False)[0])
+
+    def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, Stamp]) -> None:
+        """`written` is what the run found at its start."""
+        if self.written(written) != written:
+            raise BusyError(f"the output {self.folder} changed during the run", hint="run again")
+        Journal(self.folder, self.staging).apply(arriving, leaving)

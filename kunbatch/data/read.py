@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch.data.digests import Digests
 from kunbatch.data.files import InputFile, Piece, cast
 from kunbatch.data.keys import read_keys
 from kunbatch.data.panel import Chunk
@@ -26,7 +27,7 @@ from kunbatch.errors import UserError
 
 # Each open piece holds a batch and a page of every column. With more at one time, the input is regrouped instead.
 _MOST_OPEN_PIECES = 4
-# A bar's cell and file; and a guess for a kept column, which may be text.
+# A bar's cell and piece; and a guess for a kept column, which may be text.
 _KEY_BYTES = 12
 KEPT_BYTES = 16
 
@@ -48,25 +49,56 @@ class Reader:
     kept: Mapping[str, pa.Field]
     precision: str
     skips_gaps: bool
-    # The later rows that each chunk brings with it, as far as the calendar has them.
+    # The later rows that each chunk brings with it, as far as the horizon, at which the input is taken to end.
     ahead: int
+    horizon: int
     threads: int
 
-    def chunks(self, cuts: Sequence[range], room: Room, scratch: Path | None) -> Generator[Chunk, None, None]:
-        """One for each of the cuts, which follow one another. `scratch` is for regrouping."""
+    def reach(self, rows: range) -> range:
+        """All that is read for these rows."""
+        return range(rows.start, min(rows.stop + self.ahead, self.horizon))
+
+    def chunks(
+        self,
+        cuts: Sequence[range],
+        room: Room,
+        scratch: Path | None,
+        digests: Digests | None = None,
+        earlier_bars: NDArray[np.int64] | None = None,
+    ) -> Generator[Chunk, None, None]:
+        """One for each of the cuts, which follow one another.
+
+        `scratch` is for regrouping. `earlier_bars` counts each symbol's before the first cut, where gaps are skipped.
+        """
         survey, symbols = self.survey, len(self.survey.symbols)
-        read = range(cuts[0].start, min(cuts[-1].stop + self.ahead, len(survey.calendar)))
-        bars_so_far = np.zeros(symbols, np.int64)
+        read = self.reach(range(cuts[0].start, cuts[-1].stop))
+        bars_so_far = np.zeros(symbols, np.int64) if earlier_bars is None else earlier_bars
         with self._cursors(read, room, scratch) as cursors:
             held: list[pa.RecordBatch] = []
             for cut in cuts:
-                start, own, ahead = cut.start, len(cut), min(self.ahead, read.stop - cut.stop)
+                start, ahead = cut.start, min(self.ahead, read.stop - cut.stop)
                 held += cursors.take_before((cut.stop + ahead) * symbols)
-                table = by_cell(pa.Table.from_batches(held))
-                before = bars_so_far if self.skips_gaps else start - survey.first_rows
+                table = self._distinct(by_cell(pa.Table.from_batches(held, self._schema)))
+                cells, _, *columns = table.columns
+                columns = [
+                    each if kept else each.to_numpy() for each, kept in zip(columns, self._unchanged, strict=True)
+                ]
                 chunk = Chunk(
-                    start, own, before, *self._columns(table, start), ahead, self.skips_gaps, survey.wall_times[start:]
+                    start,
+                    len(cut),
+                    bars_so_far if self.skips_gaps else start - survey.first_rows,
+                    cells.to_numpy() - start * symbols,
+                    tuple(
+                        _codes(column, self.precision) if each.codes else column
+                        for each, column in zip(self.wanted, columns, strict=False)
+                    ),
+                    tuple(columns[len(self.wanted) :]),
+                    ahead,
+                    self.skips_gaps,
+                    survey.wall_times[start : self.horizon],
                 )
+                if digests:
+                    digests.add(chunk, columns)
                 held = table.slice(chunk.bars).to_batches() if ahead else []
                 if self.skips_gaps:
                     bars_so_far = bars_so_far + chunk.own_rows
@@ -100,11 +132,19 @@ class Reader:
         return [*keys, *self.kept.values()]
 
     @cached_property
-    def _numbers(self) -> dict[InputFile, int]:
-        return {file: number for number, file in enumerate(self.source.files)}
+    def _schema(self) -> pa.Schema:
+        """Of a batch: the cell, the piece's number, the wanted columns, the kept ones."""
+        kinds = [pa.int64(), pa.int32(), *(field.type if field else self.precision for field in self._unchanged)]
+        return pa.schema((str(index), kind) for index, kind in enumerate(kinds))
+
+    @cached_property
+    def _numbers(self) -> dict[Piece, int]:
+        """By their files' names, and then as a file holds them."""
+        files = sorted(self.source.files, key=lambda file: Path(file.name))
+        return {piece: number for number, piece in enumerate(piece for file in files for piece in file.pieces)}
 
     def _batches(self, rows: range, piece: Piece) -> Iterator[pa.RecordBatch]:
-        """The piece's bars on these rows, as: cell, file number, the wanted columns, the kept ones."""
+        """The piece's bars on these rows."""
         file = piece.file
         names = [self.source.column(file, name) for name in (*(each.column for each in self.wanted), *self.kept)]
         first, end = (row * len(self.survey.symbols) for row in (rows.start, rows.stop))
@@ -115,34 +155,31 @@ class Reader:
                 raise file.changed()
             if high < first or low >= end:
                 continue
-            arrays = [pa.array(cells), pa.array(np.full(len(cells), self._numbers[file], np.int32))]
+            arrays = [pa.array(cells), pa.array(np.full(len(cells), self._numbers[piece], np.int32))]
             arrays += [
                 _cast_exactly(column, field, file) if field else self.wanted[index].convert(column, self.precision)
                 for index, (column, field) in enumerate(zip(columns, self._unchanged, strict=True))
             ]
-            batch = pa.record_batch(arrays, names=[str(index) for index in range(len(arrays))])
+            batch = pa.record_batch(arrays, schema=self._schema)
             if low < first or high >= end:
                 batch = batch.filter((cells >= first) & (cells < end))
             if len(batch):
                 yield batch
 
-    def _columns(
-        self, table: pa.Table, start: int
-    ) -> tuple[NDArray[np.int64], tuple[NDArray[np.floating], ...], tuple[pa.ChunkedArray, ...]]:
-        """The cells, the wanted columns and the kept ones."""
-        cells, files, *columns = table.columns
-        cells = cells.to_numpy()
-        if len(repeats := np.flatnonzero(cells[1:] == cells[:-1])):
-            time, symbol = self.survey.name_cell(cells[repeats[0]])
-            numbers = sorted(files[repeats[0] + step].as_py() for step in (0, 1))
-            first, second = (self.source.files[number].path for number in numbers)
-            where = f"twice in {first}" if first == second else f"in both {first} and {second}"
-            raise UserError(f"duplicate row: {symbol!r} at {time} is {where}", hint="keep one row per time and symbol")
-        values = tuple(
-            _codes(column, self.precision) if each.codes else column.to_numpy()
-            for each, column in zip(self.wanted, columns, strict=False)
-        )
-        return cells - start * len(self.survey.symbols), values, tuple(columns[len(self.wanted) :])
+    def _distinct(self, table: pa.Table) -> pa.Table:
+        """Of rows sorted by cell. Those of one piece and cell are in the order that the piece has them."""
+        cells = table.column(0).to_numpy()
+        if not (repeats := cells[1:] == cells[:-1]).any():
+            return table
+        numbers = table.column(1).to_numpy()
+        if self.source.last_wins:
+            return table.take(np.lexsort((numbers, cells))[np.append(~repeats, True)])
+        at, pieces = int(repeats.argmax()), list(self._numbers)
+        time, symbol = self.survey.name_cell(cells[at])
+        first, second = (pieces[number].file.path for number in sorted(numbers[at : at + 2]))
+        where = f"twice in {first}" if first == second else f"in both {first} and {second}"
+        hint = "keep one row per time and symbol, or let the later one count with `input.on_duplicate: last`"
+        raise UserError(f"duplicate row: {symbol!r} at {time} is {where}", hint=hint)
 
 
 def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:

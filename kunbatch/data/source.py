@@ -14,7 +14,7 @@ from kunbatch.config.settings import InputSettings
 from kunbatch.data.files import InputFile, cast, find_files, is_text
 from kunbatch.errors import Problems, UserError, listing
 
-_TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
+TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
 _SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
 
 
@@ -47,6 +47,8 @@ class Source:
     time: str
     symbol: str
     time_unit: str | None
+    # Whether of two rows with the same keys the later counts, and is no error.
+    last_wins: bool
     # By case-folded name: the name as the config spells it, and the files' column.
     aliases: Mapping[str, tuple[str, str]]
 
@@ -56,6 +58,10 @@ class Source:
     def column(self, file: InputFile, name: str) -> str:
         alias = self.aliases.get(name.casefold())
         return file.find(alias[1] if alias else name, exact_first=alias is not None)
+
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            file.check_unchanged()
 
     def columns(self) -> dict[str, bool]:
         """The names that formulas can use, and whether each holds numbers. `check` goes through file by file."""
@@ -114,7 +120,7 @@ def open_source(paths: Sequence[Path], settings: InputSettings, skipped: Collect
     problems = Problems()
     time = symbol = "symbol"
     with problems.gather():
-        time = _key(files[0], "time", settings.time, _TIME_NAMES)
+        time = _key(files[0], "time", settings.time, TIME_NAMES)
     with problems.gather():
         symbol = symbol if settings.symbol_from else _key(files[0], "symbol", settings.symbol, _SYMBOL_NAMES)
     problems.raise_any()
@@ -123,7 +129,7 @@ def open_source(paths: Sequence[Path], settings: InputSettings, skipped: Collect
             f"{time!r} cannot be both the time and the symbol", hint="check `input.time` and `input.symbol`"
         )
     aliases = {name.value.casefold(): (name.value, column.value) for name, column in settings.columns}
-    return Source(files, time, symbol, settings.time_unit, aliases)
+    return Source(files, time, symbol, settings.time_unit, settings.on_duplicate == "last", aliases)
 
 
 def _key(file: InputFile, role: str, given: Text | None, usual: Sequence[str]) -> str:

@@ -1,9 +1,8 @@
-"""One pass over the input's keys alone, which gives the calendar, the symbols, and each piece's place in time."""
+"""The input's grid: the calendar, the symbols, and the rows that each piece covers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -14,17 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch.data.calendar import with_empty_days
 from kunbatch.data.files import Piece, cast
-from kunbatch.data.keys import DAY, Keys, common_symbol_type, common_time_type, nanoseconds, read_keys
-from kunbatch.data.parallel import read_in_order
+from kunbatch.data.inventory import Inventory, Span
+from kunbatch.data.keys import (
+    DAY,
+    Keys,
+    as_times,
+    common_time_type,
+    local_days,
+    local_nanoseconds,
+    name_time,
+    read_keys,
+)
 from kunbatch.data.source import Source
-
-# Keys that may wait before they are merged; merging after every batch would be quadratic.
-_PENDING = 1 << 18
-# The listing of a name that is only in a file's dictionary.
-_NEVER = np.iinfo(np.int64).max
-# Pieces leave only their distinct keys, so that many may be read ahead.
-_ROWS_AHEAD = 1 << 24
+from kunbatch.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,14 @@ class Survey:
     # Sorted; a symbol's position here is its column in every panel.
     symbols: pa.Array
     first_rows: NDArray[np.int64]
+    # The rows that have bars: all, but for the empty days of `input.calendar`.
+    busy_rows: NDArray[np.int64]
     extents: Mapping[Piece, Extent]
 
     @cached_property
     def times(self) -> pa.Array:
         """The calendar as the output holds it."""
-        return (
-            pa.array(self.calendar).cast(pa.timestamp("ns", getattr(self.time_type, "tz", None))).cast(self.time_type)
-        )
+        return as_times(self.calendar, self.time_type)
 
     @cached_property
     def wall_times(self) -> NDArray[np.datetime64]:
@@ -65,6 +68,15 @@ class Survey:
     def rows_between(self, start: date | None, end: date | None) -> range:
         first = np.searchsorted(self.days, np.datetime64(start)) if start else 0
         return range(first, np.searchsorted(self.days, np.datetime64(end), "right") if end else len(self.calendar))
+
+    def day_start(self, row: int) -> int:
+        """The first row of this row's day. The row after the calendar starts one too."""
+        return int(self.days.searchsorted(self.days[row])) if row < len(self.days) else row
+
+    def last_busy_row(self, stop: int) -> int:
+        """Before `stop`, or -1."""
+        count = self.busy_rows.searchsorted(stop)
+        return int(self.busy_rows[count - 1]) if count else -1
 
     def rows_of(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """Calendar rows, or -1."""
@@ -90,97 +102,39 @@ class Survey:
         return name_time(self.times, row), self.symbols[column].as_py()
 
 
-def name_time(times: pa.Array, index: int) -> str:
-    """In ISO form. By way of microseconds: with nanoseconds, pyarrow's answer depends on whether pandas is there."""
-    time = times.slice(index, 1)
-    if pa.types.is_timestamp(time.type):
-        time = time.cast(pa.timestamp("us", time.type.tz), safe=False)
-    return str(time[0].as_py().isoformat())
+def survey_source(source: Source, inventory: Inventory, valid_days: NDArray[np.datetime64] | None) -> Survey:
+    spans, calendar = inventory.spans(source.files), inventory.times
+    types: dict[pa.DataType, Path] = {}
+    for piece, span in spans.items():
+        for kind in span.types:
+            types.setdefault(kind, piece.file.path)
+    time_type = common_time_type(types)
+    if valid_days is not None:
+        times = as_times(calendar, time_type)
+        if len(off := np.flatnonzero(~np.isin(local_days(times), valid_days))):
+            file = _file_with(calendar[off[0]], source, spans)
+            message = f"{file} has a bar at {name_time(times, off[0])}, which is on no day of `input.calendar`"
+            hint = (
+                f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"
+            )
+            raise UserError(message, hint=hint)
+        calendar = with_empty_days(times, valid_days)
 
-
-def local_nanoseconds(times: pa.Array) -> NDArray[np.int64]:
-    return nanoseconds(pc.local_timestamp(times) if getattr(times.type, "tz", None) else times)
-
-
-def local_days(times: pa.Array) -> NDArray[np.datetime64]:
-    return (local_nanoseconds(times) // DAY).astype("datetime64[D]")
-
-
-def _earliest(codes: NDArray[np.int32], times: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    earliest = np.full(count, _NEVER)
-    np.minimum.at(earliest, codes, times)
-    return earliest
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """What the survey keeps of a batch."""
-
-    time_type: pa.DataType
-    times: NDArray[np.int64]
-    in_time_order: bool
-    symbols: pa.Array
-    listings: NDArray[np.int64]
-
-
-def _look_at(source: Source, piece: Piece) -> Iterator[_Seen]:
-    for time, symbol in piece.batches(source.keys(piece.file)):
-        keys = read_keys(time, symbol, source.time_unit, piece.file.path)
-        times = keys.times.take(keys.time_codes)
-        listings = _earliest(keys.symbol_codes, times, len(keys.symbols))
-        yield _Seen(keys.time_type, keys.times, bool((times[1:] >= times[:-1]).all()), keys.symbols, listings)
-
-
-class _Tally:
-    """The distinct keys so far, in memory that grows with the calendar and the symbols, not with the bars."""
-
-    def __init__(self) -> None:
-        self.time_types: dict[pa.DataType, Path] = {}
-        self.symbol_types: dict[pa.DataType, Path] = {}
-        self.times: list[NDArray[np.int64]] = []
-        self.symbols: list[pa.Array] = []
-        self.listings: list[NDArray[np.int64]] = []
-        self._pending = 0
-
-    def add(self, keys: _Seen, file: Path) -> None:
-        self.time_types.setdefault(keys.time_type, file)
-        self.symbol_types.setdefault(keys.symbols.type, file)
-        self.times.append(keys.times)
-        self.symbols.append(keys.symbols)
-        self.listings.append(keys.listings)
-        self._pending += len(keys.times) + len(keys.symbols)
-        if self._pending > _PENDING + len(self.times[0]):
-            self.merge()
-
-    def merge(self) -> None:
-        kind = common_symbol_type(self.symbol_types)
-        symbols = pc.dictionary_encode(pa.concat_arrays([cast(each, kind, safe=False) for each in self.symbols]))
-        self.listings = [_earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))]
-        self.times, self.symbols, self._pending = [np.unique(np.concatenate(self.times))], [symbols.dictionary], 0
-
-
-def survey_source(source: Source, threads: int) -> Survey:
-    tally = _Tally()
-    spans = {}
-    pieces = [piece for file in source.files for piece in file.pieces()]
-    with closing(read_in_order(pieces, lambda piece: _look_at(source, piece), threads, _ROWS_AHEAD)) as looks:
-        for piece, batches in zip(pieces, looks, strict=True):
-            low, high, ordered = np.iinfo(np.int64).max, np.iinfo(np.int64).min, True
-            for seen in batches:
-                ordered = ordered and seen.in_time_order and seen.times.min() >= high
-                low, high = min(low, seen.times.min()), max(high, seen.times.max())
-                tally.add(seen, piece.file.path)
-            spans[piece] = low, high, ordered
-    tally.merge()
-    # What the readers have freed would otherwise stay with the process, on top of the budget.
-    pa.default_memory_pool().release_unused()
-
-    (calendar,), (symbols,), (listings,) = tally.times, tally.symbols, tally.listings
-    symbols, listings = symbols.filter(listings < _NEVER), listings[listings < _NEVER]
-    order = pc.sort_indices(symbols)
     extents = {
-        piece: Extent(range(np.searchsorted(calendar, low), np.searchsorted(calendar, high) + 1), ordered)
-        for piece, (low, high, ordered) in spans.items()
+        piece: Extent(
+            range(calendar.searchsorted(span.first), calendar.searchsorted(span.last) + 1), span.in_time_order
+        )
+        for piece, span in spans.items()
     }
-    first_rows = np.searchsorted(calendar, listings[order.to_numpy()])
-    return Survey(calendar, common_time_type(tally.time_types), symbols.take(order), first_rows, extents)
+    first_rows, busy_rows = (calendar.searchsorted(each) for each in (inventory.listings, inventory.times))
+    return Survey(calendar, time_type, inventory.symbols, first_rows, busy_rows, extents)
+
+
+def _file_with(time: int, source: Source, spans: Mapping[Piece, Span]) -> Path:
+    return next(
+        piece.file.path
+        for piece, span in spans.items()
+        if span.first <= time <= span.last
+        for times, symbols in piece.batches(source.keys(piece.file))
+        if time in read_keys(times, symbols, source.time_unit, piece.file.path).times
+    )

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from threading import Lock
@@ -43,9 +43,13 @@ class Target:
     def computed(self) -> list[str]:
         return list(self.schema.names[-self.factors - self.labels :])
 
+    @cached_property
+    def files(self) -> dict[str, range]:
+        return dict(self.periods(self.rows))
+
     @property
     def file_starts(self) -> list[int]:
-        return [share.start for _, share in self.periods(self.rows)]
+        return [rows.start for rows in self.files.values()]
 
     def periods(self, rows: range) -> list[tuple[str, range]]:
         """The files that these calendar rows go to, each with its share of them."""
@@ -92,15 +96,16 @@ def _made_once(make: Callable[[], pa.RecordBatch]) -> Callable[[], pa.RecordBatc
 class Writer:
     """Takes a stream's chunks in order. Each file is closed once its last row is in, and all are synced at the end."""
 
-    def __init__(self, target: Target, folder: Path, threads: int) -> None:
-        self._target, self._folder = target, folder
-        self._last_rows = {name: rows.stop for name, rows in target.periods(target.rows)}
+    def __init__(self, target: Target, folder: Path, threads: int, *, syncs: bool = True) -> None:
+        self._target, self._folder, self._is_syncing = target, folder, syncs
+        # Each file's rows so far.
+        self.lengths = dict.fromkeys(target.files, 0)
         self._pool = ThreadPoolExecutor(threads)
         # Waiting for the disk takes neither a core nor a chunk's memory.
         self._disk = ThreadPoolExecutor(_SYNCS_AT_ONCE)
         self._syncs: list[Future[None]] = []
         self._open: dict[str, pq.ParquetWriter] = {}
-        self._latest: dict[str, Future[int]] = {}
+        self._latest: dict[str, Future[None]] = {}
 
     def __enter__(self) -> Writer:
         return self
@@ -112,8 +117,8 @@ class Writer:
         for each in () if error else self._syncs:
             each.result()
 
-    def write(self, chunk: Chunk, results: Results) -> list[Future[int]]:
-        """Starts the writing. A result past the computed columns says which bars to write. Each future counts rows."""
+    def write(self, chunk: Chunk, results: Results) -> list[Future[None]]:
+        """Starts the writing. A result past the computed columns says which bars to write."""
         batch, futures = _made_once(partial(self._batch, results)), []
         filters = results.values[self._target.factors + self._target.labels :]
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
@@ -136,8 +141,8 @@ class Writer:
         chunk: Chunk,
         batch: Callable[[], pa.RecordBatch],
         filters: Sequence[NDArray[np.floating]],
-        before: Future[int] | None,
-    ) -> int:
+        before: Future[None] | None,
+    ) -> None:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
         row = cells // chunk.symbols
@@ -163,9 +168,10 @@ class Writer:
             table = table.filter(wanted[bars] == 1)
             with left_out(self._folder, name).open("ab") as file:
                 file.write(cells[wanted[bars] != 1].tobytes())
+        self.lengths[name] += len(table)
         if len(table):
             self._open[name].write_table(table)
-        if rows.stop == self._last_rows[name]:
+        if rows.stop == target.files[name].stop:
             self._open.pop(name).close()
-            self._syncs.append(self._disk.submit(sync, self._folder / name))
-        return len(table)
+            if self._is_syncing:
+                self._syncs.append(self._disk.submit(sync, self._folder / name))

@@ -31,6 +31,12 @@ def bars(project):
         ({"output": {"start": "01/02/2024"}}, ["a date", "2024-12-31"]),
         ({"output": {"start": "2024-03-01", "end": "2024-02-01"}}, ["start is after"]),
         ({"output": {"start": "2030-01-01"}}, ["no rows", "2024-01-31"]),
+        ({"output": {"restate": "5"}}, ["all, never or a number of days", "5d"]),
+        ({"input": {"on_duplicate": "first"}}, ["error or last"]),
+        ({"input": {"calendar": "absent.parquet"}}, ["cannot read", "absent.parquet"]),
+        ({"checks": {"min_symbols": 500}}, ["from 0 to 1", "0.9"]),
+        ({"checks": {"max_mising": 0.1}}, ["unknown key", "'max_missing'"]),
+        ({"checks": ["min_symbols"]}, ["must be a mapping"]),
         ({"output": {"mask": -1}}, ["whole number"]),
         ({"output": {"select": ["g*"]}}, ["no factor matches 'g*'"]),
         ({"output": {"keep": ["clos"]}}, ["no column 'clos'", "'close'"]),
@@ -59,7 +65,7 @@ def test_a_reserved_key_is_refused_by_name(project, key):
     assert f"`{key}`" in message and "not supported" in message
 
 
-def test_a_reserved_key_may_say_its_default(project):
+def test_a_key_may_say_its_default(project):
     project.config(factors=F, gaps="missing", post="none", input={"on_duplicate": "error"}, output={"restate": "all"})
     assert len(project.run()) == 3
 
@@ -68,8 +74,7 @@ def test_a_reserved_key_may_say_its_default(project):
     ("keys", "options", "name"),
     [
         ({"input": "s3://bucket/bars"}, [], "s3://"),
-        ({}, ["--dry-run"], "--dry-run"),
-        ({}, ["--until", "2024-01-30"], "--until"),
+        ({}, ["--ray", "local"], "--ray"),
     ],
 )
 def test_other_reserved_names_are_refused_by_name(project, keys, options, name):

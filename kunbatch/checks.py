@@ -1,0 +1,86 @@
+"""`checks` and `--expect`: whether tonight's input is fit to publish. If not, it may be later."""
+
+from __future__ import annotations
+
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.config.settings import Checks
+from kunbatch.data.keys import name_time
+from kunbatch.data.panel import Chunk, Results
+from kunbatch.engine import Compute
+from kunbatch.errors import BusyError
+from kunbatch.job import Job
+from kunbatch.session import Reporter
+from kunbatch.state.past import Past
+
+_HINT = "nothing was published; run again when the input is complete, or relax the check"
+
+
+def expect_bars(job: Job, day: date, reporter: Reporter) -> None:
+    rows, valid = job.survey.rows_between(day, day), job.valid_days
+    if valid is not None and np.datetime64(day) not in valid:
+        reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")
+    elif job.survey.last_busy_row(rows.stop) < rows.start:
+        hint = f"its last day is {job.survey.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
+        raise BusyError(f"the input has no bars on {day}", hint=hint)
+
+
+def checked_rows(job: Job, past: Past | None) -> range:
+    """Those after the last written one or, if there is none, the last."""
+    if job.config.checks == Checks():
+        return range(0)
+    rows, survey = job.target.rows, job.survey
+    if past and past.last_time is not None:
+        return range(survey.calendar.searchsorted(past.last_time, "right"), rows.stop)
+    return range(last := survey.last_busy_row(rows.stop), last + 1)
+
+
+def checking(compute: Compute, job: Job, rows: range, bars: NDArray[np.int32]) -> Compute:
+    """The same, with the config's checks on these rows. `bars` counts each row's, up to the chunk at hand."""
+    checks = job.config.checks
+
+    def checked(chunk: Chunk) -> Results:
+        results = compute(chunk)
+        if own := range(max(rows.start, chunk.start), min(rows.stop, chunk.start + chunk.rows)):
+            if checks.min_symbols:
+                _check_symbols(job, own, bars)
+            if checks.max_missing < 1:
+                _check_missing(job, own, chunk, results)
+        return results
+
+    return checked
+
+
+def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
+    share = job.config.checks.min_symbols
+    for row in rows:
+        if (before := job.survey.last_busy_row(row)) >= 0 and int(bars[row]) < share * int(bars[before]):
+            time, earlier = (name_time(job.survey.times, each) for each in (row, before))
+            counts = f"{time} has {bars[row]:,} symbols, and {earlier} has {bars[before]:,}"
+            raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
+
+
+def _check_missing(job: Job, rows: range, chunk: Chunk, results: Results) -> None:
+    share, program = job.config.checks.max_missing, job.program
+    starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
+    own = slice(starts[0], starts[-1])
+    is_written = results.values[-1][own] == 1 if program.where else np.ones(own.stop - own.start, bool)
+
+    def per_row(flags: NDArray[np.bool_]) -> NDArray[np.intp]:
+        return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(starts - starts[0])))
+
+    written = per_row(is_written)
+    allowed = np.array([int(share * count) for count in written.tolist()])
+    missing = np.array(
+        [per_row(np.isnan(values[own]) & is_written) for values in results.values[: len(program.factors)]]
+    )
+    if (fails := missing > allowed).any():
+        row = int(fails.any(axis=0).argmax())
+        worst, others = int(missing[:, row].argmax()), int(fails[:, row].sum()) - 1
+        what = f"factor {program.factors[worst].name!r} is null in {missing[worst, row]:,} of {written[row]:,} rows"
+        more = f"; {others:,} more fail there" if others else ""
+        time = name_time(job.survey.times, rows[row])
+        raise BusyError(f"`checks.max_missing: {float(share):g}` failed: at {time}, {what}{more}", hint=_HINT)

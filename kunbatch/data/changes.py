@@ -1,0 +1,164 @@
+"""How a file that an earlier run wrote differs from the staged ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from kunbatch.data.files import reading
+from kunbatch.data.footer import read_footer
+from kunbatch.data.keys import local_days, name_time, read_keys
+from kunbatch.data.write import Target, left_out
+
+
+class Kind(StrEnum):
+    """What happens to a row. `validate --json` prints these."""
+
+    # Its bar is no longer in the input; or the config no longer asks for it.
+    VANISHED = "vanished"
+    DROPPED = "dropped"
+    ADDED = "added"
+    # A factor that both runs hold gets another value; or a label or a kept column does.
+    FACTOR = "factor"
+    OTHER = "other"
+    # A factor is no longer written; or the columns differ in another way.
+    FACTOR_GONE = "factor_gone"
+    COLUMNS = "columns"
+
+
+_WORDS = {
+    Kind.VANISHED: "a row's bar is no longer in the input",
+    Kind.DROPPED: "a row no longer belongs in the file",
+    Kind.ADDED: "a row is yet to be written",
+    Kind.FACTOR: "factor {} now has another value",
+    Kind.OTHER: "column {} now has another value",
+    Kind.FACTOR_GONE: "factor {} is no longer computed",
+    Kind.COLUMNS: "the config now gives other columns",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """The rows of one file that differ in one way, by the first of them."""
+
+    kind: Kind
+    file: str
+    rows: int
+    time: str
+    symbol: str | int
+    column: str | None = None
+
+    @property
+    def day(self) -> date:
+        return date.fromisoformat(self.time[:10])
+
+    @property
+    def row(self) -> str:
+        return f"{self.symbol!r} at {self.time}"
+
+    def __str__(self) -> str:
+        what = _WORDS[self.kind].format(repr(self.column))
+        return f"{self.file}: {what}, first for {self.row}; {self.rows:,} row{'s' * (self.rows > 1)} in all"
+
+
+@dataclass(frozen=True)
+class Changes:
+    # Rows that go, or in which a factor that both runs hold gets another value.
+    restated: int = 0
+    found: Sequence[Change] = ()
+
+
+Days = tuple[date | None, date | None]
+
+
+class _Rows:
+    """A file's keys. Its other columns are read one at a time, so that memory does not grow with their number."""
+
+    def __init__(self, file: pq.ParquetFile, path: Path, target: Target, days: Days) -> None:
+        self._file, self._path, self.schema = file, path, file.schema_arrow
+        self._times, self._symbols = map(self.column, self.schema.names[:2])
+        keys = read_keys(self._times, self._symbols, None, path)
+        self.cells, self.rows = target.survey.cells_of(keys), target.survey.rows_of(keys.times)[keys.time_codes]
+        self.counted = self.between(days)
+
+    def column(self, name: str) -> pa.Array:
+        return self._file.read([name], use_threads=False).column(name).combine_chunks()
+
+    def between(self, days: Days) -> NDArray[np.bool_]:
+        own = local_days(self._times)
+        return (own >= np.datetime64(days[0] or date.min)) & (own <= np.datetime64(days[1] or date.max))
+
+    def changes(self, kind: Kind, where: NDArray[np.bool_] | bool, column: str | None = None) -> list[Change]:
+        rows = np.flatnonzero(self.counted & where)
+        return [
+            Change(kind, self._path.name, len(rows), name_time(self._times, row), self._symbols[row].as_py(), column)
+            for row in rows[:1]
+        ]
+
+
+def _differ(before: pa.Array, after: pa.Array, here: NDArray[np.intp], there: NDArray[np.intp]) -> NDArray[np.bool_]:
+    if pa.types.is_floating(before.type) and pa.types.is_floating(after.type):
+        old, new = before.to_numpy(zero_copy_only=False)[here], after.to_numpy(zero_copy_only=False)[there]
+        return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
+    before, after = before.take(here), after.take(there)
+    if before.equals(after):
+        return np.zeros(len(here), bool)
+    # By repr, as a NaN in a list is not equal to itself.
+    return np.array([repr(a) != repr(b) for a, b in zip(before.to_pylist(), after.to_pylist(), strict=True)], bool)
+
+
+def every_row(path: Path, kind: Kind, target: Target, days: Days) -> list[Change]:
+    """Of a file that only one side has."""
+    with reading(path), pq.ParquetFile(path) as file:
+        return _Rows(file, path, target, days).changes(kind, True)
+
+
+def compare(earlier: Path, staging: Path, target: Target, configured: Days, days: Days = (None, None)) -> Changes:
+    """`configured` are `output.start` and `output.end`. Only rows of these `days` are reported."""
+    with reading(earlier), pq.ParquetFile(earlier) as file:
+        old = _Rows(file, earlier, target, days)
+        factors = set(target.computed[: target.factors])
+        shared = [name for name in target.schema.names[2:] if name in old.schema.names]
+        gone, filtered = np.ones(len(old.cells), bool), np.zeros(len(old.cells), bool)
+        differs = {kind: np.zeros(len(old.cells), bool) for kind in (Kind.FACTOR, Kind.OTHER)}
+        # For each kind, the column of its first row.
+        firsts: dict[Kind, tuple[int, str]] = {}
+        found, schema = [], old.schema
+
+        # With another `partition`, its rows are in files of other names.
+        known = old.rows[old.rows >= 0]
+        names = {
+            name for name, _ in target.periods(range(known.min(initial=target.rows.stop), known.max(initial=0) + 1))
+        }
+        for name in sorted(each for each in {*names, earlier.name} if (staging / each).exists()):
+            if left_out(staging, name).exists():
+                filtered |= np.isin(old.cells, np.fromfile(left_out(staging, name), np.int64))
+            with pq.ParquetFile(staging / name) as staged:
+                new = _Rows(staged, staging / name, target, days)
+                _, here, there = np.intersect1d(old.cells, new.cells, return_indices=True)
+                gone[here], schema = False, new.schema
+                found += new.changes(Kind.ADDED, name == earlier.name and ~np.isin(new.cells, old.cells))
+                for column in shared:
+                    kind = Kind.FACTOR if column in factors else Kind.OTHER
+                    rows = here[_differ(old.column(column), new.column(column), here, there)]
+                    differs[kind][rows] = True
+                    if len(rows := rows[old.counted[rows]]):
+                        firsts[kind] = min(firsts.get(kind, (len(gone), "")), (int(rows[0]), column))
+
+    masked = (old.rows >= 0) & (old.rows < target.rows.start)
+    vanished = gone & old.between(configured) & ~masked & ~filtered
+    found += old.changes(Kind.VANISHED, vanished) + old.changes(Kind.DROPPED, gone & ~vanished)
+    for kind, (_, column) in firsts.items():
+        found += old.changes(kind, differs[kind], column)
+    lost = [name for name in (read_footer(earlier) or {}).get("factors", ()) if name not in target.schema.names]
+    if lost or not old.schema.equals(schema):
+        found += old.changes(Kind.FACTOR_GONE if lost else Kind.COLUMNS, True, next(iter(lost), None))
+    return Changes(int((gone | differs[Kind.FACTOR]).sum()), found)

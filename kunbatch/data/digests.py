@@ -1,0 +1,88 @@
+"""A hash of each day's bars, as a run reads them. It depends on no file, chunk or symbol without a bar that day."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from kunbatch.data.files import is_text
+from kunbatch.data.panel import Chunk
+from kunbatch.data.survey import Survey
+
+Column: TypeAlias = NDArray[Any] | pa.ChunkedArray
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """For each calendar row up to the last that was read: its bars and, on a day's last, that day's hash."""
+
+    bars: NDArray[np.int32]
+    hashes: NDArray[np.uint64]
+
+
+class Digests:
+    """Fills in a ledger for `rows` from a stream's chunks. `earlier` supplies the rows before them."""
+
+    def __init__(self, survey: Survey, rows: range, earlier: Ledger | None = None) -> None:
+        self.ledger = Ledger(np.zeros(rows.stop, np.int32), np.zeros(rows.stop, np.uint64))
+        if earlier:
+            kept = slice(min(rows.start, len(earlier.bars)))
+            self.ledger.bars[kept], self.ledger.hashes[kept] = earlier.bars[kept], earlier.hashes[kept]
+        # The first row that is yet to be added.
+        self._reached = rows.start
+        days = survey.days[: rows.stop]
+        self._ends_day = np.append(days[1:] != days[:-1], True)
+        self._names = np.array(
+            [xxh3_64_intdigest(str(each).encode()) for each in survey.symbols.to_pylist()], np.uint64
+        )
+        # A day may go on in the next chunk, so each run of bytes has a hash of its own until the day ends.
+        self._open: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
+
+    def add(self, chunk: Chunk, columns: Sequence[Column]) -> None:
+        """Takes the rows read ahead too, and passes over those that it has."""
+        first, stop = self._reached, chunk.start + chunk.all_rows
+        if first >= stop:
+            return
+        starts, names = chunk.row_starts(), np.broadcast_to(self._names, chunk.has_bar.shape)[chunk.has_bar]
+        self.ledger.bars[first:stop] = np.diff(starts[first - chunk.start :])
+        cuts = [first, *(np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1).tolist(), stop]
+        for low, high in pairwise(cuts):
+            bars = slice(starts[low - chunk.start], starts[high - chunk.start])
+            for number, values in enumerate([self.ledger.bars[low:high], *(each[bars] for each in (names, *columns))]):
+                for part, run in enumerate(_runs(values)):
+                    self._open[number, part].update(run)
+            if self._ends_day[high - 1]:
+                parts = (self._open.pop(key).digest() for key in sorted(self._open))
+                self.ledger.hashes[high - 1] = xxh3_64_intdigest(b"".join(parts))
+        self._reached = stop
+
+
+def _runs(values: Column) -> Iterator[Any]:
+    """Runs of bytes that say all of the values, and that go on in the same way however the values are cut."""
+    if isinstance(values, np.ndarray):
+        yield values
+        return
+    # What lies under a null is arbitrary.
+    array = values.combine_chunks()
+    yield array.is_valid().to_numpy(zero_copy_only=False)
+    if array.null_count == len(array):
+        return
+    array, kind = array.drop_null(), array.type
+    if is_text(kind) or pa.types.is_decimal(kind):
+        text = (array if is_text(kind) else array.cast(pa.string())).cast(pa.large_binary())
+        ends = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, 8 * text.offset)
+        yield from (np.diff(ends), text.buffers()[2][ends[0] : ends[-1]])
+    elif pa.types.is_boolean(kind):
+        yield array.to_numpy(zero_copy_only=False)
+    elif pa.types.is_primitive(kind):
+        yield array.buffers()[1].slice(array.offset * kind.byte_width, len(array) * kind.byte_width)
+    else:
+        yield "".join(f"{value!r}," for value in array.to_pylist()).encode()

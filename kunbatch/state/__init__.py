@@ -1,0 +1,1 @@
+"""What a run leaves for the next, and what that one must redo."""

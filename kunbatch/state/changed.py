@@ -1,0 +1,50 @@
+"""The first row at which the input differs from what the last run read."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kunbatch.data.digests import Digests
+from kunbatch.data.inventory import first_touched
+from kunbatch.job import Job
+from kunbatch.session import Options, choose_pace
+from kunbatch.state.manifest import Manifest
+
+
+def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
+    """Among the rows that this run or that one reads; a row that only one has is a change. It starts a day."""
+    survey, read = job.survey, job.read
+    # Of the rows before the warm-up, only their number and the symbols that they list have any effect.
+    first_time = survey.calendar[read.start]
+    (symbols, listings), (symbols_then, listings_then) = (
+        each.listed_before(first_time) for each in (job.inventory, earlier.inventory)
+    )
+    if not (
+        read.start == earlier.read.start and symbols.equals(symbols_then) and np.array_equal(listings, listings_then)
+    ):
+        return 0
+
+    shared = min(read.stop, earlier.read.stop)
+    moved = np.flatnonzero(survey.calendar[:shared] != earlier.calendar[:shared])
+    is_same_calendar = not len(moved) and read == earlier.read
+    stop = shared if is_same_calendar else survey.day_start(int(moved.min(initial=shared)))
+    touched = int(survey.calendar.searchsorted(first_touched(earlier.inventory.files, job.inventory.files)))
+    doubtful = range(max(read.start, survey.day_start(touched)), stop)
+    if doubtful and (row := _first_other_day(job, doubtful, earlier, options, scratch)) is not None:
+        return row
+    return None if is_same_calendar else stop
+
+
+def _first_other_day(job: Job, rows: range, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
+    pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
+    digests = Digests(job.survey, rows)
+    with closing(replace(job.reader, ahead=0).chunks(pace.cuts, pace.room, scratch, digests)) as chunks:
+        for chunk in chunks:
+            own = slice(chunk.start, chunk.start + chunk.rows)
+            if len(other := np.flatnonzero(digests.ledger.hashes[own] != earlier.ledger.hashes[own])):
+                return job.survey.day_start(chunk.start + int(other[0]))
+    return None
