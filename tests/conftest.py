@@ -16,11 +16,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
-    parser.addoption("--seeds", type=int, default=1, help="how many seeds each round of random formulas gets")
+    parser.addoption("--seeds", type=int, default=1, help="how many seeds each random property test gets")
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.name == "test_random_formulas":
+    if metafunc.definition.name in ("test_random_formulas", "test_any_history_gives_the_bits_of_a_first_run"):
         metafunc.parametrize("seed", range(metafunc.config.getoption("--seeds")))
 
 

@@ -177,6 +177,10 @@ class Project:
     def snapshot(self):
         return {path.name: path.read_bytes() for path in self.out.glob("*") if path.is_file()}
 
+    def stamps(self):
+        """Changes if a file is written again, even with the same bytes."""
+        return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in self.out.iterdir()}
+
     def refusal(self, *options, status=2, engine="polars"):
         """The message of a run that must fail and leave the output as it was."""
         before = self.snapshot()

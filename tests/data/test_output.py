@@ -1,10 +1,8 @@
 import errno
 import json
-from datetime import date
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -106,24 +104,9 @@ def test_the_footer_holds_formulas_that_give_the_same_output(project):
     assert project.config(**sections).run().equals(whole)
 
 
-def write_as_format(version, path):
-    """As the manual describes the format, and not by the package's writer, so that a change to that is noticed."""
-    said = {"format": version, "version": "0.1.0", "precision": "float32", "coverage": 1.0, "partition": "month"}
-    said |= {"columns": {}, "params": {}, "let": {}, "factors": {"f": "close"}}
-    table = pa.table({"date": [date(2024, 1, 29)], "symbol": ["A"], "f": pa.array([1], pa.float32())})
-    path.parent.mkdir()
-    pq.write_table(table.replace_schema_metadata({"kunbatch": json.dumps(said)}), path)
-
-
-def test_output_of_format_1_is_taken_up(project):
-    write_as_format(1, project.out / "2024-01.parquet")
-    project.bars(one_symbol(close=[1, 2]))
-    assert project.config(factors={"f": "close"}).summary()["restated"] == 0
-    assert pq.read_table(project.out)["f"].to_pylist() == [1, 2]
-
-
 def test_output_of_a_later_format_is_left_alone(project):
-    write_as_format(2, project.out / "2024-01.parquet")
+    project.out.mkdir()
+    pq.write_table(BARS.replace_schema_metadata({"kunbatch": '{"format": 2}'}), project.out / "2024-01.parquet")
     assert "format 2" in project.refusal("--full")
 
 

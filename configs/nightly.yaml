@@ -1,0 +1,20 @@
+# A job for cron or Airflow. SESSIONS is a Parquet file with a row for each trading day.
+input:
+  path: ${BARS}
+  calendar: ${SESSIONS}
+  on_duplicate: last
+output:
+  path: factors/nightly/
+  restate: 10d
+checks:
+  min_symbols: 0.9
+  max_missing: 0.5
+gaps: skip
+let:
+  ret: close / delay(close, 1) - 1
+factors:
+  momentum: rank(close / delay(close, 20) - 1)
+  volatility: ts_std(ret, 20)
+  trend: ema(close, 12) / ema(close, 26) - 1
+labels:
+  forward_5: lead(close, 6) / lead(close, 1) - 1

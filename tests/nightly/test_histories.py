@@ -1,0 +1,209 @@
+"""Seeded histories of a nightly job. After every event, the output has the bits of a first run."""
+
+import random
+import shutil
+from collections import Counter
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from helpers import day, ragged_market, read_folder
+
+WINDOWS = {
+    "short": "ts_std(close, n) / ts_mean(delay(close, 2), 7)",
+    "long": "ts_corr(close, volume, 70) + ts_median(signed, 90)",
+    "beyond_a_short_tail": "ts_mean(close, 270) - fill(delay(close, 260), 0)",
+    "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
+    "section": "ts_sum(rank(delta(close, 1), by=sector), 3) + zscore(volume)",
+}
+RUNNING = {
+    "smooth": "ema(rank(close), n) + cumsum(signed, reset=new_month())",
+    "held": "ffill(close, limit=3) + bars_since(signed > 2) + sar(close + 1, close - 1)",
+}
+LABELS = {"forward": "lead(close, 4) / lead(close, 1) - 1", "around": "ts_mean(rank(lead(close, 2)), 5)"}
+REACH = 4
+# By name: how the input is split, whether it has three bars a day, and the config's own keys.
+JOBS = {
+    "windows": ("month", False, {"factors": WINDOWS, "labels": LABELS}),
+    "running": ("one", False, {"factors": WINDOWS | RUNNING, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
+    "skipping": ("symbol", False, {"factors": WINDOWS | RUNNING, "labels": LABELS, "gaps": "skip"}),
+    "intraday": ("day", True, {"factors": WINDOWS | RUNNING, "labels": LABELS}),
+    "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "section": WINDOWS["section"]}}),
+}
+ROWS = 520
+
+
+class History:
+    def __init__(self, project, name, engines, rng):
+        self.project, self.engines, self.rng = project, engines, rng
+        self.layout, self.intraday, keys = JOBS[name]
+        self.keys = keys | {"params": {"n": 5}, "coverage": 0.5, "output": {"keep": ["sector"]}}
+        market = ragged_market(ROWS, 34, rng.randrange(1000))
+        self.row = (market["date"].to_numpy() - np.datetime64(day(0))).astype(int)
+        self.symbol = market["symbol"].to_numpy()
+        self.market = market.set_column(0, "date", pa.array(map(self.time, range(ROWS)), self.kind).take(self.row))
+        # Some bars, times and symbols are held back, to come late. The symbols cross a tile's width of 32.
+        late_times = rng.sample(range(ROWS), 12)
+        self.withheld = (np.random.default_rng(0).random(len(market)) < 0.01) | np.isin(self.row, late_times)
+        self.withheld |= np.isin(self.symbol, ["S03", "S11", "S20", "S33"])
+        self.now, self.files, self.comment = rng.choice([20, 200, 240]), {}, ""
+
+    @property
+    def kind(self):
+        return pa.timestamp("us", "Asia/Tokyo") if self.intraday else pa.date32()
+
+    def time(self, row):
+        return datetime(2024, 1, 29, 1) + timedelta(row // 3, hours=row % 3) if self.intraday else day(row)
+
+    def day(self, row):
+        return day(row // 3 if self.intraday else row)
+
+    @property
+    def delivered(self):
+        return (self.row < self.now) & ~self.withheld
+
+    def deliver(self):
+        """Only the files that change are written."""
+        rows, bars = self.row[self.delivered], self.market.filter(self.delivered)
+        names = {
+            "one": np.full(len(rows), "all"),
+            "month": np.array([f"{self.day(row):%Y-%m}" for row in range(ROWS)])[rows],
+            "day": (rows // 7).astype(str),
+            "symbol": self.symbol[self.delivered],
+        }[self.layout]
+        files = {name: bars.filter(names == name) for name in set(names)}
+        for name in self.files.keys() - files.keys():
+            (self.project.folder / "bars" / f"{name}.parquet").unlink()
+        for name, table in files.items():
+            if name not in self.files or not table.equals(self.files[name]):
+                self.project.bars(table, f"{name}.parquet", row_group_size=1000)
+        self.files = files
+        file = self.project.config(**self.keys).file
+        file.write_text(file.read_text() + self.comment)
+
+    def night(self, *options):
+        self.deliver()
+        sizes = self.rng.choice([[], [], ["--chunk-rows", self.rng.randint(5, 40)]])
+        return self.project.night(*options, *sizes, engine=self.rng.choice(self.engines))
+
+    def some_bar(self, among):
+        """Mostly a recent one."""
+        bars = np.flatnonzero(among)
+        return bars[-1 - int(len(bars) * self.rng.random() ** 4)]
+
+    def append(self):
+        """It computes no more than the last two periods and the labels' reach."""
+        seen = np.unique(self.row[self.delivered])
+        self.now = min(ROWS, self.now + self.rng.choice([1, 1, 1, 2, 9, 31]))
+        summary = self.night()
+        unit = self.keys["output"].get("partition", "day" if self.intraday else "month")
+        periods = np.array([self.day(row) for row in seen], f"datetime64[{unit[0].upper()}]")
+        reached = np.unique(periods[: len(seen) - REACH + 1])[-2:][0]
+        if "end" not in self.keys["output"]:
+            assert summary["rows_computed"] <= (self.delivered & (self.row >= seen[periods >= reached][0])).sum()
+        assert summary["restated"] == 0
+
+    def correct(self):
+        name, bar = self.rng.choice(["close", "close", "volume", "sector"]), self.some_bar(self.delivered)
+        value = pa.scalar(self.rng.choice([None, "z" if name == "sector" else 7.25]), self.market[name].type)
+        column = pc.if_else(np.arange(len(self.market)) == bar, value, self.market[name])
+        self.market = self.market.set_column(self.market.column_names.index(name), name, column)
+        self.night()
+
+    def _like(self, bar):
+        """That bar, its time's, or its symbol's from then on."""
+        alone = np.arange(len(self.row)) == bar
+        return self.rng.choice(
+            [alone, self.row == self.row[bar], (self.symbol == self.symbol[bar]) & (self.row >= self.row[bar])]
+        )
+
+    def come_late(self):
+        self.withheld &= ~self._like(self.some_bar(self.withheld & (self.row < self.now)))
+        self.night()
+
+    def list_a_symbol(self):
+        absent = sorted(set(self.symbol) - set(self.symbol[self.delivered]))
+        self.withheld &= ~(np.isin(self.symbol, absent[:1]) & (self.row >= self.now))
+        self.append()
+
+    def remove(self):
+        gone = self._like(self.some_bar(self.delivered)) & self.delivered
+        was_written = len(
+            read_folder(self.project.out).join(
+                self.market.filter(gone).select([0, 1]), ["date", "symbol"], join_type="left semi"
+            )
+        )
+        self.withheld |= gone
+        self.deliver()
+        if was_written:
+            assert "no longer in the input" in self.project.refusal(engine=self.engines[0])
+        self.night(*[self.rng.choice(["--full", "--drop-vanished", "--drop-vanished"])] * bool(was_written))
+
+    def edit(self):
+        output, rng = self.keys["output"], self.rng
+        key, value = rng.choice(
+            [
+                ("n", 14 - self.keys["params"]["n"]),
+                ("partition", "month" if self.intraday else rng.choice(["day", "year"])),
+                ("start", self.day(rng.randrange(self.now - 10))),
+                ("end", self.day(self.now - rng.randrange(8))),
+                ("mask", 5),
+                ("keep", ["volume", "sector"]),
+            ]
+        )
+        if key == "n":
+            self.keys["params"] = {"n": value}
+        elif output.pop(key, None) is None:
+            output[key] = value
+        if output.get("start", day(0)) >= output.get("end", day(ROWS)):
+            del output["end"]
+        self.night()
+
+    def do_nothing(self):
+        self.comment += "# A remark.\n"
+        self.files = dict.fromkeys(self.files, pa.table({})) if self.rng.random() < 0.5 else self.files
+        before = self.project.stamps()
+        assert self.night()["rows_computed"] == 0 and self.project.stamps() == before
+
+    def lose_state(self):
+        victim = self.rng.choice([*sorted(self.project.state.glob("kunbatch-*")), None])
+        if victim is None:
+            shutil.rmtree(self.project.state)
+        else:
+            data = bytearray(victim.read_bytes())
+            data[self.rng.randrange(len(data))] ^= 0x41
+            victim.write_bytes(data)
+        self.correct()
+        # A damaged checkpoint is only found out when it is needed, so one that was not may yet cost an append time.
+        if victim and victim.exists():
+            self.night("--full")
+
+    def lose_a_file(self):
+        self.rng.choice(sorted(self.project.out.iterdir())).unlink()
+        self.night()
+
+    def catch_up(self):
+        """As a scheduler does after some days off."""
+        self.now, until = min(ROWS, self.now + 12), self.day(self.now + 5)
+        if self.day(self.now - 1) > until:
+            self.night("--until", until)
+            self.project.assert_as_if_rebuilt("--until", until, engine=self.engines[0])
+        self.night()
+
+
+EVENTS = Counter(append=7, correct=3, come_late=3, list_a_symbol=2, remove=2, edit=3)
+EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_any_history_gives_the_bits_of_a_first_run(project, engine, job, seed):
+    """With a GPU, the engine changes between nights."""
+    rng = random.Random(f"{job} {seed}")
+    history = History(project, job, list(dict.fromkeys([engine, "cpu"])), rng)
+    history.night()
+    for event in rng.sample(list(EVENTS.elements()), EVENTS.total()):
+        print(event, history.now, history.keys["output"])
+        getattr(history, event)()
+        project.assert_as_if_rebuilt(engine=engine)

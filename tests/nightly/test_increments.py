@@ -1,0 +1,270 @@
+"""What a run redoes, and what it leaves alone. Row 93 is 1 May, row 63 is 1 April, and row 32 is 1 March."""
+
+import os
+import shutil
+from datetime import time, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
+
+from kunbatch.data import files, footer
+from kunbatch.state import fingerprint, manifest, store
+
+MAY, APRIL, MARCH = 93, 63, 32
+
+
+def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
+    before = done.stamps()
+    monkeypatch.setattr(files.Piece, "batches", None)
+    monkeypatch.setattr("kunbatch.session.open_engine", None)
+    summary = done.night()
+    assert (summary["rows_computed"], summary["rows_written"], summary["files"], summary["reasons"]) == (0, 0, [], [])
+    assert (summary["rows_total"], summary["last_time"]) == (done.bars_between(0, 100), "2024-05-07")
+    assert done.stamps() == before and "nothing to do" in cli("run", done.file).stderr
+
+
+def test_an_append_reads_computes_and_writes_only_its_month(job, engine, monkeypatch):
+    job.night(engine=engine)
+    before, read, batches = job.stamps(), set(), files.Piece.batches
+    monkeypatch.setattr(files.Piece, "batches", lambda it, names: read.add(it.file.path.name) or batches(it, names))
+    summary = job.deliver(101).night(engine=engine)
+    assert summary["rows_computed"] == summary["rows_written"] == job.bars_between(MAY, 101)
+    assert (summary["reasons"], summary["computed_from"]) == (["new bars from 2024-05-08"], "2024-05-01")
+    assert read == set(summary["files"]) == {name for name, _ in job.stamps().items() - before.items()}
+    assert read == {"2024-05.parquet"}
+    job.assert_as_if_rebuilt(engine=engine)
+
+
+def test_labels_are_filled_in_across_a_month(job):
+    def last_of_april():
+        return pq.read_table(job.out / "2024-04.parquet", filters=[("symbol", "=", "S00")])["next"][-1].as_py()
+
+    job.deliver(MAY + 1).night()
+    assert last_of_april() is None
+    summary = job.deliver(MAY + 2).night()
+    assert summary["files"] == ["2024-04.parquet", "2024-05.parquet"] and summary["restated"] == 0
+    assert last_of_april() is not None
+    assert job.deliver(MAY + 3).night()["files"] == ["2024-05.parquet"]
+
+
+def test_one_big_file_written_again_is_an_append(project):
+    market = ragged_market(rows=100, symbols=5)
+    project.bars(market.filter(pc.field("date") < day(99)))
+    project.config(factors=["cumsum(close)"], output={"keep": ["sector"]}).night()
+    # In another order, with other row groups, a new column, and another type for the same numbers.
+    shuffled = market.take(np.random.default_rng(0).permutation(len(market))).append_column("more", market["wild"])
+    project.bars(shuffled.set_column(2, "close", shuffled["close"].cast(pa.float32())), row_group_size=50)
+    assert project.night()["computed_from"] == "2024-05-01"
+    project.assert_as_if_rebuilt()
+
+
+def test_a_touched_file_and_an_unused_column_are_no_change(done, monkeypatch):
+    assert done.correct(40, "volume").night()["rows_computed"] == 0
+    monkeypatch.setattr(files.Piece, "batches", None)
+    assert done.night()["rows_computed"] == 0
+
+
+def test_a_correction_that_keeps_the_files_size_and_time_is_noticed(project):
+    plain = {"compression": "none", "write_statistics": False}
+    before = project.bars(one_symbol(close=[1, 2, 3]), **plain).stat()
+    project.config(factors=["close"]).night()
+    path = project.bars(one_symbol(close=[1, 5, 3]), **plain)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size and project.night()["restated"] == 1
+
+
+def test_a_fresh_stamp_in_whole_seconds_is_not_trusted(project, monkeypatch):
+    stamp = (1, 1, files.time.time_ns() // 10**9 * 10**9 + 10**11)
+    monkeypatch.setattr(files, "_stamp", lambda path: stamp)
+    project.bars(one_symbol(close=[1, 2, 3]))
+    project.config(factors=["close"]).night()
+    project.bars(one_symbol(close=[1, 5, 3]))
+    assert project.night()["restated"] == 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "row", "start"),
+    [
+        ("ema(close, 9)", MAY + 2, MAY),
+        # The label of 30 April reads it.
+        ("ema(close, 9)", MAY + 1, APRIL),
+        ("ema(close, 9)", MARCH + 9, 0),
+        ("ts_mean(close, 3)", MARCH + 9, MARCH - 2),
+    ],
+)
+def test_a_correction_replays_from_before_it(job, formula, row, start):
+    job.edit(factors=[formula]).night()
+    summary = job.correct(row).night()
+    assert summary["rows_computed"] == job.bars_between(start, 100) and summary["restated"] > 0
+    assert summary["reasons"] == [f"the input has changed, first on {day(row)}"]
+    job.assert_as_if_rebuilt()
+
+
+def test_files_that_a_correction_does_not_reach_stay_as_they_are(job):
+    job.edit(factors=["ts_mean(close, 3)"]).night()
+    assert job.correct(MARCH + 9).night()["files"] == ["2024-03.parquet"]
+
+
+def test_an_old_correction_starts_from_a_sparse_checkpoint(job):
+    job.edit(output={"partition": "day"}).night()
+    assert [job.correct(row).night()["computed_from"] for row in (92, 80)] == [str(day(88)), str(day(64))]
+    job.assert_as_if_rebuilt()
+
+
+@pytest.mark.parametrize("gaps", ["missing", "skip"])
+def test_a_new_symbol_joins_without_a_rebuild(job, engine, gaps):
+    job.edit(gaps=gaps).night(engine=engine)
+    job.bars(pa.table({"date": [day(99), day(100)], "symbol": ["A first"] * 2, "close": [1.0, 2.0]}), "new.parquet")
+    assert job.deliver(101).night(engine=engine)["computed_from"] == "2024-05-01"
+    job.assert_as_if_rebuilt(engine=engine)
+
+
+def test_a_bar_before_the_warm_up_can_list_a_symbol(job):
+    job.edit(factors=["ts_sum(1, 5)"], output={"start": day(MAY)})
+    job.bars(pa.table({"date": [day(MAY)], "symbol": ["new"], "close": [1.0]}), "new.parquet")
+    job.night()
+    assert job.correct(5).night()["rows_computed"] == 0
+    job.bars(pa.table({"date": [day(5)], "symbol": ["new"], "close": [1.0]}), "older.parquet")
+    assert job.night()["restated"] == 1
+    job.assert_as_if_rebuilt()
+
+
+def test_a_removed_bar_replays_from_before_it_once_that_is_allowed(done):
+    done.deliver(100, (pc.field("date") != day(97)) | (pc.field("symbol") != "S00"))
+    assert_says(done.refusal(engine="cpu"), "1 rows", "'S00' at 2024-05-05", "--drop-vanished")
+    assert done.night("--drop-vanished")["computed_from"] == "2024-05-01"
+    done.assert_as_if_rebuilt()
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "said"),
+    [
+        ({"factors": {"mean": "ts_mean(close, n + 1)"}}, [], "factor 'mean'"),
+        ({}, ["--set", "n=4"], "factor 'mean'"),
+        ({"labels": {"next": "lead(close, 3)"}}, [], "label 'next'"),
+        ({"coverage": 1}, [], "factor 'mean'"),
+        ({"post": "x + 1"}, [], "factor 'mean'"),
+        ({"gaps": "skip"}, [], "`gaps`"),
+        ({"precision": "float64"}, [], "`precision`"),
+        ({"input": {"columns": {"close": "volume"}}}, [], "`input.columns`"),
+        ({"output": {"where": "close > 100"}}, [], "`output.where`"),
+        ({"output": {"compression": "zstd"}}, [], "`output.compression`"),
+        ({"output": {"keep": "volume"}}, [], "the output's columns"),
+    ],
+)
+def test_an_edit_is_noticed(job, keys, options, said):
+    base = {"params": {"n": 3}, "factors": {"mean": "ts_mean(close, n)"}}
+    job.edit(**base).night()
+    summary = job.edit(**base | keys).night(*options)
+    assert said in summary["reasons"][0] and len(summary["files"]) == 5
+    job.assert_as_if_rebuilt(*options)
+
+
+def test_another_way_to_say_the_same_is_no_edit(done):
+    done.file.write_text(
+        "# Remarks.\noutput: {path: ./out/, restate: never}\ninput: bars/*.parquet\ncoverage: 0.50\n"
+        "checks: {min_symbols: 0.1}\nlet: {price: CLOSE, unused: volume}\nlabels: {next: 'lead(price,2)'}\n"
+        "factors:\n  mean: {formula: 'ts_mean( price, 1 + 2 )', description: words}\n  smooth: ema(close, 9)  # Too.\n"
+    )
+    assert done.night()["rows_computed"] == 0
+
+
+def test_a_moved_project_computes_nothing(done, tmp_path_factory):
+    shutil.copytree(done.folder, moved := tmp_path_factory.mktemp("moved"), dirs_exist_ok=True)
+    assert type(done)(moved).night()["rows_computed"] == 0
+
+
+def test_the_release_is_its_code(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "kunbatch", tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(fingerprint, "_PACKAGE", tmp_path / "copy")
+    seen = {fingerprint.release.__wrapped__()}
+    for name in ("kernels/include/running.h", "simplify.py"):
+        (tmp_path / "copy" / name).write_text("")
+        seen.add(fingerprint.release.__wrapped__())
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize("change", [(manifest, "release", lambda: "later"), (store, "FORMAT", 2)])
+def test_another_releases_state_costs_only_time(done, monkeypatch, change):
+    before = done.edit(output={"restate": "never"}).stamps()
+    monkeypatch.setattr(*change)
+    assert done.night()["rows_computed"] == done.bars_between(0, 100) and done.stamps() == before
+    assert done.night()["rows_computed"] == 0
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: b"[]", lambda data: None])
+def test_any_damaged_state_file_costs_only_time(done, damage):
+    for number in range(4):
+        # The index, the manifest and two checkpoints, one each night.
+        victim = sorted(done.state.glob("kunbatch-*"), key=lambda path: path.stat().st_size)[number]
+        data = damage(victim.read_bytes())
+        victim.unlink() if data is None else victim.write_bytes(data)
+        assert done.correct(MAY + number, value=5.0).night()["restated"]
+        done.assert_as_if_rebuilt()
+        done.night("--full")
+
+
+def test_the_state_holds_no_pickle_and_stays_bounded(project):
+    market, sizes = ragged_market(rows=1200, symbols=3), []
+    project.config(factors=["ema(close, 9)", "ts_mean(close, 50)"], output={"partition": "day"}).bars(market)
+    (project.state / "notes.txt").parent.mkdir()
+    (project.state / "notes.txt").write_text("someone else's")
+    for row in (*range(60, 75), 200, 600, 1199):
+        project.night("--until", day(row))
+        sizes.append(len(list(project.state.glob("*.arrays"))))
+    assert max(sizes) <= 1 + 8 and (project.state / "notes.txt").exists()
+    for path in project.state.glob("*.arrays"):
+        assert not any(array.dtype.hasobject for array in store._arrays(path))
+
+
+def test_what_the_polars_engine_wrote_is_not_built_upon(done):
+    assert done.night(engine="polars")["rows_written"] == done.bars_between(0, 100)
+    assert done.deliver(101).night()["rows_computed"] == done.bars_between(0, 101)
+    done.assert_as_if_rebuilt()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["a", "bc", "", "ab", "c"],
+        [True, False, True, True, False],
+        [Decimal(f"{each}.25") for each in range(5)],
+        [time(each) for each in range(5)],
+        [timedelta(each) for each in range(5)],
+        [[1.0], [], [np.nan], [2.0, 3.0], [4.0]],
+        [{"a": each} for each in range(5)],
+        [2**60 + each for each in range(5)],
+    ],
+    ids=lambda values: type(values[0]).__name__,
+)
+def test_a_kept_column_of_any_type_is_watched(project, values):
+    def deliver(kept, **options):
+        times = [np.datetime64("2024-01-01T10", "s") + np.timedelta64(8 * row, "h") for row in range(len(kept))]
+        project.bars(pa.table({"time": times, "symbol": ["A"] * len(kept), "x": [1] * len(kept), "k": kept}), **options)
+
+    deliver([None, *values, None, None])
+    project.config(factors=["x"], output={"keep": "k"}).night("--chunk-rows", 1)
+    deliver([None, *values, None, None], row_group_size=3)
+    assert project.night()["rows_computed"] == 0
+    deliver([None, *values[:3], values[4], values[3], None, None])
+    assert project.night()["reasons"] == ["the input has changed, first on 2024-01-02"]
+    assert repr(read_folder(project.out)["k"][4].as_py()) == repr(values[4])
+
+
+@pytest.mark.parametrize("version", range(1, footer.FORMAT + 1))
+def test_output_of_each_format_opens_and_is_extended(project, version):
+    """Each fixture is as the first release with that format wrote it."""
+    shutil.copytree(ROOT / "tests" / "formats" / f"output-{version}", project.folder, dirs_exist_ok=True)
+    stored = read_folder(project.out)
+    assert pq.read_table(project.out).shape == stored.shape == (12, 6)
+    project.bars(pq.read_table(project.folder / "later.parquet"), "later.parquet")
+    assert project.night()["restated"] == 0
+    extended = read_folder(project.out)
+    assert len(extended) == 18 and extended.drop("next")[:12].equals(stored.drop("next"))
+    assert extended["next"][:12].null_count < stored["next"].null_count
+    project.assert_as_if_rebuilt()
