@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
@@ -21,8 +22,14 @@ from kunbatch.data.write import WRITE_BATCH_ROWS, sync
 from kunbatch.session import available_threads
 
 _HERE = Path(__file__).parent
-_CONFIGS = _HERE.parent / "configs"
+CONFIGS = _HERE.parent / "configs"
 _BUDGET_MIB, _ON_TOP_MIB = 512, 300
+
+
+def launch(args: Sequence[object], env: Mapping[str, str] = {}) -> tuple[float, float]:
+    """The seconds and the peak MiB of another interpreter."""
+    seconds, peak = map(float, python(["-S", _HERE / "launcher.py", sys.executable, *args], env).split())
+    return seconds, peak
 
 
 def _measure(args: Sequence[object], runs: int, fills: Path, env: Mapping[str, str] = {}) -> tuple[Sample, Sample]:
@@ -30,14 +37,16 @@ def _measure(args: Sequence[object], runs: int, fills: Path, env: Mapping[str, s
     seconds, peaks = [], []
     for _ in range(runs):
         _empty(fills)
-        taken, peak = map(float, python(["-S", _HERE / "launcher.py", sys.executable, *args], env).split())
+        taken, peak = launch(args, env)
         seconds.append(taken)
         peaks.append(peak)
     return Sample(seconds), Sample(peaks, "MiB")
 
 
 def _empty(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    """With the state of the run that filled it."""
+    for each in (folder, f"{folder}.state"):
+        shutil.rmtree(each, ignore_errors=True)
     folder.mkdir()
 
 
@@ -45,10 +54,10 @@ def _alpha158(
     bench: Bench, market: Market, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
 ) -> tuple[Sample, Sample]:
     """With the kernels in the cache."""
-    run = ["-m", "kunbatch", "run", _CONFIGS / "alpha158.yaml", "--engine", engine or bench.engine, "--json"]
+    run = ["-m", "kunbatch", "run", CONFIGS / "alpha158.yaml", "--engine", engine or bench.engine, "--json"]
     run += ["--input", market.parquet, "--output", output, *options]
     _empty(output)
-    note(f"  {python(run, env)}")
+    note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
     return _measure(run, bench.runs, output, env)
 
 
@@ -136,6 +145,6 @@ def cold_compile(bench: Bench) -> Iterator[Row]:
     # NVRTC has a cache of its own.
     env = {"KUNBATCH_CACHE": str(cache := bench.disk / "kernels"), "CUDA_CACHE_DISABLE": "1"}
     for library, cap in (("alpha158", 3), ("alpha101", 8)):
-        command = ["-m", "kunbatch", "compile", _CONFIGS / f"{library}.yaml", "--arch", "sm_90"]
+        command = ["-m", "kunbatch", "compile", CONFIGS / f"{library}.yaml", "--arch", "sm_90"]
         ours, theirs = _measure(command, bench.runs, cache, env)[0], bench.peer_compile_times.get(library)
         yield Row(f"cold GPU compile, all of {library}", ours, "KunQuant", theirs, f"{cap} s", cap=cap, is_peer=True)

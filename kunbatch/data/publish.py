@@ -66,26 +66,31 @@ class Output:
     def held(self) -> Iterator[None]:
         """Keeps other runs out, finishes one that was stopped, and gives this one an empty staging folder."""
         with ExitStack() as undo:
-            self.state.mkdir(parents=True, exist_ok=True)
-            # The file's lock also holds across the hosts of a network disk. The folder's own holds against a config
-            # that names another state folder, and when the state folder is deleted.
-            self._lock(self.state / "kunbatch.lock", os.O_RDWR | os.O_CREAT, undo)
-            is_new = not self.folder.exists()
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock(self.folder, os.O_RDONLY, undo)
-            if is_new:
-                undo.callback(self._remove_if_empty)
+            self._lock(undo)
             journal = Journal(self.folder, self.staging)
             journal.settle()
             undo.callback(journal.settle)
             self.staging.mkdir()
             yield
 
-    def _lock(self, path: Path, flags: int, undo: ExitStack) -> None:
-        """The kernel's, which ends with its descriptor, and so with its process."""
-        undo.callback(os.close, descriptor := os.open(path, flags, 0o666))
+    def _lock(self, undo: ExitStack) -> None:
+        """Both locks end with the process. The state's also holds across the hosts of a network disk.
+
+        The folder's own holds against a config that names another state folder, and when the state folder is deleted.
+        """
+        busy = BusyError(f"another run holds the output {self.folder}", hint="try again when it has finished")
+        self.state.mkdir(parents=True, exist_ok=True)
+        try:
+            undo.enter_context(filelock.FileLock(self.state / "kunbatch.lock").acquire(blocking=False))
+        except filelock.Timeout:
+            raise busy from None
+        is_new = not self.folder.exists()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        undo.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
         if not filelock.lock_descriptor(descriptor, blocking=False):
-            raise BusyError(f"another run holds the output {self.folder}", hint="try again when it has finished")
+            raise busy
+        if is_new:
+            undo.callback(self._remove_if_empty)
 
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
