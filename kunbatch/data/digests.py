@@ -51,12 +51,14 @@ class Digests:
         first, stop = self._reached, chunk.start + chunk.all_rows
         if first >= stop:
             return
-        starts, names = chunk.row_starts(), np.broadcast_to(self._names, chunk.has_bar.shape)[chunk.has_bar]
+        # A time's bars are in the order of their symbols, so the sum of the names' hashes says whose each is.
+        starts, whose = chunk.row_starts(), np.einsum("ts,s->t", chunk.has_bar, self._names)
         self.ledger.bars[first:stop] = np.diff(starts[first - chunk.start :])
         cuts = [first, *(np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1).tolist(), stop]
         for low, high in pairwise(cuts):
-            bars = slice(starts[low - chunk.start], starts[high - chunk.start])
-            for number, values in enumerate([self.ledger.bars[low:high], *(each[bars] for each in (names, *columns))]):
+            rows = slice(low - chunk.start, high - chunk.start)
+            bars = slice(starts[rows.start], starts[rows.stop])
+            for number, values in enumerate([whose[rows], *(each[bars] for each in columns)]):
                 for part, run in enumerate(_runs(values)):
                     self._open[number, part].update(run)
             if self._ends_day[high - 1]:
