@@ -147,7 +147,9 @@ def test_demo_overwrites_nothing_of_the_users(project):
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
     write_market(tmp_path / "market", symbols=30, days=300)
+    pq.write_table(pq.read_table(tmp_path / "market", columns=["date"]), tmp_path / "sessions.parquet")
     monkeypatch.setenv("BARS", str(tmp_path / "market"))
+    monkeypatch.setenv("SESSIONS", str(tmp_path / "sessions.parquet"))
     result = cli("run", config, "--engine", engine, "--output", tmp_path / "out")
     assert result.exit_code == 0, result.stderr
     assert all(column.null_count < len(column) for column in pq.read_table(tmp_path / "out").columns)

@@ -13,11 +13,11 @@ from helpers import ROOT, cli
 from kunbatch import limits
 from kunbatch.catalog import articles, members
 from kunbatch.config import SYNTAXES, libraries
-from kunbatch.config.settings import InputSettings, OutputSettings, Settings
+from kunbatch.config.settings import Checks, InputSettings, OutputSettings, Settings
 from kunbatch.run import Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def text(page):
@@ -58,6 +58,9 @@ def test_examples(page, tmp_path, monkeypatch, request):
             written.add(name)
         elif language == "python":
             python("-c", block)
+        elif (quoted := ROOT / "configs" / language).is_file():
+            # The schedulers' tests run these files.
+            assert block in quoted.read_text(encoding="utf-8")
         elif language == "console":
             assert cli(*shlex.split(first.removeprefix("$ kunbatch "))).output == rest
         else:
@@ -78,7 +81,7 @@ def test_the_manual_names_the_public_surface():
     def absent(names, page):
         return [name for name in names if not re.search(rf"`{re.escape(name)}[`(: ]", text(page))]
 
-    sections = {"input.": InputSettings, "output.": OutputSettings, "": Settings}
+    sections = {"input.": InputSettings, "output.": OutputSettings, "checks.": Checks, "": Settings}
     assert not absent([prefix + each.name for prefix, kind in sections.items() for each in fields(kind)], "config.md")
     assert not absent(
         [each.name for each in articles() if each.name.isidentifier() and each.kind != "library"], "formulas.md"

@@ -105,6 +105,34 @@ def test_a_correction_replays_from_before_it(job, formula, row, start):
     job.assert_as_if_rebuilt()
 
 
+def test_a_checkpoint_that_has_read_ahead_to_a_correction_is_taken_again(job):
+    job.edit(labels={"l": "ema(lead(close, 2), 9)"}).night()
+    job.correct(MAY + 1).night()
+    assert job.deliver(101).night()["computed_from"] == "2024-05-01"
+    job.assert_as_if_rebuilt()
+
+
+def test_no_checkpoint_is_taken_during_a_warm_up(job):
+    job.edit(factors=["ts_mean(close, 40)"], labels={}).night()
+    for path in job.state.glob("*.arrays"):
+        if "row" in store.Store(job.state, None).load(path.name)[0]:
+            path.unlink()
+    # April starts inside May's warm-up.
+    assert job.deliver(101).night()["computed_from"] == str(day(MAY - 39))
+    job.correct(APRIL + 5).night()
+    job.assert_as_if_rebuilt()
+
+
+def test_a_bar_that_goes_to_another_symbol_is_noticed(project):
+    def deliver(symbol):
+        project.bars(pa.table({"date": [day(0), day(0), day(1)], "symbol": ["A", "B", symbol], "x": [1, 2, 3]}))
+
+    deliver("A")
+    project.config(factors=["x"]).night()
+    deliver("B")
+    assert project.night("--drop-vanished")["restated"] == 1
+
+
 def test_files_that_a_correction_does_not_reach_stay_as_they_are(job):
     job.edit(factors=["ts_mean(close, 3)"]).night()
     assert job.correct(MARCH + 9).night()["files"] == ["2024-03.parquet"]
