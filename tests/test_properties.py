@@ -2,10 +2,11 @@
 
 import random
 import re
+import shutil
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, day, ragged_market
+from helpers import assert_same_bits, day, ragged_market, read_folder
 from strategies import Draw, functions, library_functions
 
 from kunbatch import catalog
@@ -49,6 +50,12 @@ def test_random_formulas(project, engine, source, seed):
     project.config(**keys).verdict(engine, "--chunk-rows", 70, status=0)
     whole = project.run("--threads", 1, engine=engine)
     assert_same_bits(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
+
+    # Night by night, the last from a checkpoint.
+    shutil.rmtree(project.out)
+    nights = [project.night("--until", day(row), engine=engine) for row in (20, 84, 89)]
+    assert nights[-1]["rows_computed"] < len(market)
+    assert_same_bits(read_folder(project.out), whole)
 
     # Other later rows, in which other symbols list, and fewer factors.
     early = pc.field("date") < day(60)
