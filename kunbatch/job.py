@@ -195,8 +195,7 @@ def load_job(file: Path, overrides: Overrides, threads: int) -> Job:
     with problems.gather():
         if own_folders and own_folders[0] in (path.resolve() for path in config.input_paths()):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
-        calendar = [path.resolve()] if (path := config.calendar_path()) else []
-        source = open_source(config.input_paths(), config.input, own_folders + calendar)
+        source = open_source(config.input_paths(), config.input, own_folders, config.calendar_path())
     program = resolve(config, source.columns() if source else None, problems)
     assert source is not None
 

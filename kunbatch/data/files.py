@@ -163,7 +163,7 @@ class Piece:
 
 
 def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_name: bool) -> list[InputFile]:
-    """The files that hold rows, in name order. `skipped` are resolved paths, such as the run's own output."""
+    """The files that hold rows, in name order. `skipped` are resolved folders, such as the run's own output."""
     found: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
         matches = sorted(_matches(path, skipped))
@@ -174,8 +174,7 @@ def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_
             raise UserError(message, hint="paths in a config are relative to the config file")
         for file, root in matches:
             found.setdefault(file.resolve(), (file, root))
-    opened = (_open(file, root, symbol_from_name) for real, (file, root) in found.items() if real not in skipped)
-    files = [each for each in opened if each.rows]
+    files = [each for file, root in found.values() if (each := _open(file, root, symbol_from_name)).rows]
     if not files:
         raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes the input")
     return files

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from kunbatch.config import Text
 from kunbatch.config.settings import InputSettings
-from kunbatch.data.files import InputFile, cast, find_files, is_text
+from kunbatch.data.files import InputFile, cast, find_files, is_text, reading
 from kunbatch.errors import Problems, UserError, listing
 
 TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
@@ -115,8 +115,20 @@ class Source:
         return field.with_type(pa.float64()) if pa.types.is_floating(field.type) else field
 
 
-def open_source(paths: Sequence[Path], settings: InputSettings, skipped: Collection[Path]) -> Source:
+def _without_calendar(files: list[InputFile], calendar: Path) -> list[InputFile]:
+    """It may lie among the bars. It may also be bars itself, such as an index's, and then shares more than a time."""
+    with reading(calendar):
+        own = [file for file in files if calendar.samefile(file.path)]
+    others = [file for file in files if file not in own]
+    columns = {name.casefold() for file in others for name in file.types if name not in file.from_path}
+    return others if own and others and sum(name.casefold() in columns for name in own[0].types) < 2 else files
+
+
+def open_source(
+    paths: Sequence[Path], settings: InputSettings, skipped: Collection[Path], calendar: Path | None
+) -> Source:
     files = find_files(paths, skipped, symbol_from_name=settings.symbol_from is not None)
+    files = _without_calendar(files, calendar) if calendar else files
     problems = Problems()
     time = symbol = "symbol"
     with problems.gather():

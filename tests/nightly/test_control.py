@@ -162,6 +162,16 @@ def test_the_calendar_decides_holidays_and_stray_bars(job):
     job.assert_as_if_rebuilt()
 
 
+@pytest.mark.parametrize("calendar", ["index", "days"])
+def test_a_calendar_among_the_bars_is_input_only_if_it_holds_bars(project, calendar):
+    project.bars(one_symbol(close=[1, 2, 3]).drop("symbol"), "index.parquet")
+    project.bars(one_symbol(close=[1, 2]).drop("symbol"), "stock.parquet")
+    if calendar == "days":
+        project.bars(one_symbol(note=[1, 2, 3]).drop("symbol"), "days.parquet")
+    project.config(input={"calendar": f"bars/{calendar}.parquet", "symbol_from": "filename"}, factors=["close"])
+    assert project.run()["symbol"].to_pylist() == ["index", "stock", "index", "stock", "index"]
+
+
 @pytest.mark.parametrize(
     ("columns", "words"),
     [
