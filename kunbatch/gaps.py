@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,19 +30,19 @@ class GapWatch:
         # A running operator steps over gaps.
         reach = lookbacks(job.roots, running=0)
         rows_back = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
-        self._reach = np.array(rows_back, np.float32)[:, None]
+        self._reach = np.array(rows_back, np.float32)
         bars = sum(file.rows for file in job.source.files) * len(rows) / len(job.survey.calendar)
         self._every = math.ceil(bars / _SAMPLE) | 1
         self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
-        self._seen = self._sampled = 0
-        # [factor, whether a gap is in reach, whether it is missing]
-        self._counts = np.zeros((len(job.program.factors), 2, 2), np.int64)
+        self._seen = 0
+        # Of the sampled bars, by chunk: the rows since a gap, the symbol's rows, its bit, and each factor's byte.
+        self._samples: list[tuple[NDArray[Any], ...]] = []
 
     def around(self, compute: Compute) -> Compute:
         def watched(chunk: Chunk) -> Results:
             results = compute(chunk)
             if self._reach.any():
-                self._count(chunk, results.bitmaps)
+                self._sample(chunk, results.bitmaps)
             return results
 
         return watched
@@ -59,26 +60,30 @@ class GapWatch:
         last = calendar_rows(np.maximum.accumulate(absent[:, symbols])[row, column], earlier[symbol])
         return np.where(last > self._job.survey.first_rows[symbol], chunk.start + row - last, np.inf).astype(np.float32)
 
-    def _count(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
+    def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
+        """Counting waits for the end: while the writers run, each call on a large array queues for the interpreter."""
         bars = np.arange(-self._seen % self._every, chunk.bars, self._every)
-        bars = bars[bars >= chunk.bars_before(self._rows.start)]
-        self._seen, self._sampled = self._seen + chunk.bars, self._sampled + len(bars)
+        bars, self._seen = bars[bars >= chunk.bars_before(self._rows.start)], self._seen + chunk.bars
         row, symbol = np.divmod(chunk.cells[bars], chunk.symbols)
         since_gap, age = self._rows_since_a_gap(chunk, row, symbol), chunk.before[symbol] + row
-        is_missing = bitmaps[: len(self._reach)].take(bars // 8, axis=1) & (1 << bars % 8).astype(np.uint8) == 0
-        is_near, is_old_enough = since_gap <= self._reach, age.astype(np.float32) >= self._reach
-        for near, chosen in enumerate([is_old_enough & ~is_near, is_old_enough & is_near]):
-            total, missing = (each.sum(axis=1, dtype=np.int32) for each in (chosen, chosen & is_missing))
-            self._counts[:, near] += np.stack([total - missing, missing], axis=1)
+        self._samples.append((since_gap, age, 1 << bars % 8, bitmaps[: len(self._reach)].take(bars // 8, axis=1)))
+
+    def _blanked_shares(self) -> NDArray[np.float64]:
+        since_gap, age, bits, bytes_ = (np.concatenate(each, axis=-1) for each in zip(*self._samples, strict=True))
+        age, bits, shares = age.astype(np.float32), bits.astype(np.uint8), []
+        for reach, own in zip(self._reach, bytes_, strict=True):
+            is_missing, is_near, is_old_enough = own & bits == 0, since_gap <= reach, age >= reach
+            clear, near = is_old_enough & ~is_near, is_old_enough & is_near
+            usual = np.count_nonzero(clear & is_missing) / (np.count_nonzero(clear) or 1)
+            shares.append((np.count_nonzero(near & is_missing) - usual * np.count_nonzero(near)) / max(len(age), 1))
+        return np.array(shares)
 
     def warnings(self, bars: NDArray[np.int32], first_new: int) -> list[str]:
         """`bars` counts those of each row that the output depends on. Of those before `first_new`, a run has warned."""
         return [warning for warning in (self._blanked(), self._thin(bars, first_new)) if warning]
 
     def _blanked(self) -> str | None:
-        clear, near = self._counts[:, 0], self._counts[:, 1]
-        usual = clear[:, 1] / np.maximum(clear.sum(axis=1), 1)
-        shares = (near[:, 1] - usual * near.sum(axis=1)) / max(self._sampled, 1)
+        shares = self._blanked_shares() if self._samples else np.zeros(0)
         if not (notable := int((shares >= _NOTABLE_SHARE).sum())):
             return None
         others = f", and {_NOTABLE_SHARE:.0%} or more of {notable - 1} more" if notable > 1 else ""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
@@ -23,9 +26,8 @@ _RECORDS = "kunbatch-*.arrays"
 Record = tuple[Any, Iterator[NDArray[Any]]]
 
 
-def _name_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return _RECORDS.replace("*", hashlib.file_digest(file, xxh3_128).hexdigest())
+def _name(digest: xxh3_128) -> str:
+    return _RECORDS.replace("*", digest.hexdigest())
 
 
 def _arrays(path: Path) -> Iterator[NDArray[Any]]:
@@ -43,12 +45,17 @@ class Store:
 
     def stage(self, facts: object, arrays: Iterable[NDArray[Any]]) -> str:
         """Gives the record's name."""
-        path = self.staging / "record"
+        path, digest = self.staging / "record", xxh3_128()
         with path.open("wb") as file:
-            np.save(file, np.frombuffer(json.dumps(facts).encode(), np.uint8))
-            for array in arrays:
-                np.save(file, np.ascontiguousarray(array), allow_pickle=False)
-        return path.replace(self.staging / _name_of(path)).name
+            for array in map(
+                np.ascontiguousarray, chain([np.frombuffer(json.dumps(facts).encode(), np.uint8)], arrays)
+            ):
+                # As np.save would, but hashed on the way: the engine waits meanwhile.
+                npy.write_array_header_1_0(header := io.BytesIO(), npy.header_data_from_array_1_0(array))
+                for data in (header.getbuffer(), array.ravel().data):
+                    digest.update(data)
+                    file.write(data)
+        return path.replace(self.staging / _name(digest)).name
 
     def commit(self, first: str, others: Collection[str]) -> None:
         """Make these the only records."""
@@ -64,8 +71,9 @@ class Store:
     def load(self, name: str) -> Record | None:
         """None if it is absent or damaged."""
         try:
-            if _name_of(self.folder / name) != name:
-                return None
+            with (self.folder / name).open("rb") as file:
+                if _name(hashlib.file_digest(file, xxh3_128)) != name:
+                    return None
             arrays = _arrays(self.folder / name)
             return json.loads(next(arrays).tobytes()), arrays
         except OSError:
