@@ -14,15 +14,14 @@ import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, note, python
 from benchmarks.figures import Row, Sample
-from benchmarks.processes import CONFIGS, launch
+from benchmarks.processes import alpha158_run, launch
 
 
 def _nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample]:
     """The last days arrive one by one, each in the last file written again. Gives appends, and idle runs."""
     home = bench.disk / "nightly"
     (home / "bars").mkdir(parents=True)
-    run = ["-m", "kunbatch", "run", CONFIGS / "alpha158.yaml", "--engine", bench.engine, "--json"]
-    run += ["--input", home / "bars", "--output", home / "factors"]
+    run = alpha158_run(bench.engine, home / "bars", home / "factors")
     *older, last = files
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: pq.write_table(files[name], home / "bars" / f"{name}.parquet"), older))

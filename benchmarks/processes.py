@@ -22,7 +22,7 @@ from kunbatch.data.write import WRITE_BATCH_ROWS, sync
 from kunbatch.session import available_threads
 
 _HERE = Path(__file__).parent
-CONFIGS = _HERE.parent / "configs"
+_CONFIGS = _HERE.parent / "configs"
 _BUDGET_MIB, _ON_TOP_MIB = 512, 300
 
 
@@ -50,12 +50,16 @@ def _empty(folder: Path) -> None:
     folder.mkdir()
 
 
+def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
+    config = _CONFIGS / "alpha158.yaml"
+    return ["-m", "kunbatch", "run", config, "--engine", engine, "--json", "--input", bars, "--output", output]
+
+
 def _alpha158(
     bench: Bench, market: Market, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
 ) -> tuple[Sample, Sample]:
     """With the kernels in the cache."""
-    run = ["-m", "kunbatch", "run", CONFIGS / "alpha158.yaml", "--engine", engine or bench.engine, "--json"]
-    run += ["--input", market.parquet, "--output", output, *options]
+    run = [*alpha158_run(engine or bench.engine, market.parquet, output), *options]
     _empty(output)
     note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
     return _measure(run, bench.runs, output, env)
@@ -145,6 +149,6 @@ def cold_compile(bench: Bench) -> Iterator[Row]:
     # NVRTC has a cache of its own.
     env = {"KUNBATCH_CACHE": str(cache := bench.disk / "kernels"), "CUDA_CACHE_DISABLE": "1"}
     for library, cap in (("alpha158", 3), ("alpha101", 8)):
-        command = ["-m", "kunbatch", "compile", CONFIGS / f"{library}.yaml", "--arch", "sm_90"]
+        command = ["-m", "kunbatch", "compile", _CONFIGS / f"{library}.yaml", "--arch", "sm_90"]
         ours, theirs = _measure(command, bench.runs, cache, env)[0], bench.peer_compile_times.get(library)
         yield Row(f"cold GPU compile, all of {library}", ours, "KunQuant", theirs, f"{cap} s", cap=cap, is_peer=True)

@@ -20,10 +20,10 @@ _HINT = "nothing was published; run again when the input is complete, or relax t
 
 
 def expect_bars(job: Job, day: date, reporter: Reporter) -> None:
-    rows, valid = job.survey.rows_between(day, day), job.valid_days
+    valid = job.valid_days
     if valid is not None and np.datetime64(day) not in valid:
         reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")
-    elif job.survey.last_busy_row(rows.stop) < rows.start:
+    elif not job.survey.has_bars(job.survey.rows_between(day, day)):
         hint = f"its last day is {job.survey.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
         raise BusyError(f"the input has no bars on {day}", hint=hint)
 

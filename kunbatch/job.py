@@ -119,7 +119,7 @@ class Job(Formulas):
         output, survey = self.config.output, self.survey
         configured, asked = survey.rows_between(output.start, output.end), survey.rows_between(start, end)
         rows = range(max(configured.start, asked.start, output.mask), min(configured.stop, asked.stop, self.horizon))
-        if self.survey.last_busy_row(rows.stop) < rows.start:
+        if not survey.has_bars(rows):
             hint = f"the input has {len(survey.calendar):,} times, from {survey.days[0]} to {survey.days[-1]}"
             raise UserError(f"{'--until, ' if self.until else ''}`start`, `end` and `mask` leave no rows", hint=hint)
         return rows

@@ -19,13 +19,13 @@ from kunbatch.errors import UserError, listing
 def read_days(path: Path, time: str) -> NDArray[np.datetime64]:
     """Sorted. They stand in the file's one column, or in the one named like the input's time or like any."""
     with reading(path), pq.ParquetFile(path) as file:
-        table = file.read()
-    names = table.column_names
-    own, usual = ([name for name in names if name.casefold() in each] for each in ([time.casefold()], TIME_NAMES))
-    if len(found := own or usual or names) != 1 or not len(table):
-        what = f"no one column of days among {listing(names)}" if len(table) else "no rows"
-        raise UserError(f"the calendar {path} has {what}", hint="give it a row for each valid day, in a column `date`")
-    column = table[found[0]].combine_chunks()
+        names, rows = file.schema_arrow.names, file.metadata.num_rows
+        own, usual = ([name for name in names if name.casefold() in each] for each in ([time.casefold()], TIME_NAMES))
+        if len(found := own or usual or names) != 1 or not rows:
+            what = f"no one column of days among {listing(names)}" if rows else "no rows"
+            hint = "give it a row for each valid day, in a column `date`"
+            raise UserError(f"the calendar {path} has {what}", hint=hint)
+        column = file.read(found).column(0).combine_chunks()
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     keys = read_keys(column, pa.array(np.arange(1, len(column) + 1)), None, path)
     return np.unique(local_days(as_times(keys.times, keys.time_type)))

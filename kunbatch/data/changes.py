@@ -72,8 +72,8 @@ class Change:
 @dataclass(frozen=True)
 class Changes:
     # Rows that go, or in which a factor that both runs hold gets another value.
-    restated: int = 0
-    found: Sequence[Change] = ()
+    restated: int
+    found: Sequence[Change]
 
 
 Days = tuple[date | None, date | None]
@@ -87,14 +87,14 @@ class _Rows:
         self._times, self._symbols = map(self.column, self.schema.names[:2])
         keys = read_keys(self._times, self._symbols, None, path)
         self.cells, self.rows = target.survey.cells_of(keys), target.survey.rows_of(keys.times)[keys.time_codes]
+        self._days = local_days(self._times)
         self.counted = self.between(days)
 
     def column(self, name: str) -> pa.Array:
         return self._file.read([name], use_threads=False).column(name).combine_chunks()
 
     def between(self, days: Days) -> NDArray[np.bool_]:
-        own = local_days(self._times)
-        return (own >= np.datetime64(days[0] or date.min)) & (own <= np.datetime64(days[1] or date.max))
+        return (self._days >= np.datetime64(days[0] or date.min)) & (self._days <= np.datetime64(days[1] or date.max))
 
     def changes(self, kind: Kind, where: NDArray[np.bool_] | bool, column: str | None = None) -> list[Change]:
         rows = np.flatnonzero(self.counted & where)
@@ -121,7 +121,7 @@ def every_row(path: Path, kind: Kind, target: Target, days: Days) -> list[Change
         return _Rows(file, path, target, days).changes(kind, True)
 
 
-def compare(earlier: Path, staging: Path, target: Target, configured: Days, days: Days = (None, None)) -> Changes:
+def compare(earlier: Path, staging: Path, target: Target, configured: Days, days: Days) -> Changes:
     """`configured` are `output.start` and `output.end`. Only rows of these `days` are reported."""
     with reading(earlier), pq.ParquetFile(earlier) as file:
         old = _Rows(file, earlier, target, days)
@@ -145,7 +145,9 @@ def compare(earlier: Path, staging: Path, target: Target, configured: Days, days
                 new = _Rows(staged, staging / name, target, days)
                 _, here, there = np.intersect1d(old.cells, new.cells, return_indices=True)
                 gone[here], schema = False, new.schema
-                found += new.changes(Kind.ADDED, name == earlier.name and ~np.isin(new.cells, old.cells))
+                added = np.full(len(new.cells), name == earlier.name)
+                added[there] = False
+                found += new.changes(Kind.ADDED, added)
                 for column in shared:
                     kind = Kind.FACTOR if column in factors else Kind.OTHER
                     rows = here[_differ(old.column(column), new.column(column), here, there)]

@@ -24,7 +24,7 @@ from kunbatch.data.source import Source
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
 _PENDING = 1 << 18
 # Later than any time. It is the listing of a name that is only in a file's dictionary.
-NEVER = np.iinfo(np.int64).max
+_NEVER = np.iinfo(np.int64).max
 # Pieces leave only their distinct keys, so that many may be read ahead.
 _ROWS_AHEAD = 1 << 24
 
@@ -66,14 +66,14 @@ class Inventory:
 
 
 def first_touched(before: Mapping[str, Entry], now: Mapping[str, Entry]) -> int:
-    """The earliest time in a file that is new, gone or perhaps changed; NEVER if there is none."""
+    """The earliest time in a file that is new, gone or perhaps changed; later than any if there is none."""
     same = {name for name, entry in now.items() if entry.stamp and entry == before.get(name)}
     touched = (entry for files in (before, now) for name, entry in files.items() if name not in same)
-    return min((span.first for entry in touched for span in entry.spans), default=NEVER)
+    return min((span.first for entry in touched for span in entry.spans), default=_NEVER)
 
 
 def _earliest(codes: NDArray[np.int32], times: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    earliest = np.full(count, NEVER)
+    earliest = np.full(count, _NEVER)
     np.minimum.at(earliest, codes, times)
     return earliest
 
@@ -112,7 +112,7 @@ class _Tally:
         looks = read_in_order(pieces, lambda piece: _look_at(self._source, piece), self._threads, _ROWS_AHEAD)
         with closing(looks):
             for piece, batches in zip(pieces, looks, strict=True):
-                low, high, ordered, types = NEVER, -NEVER, True, dict[pa.DataType, None]()
+                low, high, ordered, types = _NEVER, -_NEVER, True, dict[pa.DataType, None]()
                 for seen in batches:
                     ordered = ordered and seen.in_time_order and int(seen.times.min()) >= high
                     low, high = min(low, int(seen.times.min())), max(high, int(seen.times.max()))
@@ -148,9 +148,9 @@ class _Tally:
 
 def take_inventory(source: Source, threads: int, earlier: Inventory | None) -> Inventory:
     tally, before = _Tally(source, threads), earlier.files if earlier else {}
-    same = {file for file in source.files if file.name in before and before[file.name].stamp == file.stamp}
-    known = earlier.spans(list(same)) if earlier else {}
-    spans = known | tally.read([piece for file in source.files if file not in same for piece in file.pieces])
+    same = [file for file in source.files if file.name in before and before[file.name].stamp == file.stamp]
+    known = earlier.spans(same) if earlier else {}
+    spans = known | tally.read([piece for file in source.files for piece in file.pieces if piece not in known])
     files = {
         file.name: Entry(file.stamp if file.is_settled else None, [spans[piece] for piece in file.pieces])
         for file in source.files
@@ -164,6 +164,6 @@ def take_inventory(source: Source, threads: int, earlier: Inventory | None) -> I
     pa.default_memory_pool().release_unused()
 
     (times,), (symbols,), (listings,) = tally.times, tally.symbols, tally.listings
-    symbols, listings = symbols.filter(listings < NEVER), listings[listings < NEVER]
+    symbols, listings = symbols.filter(listings < _NEVER), listings[listings < _NEVER]
     order = pc.sort_indices(symbols)
     return Inventory(files, times, symbols.take(order), listings[order.to_numpy()])

@@ -78,6 +78,9 @@ class Survey:
         count = self.busy_rows.searchsorted(stop)
         return int(self.busy_rows[count - 1]) if count else -1
 
+    def has_bars(self, rows: range) -> bool:
+        return self.last_busy_row(rows.stop) >= rows.start
+
     def rows_of(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """Calendar rows, or -1."""
         rows = np.minimum(np.searchsorted(self.calendar, times), len(self.calendar) - 1)

@@ -46,10 +46,9 @@ class Store:
     def stage(self, facts: object, arrays: Iterable[NDArray[Any]]) -> str:
         """Gives the record's name."""
         path, digest = self.staging / "record", xxh3_128()
+        first = np.frombuffer(json.dumps(facts).encode(), np.uint8)
         with path.open("wb") as file:
-            for array in map(
-                np.ascontiguousarray, chain([np.frombuffer(json.dumps(facts).encode(), np.uint8)], arrays)
-            ):
+            for array in map(np.ascontiguousarray, chain([first], arrays)):
                 # As np.save would, but hashed on the way: the engine waits meanwhile.
                 npy.write_array_header_1_0(header := io.BytesIO(), npy.header_data_from_array_1_0(array))
                 for data in (header.getbuffer(), array.ravel().data):
