@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kunbatch.data.changes import Change, Days, Kind, compare, every_row
+from kunbatch.data.day_ends import to_write
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.publish import Output
 from kunbatch.data.write import Writer, left_out
@@ -27,10 +28,11 @@ class Audit:
         if not self._stored:
             raise UserError(f"nothing is written in {self._folder}", hint="`kunbatch run` the config first")
         self._target = replace(job.target, rows=rows)
+        self._reduce = to_write(self._target)
         self.writer = Writer(self._target, scratch, job.threads, syncs=False)
 
     def add(self, chunk: Chunk, results: Results) -> None:
-        for future in self.writer.write(chunk, results):
+        for future in self.writer.write(*self._reduce(chunk, results)):
             future.result()
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
             if rows.stop == self._target.files[name].stop:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from kunbatch.config.settings import Checks
 from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
-from kunbatch.engine import Compute
 from kunbatch.errors import BusyError
 from kunbatch.job import Job
 from kunbatch.session import Reporter
@@ -34,33 +33,34 @@ def checked_rows(job: Job, past: Past | None) -> range:
         return range(0)
     rows, survey = job.target.rows, job.survey
     if past and past.last_time is not None:
-        return range(survey.calendar.searchsorted(past.last_time, "right"), rows.stop)
+        return range(survey.rows_through(past.last_time), rows.stop)
     return range(last := survey.last_busy_row(rows.stop), last + 1)
 
 
-def checking(compute: Compute, job: Job, rows: range, bars: NDArray[np.int32]) -> Compute:
-    """The same, with the config's checks on these rows. `bars` counts each row's, up to the chunk at hand."""
+def check(job: Job, rows: range, bars: NDArray[np.int32], chunk: Chunk, results: Results) -> None:
+    """Applies the config's checks to what is written of a chunk on these rows. `bars` counts each row's so far."""
     checks = job.config.checks
-
-    def checked(chunk: Chunk) -> Results:
-        results = compute(chunk)
-        if own := range(max(rows.start, chunk.start), min(rows.stop, chunk.start + chunk.rows)):
-            if checks.min_symbols:
-                _check_symbols(job, own, bars)
-            if checks.max_missing < 1:
-                _check_missing(job, own, chunk, results)
-        return results
-
-    return checked
+    if own := range(max(rows.start, chunk.start), min(rows.stop, chunk.start + chunk.rows)):
+        if checks.min_symbols:
+            _check_symbols(job, own, bars)
+        if checks.max_missing < 1:
+            _check_missing(job, own, chunk, results)
 
 
 def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
-    share = job.config.checks.min_symbols
-    for row in rows:
-        if (before := job.survey.last_busy_row(row)) >= 0 and int(bars[row]) < share * int(bars[before]):
-            time, earlier = (name_time(job.survey.times, each) for each in (row, before))
-            counts = f"{time} has {bars[row]:,} symbols, and {earlier} has {bars[before]:,}"
-            raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
+    share, survey, target = job.config.checks.min_symbols, job.survey, job.target
+
+    def start(row: int) -> int:
+        return survey.day_start(row) if target.is_daily else row
+
+    for row in (row for row in rows if not target.is_daily or target.day_ends[row] == row):
+        if (before := survey.last_busy_row(start(row))) >= 0:
+            # A day has as many as its busiest time.
+            now, then = (int(bars[start(each) : each + 1].max()) for each in (row, before))
+            if now < share * then:
+                time, earlier = (name_time(target.times, each) for each in (row, before))
+                counts = f"{time} has {now:,} symbols, and {earlier} has {then:,}"
+                raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
 
 
 def _check_missing(job: Job, rows: range, chunk: Chunk, results: Results) -> None:
@@ -82,5 +82,5 @@ def _check_missing(job: Job, rows: range, chunk: Chunk, results: Results) -> Non
         worst, others = int(missing[:, row].argmax()), int(fails[:, row].sum()) - 1
         what = f"factor {program.factors[worst].name!r} is null in {missing[worst, row]:,} of {written[row]:,} rows"
         more = f"; {others:,} more fail there" if others else ""
-        time = name_time(job.survey.times, rows[row])
+        time = name_time(job.target.times, rows[row])
         raise BusyError(f"`checks.max_missing: {float(share):g}` failed: at {time}, {what}{more}", hint=_HINT)

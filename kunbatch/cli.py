@@ -24,7 +24,7 @@ from kunbatch import __version__, display, startup, unbuilt
 from kunbatch.errors import KunbatchError, MachineError
 
 if TYPE_CHECKING:
-    from kunbatch.job import Job
+    from kunbatch.config import Overrides
     from kunbatch.session import Options
 
 _DIFFERENCE, _BUG = 1, 70
@@ -100,11 +100,10 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
     )
 
 
-def _job(config: Path, inputs: list[str] | None, output: str | None, params: list[str] | None, threads: int) -> "Job":
+def _overrides(inputs: list[str] | None, output: str | None, params: list[str] | None) -> "Overrides":
     from kunbatch.config import Overrides
-    from kunbatch.job import load_job
 
-    return load_job(config, Overrides(inputs or (), output, params or ()), threads)
+    return Overrides(inputs or (), output, params or ())
 
 
 def _show_version(asked: bool) -> None:
@@ -147,13 +146,15 @@ def run_command(
     if engine in (EngineName.AUTO, EngineName.CUDA):
         startup.wake_gpu()
     startup.spare_pandas()
+    from kunbatch.job import load_job
     from kunbatch.run import Request, run
+    from kunbatch.state.past import earlier_footers
 
     with _errors(context, debug):
         if ray is not None:
             raise unbuilt.refusal("--ray")
         options = _options(engine, chunk_rows, memory, threads)
-        job = _job(config, inputs, output, params, options.threads)
+        job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
         request = Request(full, _date(until), _date(expect), dry_run, drop_vanished)
         summary = run(job, options, display.Reporter(), request)
         if not dry_run:
@@ -186,9 +187,10 @@ def validate_command(
     """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
+        from kunbatch.job import load_job
         from kunbatch.validate import validate
 
-        job = _job(config, inputs, output, params, options.threads)
+        job = load_job(config, _overrides(inputs, output, params), options.threads)
         verdict = validate(job, options, display.Reporter(), _date(start), _date(end), written=written)
         if as_json:
             print(json.dumps({"ok": verdict.ok, **vars(verdict)}, default=vars))
@@ -209,12 +211,11 @@ def explain_command(
     debug: Debug = False,
 ) -> None:
     """Print the plan: stages, kernels, shared terms, look-back and memory. Needs no GPU."""
-    from kunbatch.config import Overrides
     from kunbatch.explain import explain
 
     with _errors(context, debug):
         options = _options(EngineName.AUTO, chunk_rows, memory, None)
-        display.show_explanation(explain(config, Overrides(inputs or (), None, params or ()), options))
+        display.show_explanation(explain(config, _overrides(inputs, None, params), options))
 
 
 @app.command("compile")
@@ -229,13 +230,12 @@ def compile_command(
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
     from kunbatch import precompile
-    from kunbatch.config import Overrides
     from kunbatch.job import load_formulas
     from kunbatch.runner import build_plan
     from kunbatch.session import available_threads
 
     with _errors(context, debug):
-        plan, compiler = load_formulas(config, Overrides(params=params or ())).plan, precompile.compiler_for(arch)
+        plan, compiler = load_formulas(config, _overrides(None, None, params)).plan, precompile.compiler_for(arch)
         started = time.perf_counter()
         binaries = build_plan(plan, compiler, threads or available_threads())
         display.show_binaries(plan, binaries, time.perf_counter() - started)
@@ -254,6 +254,7 @@ def demo_command(
 ) -> None:
     """Write a generated market and a config into DIR, and run it."""
     from kunbatch.demo import write_demo
+    from kunbatch.job import load_job
     from kunbatch.run import Request, run
 
     with _errors(context, debug):
@@ -263,7 +264,7 @@ def demo_command(
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
-        job = _job(config, [str(folder / "bars")], str(folder / "factors"), None, options.threads)
+        job = load_job(config, _overrides([str(folder / "bars")], str(folder / "factors"), None), options.threads)
         display.show_summary(run(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
         display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
 
@@ -282,6 +283,15 @@ def ops_command(
             display.show_article(catalog.look_up(name))
         else:
             display.show_articles(catalog.articles())
+
+
+@app.command("schema")
+def schema_command(context: typer.Context, debug: Debug = False) -> None:
+    """Print the config's JSON Schema, for an editor."""
+    from kunbatch.config.schema import json_schema
+
+    with _errors(context, debug):
+        print(json.dumps(json_schema(), indent=2))
 
 
 @app.command("report", hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -99,6 +99,9 @@ def show_dry_run(summary: Summary, folder: Path) -> None:
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
+    for each in summary.joins:
+        share = f"{each.match_rate:.1%}; {each.last_day_rate:.1%} on the last day"
+        note(f"join {each.path}: matches {each.matched:,} of {each.bars:,} bars ({share})")
     if not summary.reasons:
         note(_up_to_date(summary, folder))
         return

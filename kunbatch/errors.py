@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from rich.cells import cell_len
 
 _EXCERPT_MARGIN = 70
+_MOST_SPELLINGS = 2000
+# Before the @ of an address. No bucket's name holds a colon, and a secret may hold a slash or an @.
+CREDENTIALS = r"(?:[^/:@\s]{0,300}:\S{0,3000}|[^/@\s]{1,300})"
+_SECRETS = re.compile(rf"(?<=://){CREDENTIALS}(?=@)|(?<=://)[^/:@\s]{{1,300}}:[^\s'\"]+|(?<=\?)\w+=[^\s'\"]+")
+
+
+def masked(text: str) -> str:
+    """With a star for each character of an address's credentials and options."""
+    return _SECRETS.sub(lambda secret: "*" * len(secret[0]), text) if "://" in text else text
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,9 @@ class Place:
 
     def excerpt(self) -> str:
         """The line, cut down if it is long, and carets under the place."""
-        before = self.text[self.start - self.column + 1 : self.start]
-        rest = self.text[self.start :].partition("\n")[0]
+        column = self.column - 1
+        line = masked(self.text[self.start - column :].partition("\n")[0])
+        before, rest = line[:column], line[column:]
         if len(before) > _EXCERPT_MARGIN:
             before = "..." + before[-_EXCERPT_MARGIN:]
         marked = rest[: min(self.end - self.start, _EXCERPT_MARGIN)]
@@ -51,8 +63,8 @@ class KunbatchError(Exception):
     status: int
 
     def __init__(self, message: str, *, at: Place | None = None, hint: str | None = None) -> None:
-        super().__init__(message)
-        self.message, self.at, self.hint = message, at, hint
+        self.message, self.at, self.hint = masked(message), at, hint and masked(hint)
+        super().__init__(self.message)
 
     def __str__(self) -> str:
         lines = [f"error: {self.at}: {self.message}", self.at.excerpt()] if self.at else [f"error: {self.message}"]
@@ -90,26 +102,34 @@ class GatheredErrors(UserError):
 
     SHOWN = 20
 
-    def __init__(self, errors: list[UserError]) -> None:
+    def __init__(self, errors: list[UserError], *, are_all: bool) -> None:
         super().__init__(errors[0].message, at=errors[0].at, hint=errors[0].hint)
-        self.errors = errors
+        self.errors, self.are_all = errors, are_all
 
     def __str__(self) -> str:
         shown = [str(error) for error in self.errors[: self.SHOWN]]
         hidden = len(self.errors) - len(shown)
-        return "\n\n".join([*shown, f"... and {hidden} more errors"] if hidden else shown)
+        more = f"... and {hidden} more errors" if self.are_all else "... and more errors"
+        return "\n\n".join([*shown, more] if hidden or not self.are_all else shown)
 
 
 class Problems:
     """Collects user errors, to raise them together."""
 
+    # Each takes a search for a hint, and more are of no use.
+    _MOST = 200
+
     def __init__(self) -> None:
         self._errors: dict[object, UserError] = {}
+        self._count = 0
 
     def add(self, error: UserError) -> None:
         for each in error.errors if isinstance(error, GatheredErrors) else [error]:
             # A `for` or a function meets the same fault at the same place many times.
             self._errors.setdefault((each.at, each.hint) if each.at else each.message, each)
+            self._count += 1
+        if self._count > self._MOST or (isinstance(error, GatheredErrors) and not error.are_all):
+            self.raise_any(are_all=False)
 
     @contextmanager
     def gather(self) -> Iterator[None]:
@@ -120,16 +140,16 @@ class Problems:
         except UserError as error:
             self.add(error)
 
-    def raise_any(self) -> None:
+    def raise_any(self, *, are_all: bool = True) -> None:
         if self._errors:
-            errors = self._errors.values()
-            raise GatheredErrors(sorted(errors, key=lambda e: (0, e.at.file, e.at.start) if e.at else (1, "", 0)))
+            errors = sorted(self._errors.values(), key=lambda e: (0, e.at.file, e.at.start) if e.at else (1, "", 0))
+            raise GatheredErrors(errors, are_all=are_all)
 
 
 def nearest(word: str, known: Iterable[str], otherwise: str) -> str:
     """A hint that names the closest spelling, if there is a close one."""
-    spellings = {name.casefold(): name for name in known}
-    close = difflib.get_close_matches(word.casefold(), spellings, n=1)
+    spellings = {name.casefold(): name for name in islice(known, _MOST_SPELLINGS)}
+    close = difflib.get_close_matches(word[:200].casefold(), spellings, n=1)
     return f"did you mean {spellings[close[0]]!r}?" if close else otherwise
 
 

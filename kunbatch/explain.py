@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kunbatch.config import Overrides
+from kunbatch.config import Overrides, Url
+from kunbatch.data.listing import Location, is_pattern
 from kunbatch.errors import UserError
 from kunbatch.fuse import is_at_hand
 from kunbatch.ir import Node, series_inputs
@@ -33,10 +34,10 @@ class Explanation:
 
 def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
     formulas = load_formulas(file, overrides)
-    paths: list[Path] = []
+    paths: list[Location] = []
     with suppress(UserError):
         paths = formulas.config.input_paths()
-    if overrides.input or any(path.exists() or any(sign in str(path) for sign in "*?[") for path in paths):
+    if overrides.input or any(isinstance(e, Url) or e.exists() or is_pattern(str(e)) for e in paths):
         formulas = load_job(file, overrides, options.threads)
 
     plan = formulas.plan

@@ -31,7 +31,7 @@ class GapWatch:
         reach = lookbacks(job.roots, running=0)
         rows_back = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
         self._reach = np.array(rows_back, np.float32)
-        bars = sum(file.rows for file in job.source.files) * len(rows) / len(job.survey.calendar)
+        bars = sum(file.rows for file in job.tables.bars.files) * len(rows) / len(job.survey.calendar)
         self._every = math.ceil(bars / _SAMPLE) | 1
         self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
         self._seen = 0

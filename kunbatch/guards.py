@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import date, timedelta
 
 from kunbatch.data.changes import Change, Changes, Days, Kind, compare
 from kunbatch.errors import UserError
@@ -29,18 +29,23 @@ def count_restated(
     if not full and (restating := _of(changes, _RESTATING)) and not _may_restate(job, past, restating[0]):
         message = f"`output.restate: {job.config.output.restate}` refuses this change to {restating[0]}"
         raise UserError(message, hint="undo the change to the input or the config, or give --full to accept it")
-    if job.until and past.last_day and job.until < past.last_day:
+    if job.until and (last_day := _last_day(job, past)) and job.until < last_day:
         for first in _of(_compare(job, past, replaced, (job.until + timedelta(days=1), None)), Kind)[:1]:
-            hint = f"the output goes on to {past.last_day}: run up to that day or further"
+            hint = f"the output goes on to {last_day}: run up to that day or further"
             raise UserError(f"--until {job.until} would leave later rows stale, as in {first}", hint=hint)
     return sum(each.restated for each in changes)
+
+
+def _last_day(job: Job, past: Past) -> date | None:
+    return None if past.last_time is None else job.survey.days_of(past.last_time)[0].item()
 
 
 def _may_restate(job: Job, past: Past, first: Change) -> bool:
     if (restate := job.config.output.restate) in ("all", "never"):
         return restate == "all"
-    assert past.last_day is not None
-    return (past.last_day - first.day).days <= int(restate.removesuffix("d"))
+    last_day = _last_day(job, past)
+    assert last_day is not None
+    return (last_day - date.fromisoformat(first.day)).days <= int(restate.removesuffix("d"))
 
 
 def _compare(job: Job, past: Past, names: Iterable[str], days: Days) -> list[Changes]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +13,25 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.config import SYNTAXES, Config, Definition, Overrides, Role, load_config
-from kunbatch.data.calendar import read_days
+from kunbatch.config import Config, Overrides, load_config
+from kunbatch.config.kinds import DAY
+from kunbatch.data.columns import Column
+from kunbatch.data.files import Footer
 from kunbatch.data.footer import make_footer
-from kunbatch.data.inventory import Inventory, take_inventory
+from kunbatch.data.inventory import Entries, Inventory, take_entries, take_inventory
 from kunbatch.data.read import Reader
-from kunbatch.data.source import Source, Wanted, open_source
+from kunbatch.data.sight import Sight
+from kunbatch.data.source import Opener
+from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
+from kunbatch.data.tables import Tables, Wanted, open_tables
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
 from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks
 from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
+from kunbatch.provenance import provenance
 
 
 @dataclass(frozen=True)
@@ -66,42 +72,63 @@ class Formulas:
 
 @dataclass(frozen=True)
 class Job(Formulas):
-    source: Source
-    kept: dict[str, pa.Field]
+    tables: Tables
+    wanted: Sequence[Column]
+    # By their names in the output.
+    kept: Mapping[str, Column]
     threads: int
     # An earlier run's, which spares reading the files that have not changed.
     known: Inventory | None = None
+    known_joins: Sequence[Entries] = ()
     # The input is taken to end with this day, but not before `reached`, the last time that an earlier run saw.
     until: date | None = None
-    reached: int | None = None
+    reached: pa.Array | None = None
 
     @cached_property
     def inventory(self) -> Inventory:
-        return take_inventory(self.source, self.threads, self.known)
+        return take_inventory(self.tables.bars, self.threads, self.known)
 
     @cached_property
+    def entries(self) -> list[Entries]:
+        """Of the joined tables."""
+        known = self.known_joins or [{} for _ in self.tables.joins]
+        return [
+            take_entries(e.source, self.threads, before) for e, before in zip(self.tables.joins, known, strict=True)
+        ]
+
+    @property
     def valid_days(self) -> NDArray[np.datetime64] | None:
-        path = self.config.calendar_path()
-        return read_days(path, self.source.time) if path else None
+        return self.tables.calendar.days if self.tables.calendar else None
 
     @cached_property
     def survey(self) -> Survey:
-        return survey_source(self.source, self.inventory, self.valid_days)
+        return survey_source(self.tables.bars, self.inventory, self.valid_days)
+
+    @cached_property
+    def sights(self) -> list[Sight]:
+        return [Sight(*each, self.survey) for each in zip(self.tables.joins, self.entries, strict=True)]
+
+    @property
+    def joined_columns(self) -> dict[str, int]:
+        """Those that are read, each with the number of its join."""
+        tables, names = self.tables, sorted(each.name.casefold() for each in (*self.wanted, *self.kept.values()))
+        return {name: number for name in names if (number := tables.sources.index(tables.supplier(name)))}
 
     @cached_property
     def horizon(self) -> int:
         """The calendar rows that this run can see."""
-        seen = 0 if self.reached is None else int(self.survey.calendar.searchsorted(self.reached, "right"))
+        seen = 0 if self.reached is None else self.survey.rows_through(self.reached)
         return self.survey.last_busy_row(max(self.survey.rows_between(None, self.until).stop, seen)) + 1
 
     @cached_property
     def reader(self) -> Reader:
-        settings, wanted = self.config.settings, _wanted(self.program)
+        settings = self.config.settings
         return Reader(
-            self.source,
+            self.tables,
             self.survey,
-            wanted,
-            self.kept,
+            self.sights,
+            self.wanted,
+            list(self.kept.values()),
             settings.precision,
             settings.skips_gaps,
             self.ahead,
@@ -111,8 +138,9 @@ class Job(Formulas):
 
     def footprint(self, plan: Plan, rows: range, rows_before: int = 0) -> Footprint:
         """`rows_before` are those of the stream that this one goes on with."""
-        ahead = min(self.ahead, self.horizon - rows.start - 1)
-        return footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(self.kept))
+        ahead, (fixed, per_row) = min(self.ahead, self.horizon - rows.start - 1), self.reader.working_bytes
+        needs = footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(self.kept))
+        return needs + replace(needs, fixed=fixed + ahead * per_row, per_row=per_row)
 
     def rows(self, start: date | None = None, end: date | None = None) -> range:
         """The calendar rows that the output holds, narrowed to these days."""
@@ -135,46 +163,16 @@ class Job(Formulas):
 
     @cached_property
     def target(self) -> Target:
-        output, settings, survey, program = self.config.output, self.config.settings, self.survey, self.program
-        partition = output.partition or ("day" if survey.is_intraday else "month")
-        keys = [(self.source.time, survey.time_type), (self.source.symbol, survey.symbols.type)]
-        values = [(each.name, pa.type_for_alias(settings.precision)) for each in program.columns]
-        formulas = {"universe": settings.universe, "post": settings.post, "where": output.where}
-        footer = {
-            "precision": settings.precision,
-            "gaps": settings.gaps,
-            "coverage": float(settings.coverage),
-            "partition": partition,
-            "columns": dict(self.source.aliases.values()),
-            "syntax": self.config.syntax,
-            **{key: formula.value for key, formula in formulas.items() if formula},
-            "params": _written(each for each in program.helpers if each.role is Role.PARAM),
-            "let": _written(each for each in program.helpers if each.role is not Role.PARAM),
-            "factors": _written(each.definition for each in program.factors),
-            "labels": _written(each.definition for each in program.labels),
-        }
-        schema = pa.schema([*keys, *self.kept.values(), *values], make_footer(footer))
-        return Target(
-            survey, self.rows(), schema, len(program.factors), len(program.labels), partition, output.compression
-        )
-
-
-def _written(definitions: Iterable[Definition]) -> dict[str, object]:
-    """As a config would say them, and with their file's syntax."""
-    written: dict[str, object] = {}
-    for each in definitions:
-        extras = {
-            "for": {name: [text.value] for name, text in each.bindings.items()},
-            "post": each.post and each.post.value,
-            "syntax": each.syntax != SYNTAXES[0] and each.syntax,
-        }
-        given = {key: value for key, value in extras.items() if value}
-        written[each.head.value] = {"formula": each.formula.value, **given} if given else each.formula.value
-    return written
-
-
-def _wanted(program: Program) -> list[Wanted]:
-    return [Wanted(**node.settings) for node in inputs_of([factor.node for factor in program.results])]
+        output, survey, program, bars = self.config.output, self.survey, self.program, self.tables.bars
+        is_daily = output.every == "day"
+        has_many_a_day = survey.is_intraday and not is_daily and self.config.input.resample != DAY
+        partition = output.partition or ("day" if has_many_a_day else "month")
+        keys = [(bars.time, pa.date32() if is_daily else survey.time_type), (bars.symbol, survey.symbols.type)]
+        kept = [(name, column.type) for name, column in self.kept.items()]
+        values = [(each.name, pa.type_for_alias(self.config.settings.precision)) for each in program.columns]
+        schema = pa.schema([*keys, *kept, *values], make_footer(provenance(self.config, program, partition)))
+        counts = len(program.factors), len(program.labels)
+        return Target(survey, self.rows(), schema, *counts, partition, output.compression, is_daily)
 
 
 def load_formulas(file: Path, overrides: Overrides) -> Formulas:
@@ -183,35 +181,45 @@ def load_formulas(file: Path, overrides: Overrides) -> Formulas:
     return Formulas(config, resolve(config, None, problems))
 
 
-def load_job(file: Path, overrides: Overrides, threads: int) -> Job:
-    """Reads the config and the input's footers, and raises all their faults together."""
+def load_job(
+    file: Path, overrides: Overrides, threads: int, recall: Callable[[Config], Mapping[str, Footer]] | None = None
+) -> Job:
+    """Reads the config and the input's footers, and raises all their faults together.
+
+    `recall` gives the footers that an earlier run read.
+    """
     problems = Problems()
     config = load_config(file, overrides, problems)
     # An output folder inside the input folder is not input. Only `run` needs there to be one.
     own_folders: list[Path] = []
     with suppress(UserError):
         own_folders = [config.output_path().resolve(), config.state_path().resolve()]
-    source = None
+    tables = None
     with problems.gather():
-        if own_folders and own_folders[0] in (path.resolve() for path in config.input_paths()):
+        paths = [*config.input_paths(), *(path for join in config.joins for path in config.paths(join))]
+        if own_folders and own_folders[0] in (path.resolve() for path in paths if isinstance(path, Path)):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
-        source = open_source(config.input_paths(), config.input, own_folders, config.calendar_path())
-    program = resolve(config, source.columns() if source else None, problems)
-    assert source is not None
+        forget_connections()
+        tables = open_tables(config, Opener(own_folders, recall(config) if recall else {}), problems)
+    program = resolve(config, tables.columns() if tables else None, problems)
+    assert tables is not None
 
-    source.check(_wanted(program), problems)
-    taken = {source.time.casefold(): "the time column", source.symbol.casefold(): "the symbol column"}
-    kept = {}
-    for name in config.output.keep:
+    wanted = []
+    for node in inputs_of([factor.node for factor in program.results]):
         with problems.gather():
-            field = source.kept_field(name)
+            wanted.append(tables.wanted(Wanted(**node.settings), config.settings.precision))
+    taken = {tables.bars.time.casefold(): "the time column", tables.bars.symbol.casefold(): "the symbol column"}
+    kept = {}
+    for each in config.output.keep:
+        with problems.gather():
+            name, column = tables.kept(each)
             # The keys are written anyway, and a column listed twice once.
-            if field.name.casefold() not in taken:
-                kept[name.value], taken[field.name.casefold()] = field, "a column in `keep`"
+            if name.casefold() not in taken:
+                kept[name], taken[name.casefold()] = column, "a column in `keep`"
     for factor in program.columns:
         if other := taken.get(factor.name.casefold()):
             at = factor.definition.included_at or factor.definition.head.place
             kind = "label" if factor in program.labels else "factor"
             problems.add(UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}"))
     problems.raise_any()
-    return Job(config, program, source, kept, threads)
+    return Job(config, program, tables, wanted, kept, threads)

@@ -1,8 +1,14 @@
-"""Sizes past which a config is refused at once. docs/config.md states them."""
+"""Sizes past which a config or an input is refused at once. docs/config.md states them."""
 
 FILE_BYTES = 1 << 20
 YAML_DEPTH = 16
+ALIAS_CHARACTERS = 4_000_000
+INCLUDES = 1_000
+JOINS = 100
 DEFINITIONS = 10_000
+NAME_CHARACTERS = 4_000_000
 TERMS = 100_000
+FORMULA_DEPTH = 100_000
 STEPS = 100
 WINDOW = 1_000_000
+SYMBOLS = 2_000_000

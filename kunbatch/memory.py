@@ -11,7 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from kunbatch.data.read import KEPT_BYTES, Room
+from kunbatch.data.columns import EXACT_BYTES
+from kunbatch.data.scan import Room
 from kunbatch.errors import UserError
 from kunbatch.kernels import launches, layout
 from kunbatch.plan import Plan
@@ -76,7 +77,7 @@ def footprint(plan: Plan, symbols: int, stream_rows: int, ahead: int, kept: int 
     carried = (sum(tails.values()) + sum(layout.tail_rooms(plan, tails))) * item + plan.carried * 8
     unchanged = kept + sum("codes" in each.settings for each in plan.inputs)
     width, outputs = layout.padded(symbols), len(plan.outputs) * item
-    inputs = len(plan.inputs) * item + unchanged * KEPT_BYTES + _KEY_BYTES
+    inputs = len(plan.inputs) * item + unchanged * EXACT_BYTES + _KEY_BYTES
     pooled = (plan.panels + plan.columns - len(plan.inputs)) * item
     per_row = (_INPUT_COPIES * inputs + pooled + _OUTPUT_COPIES * outputs) * width
     per_row += launches.scratch_per_row(plan, symbols)

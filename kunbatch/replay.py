@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from kunbatch.checks import checking
+from kunbatch.checks import check
+from kunbatch.data.day_ends import to_write
 from kunbatch.data.digests import Digests, Ledger
+from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.write import Writer
 from kunbatch.engine import Engine
 from kunbatch.gaps import GapWatch
 from kunbatch.job import Job
+from kunbatch.matches import refuse_unmatched
 from kunbatch.runner import Runner
 from kunbatch.session import Options, Reporter, choose_pace, stream_shape
 from kunbatch.state.checkpoints import taking_checkpoints, wanted_checkpoints
@@ -52,9 +55,10 @@ class Replay:
         needs = job.footprint(job.plan, redo.stream, rows_before)
         pace = choose_pace(needs, redo.stream, self.options, engine, target.file_starts, due)
         first_new = max(redo.unchanged, job.read.start)
-        digests, watch = Digests(job.survey, range(first_new, job.read.stop), redo.ledger), GapWatch(job, redo.rows)
+        digests = Digests(job.survey, range(first_new, job.read.stop), len(job.sights), redo.ledger)
+        watch, room, reduce = GapWatch(job, redo.rows), replace(pace.room, scratch=self.store.staging), to_write(target)
 
-        with read_ahead(job.reader.chunks(pace.cuts, pace.room, self.store.staging, digests, earlier_bars)) as chunks:
+        with read_ahead(job.reader.chunks(pace.cuts, room, digests, earlier_bars)) as chunks:
             with clock.on("compile"):
                 compute, compiled = engine.prepare(job.roots, job.plan, stream_shape(needs, pace, rows_before))
             if compiled:
@@ -65,13 +69,19 @@ class Replay:
                         compute.resume(rows_before, resumed.carried)
                 compute = taking_checkpoints(compute, due, job.survey.symbols, self.store, checkpoints)
             checked = range(max(checked.start, redo.rows.start), checked.stop)
-            compute = checking(watch.around(compute), job, checked, digests.ledger.bars)
+            compute = watch.around(compute)
+
+            def written(chunk: Chunk) -> tuple[Chunk, Results]:
+                check(job, checked, digests.ledger.bars, *(reduced := reduce(chunk, compute(chunk))))
+                return reduced
+
             with (
                 clock.on("write"),
                 Writer(target, self.store.staging, self.options.threads) as writer,
                 reporter.progress("run", len(redo.stream)) as advance,
             ):
-                computed = stream(chunks, compute, writer, pace.waiting, advance, clock)
+                computed = stream(chunks, written, writer, pace.waiting, advance, clock)
+        refuse_unmatched(job, digests.ledger, self.options, self.store.staging)
         for warning in watch.warnings(digests.ledger.bars, first_new):
             reporter.note(f"warning: {warning}")
         return Staged(writer.lengths, computed, compiled, digests.ledger, checkpoints)

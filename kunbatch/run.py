@@ -13,6 +13,7 @@ from kunbatch.data.keys import name_time
 from kunbatch.data.publish import Output
 from kunbatch.guards import count_restated
 from kunbatch.job import Job
+from kunbatch.matches import Match, matches_of
 from kunbatch.replay import Replay, Staged
 from kunbatch.session import ENGINES, Options, Reporter, choose_engine
 from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
@@ -51,6 +52,7 @@ class Summary:
     files_removed: Sequence[str]
     computed_from: str | None
     reasons: Sequence[str]
+    joins: Sequence[Match]
 
 
 def run(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
@@ -97,13 +99,16 @@ class _Run:
 
     def _leave(self, engine: str, redo: Redo) -> Summary:
         """The output as it is."""
-        earlier, inventory = self.past.manifest, self.job.inventory
-        if earlier and not self.request.dry_run and inventory.files != earlier.inventory.files:
+        job, earlier = self.job, self.past.manifest
+        seen = keys_fingerprint(job), job.inventory.files, job.entries
+        if earlier and not self.request.dry_run and seen != (earlier.keys, earlier.inventory.files, earlier.joins):
             # Or the files that were only touched would be read again by every run.
-            self.job.source.check_unchanged()
-            save_manifest(replace(earlier, inventory=inventory), self.past.store)
-        files = [name for name, _ in self.job.target.periods(redo.rows)]
-        return self._summary(engine, redo, files, sum(self.past.lengths().values()))
+            job.tables.check_unchanged()
+            now = replace(earlier, keys=seen[0], inventory=job.inventory, joins=job.entries, footers=job.tables.footers)
+            save_manifest(now, self.past.store)
+        files = [name for name, _ in job.target.periods(redo.rows)]
+        summary = self._summary(engine, redo, files, sum(self.past.lengths().values()))
+        return replace(summary, joins=list(matches_of(job, earlier.ledger))) if earlier and not redo.rows else summary
 
     def _publish(self, engine: str, redo: Redo, staged: Staged) -> Summary:
         job, past, request, output = self.job, self.past, self.request, self.past.output
@@ -112,7 +117,7 @@ class _Run:
         arriving = [name for name in staged.lengths if name not in same]
         replaced = sorted({*arriving, *self._leaving} & past.written.keys())
         restated = count_restated(job, past, replaced, redo.sound, full=request.full, may_drop=request.drop_vanished)
-        job.source.check_unchanged()
+        job.tables.check_unchanged()
         output.publish(arriving, self._leaving, past.written)
 
         lengths = {**past.lengths(job.target.files.keys() - staged.lengths.keys()), **staged.lengths}
@@ -125,6 +130,7 @@ class _Run:
             rows_computed=staged.bars_computed,
             restated=restated,
             kernels_compiled=staged.kernels_compiled,
+            joins=list(matches_of(job, staged.ledger)),
         )
 
     @property
@@ -142,6 +148,8 @@ class _Run:
             fingerprint=fingerprint(job),
             keys=keys_fingerprint(job),
             inventory=job.inventory,
+            joins=job.entries,
+            footers=job.tables.footers,
             calendar=job.survey.calendar[: job.read.stop],
             read=job.read,
             ledger=staged.ledger,
@@ -157,7 +165,7 @@ class _Run:
             rows_computed=0,
             factors=target.factors,
             seconds=round(sum(phases.values()), 3),
-            last_time=name_time(survey.times, survey.last_busy_row(target.rows.stop)),
+            last_time=name_time(target.times, survey.last_busy_row(target.rows.stop)),
             restated=0,
             kernels_compiled=0,
             seconds_by_phase=phases,
@@ -166,4 +174,5 @@ class _Run:
             files_removed=self._leaving,
             computed_from=name_time(survey.times, redo.stream.start) if redo.stream else None,
             reasons=redo.reasons,
+            joins=[],
         )

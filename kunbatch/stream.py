@@ -7,9 +7,8 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from kunbatch.data.panel import Chunk
+from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.write import Writer
-from kunbatch.engine import Compute
 from kunbatch.stopwatch import Stopwatch
 
 
@@ -34,13 +33,16 @@ def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]
 
 def stream(
     chunks: Iterator[Chunk],
-    compute: Compute,
+    compute: Callable[[Chunk], tuple[Chunk, Results]],
     writer: Writer,
     waiting: int,
     advance: Callable[[int], None],
     clock: Stopwatch,
 ) -> int:
-    """Gives the bars computed. `advance` hears of calendar rows once they are written."""
+    """Gives the bars computed.
+
+    `compute` gives what is to be written of a chunk, and `advance` hears of calendar rows once they are.
+    """
     computed = 0
     writing: deque[tuple[int, list[Future[None]]]] = deque()
 
@@ -56,7 +58,7 @@ def stream(
         if chunk is None:
             break
         with clock.on("compute"):
-            writing.append((chunk.rows, writer.write(chunk, compute(chunk))))
+            writing.append((chunk.rows, writer.write(*compute(chunk))))
         computed += chunk.bars
         while len(writing) > waiting or (writing and all(future.done() for future in writing[0][1])):
             wait_for_oldest()

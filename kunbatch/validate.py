@@ -97,7 +97,7 @@ def validate(
     judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
 
     with (
-        read_ahead(job.reader.chunks(pace.cuts, pace.room, None)) as chunks,
+        read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
         auditing(job, judged, (start, end)) if written else nullcontext() as audit,
     ):
         fused, _ = engine.prepare(job.roots, job.plan, shape)

@@ -119,10 +119,14 @@ class Project:
         self.state = folder / "out.state"
 
     def bars(self, table, name="bars.parquet", **options):
-        path = self.folder / "bars" / name
+        return self.folder / self.table(f"bars/{name}", table, suffix="", **options)
+
+    def table(self, name, columns, suffix=".parquet", **options):
+        """Gives its path as the config names it."""
+        path = self.folder / f"{name}{suffix}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(table, path, **options)
-        return path
+        pq.write_table(pa.table(columns), path, **options)
+        return f"{name}{suffix}"
 
     def config(self, **keys):
         """`factors` may be a list of formulas, which then name themselves."""

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import CONFIGS, cli, one_symbol, process
@@ -148,8 +149,16 @@ def test_demo_overwrites_nothing_of_the_users(project):
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
     write_market(tmp_path / "market", symbols=30, days=300)
     pq.write_table(pq.read_table(tmp_path / "market", columns=["date"]), tmp_path / "sessions.parquet")
+    keys = pq.read_table(tmp_path / "market", columns=["date", "symbol", "close"])[::37]
+    pq.write_table(keys.rename_columns({"close": "ratio"}), tmp_path / "splits.parquet")
+    filed = {"published": keys["date"], "quarter_end": keys["date"], "equity": keys["close"], "shares": keys["close"]}
+    pq.write_table(pa.table({"symbol": keys["symbol"], **filed}), tmp_path / "filings.parquet")
+    minutes = pq.read_table(tmp_path / "market")
+    times = pa.array(minutes["date"].to_numpy().astype("datetime64[D]").astype(int) * 60, pa.timestamp("s"))
+    pq.write_table(minutes.set_column(0, "time", times), tmp_path / "minutes.parquet")
     monkeypatch.setenv("BARS", str(tmp_path / "market"))
-    monkeypatch.setenv("SESSIONS", str(tmp_path / "sessions.parquet"))
+    for name in ("sessions", "splits", "filings", "minutes"):
+        monkeypatch.setenv(name.upper(), str(tmp_path / f"{name}.parquet"))
     result = cli("run", config, "--engine", engine, "--output", tmp_path / "out")
     assert result.exit_code == 0, result.stderr
     assert all(column.null_count < len(column) for column in pq.read_table(tmp_path / "out").columns)

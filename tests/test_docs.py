@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, cli
 
-from kunbatch import limits
 from kunbatch.catalog import articles, members
 from kunbatch.config import SYNTAXES, libraries
-from kunbatch.config.settings import Checks, InputSettings, OutputSettings, Settings
+from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
+from kunbatch.matches import Match
 from kunbatch.run import Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -90,4 +90,5 @@ def test_the_manual_names_the_public_surface():
         [*libraries(), *(each.name for s in SYNTAXES[1:] for each in members(f"{s}-syntax"))], "libraries.md"
     )
     assert not absent([each.name for each in fields(Summary)], "commands.md")
-    assert all(f"{limit:,}" in text("config.md") for limit in (limits.DEFINITIONS, limits.TERMS, limits.WINDOW))
+    assert not absent([each.name for each in fields(JoinSettings)], "joins.md")
+    assert not absent([each.name for each in fields(Match)], "commands.md")

@@ -30,6 +30,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
         assert read[chunk.start + 1].wait(60)
         assert not any(event.is_set() for event in read[chunk.start + 2 :])
         held.append(len(unwritten))
+        return chunk, None
 
     class Writing(Future):
         def result(self):

@@ -1,7 +1,8 @@
 """A config file as frozen dataclasses that remember where each value was written."""
 
 from kunbatch.config.definitions import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
-from kunbatch.config.settings import Config, Overrides, load_config
+from kunbatch.config.load import Config, Overrides, load_config
+from kunbatch.config.paths import Url
 from kunbatch.config.yamlfile import Text
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Overrides",
     "Role",
     "Text",
+    "Url",
     "libraries",
     "load_config",
     "read_library",

@@ -11,6 +11,7 @@ from enum import Enum
 from pathlib import Path
 
 from kunbatch import limits
+from kunbatch.config.kinds import choice
 from kunbatch.config.yamlfile import Item, Text, read_yaml
 from kunbatch.errors import LimitError, Place, Problems, UserError
 
@@ -37,6 +38,18 @@ _SECTIONS = {role.value: role for role in Role if role.value}
 KEYS = ("syntax", *_SECTIONS)
 # The first is that of a file that does not say.
 SYNTAXES = ("kunbatch", "alpha101", "qlib")
+SYNTAX = choice(*SYNTAXES)
+PARTS = {
+    "formula": "What it computes",
+    "for": "Makes one copy per combination of these values, with {name} filled into its name",
+    "description": "For the reader",
+    "post": "Replaces the config's `post`; `none` opts out",
+}
+
+
+def parts_of(role: Role) -> list[str]:
+    """The keys of a definition that is written as a mapping."""
+    return [] if role is Role.PARAM else [part for part in PARTS if part != "post" or role.is_written]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,24 +96,29 @@ def read_prelude(syntax: str) -> Library:
 
 def read_syntax(items: Mapping[str, Item]) -> str:
     """A fault here is not gathered: every formula of the file would be reported with it."""
-    return items["syntax"].choice(*SYNTAXES) if "syntax" in items else SYNTAXES[0]
+    return SYNTAX.read(items["syntax"]) if "syntax" in items else SYNTAXES[0]
 
 
 def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Definition, ...]:
     definitions: list[Definition] = []
-    syntax = read_syntax(items)
+    syntax, characters = read_syntax(items), 0
     for key, role in _SECTIONS.items():
         with problems.gather():
             for head, item in items[key].entries(problems) if key in items else ():
                 with problems.gather():
-                    definitions += _expand(role, syntax, head, item, limits.DEFINITIONS - len(definitions), problems)
+                    room = limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters
+                    definitions += (copies := _expand(role, syntax, head, item, room, problems))
+                    characters += sum(len(each.head.value) for each in copies)
     return tuple(definitions)
 
 
-def _expand(role: Role, syntax: str, head: Text, item: Item, room: int, problems: Problems) -> list[Definition]:
+def _expand(
+    role: Role, syntax: str, head: Text, item: Item, room: tuple[int, int], problems: Problems
+) -> list[Definition]:
+    """`room` is for so many more definitions, and characters of their names."""
     parts = {"formula": item}
-    if item.is_mapping and role is not Role.PARAM:
-        parts = item.section(("formula", "for", "description", *["post"] * role.is_written), problems)
+    if item.is_mapping and parts_of(role):
+        parts = item.section(parts_of(role), problems)
     if "formula" not in parts:
         raise UserError(f"{head.value!r} has no `formula`", at=head.place, hint="write `name: formula`")
     formula = parts["formula"].text()
@@ -116,9 +134,15 @@ def _expand(role: Role, syntax: str, head: Text, item: Item, room: int, problems
     for values, texts in zip(loops.values(), choices, strict=True):
         if not texts:
             raise values.error("a list with at least one value")
-    if math.prod(map(len, choices)) > room:
+    if (count := math.prod(map(len, choices))) > room[0]:
         hint = "split the factors over several configs"
         raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
+    if count * len(loops) > limits.TERMS:
+        raise LimitError(f"the `for` expands to more than the limit of {limits.TERMS:,} terms", at=head.place)
+    longest = {name: max(len(text.value) for text in texts) for name, texts in zip(loops, choices, strict=True)}
+    if count * (len(head.value) + sum(longest[name.casefold()] for name in _PLACEHOLDER.findall(head.value))) > room[1]:
+        message = f"the names expand to more than the limit of {limits.NAME_CHARACTERS:,} characters"
+        raise LimitError(message, at=head.place, hint="use shorter names")
 
     copies = [dict(zip(loops, values, strict=True)) for values in itertools.product(*choices)]
     return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]

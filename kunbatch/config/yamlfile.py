@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from kunbatch import limits, unbuilt
-from kunbatch.errors import Place, Problems, UserError, listing, nearest
+from kunbatch import limits
+from kunbatch.errors import LimitError, Place, Problems, UserError, listing, nearest
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
 # By what the parser's complaint or the line holds.
@@ -62,6 +62,10 @@ class Item:
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
+    @property
+    def is_blank(self) -> bool:
+        return isinstance(self.node, yaml.ScalarNode) and not self.node.value
+
     def error(self, wanted: str, hint: str | None = None) -> UserError:
         found = f", not {self.node.value!r}" if isinstance(self.node, yaml.ScalarNode) and self.node.value else ""
         return UserError(f"{self.key or 'the file'} must be {wanted}{found}", at=self.place, hint=hint)
@@ -79,17 +83,20 @@ class Item:
             raise self.error(" or ".join(choices), nearest(value, choices, f"for example `{choices[0]}`"))
         return value
 
-    def texts(self) -> tuple[Text, ...]:
-        """A list of scalars; one scalar is a list of one."""
+    def each(self) -> list[Item]:
+        """A list's items; anything else is a list of one."""
         if isinstance(self.node, yaml.SequenceNode):
-            return tuple(self._child(node, self.key).text() for node in self.node.value)
+            return [self._child(node, self.key) for node in self.node.value]
+        return [self]
+
+    def texts(self) -> tuple[Text, ...]:
         if self.is_mapping:
             raise self.error("a list", "write it as [a, b]")
-        return (self.text(),)
+        return tuple(each.text() for each in self.each())
 
     def entries(self, problems: Problems) -> list[tuple[Text, Item]]:
         """A mapping's pairs, in order, without those whose key came before."""
-        if isinstance(self.node, yaml.ScalarNode) and not self.node.value:
+        if self.is_blank:
             return []
         if not self.is_mapping:
             raise self.error("a mapping", "write `name: value` pairs, one to a line, with a space after the colon")
@@ -110,13 +117,9 @@ class Item:
         for key, item in self.entries(problems):
             if key.value in known:
                 items[key.value] = item
-            elif item.key not in unbuilt.KEYS:
-                reserved = (each.rpartition(".") for each in unbuilt.KEYS)
-                spellings = [*known, *(last for parent, _, last in reserved if parent == self.key)]
-                hint = nearest(key.value, spellings, f"keys here: {listing(known)}")
-                problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
             else:
-                problems.add(unbuilt.refusal(f"`{item.key}`", key.place))
+                hint = nearest(key.value, known, f"keys here: {listing(known)}")
+                problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
         return items
 
     def _child(self, node: yaml.Node, key: str) -> Item:
@@ -131,8 +134,7 @@ def duplicate(what: str, again: Text, first: Text) -> UserError:
 def read_yaml(path: Path, named_at: Place | None = None) -> Item:
     source = _read_text(path, named_at)
     try:
-        _check_events(source, str(path))
-        root = yaml.compose(source, Loader=yaml.BaseLoader)
+        root = _Loader(source, str(path)).get_single_node()
     except yaml.MarkedYAMLError as error:
         # An unclosed quote or bracket is only noticed further down.
         opened = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
@@ -164,14 +166,38 @@ def _read_text(path: Path, named_at: Place | None) -> str:
     return text.removeprefix("\ufeff").removesuffix("\0").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _check_events(source: str, file: str) -> None:
-    """Refuse tags, which would swallow part of a formula, and nesting that would overflow the composer's stack."""
-    depth = 0
-    for event in yaml.parse(source, Loader=yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+class _Loader(yaml.BaseLoader):
+    """Refuses tags, which would swallow part of a formula; nesting that would overflow the composer's stack; and
+    aliases that stand for more than can be gone through.
+    """
+
+    def __init__(self, source: str, file: str) -> None:
+        super().__init__(source)
+        self._source, self._file = source, file
+        # Starts and sizes count as if each alias were written out, which so far adds so many characters.
+        self._added = 0
+        self._sizes: dict[str | None, int] = {}
+        self._opened: list[tuple[str | None, int]] = []
+
+    def get_event(self) -> yaml.Event:
+        event: yaml.Event = super().get_event()  # type: ignore[no-untyped-call]
         assert event.start_mark and event.end_mark
-        at = Place(file, source, event.start_mark.index, event.end_mark.index)
+        at = Place(self._file, self._source, event.start_mark.index, event.end_mark.index)
         if getattr(event, "tag", None):
             raise UserError("a leading ! starts a YAML tag, which is refused", at=at, hint="to negate, write `not`")
-        if depth > limits.YAML_DEPTH:
-            raise UserError(f"YAML is nested deeper than the limit of {limits.YAML_DEPTH}", at=at)
+        match event:
+            case yaml.CollectionStartEvent():
+                self._opened.append((event.anchor, at.start + self._added))
+            case yaml.CollectionEndEvent():
+                anchor, start = self._opened.pop()
+                self._sizes[anchor] = at.end + self._added - start
+            case yaml.ScalarEvent():
+                self._sizes[event.anchor] = at.end - at.start
+            case yaml.AliasEvent():
+                self._added += self._sizes.get(event.anchor, 0)
+        if len(self._opened) > limits.YAML_DEPTH:
+            raise LimitError(f"YAML is nested deeper than the limit of {limits.YAML_DEPTH}", at=at)
+        if self._added > limits.ALIAS_CHARACTERS:
+            message = f"YAML aliases stand for more than the limit of {limits.ALIAS_CHARACTERS:,} characters"
+            raise LimitError(message, at=at, hint="name what is repeated under `let`")
+        return event

@@ -1,44 +1,78 @@
-"""`input.calendar`: the days on which there may be bars, and should be."""
+"""`input.calendar`: the days on which there may be bars, and should be; and when each of them closes."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kunbatch.data.files import reading
-from kunbatch.data.keys import as_times, local_days, local_nanoseconds, nanoseconds, read_keys
+from kunbatch.config.kinds import DAY
+from kunbatch.config.settings import InputSettings
+from kunbatch.data.clock import Clock, Times, to_wall, zone_of
+from kunbatch.data.files import opened
+from kunbatch.data.keys import nanoseconds, read_keys
+from kunbatch.data.listing import Location
 from kunbatch.data.source import TIME_NAMES
+from kunbatch.data.timeline import Timeline
 from kunbatch.errors import UserError, listing
 
+_CLOSE_NAMES = ("close", "market_close")
 
-def read_days(path: Path, time: str) -> NDArray[np.datetime64]:
-    """Sorted. They stand in the file's one column, or in the one named like the input's time or like any."""
-    with reading(path), pq.ParquetFile(path) as file:
-        names, rows = file.schema_arrow.names, file.metadata.num_rows
+
+@dataclass(frozen=True)
+class Calendar:
+    # Sorted.
+    days: NDArray[np.datetime64]
+    # By day since 1970: the time of day at which it closes, where that is before the session's end.
+    early_closes: dict[int, int]
+
+
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_time(kind))
+
+
+def read_calendar(path: Location, time: str, settings: InputSettings) -> Calendar:
+    """The days stand in the file's one column, or in the one named like the input's time or like any."""
+    with opened(path) as file:
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        names = schema.names
         own, usual = ([name for name in names if name.casefold() in each] for each in ([time.casefold()], TIME_NAMES))
         if len(found := own or usual or names) != 1 or not rows:
             what = f"no one column of days among {listing(names)}" if rows else "no rows"
             hint = "give it a row for each valid day, in a column `date`"
             raise UserError(f"the calendar {path} has {what}", hint=hint)
-        column = file.read(found).column(0).combine_chunks()
+        closes = [e.name for e in schema if settings.session and e.name.casefold() in _CLOSE_NAMES and _is_time(e.type)]
+        table = file.read([*found, *closes[:1]])
+    column = table.column(found[0]).combine_chunks()
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     keys = read_keys(column, pa.array(np.arange(1, len(column) + 1)), None, path)
-    return np.unique(local_days(as_times(keys.times, keys.time_type)))
+    # A zoneless calendar is in the market's own time.
+    clock = Clock(InputSettings(timezone=settings.timezone)) if zone_of(keys.time_type) else Clock()
+    order = np.argsort(keys.times)
+    days = np.empty(len(order), "datetime64[D]")
+    days[order] = Timeline(keys.times[order], keys.time_type, clock).days
+    early = _early_closes(days[keys.time_codes], table.column(closes[0]).combine_chunks(), settings) if closes else {}
+    return Calendar(np.unique(days), early)
 
 
-def with_empty_days(times: pa.Array, valid: NDArray[np.datetime64]) -> NDArray[np.int64]:
+def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: InputSettings) -> dict[int, int]:
+    numbers, closes = days.astype(np.int64)[closes.is_valid().to_numpy(zero_copy_only=False)], closes.drop_null()
+    if pa.types.is_time(closes.type):
+        times = closes.cast(pa.time64("ns")).view(pa.int64()).to_numpy()
+    else:
+        zone = zone_of(closes.type)
+        times = to_wall(nanoseconds(closes), zone and (settings.timezone.market or zone)) - numbers * DAY
+    early = times < settings.session[-1][1]
+    return dict(zip(numbers[early].tolist(), times[early].tolist(), strict=True))
+
+
+def with_empty_days(timeline: Timeline, valid: NDArray[np.datetime64]) -> Times:
     """The times, and for each valid day between them that has none, the times of day of the last one that has."""
-    wall, days = local_nanoseconds(times).astype("datetime64[ns]"), np.maximum.accumulate(local_days(times))
+    wall, days = timeline.wall_times, timeline.days
     added = [wall[:0]]
     for day in np.setdiff1d(valid[(valid > days[0]) & (valid < days[-1])], days):
         stop = np.searchsorted(days, day)
         added.append(wall[np.searchsorted(days, days[stop - 1]) : stop] + (day - days[stop - 1]))
-    extra = pa.array(np.concatenate(added))
-    if zone := getattr(times.type, "tz", None):
-        extra = pc.assume_timezone(extra, zone, ambiguous="earliest", nonexistent="latest")
-    return np.union1d(nanoseconds(times), nanoseconds(extra))
+    return np.union1d(timeline.calendar, timeline.from_wall(np.concatenate(added).astype(np.int64)))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from kunbatch.data.files import reading
 from kunbatch.data.footer import read_footer
-from kunbatch.data.keys import local_days, name_time, read_keys
+from kunbatch.data.keys import as_times, name_time, read_keys
 from kunbatch.data.write import Target, left_out
 
 
@@ -54,11 +54,9 @@ class Change:
     rows: int
     time: str
     symbol: str | int
+    # The market's.
+    day: str
     column: str | None = None
-
-    @property
-    def day(self) -> date:
-        return date.fromisoformat(self.time[:10])
 
     @property
     def row(self) -> str:
@@ -86,8 +84,9 @@ class _Rows:
         self._file, self._path, self.schema = file, path, file.schema_arrow
         self._times, self._symbols = map(self.column, self.schema.names[:2])
         keys = read_keys(self._times, self._symbols, None, path)
-        self.cells, self.rows = target.survey.cells_of(keys), target.survey.rows_of(keys.times)[keys.time_codes]
-        self._days = local_days(self._times)
+        rows = target.rows_of(keys)
+        self.cells, self.rows = target.survey.cells_of(keys, rows), rows[keys.time_codes]
+        self._days = target.survey.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
         self.counted = self.between(days)
 
     def column(self, name: str) -> pa.Array:
@@ -97,11 +96,10 @@ class _Rows:
         return (self._days >= np.datetime64(days[0] or date.min)) & (self._days <= np.datetime64(days[1] or date.max))
 
     def changes(self, kind: Kind, where: NDArray[np.bool_] | bool, column: str | None = None) -> list[Change]:
-        rows = np.flatnonzero(self.counted & where)
-        return [
-            Change(kind, self._path.name, len(rows), name_time(self._times, row), self._symbols[row].as_py(), column)
-            for row in rows[:1]
-        ]
+        if not len(rows := np.flatnonzero(self.counted & where)):
+            return []
+        time, symbol, day = name_time(self._times, rows[0]), self._symbols[rows[0]].as_py(), str(self._days[rows[0]])
+        return [Change(kind, self._path.name, len(rows), time, symbol, day, column)]
 
 
 def _differ(before: pa.Array, after: pa.Array, here: NDArray[np.intp], there: NDArray[np.intp]) -> NDArray[np.bool_]:

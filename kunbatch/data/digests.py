@@ -22,24 +22,28 @@ Column: TypeAlias = NDArray[Any] | pa.ChunkedArray
 
 @dataclass(frozen=True)
 class Ledger:
-    """For each calendar row up to the last that was read: its bars and, on a day's last, that day's hash."""
+    """For each calendar row up to the last that was read: its bars, those that each join matched, and, on a day's
+    last row, that day's hash.
+    """
 
     bars: NDArray[np.int32]
+    matches: NDArray[np.int32]
     hashes: NDArray[np.uint64]
 
 
 class Digests:
     """Fills in a ledger for `rows` from a stream's chunks. `earlier` supplies the rows before them."""
 
-    def __init__(self, survey: Survey, rows: range, earlier: Ledger | None = None) -> None:
-        self.ledger = Ledger(np.zeros(rows.stop, np.int32), np.zeros(rows.stop, np.uint64))
+    def __init__(self, survey: Survey, rows: range, joins: int, earlier: Ledger | None = None) -> None:
+        counts = np.zeros((1 + joins, rows.stop), np.int32)
+        self.ledger = Ledger(counts[0], counts[1:], np.zeros(rows.stop, np.uint64))
         if earlier:
             kept = slice(min(rows.start, len(earlier.bars)))
             self.ledger.bars[kept], self.ledger.hashes[kept] = earlier.bars[kept], earlier.hashes[kept]
+            self.ledger.matches[:, kept] = earlier.matches[:, kept]
         # The first row that is yet to be added.
         self._reached = rows.start
-        days = survey.days[: rows.stop]
-        self._ends_day = np.append(days[1:] != days[:-1], True)
+        self._ends_day = np.append(survey.ends_day[: max(rows.stop - 1, 0)], True)
         self._names = np.array(
             [xxh3_64_intdigest(str(each).encode()) for each in survey.symbols.to_pylist()], np.uint64
         )
@@ -47,13 +51,15 @@ class Digests:
         self._open: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
 
     def add(self, chunk: Chunk, columns: Sequence[Column]) -> None:
-        """Takes the rows read ahead too, and passes over those that it has."""
+        """Takes the rows read ahead too, and passes over those that it has. The joins' matches are the last columns."""
         first, stop = self._reached, chunk.start + chunk.all_rows
         if first >= stop:
             return
         # A time's bars are in the order of their symbols, so the sum of the names' hashes says whose each is.
         starts, whose = chunk.row_starts(), np.einsum("ts,s->t", chunk.has_bar, self._names)
         self.ledger.bars[first:stop] = np.diff(starts[first - chunk.start :])
+        for counts, matched in zip(self.ledger.matches[::-1], columns[::-1], strict=False):
+            counts[first:stop] = np.diff(np.flatnonzero(matched).searchsorted(starts[first - chunk.start :]))
         cuts = [first, *(np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1).tolist(), stop]
         for low, high in pairwise(cuts):
             rows = slice(low - chunk.start, high - chunk.start)

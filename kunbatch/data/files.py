@@ -1,33 +1,31 @@
-"""Finding the input's files, and reading columns from one."""
+"""The input's Parquet files: what their footers and paths say, and reading columns from one."""
 
 from __future__ import annotations
 
-import glob
 import os
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kunbatch.config import Url
+from kunbatch.data import stores
+from kunbatch.data.listing import Found, Location, Stamp, is_parquet
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
 BATCH_ROWS = 1 << 17
-_PIECE_ROWS = 1 << 16
-_COARSEST_TICK = 2 * 10**9
+PIECE_ROWS = 1 << 16
+# A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
+_FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(("_", "."))
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -46,59 +44,78 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
-def _stamp(path: Path) -> tuple[int, int, int]:
-    """With the time of its last change of any kind, which a copy that keeps the modification time cannot set."""
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _is_settled(stamp: tuple[int, int, int]) -> bool:
-    """A file system that counts whole seconds gives a second change, soon after the first, the same stamp."""
-    return bool(stamp[2] % 10**9) or time.time_ns() - stamp[2] > _COARSEST_TICK
-
-
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Location) -> Iterator[None]:
     """Turns what pyarrow raises for a file into an error that names it."""
     try:
         yield
     except MemoryError:
         raise
-    except (FileNotFoundError, PermissionError) as error:
-        raise UserError(f"cannot read {path}: {os.strerror(error.errno or 0)}") from error
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(path, Url) and (failure := stores.failure(error, path)):
+            raise failure from error
         # pyarrow reports damage as an OSError too, but without a number.
         if isinstance(error, OSError) and error.errno:
-            raise MachineError(f"cannot read {path}: {os.strerror(error.errno)}") from error
+            kind = UserError if isinstance(error, FileNotFoundError | PermissionError) else MachineError
+            raise kind(f"cannot read {path}: {os.strerror(error.errno)}") from error
         hint = "if it is still being copied, run again when it is whole; otherwise fetch it again or remove it"
         raise UserError(f"{path} is damaged or not Parquet: {' '.join(str(error).split())}", hint=hint) from error
 
 
+@contextmanager
+def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
+    store, name = stores.locate(path) if isinstance(path, Url) else (None, path)
+    with reading(path), pq.ParquetFile(name, filesystem=store, **options) as file:
+        yield file
+
+
+@dataclass(frozen=True)
+class Footer:
+    """What is used of one. It holds as long as the file has this stamp."""
+
+    stamp: Stamp
+    group_rows: Sequence[int]
+    schema: pa.Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of all the files that have the same ones."""
+
+    stored: pa.Schema
+    # Every column, those that only a file's path gives included.
+    types: Mapping[str, pa.DataType]
+    repeated: Collection[str]
+    spellings: dict[tuple[str, bool], str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class InputFile:
-    path: Path
-    group_rows: Sequence[int]
-    # Every column, those that only its path gives included.
-    types: Mapping[str, pa.DataType]
+    found: Found
+    footer: Footer
+    layout: Layout
     from_path: Mapping[str, str | None]
-    repeated: Collection[str]
-    stamp: tuple[int, int, int]
-    # Whether any later change would alter the stamp.
-    is_settled: bool
-    # Only of a file with several pieces, each of which would parse it again.
-    footer: pq.FileMetaData | None
+
+    @property
+    def path(self) -> Location:
+        return self.found.path
+
+    @property
+    def name(self) -> str:
+        return self.found.name
+
+    @property
+    def types(self) -> Mapping[str, pa.DataType]:
+        return self.layout.types
 
     @property
     def rows(self) -> int:
-        return sum(self.group_rows)
-
-    @cached_property
-    def name(self) -> str:
-        """The same from any working folder."""
-        return os.path.abspath(self.path)  # noqa: PTH100 (Path.resolve would follow links, and change the order of names)
+        return sum(self.footer.group_rows)
 
     def find(self, name: str, *, exact_first: bool) -> str:
         """The file's own spelling of a column."""
+        if known := self.layout.spellings.get((name, exact_first)):
+            return known
         found = [each for each in self.types if each.casefold() == name.casefold()]
         found = [name] if exact_first and name in found else found
         if not found:
@@ -106,26 +123,38 @@ class InputFile:
             raise UserError(f"{self.path} has no column {name!r}", hint=hint)
         if len(found) > 1:
             raise UserError(f"{self.path} has several columns that {name!r} could mean: {listing(found)}", hint=_MAP_IT)
-        if found[0] in self.repeated:
+        if found[0] in self.layout.repeated:
             raise UserError(f"{self.path} has two columns named {found[0]!r}", hint="write it again with one")
-        return found[0]
+        return self.layout.spellings.setdefault((name, exact_first), found[0])
 
     @cached_property
     def pieces(self) -> list[Piece]:
         pieces, first, rows = [], 0, 0
-        for group, size in enumerate(self.group_rows, 1):
+        for group, size in enumerate(self.footer.group_rows, 1):
             rows += size
-            if rows >= _PIECE_ROWS or (rows and group == len(self.group_rows)):
+            if rows >= PIECE_ROWS or (rows and group == len(self.footer.group_rows)):
                 pieces.append(Piece(self, range(first, group), rows))
                 first, rows = group, 0
         return pieces
 
-    def check_unchanged(self) -> None:
-        if not self.path.exists() or _stamp(self.path) != self.stamp:
-            raise self.changed()
+    @cached_property
+    def metadata(self) -> pq.FileMetaData | None:
+        """Only of a file with several pieces, each of which would parse it again."""
+        if len(self.pieces) == 1:
+            return None
+        with opened(self.path) as file:
+            return file.metadata
+
+    def encoded(self, symbol: str | None) -> list[str]:
+        """A symbol that is text is read as the file's dictionary, which spares hashing it."""
+        return [symbol] if symbol and symbol not in self.from_path and is_text(self.types[symbol]) else []
 
     def changed(self) -> BusyError:
-        return BusyError(f"{self.path} changed during the run", hint="run again once the input is complete")
+        return changed(self.path)
+
+
+def changed(path: Location) -> BusyError:
+    return BusyError(f"{path} changed during the run", hint="run again once the input is complete")
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,97 +165,92 @@ class Piece:
     groups: range
     rows: int
 
-    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
-        """The first two are the keys. A symbol that is text comes as the file's dictionary, which spares hashing it."""
-        file, symbol = self.file, names[1]
-        encoded = [symbol] if symbol not in file.from_path and is_text(file.types[symbol]) else []
-        stored = list(dict.fromkeys(name for name in names if name not in file.from_path))
-        file.check_unchanged()
+    def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
+        """The first two are the time and the symbol. A joined table may lack one, which then comes as nulls."""
+        file, is_remote = self.file, isinstance(self.file.path, Url)
+        # To ask a store first would be one more request for each piece.
+        if not is_remote and file.found.has_changed():
+            raise file.changed()
+        try:
+            yield from self._batches(names, is_remote)
+        except UserError:
+            if file.found.has_changed():
+                raise file.changed() from None
+            raise
+
+    def _batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
+        file, encoded = self.file, self.file.encoded(names[1])
+        stored = list(dict.fromkeys(name for name in names if name is not None and name not in file.from_path))
         # Buffered page by page, so that a row group larger than memory is no obstacle.
-        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
-        with (
-            reading(file.path),
-            pq.ParquetFile(file.path, metadata=file.footer, read_dictionary=encoded, **options) as opened,
-        ):
+        options = {
+            "buffer_size": _FETCHED_BYTES if is_remote else 1 << 18,
+            "pre_buffer": is_remote and self.rows <= _FETCHED_ROWS,
+            "page_checksum_verification": True,
+        }
+        with opened(file.path, metadata=file.metadata, read_dictionary=encoded, **options) as parquet:
+            if parquet.metadata.num_rows != file.rows or parquet.num_row_groups != len(file.footer.group_rows):
+                raise file.changed()
             # pyarrow holds on to what it has read until its iterator ends.
             for group in self.groups:
-                for batch in opened.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
+                for batch in parquet.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
                     if batch.num_rows:
-                        symbols = batch.column(symbol) if encoded else self._column(batch, symbol)
+                        symbols = batch.column(names[1]) if encoded else self._column(batch, names[1])
                         times, *others = (self._column(batch, name) for name in (names[0], *names[2:]))
                         yield [times, symbols, *others]
 
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+    def _column(self, batch: pa.RecordBatch, name: str | None) -> pa.Array:
+        if name is None:
+            return pa.nulls(batch.num_rows)
         if name in self.file.from_path:
             return pa.repeat(pa.scalar(self.file.from_path[name], pa.string()), batch.num_rows)
+        if batch.schema.get_field_index(name) < 0:
+            raise self.file.changed()
         return cast(batch.column(name), self.file.types[name])
 
 
-def find_files(paths: Sequence[Path], skipped: Collection[Path], *, symbol_from_name: bool) -> list[InputFile]:
-    """The files that hold rows, in name order. `skipped` are resolved folders, such as the run's own output."""
-    found: dict[Path, tuple[Path, Path]] = {}
-    for path in paths:
-        matches = sorted(_matches(path, skipped))
-        if not matches:
-            message = (
-                f"no Parquet file in {path}" if path.is_dir() else f"the input {path} does not exist or matches nothing"
-            )
-            raise UserError(message, hint="paths in a config are relative to the config file")
-        for file, root in matches:
-            found.setdefault(file.resolve(), (file, root))
-    files = [each for file, root in found.values() if (each := _open(file, root, symbol_from_name)).rows]
-    if not files:
-        raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes the input")
-    return files
+def _read_footer(file: Found) -> Footer:
+    with opened(file.path) as parquet:
+        schema, footer = parquet.schema_arrow, parquet.metadata
+    return Footer(file.stamp, [footer.row_group(group).num_rows for group in range(footer.num_row_groups)], schema)
 
 
-def _matches(path: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, Path]]:
-    """Each file, with the folder below which names are searched for hive keys."""
-    root = next((each for each in (path, *path.parents) if each.exists()), path)
-    pattern = str(path.relative_to(root))
-    # Path.glob has no ** that matches files before Python 3.13.
-    for match in [Path()] if root == path else map(Path, glob.glob(pattern, root_dir=root, recursive=True)):  # noqa: PTH207
-        target = root / match
-        if any(map(is_hidden, match.parts)) or (match.parts and set(target.resolve().parents) & set(skipped)):
-            continue
-        if target.is_dir():
-            yield from ((file, root.parent) for file in _walk(target, skipped))
-        elif not pattern.endswith("*") or target.suffix.lower() in PARQUET_SUFFIXES:
-            yield target, root.parent
+def open_files(found: Sequence[Found], known: Mapping[str, Footer], *, symbol_from_name: bool) -> list[InputFile]:
+    """Those that hold rows. `known` are an earlier run's footers, by their files' names."""
+
+    def footer(file: Found) -> Footer:
+        return known[file.name] if file.name in known and known[file.name].stamp == file.stamp else _read_footer(file)
+
+    layouts = _Layouts(symbol_from_name)
+    pool = ThreadPoolExecutor(stores.REQUESTS)
+    try:
+        # On a disk, threads would only queue for the interpreter.
+        footers = (pool.map if any(isinstance(file.path, Url) for file in found) else map)(footer, found)
+        return [layouts.file(file, each) for file, each in zip(found, footers, strict=True) if any(each.group_rows)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _walk(top: Path, skipped: Collection[Path]) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise UserError(f"cannot list {error.filename}: {error.strerror}")
+class _Layouts:
+    def __init__(self, symbol_from_name: bool) -> None:
+        self._symbol_from_name = symbol_from_name
+        self._known: dict[tuple[str, ...], list[Layout]] = {}
 
-    seen = set(skipped)
-    for folder, folders, names in os.walk(top, onerror=refuse, followlinks=True):
-        if (resolved := Path(folder).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(resolved)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        yield from (
-            Path(folder, name) for name in names if not is_hidden(name) and name.lower().endswith(PARQUET_SUFFIXES)
-        )
+    def file(self, found: Found, footer: Footer) -> InputFile:
+        names, from_path = footer.schema.names, dict[str, str | None]()
+        for key, equals, value in (part.partition("=") for part in found.folders):
+            if equals and unquote(key).casefold() not in map(str.casefold, names):
+                from_path[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
+        if self._symbol_from_name:
+            from_path = {key: value for key, value in from_path.items() if key.casefold() != "symbol"}
+            name = found.name.rpartition("/")[2]
+            from_path["symbol"] = name.rpartition(".")[0] if is_parquet(name) else name
+        alike = self._known.setdefault((*names, *from_path), [])
+        if not (layout := next((each for each in alike if each.stored.equals(footer.schema)), None)):
+            alike.append(layout := self._layout(footer.schema.remove_metadata(), from_path))
+        return InputFile(found, Footer(footer.stamp, footer.group_rows, layout.stored), layout, from_path)
 
-
-def _open(path: Path, root: Path, symbol_from_name: bool) -> InputFile:
-    with reading(path):
-        is_settled = _is_settled(stamp := _stamp(path))
-        with pq.ParquetFile(path) as file:
-            schema, footer = file.schema_arrow, file.metadata
-    rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-    types = {field.name: _plain(field.type) for field in schema}
-    repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
-
-    from_path: dict[str, str | None] = {}
-    for key, equals, value in (part.partition("=") for part in path.relative_to(root).parts[:-1]):
-        if equals and unquote(key).casefold() not in map(str.casefold, types):
-            from_path[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
-    if symbol_from_name:
-        types, from_path = ({k: v for k, v in each.items() if k.casefold() != "symbol"} for each in (types, from_path))
-        from_path["symbol"] = path.stem if path.suffix.lower() in PARQUET_SUFFIXES else path.name
-    types |= dict.fromkeys(from_path, pa.string())
-    footer = footer if sum(rows[:-1]) >= _PIECE_ROWS else None
-    return InputFile(path, rows, types, from_path, repeated, stamp, is_settled, footer)
+    def _layout(self, schema: pa.Schema, in_path: Collection[str]) -> Layout:
+        fields = [each for each in schema if not (self._symbol_from_name and each.name.casefold() == "symbol")]
+        types = {each.name: _plain(each.type) for each in fields}
+        repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
+        return Layout(schema, types | dict.fromkeys(in_path, pa.string()), repeated)

@@ -1,42 +1,55 @@
-"""One pass over the input's keys alone, which gives its times, its symbols, and each piece's place in time.
+"""One pass over a table's keys alone, which gives each piece's place in time; and for the bars, all times and symbols.
 
 Given an earlier pass, only the pieces that reach the earliest time of a changed file are read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch import limits
+from kunbatch.data.bundles import Bundle, bundled
+from kunbatch.data.clock import OUTSIDE, Times
 from kunbatch.data.files import InputFile, Piece, cast, is_text
-from kunbatch.data.keys import common_symbol_type, read_keys
+from kunbatch.data.keys import NEVER, Keys, common_symbol_type
+from kunbatch.data.listing import Location
 from kunbatch.data.parallel import read_in_order
 from kunbatch.data.source import Source
+from kunbatch.errors import UserError
 
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
 _PENDING = 1 << 18
-# Later than any time. It is the listing of a name that is only in a file's dictionary.
-_NEVER = np.iinfo(np.int64).max
 # Pieces leave only their distinct keys, so that many may be read ahead.
 _ROWS_AHEAD = 1 << 24
 
 
 @dataclass(frozen=True)
 class Span:
-    """A piece's times."""
+    """A piece's times. If it has none inside the session, the first is after the last."""
 
     first: int
     last: int
     in_time_order: bool
     types: Sequence[pa.DataType]
+    # Whether all are midnights: in their own zone, and in the market's.
+    midnights: tuple[bool, bool]
+
+    def __add__(self, later: Span) -> Span:
+        return Span(
+            min(self.first, later.first),
+            max(self.last, later.last),
+            self.in_time_order and later.in_time_order and later.first >= self.last,
+            list(dict.fromkeys([*self.types, *later.types])),
+            (self.midnights[0] and later.midnights[0], self.midnights[1] and later.midnights[1]),
+        )
 
 
 @dataclass(frozen=True)
@@ -48,32 +61,60 @@ class Entry:
     spans: Sequence[Span]
 
 
+Entries = Mapping[str, Entry]
+
+
 @dataclass(frozen=True)
 class Inventory:
-    files: Mapping[str, Entry]
+    files: Entries
     # Both sorted. A listing is the time of a symbol's first bar.
-    times: NDArray[np.int64]
+    times: Times
     symbols: pa.Array
-    listings: NDArray[np.int64]
+    listings: Times
 
-    def spans(self, files: Sequence[InputFile]) -> dict[Piece, Span]:
-        return {
-            piece: span for file in files for piece, span in zip(file.pieces, self.files[file.name].spans, strict=True)
-        }
-
-    def listed_before(self, time: int) -> tuple[pa.Array, NDArray[np.int64]]:
+    def listed_before(self, time: int) -> tuple[pa.Array, Times]:
         return self.symbols.filter(self.listings < time), self.listings[self.listings < time]
 
 
-def first_touched(before: Mapping[str, Entry], now: Mapping[str, Entry]) -> int:
-    """The earliest time in a file that is new, gone or perhaps changed; later than any if there is none."""
+def spans_of(files: Sequence[InputFile], entries: Entries) -> dict[Piece, Span]:
+    return {piece: span for file in files for piece, span in zip(file.pieces, entries[file.name].spans, strict=True)}
+
+
+def time_types(spans: Mapping[Piece, Span]) -> dict[pa.DataType, Location]:
+    """Each with a file that has it."""
+    types: dict[pa.DataType, Location] = {}
+    for piece, span in spans.items():
+        for kind in span.types:
+            types.setdefault(kind, piece.file.path)
+    return types
+
+
+def touched(before: Entries, now: Entries) -> list[Span]:
+    """Those of the files that are new, gone or perhaps changed."""
     same = {name for name, entry in now.items() if entry.stamp and entry == before.get(name)}
-    touched = (entry for files in (before, now) for name, entry in files.items() if name not in same)
-    return min((span.first for entry in touched for span in entry.spans), default=_NEVER)
+    return [
+        span for files in (before, now) for name, entry in files.items() if name not in same for span in entry.spans
+    ]
 
 
-def _earliest(codes: NDArray[np.int32], times: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    earliest = np.full(count, _NEVER)
+def first_touched(before: Entries, now: Entries) -> int:
+    """Later than any time if nothing is."""
+    return min((span.first for span in touched(before, now)), default=NEVER)
+
+
+def bar_times(source: Source, keys: Keys, file: Location) -> Times:
+    """For each distinct time, that of the bar which it goes into, or OUTSIDE."""
+    if not source.clock.picks_bars:
+        return keys.times
+    if not pa.types.is_timestamp(keys.time_type):
+        hint = "leave them out for daily bars, or name the column of timestamps in `input.time`"
+        raise UserError(f"`session` and `resample` need times of day, and {file} has dates", hint=hint)
+    return source.clock.bar_times(keys.times, keys.time_type)
+
+
+def _earliest(codes: NDArray[np.int32], times: Times, count: int) -> Times:
+    """NEVER for a name that is only in a file's dictionary."""
+    earliest = np.full(count, NEVER)
     np.minimum.at(earliest, codes, times)
     return earliest
 
@@ -82,64 +123,114 @@ def _earliest(codes: NDArray[np.int32], times: NDArray[np.int64], count: int) ->
 class _Seen:
     """What is kept of a batch."""
 
-    time_type: pa.DataType
-    times: NDArray[np.int64]
-    in_time_order: bool
+    spans: Mapping[Piece, Span]
+    times: Times
     symbols: pa.Array
-    listings: NDArray[np.int64]
+    listings: Times
 
 
-def _look_at(source: Source, piece: Piece) -> Iterator[_Seen]:
-    for time, symbol in piece.batches(source.keys(piece.file)):
-        keys = read_keys(time, symbol, source.time_unit, piece.file.path)
-        times = keys.times.take(keys.time_codes)
-        listings = _earliest(keys.symbol_codes, times, len(keys.symbols))
-        yield _Seen(keys.time_type, keys.times, bool((times[1:] >= times[:-1]).all()), keys.symbols, listings)
+def _look_at(source: Source, bundle: Bundle) -> Iterator[_Seen]:
+    file = bundle.file
+    for keys, _ in source.read(bundle):
+        is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.keys(file)[0] or ""])
+        if is_parsed and bundle.pieces[1:]:
+            # One file's text would decide how another's is read.
+            yield from (seen for piece in bundle.pieces for seen in _look_at(source, Bundle([piece])))
+            continue
+        distinct = bar_times(source, keys, file.path)
+        times, inside = distinct.take(keys.time_codes), distinct != OUTSIDE
+        lows = times if inside.all() else np.where(times == OUTSIDE, NEVER, times)
+        starts = np.cumsum([0, *bundle.lengths(len(times))[:-1]])
+        firsts, lasts = np.minimum.reduceat(lows, starts).tolist(), np.maximum.reduceat(times, starts).tolist()
+        midnights = zip(
+            *(_each(e, keys, starts) for e in source.clock.midnights(keys.times, keys.time_type)), strict=True
+        )
+        facts = zip(firsts, lasts, _in_order(times, starts, all_inside=lows is times), midnights, strict=True)
+        spans = [Span(first, last, ordered, [keys.time_type], flags) for first, last, ordered, flags in facts]
+        listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
+        yield _Seen(dict(zip(bundle.pieces, spans, strict=True)), distinct[inside], keys.symbols, listings)
+
+
+def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> list[bool]:
+    """For each piece, whether its times inside the session are."""
+    if not all_inside:
+        rows = np.flatnonzero(times != OUTSIDE)
+        times, starts = times[rows], rows.searchsorted(starts)
+    # A step back in time does no harm where a piece starts.
+    steps = np.setdiff1d(np.flatnonzero(times[1:] < times[:-1]) + 1, starts, assume_unique=all_inside)
+    return list((np.bincount(starts.searchsorted(steps) - 1, minlength=len(starts)) == 0).tolist())
+
+
+def _each(flags: NDArray[np.bool_], keys: Keys, starts: NDArray[np.int64]) -> list[bool]:
+    """For each piece, whether all its distinct times have the flag."""
+    if len(starts) == 1 or flags.all() or not flags.any():
+        return [bool(flags.all())] * len(starts)
+    return list(np.logical_and.reduceat(flags.take(keys.time_codes), starts).tolist())
+
+
+def _read(source: Source, pieces: Sequence[Piece], threads: int, add: Callable[[_Seen], None]) -> dict[Piece, Span]:
+    spans: dict[Piece, Span] = {}
+    with closing(read_in_order(bundled(pieces), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
+        for seen in (seen for batches in looks for seen in batches):
+            spans |= {piece: spans[piece] + span if piece in spans else span for piece, span in seen.spans.items()}
+            add(seen)
+    return spans
+
+
+def _take(
+    source: Source, threads: int, before: Entries, add: Callable[[_Seen], None]
+) -> tuple[dict[str, Entry], dict[Piece, Span]]:
+    """With the spans of the files that were not read again."""
+    same = [file for file in source.files if file.name in before and before[file.name].stamp == file.found.stamp]
+    known = spans_of(same, before)
+    spans = known | _read(
+        source, [each for file in source.files for each in file.pieces if each not in known], threads, add
+    )
+    entries = {
+        file.name: Entry(file.found.stamp if file.found.is_settled else None, [spans[each] for each in file.pieces])
+        for file in source.files
+    }
+    return entries, known
+
+
+def take_entries(source: Source, threads: int, before: Entries) -> Entries:
+    """Of a joined table, whose distinct times may be as many as its rows."""
+    return _take(source, threads, before, lambda _: None)[0]
 
 
 class _Tally:
     """The distinct keys so far, in memory that grows with the calendar and the symbols, not with the bars."""
 
-    def __init__(self, source: Source, threads: int) -> None:
-        self._source, self._threads = source, threads
-        self.times: list[NDArray[np.int64]] = []
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.times: list[Times] = []
         self.symbols: list[pa.Array] = []
-        self.listings: list[NDArray[np.int64]] = []
+        self.listings: list[Times] = []
         self._pending = 0
 
-    def read(self, pieces: Sequence[Piece]) -> dict[Piece, Span]:
-        spans = {}
-        looks = read_in_order(pieces, lambda piece: _look_at(self._source, piece), self._threads, _ROWS_AHEAD)
-        with closing(looks):
-            for piece, batches in zip(pieces, looks, strict=True):
-                low, high, ordered, types = _NEVER, -_NEVER, True, dict[pa.DataType, None]()
-                for seen in batches:
-                    ordered = ordered and seen.in_time_order and int(seen.times.min()) >= high
-                    low, high = min(low, int(seen.times.min())), max(high, int(seen.times.max()))
-                    types[seen.time_type] = None
-                    self.add(seen.times, seen.symbols, seen.listings)
-                spans[piece] = Span(low, high, ordered, list(types))
-        return spans
-
-    def add(self, times: NDArray[np.int64], symbols: pa.Array, listings: NDArray[np.int64]) -> None:
-        self.times.append(times)
-        self.symbols.append(symbols)
-        self.listings.append(listings)
-        self._pending += len(times) + len(symbols)
+    def add(self, seen: _Seen) -> None:
+        self.times.append(seen.times)
+        self.symbols.append(seen.symbols)
+        self.listings.append(seen.listings)
+        self._pending += len(seen.times) + len(seen.symbols)
         if self._pending > _PENDING + len(self.times[0]):
             self.merge()
 
     def merge(self) -> None:
         kind = self._symbol_type
         symbols = pc.dictionary_encode(pa.concat_arrays([cast(each, kind, safe=False) for each in self.symbols]))
-        self.listings = [_earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))]
-        self.times, self.symbols, self._pending = [np.unique(np.concatenate(self.times))], [symbols.dictionary], 0
+        listings = _earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))
+        self.symbols, self.listings = [symbols.dictionary.filter(listings < NEVER)], [listings[listings < NEVER]]
+        self.times, self._pending = [np.unique(np.concatenate(self.times))], 0
+        if len(self.symbols[0]) > limits.SYMBOLS:
+            message = f"{self._source} has more symbols than the limit of {limits.SYMBOLS:,}"
+            raise UserError(message, hint=f"check that {self._source.symbol!r} is the symbol, or split the market")
 
     @cached_property
     def _symbol_type(self) -> pa.DataType:
-        types: dict[pa.DataType, Path] = {}
-        for file in self._source.files:
-            kind = file.types[self._source.keys(file)[1]]
+        types: dict[pa.DataType, Location] = {}
+        for file in self._source.samples:
+            kind = file.types[self._source.keys(file)[1] or ""]
             # Any other type is refused when its file is read.
             if is_text(kind) or pa.types.is_integer(kind):
                 types.setdefault(pa.string() if is_text(kind) else kind, file.path)
@@ -147,23 +238,16 @@ class _Tally:
 
 
 def take_inventory(source: Source, threads: int, earlier: Inventory | None) -> Inventory:
-    tally, before = _Tally(source, threads), earlier.files if earlier else {}
-    same = [file for file in source.files if file.name in before and before[file.name].stamp == file.stamp]
-    known = earlier.spans(same) if earlier else {}
-    spans = known | tally.read([piece for file in source.files for piece in file.pieces if piece not in known])
-    files = {
-        file.name: Entry(file.stamp if file.is_settled else None, [spans[piece] for piece in file.pieces])
-        for file in source.files
-    }
+    tally, before = _Tally(source), earlier.files if earlier else {}
+    files, known = _take(source, threads, before, tally.add)
     if earlier:
         since = first_touched(before, files)
-        tally.read([piece for piece, span in known.items() if span.last >= since])
-        tally.add(earlier.times[earlier.times < since], *earlier.listed_before(since))
+        _read(source, [piece for piece, span in known.items() if span.last >= since], threads, tally.add)
+        tally.add(_Seen({}, earlier.times[earlier.times < since], *earlier.listed_before(since)))
     tally.merge()
     # What the readers have freed would otherwise stay with the process, on top of the budget.
     pa.default_memory_pool().release_unused()
 
     (times,), (symbols,), (listings,) = tally.times, tally.symbols, tally.listings
-    symbols, listings = symbols.filter(listings < _NEVER), listings[listings < _NEVER]
     order = pc.sort_indices(symbols)
     return Inventory(files, times, symbols.take(order), listings[order.to_numpy()])

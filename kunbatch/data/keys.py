@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch.config.kinds import DAY
 from kunbatch.data.files import cast, is_text
+from kunbatch.data.listing import Location
 from kunbatch.errors import UserError
 
 # Their type in the output, and their nanoseconds.
 _Times = tuple[pa.DataType, NDArray[np.int64]]
 
-DAY = 86_400 * 10**9
+# The time of a row in a table without times, and one later than any.
+ALWAYS, NEVER = -np.iinfo(np.int64).max // DAY * DAY + 2 * DAY, np.iinfo(np.int64).max
 _ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
 _TIME_HINT = "times may be dates, timestamps, ISO text, yyyymmdd, or epoch integers with `input.time_unit`"
 
@@ -32,27 +34,49 @@ class Keys:
     symbol_codes: NDArray[np.int32]
 
 
-def read_keys(times: pa.Array, symbols: pa.Array, unit: str | None, file: Path) -> Keys:
+def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None, file: Location) -> Keys:
+    """A joined table may lack one of the two. All its rows then have the same."""
     for role, values, other in (("time", times, symbols), ("symbol", symbols, times)):
-        if values.null_count:
-            beside = other[pc.index(values.is_null(), True).as_py()]
-            raise UserError(f"{file} has a row with a null {role}, beside {beside}", hint="remove or repair that row")
-    if not (pa.types.is_dictionary(symbols.type) or is_text(symbols.type) or pa.types.is_integer(symbols.type)):
-        raise UserError(f"{file} has symbols of type {symbols.type}", hint="symbols must be text or integers")
-    if not (
-        is_text(times.type) or pa.types.is_integer(times.type) or pa.types.is_date(times.type) or _is_stamp(times.type)
-    ):
-        raise UserError(f"{file} has the time {times[0]}, of type {times.type}, which is no date", hint=_TIME_HINT)
+        if values is not None and values.null_count:
+            row = pc.index(values.is_null(), True).as_py()
+            beside = "" if other is None else f", beside {_shown(other.slice(row, 1))}"
+            raise UserError(f"{file} has a row with a null {role}{beside}", hint="remove or repair that row")
+    if times is None:
+        return Keys(pa.date32(), np.array([ALWAYS]), np.zeros(len(symbols or ()), np.int32), *_symbols(symbols, file))
+    if symbols is None:
+        return Keys(*_times(times, unit, file), pa.array([""]), np.zeros(len(times), np.int32))
+    return Keys(*_times(times, unit, file), *_symbols(symbols, file))
 
+
+def _shown(value: pa.Array) -> str:
+    """Of an array of one, whatever it holds."""
+    try:
+        return str(value.cast(pa.string())[0].as_py())
+    except pa.ArrowException:
+        return " ".join(value.to_string().strip("[]").split())
+
+
+def _times(
+    times: pa.Array, unit: str | None, file: Location
+) -> tuple[pa.DataType, NDArray[np.int64], NDArray[np.int32]]:
+    kind = times.type
+    if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or _is_stamp(kind)):
+        raise UserError(f"{file} has the time {_shown(times[:1])}, of type {kind}, which is no date", hint=_TIME_HINT)
     times = pc.dictionary_encode(times)
+    return *_typed_times(times.dictionary, unit, file), times.indices.to_numpy()
+
+
+def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
+    if not (pa.types.is_dictionary(symbols.type) or is_text(symbols.type) or pa.types.is_integer(symbols.type)):
+        message = f"{file} has symbols of type {symbols.type}, such as {_shown(symbols[:1])}"
+        raise UserError(message, hint="symbols must be text or integers")
     symbols = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
-    time_type, moments = _typed_times(times.dictionary, unit, file)
     try:
         names = cast(symbols.dictionary, pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary
         names.validate(full=True)
     except pa.ArrowInvalid:
         raise UserError(f"{file} has a symbol that is not UTF-8 text", hint="write it again as UTF-8") from None
-    return Keys(time_type, moments, times.indices.to_numpy(), names, symbols.indices.to_numpy())
+    return names, symbols.indices.to_numpy()
 
 
 def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
@@ -72,25 +96,18 @@ def name_time(times: pa.Array, index: int) -> str:
     return str(time[0].as_py().isoformat())
 
 
-def local_nanoseconds(times: pa.Array) -> NDArray[np.int64]:
-    return nanoseconds(pc.local_timestamp(times) if getattr(times.type, "tz", None) else times)
-
-
-def local_days(times: pa.Array) -> NDArray[np.datetime64]:
-    return (local_nanoseconds(times) // DAY).astype("datetime64[D]")
-
-
 def _is_stamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind))
 
 
-def _typed_times(values: pa.Array, unit: str | None, file: Path) -> _Times:
+def _typed_times(values: pa.Array, unit: str | None, file: Location) -> _Times:
     if (typed := _parse(values, unit)) is not None:
         return typed
     for index in range(len(values)):
         if _parse(value := values.slice(index, 1), unit) is None:
-            shown = value[0].as_py() if is_text(value.type) else value.cast(pa.string())[0].as_py()
-            raise UserError(f"{file} has the time {shown!r}, which is no date from 1678 to 2261", hint=_TIME_HINT)
+            raise UserError(
+                f"{file} has the time {_shown(value)!r}, which is no date from 1678 to 2261", hint=_TIME_HINT
+            )
     raise UserError(f"{file} mixes ways of writing times, such as with and without a zone", hint="write them all alike")
 
 
@@ -113,7 +130,7 @@ def _parse(values: pa.Array, unit: str | None) -> _Times | None:
     return None
 
 
-def common_time_type(files: dict[pa.DataType, Path]) -> pa.DataType:
+def common_time_type(files: dict[pa.DataType, Location]) -> pa.DataType:
     """The type of the output's times, from those of the input's, each with a file that has it."""
     stamps = [kind for kind in files if _is_stamp(kind)]
     if not stamps:
@@ -129,7 +146,7 @@ def common_time_type(files: dict[pa.DataType, Path]) -> pa.DataType:
     return pa.timestamp(unit, stamps[0].tz)
 
 
-def common_symbol_type(files: dict[pa.DataType, Path]) -> pa.DataType:
+def common_symbol_type(files: dict[pa.DataType, Location]) -> pa.DataType:
     if pa.string() in files and (numbers := [kind for kind in files if kind != pa.string()]):
         message = f"the symbols of {files[pa.string()]} are text, and those of {files[numbers[0]]} are integers"
         raise UserError(message, hint="1 and '000001' may or may not be one symbol: write them all with one type")

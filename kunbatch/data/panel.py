@@ -41,8 +41,9 @@ class Chunk:
     # Further calendar rows, for lead() to read. The arrays hold their bars too, and the next chunk brings them again.
     ahead: int = 0
     skips_gaps: bool = False
-    # As a wall clock shows them, from `start` to the end of the calendar.
+    # From `start` to the end of the calendar: as a wall clock shows them, and the market's day of each.
     times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
+    days: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[D]"))
 
     @property
     def symbols(self) -> int:

@@ -7,7 +7,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from kunbatch.data.files import BATCH_ROWS, Piece
+from kunbatch.config import Url
+from kunbatch.data import stores
+from kunbatch.data.bundles import Bundle
+from kunbatch.data.files import BATCH_ROWS
 
 T = TypeVar("T")
 
@@ -18,18 +21,19 @@ _DECODING = 3
 
 
 def read_in_order(
-    pieces: Sequence[Piece], read: Callable[[Piece], Iterator[T]], threads: int, most_rows: int
+    bundles: Sequence[Bundle], read: Callable[[Bundle], Iterator[T]], threads: int, most_rows: int
 ) -> Generator[Iterable[T], None, None]:
-    """What `read` gives for each piece. Those read ahead hold at most `most_rows`; a larger one is read lazily."""
-    coming, started, room = deque(pieces), deque[tuple[Future[list[T]], int]](), most_rows
+    """What `read` gives for each bundle. Those read ahead hold at most `most_rows`; a larger one is read lazily."""
+    coming, started, room = deque(bundles), deque[tuple[Future[list[T]], int]](), most_rows
 
     def start_more() -> None:
         nonlocal room
         while coming and (rows := coming[0].rows + _DECODING * min(coming[0].rows, BATCH_ROWS)) <= room:
-            started.append((pool.submit(lambda piece: list(read(piece)), coming.popleft()), rows))
+            started.append((pool.submit(lambda bundle: list(bundle.apply(read)), coming.popleft()), rows))
             room -= rows
 
-    pool = ThreadPoolExecutor(min(threads, MOST_READERS))
+    is_remote = any(isinstance(bundle.file.path, Url) for bundle in bundles)
+    pool = ThreadPoolExecutor(stores.REQUESTS if is_remote else min(threads, MOST_READERS))
     try:
         while coming or started:
             start_more()
@@ -37,6 +41,6 @@ def read_in_order(
                 room += started[0][1]
                 yield started.popleft()[0].result()
             else:
-                yield read(coming.popleft())
+                yield coming.popleft().apply(read)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import filelock
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from kunbatch.data.files import PARQUET_SUFFIXES, is_hidden, reading
+from kunbatch.data.files import opened
 from kunbatch.data.footer import read_footer
 from kunbatch.data.journal import Journal, Stamp, stamp_of
+from kunbatch.data.listing import PARQUET_SUFFIXES, is_hidden
 from kunbatch.errors import BusyError, UserError
 
 # Tools that copy a table keep its metadata, so the footer alone does not make a file ours.
@@ -57,7 +57,7 @@ class Output:
     def last_time(self, names: Iterable[str]) -> pa.Array | None:
         """The latest time in these files, as an array of one."""
         for path in sorted((self.folder / name for name in names), reverse=True):
-            with reading(path), pq.ParquetFile(path) as file:
+            with opened(path) as file:
                 if len(times := file.read(file.schema_arrow.names[:1], use_threads=False).column(0)):
                     return times[-1:].combine_chunks()
         return None

@@ -1,52 +1,38 @@
-"""The input as a stream of chunks."""
+"""The input as a stream of chunks: the bars, with the columns that are joined to them."""
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch.data.bars import Bars, with_weights
+from kunbatch.data.columns import Column
 from kunbatch.data.digests import Digests
-from kunbatch.data.files import InputFile, Piece, cast
-from kunbatch.data.keys import read_keys
+from kunbatch.data.join import Joined, with_period
 from kunbatch.data.panel import Chunk
-from kunbatch.data.parallel import read_in_order
-from kunbatch.data.regroup import Cursors, by_cell, regroup
-from kunbatch.data.source import Source, Wanted
+from kunbatch.data.scan import Room
+from kunbatch.data.sight import Sight
+from kunbatch.data.source import Source
 from kunbatch.data.survey import Survey
-from kunbatch.errors import UserError
-
-# Each open piece holds a batch and a page of every column. With more at one time, the input is regrouped instead.
-_MOST_OPEN_PIECES = 4
-# A bar's cell and piece; and a guess for a kept column, which may be text.
-_KEY_BYTES = 12
-KEPT_BYTES = 16
-
-
-@dataclass(frozen=True)
-class Room:
-    """Bytes for pieces that are read ahead; and for regrouping input that is split by symbol or unsorted."""
-
-    ahead: int
-    regrouping: int
+from kunbatch.data.tables import Tables
 
 
 @dataclass(frozen=True)
 class Reader:
-    source: Source
+    tables: Tables
     survey: Survey
-    wanted: Sequence[Wanted]
-    # By the name in the config.
-    kept: Mapping[str, pa.Field]
+    # One for each join.
+    sights: Sequence[Sight]
+    # The plan's inputs, of which the exact ones are keys to group by; and `output.keep`.
+    wanted: Sequence[Column]
+    kept: Sequence[Column]
     precision: str
     skips_gaps: bool
     # The later rows that each chunk brings with it, as far as the horizon, at which the input is taken to end.
@@ -58,128 +44,95 @@ class Reader:
         """All that is read for these rows."""
         return range(rows.start, min(rows.stop + self.ahead, self.horizon))
 
+    @cached_property
+    def _suppliers(self) -> list[Source]:
+        return [self.tables.supplier(each.name) for each in (*self.wanted, *self.kept)]
+
+    def _columns_of(self, source: Source) -> list[Column]:
+        return [each for each, own in zip((*self.wanted, *self.kept), self._suppliers, strict=True) if own is source]
+
+    @cached_property
+    def _bars(self) -> Bars:
+        return Bars(self.tables.bars, self.survey, with_weights(self._columns_of(self.tables.bars)), self.threads)
+
+    @cached_property
+    def _joins(self) -> list[Joined]:
+        return [
+            Joined(
+                each.join.source, self.survey, with_period(each, self._columns_of(each.join.source)), self.threads, each
+            )
+            for each in self.sights
+        ]
+
+    @property
+    def working_bytes(self) -> tuple[int, int]:
+        """What resampling and joining hold: in any case, and for each calendar row of a chunk."""
+        fixed, per_row = self._bars.working_bytes
+        return fixed, per_row + max((each.working_bytes for each in self._joins), default=0)
+
     def chunks(
         self,
         cuts: Sequence[range],
         room: Room,
-        scratch: Path | None,
         digests: Digests | None = None,
         earlier_bars: NDArray[np.int64] | None = None,
     ) -> Generator[Chunk, None, None]:
         """One for each of the cuts, which follow one another.
 
-        `scratch` is for regrouping. `earlier_bars` counts each symbol's before the first cut, where gaps are skipped.
+        `earlier_bars` counts each symbol's before the first cut, where gaps are skipped.
         """
-        survey, symbols = self.survey, len(self.survey.symbols)
+        survey, symbols, count = self.survey, len(self.survey.symbols), len(self.wanted)
         read = self.reach(range(cuts[0].start, cuts[-1].stop))
         bars_so_far = np.zeros(symbols, np.int64) if earlier_bars is None else earlier_bars
-        with self._cursors(read, room, scratch) as cursors:
-            held: list[pa.RecordBatch] = []
+        with self._stream(read, room) as take:
+            # The bars that were read ahead, and the row after them.
+            held, reached = list[pa.Table](), read.start
             for cut in cuts:
                 start, ahead = cut.start, min(self.ahead, read.stop - cut.stop)
-                held += cursors.take_before((cut.stop + ahead) * symbols)
-                table = self._distinct(by_cell(pa.Table.from_batches(held, self._schema)))
-                cells, _, *columns = table.columns
-                columns = [
-                    each if kept else each.to_numpy() for each, kept in zip(columns, self._unchanged, strict=True)
-                ]
+                if new := range(reached, reached := cut.stop + ahead):
+                    held.append(take(new))
+                cells, *columns = (table := pa.concat_tables(held)).columns
+                exact = [each.is_exact for each in (*self.wanted, *self.kept)] + [False] * len(self.sights)
+                columns = [each if is_exact else each.to_numpy() for each, is_exact in zip(columns, exact, strict=True)]
                 chunk = Chunk(
                     start,
                     len(cut),
                     bars_so_far if self.skips_gaps else start - survey.first_rows,
                     cells.to_numpy() - start * symbols,
                     tuple(
-                        _codes(column, self.precision) if each.codes else column
+                        _codes(column, self.precision) if each.is_exact else column
                         for each, column in zip(self.wanted, columns, strict=False)
                     ),
-                    tuple(columns[len(self.wanted) :]),
+                    tuple(columns[count : count + len(self.kept)]),
                     ahead,
                     self.skips_gaps,
                     survey.wall_times[start : self.horizon],
+                    survey.days[start : self.horizon],
                 )
                 if digests:
                     digests.add(chunk, columns)
-                held = table.slice(chunk.bars).to_batches() if ahead else []
+                held = [table.slice(chunk.bars)] if ahead else []
                 if self.skips_gaps:
                     bars_so_far = bars_so_far + chunk.own_rows
                 yield chunk
 
     @contextmanager
-    def _cursors(self, rows: range, room: Room, scratch: Path | None) -> Iterator[Cursors]:
-        extents = {
-            piece: extent
-            for piece, extent in sorted(self.survey.extents.items(), key=lambda item: item[1].rows.start)
-            if extent.rows.start < rows.stop and extent.rows.stop > rows.start
-        }
-        # Those that a cut before each row would leave half read.
-        left_open = np.zeros(len(self.survey.calendar), np.int32)
-        for extent in extents.values():
-            left_open[extent.rows.start + 1 : extent.rows.stop] += 1
+    def _stream(self, rows: range, room: Room) -> Iterator[Callable[[range], pa.Table]]:
+        """For one part of the rows after another: the cells, the columns, and for each join whether it had a row."""
+        room = replace(room, ahead=room.ahead // (1 + len(self._joins)))
+        with ExitStack() as stack:
+            joins = [stack.enter_context(each.stream(rows, room, self._bars)) for each in self._joins]
+            bars = stack.enter_context(self._bars.stream(rows, room))
 
-        row_bytes = _KEY_BYTES + np.dtype(self.precision).itemsize * len(self.wanted) + KEPT_BYTES * len(self.kept)
-        pieces = read_in_order(list(extents), partial(self._batches, rows), self.threads, room.ahead // row_bytes)
-        with closing(pieces), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=scratch) as folder:
-            if left_open.max() <= _MOST_OPEN_PIECES and all(extent.in_time_order for extent in extents.values()):
-                yield Cursors(pieces, [each.rows.start * len(self.survey.symbols) for each in extents.values()])
-            else:
-                total = sum(piece.rows for piece in extents)
-                yield regroup(chain.from_iterable(pieces), total, room.regrouping, Path(folder))
+            def take(part: range) -> pa.Table:
+                cells, *own = bars(part).columns
+                cells = cells.to_numpy()
+                joined = [attach(part, cells) for attach in joins]
+                supplies = dict(zip(self.tables.sources, map(iter, [own, *joined]), strict=True))
+                columns = [cells, *(next(supplies[source]) for source in self._suppliers), *(e[-1] for e in joined)]
+                return pa.table(columns, list(map(str, range(len(columns)))))
 
-    @cached_property
-    def _unchanged(self) -> list[pa.Field | None]:
-        """For each column read, the type that it keeps, if it is not turned into numbers at once."""
-        keys = [self.source.key_field(each.column) if each.codes else None for each in self.wanted]
-        return [*keys, *self.kept.values()]
-
-    @cached_property
-    def _schema(self) -> pa.Schema:
-        """Of a batch: the cell, the piece's number, the wanted columns, the kept ones."""
-        kinds = [pa.int64(), pa.int32(), *(field.type if field else self.precision for field in self._unchanged)]
-        return pa.schema((str(index), kind) for index, kind in enumerate(kinds))
-
-    @cached_property
-    def _numbers(self) -> dict[Piece, int]:
-        """By their files' names, and then as a file holds them."""
-        files = sorted(self.source.files, key=lambda file: Path(file.name))
-        return {piece: number for number, piece in enumerate(piece for file in files for piece in file.pieces)}
-
-    def _batches(self, rows: range, piece: Piece) -> Iterator[pa.RecordBatch]:
-        """The piece's bars on these rows."""
-        file = piece.file
-        names = [self.source.column(file, name) for name in (*(each.column for each in self.wanted), *self.kept)]
-        first, end = (row * len(self.survey.symbols) for row in (rows.start, rows.stop))
-        for time, symbol, *columns in piece.batches([*self.source.keys(file), *names]):
-            cells = self.survey.cells_of(read_keys(time, symbol, self.source.time_unit, file.path))
-            low, high = cells.min(), cells.max()
-            if low < 0:
-                raise file.changed()
-            if high < first or low >= end:
-                continue
-            arrays = [pa.array(cells), pa.array(np.full(len(cells), self._numbers[piece], np.int32))]
-            arrays += [
-                _cast_exactly(column, field, file) if field else self.wanted[index].convert(column, self.precision)
-                for index, (column, field) in enumerate(zip(columns, self._unchanged, strict=True))
-            ]
-            batch = pa.record_batch(arrays, schema=self._schema)
-            if low < first or high >= end:
-                batch = batch.filter((cells >= first) & (cells < end))
-            if len(batch):
-                yield batch
-
-    def _distinct(self, table: pa.Table) -> pa.Table:
-        """Of rows sorted by cell. Those of one piece and cell are in the order that the piece has them."""
-        cells = table.column(0).to_numpy()
-        if not (repeats := cells[1:] == cells[:-1]).any():
-            return table
-        numbers = table.column(1).to_numpy()
-        if self.source.last_wins:
-            return table.take(np.lexsort((numbers, cells))[np.append(~repeats, True)])
-        at, pieces = int(repeats.argmax()), list(self._numbers)
-        time, symbol = self.survey.name_cell(cells[at])
-        first, second = (pieces[number].file.path for number in sorted(numbers[at : at + 2]))
-        where = f"twice in {first}" if first == second else f"in both {first} and {second}"
-        hint = "keep one row per time and symbol, or let the later one count with `input.on_duplicate: last`"
-        raise UserError(f"duplicate row: {symbol!r} at {time} is {where}", hint=hint)
+            yield take
 
 
 def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
@@ -191,11 +144,3 @@ def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
     # Successive floats from 1 up: there are 2^30 of them, where whole numbers are exact only up to 2^24.
     codes = (numbers + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
     return np.where(keys.is_valid().to_numpy(), codes, np.nan)
-
-
-def _cast_exactly(values: pa.Array, field: pa.Field, file: InputFile) -> pa.Array:
-    try:
-        return cast(values, field.type)
-    except pa.ArrowException as error:
-        message = f"column {field.name!r} of {file.path} cannot be read unchanged as {field.type}: {error}"
-        raise UserError(message, hint="give it one type in all files") from None

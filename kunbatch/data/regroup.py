@@ -7,10 +7,18 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
+
+_DENSE = 4
+_MOST_SORTERS = 4
+# Short runs are sorted while the next are read, and in the processor's cache. But each costs every chunk a step.
+_AMPLE_RUN, _FEW_RUNS = 1 << 19, 64
 
 
 class _Cursor:
@@ -40,47 +48,79 @@ class Cursors:
         self._streams, self._first_cells = streams, deque(first_cells)
         self._open: list[_Cursor] = []
 
-    def take_before(self, cell: int) -> list[pa.RecordBatch]:
-        taken = [batch for cursor in self._open for batch in cursor.take_before(cell)]
+    def take_before(self, cell: int) -> Iterator[pa.RecordBatch]:
+        """To be taken to its end."""
+        earlier, self._open = self._open, []
+        for cursor in chain(earlier, self._opening_before(cell)):
+            yield from cursor.take_before(cell)
+            self._open += [cursor] * cursor.has_more
+
+    def _opening_before(self, cell: int) -> Iterator[_Cursor]:
         while self._first_cells and self._first_cells[0] < cell:
             self._first_cells.popleft()
-            self._open.append(_Cursor(next(self._streams)))
-            taken += self._open[-1].take_before(cell)
-        self._open = [cursor for cursor in self._open if cursor.has_more]
-        return taken
+            yield _Cursor(next(self._streams))
+
+
+def run_starts(values: NDArray[np.integer]) -> NDArray[np.intp]:
+    """Where each run of equal values starts."""
+    return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
 
 
 def by_cell(table: pa.Table) -> pa.Table:
+    """Rows with the same cell keep their order."""
     cells = table.column(0).to_numpy()
-    return table if (cells[1:] >= cells[:-1]).all() else table.take(np.argsort(cells, kind="stable"))
+    if (cells[1:] >= cells[:-1]).all():
+        return table
+    low, high = int(cells.min()), int(cells.max())
+    if high - low < _DENSE * len(cells) < 1 << 31:
+        # Putting each in its place is several times faster than sorting, and works if no two have the same.
+        order = np.full(high - low + 1, -1, np.int32)
+        order[cells - low] = np.arange(len(cells), dtype=np.int32)
+        if len(order := order[order >= 0]) == len(cells):
+            return table.take(order)
+    return table.take(np.argsort(cells, kind="stable"))
 
 
-def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: Path) -> Cursors:
-    """Sorts as much as fits in memory at a time, and leaves each such run in a file. `rows` is at least the total."""
-    runs: list[Path] = []
-    held: list[pa.RecordBatch] = []
-    size = 0
-
-    def spill() -> None:
-        table = by_cell(pa.Table.from_batches(held))
-        runs.append(scratch / f"{len(runs)}.arrow")
-        with pa.ipc.new_stream(str(runs[-1]), table.schema) as file:
-            # One batch of every run together is then no larger than one run.
-            file.write_table(table, max_chunksize=max(256, len(table) ** 2 // rows))
-        held.clear()
-
-    for batch in batches:
-        held.append(batch)
-        size += batch.nbytes
+def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: Path, threads: int) -> Cursors:
+    """Sorts a part of the rows at a time, and leaves each such run in a file. `rows` is at least the total."""
+    sorters, runs = min(threads, _MOST_SORTERS), list[Future[Iterator[pa.RecordBatch]]]()
+    with ThreadPoolExecutor(sorters) as pool:
         # Sorting needs the rows three times over: as read, joined up, and in order.
-        if 3 * size > memory:
-            spill()
-            size = 0
-    if held:
-        spill()
-    return Cursors(map(_read_run, runs), [0] * len(runs))
+        for number, part in enumerate(_parts(batches, rows, memory // (3 * sorters + 1))):
+            if number >= sorters:
+                runs[number - sorters].result()
+            runs.append(pool.submit(_spill, part, rows, scratch / f"{number}.arrow"))
+    pa.default_memory_pool().release_unused()
+    return Cursors((run.result() for run in runs), [0] * len(runs))
 
 
-def _read_run(path: Path) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(str(path)) as file:
-        yield from pa.ipc.open_stream(file)
+def _parts(batches: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[list[pa.RecordBatch]]:
+    part, size, count = [], 0, 0
+    for batch in batches:
+        part.append(batch)
+        size, count = size + batch.nbytes, count + len(batch)
+        if size > most_bytes or count > max(_AMPLE_RUN, rows // _FEW_RUNS):
+            yield part
+            part, size, count = [], 0, 0
+    if part:
+        yield part
+
+
+def _spill(part: list[pa.RecordBatch], rows: int, path: Path) -> Iterator[pa.RecordBatch]:
+    table = by_cell(pa.Table.from_batches(part)).combine_chunks()
+    part.clear()
+    ends = [0]
+    with pa.OSFile(str(path), "wb") as file:
+        # One batch of every run together is then no larger than one run.
+        for batch in table.to_batches(max(256, len(table) ** 2 // rows)):
+            ends.append(ends[-1] + file.write(batch.serialize()))
+    return _read_run(path, table.schema, ends)
+
+
+def _read_run(path: Path, schema: pa.Schema, ends: list[int]) -> Iterator[pa.RecordBatch]:
+    for start, end in pairwise(ends):
+        # Opened for each batch, as there may be more runs than a process can have open files.
+        with pa.OSFile(str(path)) as file:
+            file.seek(start)
+            data = file.read_buffer(end - start)
+        yield pa.ipc.read_record_batch(data, schema)

@@ -1,158 +1,194 @@
-"""The input as one table: which columns are its keys, and what each name means in each file."""
+"""Files as one table: which columns are its keys, and what each name means in each file."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from kunbatch.config import Text
-from kunbatch.config.settings import InputSettings
-from kunbatch.data.files import InputFile, cast, find_files, is_text, reading
-from kunbatch.errors import Problems, UserError, listing
+from kunbatch.config import Text, Url
+from kunbatch.config.settings import TableSettings
+from kunbatch.data.bundles import Bundle
+from kunbatch.data.clock import Clock
+from kunbatch.data.columns import is_number
+from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, open_files, reading
+from kunbatch.data.keys import Keys, read_keys
+from kunbatch.data.listing import Location, first_changed, list_files
+from kunbatch.errors import Problems, UserError, listing, some_of
 
 TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
 _SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """A column as numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
-
-    column: str
-    equals: str | None = None
-    codes: bool = False
-
-    def convert(self, values: pa.Array, precision: str) -> pa.Array:
-        if self.equals is not None:
-            values = pc.equal(values.cast(pa.binary()), self.equals.encode(errors="surrogatepass"))
-        elif pa.types.is_decimal(values.type):
-            # Through text: the direct cast can miss the nearest float, and then 10.07 is not equal to its literal.
-            values = values.cast(pa.string()).cast(pa.float64())
-        return cast(values, pa.type_for_alias(precision), safe=False)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(test(kind) for test in tests)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
+    paths: Sequence[Location]
     files: Sequence[InputFile]
-    # As the first file spells them, and so does the output.
+    settings: TableSettings
+    # As the first file spells them, and so does the output. A joined table may lack one, which is then empty.
     time: str
     symbol: str
-    time_unit: str | None
-    # Whether of two rows with the same keys the later counts, and is no error.
-    last_wins: bool
-    # By case-folded name: the name as the config spells it, and the files' column.
-    aliases: Mapping[str, tuple[str, str]]
+    clock: Clock
 
-    def keys(self, file: InputFile) -> list[str]:
-        return [file.find(name, exact_first=True) for name in (self.time, self.symbol)]
+    def __str__(self) -> str:
+        return some_of(list(map(str, self.paths)), 3)
+
+    @cached_property
+    def aliases(self) -> dict[str, tuple[str, str]]:
+        """By case-folded name: the name as the config spells it, and the files' column."""
+        return {name.value.casefold(): (name.value, column.value) for name, column in self.settings.columns}
+
+    @property
+    def last_wins(self) -> bool:
+        """Whether of two rows with the same keys the later counts, and is no error."""
+        return self.settings.on_duplicate == "last"
+
+    @cached_property
+    def samples(self) -> list[InputFile]:
+        """The first file of each layout."""
+        firsts: dict[Layout, InputFile] = {}
+        for file in self.files:
+            firsts.setdefault(file.layout, file)
+        return list(firsts.values())
+
+    @cached_property
+    def numbers(self) -> dict[Piece, int]:
+        """By their files' names, and then as a file holds them."""
+        files = sorted(self.files, key=lambda file: file.name.split("/"))
+        return {piece: number for number, piece in enumerate(piece for file in files for piece in file.pieces)}
+
+    def keys(self, file: InputFile) -> list[str | None]:
+        return [file.find(name, exact_first=True) if name else None for name in (self.time, self.symbol)]
 
     def column(self, file: InputFile, name: str) -> str:
         alias = self.aliases.get(name.casefold())
         return file.find(alias[1] if alias else name, exact_first=alias is not None)
 
-    def check_unchanged(self) -> None:
-        for file in self.files:
-            file.check_unchanged()
+    def read(self, bundle: Bundle, names: Sequence[str] = ()) -> Iterator[tuple[Keys, list[pa.Array]]]:
+        file = bundle.file
+        for time, symbol, *columns in bundle.batches([*self.keys(file), *(self.column(file, each) for each in names)]):
+            keys = time if self.time else None, symbol if self.symbol else None
+            yield read_keys(*keys, self.settings.time_unit, file.path), columns
 
+    def check_unchanged(self) -> None:
+        if found := first_changed(self.paths, [file.found for file in self.files]):
+            raise changed(found.path)
+
+    @cached_property
     def columns(self) -> dict[str, bool]:
         """The names that formulas can use, and whether each holds numbers. `check` goes through file by file."""
         kinds: dict[str, set[pa.DataType]] = {}
         spellings: dict[str, str] = {}
-        for file in self.files:
+        for file in self.samples:
             for name, kind in file.types.items():
                 kinds.setdefault(spellings.setdefault(name.casefold(), name), set()).add(kind)
-        numeric = {name: any(map(_is_number, each)) or each == {pa.null()} for name, each in kinds.items()}
+        numeric = {name: any(map(is_number, each)) or each == {pa.null()} for name, each in kinds.items()}
         aliased = {
             name: numeric.get(spellings.get(column.casefold(), ""), True) for name, column in self.aliases.values()
         }
         return {name: holds for name, holds in numeric.items() if name.casefold() not in self.aliases} | aliased
 
-    def check(self, wanted: Sequence[Wanted], problems: Problems) -> None:
-        for each in wanted:
-            with problems.gather():
-                if each.codes:
-                    self.key_field(each.column)
-                    continue
-                for file in self.files:
-                    name = self.column(file, each.column)
-                    kind, as_text = file.types[name], each.equals is not None
-                    if not (pa.types.is_null(kind) or (is_text(kind) if as_text else _is_number(kind))):
-                        message = f"column {name!r} of {file.path} holds {kind}, not {'text' if as_text else 'numbers'}"
-                        hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
-                        raise UserError(message, hint=hint)
+    def check(self, column: str, *, as_text: bool) -> None:
+        for file in self.samples:
+            kind = file.types[name := self.column(file, column)]
+            if not (pa.types.is_null(kind) or (is_text(kind) if as_text else is_number(kind))):
+                message = f"column {name!r} of {file.path} holds {kind}, not {'text' if as_text else 'numbers'}"
+                raise UserError(
+                    message, hint="compare numbers without quotes" if as_text else "store it as a numeric type"
+                )
 
-    def _field(self, name: str) -> pa.Field:
+    def field(self, name: str) -> pa.Field:
         """A column's name in the output, and the one type that holds all its values unchanged."""
-        fields = [(column := self.column(file, name), file.types[column]) for file in self.files]
-        schemas = [pa.schema([(name, kind)]) for kind in {kind for _, kind in fields}]
-        try:
-            kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-        except pa.ArrowException as error:
-            message = f"the files give {name!r} types that do not mix: {error}"
-            raise UserError(message, hint="write it with one type in all files") from None
+        fields = [(column := self.column(file, name), file.types[column]) for file in self.samples]
+        kind = fields[0][1]
+        for file, (_, other) in zip(self.samples, fields, strict=True):
+            try:
+                schemas = [pa.schema([(name, each)]) for each in (kind, other)]
+                kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+            except pa.ArrowException:
+                message = f"the files give {name!r} types that do not mix: {other} in {file.path}, and {kind} before"
+                raise UserError(message, hint="write it with one type in all files") from None
         return pa.field(self.aliases.get(name.casefold(), fields[0])[0], kind)
 
-    def kept_field(self, name: Text) -> pa.Field:
-        try:
-            return self._field(name.value)
-        except UserError as error:
-            raise UserError(error.message, at=name.place, hint=error.hint) from None
-
-    def key_field(self, name: str) -> pa.Field:
-        field = self._field(name)
+    def key_type(self, name: str) -> pa.DataType:
+        field = self.field(name)
         if pa.types.is_nested(field.type):
             message = f"column {field.name!r} holds {field.type}, which cannot be grouped by"
             raise UserError(message, hint="a group's key is text, a number or a date")
-        return field.with_type(pa.float64()) if pa.types.is_floating(field.type) else field
+        return pa.float64() if pa.types.is_floating(field.type) else field.type
 
 
-def _without_calendar(files: list[InputFile], calendar: Path) -> list[InputFile]:
+def _is_same(path: Location, other: Location) -> bool:
+    return str(path) == str(other) if isinstance(path, Url) or isinstance(other, Url) else path.samefile(other)
+
+
+def _without_calendar(files: list[InputFile], calendar: Location) -> list[InputFile]:
     """It may lie among the bars. It may also be bars itself, such as an index's, and then shares more than a time."""
     with reading(calendar):
-        own = [file for file in files if calendar.samefile(file.path)]
+        own = [file for file in files if _is_same(calendar, file.path)]
     others = [file for file in files if file not in own]
     columns = {name.casefold() for file in others for name in file.types if name not in file.from_path}
     return others if own and others and sum(name.casefold() in columns for name in own[0].types) < 2 else files
 
 
-def open_source(
-    paths: Sequence[Path], settings: InputSettings, skipped: Collection[Path], calendar: Path | None
-) -> Source:
-    files = find_files(paths, skipped, symbol_from_name=settings.symbol_from is not None)
-    files = _without_calendar(files, calendar) if calendar else files
-    problems = Problems()
-    time = symbol = "symbol"
+@dataclass(frozen=True)
+class Opener:
+    # Resolved folders that hold no input, and an earlier run's footers.
+    skipped: Collection[Path]
+    footers: Mapping[str, Footer]
+
+    def files(self, paths: Sequence[Location], settings: TableSettings) -> list[InputFile]:
+        found = list_files(paths, self.skipped)
+        if not (files := open_files(found, self.footers, symbol_from_name=settings.symbol_from is not None)):
+            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
+        return files
+
+    def bars(self, paths: Sequence[Location], clock: Clock, calendar: Location | None) -> Source:
+        files = self.files(paths, clock.settings)
+        files = _without_calendar(files, calendar) if calendar else files
+        return Source(paths, files, clock.settings, *_keys(files[0], clock.settings, None), clock)
+
+    def joined(self, paths: Sequence[Location], settings: TableSettings, clock: Clock, bars: Source) -> Source:
+        files = self.files(paths, settings)
+        return Source(paths, files, settings, *_keys(files[0], settings, bars), clock)
+
+
+def _keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tuple[str, str]:
+    """A table that is joined to `bars` may lack one, and may name them as those do."""
+    problems, time, symbol = Problems(), "", "symbol"
     with problems.gather():
-        time = _key(files[0], "time", settings.time, TIME_NAMES)
+        time = _key(file, "time", settings.time, TIME_NAMES, bars.time if bars else None)
     with problems.gather():
-        symbol = symbol if settings.symbol_from else _key(files[0], "symbol", settings.symbol, _SYMBOL_NAMES)
-    problems.raise_any()
-    if time == symbol:
-        raise UserError(
-            f"{time!r} cannot be both the time and the symbol", hint="check `input.time` and `input.symbol`"
+        symbol = (
+            symbol
+            if settings.symbol_from
+            else _key(file, "symbol", settings.symbol, _SYMBOL_NAMES, bars.symbol if bars else None)
         )
-    aliases = {name.value.casefold(): (name.value, column.value) for name, column in settings.columns}
-    return Source(files, time, symbol, settings.time_unit, settings.on_duplicate == "last", aliases)
+    problems.raise_any()
+    if not (time or symbol):
+        message = f"{file.path} has no column named like a time or a symbol"
+        raise UserError(message, hint=f"set the join's `time` or `symbol` to one of {listing(file.types)}")
+    if time == symbol:
+        raise UserError(f"{time!r} cannot be both the time and the symbol", hint="check `time` and `symbol`")
+    return time, symbol
 
 
-def _key(file: InputFile, role: str, given: Text | None, usual: Sequence[str]) -> str:
+def _key(file: InputFile, role: str, given: Text | None, usual: Sequence[str], of_bars: str | None) -> str:
     if given:
         try:
             return file.find(given.value, exact_first=True)
         except UserError as error:
             raise UserError(error.message, at=given.place, hint=error.hint) from None
-    found = [name for name in file.types if name.casefold() in usual]
-    if len(found) == 1:
-        return found[0]
+    # A table with two times, such as a period's date and its publication's, must say which is meant.
+    alike = [name for name in file.types if of_bars and name.casefold() == of_bars.casefold()]
+    found = [name for name in file.types if name.casefold() in usual or name in alike]
+    found = alike if alike and role == "symbol" else found
+    if len(found) == 1 or (of_bars and not found):
+        return next(iter(found), "")
     which = f"several columns that could be the {role}: {listing(found)}" if found else f"no column named like a {role}"
     other_way = ", or set `input.symbol_from: filename`" if role == "symbol" and not found else ""
-    raise UserError(f"{file.path} has {which}", hint=f"set `input.{role}` to one of {listing(file.types)}{other_way}")
+    key = f"the join's `{role}`" if of_bars else f"`input.{role}`"
+    raise UserError(f"{file.path} has {which}", hint=f"set {key} to one of {listing(file.types)}{other_way}")

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from kunbatch.data.keys import Keys
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.survey import Survey
 
@@ -38,6 +39,26 @@ class Target:
     labels: int
     partition: str
     compression: str
+    # Whether only each symbol's last bar of the day is written. It then counts as on the day's last row.
+    is_daily: bool
+
+    @cached_property
+    def times(self) -> pa.Array:
+        """What is written for each calendar row."""
+        return pa.array(self.survey.days) if self.is_daily else self.survey.times
+
+    @cached_property
+    def day_ends(self) -> NDArray[np.int64]:
+        """For each calendar row, the last of its day that is computed."""
+        return np.minimum(self.survey.days.searchsorted(self.survey.days, "right"), self.rows.stop) - 1
+
+    def rows_of(self, keys: Keys) -> NDArray[np.int64]:
+        """The calendar rows of an output file's distinct times, or -1."""
+        if not self.is_daily:
+            return self.survey.rows_of(keys.times)
+        days, known = keys.times.astype("datetime64[ns]"), self.survey.days
+        rows = np.minimum(known.searchsorted(days.astype(known.dtype)), len(known) - 1)
+        return np.where(known[rows] == days, np.maximum(self.day_ends[rows], rows), -1)
 
     @property
     def computed(self) -> list[str]:
@@ -146,7 +167,7 @@ class Writer:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
         row = cells // chunk.symbols
-        keys = target.survey.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
+        keys = target.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
         table = pa.Table.from_batches([batch()[bars]])
         for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
             table = table.add_column(place, target.schema.field(place), column)

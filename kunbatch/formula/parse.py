@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
+from itertools import accumulate
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
+from kunbatch import limits
 from kunbatch.config import Text
-from kunbatch.errors import UserError
+from kunbatch.errors import LimitError, UserError
 
 _GRAMMAR = r"""
 ?start: chain
@@ -118,6 +120,9 @@ def _parser(words_in_any_case: bool) -> Callable[[str], Term]:
 
 
 def parse(text: Text, syntax: str | None = None) -> Term:
+    depths = accumulate((each == "(") - (each == ")") for each in text.value)
+    if len(text.value) > limits.FORMULA_DEPTH and max(depths) > limits.FORMULA_DEPTH:
+        raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.place)
     try:
         # Qlib's And, Or and Not are functions: `Not(a) * b` must not be read as `not (a * b)`.
         return _parser(syntax != "qlib")(text.value)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cache
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
@@ -145,15 +145,15 @@ def _set_param(scope: Scope, assignment: Text) -> None:
 def select_factors(scope: Scope, patterns: Sequence[Text] | None, problems: Problems) -> list[Entry]:
     """The factors to compute, in the order of their definitions. Labels are always computed, but may be named."""
     factors = scope.with_role(Role.FACTOR)
-    written = factors + scope.with_role(Role.LABEL)
+    written = {each.key[0]: each for each in factors + scope.with_role(Role.LABEL)}
     if patterns is None:
         return factors
     chosen: set[Entry] = set()
     for pattern in patterns:
-        exact, wanted = scope.series(pattern.value), pattern.value.casefold()
-        matches = [exact] if exact in written else [each for each in written if fnmatchcase(each.key[0], wanted)]
+        wanted = pattern.value.casefold()
+        matches = [wanted] if wanted in written else fnmatch.filter(written, wanted)
         if not matches:
             hint = nearest(wanted, (each.name for each in factors), "`kunbatch explain` lists the factors")
             problems.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.place, hint=hint))
-        chosen.update(filter(None, matches))
+        chosen.update(written[name] for name in matches)
     return [each for each in factors if each in chosen]

@@ -19,21 +19,22 @@ class Calendar(Protocol):
         """As a wall clock shows them, from the first of these rows to the end of the whole calendar."""
 
     @property
+    def days(self) -> NDArray[np.datetime64]:
+        """The market's day of each."""
+
+    @property
     def has_bar(self) -> NDArray[np.bool_]: ...
 
 
-def _times(calendar: Calendar) -> NDArray[np.datetime64]:
-    return calendar.times[: len(calendar.has_bar), None]
-
-
 def _period(calendar: Calendar, unit: str) -> NDArray[Any]:
-    return np.where(calendar.has_bar, _times(calendar).astype(f"datetime64[{unit}]").astype(np.int64), np.nan)
+    periods = calendar.days[: len(calendar.has_bar), None].astype(f"datetime64[{unit}]")
+    return np.where(calendar.has_bar, periods.astype(np.int64), np.nan)
 
 
 @operator(Kind.CLOCK)
 def minute_of_day(calendar: Calendar) -> NDArray[Any]:
-    """Whole minutes since midnight, in the times' own zone: 570 at 09:30."""
-    return _times(calendar).astype("datetime64[m]").astype(np.int64) % (24 * 60)
+    """Whole minutes since midnight, in the market's zone: 570 at 09:30."""
+    return calendar.times[: len(calendar.has_bar), None].astype("datetime64[m]").astype(np.int64) % (24 * 60)
 
 
 @operator(Kind.CLOCK, into=INTERNAL)

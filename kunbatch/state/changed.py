@@ -12,6 +12,7 @@ from kunbatch.data.digests import Digests
 from kunbatch.data.inventory import first_touched
 from kunbatch.job import Job
 from kunbatch.session import Options, choose_pace
+from kunbatch.state.fingerprint import keys_fingerprint
 from kunbatch.state.manifest import Manifest
 
 
@@ -32,17 +33,25 @@ def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | 
     moved = np.flatnonzero(survey.calendar[:shared] != earlier.calendar[:shared])
     is_same_calendar = not len(moved) and read == earlier.read
     stop = shared if is_same_calendar else survey.day_start(int(moved.min(initial=shared)))
-    touched = int(survey.calendar.searchsorted(first_touched(earlier.inventory.files, job.inventory.files)))
-    doubtful = range(max(read.start, survey.day_start(touched)), stop)
+    doubtful = range(max(read.start, survey.day_start(_first_touched_row(job, earlier))), stop)
     if doubtful and (row := _first_other_day(job, doubtful, earlier, options, scratch)) is not None:
         return row
     return None if is_same_calendar else stop
 
 
+def _first_touched_row(job: Job, earlier: Manifest) -> int:
+    if earlier.keys != keys_fingerprint(job):
+        return 0
+    bars = int(job.survey.calendar.searchsorted(first_touched(earlier.inventory.files, job.inventory.files)))
+    return min([bars, *(each.first_touched(before) for each, before in zip(job.sights, earlier.joins, strict=True))])
+
+
 def _first_other_day(job: Job, rows: range, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
     pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
-    digests = Digests(job.survey, rows)
-    with closing(replace(job.reader, ahead=0).chunks(pace.cuts, pace.room, scratch, digests)) as chunks:
+    digests = Digests(job.survey, rows, len(job.sights))
+    with closing(
+        replace(job.reader, ahead=0).chunks(pace.cuts, replace(pace.room, scratch=scratch), digests)
+    ) as chunks:
         for chunk in chunks:
             own = slice(chunk.start, chunk.start + chunk.rows)
             if len(other := np.flatnonzero(digests.ledger.hashes[own] != earlier.ledger.hashes[own])):

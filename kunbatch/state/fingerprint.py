@@ -7,6 +7,8 @@ from pathlib import Path
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from kunbatch.data.sight import Sight
+from kunbatch.data.source import Source
 from kunbatch.ir import Node, topological
 from kunbatch.job import Job
 
@@ -22,10 +24,22 @@ def release() -> str:
     return digest.hexdigest()
 
 
+def _keys(source: Source) -> list[object]:
+    return [source.time, source.symbol, source.settings.time_unit, source.settings.symbol_from]
+
+
 def keys_fingerprint(job: Job) -> str:
     """What decides the times and symbols that a file is found to hold."""
-    source = job.source
-    return repr([source.time, source.symbol, source.time_unit, job.config.input.symbol_from])
+    clocks = [(each.clock.settings, each.clock.early_closes) for each in job.tables.sources]
+    hours = [(each.timezone, each.stamp, each.session, each.resample, early) for each, early in clocks]
+    return xxh3_128_hexdigest(ascii([*map(_keys, job.tables.sources), hours]).encode())
+
+
+def _join(sight: Sight) -> list[object]:
+    source, settings = sight.join.source, sight.join.settings
+    rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
+    period = settings.period and settings.period.value.casefold()
+    return [*_keys(source), *rules, period, settings.timezone, sorted(source.aliases.values()), sight.midnights]
 
 
 def fingerprint(job: Job) -> dict[str, str]:
@@ -38,14 +52,18 @@ def fingerprint(job: Job) -> dict[str, str]:
     settings = {
         "`precision`": config.settings.precision,
         "`gaps`": config.settings.gaps,
-        "`input.columns`": sorted(job.source.aliases.values()),
+        "`input.columns`": sorted(job.tables.bars.aliases.values()),
         "`input.on_duplicate`": config.input.on_duplicate,
+        **{f"`input.{key}`": getattr(config.input, key) for key in ("timezone", "stamp", "session", "resample")},
+        "`joins`": list(map(_join, job.sights)),
+        "`output.every`": config.output.every,
         "`output.start`": config.output.start,
         "`output.mask`": config.output.mask,
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
         "`output.where`": program.where and terms[program.where.node],
-        "the key columns": keys_fingerprint(job),
+        "the key columns": [*_keys(job.tables.bars), job.survey.is_intraday, str(job.survey.time_type)],
+        "the table that a column comes from": job.joined_columns,
         "the output's columns": [(field.name, str(field.type)) for field in target.schema],
     }
     return {

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.data.digests import Ledger
-from kunbatch.data.inventory import Entry, Inventory, Span
+from kunbatch.data.files import Footer
+from kunbatch.data.inventory import Entries, Entry, Inventory, Span
 from kunbatch.data.journal import Stamp
 from kunbatch.state.fingerprint import release
 from kunbatch.state.store import Store
@@ -34,6 +36,8 @@ class Manifest:
     fingerprint: Mapping[str, str]
     keys: str
     inventory: Inventory
+    joins: Sequence[Entries]
+    footers: Mapping[str, Footer]
     # The rows that the output depends on, the calendar up to their end, and what they held.
     read: range
     calendar: NDArray[np.int64]
@@ -47,13 +51,37 @@ class Manifest:
         return {name: period.stamp for name, period in self.periods.items()}
 
 
-def _span(first: int, last: int, in_time_order: bool, types: list[Any]) -> Span:
-    return Span(first, last, in_time_order, [pa.timestamp(*each) if each else pa.date32() for each in types])
+def _span(first: int, last: int, in_time_order: bool, types: list[Any], own: bool, market: bool) -> Span:
+    kinds = [pa.timestamp(*each) if each else pa.date32() for each in types]
+    return Span(first, last, in_time_order, kinds, (own, market))
 
 
-def _plain(span: Span) -> list[object]:
+def _plain_span(span: Span) -> list[object]:
     types = [[each.unit, each.tz] if pa.types.is_timestamp(each) else None for each in span.types]
-    return [span.first, span.last, span.in_time_order, types]
+    return [span.first, span.last, span.in_time_order, types, *span.midnights]
+
+
+def _entries(plain: Mapping[str, Any]) -> Entries:
+    return {name: Entry(stamp and tuple(stamp), [_span(*e) for e in spans]) for name, (stamp, spans) in plain.items()}
+
+
+def _plain_entries(entries: Entries) -> dict[str, object]:
+    return {name: [entry.stamp, list(map(_plain_span, entry.spans))] for name, entry in entries.items()}
+
+
+def _footers(plain: Mapping[str, Any]) -> dict[str, Footer]:
+    schemas = {text: pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for text in plain}
+    return {name: Footer(tuple(stamp), rows, schemas[text]) for text in plain for name, stamp, rows in plain[text]}
+
+
+def _plain_footers(footers: Mapping[str, Footer]) -> dict[str, list[object]]:
+    """By their schemas, of which the files of one layout share one."""
+    texts = {id(each.schema): each.schema for each in footers.values()}
+    texts = {key: b64encode(schema.serialize()).decode() for key, schema in texts.items()}
+    plain: dict[str, list[object]] = {text: [] for text in texts.values()}
+    for name, each in footers.items():
+        plain[texts[id(each.schema)]].append([name, each.stamp, each.group_rows])
+    return plain
 
 
 def save_manifest(manifest: Manifest, store: Store) -> None:
@@ -63,13 +91,14 @@ def save_manifest(manifest: Manifest, store: Store) -> None:
         "engine": manifest.engine,
         "fingerprint": manifest.fingerprint,
         "keys": manifest.keys,
-        "files": {name: [entry.stamp, list(map(_plain, entry.spans))] for name, entry in inventory.files.items()},
+        "files": list(map(_plain_entries, [inventory.files, *manifest.joins])),
+        "footers": _plain_footers(manifest.footers),
         "symbols": [inventory.symbols.to_pylist(), str(inventory.symbols.type)],
         "read": [manifest.read.start, manifest.read.stop],
         "periods": {name: astuple(period) for name, period in manifest.periods.items()},
         "checkpoints": list(manifest.checkpoints.items()),
     }
-    arrays = inventory.times, inventory.listings, manifest.calendar, ledger.bars, ledger.hashes
+    arrays = inventory.times, inventory.listings, manifest.calendar, ledger.bars, ledger.matches, ledger.hashes
     store.commit(store.stage(facts, arrays), manifest.checkpoints.values())
 
 
@@ -77,19 +106,18 @@ def load_manifest(store: Store) -> Manifest | None:
     """None if it is absent, damaged or another release's."""
     if not (record := store.load_first()) or record[0]["release"] != release():
         return None
-    facts, (times, listings, calendar, bars, hashes) = record
-    files = {
-        name: Entry(stamp and tuple(stamp), [_span(*each) for each in spans])
-        for name, (stamp, spans) in facts["files"].items()
-    }
+    facts, (times, listings, calendar, *ledger) = record
+    files, *joins = map(_entries, facts["files"])
     return Manifest(
         facts["engine"],
         facts["fingerprint"],
         facts["keys"],
         Inventory(files, times, pa.array(*facts["symbols"]), listings),
+        joins,
+        _footers(facts["footers"]),
         range(*facts["read"]),
         calendar,
-        Ledger(bars, hashes),
+        Ledger(*ledger),
         {name: Period(*each) for name, each in facts["periods"].items()},
         dict(facts["checkpoints"]),
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -10,12 +11,23 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kunbatch.data.keys import local_days, nanoseconds
+from kunbatch.config import Config
+from kunbatch.data.files import Footer
 from kunbatch.data.publish import Output
+from kunbatch.errors import UserError
 from kunbatch.job import Job
 from kunbatch.state.fingerprint import keys_fingerprint
 from kunbatch.state.manifest import load_manifest
 from kunbatch.state.store import Store
+
+
+def earlier_footers(config: Config) -> Mapping[str, Footer]:
+    """They need no lock, as each holds for as long as its file has the same stamp."""
+    with suppress(UserError):
+        output = Output(config.output_path(), config.state_path())
+        if manifest := load_manifest(Store(output.state, output.staging)):
+            return manifest.footers
+    return {}
 
 
 class Past:
@@ -25,17 +37,9 @@ class Past:
         self.written = output.written(self.manifest.stamps if self.manifest else {})
 
     @cached_property
-    def _last(self) -> pa.Array | None:
+    def last_time(self) -> pa.Array | None:
         """From the files themselves, so that losing the state lifts no check and no guard."""
         return self.output.last_time(self.written)
-
-    @property
-    def last_time(self) -> int | None:
-        return None if self._last is None else int(nanoseconds(self._last)[0])
-
-    @property
-    def last_day(self) -> date | None:
-        return None if self._last is None else local_days(self._last)[0].item()
 
     def lengths(self, names: Iterable[str] | None = None) -> dict[str, int]:
         """The rows of these written files, or of all."""
@@ -48,11 +52,15 @@ class Past:
 
     def with_inventory(self, job: Job) -> Job:
         if self.manifest and self.manifest.keys == keys_fingerprint(job):
-            return replace(job, known=self.manifest.inventory)
+            return replace(job, known=self.manifest.inventory, known_joins=self.manifest.joins)
         return job
 
     def up_to(self, job: Job, day: date) -> Job:
         """`output.where` or `output.end` may have taken the last run beyond its last row."""
         is_current = self.manifest and self.written == self.manifest.stamps
-        reached = int(self.manifest.calendar[-1]) if self.manifest and is_current else self.last_time
+        reached = (
+            pa.array(self.manifest.calendar[-1:], pa.timestamp("ns"))
+            if self.manifest and is_current
+            else self.last_time
+        )
         return replace(job, until=day, reached=reached)

@@ -1,8 +1,6 @@
 import pytest
 from helpers import assert_says, one_symbol, read_folder
 
-from kunbatch import unbuilt
-
 F = {"f": "close"}
 
 
@@ -57,14 +55,6 @@ def test_a_bad_setting_names_its_cause(project, keys, words):
     assert_says(message, *words)
 
 
-@pytest.mark.parametrize("key", sorted(unbuilt.KEYS))
-def test_a_reserved_key_is_refused_by_name(project, key):
-    section, _, name = key.rpartition(".")
-    value = {name: "x"}
-    message = project.config(**{"factors": F, **({section: value} if section else value)}).refusal()
-    assert f"`{key}`" in message and "not supported" in message
-
-
 def test_a_key_may_say_its_default(project):
     project.config(factors=F, gaps="missing", post="none", input={"on_duplicate": "error"}, output={"restate": "all"})
     assert len(project.run()) == 3
@@ -73,11 +63,12 @@ def test_a_key_may_say_its_default(project):
 @pytest.mark.parametrize(
     ("keys", "options", "name"),
     [
-        ({"input": "s3://bucket/bars"}, [], "s3://"),
+        ({"input": "ftp://host/bars"}, [], "ftp://"),
+        ({"output": "s3://bucket/factors"}, [], "s3://"),
         ({}, ["--ray", "local"], "--ray"),
     ],
 )
-def test_other_reserved_names_are_refused_by_name(project, keys, options, name):
+def test_what_this_release_lacks_is_refused_by_name(project, keys, options, name):
     message = project.config(**{"factors": F, **keys}).refusal(*options)
     assert name in message and "not supported" in message
 

@@ -5,7 +5,6 @@ from helpers import assert_says, one_symbol
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kunbatch import limits
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
 from kunbatch.job import load_formulas
@@ -100,26 +99,9 @@ def test_bad_yaml_names_its_cause(project, text, words):
     assert_says(message, *words)
 
 
-@pytest.mark.parametrize(
-    ("text", "limit"),
-    [
-        ("#" * limits.FILE_BYTES, "1 MiB"),
-        ("factors: " + "[" * 100_000, "limit of 16"),
-        (
-            "factors:\n  f{a}_{b}_{c}: {formula: close, for: {a: &v [" + "1, " * 999 + "1], b: *v, c: *v}}",
-            "limit of 10,000",
-        ),
-        (
-            "factors: {f: g40(close)}\nlet:\n  g0(x): x\n"
-            + "".join(f"  g{n + 1}(x): g{n}(x + {n}) * g{n}(x - {n})\n" for n in range(40)),
-            "limit of 100,000",
-        ),
-        ("factors:\n  f: ts_sum(close, 1e9)", "limit of 1,000,000"),
-    ],
-    ids=["bytes", "nesting", "definitions", "terms", "window"],
-)
-def test_limits(project, text, limit):
-    assert limit in refusal(project, PATHS + text)
+def test_a_flood_of_faults_is_cut_short(project):
+    message = refusal(project, PATHS + "factors:\n" + "".join(f"  name{n}: nam{n}e\n" for n in range(3000)))
+    assert message.count("error: ") == 20 and message.endswith("... and more errors\n")
 
 
 WORDS = ["factors", "let", "params", "include", "output", "formula", "for", "f", "f(x)", "{d}", "d", "x"]

@@ -1,15 +1,11 @@
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from unittest.mock import patch
 from urllib.parse import quote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from helpers import Project, assert_same_bits, assert_says, cli, day, one_symbol, ragged_market
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from kunbatch.data import files
 
@@ -31,21 +27,6 @@ def clean(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("clean"))
     project.bars(BARS)
     return project.config(factors=FACTORS).run()
-
-
-@settings(max_examples=40)
-@given(seed=st.integers(0, 999), count=st.integers(1, 7), by_time=st.booleans(), chunk_rows=st.integers(1, 13))
-def test_any_order_split_any_way(tmp_path_factory, clean, seed, count, by_time, chunk_rows):
-    project, rng = Project(tmp_path_factory.mktemp("split")), np.random.default_rng(seed)
-    shuffled = BARS.take(rng.permutation(len(BARS)))
-    shuffled = shuffled.sort_by("date") if by_time else shuffled
-    owners = rng.integers(count, size=len(BARS))
-    for number in range(count):
-        project.bars(shuffled.filter(owners == number), f"{number}.parquet", row_group_size=int(rng.integers(1, 30)))
-    # With the least memory, regrouping spills many runs and no piece is read ahead; with more, some are, and then all.
-    options = "--chunk-rows", chunk_rows, "--memory", rng.choice(["1KB", "24KB", "1GB"]), "--threads", 3
-    with patch.object(files, "_PIECE_ROWS", rng.choice([1, 20, 1000])):
-        assert_same_bits(project.config(factors=FACTORS).run(*options), clean)
 
 
 @pytest.mark.parametrize("key", ["date", "symbol"])

@@ -23,6 +23,21 @@ RUNNING = {
     "held": "ffill(close, limit=3) + bars_since(signed > 2) + sar(close + 1, close - 1)",
 }
 LABELS = {"forward": "lead(close, 4) / lead(close, 1) - 1", "around": "ts_mean(rank(lead(close, 2)), 5)"}
+JOINED = {"joined": "ts_mean(filed, 3) + cumsum(fill(event, 0)) + fill(flow, 0) * level + rank(close, by=tier)"}
+JOINS = [
+    {"path": "filings", "asof": True, "lag": "1d", "max_age": "40d", "period": "quarter"},
+    {"path": "events", "events": True, "combine": "sum"},
+    *("flows", "index", "tiers"),
+]
+# By name: its column, the share of its possible rows that it has, and its other columns.
+JOINED_TABLES = {
+    "filings": ("filed", 0.05, ["date", "symbol", "quarter"]),
+    "events": ("event", 0.1, ["date", "symbol"]),
+    "flows": ("flow", 0.8, ["date", "symbol"]),
+    "index": ("level", 0.9, ["date"]),
+    "tiers": ("tier", 0.9, ["symbol"]),
+}
+SESSION = {"stamp": "start", "session": "10:00-12:00"}
 REACH = 4
 # By name: how the input is split, whether it has three bars a day, and the config's own keys.
 JOBS = {
@@ -31,6 +46,10 @@ JOBS = {
     "skipping": ("symbol", False, {"factors": WINDOWS | RUNNING, "labels": LABELS, "gaps": "skip"}),
     "intraday": ("day", True, {"factors": WINDOWS | RUNNING, "labels": LABELS}),
     "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "section": WINDOWS["section"]}}),
+    "joins": ("month", False, {"factors": JOINED, "labels": LABELS, "joins": JOINS}),
+    "joins-in-windows": ("symbol", False, {"factors": {"f": "delay(fill(event, filed), 2) + level"}, "joins": JOINS}),
+    "joins-intraday": ("day", True, {"factors": JOINED, "labels": LABELS, "joins": JOINS, "input": SESSION}),
+    "daily": ("day", True, {"factors": RUNNING, "labels": LABELS, "input": SESSION | {"resample": "90m"}}),
 }
 ROWS = 520
 
@@ -49,6 +68,32 @@ class History:
         self.withheld = (np.random.default_rng(0).random(len(market)) < 0.01) | np.isin(self.row, late_times)
         self.withheld |= np.isin(self.symbol, ["S03", "S11", "S20", "S33"])
         self.now, self.files, self.comment = rng.choice([20, 200, 240]), {}, ""
+        self.in_session = (self.row % 3 < 2) | ("input" not in keys)
+        self.is_daily = "resample" in keys.get("input", {})
+        self.keys["output"] |= {"every": "day"} if self.is_daily else {}
+        for name in JOINED_TABLES if "joins" in keys else ():
+            for part in range(0, ROWS, 130):
+                self.write_joined(name, part)
+
+    def write_joined(self, name, first):
+        """A file with new random rows, for 130 of the market's times."""
+        rng, (column, share, keys) = np.random.default_rng(self.rng.randrange(999)), JOINED_TABLES[name]
+        rows, symbols = np.nonzero(rng.random((130 if "date" in keys else 1, 34 if "symbol" in keys else 1)) < share)
+        times = pa.array(map(self.time, (rows + first).tolist()), self.kind)
+        table = pa.table(
+            {
+                "date": times,
+                "symbol": [f"S{e:02}" for e in symbols],
+                "quarter": (rows + first) // 60 - symbols * rows % 3,
+            }
+        )
+        table = table.select(keys).append_column(column, pa.array(rng.integers(9, size=len(rows))))
+        self.project.table(f"{name}/{first * ('date' in keys)}", table)
+
+    def change_a_join(self):
+        if "joins" in self.keys:
+            self.write_joined(self.rng.choice([*JOINED_TABLES]), self.rng.randrange(self.now) // 130 * 130)
+            self.night()
 
     @property
     def kind(self):
@@ -95,9 +140,12 @@ class History:
 
     def append(self):
         """It computes no more than the last two periods and the labels' reach."""
-        seen = np.unique(self.row[self.delivered])
+        seen = np.unique(self.row[self.delivered & self.in_session])
         self.now = min(ROWS, self.now + self.rng.choice([1, 1, 1, 2, 9, 31]))
         summary = self.night()
+        # A new bar may then go into a row that is written.
+        if self.is_daily:
+            return
         unit = self.keys["output"].get("partition", "day" if self.intraday else "month")
         periods = np.array([self.day(row) for row in seen], f"datetime64[{unit[0].upper()}]")
         reached = np.unique(periods[: len(seen) - REACH + 1])[-2:][0]
@@ -130,6 +178,10 @@ class History:
 
     def remove(self):
         gone = self._like(self.some_bar(self.delivered)) & self.delivered
+        if self.is_daily:
+            self.withheld |= gone
+            self.night("--drop-vanished")
+            return
         was_written = len(
             read_folder(self.project.out).join(
                 self.market.filter(gone).select([0, 1]), ["date", "symbol"], join_type="left semi"
@@ -194,7 +246,7 @@ class History:
 
 
 EVENTS = Counter(append=7, correct=3, come_late=3, list_a_symbol=2, remove=2, edit=3)
-EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1)
+EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1, change_a_join=3)
 
 
 @pytest.mark.parametrize("job", JOBS)

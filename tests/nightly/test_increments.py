@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
 
-from kunbatch.data import files, footer
+from kunbatch.data import footer, listing
+from kunbatch.data.bundles import Bundle
 from kunbatch.state import fingerprint, manifest, store
 
 MAY, APRIL, MARCH = 93, 63, 32
@@ -20,7 +21,8 @@ MAY, APRIL, MARCH = 93, 63, 32
 
 def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
     before = done.stamps()
-    monkeypatch.setattr(files.Piece, "batches", None)
+    monkeypatch.setattr(Bundle, "batches", None)
+    monkeypatch.setattr("kunbatch.data.files.opened", None)
     monkeypatch.setattr("kunbatch.session.open_engine", None)
     summary = done.night()
     assert (summary["rows_computed"], summary["rows_written"], summary["files"], summary["reasons"]) == (0, 0, [], [])
@@ -30,8 +32,13 @@ def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
 
 def test_an_append_reads_computes_and_writes_only_its_month(job, engine, monkeypatch):
     job.night(engine=engine)
-    before, read, batches = job.stamps(), set(), files.Piece.batches
-    monkeypatch.setattr(files.Piece, "batches", lambda it, names: read.add(it.file.path.name) or batches(it, names))
+    before, read, batches = job.stamps(), set(), Bundle.batches
+
+    def noted(bundle, names):
+        read.update(piece.file.path.name for piece in bundle.pieces)
+        return batches(bundle, names)
+
+    monkeypatch.setattr(Bundle, "batches", noted)
     summary = job.deliver(101).night(engine=engine)
     assert summary["rows_computed"] == summary["rows_written"] == job.bars_between(MAY, 101)
     assert (summary["reasons"], summary["computed_from"]) == (["new bars from 2024-05-08"], "2024-05-01")
@@ -65,7 +72,7 @@ def test_one_big_file_written_again_is_an_append(project):
 
 def test_a_touched_file_and_an_unused_column_are_no_change(done, monkeypatch):
     assert done.correct(40, "volume").night()["rows_computed"] == 0
-    monkeypatch.setattr(files.Piece, "batches", None)
+    monkeypatch.setattr(Bundle, "batches", None)
     assert done.night()["rows_computed"] == 0
 
 
@@ -79,8 +86,8 @@ def test_a_correction_that_keeps_the_files_size_and_time_is_noticed(project):
 
 
 def test_a_fresh_stamp_in_whole_seconds_is_not_trusted(project, monkeypatch):
-    stamp = (1, 1, files.time.time_ns() // 10**9 * 10**9 + 10**11)
-    monkeypatch.setattr(files, "_stamp", lambda path: stamp)
+    stamp = (1, 1, listing.time.time_ns() // 10**9 * 10**9 + 10**11)
+    monkeypatch.setattr(listing, "_stamp", lambda path: stamp)
     project.bars(one_symbol(close=[1, 2, 3]))
     project.config(factors=["close"]).night()
     project.bars(one_symbol(close=[1, 5, 3]))

@@ -1,0 +1,144 @@
+"""A config file as a whole: its sections, what they must agree on, and its includes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from kunbatch import limits
+from kunbatch.config.definitions import KEYS, Definition, libraries, read_definitions, read_library, read_syntax
+from kunbatch.config.kinds import Section, keys_of, read_section
+from kunbatch.config.paths import Url, any_path, local_path
+from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings, TableSettings
+from kunbatch.config.yamlfile import Item, Text, read_yaml
+from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
+
+Table = TypeVar("Table", bound=TableSettings)
+
+# A key, and those of which it needs one.
+INPUT_NEEDS = {"session": ["stamp"], "resample": ["stamp"]}
+JOIN_NEEDS = {"lag": ["asof", "events"], "max_age": ["asof", "events"], "period": ["asof"], "combine": ["events"]}
+_NEEDS_HINTS = {"stamp": "say which end of a bar its time marks: `stamp: end` or `stamp: start`"}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line replaces. Its paths are relative to the working folder."""
+
+    input: Sequence[str] = ()
+    output: str | None = None
+    params: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    """Paths are only worked out when asked for, so that `compile` needs none of their environment variables."""
+
+    file: Path
+    input: InputSettings
+    joins: tuple[JoinSettings, ...]
+    output: OutputSettings
+    checks: Checks
+    settings: Settings
+    syntax: str
+    # One tuple per include, in order.
+    included: tuple[tuple[Definition, ...], ...]
+    own: tuple[Definition, ...]
+    overrides: Overrides
+
+    def paths(self, table: TableSettings) -> list[Path | Url]:
+        return [any_path(each, self.file.parent) for each in table.path]
+
+    def input_paths(self) -> list[Path | Url]:
+        if self.overrides.input:
+            return [any_path(Text.from_option("--input", each), Path()) for each in self.overrides.input]
+        if not self.input.path:
+            raise UserError(f"{self.file} has no `input`", hint="add `input: bars/`, or give --input")
+        return self.paths(self.input)
+
+    def calendar_path(self) -> Path | Url | None:
+        return any_path(self.input.calendar, self.file.parent) if self.input.calendar else None
+
+    def output_path(self) -> Path:
+        if self.overrides.output:
+            return local_path(Text.from_option("--output", self.overrides.output), Path())
+        if not self.output.path:
+            raise UserError(f"{self.file} has no `output`", hint="add `output: factors/`, or give --output")
+        return local_path(self.output.path, self.file.parent)
+
+    def state_path(self) -> Path:
+        # The configured state belongs to the configured output.
+        if self.output.state and not self.overrides.output:
+            return local_path(self.output.state, self.file.parent)
+        return Path(f"{self.output_path().resolve()}.state")
+
+
+def _items(section: type[Section], item: Item | None, problems: Problems) -> dict[str, Item]:
+    """Of `input`, `output` or a join; anything but a mapping is short for its path."""
+    return {} if item is None else item.section(keys_of(section), problems) if item.is_mapping else {"path": item}
+
+
+def _table(section: type[Table], item: Item | None, needs: Mapping[str, Sequence[str]], problems: Problems) -> Table:
+    items = _items(section, item, problems)
+    table = read_section(section, items, problems)
+    for key, others in needs.items():
+        if getattr(table, key) and not any(each in items and getattr(table, each) is not False for each in others):
+            hint = _NEEDS_HINTS.get(others[0], f"add `{others[0]}: true`")
+            message = f"`{key}` needs {' or '.join(f'`{each}`' for each in others)}"
+            problems.add(UserError(message, at=items[key].place, hint=hint))
+    if table.symbol and table.symbol_from:
+        problems.add(UserError("both `symbol` and `symbol_from` are given", at=table.symbol.place, hint="keep one"))
+        return replace(table, symbol=None)
+    return table
+
+
+def _joins(item: Item, problems: Problems) -> tuple[JoinSettings, ...]:
+    if len(items := [each for each in item.each() if not each.is_blank]) > limits.JOINS:
+        raise LimitError(f"more joins than the limit of {limits.JOINS}", at=item.place)
+    joins = [_table(JoinSettings, each, JOIN_NEEDS, problems) for each in items]
+    for each, join in zip(items, joins, strict=True):
+        if not join.path:
+            problems.add(UserError("a join has no `path`", at=each.place, hint="write `- {path: sectors.parquet}`"))
+        if join.asof and join.events:
+            hint = "`asof` keeps a row until the next one; `events` gives it to one bar"
+            problems.add(UserError("both `asof` and `events` are given", at=each.place, hint=hint))
+    return tuple(join for join in joins if join.path)
+
+
+def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
+    word = name.value.casefold()
+    if word in libraries():
+        return read_library(libraries()[word], name.place).definitions
+    if word.isidentifier():
+        hint = nearest(word, libraries(), f"there are {listing(libraries())}; name a file as ./ours.yaml")
+        raise UserError(f"unknown library {name.value!r}", at=name.place, hint=hint)
+    return read_library(local_path(name, folder), name.place).definitions
+
+
+def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
+    """What can be read of a config. Its faults go to `problems`, so that those of its formulas can join them."""
+    items = read_yaml(file).section(["input", "joins", "output", "checks", *keys_of(Settings), *KEYS], problems)
+    source = _table(InputSettings, items.get("input"), INPUT_NEEDS, problems)
+    joins = _joins(items["joins"], problems) if "joins" in items else ()
+    output = read_section(OutputSettings, _items(OutputSettings, items.get("output"), problems), problems)
+    checks = Checks()
+    if "checks" in items:
+        with problems.gather():
+            checks = read_section(Checks, items["checks"].section(keys_of(Checks), problems), problems)
+    settings = read_section(Settings, items, problems)
+    if output.start and output.end and output.start > output.end:
+        problems.add(UserError("output.start is after output.end", at=items["output"].place, hint="swap them"))
+
+    included, names = [], {name.value: name for name in settings.include}
+    if len(names) > limits.INCLUDES:
+        raise LimitError(f"more includes than the limit of {limits.INCLUDES:,}", at=items["include"].place)
+    for name in names.values():
+        with problems.gather():
+            included.append(_include(name, file.parent))
+    own = read_definitions(items, problems)
+    if len(included) < len(names):
+        # Every name that the missing include defines would be reported as unknown too.
+        problems.raise_any()
+    return Config(file, source, joins, output, checks, settings, read_syntax(items), tuple(included), own, overrides)

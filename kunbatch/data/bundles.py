@@ -1,0 +1,115 @@
+"""Reading small files together, in one call into Arrow, so that a file costs the interpreter next to nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import fs
+
+from kunbatch.config import Url
+from kunbatch.data import files, stores
+from kunbatch.data.files import InputFile, Piece, cast, reading
+from kunbatch.errors import UserError
+
+T = TypeVar("T")
+
+_MOST_FILES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """One piece; or several, each a whole file, with the same columns and in the same store."""
+
+    pieces: Sequence[Piece]
+
+    @property
+    def file(self) -> InputFile:
+        return self.pieces[0].file
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    def lengths(self, rows: int) -> list[int]:
+        """Each piece's share of a batch."""
+        return [piece.rows for piece in self.pieces] if self.pieces[1:] else [rows]
+
+    def spread(self, values: NDArray[np.int32], rows: int) -> NDArray[np.int32]:
+        """From one for each piece to one for each row of a batch."""
+        return values.repeat(self.lengths(rows))
+
+    def apply(self, work: Callable[[Bundle], Iterator[T]]) -> Iterator[T]:
+        """If it fails for several files, it is done for each, so that the error names the right one."""
+        if not self.pieces[1:]:
+            return work(self)
+        try:
+            return iter(list(work(self)))
+        except UserError:
+            return (each for piece in self.pieces for each in work(Bundle([piece])))
+
+    def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
+        """As a piece's. Several files come as one batch."""
+        if not self.pieces[1:]:
+            yield from self.pieces[0].batches(names)
+            return
+        stored = list(dict.fromkeys(name for name in names if name is not None and name not in self.file.from_path))
+        with reading(self.file.path):
+            table = self._read(stored, encoded := self.file.encoded(names[1]))
+            if len(table) != self.rows:
+                raise UserError(self.file.changed().message)
+            columns = [self._column(table, name) for name in names]
+            kinds = [pa.null() if name is None else self.file.types[name] for name in names]
+            kinds[1] = columns[1].type if encoded or names[1] in self.file.from_path else kinds[1]
+            columns = [cast(*each) for each in zip(columns, kinds, strict=True)]
+        yield columns
+
+    def _read(self, names: Sequence[str], encoded: Sequence[str]) -> pa.Table:
+        # A run without small files need not wait for it.
+        import pyarrow.dataset as ds
+
+        paths = [piece.file.path for piece in self.pieces]
+        places = [stores.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
+        fields = [self.file.layout.stored.field(name) for name in names]
+        kinds = [pa.dictionary(pa.int32(), pa.binary()) if e.name in encoded else e.type for e in fields]
+        options = {"pre_buffer": isinstance(paths[0], Url), "page_checksum_verification": True}
+        dataset = ds.FileSystemDataset.from_paths(
+            [path for _, path in places],
+            pa.schema(zip(names, kinds, strict=True)),
+            ds.ParquetFileFormat(dictionary_columns=encoded, **options),
+            places[0][0] or fs.LocalFileSystem(),
+        )
+        return dataset.to_table(use_threads=False)
+
+    def _column(self, table: pa.Table, name: str | None) -> pa.Array:
+        if name is None:
+            return pa.nulls(self.rows)
+        if name not in self.file.from_path:
+            return table.column(name).combine_chunks()
+        values = pa.array([piece.file.from_path[name] for piece in self.pieces], pa.string()).dictionary_encode()
+        return values.take(self.spread(np.arange(len(self.pieces), dtype=np.int32), self.rows))
+
+
+def _kin(piece: Piece) -> object:
+    """The same for pieces that can be read together."""
+    path = piece.file.path
+    store = (path.scheme, path.bucket, path.credentials, path.options) if isinstance(path, Url) else None
+    return (piece.file.layout, store) if len(piece.file.pieces) == 1 else piece
+
+
+def bundled(pieces: Iterable[Piece]) -> list[Bundle]:
+    """In the same order."""
+    groups: list[list[Piece]] = []
+    rows, kin = 0, None
+    for piece in pieces:
+        rows += piece.rows
+        if kin != (kin := _kin(piece)) or rows > files.PIECE_ROWS or len(groups[-1]) == _MOST_FILES:
+            groups.append([])
+            rows = piece.rows
+        groups[-1].append(piece)
+    return list(map(Bundle, groups))

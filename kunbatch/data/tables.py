@@ -1,0 +1,156 @@
+"""The bars and the tables joined to them: which of them supplies each name, and as what it is read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from kunbatch.config import Config, Text
+from kunbatch.config.settings import InputSettings, JoinSettings, Zones
+from kunbatch.data.calendar import Calendar, read_calendar
+from kunbatch.data.clock import Clock
+from kunbatch.data.columns import Column
+from kunbatch.data.files import Footer
+from kunbatch.data.source import Opener, Source
+from kunbatch.errors import Problems, UserError, listing, nearest
+
+_RESAMPLED = {"open": "first", "high": "max", "low": "min", "volume": "sum", "amount": "sum", "vwap": "weighted"}
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column as numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
+
+    column: str
+    equals: str | None = None
+    codes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    source: Source
+    settings: JoinSettings
+
+
+@dataclass(frozen=True)
+class Tables:
+    bars: Source
+    joins: Sequence[Join]
+    calendar: Calendar | None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.bars, *(join.source for join in self.joins)]
+
+    @property
+    def footers(self) -> dict[str, Footer]:
+        """Those that a later run can trust."""
+        return {file.name: file.footer for each in self.sources for file in each.files if file.found.is_settled}
+
+    def check_unchanged(self) -> None:
+        for source in self.sources:
+            source.check_unchanged()
+
+    @cached_property
+    def _suppliers(self) -> dict[str, list[tuple[Source, str]]]:
+        """By case-folded name, each with its spelling. A join that lists its `columns` yields its others."""
+        claims: dict[str, list[tuple[Source, str]]] = {}
+        spare: dict[str, list[tuple[Source, str]]] = {}
+        for source in self.sources:
+            is_joined = source is not self.bars
+            keys = {source.time.casefold(), source.symbol.casefold()} - source.aliases.keys() if is_joined else set()
+            for name in (name for name in source.columns if name.casefold() not in keys):
+                yields = is_joined and source.aliases and name.casefold() not in source.aliases
+                (spare if yields else claims).setdefault(name.casefold(), []).append((source, name))
+        return claims | {name: each for name, each in spare.items() if name not in claims}
+
+    def columns(self) -> dict[str, bool]:
+        """The names that formulas can use, and whether each holds numbers."""
+        return {name: source.columns[name] for (source, name), *_ in self._suppliers.values()}
+
+    def supplier(self, name: str) -> Source:
+        if name.casefold() not in self._suppliers and self.joins:
+            hint = nearest(name, self.columns(), f"their columns are {listing(self.columns())}")
+            raise UserError(f"no input has a column {name!r}", hint=hint)
+        (source, spelling), *others = self._suppliers.get(name.casefold(), [(self.bars, name)])
+        if others:
+            hint = f"give the join `columns`, which lists those to take or renames them, as in {{other: {spelling}}}"
+            raise UserError(f"column {spelling!r} is in both {source} and {others[0][0]}", hint=hint)
+        return source
+
+    def check_suppliers(self, problems: Problems) -> None:
+        """What tools and folders add to any table is only at fault where a formula uses it."""
+        incidental = {name.casefold() for each in self.sources for file in each.samples for name in file.from_path}
+        incidental |= {join.settings.period.value.casefold() for join in self.joins if join.settings.period}
+        for name, ((first, _), *others) in self._suppliers.items():
+            is_spare = first is not self.bars and first.aliases and name not in first.aliases
+            if others and not (is_spare or name in incidental or _PANDAS_INDEX.fullmatch(name)):
+                with problems.gather():
+                    self.supplier(name)
+
+    def wanted(self, wanted: Wanted, precision: str) -> Column:
+        source = self.supplier(wanted.column)
+        if wanted.codes:
+            return self._merged(source, Column(wanted.column, source.key_type(wanted.column), True), is_key=True)
+        source.check(wanted.column, as_text=wanted.equals is not None)
+        return self._merged(source, Column(wanted.column, pa.type_for_alias(precision), equals=wanted.equals))
+
+    def kept(self, name: Text) -> tuple[str, Column]:
+        """With its name in the output."""
+        try:
+            field = (source := self.supplier(name.value)).field(name.value)
+            return field.name, self._merged(source, Column(name.value, field.type, True))
+        except UserError as error:
+            raise UserError(error.message, at=name.place, hint=error.hint) from None
+
+    def _merged(self, source: Source, column: Column, *, is_key: bool = False) -> Column:
+        if isinstance(source.settings, JoinSettings):
+            return column.merged_by("last" if is_key else source.settings.combine or "last")
+        if not source.clock.settings.resample:
+            return column
+        names = [column.name.casefold(), source.column(source.files[0], column.name).casefold()]
+        column = column.merged_by(
+            next((_RESAMPLED.get(n, "last") for n in names if n in (*_RESAMPLED, "close")), "last")
+        )
+        if column.rule == "weighted":
+            try:
+                source.check("volume", as_text=False)
+            except UserError as error:
+                raise UserError(f"`resample` weights vwap by volume, and {error.message}", hint=error.hint) from None
+        return column
+
+
+def _join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) -> Join:
+    zones = config.input.timezone
+    clock = Clock(InputSettings(timezone=Zones(settings.timezone or zones.stored, zones.market)))
+    source = opener.joined(config.paths(settings), settings, clock, bars)
+    if (settings.asof or settings.events) and not source.time:
+        hint = f"set the join's `time` to one of {listing(source.files[0].types)}"
+        raise UserError(f"{source} has no column named like a time", at=settings.path[0].place, hint=hint)
+    for name in (*(name for name, _ in settings.columns), *filter(None, [settings.period])):
+        try:
+            source.column(source.files[0], name.value)
+        except UserError as error:
+            raise UserError(error.message, at=name.place, hint=error.hint) from None
+    return Join(source, settings)
+
+
+def open_tables(config: Config, opener: Opener, problems: Problems) -> Tables | None:
+    """None if a joined one cannot be opened."""
+    path = config.calendar_path()
+    bars, calendar, joins = opener.bars(config.input_paths(), Clock(config.input), path), None, []
+    if path:
+        calendar = read_calendar(path, bars.time, config.input)
+        bars = replace(bars, clock=Clock(config.input, calendar.early_closes))
+    for settings in config.joins:
+        with problems.gather():
+            joins.append(_join(config, settings, opener, bars))
+    if len(joins) < len(config.joins):
+        return None
+    (tables := Tables(bars, joins, calendar)).check_suppliers(problems)
+    return tables

@@ -1,0 +1,71 @@
+"""How many bars each join has a row for. One that has none for any is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from kunbatch.data.bundles import Bundle
+from kunbatch.data.digests import Digests, Ledger
+from kunbatch.data.keys import as_times, name_time
+from kunbatch.data.sight import Sight
+from kunbatch.errors import UserError
+from kunbatch.job import Job
+from kunbatch.session import Options, choose_pace
+
+
+@dataclass(frozen=True)
+class Match:
+    """Users script against these names."""
+
+    path: str
+    # Of the bars that the output depends on, and of those on the last of their days.
+    bars: int
+    matched: int
+    match_rate: float
+    last_day_rate: float
+
+
+def matches_of(job: Job, ledger: Ledger) -> Iterator[Match]:
+    last = job.survey.last_busy_row(min(job.read.stop, len(ledger.bars)))
+    parts = slice(job.read.start, last + 1), slice(job.survey.day_start(last), last + 1)
+    for join, counts in zip(job.tables.joins, ledger.matches, strict=True):
+        (bars, matched), (last_bars, last_matched) = ((int(ledger.bars[e].sum()), int(counts[e].sum())) for e in parts)
+        yield Match(str(join.source), bars, matched, matched / max(bars, 1), last_matched / max(last_bars, 1))
+
+
+def refuse_unmatched(job: Job, ledger: Ledger, options: Options, scratch: Path | None) -> None:
+    """`output.start`, `end` and `--until` may leave a join no match, so the rest of the input is searched for one."""
+    doubtful = [each for each, counts in zip(job.sights, ledger.matches, strict=True) if not counts.any()]
+    if doubtful and job.read != (rows := range(len(job.survey.calendar))):
+        tables = replace(job.tables, joins=[each.join for each in doubtful])
+        reader = replace(job.reader, tables=tables, sights=doubtful, wanted=(), kept=(), ahead=0, horizon=rows.stop)
+        pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
+        digests = Digests(job.survey, rows, len(doubtful))
+        with closing(reader.chunks(pace.cuts, replace(pace.room, scratch=scratch), digests)) as chunks:
+            if any(digests.ledger.matches.any(axis=1).all() for _ in chunks):
+                return
+        doubtful = [each for each, counts in zip(doubtful, digests.ledger.matches, strict=True) if not counts.any()]
+    for sight in doubtful[:1]:
+        raise UserError(f"the join of {sight.join.source} matches no bar", hint=_sides(sight))
+
+
+def _sides(sight: Sight) -> str:
+    """Keys of both sides, in which a user can see what differs."""
+    source, survey, facts = sight.join.source, sight.survey, []
+    if source.symbol:
+        keys, _ = next(source.read(Bundle(source.files[0].pieces[:1])))
+        theirs = keys.symbols.take(np.unique(keys.symbol_codes)[:3]).to_pylist()
+        facts.append(f"its symbols are like {theirs}, and the bars' like {survey.symbols[:3].to_pylist()}")
+    if source.time:
+        spans = sight.spans.values()
+        times = as_times(
+            np.array([min(each.first for each in spans), max(each.last for each in spans)]), sight.time_type
+        )
+        ranges = (f"{name_time(each, 0)} to {name_time(each, len(each) - 1)}" for each in (times, survey.times))
+        facts.append("its times go from {}, and the bars' from {}".format(*ranges))
+    return "; ".join(facts)
