@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import kernels, nightly, processes
+from benchmarks import kernels, layouts, nightly, processes
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from kunbatch.session import COMPILED_ENGINES, available_threads, open_engine
@@ -23,8 +23,10 @@ PARTS = {
     "cpu": kernels.on_the_cpu,
     "parquet": processes.parquet_to_parquet,
     "nightly": nightly.nights,
+    "by-symbol": layouts.by_symbol,
     "two-cores": processes.on_two_cores,
     "memory": processes.peak_memory,
+    "joins": layouts.memory_with_joins,
     "compile": processes.cold_compile,
 }
 

@@ -23,7 +23,8 @@ from kunbatch.session import available_threads
 
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"
-_BUDGET_MIB, _ON_TOP_MIB = 512, 300
+_ALPHA158 = _CONFIGS / "alpha158.yaml"
+BUDGET_MIB, _ON_TOP_MIB = 512, 300
 
 
 def launch(args: Sequence[object], env: Mapping[str, str] = {}) -> tuple[float, float]:
@@ -50,19 +51,28 @@ def _empty(folder: Path) -> None:
     folder.mkdir()
 
 
-def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
-    config = _CONFIGS / "alpha158.yaml"
+def _run(config: Path, engine: str, bars: Path, output: Path) -> list[object]:
     return ["-m", "kunbatch", "run", config, "--engine", engine, "--json", "--input", bars, "--output", output]
+
+
+def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
+    return _run(_ALPHA158, engine, bars, output)
+
+
+def measure_config(
+    bench: Bench, config: Path, bars: Path, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
+) -> tuple[Sample, Sample]:
+    """With the kernels in the cache."""
+    run = [*_run(config, engine or bench.engine, bars, output), *options]
+    _empty(output)
+    note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
+    return _measure(run, bench.runs, output, env)
 
 
 def _alpha158(
     bench: Bench, market: Market, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
 ) -> tuple[Sample, Sample]:
-    """With the kernels in the cache."""
-    run = [*alpha158_run(engine or bench.engine, market.parquet, output), *options]
-    _empty(output)
-    note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
-    return _measure(run, bench.runs, output, env)
+    return measure_config(bench, _ALPHA158, market.parquet, output, *options, engine=engine, env=env)
 
 
 def _pyarrow_alone(bench: Bench, output: Path) -> Sample:
@@ -135,8 +145,8 @@ def on_two_cores(bench: Bench) -> Iterator[Row]:
 
 def peak_memory(bench: Bench) -> Iterator[Row]:
     # CuPy then refuses to allocate more, so a run that ends has kept to its budget on the GPU too.
-    env, budget = {"CUPY_GPU_MEMORY_LIMIT": str(_BUDGET_MIB << 20)}, f"{_BUDGET_MIB}MB"
-    markets, output, cap = (bench.market(days=0.1), bench.market()), bench.ram / "factors", _BUDGET_MIB + _ON_TOP_MIB
+    env, budget = {"CUPY_GPU_MEMORY_LIMIT": str(BUDGET_MIB << 20)}, f"{BUDGET_MIB}MB"
+    markets, output, cap = (bench.market(days=0.1), bench.market()), bench.ram / "factors", BUDGET_MIB + _ON_TOP_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
         short, long = (
             _alpha158(bench, each, output, "--memory", budget, engine=engine, env=env)[1] for each in markets

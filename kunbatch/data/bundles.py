@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,29 @@ from pyarrow import fs
 from kunbatch.config import Url
 from kunbatch.data import files, stores
 from kunbatch.data.files import InputFile, Piece, cast, reading
+from kunbatch.data.listing import Location
 from kunbatch.errors import UserError
 
 T = TypeVar("T")
 
 _MOST_FILES = 64
+
+
+def store_of(path: Location) -> Url | None:
+    return replace(path, key="") if isinstance(path, Url) else None
+
+
+def as_dataset(paths: Sequence[Location], schema: pa.Schema, encoded: Sequence[str] = ()) -> Any:
+    """Of files in one store."""
+    # A run without small files need not wait for it.
+    import pyarrow.dataset as ds
+
+    places = [stores.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
+    options = {"pre_buffer": bool(places[0][0]), "page_checksum_verification": True, "arrow_extensions_enabled": True}
+    parquet = ds.ParquetFileFormat(dictionary_columns=encoded, **options)
+    return ds.FileSystemDataset.from_paths(
+        [each for _, each in places], schema, parquet, places[0][0] or fs.LocalFileSystem()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,21 +88,10 @@ class Bundle:
         yield columns
 
     def _read(self, names: Sequence[str], encoded: Sequence[str]) -> pa.Table:
-        # A run without small files need not wait for it.
-        import pyarrow.dataset as ds
-
-        paths = [piece.file.path for piece in self.pieces]
-        places = [stores.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
         fields = [self.file.layout.stored.field(name) for name in names]
         kinds = [pa.dictionary(pa.int32(), pa.binary()) if e.name in encoded else e.type for e in fields]
-        options = {"pre_buffer": isinstance(paths[0], Url), "page_checksum_verification": True}
-        dataset = ds.FileSystemDataset.from_paths(
-            [path for _, path in places],
-            pa.schema(zip(names, kinds, strict=True)),
-            ds.ParquetFileFormat(dictionary_columns=encoded, **options),
-            places[0][0] or fs.LocalFileSystem(),
-        )
-        return dataset.to_table(use_threads=False)
+        schema = pa.schema(zip(names, kinds, strict=True))
+        return as_dataset([piece.file.path for piece in self.pieces], schema, encoded).to_table(use_threads=False)
 
     def _column(self, table: pa.Table, name: str | None) -> pa.Array:
         if name is None:
@@ -97,9 +104,7 @@ class Bundle:
 
 def _kin(piece: Piece) -> object:
     """The same for pieces that can be read together."""
-    path = piece.file.path
-    store = (path.scheme, path.bucket, path.credentials, path.options) if isinstance(path, Url) else None
-    return (piece.file.layout, store) if len(piece.file.pieces) == 1 else piece
+    return (piece.file.layout, store_of(piece.file.path)) if len(piece.file.pieces) == 1 else piece
 
 
 def bundled(pieces: Iterable[Piece]) -> list[Bundle]:

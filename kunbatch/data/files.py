@@ -1,22 +1,20 @@
-"""The input's Parquet files: what their footers and paths say, and reading columns from one."""
+"""One of the input's Parquet files, and reading columns from it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.config import Url
 from kunbatch.data import stores
-from kunbatch.data.listing import Found, Location, Stamp, is_parquet
+from kunbatch.data.listing import Found, Location, Stamp
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
 # Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
@@ -24,7 +22,6 @@ BATCH_ROWS = 1 << 17
 PIECE_ROWS = 1 << 16
 # A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
 _FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
 
 
@@ -36,12 +33,6 @@ def is_text(kind: pa.DataType) -> bool:
 def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
     """Without a call into Arrow where there is nothing to do."""
     return values if values.type == kind else values.cast(kind, safe=safe)
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """One type for the same values, however the writer chose to hold them."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
 @contextmanager
@@ -206,51 +197,3 @@ class Piece:
         if batch.schema.get_field_index(name) < 0:
             raise self.file.changed()
         return cast(batch.column(name), self.file.types[name])
-
-
-def _read_footer(file: Found) -> Footer:
-    with opened(file.path) as parquet:
-        schema, footer = parquet.schema_arrow, parquet.metadata
-    return Footer(file.stamp, [footer.row_group(group).num_rows for group in range(footer.num_row_groups)], schema)
-
-
-def open_files(found: Sequence[Found], known: Mapping[str, Footer], *, symbol_from_name: bool) -> list[InputFile]:
-    """Those that hold rows. `known` are an earlier run's footers, by their files' names."""
-
-    def footer(file: Found) -> Footer:
-        return known[file.name] if file.name in known and known[file.name].stamp == file.stamp else _read_footer(file)
-
-    layouts = _Layouts(symbol_from_name)
-    pool = ThreadPoolExecutor(stores.REQUESTS)
-    try:
-        # On a disk, threads would only queue for the interpreter.
-        footers = (pool.map if any(isinstance(file.path, Url) for file in found) else map)(footer, found)
-        return [layouts.file(file, each) for file, each in zip(found, footers, strict=True) if any(each.group_rows)]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-class _Layouts:
-    def __init__(self, symbol_from_name: bool) -> None:
-        self._symbol_from_name = symbol_from_name
-        self._known: dict[tuple[str, ...], list[Layout]] = {}
-
-    def file(self, found: Found, footer: Footer) -> InputFile:
-        names, from_path = footer.schema.names, dict[str, str | None]()
-        for key, equals, value in (part.partition("=") for part in found.folders):
-            if equals and unquote(key).casefold() not in map(str.casefold, names):
-                from_path[unquote(key)] = None if value == _HIVE_NULL else unquote(value)
-        if self._symbol_from_name:
-            from_path = {key: value for key, value in from_path.items() if key.casefold() != "symbol"}
-            name = found.name.rpartition("/")[2]
-            from_path["symbol"] = name.rpartition(".")[0] if is_parquet(name) else name
-        alike = self._known.setdefault((*names, *from_path), [])
-        if not (layout := next((each for each in alike if each.stored.equals(footer.schema)), None)):
-            alike.append(layout := self._layout(footer.schema.remove_metadata(), from_path))
-        return InputFile(found, Footer(footer.stamp, footer.group_rows, layout.stored), layout, from_path)
-
-    def _layout(self, schema: pa.Schema, in_path: Collection[str]) -> Layout:
-        fields = [each for each in schema if not (self._symbol_from_name and each.name.casefold() == "symbol")]
-        types = {each.name: _plain(each.type) for each in fields}
-        repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
-        return Layout(schema, types | dict.fromkeys(in_path, pa.string()), repeated)

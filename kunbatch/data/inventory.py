@@ -138,17 +138,34 @@ def _look_at(source: Source, bundle: Bundle) -> Iterator[_Seen]:
             yield from (seen for piece in bundle.pieces for seen in _look_at(source, Bundle([piece])))
             continue
         distinct = bar_times(source, keys, file.path)
-        times, inside = distinct.take(keys.time_codes), distinct != OUTSIDE
-        lows = times if inside.all() else np.where(times == OUTSIDE, NEVER, times)
-        starts = np.cumsum([0, *bundle.lengths(len(times))[:-1]])
-        firsts, lasts = np.minimum.reduceat(lows, starts).tolist(), np.maximum.reduceat(times, starts).tolist()
-        midnights = zip(
-            *(_each(e, keys, starts) for e in source.clock.midnights(keys.times, keys.time_type)), strict=True
-        )
-        facts = zip(firsts, lasts, _in_order(times, starts, all_inside=lows is times), midnights, strict=True)
-        spans = [Span(first, last, ordered, [keys.time_type], flags) for first, last, ordered, flags in facts]
+        times, distinct = distinct.take(keys.time_codes), distinct[distinct != OUTSIDE]
+        lows = np.where(times == OUTSIDE, NEVER, times) if source.clock.picks_bars else times
+        midnights = source.clock.midnights(keys.times, keys.time_type)
+        if bundle.pieces[1:]:
+            spans = _spans(keys, times, lows, midnights, np.cumsum([0, *bundle.lengths(len(times))[:-1]]))
+        else:
+            # From the distinct times where it can, as each pass over all rows queues for the interpreter.
+            own = times if lows is times else times[times != OUTSIDE]
+            ends = int(distinct.min(initial=NEVER)), int(distinct.max(initial=OUTSIDE))
+            flags = bool(midnights[0].all()), bool(midnights[1].all())
+            spans = [Span(*ends, bool((own[1:] >= own[:-1]).all()), [keys.time_type], flags)]
         listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
-        yield _Seen(dict(zip(bundle.pieces, spans, strict=True)), distinct[inside], keys.symbols, listings)
+        yield _Seen(dict(zip(bundle.pieces, spans, strict=True)), distinct, keys.symbols, listings)
+
+
+def _spans(
+    keys: Keys, times: Times, lows: Times, midnights: Sequence[NDArray[np.bool_]], starts: NDArray[np.int64]
+) -> list[Span]:
+    """Of the pieces that start at these rows. Outside the session, `times` are before any and `lows` after."""
+    firsts, lasts = np.minimum.reduceat(lows, starts).tolist(), np.maximum.reduceat(times, starts).tolist()
+    flags = (
+        [bool(each[0])] * len(starts)
+        if each.all() or not each.any()
+        else np.logical_and.reduceat(each.take(keys.time_codes), starts).tolist()
+        for each in midnights
+    )
+    facts = zip(firsts, lasts, _in_order(times, starts, all_inside=lows is times), *flags, strict=True)
+    return [Span(first, last, ordered, [keys.time_type], (own, market)) for first, last, ordered, own, market in facts]
 
 
 def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> list[bool]:
@@ -156,16 +173,9 @@ def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> l
     if not all_inside:
         rows = np.flatnonzero(times != OUTSIDE)
         times, starts = times[rows], rows.searchsorted(starts)
+    steps = np.flatnonzero(times[1:] < times[:-1]) + 1
     # A step back in time does no harm where a piece starts.
-    steps = np.setdiff1d(np.flatnonzero(times[1:] < times[:-1]) + 1, starts, assume_unique=all_inside)
-    return list((np.bincount(starts.searchsorted(steps) - 1, minlength=len(starts)) == 0).tolist())
-
-
-def _each(flags: NDArray[np.bool_], keys: Keys, starts: NDArray[np.int64]) -> list[bool]:
-    """For each piece, whether all its distinct times have the flag."""
-    if len(starts) == 1 or flags.all() or not flags.any():
-        return [bool(flags.all())] * len(starts)
-    return list(np.logical_and.reduceat(flags.take(keys.time_codes), starts).tolist())
+    return list((steps.searchsorted(starts, "right") >= steps.searchsorted([*starts[1:], len(times)])).tolist())
 
 
 def _read(source: Source, pieces: Sequence[Piece], threads: int, add: Callable[[_Seen], None]) -> dict[Piece, Span]:

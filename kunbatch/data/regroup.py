@@ -107,8 +107,9 @@ def _parts(batches: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Ite
 
 
 def _spill(part: list[pa.RecordBatch], rows: int, path: Path) -> Iterator[pa.RecordBatch]:
-    table = by_cell(pa.Table.from_batches(part)).combine_chunks()
+    table = pa.Table.from_batches(part).combine_chunks()
     part.clear()
+    table = by_cell(table)
     ends = [0]
     with pa.OSFile(str(path), "wb") as file:
         # One batch of every run together is then no larger than one run.

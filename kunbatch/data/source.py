@@ -14,9 +14,10 @@ from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
 from kunbatch.data.columns import is_number
-from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, open_files, reading
+from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, reading
 from kunbatch.data.keys import Keys, read_keys
 from kunbatch.data.listing import Location, first_changed, list_files
+from kunbatch.data.opening import open_files
 from kunbatch.errors import Problems, UserError, listing, some_of
 
 TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")

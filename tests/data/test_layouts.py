@@ -15,7 +15,7 @@ from helpers import Project, assert_same_bits, assert_says, day, ragged_market
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kunbatch.data import bundles, files
+from kunbatch.data import files
 
 KEYS = {
     "coverage": 0.5,
@@ -192,9 +192,19 @@ def test_only_the_needed_columns_and_row_groups_are_read(project, monkeypatch):
     [("date", "2024-13-01", ["'2024-13-01'"]), ("symbol", None, ["null symbol"]), ("symbol", "100", ["duplicate"])],
 )
 def test_of_small_files_that_are_read_together_the_one_at_fault_is_named(project, column, value, words):
-    for number in range(bundles._MOST_FILES + 9):
+    for number in range(300):
         row = {"date": "2024-01-02", "symbol": str(100 + number), "close": "1"} | (
             {column: value} if number == 40 else {}
         )
         project.bars(pa.Table.from_pylist([row], pa.schema(dict.fromkeys(row, pa.string()))), f"{number}.parquet")
     assert_says(project.config(factors=['close == "1"']).refusal(), "bars/40.parquet", *words)
+
+
+def test_a_damaged_one_among_many_files_is_named(project):
+    paths = [
+        project.bars({"date": [day(0)], "symbol": [each], "id": pa.array([bytes(16)], pa.uuid())}, f"{each}.pq")
+        for each in range(300)
+    ]
+    assert project.config(factors=["1"], output={"keep": "id"}).run()["id"].type == pa.uuid()
+    paths[77].write_bytes(paths[77].read_bytes()[:-9])
+    assert "bars/77.pq is damaged" in project.refusal()
