@@ -31,8 +31,8 @@ def test_case(name, any_engine):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("bad_")])
-def test_refusal(name):
-    check(name, "cpu")
+def test_refusal(name, any_engine):
+    check(name, any_engine)
 
 
 def test_alpha158_on_real_bars(project, engine):

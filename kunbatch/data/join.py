@@ -72,13 +72,12 @@ class Joined(Scan):
         settings, scan, oldest = self.sight.join.settings, self, 0
         if settings.events and rows.start:
             by_time = np.array([self.survey.last_busy_row(rows.start)])
-            scan = replace(self, delivered=bars.last_rows_before(rows.start, room) if self.source.symbol else by_time)
-            oldest = int(np.min(scan.delivered)) + 1  # type: ignore[arg-type]
+            delivered = bars.last_rows_before(rows.start, room) if self.source.symbol else by_time
+            scan, oldest = replace(self, delivered=delivered), int(delivered.min()) + 1
         extents = {
-            piece: Extent(range(max(seen.start, rows.start), max(seen.stop, rows.start + 1)), span.in_time_order)
-            for piece, (seen, until) in self.sight.of_spans(self.sight.spans).items()
+            piece: Extent(range(max(seen.start, rows.start), max(seen.stop, rows.start + 1)), in_time_order)
+            for piece, seen, until, in_time_order in self.sight.pieces()
             if seen.start < rows.stop and seen.stop > oldest and (until > rows.start or settings.period)
-            for span in [self.sight.spans[piece]]
         }
         with scan.cursors(extents, rows, room) as cursors:
             yield (_Events if settings.events else _Latest)(scan, cursors).attach

@@ -84,7 +84,9 @@ class Scan(ABC):
             each.pieces[1:] or extents[each.pieces[0]].in_time_order for each in bundles
         )
 
-        batches = read_in_order(bundles, partial(self._batches, rows), self.threads, room.ahead // self.row_bytes)
+        # Regrouping is over before the first chunk, and so has its room to itself.
+        ahead = room.ahead if streams else room.regrouping // 3
+        batches = read_in_order(bundles, partial(self._batches, rows), self.threads, ahead // self.row_bytes)
         with closing(batches), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=room.scratch) as folder:
             if streams:
                 ordered = (
@@ -93,7 +95,7 @@ class Scan(ABC):
                 yield Cursors(ordered, [start * self.width for start in starts])
             else:
                 total = sum(piece.rows for piece in extents)
-                yield regroup(chain.from_iterable(batches), total, room.regrouping, Path(folder), self.threads)
+                yield regroup(chain.from_iterable(batches), total, room.regrouping - ahead, Path(folder), self.threads)
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         return list(by_cell(pa.Table.from_batches(batches, self.schema)).to_batches())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,16 +123,14 @@ class Sight:
         next_day = bars[np.minimum(first, len(bars) - 1)] // DAY
         return first, np.where(day < bars[0] // DAY - _LONGEST_HOLIDAY, 0, after(next_day)), aged
 
-    def of_spans(self, spans: Mapping[Piece, Span]) -> dict[Piece, tuple[range, int]]:
-        """For each piece: the rows at which its own come into sight, and the end of its last one's reach."""
-        reaches: dict[Piece, tuple[range, int]] = {}
-        for kind in time_types(spans):
-            pieces = [piece for piece, span in spans.items() if span.types[0] == kind]
-            first, _ = self.reach(np.array([spans[piece].first for piece in pieces], np.int64), kind)
-            last, until = self.reach(np.array([spans[piece].last for piece in pieces], np.int64), kind)
-            each = zip(pieces, first.tolist(), last.tolist(), until.tolist(), strict=True)
-            reaches |= {piece: (range(low, high + 1), end) for piece, low, high, end in each}
-        return reaches
+    def pieces(self) -> Iterator[tuple[Piece, range, int, bool]]:
+        """Each with the rows at which its own come into sight, the end of their reach, and if they are in order."""
+        for kind in time_types(self.spans):
+            spans = {piece: span for piece, span in self.spans.items() if span.types[0] == kind}
+            first, _ = self.reach(np.array([span.first for span in spans.values()], np.int64), kind)
+            last, until = self.reach(np.array([span.last for span in spans.values()], np.int64), kind)
+            for piece, low, high, end in zip(spans, first.tolist(), last.tolist(), until.tolist(), strict=True):
+                yield piece, range(low, high + 1), end, spans[piece].in_time_order
 
     def first_touched(self, before: Entries) -> int:
         """The first row that can see, or could, a file that has changed."""

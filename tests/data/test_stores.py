@@ -112,7 +112,8 @@ def test_over_a_thousand_objects_night_after_night(project, s3, monkeypatch):
         )
         s3.put(by_day([1099]))
         assert project.night()["reasons"] == [f"new bars from {day(1099)}"]
-    assert 0 < len(read) <= 31
+    # The last written month, January, and the new day.
+    assert read == {f"s3://market/{key}" for key in by_day(range(1099 - 31, 1100))}
     assert_as_from_a_disk(project, MARKET)
     assert project.night()["rows_computed"] == 0
 

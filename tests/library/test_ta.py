@@ -294,8 +294,10 @@ def test_a_period_below_talibs_least_is_refused(project):
     limits = [(function, key, least(name, key)) for name, key in periods for function in indicators()[name]]
     # Each by a margin of its own, because one fault is reported once however many factors share it.
     calls = [function.call(**{key: n - margin / 1024}) for margin, (function, key, n) in enumerate(limits, 1)]
-    refused = refusals(project, calls)
-    assert [call for call in calls if call not in refused] == []
+    # A config's errors are gathered only up to a limit.
+    for some in (calls[start : start + 100] for start in range(0, len(calls), 100)):
+        refused = refusals(project, some)
+        assert [call for call in some if call not in refused] == []
 
 
 def test_refusals_say_why(project):
