@@ -95,9 +95,10 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
     if threads:
         # polars reads this when it is imported, and has no other way to be told.
         os.environ["POLARS_MAX_THREADS"] = str(threads)
-    return Options(
-        engine.value, chunk_rows, None if memory is None else parse_size(memory), threads or available_threads()
-    )
+    budget = None if memory is None else parse_size(memory)
+    if budget:
+        startup.give_back_freed_memory(budget)
+    return Options(engine.value, chunk_rows, budget, threads or available_threads())
 
 
 def _overrides(inputs: list[str] | None, output: str | None, params: list[str] | None) -> "Overrides":

@@ -1,4 +1,4 @@
-"""What `run` does before its imports. Starting up is a large part of a run that writes at the speed of memory."""
+"""What a command does to its own process first. Starting up is a large part of a run at the speed of memory."""
 
 from __future__ import annotations
 
@@ -7,6 +7,11 @@ from contextlib import suppress
 from ctypes import CDLL, byref, c_void_p
 from importlib.util import find_spec
 from threading import Thread
+
+# As in <malloc.h>.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# Mapping smaller blocks afresh each time would be slow, and glibc takes no higher threshold.
+_LEAST_MAPPED, _MOST_MAPPED = 1 << 20, 32 << 20
 
 
 def wake_gpu() -> None:
@@ -21,6 +26,14 @@ def wake_gpu() -> None:
 
     if find_spec("cupy"):
         Thread(target=wake).start()
+
+
+def give_back_freed_memory(budget: int) -> None:
+    """glibc lets each thread keep up to 64 MiB that it has freed, and a run on many cores has dozens of threads."""
+    if mallopt := getattr(CDLL(None), "mallopt", None):
+        size = min(max(budget // 256, _LEAST_MAPPED), _MOST_MAPPED)
+        mallopt(_MMAP_THRESHOLD, size)
+        mallopt(_TRIM_THRESHOLD, 2 * size)
 
 
 class _WithoutPandas:
