@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, Market
 from benchmarks.figures import Row, at_most
-from benchmarks.processes import BUDGET_MIB, measure_config
+from benchmarks.processes import BUDGET, measure_config, peak_on_budget
 
 _ONE_FACTOR = "factors: {momentum: 'close / delay(close, 20) - 1'}"
 _JOINED = """
@@ -88,11 +88,10 @@ def _write_joined(market: Market) -> None:
 
 
 def memory_with_joins(bench: Bench) -> Iterator[Row]:
-    env, budget = {"CUPY_GPU_MEMORY_LIMIT": str(BUDGET_MIB << 20)}, f"{BUDGET_MIB}MB"
     markets, peaks = (bench.market(days=0.1), bench.market()), []
     for market in markets:
         config, bars = _config(market, _JOINED), _by_symbol(market)
         _write_joined(market)
-        peaks.append(measure_config(bench, config, bars, bench.ram / "factors", "--memory", budget, env=env)[1])
-    work = f"peak memory on {bench.engine}, a file per symbol and five joins, --memory {budget}, {markets[1]}"
+        peaks.append(peak_on_budget(bench, config, bars))
+    work = f"peak memory on {bench.engine}, a file per symbol and five joins, --memory {BUDGET}, {markets[1]}"
     yield at_most(work, peaks[1], str(markets[0]), peaks[0], 1.25)

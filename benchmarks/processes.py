@@ -24,7 +24,8 @@ from kunbatch.session import available_threads
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"
 _ALPHA158 = _CONFIGS / "alpha158.yaml"
-BUDGET_MIB, _ON_TOP_MIB = 512, 300
+_BUDGET_MIB, _ON_TOP_MIB = 512, 300
+BUDGET = f"{_BUDGET_MIB}MB"
 
 
 def launch(args: Sequence[object], env: Mapping[str, str] = {}) -> tuple[float, float]:
@@ -69,10 +70,8 @@ def measure_config(
     return _measure(run, bench.runs, output, env)
 
 
-def _alpha158(
-    bench: Bench, market: Market, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
-) -> tuple[Sample, Sample]:
-    return measure_config(bench, _ALPHA158, market.parquet, output, *options, engine=engine, env=env)
+def _alpha158(bench: Bench, market: Market, output: Path, engine: str = "") -> tuple[Sample, Sample]:
+    return measure_config(bench, _ALPHA158, market.parquet, output, engine=engine)
 
 
 def _pyarrow_alone(bench: Bench, output: Path) -> Sample:
@@ -143,15 +142,17 @@ def on_two_cores(bench: Bench) -> Iterator[Row]:
     yield at_most(f"Alpha158 on cpu, {market}, 2 cores, disk", ours, "pyarrow writing and syncing", theirs, 2)
 
 
-def peak_memory(bench: Bench) -> Iterator[Row]:
+def peak_on_budget(bench: Bench, config: Path, bars: Path, engine: str = "") -> Sample:
     # CuPy then refuses to allocate more, so a run that ends has kept to its budget on the GPU too.
-    env, budget = {"CUPY_GPU_MEMORY_LIMIT": str(BUDGET_MIB << 20)}, f"{BUDGET_MIB}MB"
-    markets, output, cap = (bench.market(days=0.1), bench.market()), bench.ram / "factors", BUDGET_MIB + _ON_TOP_MIB
+    env = {"CUPY_GPU_MEMORY_LIMIT": str(_BUDGET_MIB << 20)}
+    return measure_config(bench, config, bars, bench.ram / "factors", "--memory", BUDGET, engine=engine, env=env)[1]
+
+
+def peak_memory(bench: Bench) -> Iterator[Row]:
+    markets, cap = (bench.market(days=0.1), bench.market()), _BUDGET_MIB + _ON_TOP_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
-        short, long = (
-            _alpha158(bench, each, output, "--memory", budget, engine=engine, env=env)[1] for each in markets
-        )
-        work = f"peak memory on {engine}, --memory {budget}, {markets[1]}"
+        short, long = (peak_on_budget(bench, _ALPHA158, each.parquet, engine) for each in markets)
+        work = f"peak memory on {engine}, --memory {BUDGET}, {markets[1]}"
         yield Row(work, long, str(markets[0]), short, f"at most 1.25 times, and {cap} MiB", 1.25, cap=cap)
 
 

@@ -113,6 +113,15 @@ class GatheredErrors(UserError):
         return "\n\n".join([*shown, more] if hidden or not self.are_all else shown)
 
 
+@contextmanager
+def placed_at(place: Place) -> Iterator[None]:
+    """Points a fault that is found in the data to where the config asks for it."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(error.message, at=place, hint=error.hint) from None
+
+
 class Problems:
     """Collects user errors, to raise them together."""
 

@@ -24,7 +24,7 @@ from kunbatch.data.sight import Sight
 from kunbatch.data.source import Opener
 from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
-from kunbatch.data.tables import Tables, Wanted, open_tables
+from kunbatch.data.tables import Tables, open_tables
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
@@ -207,7 +207,7 @@ def load_job(
     wanted = []
     for node in inputs_of([factor.node for factor in program.results]):
         with problems.gather():
-            wanted.append(tables.wanted(Wanted(**node.settings), config.settings.precision))
+            wanted.append(tables.wanted(config.settings.precision, **node.settings))
     taken = {tables.bars.time.casefold(): "the time column", tables.bars.symbol.casefold(): "the symbol column"}
     kept = {}
     for each in config.output.keep:

@@ -83,10 +83,8 @@ class Bars(Scan):
             if ((cells[1:] == cells[:-1]) & (times[1:] < times[:-1])).any():
                 table = table.take(np.lexsort((times, cells)))
             cell, _, _, *columns = (each.combine_chunks() for each in self._distinct(table, ["cell", "time"]).columns)
-            starts, weights = (
-                run_starts(cell.to_numpy()),
-                floats(columns[-1]) if _WEIGHTS in self.columns[-1:] else None,
-            )
+            starts = run_starts(cell.to_numpy())
+            weights = floats(columns[-1]) if _WEIGHTS in self.columns[-1:] else None
             merged = [each.merge(values, starts, weights) for each, values in zip(self.columns, columns, strict=True)]
             parts.append(pa.table([cell.take(starts), *merged], ["cell", *self.schema.names[3:]]))
         return pa.concat_tables(parts)

@@ -76,9 +76,8 @@ class Bundle:
         if not self.pieces[1:]:
             yield from self.pieces[0].batches(names)
             return
-        stored = list(dict.fromkeys(name for name in names if name is not None and name not in self.file.from_path))
         with reading(self.file.path):
-            table = self._read(stored, encoded := self.file.encoded(names[1]))
+            table = self._read(self.file.stored(names), encoded := self.file.encoded(names[1]))
             if len(table) != self.rows:
                 raise UserError(self.file.changed().message)
             columns = [self._column(table, name) for name in names]

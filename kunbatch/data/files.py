@@ -136,6 +136,10 @@ class InputFile:
         with opened(self.path) as file:
             return file.metadata
 
+    def stored(self, names: Sequence[str | None]) -> list[str]:
+        """Those that the file itself holds, each once."""
+        return list(dict.fromkeys(name for name in names if name is not None and name not in self.from_path))
+
     def encoded(self, symbol: str | None) -> list[str]:
         """A symbol that is text is read as the file's dictionary, which spares hashing it."""
         return [symbol] if symbol and symbol not in self.from_path and is_text(self.types[symbol]) else []
@@ -170,8 +174,7 @@ class Piece:
             raise
 
     def _batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
-        file, encoded = self.file, self.file.encoded(names[1])
-        stored = list(dict.fromkeys(name for name in names if name is not None and name not in file.from_path))
+        file, stored, encoded = self.file, self.file.stored(names), self.file.encoded(names[1])
         # Buffered page by page, so that a row group larger than memory is no obstacle.
         options = {
             "buffer_size": _FETCHED_BYTES if is_remote else 1 << 18,

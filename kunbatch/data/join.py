@@ -207,10 +207,9 @@ class _Events:
         scan, survey = self._scan, self._scan.survey
         rows, symbols = np.divmod(cells, scan.width)
         is_later = rows > (survey.first_rows[symbols] if scan.source.symbol else 0)
-        for at in np.flatnonzero((cells[1:] == cells[:-1]) & is_later[1:])[:1].tolist():
-            events, bar = (
-                " and ".join(scan.name(table[each:]) for each in (at, at + 1)),
-                name_time(survey.times, rows[at]),
-            )
+        if (crowded := (cells[1:] == cells[:-1]) & is_later[1:]).any():
+            at = int(crowded.argmax())
+            events = " and ".join(scan.name(table[each:]) for each in (at, at + 1))
+            bar = name_time(survey.times, rows[at])
             hint = "say what the bar gets with the join's `combine`: product for splits, sum for dividends, or last"
             raise UserError(f"two events of {scan.source}, {events}, fall on the one bar at {bar}", hint=hint)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.config.kinds import DAY
+from kunbatch.data.clock import zone_of
 from kunbatch.data.files import cast, is_text
 from kunbatch.data.listing import Location
 from kunbatch.errors import UserError
@@ -80,12 +81,12 @@ def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.in
 
 
 def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
-    zone = times.type.tz if _is_stamp(times.type) else None
+    zone = zone_of(times.type)
     return np.asarray(cast(times, pa.timestamp("ns", zone)).view(pa.int64()).to_numpy())
 
 
 def as_times(times: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
-    return pa.array(times).cast(pa.timestamp("ns", getattr(kind, "tz", None))).cast(kind)
+    return pa.array(times).cast(pa.timestamp("ns", zone_of(kind))).cast(kind)
 
 
 def name_time(times: pa.Array, index: int) -> str:

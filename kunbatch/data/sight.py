@@ -95,6 +95,10 @@ class Sight:
         back = self.survey.clock.back * self.survey.is_intraday
         return np.maximum.accumulate(self.survey.wall_times.astype(np.int64) - back)
 
+    @cached_property
+    def _bar_days(self) -> Times:
+        return self._bar_times // DAY
+
     def _wall(self, times: Times, kind: pa.DataType, lag: int) -> Times:
         """Of the table's times. Without a market's zone, by the one that is ahead: its own or the bars'."""
         clock, (own, _) = self.join.source.clock, self.midnights
@@ -114,14 +118,14 @@ class Sight:
         day, known = self._wall(times, kind, 0) // DAY, self._wall(times, kind, settings.lag)
 
         def after(days: Times) -> NDArray[np.int64]:
-            return (bars // DAY).searchsorted(days, "right")
+            return self._bar_days.searchsorted(days, "right")
 
         aged = after(day + (settings.max_age or 0) // DAY)
         if not self.survey.is_intraday and any(self.midnights):
             return bars.searchsorted(known), after(day), aged
         first = bars.searchsorted(_plus(known, DAY)) if self.survey.is_intraday else after(known // DAY)
-        next_day = bars[np.minimum(first, len(bars) - 1)] // DAY
-        return first, np.where(day < bars[0] // DAY - _LONGEST_HOLIDAY, 0, after(next_day)), aged
+        next_day = self._bar_days[np.minimum(first, len(bars) - 1)]
+        return first, np.where(day < self._bar_days[0] - _LONGEST_HOLIDAY, 0, after(next_day)), aged
 
     def pieces(self) -> Iterator[tuple[Piece, range, int, bool]]:
         """Each with the rows at which its own come into sight, the end of their reach, and if they are in order."""

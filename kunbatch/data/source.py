@@ -18,7 +18,7 @@ from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_te
 from kunbatch.data.keys import Keys, read_keys
 from kunbatch.data.listing import Location, first_changed, list_files
 from kunbatch.data.opening import open_files
-from kunbatch.errors import Problems, UserError, listing, some_of
+from kunbatch.errors import Problems, UserError, listing, placed_at, some_of
 
 TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
 _SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
@@ -179,10 +179,8 @@ def _keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tupl
 
 def _key(file: InputFile, role: str, given: Text | None, usual: Sequence[str], of_bars: str | None) -> str:
     if given:
-        try:
+        with placed_at(given.place):
             return file.find(given.value, exact_first=True)
-        except UserError as error:
-            raise UserError(error.message, at=given.place, hint=error.hint) from None
     # A table with two times, such as a period's date and its publication's, must say which is meant.
     alike = [name for name in file.types if of_bars and name.casefold() == of_bars.casefold()]
     found = [name for name in file.types if name.casefold() in usual or name in alike]

@@ -16,19 +16,10 @@ from kunbatch.data.clock import Clock
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.source import Opener, Source
-from kunbatch.errors import Problems, UserError, listing, nearest
+from kunbatch.errors import Problems, UserError, listing, nearest, placed_at
 
 _RESAMPLED = {"open": "first", "high": "max", "low": "min", "volume": "sum", "amount": "sum", "vwap": "weighted"}
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """A column as numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
-
-    column: str
-    equals: str | None = None
-    codes: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,20 +84,19 @@ class Tables:
                 with problems.gather():
                     self.supplier(name)
 
-    def wanted(self, wanted: Wanted, precision: str) -> Column:
-        source = self.supplier(wanted.column)
-        if wanted.codes:
-            return self._merged(source, Column(wanted.column, source.key_type(wanted.column), True), is_key=True)
-        source.check(wanted.column, as_text=wanted.equals is not None)
-        return self._merged(source, Column(wanted.column, pa.type_for_alias(precision), equals=wanted.equals))
+    def wanted(self, precision: str, column: str, equals: str | None = None, codes: bool = False) -> Column:
+        """As numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
+        source = self.supplier(column)
+        if codes:
+            return self._merged(source, Column(column, source.key_type(column), True), is_key=True)
+        source.check(column, as_text=equals is not None)
+        return self._merged(source, Column(column, pa.type_for_alias(precision), equals=equals))
 
     def kept(self, name: Text) -> tuple[str, Column]:
         """With its name in the output."""
-        try:
+        with placed_at(name.place):
             field = (source := self.supplier(name.value)).field(name.value)
             return field.name, self._merged(source, Column(name.value, field.type, True))
-        except UserError as error:
-            raise UserError(error.message, at=name.place, hint=error.hint) from None
 
     def _merged(self, source: Source, column: Column, *, is_key: bool = False) -> Column:
         if isinstance(source.settings, JoinSettings):
@@ -133,10 +123,8 @@ def _join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) 
         hint = f"set the join's `time` to one of {listing(source.files[0].types)}"
         raise UserError(f"{source} has no column named like a time", at=settings.path[0].place, hint=hint)
     for name in (*(name for name, _ in settings.columns), *filter(None, [settings.period])):
-        try:
+        with placed_at(name.place):
             source.column(source.files[0], name.value)
-        except UserError as error:
-            raise UserError(error.message, at=name.place, hint=error.hint) from None
     return Join(source, settings)
 
 
