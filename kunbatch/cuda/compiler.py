@@ -6,6 +6,7 @@ CuPy's own compile is not used: it turns flush-to-zero on, and leaves included f
 from __future__ import annotations
 
 import re
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +63,22 @@ class NvrtcCompiler:
         (program,) = self._call("CreateProgram", source.encode(), b"kernel.cu", len(names), texts, names)
         try:
             (status,) = self._nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
+            _heed_signals()
             log = self._read("ProgramLog", program).decode(errors="replace")
             if status:
                 raise MachineError(f"NVRTC failed with {status.name}:\n{log[:3000]}")
             return self._read("CUBIN", program), _resources(log)
         finally:
             self._call("DestroyProgram", program)
+
+
+def _heed_signals() -> None:
+    """In their first compile, NVRTC 12.9 and 13.0 swap these handlers, and put them back with SA_RESTART.
+
+    Python would then hear of a stop only when the wait it is in has ended, as for a store that does not answer.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.siginterrupt(number, True)
 
 
 def _resources(log: str) -> dict[str, int]:

@@ -23,17 +23,32 @@ from kunbatch.runner import Runner
 
 # Waits in its first chunk until its input is closed.
 PAUSED = """
-import sys
+import os
 from kunbatch import cli, runner
 compute = runner.Runner.__call__
-runner.Runner.__call__ = lambda *args: (print(flush=True), sys.stdin.read(), compute(*args))[-1]
+runner.Runner.__call__ = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
+cli.main()
+"""
+# Waits after compiling, with an NVRTC that leaves the handlers as 12.9 and 13.0 do, whichever is installed.
+COMPILED = """
+import os, signal
+from cuda.bindings import nvrtc
+from kunbatch import cli, display
+compile = nvrtc.nvrtcCompileProgram
+restart = lambda: [signal.siginterrupt(number, False) for number in (signal.SIGINT, signal.SIGTERM)]
+nvrtc.nvrtcCompileProgram = lambda *args: (restart(), compile(*args))[-1]
+display.show_binaries = lambda *args: (print(flush=True), os.read(0, 1))
 cli.main()
 """
 
 
-@contextmanager
 def paused(job, engine="cpu"):
-    command = [sys.executable, "-c", PAUSED, "run", job.file, "--engine", engine]
+    return waiting(PAUSED, "run", job.file, "--engine", engine)
+
+
+@contextmanager
+def waiting(script, *args):
+    command = [sys.executable, "-c", script, *args]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # A shell starts its background jobs with Ctrl-C ignored.
     heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -47,14 +62,27 @@ def test_killed_runs(tmp_path):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_signal(done, engine, number, status):
+def test_a_signal(done, engine, number, status, monkeypatch):
+    # So that the run compiles first, which may touch the handlers.
+    monkeypatch.setenv("KUNBATCH_CACHE", str(done.folder / "cache"))
     before = done.deliver(110).snapshot()
     with paused(done, engine) as running:
         running.send_signal(number)
-        assert running.wait() == status and "Traceback" not in running.stderr.read()
+        assert running.wait(60) == status and "Traceback" not in running.stderr.read()
     assert done.snapshot() == before and (done.state / "kunbatch-staging").exists() == (number == signal.SIGKILL)
     assert done.night(engine=engine)["computed_from"] == "2024-05-01"
     done.assert_as_if_rebuilt()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_wait_after_compiling(job, nvrtc, number, monkeypatch):
+    monkeypatch.setenv("KUNBATCH_CACHE", str(job.folder / "cache"))
+    with waiting(COMPILED, "compile", job.file, "--arch", "sm_90") as running:
+        # A signal that came before the wait began would be heeded in any case.
+        with pytest.raises(subprocess.TimeoutExpired):
+            running.wait(0.5)
+        running.send_signal(number)
+        assert running.wait(60) == 128 + number
 
 
 def test_two_runs_at_once(done):
