@@ -1,3 +1,8 @@
-"""Windowed factors from Parquet to Parquet. The command line is the public interface; these modules are internal."""
+"""Windowed factors from Parquet to Parquet. These names are the public interface; the modules are internal."""
 
+from kunbatch.api import compute, run
+from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
+from kunbatch.summary import Summary
+
+__all__ = ["BusyError", "KunbatchError", "MachineError", "Summary", "UserError", "compute", "run"]
 __version__ = "0.1.0"

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kunbatch import __version__, display, startup, unbuilt
-from kunbatch.errors import KunbatchError, MachineError
+from kunbatch.errors import explanation_of
 
 if TYPE_CHECKING:
     from kunbatch.config import Overrides
@@ -74,31 +74,26 @@ def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
     except Exception as error:
         if debug:
             traceback.print_exc()
-        explained = _explained(error)
+        explained = explanation_of(error)
         bug = f"error: a bug in kunbatch: {type(error).__name__}: {error}\nhint: report it, with what --debug prints"
         display.note(str(explained) if explained else bug)
         raise typer.Exit(explained.status if explained else _BUG) from None
 
 
-def _explained(error: Exception) -> KunbatchError | None:
-    if isinstance(error, MemoryError):
-        return MachineError("out of memory", hint="lower --memory or --chunk-rows")
-    if isinstance(error, OSError):
-        return MachineError(str(error), hint="check the disk's free space and the folder's permissions")
-    return error if isinstance(error, KunbatchError) else None
-
-
 def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
+    import pyarrow
+
     from kunbatch.memory import parse_size
     from kunbatch.session import Options, available_threads
 
     if threads:
         # polars reads this when it is imported, and has no other way to be told.
         os.environ["POLARS_MAX_THREADS"] = str(threads)
+    pyarrow.set_cpu_count(threads := threads or available_threads())
     budget = None if memory is None else parse_size(memory)
     if budget:
         startup.give_back_freed_memory(budget)
-    return Options(engine.value, chunk_rows, budget, threads or available_threads())
+    return Options(engine.value, chunk_rows, budget, threads)
 
 
 def _overrides(inputs: list[str] | None, output: str | None, params: list[str] | None) -> "Overrides":
@@ -148,8 +143,8 @@ def run_command(
         startup.wake_gpu()
     startup.spare_pandas()
     from kunbatch.job import load_job
-    from kunbatch.run import Request, run
     from kunbatch.state.past import earlier_footers
+    from kunbatch.update import Request, update
 
     with _errors(context, debug):
         if ray is not None:
@@ -157,7 +152,7 @@ def run_command(
         options = _options(engine, chunk_rows, memory, threads)
         job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
         request = Request(full, _date(until), _date(expect), dry_run, drop_vanished)
-        summary = run(job, options, display.Reporter(), request)
+        summary = update(job, options, display.Reporter(), request)
         if not dry_run:
             display.show_summary(summary, job.config.output_path())
         elif not as_json:
@@ -256,7 +251,7 @@ def demo_command(
     """Write a generated market and a config into DIR, and run it."""
     from kunbatch.demo import write_demo
     from kunbatch.job import load_job
-    from kunbatch.run import Request, run
+    from kunbatch.update import Request, update
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
@@ -266,7 +261,7 @@ def demo_command(
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
         job = load_job(config, _overrides([str(folder / "bars")], str(folder / "factors"), None), options.threads)
-        display.show_summary(run(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
+        display.show_summary(update(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
         display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
 
 

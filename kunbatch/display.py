@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kunbatch.explain import Explanation
     from kunbatch.kernels.cache import Binary
     from kunbatch.plan import Plan
-    from kunbatch.run import Summary
+    from kunbatch.summary import Summary
     from kunbatch.validate import Verdict
 
 _SECONDS_BETWEEN_LINES = 10
@@ -55,6 +55,9 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 class Reporter:
     def note(self, message: str) -> None:
         note(message)
+
+    def warn(self, message: str) -> None:
+        note(f"warning: {message}")
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:

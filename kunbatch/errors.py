@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from rich.cells import cell_len
@@ -106,11 +107,24 @@ class GatheredErrors(UserError):
         super().__init__(errors[0].message, at=errors[0].at, hint=errors[0].hint)
         self.errors, self.are_all = errors, are_all
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pool of processes hangs on an exception that it cannot rebuild from its `args`."""
+        return partial(GatheredErrors, are_all=self.are_all), (self.errors,)
+
     def __str__(self) -> str:
         shown = [str(error) for error in self.errors[: self.SHOWN]]
         hidden = len(self.errors) - len(shown)
         more = f"... and {hidden} more errors" if self.are_all else "... and more errors"
         return "\n\n".join([*shown, more] if hidden or not self.are_all else shown)
+
+
+def explanation_of(error: Exception) -> KunbatchError | None:
+    """None for a bug."""
+    if isinstance(error, MemoryError):
+        return MachineError("out of memory", hint="lower --memory or --chunk-rows")
+    if isinstance(error, OSError):
+        return MachineError(str(error), hint="check the disk's free space and the folder's permissions")
+    return error if isinstance(error, KunbatchError) else None
 
 
 @contextmanager

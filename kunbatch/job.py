@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.config import Config, Overrides, load_config
+from kunbatch.config import Config, ConfigSource, Overrides, load_config
 from kunbatch.config.kinds import DAY
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
@@ -182,28 +182,38 @@ def load_formulas(file: Path, overrides: Overrides) -> Formulas:
 
 
 def load_job(
-    file: Path, overrides: Overrides, threads: int, recall: Callable[[Config], Mapping[str, Footer]] | None = None
+    given: ConfigSource,
+    overrides: Overrides,
+    threads: int,
+    recall: Callable[[Config], Mapping[str, Footer]] | None = None,
 ) -> Job:
     """Reads the config and the input's footers, and raises all their faults together.
 
     `recall` gives the footers that an earlier run read.
     """
     problems = Problems()
-    config = load_config(file, overrides, problems)
+    config = load_config(given, overrides, problems)
+    tables = open_input(config, problems, recall(config) if recall else {})
+    return make_job(config, resolve(config, tables.columns() if tables else None, problems), tables, threads, problems)
+
+
+def open_input(config: Config, problems: Problems, footers: Mapping[str, Footer]) -> Tables | None:
     # An output folder inside the input folder is not input. Only `run` needs there to be one.
     own_folders: list[Path] = []
     with suppress(UserError):
         own_folders = [config.output_path().resolve(), config.state_path().resolve()]
-    tables = None
     with problems.gather():
         paths = [*config.input_paths(), *(path for join in config.joins for path in config.paths(join))]
         if own_folders and own_folders[0] in (path.resolve() for path in paths if isinstance(path, Path)):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
         forget_connections()
-        tables = open_tables(config, Opener(own_folders, recall(config) if recall else {}), problems)
-    program = resolve(config, tables.columns() if tables else None, problems)
-    assert tables is not None
+        return open_tables(config, Opener(own_folders, footers), problems)
+    return None
 
+
+def make_job(config: Config, program: Program, tables: Tables | None, threads: int, problems: Problems) -> Job:
+    """Without `tables`, resolving the program has raised what kept them from being opened."""
+    assert tables is not None
     wanted = []
     for node in inputs_of([factor.node for factor in program.results]):
         with problems.gather():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +16,7 @@ from kunbatch.data.sight import Sight
 from kunbatch.errors import UserError
 from kunbatch.job import Job
 from kunbatch.session import Options, choose_pace
-
-
-@dataclass(frozen=True)
-class Match:
-    """Users script against these names."""
-
-    path: str
-    # Of the bars that the output depends on, and of those on the last of their days.
-    bars: int
-    matched: int
-    match_rate: float
-    last_day_rate: float
+from kunbatch.summary import Match
 
 
 def matches_of(job: Job, ledger: Ledger) -> Iterator[Match]:

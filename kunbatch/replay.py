@@ -83,5 +83,5 @@ class Replay:
                 computed = stream(chunks, written, writer, pace.waiting, advance, clock)
         refuse_unmatched(job, digests.ledger, self.options, self.store.staging)
         for warning in watch.warnings(digests.ledger.bars, first_new):
-            reporter.note(f"warning: {warning}")
+            reporter.warn(warning)
         return Staged(writer.lengths, computed, compiled, digests.ledger, checkpoints)

@@ -1,4 +1,4 @@
-"""What `run` and `validate` share: their options, the choice of engine, and the size of their chunks."""
+"""What the commands that compute share: their options, the choice of engine, and the size of their chunks."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
-
-import pyarrow as pa
 
 from kunbatch import memory
 from kunbatch.engine import Engine, Shape
@@ -34,6 +32,8 @@ class Options:
 class Reporter(Protocol):
     def note(self, message: str) -> None: ...
 
+    def warn(self, message: str) -> None: ...
+
     def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
         """Gives a function to call with each number of calendar rows done."""
 
@@ -55,7 +55,6 @@ def open_engine(name: str, threads: int) -> Engine:
 
 def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter) -> Engine:
     """The first candidate that works here. A named engine is the only candidate."""
-    pa.set_cpu_count(options.threads)
     reasons: list[str] = []
     hint = None
     for name in candidates if options.engine == "auto" else [options.engine]:

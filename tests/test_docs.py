@@ -13,8 +13,7 @@ from helpers import ROOT, cli
 from kunbatch.catalog import articles, members
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
-from kunbatch.matches import Match
-from kunbatch.run import Summary
+from kunbatch.summary import Match, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -1,13 +1,14 @@
 """A config file as frozen dataclasses that remember where each value was written."""
 
 from kunbatch.config.definitions import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
-from kunbatch.config.load import Config, Overrides, load_config
+from kunbatch.config.load import Config, ConfigSource, Overrides, load_config
 from kunbatch.config.paths import Url
 from kunbatch.config.yamlfile import Text
 
 __all__ = [
     "SYNTAXES",
     "Config",
+    "ConfigSource",
     "Definition",
     "Overrides",
     "Role",

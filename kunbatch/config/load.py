@@ -12,11 +12,14 @@ from kunbatch.config.definitions import KEYS, Definition, libraries, read_defini
 from kunbatch.config.kinds import Section, keys_of, read_section
 from kunbatch.config.paths import Url, any_path, local_path
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings, TableSettings
-from kunbatch.config.yamlfile import Item, Text, read_yaml
+from kunbatch.config.yamlfile import Item, Text, as_yaml, read_yaml
 from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
 
 Table = TypeVar("Table", bound=TableSettings)
+# A file, or its keys. The paths among those are relative to the working folder.
+ConfigSource = Path | Mapping[str, object]
 
+_IN_MEMORY = Path("<config>")
 # A key, and those of which it needs one.
 INPUT_NEEDS = {"session": ["stamp"], "resample": ["stamp"]}
 JOIN_NEEDS = {"lag": ["asof", "events"], "max_age": ["asof", "events"], "period": ["asof"], "combine": ["events"]}
@@ -117,9 +120,11 @@ def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
     return read_library(local_path(name, folder), name.place).definitions
 
 
-def load_config(file: Path, overrides: Overrides, problems: Problems) -> Config:
+def load_config(given: ConfigSource, overrides: Overrides, problems: Problems) -> Config:
     """What can be read of a config. Its faults go to `problems`, so that those of its formulas can join them."""
-    items = read_yaml(file).section(["input", "joins", "output", "checks", *keys_of(Settings), *KEYS], problems)
+    file = given if isinstance(given, Path) else _IN_MEMORY
+    root = read_yaml(file) if isinstance(given, Path) else as_yaml(given, file)
+    items = root.section(["input", "joins", "output", "checks", *keys_of(Settings), *KEYS], problems)
     source = _table(InputSettings, items.get("input"), INPUT_NEEDS, problems)
     joins = _joins(items["joins"], problems) if "joins" in items else ()
     output = read_section(OutputSettings, _items(OutputSettings, items.get("output"), problems), problems)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import yaml
@@ -132,7 +133,33 @@ def duplicate(what: str, again: Text, first: Text) -> UserError:
 
 
 def read_yaml(path: Path, named_at: Place | None = None) -> Item:
-    source = _read_text(path, named_at)
+    return _parse(_read_text(path, named_at), path, named_at)
+
+
+def as_yaml(keys: Mapping[str, object], path: Path) -> Item:
+    """Python's values as the file that would say them, so that they are read and refused as it would be."""
+    source = yaml.safe_dump(_plain(keys, limits.YAML_DEPTH), sort_keys=False, allow_unicode=True, width=1 << 30)
+    if len(source) > limits.FILE_BYTES:
+        raise _too_large(path)
+    return _parse(source, path)
+
+
+def _plain(value: object, depth: int) -> object:
+    """A key whose value is None is left out."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return value if type(value) in (bool, int, float) else str(value)
+    if not depth:
+        raise LimitError(f"the config is nested deeper than the limit of {limits.YAML_DEPTH}")
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each, depth - 1) for key, each in value.items() if each is not None}
+    return [_plain(each, depth - 1) for each in islice(value, limits.FILE_BYTES)]
+
+
+def _too_large(path: Path, named_at: Place | None = None) -> UserError:
+    return UserError(f"{path} is larger than the limit of {limits.FILE_BYTES >> 20} MiB", at=named_at)
+
+
+def _parse(source: str, path: Path, named_at: Place | None = None) -> Item:
     try:
         root = _Loader(source, str(path)).get_single_node()
     except yaml.MarkedYAMLError as error:
@@ -156,7 +183,7 @@ def _read_text(path: Path, named_at: Place | None) -> str:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
         if len(data) > limits.FILE_BYTES:
-            raise UserError(f"{path} is larger than the limit of {limits.FILE_BYTES >> 20} MiB", at=named_at)
+            raise _too_large(path, named_at)
         text: str = Reader(data).buffer
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}", at=named_at) from None

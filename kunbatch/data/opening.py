@@ -61,7 +61,7 @@ def open_files(found: Sequence[Found], known: Mapping[str, Footer], *, symbol_fr
     """Those that hold rows. `known` are an earlier run's footers, by their files' names."""
     unknown = [file for file in found if file.name not in known or known[file.name].stamp != file.stamp]
     footers = {**known, **{file.name: each for file, each in zip(unknown, _read_all(unknown), strict=True)}}
-    layouts = _Layouts(symbol_from_name)
+    layouts = Layouts(symbol_from_name)
     return [layouts.file(file, footers[file.name]) for file in found if any(footers[file.name].group_rows)]
 
 
@@ -71,7 +71,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
-class _Layouts:
+class Layouts:
     def __init__(self, symbol_from_name: bool) -> None:
         self._symbol_from_name = symbol_from_name
         self._known: dict[tuple[str, ...], list[Layout]] = {}

@@ -150,14 +150,14 @@ class Opener:
     def bars(self, paths: Sequence[Location], clock: Clock, calendar: Location | None) -> Source:
         files = self.files(paths, clock.settings)
         files = _without_calendar(files, calendar) if calendar else files
-        return Source(paths, files, clock.settings, *_keys(files[0], clock.settings, None), clock)
+        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings, None), clock)
 
     def joined(self, paths: Sequence[Location], settings: TableSettings, clock: Clock, bars: Source) -> Source:
         files = self.files(paths, settings)
-        return Source(paths, files, settings, *_keys(files[0], settings, bars), clock)
+        return Source(paths, files, settings, *find_keys(files[0], settings, bars), clock)
 
 
-def _keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tuple[str, str]:
+def find_keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tuple[str, str]:
     """A table that is joined to `bars` may lack one, and may name them as those do."""
     problems, time, symbol = Problems(), "", "symbol"
     with problems.gather():

@@ -13,7 +13,7 @@ from kunbatch.data.keys import name_time
 from kunbatch.data.publish import Output
 from kunbatch.guards import count_restated
 from kunbatch.job import Job
-from kunbatch.matches import Match, matches_of
+from kunbatch.matches import matches_of
 from kunbatch.replay import Replay, Staged
 from kunbatch.session import ENGINES, Options, Reporter, choose_engine
 from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
@@ -21,6 +21,7 @@ from kunbatch.state.manifest import Manifest, Period, save_manifest
 from kunbatch.state.past import Past
 from kunbatch.state.redo import Redo, decide, redo_all
 from kunbatch.stopwatch import Stopwatch
+from kunbatch.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -34,28 +35,7 @@ class Request:
     drop_vanished: bool = False
 
 
-@dataclass(frozen=True)
-class Summary:
-    """What `--json` prints. Users script against these names."""
-
-    engine: str
-    rows_written: int
-    rows_computed: int
-    factors: int
-    seconds: float
-    last_time: str
-    restated: int
-    kernels_compiled: int
-    seconds_by_phase: dict[str, float]
-    rows_total: int
-    files: Sequence[str]
-    files_removed: Sequence[str]
-    computed_from: str | None
-    reasons: Sequence[str]
-    joins: Sequence[Match]
-
-
-def run(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
+def update(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
     clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
     with nullcontext() if request.dry_run else output.held():
         with clock.on("read"):

@@ -1,0 +1,49 @@
+"""A table in memory, made to look like one input file, so that it is read and refused as a file would be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from kunbatch.config.settings import InputSettings
+from kunbatch.data.clock import Clock
+from kunbatch.data.files import BATCH_ROWS, Footer, InputFile, Piece, cast
+from kunbatch.data.listing import Found
+from kunbatch.data.opening import Layouts
+from kunbatch.data.source import Source, find_keys
+from kunbatch.errors import UserError
+
+# What messages call it.
+_NAME = Path("the frame")
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldFile(InputFile):
+    table: pa.Table
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return [_HeldPiece(self, range(1), self.rows)]
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldPiece(Piece):
+    file: _HeldFile
+
+    def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
+        table, types = self.file.table, self.file.types
+        for start in range(0, self.rows, BATCH_ROWS):
+            yield [cast(table[name].slice(start, BATCH_ROWS), types[name]).combine_chunks() for name in names if name]
+
+
+def held_source(table: pa.Table, settings: InputSettings) -> Source:
+    if not len(table):
+        raise UserError(f"no rows at all in {_NAME}")
+    found = Found(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
+    file = Layouts(symbol_from_name=False).file(found, Footer(found.stamp, [len(table)], table.schema))
+    held = _HeldFile(found, file.footer, file.layout, {}, table)
+    return Source([_NAME], [held], settings, *find_keys(held, settings, None), Clock(settings))
