@@ -24,8 +24,8 @@ from kunbatch.session import available_threads
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"
 _ALPHA158 = _CONFIGS / "alpha158.yaml"
-_BUDGET_MIB, _ON_TOP_MIB = 512, 300
-BUDGET = f"{_BUDGET_MIB}MB"
+BUDGET_MIB, _ON_TOP_MIB = 512, 300
+BUDGET = f"{BUDGET_MIB}MB"
 
 
 def launch(args: Sequence[object], env: Mapping[str, str] = {}) -> tuple[float, float]:
@@ -144,12 +144,12 @@ def on_two_cores(bench: Bench) -> Iterator[Row]:
 
 def peak_on_budget(bench: Bench, config: Path, bars: Path, engine: str = "") -> Sample:
     # CuPy then refuses to allocate more, so a run that ends has kept to its budget on the GPU too.
-    env = {"CUPY_GPU_MEMORY_LIMIT": str(_BUDGET_MIB << 20)}
+    env = {"CUPY_GPU_MEMORY_LIMIT": str(BUDGET_MIB << 20)}
     return measure_config(bench, config, bars, bench.ram / "factors", "--memory", BUDGET, engine=engine, env=env)[1]
 
 
 def peak_memory(bench: Bench) -> Iterator[Row]:
-    markets, cap = (bench.market(days=0.1), bench.market()), _BUDGET_MIB + _ON_TOP_MIB
+    markets, cap = (bench.market(days=0.1), bench.market()), BUDGET_MIB + _ON_TOP_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
         short, long = (peak_on_budget(bench, _ALPHA158, each.parquet, engine) for each in markets)
         work = f"peak memory on {engine}, --memory {BUDGET}, {markets[1]}"

@@ -102,6 +102,10 @@ def _overrides(inputs: list[str] | None, output: str | None, params: list[str] |
     return Overrides(inputs or (), output, params or ())
 
 
+def _expanded(path: Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"kunbatch {__version__}")
@@ -196,6 +200,46 @@ def validate_command(
     raise typer.Exit(0 if verdict.ok else _DIFFERENCE)
 
 
+@app.command("report")
+def report_command(
+    context: typer.Context,
+    config: ConfigFile,
+    by: Annotated[
+        str | None, typer.Option(metavar="year|COLUMN", help="Also score each year, or each of a column's values.")
+    ] = None,
+    start: Day = None,
+    end: Day = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save daily.parquet and report.html here.")] = None,
+    quantiles: Annotated[int, typer.Option(min=2, max=100, metavar="N", help="How many to cut a factor into.")] = 5,
+    lag: Annotated[
+        int | None, typer.Option(min=0, max=10**7, metavar="N", help="Of the t. Default: twice the label's reach.")
+    ] = None,
+    engine: Annotated[EngineName, typer.Option(help="Computes the universe, if there is one.")] = EngineName.AUTO,
+    inputs: Inputs = None,
+    output: OutputPath = None,
+    params: Params = None,
+    memory: Memory = None,
+    threads: Threads = None,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Score each written factor against each label: IC, t, quantile spread, turnover."""
+    startup.spare_pandas()
+    with _errors(context, debug):
+        options = _options(engine, None, memory, threads)
+        startup.keep_freed_memory()
+        from kunbatch.job import load_formulas
+        from kunbatch.report.make import Question, make_report
+
+        formulas = load_formulas(config, _overrides(inputs, output, params))
+        question = Question(by, _date(start), _date(end), quantiles, lag, out and _expanded(out))
+        report = make_report(formulas, question, options, display.Reporter())
+        if as_json:
+            print(json.dumps(report.plain()))
+        else:
+            display.show_report(report)
+
+
 @app.command("explain")
 def explain_command(
     context: typer.Context,
@@ -255,14 +299,13 @@ def demo_command(
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
-        folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-        config = write_demo(folder, symbols, days)
+        config = write_demo(folder := _expanded(folder), symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
         job = load_job(config, _overrides([str(folder / "bars")], str(folder / "factors"), None), options.threads)
         display.show_summary(update(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
-        display.note(f"next: edit {config}, then `kunbatch run` or `kunbatch validate` it")
+        display.note(f"next: `kunbatch report {config}`; or edit that file, and `kunbatch run` it")
 
 
 @app.command("ops")
@@ -288,12 +331,6 @@ def schema_command(context: typer.Context, debug: Debug = False) -> None:
 
     with _errors(context, debug):
         print(json.dumps(json_schema(), indent=2))
-
-
-@app.command("report", hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def report_command(context: typer.Context) -> None:
-    with _errors(context, debug=False):
-        raise unbuilt.refusal("`kunbatch report`")
 
 
 def main() -> None:

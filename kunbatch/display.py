@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from kunbatch.explain import Explanation
     from kunbatch.kernels.cache import Binary
     from kunbatch.plan import Plan
+    from kunbatch.report.scores import Report
     from kunbatch.summary import Summary
     from kunbatch.validate import Verdict
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_LISTED = 10
+_GROUPS_ABREAST = 10
 
 
 def _harmless(text: str) -> str:
@@ -50,6 +52,17 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         # As Text, or rich would read square brackets in a name as markup.
         table.add_row(*(Text(_harmless(f"{cell:,}" if isinstance(cell, int) else str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 120).print(table)
+
+
+def _figures(rows: Sequence[Sequence[str]]) -> None:
+    """A name, and then figures that line up. No row is folded, so that `grep` and `sort` find it whole."""
+    from rich.cells import cell_len
+
+    rows = [[_harmless(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
 
 
 class Reporter:
@@ -156,6 +169,28 @@ def show_differences(verdict: Verdict) -> None:
         note(f"difference: the stored {change}")
     if len(written) > _MOST_LISTED:
         note(f"... and {len(written) - _MOST_LISTED} more in the stored output; --json lists them all")
+
+
+def show_report(report: Report) -> None:
+    from kunbatch.report import wording
+
+    def marked(texts: Iterable[str], mark: str) -> list[str]:
+        return [text + mark * (column is wording.T) for text, column in zip(texts, wording.COLUMNS, strict=True)]
+
+    _say(wording.extent(report))
+    for label in report.labels:
+        _say(f"\nlabel {label.name} {wording.about(label, report)}")
+        rows = [(e.factor, *marked(texts, " *"[e.significant])) for e, texts in wording.overview(label, report)]
+        _figures([("factor", *marked((column.title for column in wording.COLUMNS), " ")), *rows])
+        _say(wording.verdict(label, report))
+
+        scores, by_group = [each for each in report.groups if each.label == label.name], dict[str, list[str]]()
+        for score, text in zip(scores, wording.RANK_IC.texts(scores), strict=True):
+            by_group.setdefault(str(score.group), [f"{score.group} "]).append(text + " *"[score.significant])
+        names, columns = ["factor", *(row[0] for row in rows)], list(by_group.values())
+        for first in range(0, len(columns), _GROUPS_ABREAST):
+            _say(f"\nrank IC by {report.by}")
+            _figures(list(zip(names, *columns[first : first + _GROUPS_ABREAST], strict=True)))
 
 
 def show_explanation(explanation: Explanation) -> None:

@@ -28,12 +28,21 @@ def wake_gpu() -> None:
         Thread(target=wake).start()
 
 
+def _set_thresholds(mapped: int, trimmed: int) -> None:
+    if mallopt := getattr(CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, mapped)
+        mallopt(_TRIM_THRESHOLD, trimmed)
+
+
 def give_back_freed_memory(budget: int) -> None:
     """glibc lets each thread keep up to 64 MiB that it has freed, and a run on many cores has dozens of threads."""
-    if mallopt := getattr(CDLL(None), "mallopt", None):
-        size = min(max(budget // 256, _LEAST_MAPPED), _MOST_MAPPED)
-        mallopt(_MMAP_THRESHOLD, size)
-        mallopt(_TRIM_THRESHOLD, 2 * size)
+    size = min(max(budget // 256, _LEAST_MAPPED), _MOST_MAPPED)
+    _set_thresholds(size, 2 * size)
+
+
+def keep_freed_memory() -> None:
+    """For threads that free the same small arrays for each column. To fault them in again would double the time."""
+    _set_thresholds(4 * _LEAST_MAPPED, _MOST_MAPPED)
 
 
 class _WithoutPandas:

@@ -32,21 +32,23 @@ def test_as_a_symbol_a_column_a_key_and_a_factor(project, engine, name):
     table = {time: [day(0)], symbol: [name], group: [name], period: [1]}
     join = {"path": project.table("t", table), "asof": True, "period": period, "columns": {"g": group}}
     keys = {"time": time, "symbol": symbol, "columns": {"x": value}}
-    project.config(input=keys, joins=[join], output={"keep": [value, "g"]}, factors={factor: "cumsum(cs_sum(x, by=g))"})
+    columns = {"factors": {factor: "cumsum(cs_sum(x, by=g))"}, "labels": {f"l{name}": "lead(x, 1)"}}
+    project.config(input=keys, joins=[join], output={"keep": [value, "g"]}, **columns)
     deliver(range(5))
     project.night(engine=engine)
     deliver([5])
     assert project.night(engine=engine)["computed_from"] == "2024-02-01"
 
     rows = [row for row in read_folder(project.out).to_pylist() if row[symbol] == name]
-    assert rows[-1] == {time: day(5), symbol: name, value: 6, "g": name, factor: 21}
+    assert rows[-1] == {time: day(5), symbol: name, value: 6, "g": name, factor: 21, f"l{name}": None}
     assert [*json.loads(pq.read_metadata(project.out / "2024-01.parquet").metadata[b"kunbatch"])["factors"]] == [factor]
     assert {path.name for path in project.folder.iterdir()} == {"bars", "config.yaml", "out", "out.state", "t.parquet"}
     assert not [*project.folder.parent.glob("escaped*")]
 
     results = [cli("explain", project.file), cli("validate", project.file, "--engine", engine, "--written")]
     results.append(cli("compile", project.file, "--arch", "cpu", "--emit", project.folder / "emitted"))
-    assert [each.exit_code for each in results] == [0, 0, 0]
+    results.append(cli("report", project.file, "--engine", engine, "--by", value, "--out", project.folder / "report"))
+    assert [each.exit_code for each in results] == [0, 0, 0, 0]
     assert not [path for path in (project.folder / "emitted").glob("*.cpp") if name in path.read_text()]
     shutil.copytree(project.folder / "bars", project.folder / "bars" / "twice")
     said = project.refusal(engine=engine)

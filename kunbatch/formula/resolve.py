@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Factor:
-    """A factor, a label or `output.where`."""
+    """A factor, a label, `output.where` or the `universe`."""
 
     name: str
     node: Node
@@ -40,6 +40,8 @@ class Program:
     where: Factor | None
     # The other definitions that those use.
     helpers: tuple[Definition, ...]
+    # 1 for its members. A run has no result for it.
+    universe: Factor | None = None
 
     @property
     def columns(self) -> tuple[Factor, ...]:
@@ -69,7 +71,7 @@ def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Proble
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
     factors, labels = (tuple(f for f in written if f.definition.role is role) for role in (Role.FACTOR, Role.LABEL))
     assert not any(each.node.leads for each in (*factors, where) if each)
-    return Program(factors, labels, where, tuple(each.definition for each in helpers))
+    return Program(factors, labels, where, tuple(each.definition for each in helpers), resolver.universe)
 
 
 def _once_known(label: Node) -> Node:
@@ -87,7 +89,9 @@ class _Resolver:
         self._evaluator = Evaluator(Names(scope, columns), self._builder, problems)
         self.used = self._evaluator.used
         self._post = self._setting("post", settings.post) if settings.post else None
-        universe = settings.universe and self._take(self._setting("universe", settings.universe), self._builder.members)
+        entry = self._setting("universe", settings.universe) if settings.universe else None
+        universe = entry and self._take(entry, self._builder.members)
+        self.universe = Factor(entry.name, universe.membership(), entry.definition) if entry and universe else None
         # With no universe, a column of that name must not lose to a constant 1.
         if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
             self._evaluator.enter(universe or Groups())

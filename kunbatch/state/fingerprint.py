@@ -9,6 +9,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from kunbatch.data.sight import Sight
 from kunbatch.data.source import Source
+from kunbatch.formula.resolve import Program
 from kunbatch.ir import Node, topological
 from kunbatch.job import Job
 
@@ -42,13 +43,21 @@ def _join(sight: Sight) -> list[object]:
     return [*_keys(source), *rules, period, settings.timezone, sorted(source.aliases.values()), sight.midnights]
 
 
-def fingerprint(job: Job) -> dict[str, str]:
+def formulas_fingerprint(program: Program) -> dict[str, str]:
     """Formulas count as their graphs, so comments, spacing, and the names and order of `let` do not."""
-    config, program, target = job.config, job.program, job.target
     terms: dict[Node, str] = {}
-    for node in topological(job.roots):
+    for node in topological([each.node for each in program.results]):
         term = node.op.name, [terms[arg] for arg in node.args], sorted(node.settings.items())
         terms[node] = xxh3_128_hexdigest(ascii(term).encode())
+    return {
+        "`output.where`": ascii(program.where and terms[program.where.node]),
+        **{f"factor {each.name!r}": terms[each.node] for each in program.factors},
+        **{f"label {each.name!r}": terms[each.node] for each in program.labels},
+    }
+
+
+def fingerprint(job: Job) -> dict[str, str]:
+    config, target = job.config, job.target
     settings = {
         "`precision`": config.settings.precision,
         "`gaps`": config.settings.gaps,
@@ -61,13 +70,8 @@ def fingerprint(job: Job) -> dict[str, str]:
         "`output.mask`": config.output.mask,
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
-        "`output.where`": program.where and terms[program.where.node],
         "the key columns": [*_keys(job.tables.bars), job.survey.is_intraday, str(job.survey.time_type)],
         "the table that a column comes from": job.joined_columns,
         "the output's columns": [(field.name, str(field.type)) for field in target.schema],
     }
-    return {
-        **{name: ascii(value) for name, value in settings.items()},
-        **{f"factor {each.name!r}": terms[each.node] for each in program.factors},
-        **{f"label {each.name!r}": terms[each.node] for each in program.labels},
-    }
+    return {name: ascii(value) for name, value in settings.items()} | formulas_fingerprint(job.program)

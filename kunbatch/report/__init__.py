@@ -1,0 +1,1 @@
+"""`kunbatch report`: how well each written factor foretells each label."""

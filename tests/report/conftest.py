@@ -1,0 +1,38 @@
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import cli
+
+
+def _no_constant(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+class Reports:
+    """Of a project that has been run."""
+
+    def __init__(self, project):
+        self.project, self.folder = project, project.folder / "report"
+
+    def result(self, *options, engine="cpu", status=0):
+        result = cli("report", self.project.file, "--engine", engine, *options)
+        assert result.exit_code == status, result.stderr
+        return result
+
+    def json(self, *options, engine="cpu"):
+        return json.loads(self.result("--json", *options, engine=engine).stdout, parse_constant=_no_constant)
+
+    def saved(self, *options, engine="cpu"):
+        """The JSON, and daily.parquet."""
+        return self.json("--out", self.folder, *options, engine=engine), pq.read_table(self.folder / "daily.parquet")
+
+    def refusal(self, *options, status=2):
+        result = self.result(*options, status=status)
+        assert not result.stdout
+        return result.stderr.replace(f"{self.project.folder}/", "")
+
+
+@pytest.fixture
+def reports(project):
+    return Reports(project)

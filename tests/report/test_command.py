@@ -1,0 +1,248 @@
+"""What `kunbatch report` reads, says, saves and refuses."""
+
+import json
+import os
+import shutil
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import assert_says, day, one_symbol, one_time
+
+from kunbatch.report import sweep
+
+KEYS = {"factors": {"level": "close", "size": "volume"}, "labels": {"y": "lead(signed, 2)"}}
+
+
+@pytest.fixture
+def written(project, market):
+    project.bars(market)
+    project.config(**KEYS).run()
+    return project
+
+
+def test_the_table(written, reports):
+    report, lines = reports.json(), reports.result("--by", "year").stdout.splitlines()
+    assert lines[0] == f"{report['rows']:,} rows from 2024-01-29 to 2024-12-23"
+    assert_says(lines[2], "y looks 2 rows ahead", f"{report['labels'][0]['rows_without_label']:,} rows")
+    for line, score in zip(lines[4:6], report["scores"], strict=True):
+        assert line.split()[:2] == [score["factor"], f"{score['rank_ic']:.4f}"]
+    assert abs(report["scores"][0]["rank_ic_t"]) > abs(report["scores"][1]["rank_ic_t"])
+    assert [line.split()[:2] for line in lines[-2:]] == [line.split()[:2] for line in lines[4:6]]
+
+
+@pytest.mark.parametrize("partition", ["day", "year"])
+def test_the_same_bits_however_the_output_is_cut(project, reports, market, monkeypatch, partition):
+    project.bars(market)
+    project.config(universe="volume > 1e5", **KEYS).run(engine="cpu")
+    report, daily = reports.saved("--by", "sector")
+    project.config(universe="volume > 1e5", output={"partition": partition}, **KEYS).run(
+        "--chunk-rows", 50, engine="cpu"
+    )
+    monkeypatch.setattr(sweep, "_AMPLE_ROWS", 100)
+    assert reports.saved("--by", "sector", "--threads", 3, "--memory", "200MB") == (report, daily)
+
+
+def test_a_universe_is_the_same_whether_the_others_are_written_or_not(project, reports, market, any_engine):
+    project.bars(market)
+    found = []
+    for output in ({}, {"where": "in_universe"}, {"where": "in_universe or fill(signed, 0) > 0"}):
+        project.config(universe="top(ts_mean(volume, 5), 10)", output=output, **KEYS).run("--full", engine=any_engine)
+        found.append(reports.json("--start", "2024-03-05", engine=any_engine))
+    assert found[0]["scores"] == found[1]["scores"] == found[2]["scores"]
+    assert found[0]["rows"] > found[2]["rows"] > found[1]["rows"] == found[0]["rows_in_universe"]
+
+
+def test_the_input_is_read_only_for_what_the_output_lacks(written, reports):
+    by_input = reports.json("--by", "sector")
+    written.config(output={"keep": ["sector"]}, **KEYS).run()
+    shutil.rmtree(written.folder / "bars")
+    shutil.rmtree(written.state)
+    assert reports.json("--by", "sector") == by_input
+    assert_says(reports.refusal("--by", "signed"), "bars")
+
+
+def test_a_factor_as_the_groups(written, reports):
+    written.config(factors={"level": "close", "third": "bucket(volume, 3)"}, labels=KEYS["labels"]).run()
+    groups = reports.json("--by", "third")["groups"]
+    assert [(each["factor"], each["group"]) for each in groups if each["times"]] == [("level", e) for e in "123"]
+
+
+def test_the_lag_counts_only_the_written_times_that_a_label_spans(written, reports):
+    keys = {"factors": KEYS["factors"], "labels": {"y": "lead(signed, 35)"}}
+    written.config(**keys).run()
+    assert reports.json()["scores"][0]["lag"] == 70
+    written.config(output={"where": "cs_min(new_month())", "start": "2024-02-01"}, **keys)
+    written.run("--full")
+    assert reports.json()["scores"][0]["lag"] == 2
+
+
+def test_a_row_a_day_of_intraday_bars(project, reports, engine):
+    rng, (days, bars, symbols) = np.random.default_rng(0), np.indices((30, 4, 8)).reshape(3, -1)
+    times = [datetime(2024, 3, 1, 10) + timedelta(days=int(d), hours=int(b)) for d, b in zip(days, bars, strict=True)]
+    table = pa.table({"time": times, "symbol": symbols, "close": rng.random(len(times)), "early": bars < 3})
+    # Symbol 0 stops early each day, and is in the universe only then.
+    project.bars(table.filter(pa.array((symbols > 0) | (bars < 2))))
+    keys = {"factors": {"x": "close"}, "labels": {"y": "lead(close, 8)"}, "universe": "early or close > 0.2"}
+    expected = project.config(output={"every": "day", "where": "in_universe"}, **keys).run(engine=engine)
+    inside = reports.json(engine=engine)
+    project.config(output={"every": "day"}, **keys).run("--full", engine=engine)
+    report = reports.json(engine=engine)
+    assert (report["rows"], report["rows_in_universe"]) == (240, len(expected))
+    assert report["scores"] == inside["scores"] and report["scores"][0]["lag"] == 4
+
+
+def test_days_are_the_markets(project, reports):
+    times = [datetime(2024, 12, 31, 22) + timedelta(hours=3 * row) for row in range(5) for _ in range(4)]
+    close = np.random.default_rng(0).random(20)
+    project.bars({"time": pa.array(times, pa.timestamp("us", "UTC")), "symbol": list("ABCD") * 5, "close": close})
+    project.config(input={"timezone": "America/New_York"}, factors={"x": "close"}, labels={"y": "lead(close, 1)"}).run()
+    report, daily = reports.saved("--by", "year")
+    assert [(each["group"], each["times"]) for each in report["groups"]] == [("2024", 3), ("2025", 1)]
+    assert daily.schema.field(0) == pa.field("time", pa.timestamp("us", "UTC"))
+    assert reports.json("--start", "2025-01-01")["rows"] == 8
+
+
+def test_too_little_to_score(project, reports):
+    project.bars(one_symbol(close=range(1, 30)))
+    project.config(factors={"x": "close"}, labels={"y": "lead(close, 1)"}).run()
+    (score,) = reports.saved()[0]["scores"]
+    assert (score["times"], score["rank_ic"], score["rank_ic_t"], score["significant"]) == (0, None, None, False)
+    assert "needs 3 symbols" in reports.result().stdout
+
+
+def test_too_few_times_for_a_t(written, reports):
+    (score, _) = reports.json("--end", day(8))["scores"]
+    assert score["rank_ic"] and score["rank_ic_t"] is None
+    assert "too few times" in reports.result("--end", day(8)).stdout
+
+
+def test_a_label_that_is_an_input_column_needs_a_lag(written, reports):
+    written.config(factors=KEYS["factors"], labels={"y": "signed"}).run()
+    assert_says(reports.result().stderr, "warning: label 'y'", "--lag")
+    assert "warning" not in reports.result("--lag", 10).stderr
+
+
+def test_a_config_that_has_moved_on(written, reports):
+    written.run(engine="cpu")
+    before = reports.json()
+    written.config(factors={"level": "(close)", "size": "volume"}, labels={"y": "lead( signed,2 )"})
+    assert "warning" not in reports.result().stderr
+    written.config(factors={"level": "-close"}, labels=KEYS["labels"])
+    assert_says(reports.result().stderr, "warning", "scores what is written")
+    assert reports.json() == before
+    written.config(universe="close > 50", output={"where": "in_universe"}, **KEYS)
+    assert_says(reports.result().stderr, "warning", "scores what is written")
+    written.config(factors=KEYS["factors"], labels={"y": "lead(signed, 20)"})
+    assert_says(reports.refusal(), "other formulas", "kunbatch run")
+    written.config(factors=KEYS["factors"], labels={"z": "lead(signed, 2)"})
+    assert_says(reports.refusal(), "has not: y")
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_parameter_must_be_set_as_in_the_run(written, reports, has_state):
+    written.config(params={"n": 2}, factors=KEYS["factors"], labels={"y": "lead(signed, n)"}).run("--set", "n=7")
+    if not has_state:
+        shutil.rmtree(written.state)
+    assert "--set" in reports.refusal()
+    result = reports.result("--set", "n=7")
+    assert "7 rows ahead" in result.stdout and "warning" not in result.stderr
+
+
+def test_nothing_to_score(project, reports, market):
+    project.bars(market)
+    assert_says(project.config(factors=KEYS["factors"]) and reports.refusal(), "nothing is written", "kunbatch run")
+    project.run()
+    assert_says(reports.refusal(), "no label", "labels: {")
+    project.config(labels=KEYS["labels"]).run()
+    assert_says(reports.refusal(), "no factor")
+    project.config(universe="close < 0", **KEYS).run()
+    assert_says(reports.refusal(), "no written row is in the universe")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--by", "sectr"], ["'sectr'", "did you mean 'sector'"]),
+        (["--by", "Symbol"], ["key column"]),
+        (["--by", "size"], ["limit of 1,000", "bucket(size, 5)"]),
+        (["--by", ""], ["--by"]),
+        (["--start", "2030-01-01"], ["no rows between", "2024-01 to 2024-12"]),
+        (["--start", "2024-03-09", "--end", "2024-03-02"], ["no rows between"]),
+        (["--memory", "1MB"], ["raise --memory"]),
+        (["--quantiles", "1"], ["--quantiles"]),
+    ],
+)
+def test_bad_options(written, reports, options, words):
+    assert_says(reports.refusal("--out", reports.folder, *options), *words)
+    assert not [*reports.folder.glob("*")]
+
+
+def test_bars_that_have_left_the_input(written, reports, market):
+    written.bars(market.slice(1))
+    assert_says(reports.refusal("--by", "sector"), "'S00' at 2024-01-29", "no bar")
+
+
+def test_an_output_that_changes_meanwhile(written, reports, monkeypatch):
+    run = sweep.Sweep.run
+    monkeypatch.setattr(
+        sweep.Sweep, "run", lambda *args: (run(*args), os.utime(written.out / "2024-02.parquet", (1, 1)))
+    )
+    assert_says(reports.refusal(status=3), "changed during the report")
+
+
+def test_saving_replaces_only_an_earlier_report(written, reports):
+    _, daily = reports.saved()
+    assert json.loads(daily.schema.metadata[b"kunbatch-report"])["format"] == 1
+    assert len(reports.saved("--end", day(9))[1]) == 20
+    before = {path.name: path.read_bytes() for path in reports.folder.iterdir()}
+    reports.refusal("--out", reports.folder, "--start", "2030-01-01")
+    assert {path.name: path.read_bytes() for path in reports.folder.iterdir()} == before
+
+    (reports.folder / "report.html").write_text("mine")
+    assert_says(reports.refusal("--out", reports.folder), "report.html is not from a kunbatch report")
+    pq.write_table(one_time(close=[1]), reports.folder / "daily.parquet")
+    assert_says(reports.refusal("--out", reports.folder), "daily.parquet is not from a kunbatch report")
+    assert_says(reports.refusal("--out", written.file), "is a file")
+
+
+@pytest.mark.parametrize("bars", ["bars", "bars/**/*.parquet", "b*"])
+def test_saving_cannot_spoil_the_next_run(written, reports, bars):
+    written.config(input=bars, **KEYS)
+    assert_says(reports.refusal("--out", written.out / "report"), "inside the output")
+    assert_says(reports.refusal("--out", written.folder / "bars" / "report"), "inside the input")
+    reports.result("--out", written.folder / "bars" / "_report")
+    assert written.night(engine="polars")["restated"] == 0
+
+
+def test_a_time_column_named_like_a_figure(project, reports):
+    project.bars(one_time(a=[1, 2, 3]).rename_columns(["Label", "symbol", "a"]))
+    project.config(input={"time": "Label"}, factors={"x": "a"}, labels={"y": "-a"}).run()
+    assert reports.saved()[1].select(["time", "label", "rank_ic"]).to_pylist() == [
+        {"time": day(0), "label": "y", "rank_ic": -1}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        (pa.array([10, 9, None]), ["9", "10"]),
+        (pa.array(np.array([-0.0, 0, np.nan], np.float16)), ["0"]),
+        (pa.array([True, False, True]), ["false", "true"]),
+        (pa.array(["b", "a", "b"]).dictionary_encode(), ["a", "b"]),
+        (pa.array([b"\xc8", b"\xc9", b"a"]), ["a", "\\xc8", "\\xc9"]),
+        (pa.array([day(1), day(0), None]), ["2024-01-29", "2024-01-30"]),
+        (pa.array([[1], [2], [3]]), "holds list"),
+        (pa.array([bytes(16)] * 3, pa.uuid()), "holds extension"),
+        (pa.nulls(3, pa.string()), "missing in every row"),
+    ],
+)
+def test_groups_of_any_type(project, reports, keys, names):
+    project.bars(one_time(a=[1, 2, 3], key=keys))
+    project.config(factors={"x": "a"}, labels={"y": "a"}).run()
+    if isinstance(names, str):
+        assert names in reports.refusal("--by", "key")
+    else:
+        assert [each["group"] for each in reports.saved("--by", "key")[0]["groups"]] == names

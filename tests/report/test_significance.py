@@ -1,0 +1,53 @@
+"""A signal is found, and noise is not."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import day
+
+DAYS, SYMBOLS, NOISES = 500, 30, 200
+
+
+def market(**grids):
+    rows, columns = np.indices((DAYS, SYMBOLS)).reshape(2, -1)
+    keys = {"date": list(map(day, rows)), "symbol": columns}
+    return pa.table(keys | {name: grid.ravel() for name, grid in grids.items()})
+
+
+def noises(rng, memory):
+    """Independent of all else. Each keeps this share of itself from one day to the next."""
+    grids = rng.normal(size=(DAYS, NOISES, SYMBOLS))
+    for row in range(1, DAYS):
+        grids[row] = memory * grids[row - 1] + np.sqrt(1 - memory**2) * grids[row]
+    return {f"n{number}": grids[:, number] for number in range(NOISES)}
+
+
+def run(project, table, reach):
+    project.bars(table)
+    factors = {name: name for name in table.column_names[3:]}
+    project.config(factors=factors, labels={"y": f"lead(level, {reach}) - level"}).run()
+
+
+def test_a_planted_signal_comes_first_whatever_its_sign(project, reports):
+    rng = np.random.default_rng(1)
+    signal, moves = rng.normal(size=(2, DAYS, SYMBOLS))
+    moves[1:] -= 0.06 * signal[:-1]
+    run(project, market(level=moves.cumsum(axis=0), **noises(rng, 0.9), planted=signal), 1)
+    first = reports.json()["scores"][0]
+    assert (first["factor"], first["significant"]) == ("planted", True)
+    assert first["ic"] == pytest.approx(-0.06, abs=0.025) and first["spread"] < 0
+    assert reports.result().stdout.splitlines()[4].startswith("planted ")
+
+
+@pytest.mark.parametrize(("memory", "reach"), [(0, 1), (0, 5), (0.99, 5), (0.99, 20)])
+def test_noise_is_significant_no_more_often_than_chance_allows(project, reports, memory, reach):
+    rng = np.random.default_rng(2)
+    run(project, market(level=rng.normal(size=(DAYS, SYMBOLS)).cumsum(axis=0), **noises(rng, memory)), reach)
+
+    def found(*options):
+        return sum(each["significant"] for each in reports.json(*options)["scores"])
+
+    # Of 200 tests at 5%, more than 17 come out once in a hundred tries.
+    assert found() <= 17
+    if memory:
+        assert found("--lag", 0) > 40
