@@ -17,9 +17,9 @@ from benchmarks.processes import BUDGET, BUDGET_MIB, launch
 
 _SCRIPT = Path(__file__).parent / "peers" / "alphalens_script.py"
 _LABEL = "forward_5"
-# alphalens takes one factor at a time, and would take over an hour for all. These have hardly any ties, which it cannot
-# always cut into quantiles.
-_SAMPLED = ("MA20", "CORR10", "VSTD60")
+# alphalens takes one factor at a time, and would take over an hour for all. These have hardly any ties: it drops
+# a day that it cannot cut into quantiles, such as the second of a correlation.
+_SAMPLED = ("MA20", "BETA10", "VSTD60")
 # It cuts quantiles among the rows that have a label, and between values, so one member in a thousand may differ.
 _TOLERANCES = {"rank_ic": 1e-6, "spread": 1e-5, "turnover": 2e-3}
 
@@ -51,10 +51,10 @@ def against_alphalens(bench: Bench) -> Iterator[Row]:
     every, one = _written(bench, market, home / "all", ["*"]), _written(bench, market, home / "one", _SAMPLED[:1])
     report = ["-m", "kunbatch", "report", "--json", "--memory", BUDGET, "--out", home / "saved"]
     scores = {each["factor"]: each for each in json.loads(python([*report, every]))["scores"]}
-    seconds, peaks = zip(*(launch([*report, every]) for _ in range(bench.runs)), strict=True)
-    alone = Sample([launch([*report, one])[0] for _ in range(bench.runs)])
     # A small market has too few members in a quantile for the tolerances.
     theirs = _alphalens(every, scores, bench.runs) if find_spec("alphalens") and market.symbols >= 1000 else None
+    seconds, peaks = zip(*(launch([*report, every]) for _ in range(bench.runs)), strict=True)
+    alone = Sample([launch([*report, one])[0] for _ in range(bench.runs)])
 
     work = f"report of {len(scores)} factors, {market}"
     yield faster(f"{work}, per factor", Sample([each / len(scores) for each in seconds]), "alphalens", theirs, 20)

@@ -13,7 +13,10 @@ function namedAxis(names, most = MOST_TICKS) {
   const tickvals = [...names.keys()].filter((place) => place % Math.ceil(names.length / most) === 0);
   const short = ([...letters]) => letters.slice(0, LONGEST_TICK).join("") + (letters.length > LONGEST_TICK ? "…" : "");
   const ticktext = tickvals.map((place) => escaped(short(names[place])));
-  return { tickvals, ticktext, range: [-0.5, names.length - 0.5], automargin: true, showgrid: false, zeroline: false };
+  return {
+    tickvals, ticktext, range: [-0.5, names.length - 0.5], autotickangles: [0, -40, -90], ticklabeloverflow: "allow",
+    automargin: true, showgrid: false, zeroline: false,
+  };
 }
 
 function draw(element, title, traces, layout) {
