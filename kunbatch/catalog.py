@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -94,11 +95,19 @@ def articles() -> list[Article]:
     return sorted(found, key=lambda article: _ORDER.index(article.kind))
 
 
-def look_up(name: str) -> Article:
+def _by_name() -> dict[str, Article]:
     """Of equal names, an operator's comes first, then a library's, in their order."""
     held = [each for owner in reversed(_collections()) for each in members(owner)]
-    known = {each.name.casefold(): each for each in [*held, *articles()]}
-    if name.casefold() not in known:
+    return {each.name.casefold(): each for each in [*held, *articles()]}
+
+
+def names() -> list[str]:
+    """Those that a shell takes without quotes."""
+    return [each.name for each in _by_name().values() if re.fullmatch(r"\w[\w-]*", each.name)]
+
+
+def look_up(name: str) -> Article:
+    if name.casefold() not in (known := _by_name()):
         hint = nearest(name, (each.name for each in known.values()), "`kunbatch ops` lists them")
         raise UserError(f"no operator or library is named {name!r}", hint=hint)
     return known[name.casefold()]

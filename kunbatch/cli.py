@@ -10,13 +10,13 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -26,6 +26,8 @@ from kunbatch.errors import explanation_of
 if TYPE_CHECKING:
     from kunbatch.config import Overrides
     from kunbatch.session import Options
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 _DIFFERENCE, _BUG = 1, 70
 
@@ -37,6 +39,18 @@ class EngineName(StrEnum):
     CUDA = "cuda"
     CPU = "cpu"
     POLARS = "polars"
+
+
+def _command(name: str, *examples: str) -> Callable[[Command], Command]:
+    """The examples are its arguments. The backspace keeps their lines from being joined."""
+    lines = (f"  kunbatch {name} {each}".rstrip() for each in examples)
+    return app.command(name, epilog="\n".join(["\b", "Examples:", *lines]))
+
+
+def _article_names(incomplete: str) -> list[str]:
+    from kunbatch import catalog
+
+    return [name for name in catalog.names() if name.startswith(incomplete)]
 
 
 def _day(meaning: str) -> Any:
@@ -120,7 +134,7 @@ def _kunbatch(
     """Windowed factors from Parquet to Parquet, on generated CUDA kernels. Start with `kunbatch demo`."""
 
 
-@app.command("run")
+@_command("run", "config.yaml", "config.yaml --set n=30 --output trial/", "config.yaml --expect 2015-03-30 --json")
 def run_command(
     context: typer.Context,
     config: ConfigFile,
@@ -142,7 +156,7 @@ def run_command(
     debug: Debug = False,
     ray: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Bring the output up to date, computing only what is new or changed."""
+    """Bring the output up to date. Computes only what is new or changed."""
     if engine in (EngineName.AUTO, EngineName.CUDA):
         startup.wake_gpu()
     startup.spare_pandas()
@@ -165,7 +179,7 @@ def run_command(
             print(json.dumps(asdict(summary)))
 
 
-@app.command("validate")
+@_command("validate", "config.yaml", "config.yaml --written --start 2015-03-01")
 def validate_command(
     context: typer.Context,
     config: ConfigFile,
@@ -200,7 +214,7 @@ def validate_command(
     raise typer.Exit(0 if verdict.ok else _DIFFERENCE)
 
 
-@app.command("report")
+@_command("report", "config.yaml --by year --out report/", "config.yaml --by sector --start 2015-03-01 --json")
 def report_command(
     context: typer.Context,
     config: ConfigFile,
@@ -223,7 +237,7 @@ def report_command(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Score each written factor against each label: IC, t, quantile spread, turnover."""
+    """Score each written factor against each label. Gives IC, t, quantile spread, turnover and coverage."""
     startup.spare_pandas()
     with _errors(context, debug):
         options = _options(engine, None, memory, threads)
@@ -240,7 +254,7 @@ def report_command(
             display.show_report(report)
 
 
-@app.command("explain")
+@_command("explain", "config.yaml --memory 512MB")
 def explain_command(
     context: typer.Context,
     config: ConfigFile,
@@ -250,7 +264,7 @@ def explain_command(
     memory: Memory = None,
     debug: Debug = False,
 ) -> None:
-    """Print the plan: stages, kernels, shared terms, look-back and memory. Needs no GPU."""
+    """Print the plan. Gives stages, kernels, shared terms, look-back and memory, and needs no GPU."""
     from kunbatch.explain import explain
 
     with _errors(context, debug):
@@ -258,7 +272,7 @@ def explain_command(
         display.show_explanation(explain(config, _overrides(inputs, None, params), options))
 
 
-@app.command("compile")
+@_command("compile", "config.yaml --arch sm_90 --emit kernels/")
 def compile_command(
     context: typer.Context,
     config: ConfigFile,
@@ -283,7 +297,7 @@ def compile_command(
             precompile.emit(binaries, compiler, emit)
 
 
-@app.command("demo")
+@_command("demo", "", "small/ --symbols 50 --days 100")
 def demo_command(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where it goes.")] = Path("kunbatch-demo"),
@@ -308,10 +322,12 @@ def demo_command(
         display.note(f"next: `kunbatch report {config}`; or edit that file, and `kunbatch run` it")
 
 
-@app.command("ops")
+@_command("ops", "", "ts_rank", "alpha158")
 def ops_command(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(help="An operator, a library or one of its factors.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="An operator, a library or one of its factors.", autocompletion=_article_names)
+    ] = None,
     debug: Debug = False,
 ) -> None:
     """List the operators and libraries, or describe one."""
@@ -324,7 +340,7 @@ def ops_command(
             display.show_articles(catalog.articles())
 
 
-@app.command("schema")
+@_command("schema", "> kunbatch.json")
 def schema_command(context: typer.Context, debug: Debug = False) -> None:
     """Print the config's JSON Schema, for an editor."""
     from kunbatch.config.schema import json_schema

@@ -1,18 +1,27 @@
-"""Runs each page's examples in order, in a folder that holds a small demo."""
+"""Everything that the manual and `--help` show is run."""
 
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
 from pathlib import Path
+from typing import get_type_hints
 
+import pyarrow as pa
 import pytest
 from helpers import ROOT, cli
 
+import kunbatch
 from kunbatch.catalog import articles, members
+from kunbatch.cli import app
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
+from kunbatch.demo import market, write_market
+from kunbatch.report.measure import FIGURES
+from kunbatch.report.scores import LabelFacts, Report, Score
 from kunbatch.summary import Match, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,38 +32,70 @@ def text(page):
     return (ROOT / "docs" / page).read_text(encoding="utf-8")
 
 
-def python(*args, **options):
-    done = subprocess.run([sys.executable, *args], capture_output=True, text=True, **options)
+INSTALLS = re.findall(r"^uv tool install .*", text(ROOT / "README.md"), re.MULTILINE)
+
+
+def succeed(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def python(*args, **options):
+    return succeed(sys.executable, *args, **options)
+
+
+def in_bash(script, home):
+    """With a home of its own, and this environment's kunbatch."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    if not shutil.which("kunbatch", path=path):
+        pytest.skip("needs kunbatch installed")
+    # With nothing after the script, bash would hand its process over, and no longer be there to be detected.
+    return succeed("bash", "-c", f"{script}\nexit $?", env={**os.environ, "HOME": str(home), "PATH": path})
 
 
 def run_line(line, request):
     """In the tests' own environment. The suite is only collected, and the benchmarks are run small, on the CPU."""
-    program, *args = shlex.split(re.sub(r"^uv run (--(extra|group) \w+ )*", "", line))
-    if "sm_90" in args:
+    line, _, into = re.sub(r"^uv run (--(extra|group) \w+ )*", "", line).partition(" > ")
+    program, *args = shlex.split(line, comments=True)
+    if "sm_90" in args or "benchmarks" in args:
         request.getfixturevalue("nvrtc")
     if program == "pytest":
         python("-m", "pytest", *args, "--collect-only", "--numprocesses=0", cwd=ROOT)
+    elif program == "python" and into:
+        assert python("-X", "utf8", *args, cwd=ROOT) == text(ROOT / into), f"{into} is out of date"
     elif program == "python":
-        request.getfixturevalue("nvrtc")
         python(*args, "--engine", "cpu", "--days", "70", "--symbols", "8", "--runs", "1", cwd=ROOT)
-    else:
+    elif "--install-completion" in args:
+        in_bash(line, Path.cwd())
+    elif line not in INSTALLS:
         assert program == "kunbatch"
         result = cli(*args)
         assert result.exit_code == 0, result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_examples(page, tmp_path, monkeypatch, request):
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, with a small demo, and its bars again as the reader's own."""
     monkeypatch.chdir(tmp_path)
     assert cli("demo", "--symbols", 5, "--days", 70).exit_code == 0
+    shutil.copytree("kunbatch-demo/bars", "bars")
+    return tmp_path
+
+
+def save(block):
+    Path(name := block.partition("\n")[0].removeprefix("# ")).write_text(block, encoding="utf-8")
+    return name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_examples(page, folder, request):
     written = set()
     for language, block in BLOCK.findall(text(page)):
         first, _, rest = block.partition("\n")
         written -= {name for name in written if name in block}
         if language == "yaml":
-            Path(name := first.removeprefix("# ")).write_text(block, encoding="utf-8")
-            written.add(name)
+            written.add(save(block))
         elif language == "python":
             python("-c", block)
         elif (quoted := ROOT / "configs" / language).is_file():
@@ -69,11 +110,97 @@ def test_examples(page, tmp_path, monkeypatch, request):
     assert not written, "no example uses these files"
 
 
+@pytest.mark.parametrize("page", [each for each in PAGES if "```yaml" in text(each)], ids=lambda path: path.name)
+def test_examples_compile_for_a_gpu(page, nvrtc, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [save(block) for language, block in BLOCK.findall(text(page)) if language == "yaml"]
+    run = [name for name in names if f"\nkunbatch run {name}" in text(page)]
+    assert run
+    for name in run:
+        result = cli("compile", name, "--arch", "sm_90")
+        assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.skipif("KUNBATCH_TEST_INSTALL" not in os.environ, reason="downloads packages: set KUNBATCH_TEST_INSTALL")
+@pytest.mark.parametrize("install", INSTALLS, ids=lambda line: line.split()[3])
+def test_the_readme_from_a_fresh_install(install, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_TOOL_DIR", str(tmp_path / "tools"))
+    monkeypatch.setenv("UV_TOOL_BIN_DIR", str(tmp_path / "bin"))
+    succeed(*shlex.split(install, comments=True), cwd=ROOT)
+    write_market(tmp_path / "own" / "bars", 20, 90)
+    monkeypatch.chdir(tmp_path / "own")
+    (_, _), (_, config), (_, commands), *_ = BLOCK.findall(text(ROOT / "README.md"))
+    save(config)
+    for line in commands.splitlines():
+        succeed(tmp_path / "bin" / "kunbatch", *shlex.split(line, comments=True)[1:])
+    assert "reversal" in Path("report/report.html").read_text(encoding="utf-8")
+
+
+def test_the_examples_in_help(folder, request):
+    shutil.copy("kunbatch-demo/config.yaml", folder)
+    for command in app.registered_commands:
+        examples = cli(command.name, "--help").stdout.partition("Examples:\n")[2].splitlines()
+        assert examples
+        for line in examples:
+            run_line(line.strip(), request)
+
+
+def test_completion_in_bash(tmp_path):
+    in_bash("kunbatch --install-completion", tmp_path)
+
+    def offered(line):
+        words = f"COMP_WORDS=(kunbatch {line}); COMP_CWORD={len(line.split())}"
+        return in_bash(
+            f'. ~/.bashrc; {words}; _kunbatch_completion kunbatch; echo "${{COMPREPLY[@]}}"', tmp_path
+        ).split()
+
+    assert offered("r") == ["run", "report"]
+    assert offered("report config.yaml --qu") == ["--quantiles"]
+    assert offered("run config.yaml --engine c") == ["cuda", "cpu"]
+    assert offered("ops ts_arg") == ["ts_argmin", "ts_argmax"]
+    # With none, bash offers the files.
+    assert offered("run con") == []
+
+
+STAND_INS = {
+    "let": {
+        **dict.fromkeys(["x", "a", "x1", "cap", "step", "first"], "close / 10"),
+        **dict.fromkeys(["y", "b", "x2", "w", "v"], "log(volume)"),
+        **{"c": "close > open", "size": "bucket(cap, 3)"},
+    },
+    "params": {"n": 5, "q": 0.3, "lo": 0.1, "hi": 0.9, "k": 3, "p": 2, "coverage": 0.5},
+    "include": ["ta"],
+}
+# What has a value only inside something else.
+SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
+OTHER_CODE = re.compile(r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|_|\+ - |2 \(k)")
+
+
+def test_the_formulas_in_the_text():
+    bars, count = pa.concat_tables(table for _, table in market(5, 40)), 0
+    for page in PAGES:
+        for span in re.findall(r"`([^`]+)`", BLOCK.sub("", text(page))):
+            if re.search(r"\(|\w (\W{1,2}|and|or) [\w\"]|^(-|not )x", span) and not OTHER_CODE.search(span):
+                formula = re.sub(r"^\w+: |, \.\.\.", "", span)
+                formula = next((each for key, each in SETTINGS.items() if re.search(key, span)), "{}").format(formula)
+                is_pasted = page.name == "libraries.md"
+                syntax = "kunbatch" if not is_pasted else "qlib" if span[0].isupper() else "alpha101"
+                result = kunbatch.compute(bars, labels={"it": formula}, engine="polars", syntax=syntax, **STAND_INS)
+                assert result["it"].null_count < len(bars) or span in ("1 / 0", "log(0)"), span
+                count += 1
+    assert count > 130
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for file, heading in re.findall(r"\]\(([\w/]+\.md)#?([\w-]*)\)", text(page)):
-            headings = re.findall(r"^#+ (.*)", text(page.parent / file), re.MULTILINE)
-            assert heading in ["", *(each.lower().replace(" ", "-") for each in headings)], (page, file)
+        for file, heading in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", text(page)):
+            target = page.parent / (file or page.name)
+            assert target.is_file(), (page, file)
+            headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if heading else []
+            assert heading in ["", *(each.lower().replace(" ", "-").replace("'", "") for each in headings)], (
+                page,
+                file,
+            )
 
 
 def test_the_manual_names_the_public_surface():
@@ -82,9 +209,13 @@ def test_the_manual_names_the_public_surface():
 
     sections = {"input.": InputSettings, "output.": OutputSettings, "checks.": Checks, "": Settings}
     assert not absent([prefix + each.name for prefix, kind in sections.items() for each in fields(kind)], "config.md")
+    operators = [each.usage for each in articles() if each.kind not in ("library", "syntax")]
+    assert not absent(operators, "operators.md")
     assert not absent(
-        [each.name for each in articles() if each.name.isidentifier() and each.kind != "library"], "formulas.md"
+        [each.name for kind in (Report, Score, LabelFacts) for each in fields(kind)] + [*FIGURES], "report.md"
     )
+    assert not absent([name for name in kunbatch.__all__ if name[0].isupper()], "python.md")
+    assert not absent(get_type_hints(kunbatch.compute)["keys"].__args__[0].__annotations__, "python.md")
     assert not absent(
         [*libraries(), *(each.name for s in SYNTAXES[1:] for each in members(f"{s}-syntax"))], "libraries.md"
     )

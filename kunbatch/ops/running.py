@@ -37,7 +37,7 @@ def _rows_since(r: Runs, c: Series) -> Series:
 
 @running("ema", carries=2, ulps=2)
 def ema(r: Runs, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
-    """Exponential mean with alpha 2 / (n + 1), from the first present value; missing before min_periods values."""
+    """Exponential mean from the first present value, missing before min_periods. Alpha is 2 / (n + 1) for any n."""
 
     def smoothed(values: Series) -> Series:
         return _where_present(x, r.scan(values, lambda each: each.ewm_mean(span=n, adjust=False, ignore_nulls=True)))
@@ -49,14 +49,14 @@ def ema(r: Runs, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
 
 @running("cumsum", ulps=2)
 def cumsum(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
-    """Sum so far, afresh from a row where reset holds."""
+    """Sum so far, afresh from a row where reset holds, even if x is missing there."""
     value = _where_present(x, _total(r, x, reset))
     return Estimate(value, lambda: _total(r, value.abs(), reset))
 
 
 @running("cumprod", carries=2, ulps=2)
 def cumprod(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
-    """Product so far, afresh from a row where reset holds."""
+    """Product so far, afresh from a row where reset holds, even if x is missing there."""
     # Powers of two are taken out so that the running product stays near 1.
     taken = _total(r, x.abs().set((x == 0).fill_null(False), 1).log(2).fill_null(0), reset).round()
     before = r.previous(taken).fill_null(0).set((reset != 0).fill_null(False), 0)
@@ -67,13 +67,13 @@ def cumprod(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
 
 @running("cummax")
 def cummax(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
-    """Largest so far, afresh from a row where reset holds."""
+    """Largest so far, afresh from a row where reset holds, even if x is missing there."""
     return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_max(), reset)))
 
 
 @running("cummin")
 def cummin(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
-    """Smallest so far, afresh from a row where reset holds."""
+    """Smallest so far, afresh from a row where reset holds, even if x is missing there."""
     return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_min(), reset)))
 
 
@@ -91,7 +91,7 @@ def recur(last: Any, step: Series, first: Series) -> Series:
 
 @running("ffill", carries=2)
 def ffill(r: Runs, x: Series, limit: Count = UNLIMITED) -> Estimate:
-    """x, or where it is missing its last present value, if that is at most limit rows old."""
+    """x, or where it is missing its last present value, if that is at most limit rows old; by default however old."""
     too_old = (_rows_since(r, x.is_not_null().cast(float)) > limit).fill_null(True)
     return Estimate(r.scan(x, lambda each: each).set(too_old, None))
 

@@ -205,7 +205,7 @@ def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
 
 @window(Method("Comoments", "correlation", Sums.SQUARES), fewest=2)
 def ts_corr(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
-    """Correlation, in [-1, 1]; missing when either side is flat."""
+    """Correlation, in [-1, 1] and exactly 1 or -1 for two values; missing when either side is flat."""
     a, b = w.centre(x), w.centre(y)
     value = as_correlation(a.products(b) / (a.squares.sqrt() * b.squares.sqrt()), w.count)
     return Estimate(value, lambda: a.condition + b.condition)
