@@ -98,6 +98,8 @@ def compute(
 
     if unknown := keys.keys() - _Keys.__annotations__.keys():
         raise TypeError(f"compute() got an unexpected keyword argument {min(unknown)!r}")
+    if not isinstance(factors, Mapping | None):
+        raise TypeError("compute() takes its factors by name, as in {'move': 'delta(close, 1)'}")
     config: dict[str, object] = {"factors": factors, **keys}
     if source := {key: config.pop(key) for key in _InputKeys.__annotations__ if key in config}:
         config["input"] = source

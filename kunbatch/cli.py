@@ -219,7 +219,8 @@ def report_command(
     context: typer.Context,
     config: ConfigFile,
     by: Annotated[
-        str | None, typer.Option(metavar="year|COLUMN", help="Also score each year, or each of a column's values.")
+        list[str] | None,
+        typer.Option(metavar="year|COLUMN", help="Also score each year, or each of a column's values."),
     ] = None,
     start: Day = None,
     end: Day = None,
@@ -238,6 +239,8 @@ def report_command(
     debug: Debug = False,
 ) -> None:
     """Score each written factor against each label. Gives IC, t, quantile spread, turnover and coverage."""
+    if by and len(set(by)) > 1:
+        raise typer.BadParameter("give it once; --start and --end narrow a column's groups", param_hint="--by")
     startup.spare_pandas()
     with _errors(context, debug):
         options = _options(engine, None, memory, threads)
@@ -246,12 +249,13 @@ def report_command(
         from kunbatch.report.make import Question, make_report
 
         formulas = load_formulas(config, _overrides(inputs, output, params))
-        question = Question(by, _date(start), _date(end), quantiles, lag, out and _expanded(out))
+        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, out and _expanded(out))
         report = make_report(formulas, question, options, display.Reporter())
         if as_json:
             print(json.dumps(report.plain()))
         else:
             display.show_report(report)
+        display.close_report(report, out)
 
 
 @_command("explain", "config.yaml --memory 512MB")

@@ -193,6 +193,15 @@ def show_report(report: Report) -> None:
             _figures(list(zip(names, *columns[first : first + _GROUPS_ABREAST], strict=True)))
 
 
+def close_report(report: Report, out: Path | None) -> None:
+    """After the tables, which may be hundreds of lines."""
+    sys.stdout.flush()
+    if out:
+        note(f"saved {out / 'daily.parquet'} and {out / 'report.html'}")
+    for warning in report.warnings:
+        Reporter().warn(warning)
+
+
 def show_explanation(explanation: Explanation) -> None:
     from kunbatch.memory import show_size
 

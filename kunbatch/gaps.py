@@ -86,7 +86,7 @@ class GapWatch:
         shares = self._blanked_shares() if self._samples else np.zeros(0)
         if not (notable := int((shares >= _NOTABLE_SHARE).sum())):
             return None
-        others = f", and {_NOTABLE_SHARE:.0%} or more of {notable - 1} more" if notable > 1 else ""
+        others = f"; {notable:,} factors lose {_NOTABLE_SHARE:.0%} or more" if notable > 1 else ""
         worst = self._job.program.factors[shares.argmax()].name
         return (
             f"gaps blank about {shares.max():.0%} of factor {worst!r}{others}\n"

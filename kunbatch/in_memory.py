@@ -31,7 +31,10 @@ def compute_table(
     with problems.gather():
         tables = Tables(held_source(table, config.input), (), None)
     program = resolve(config, tables.columns() if tables else None, problems)
-    job, order = _in_order(make_job(config, program, tables, options.threads, problems), table)
+    job = make_job(config, program, tables, options.threads, problems)
+    for warning in job.warnings():
+        reporter.warn(warning)
+    job, order = _in_order(job, table)
 
     engine, rows = choose_engine(options, ENGINES, reporter), range(len(job.survey.calendar))
     needs = job.footprint(job.plan, rows)

@@ -114,6 +114,17 @@ class Job(Formulas):
         tables, names = self.tables, sorted(each.name.casefold() for each in (*self.wanted, *self.kept.values()))
         return {name: number for name in names if (number := tables.sources.index(tables.supplier(name)))}
 
+    def warnings(self) -> list[str]:
+        """Of a mapping written as for pandas' `rename`, which would leave the formulas on the wrong column."""
+        bars, used = self.tables.bars, {each.name.casefold() for each in (*self.wanted, *self.kept.values())}
+        stored = {name.casefold() for file in bars.samples for name in file.types}
+        return [
+            f"`input.columns` names the column {column!r} {name!r}, which nothing uses\n"
+            f"hint: the name in formulas comes first, as in {{{column}: {name}}}"
+            for key, (name, column) in bars.aliases.items()
+            if key in stored - used and column.casefold() in used - bars.aliases.keys()
+        ]
+
     @cached_property
     def horizon(self) -> int:
         """The calendar rows that this run can see."""

@@ -37,6 +37,8 @@ class Request:
 
 def update(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
     clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
+    for warning in job.warnings():
+        reporter.warn(warning)
     with nullcontext() if request.dry_run else output.held():
         with clock.on("read"):
             past = Past(output)

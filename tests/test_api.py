@@ -106,7 +106,7 @@ def test_a_library_needs_no_factors():
         (SMALL, {"factors": {"f": "lead(close, 1)"}}, ["would see the future"]),
         (SMALL, {"factors": {"Date": "close"}}, ["named like the time column"]),
         (SMALL, {"factors": None}, ["no factor to compute"]),
-        (SMALL, {"factors": ["close"]}, ["factors must be a mapping"]),
+        (SMALL, {"labels": ["close"]}, ["labels must be a mapping"]),
         (SMALL, {"factors": {"f": "1+" * 600_000}}, ["larger than the limit"]),
         (SMALL, {"gaps": "skipp"}, ["did you mean 'skip'"]),
         (SMALL, {"engine": "gpu"}, ["unknown engine 'gpu'"]),
@@ -130,6 +130,8 @@ def test_compute_refuses_with_the_command_lines_words(frame, keys, words, capfd)
 def test_python_of_the_wrong_shape_is_a_type_error():
     with pytest.raises(TypeError, match=r"not LazyFrame; collect\(\)"):
         kunbatch.compute(pl.from_arrow(SMALL).lazy(), {"f": "close"})
+    with pytest.raises(TypeError, match="factors by name"):
+        kunbatch.compute(SMALL, "close")
     with pytest.raises(TypeError, match="'joins'"):
         kunbatch.compute(SMALL, {"f": "close"}, joins=[])
 

@@ -173,7 +173,7 @@ STAND_INS = {
 }
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
-OTHER_CODE = re.compile(r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|_|\+ - |2 \(k)")
+OTHER_CODE = re.compile(r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|logging\.|_|\+ - |2 \(k)")
 
 
 def test_the_formulas_in_the_text():

@@ -20,6 +20,13 @@ _OWN_SYNTAX = SYNTAXES[0]
 _SIGNS = {"qlib": {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}}
 # The series that a syntax names by a function and its one argument: adv20 is adv(20).
 _NUMBERED = {"alpha101": re.compile(r"(adv)([0-9]{1,9})")}
+_FROM_PANDAS = {
+    "shift": "delay(x, n)",
+    "diff": "delta(x, n)",
+    "pct_change": "x / delay(x, n) - 1",
+    "fillna": "fill(x, v)",
+    "ewm": "ema(x, n)",
+}
 
 
 class Names:
@@ -49,7 +56,9 @@ class Names:
         columns = self._columns.values()
         known = [*columns, *arguments, *(each.name for each in self._scope.all_series() if each is not user)]
         hint = nearest(name, known, f"the input's columns are {listing(columns)}")
-        if name in ops.OPERATORS or self._scope.function(name):
+        if odd := next((each for each in columns if each.casefold() != name == _as_a_name(each)), None):
+            hint = f"to call the column {odd!r} that, put `columns: {{{term.text}: {odd}}}` under `input`"
+        elif name in ops.OPERATORS or self._scope.function(name):
             hint = f"{term.text} is a function: write {term.text}(...)"
         elif name in ("nan", "null", "none", "true", "false"):
             hint = "the missing value is written `missing`; true and false are 1 and 0"
@@ -72,11 +81,19 @@ class Names:
     def _hint(self, name: str, syntax: str) -> str:
         if others := [other for other in SYNTAXES if (name, True) in prelude(other) and name not in helpers()]:
             return f"it belongs to `syntax: {others[0]}`, which a file sets at its top"
+        if name in _FROM_PANDAS:
+            return f"write {_FROM_PANDAS[name]}"
+        if (window := name.replace("rolling_", "ts_")) in ops.OPERATORS:
+            return f"did you mean {window!r}?"
         defined = [*prelude(syntax).values(), *prelude(_OWN_SYNTAX).values(), *self._scope.entries.values()]
         known = [each.name for each in defined if each.parameters is not None and not each.is_private]
         if name.startswith("ta_") and not any(each.startswith("ta_") for each in known):
             return "TA-Lib's functions need `include: [ta]`"
         return nearest(name, [*ops.OPERATORS, *ops.STEPS, *known], "`kunbatch ops` lists them")
+
+
+def _as_a_name(column: str) -> str:
+    return "_".join(re.findall(r"\w+", column.casefold()))
 
 
 def _built_in(call: Term, name: str, user: Entry) -> Op | Entry | None:

@@ -48,6 +48,7 @@ LEVEL.1: /IndClass\.\w+/i
 """
 _WORDS = ("or", "and", "not")
 _SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
+_RENAME_IT = "rename a column with a space in its name: `columns: {adj_close: Adj Close}` under `input`"
 _CHARACTER_HINTS = {
     "!": "to negate, write `not`",
     "{": "in a formula, write a `for` name without braces",
@@ -55,6 +56,8 @@ _CHARACTER_HINTS = {
     "'": "close the quote",
     "$": "a column is $name; Qlib's point-in-time fields, $$name, have no match here",
     "[": "for an earlier row, write delay(x, n); for two keys, by=a >> b",
+    ".": "there are no methods: for x.rolling(n).mean(), write ts_mean(x, n); `kunbatch ops` lists the operators",
+    "`": _RENAME_IT,
     "#": "inside quotes or a block, # does not start a comment",
 }
 _COMPLETE_IT = "check the brackets, the commas and the operators around it"
@@ -137,5 +140,7 @@ def parse(text: Text, syntax: str | None = None) -> Term:
             hint = "close the bracket" if text.value.count("(") > text.value.count(")") else _COMPLETE_IT
             raise UserError("the formula ends too early", at=text.within(end, end), hint=hint) from None
         hints = {"COMPARE": "comparisons do not chain: write `a < b and b < c`", "EQUAL": "to compare, write =="}
+        if text.value[: token.start_pos].rstrip()[-1:].isalpha():
+            hints["NAME"] = f"check the operators around it, or {_RENAME_IT}"
         at = text.within(token.start_pos, token.end_pos)
         raise UserError(f"unexpected {token.value!r}", at=at, hint=hints.get(token.type, _COMPLETE_IT)) from None

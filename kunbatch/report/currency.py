@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kunbatch.errors import Problems, UserError, listing
+from kunbatch.config import Config, Role
+from kunbatch.errors import Problems, UserError, listing, some_of
 from kunbatch.formula.resolve import Program, resolve
 from kunbatch.job import Formulas
 from kunbatch.provenance import provenance
 from kunbatch.report.stored import RUN_FIRST, Written
-from kunbatch.session import Reporter
-from kunbatch.state.fingerprint import formulas_fingerprint
+from kunbatch.state.fingerprint import formulas_fingerprint, settings_fingerprint
 from kunbatch.state.manifest import load_manifest
 from kunbatch.state.store import Store
 
 _DEFINITIONS = ("params", "let", "factors", "labels")
+_FORMULA_KEYS, _OTHER_KEYS = ("coverage", "universe", "post", "where"), ("precision", "gaps", "columns")
 _HINT = f"{RUN_FIRST}, or give the --set that it was run with"
 
 
-def check_current(formulas: Formulas, written: Written, reporter: Reporter) -> None:
-    """Other factors than the config's can be scored as they are. Other labels would get a wrong t."""
+def check_current(formulas: Formulas, written: Written) -> list[str]:
+    """Gives warnings. Other factors than the config's can be scored as they are. Other labels would get a wrong t."""
     config, program, folder = formulas.config, formulas.program, written.output.folder
     labels, now = written.names("labels"), [each.name for each in program.labels]
     if not labels:
@@ -39,25 +40,34 @@ def check_current(formulas: Formulas, written: Written, reporter: Reporter) -> N
     manifest = load_manifest(Store(written.output.state, written.output.staging))
     then = manifest.fingerprint if manifest and manifest.stamps == written.stamps else {}
     doubted = [part for part, graph in formulas_fingerprint(program).items() if then.get(part) != graph]
-    if any(f"label {name!r}" in doubted for name in labels):
-        unselected = replace(config, output=replace(config.output, select=()))
-        if not _is_worded_alike(formulas, resolve(unselected, None, Problems()), written, labels_only=True):
-            raise UserError(f"the labels in {folder} are from other formulas than those in {config.file}", hint=_HINT)
-    if doubted and not _is_worded_alike(formulas, program, written, labels_only=False):
-        reporter.warn(
-            f"{config.file} is not what {folder} was written from; this scores what is written\nhint: {_HINT}"
-        )
+    is_label_doubted = any(f"label {name!r}" in doubted for name in labels)
+    if is_label_doubted and _reworded(config, _labels_alone(config, labels), written, ()):
+        raise UserError(f"the labels in {folder} are from other formulas than those in {config.file}", hint=_HINT)
+
+    changed = _reworded(config, program, written, _FORMULA_KEYS + _OTHER_KEYS * (not then)) if doubted else []
+    changed += [part for part, value in settings_fingerprint(config).items() if then and then.get(part) != value]
+    if not changed:
+        return []
+    return [
+        f"changed since the last run: {some_of(changed, 5)}; these scores are of what that run wrote\nhint: {_HINT}"
+    ]
 
 
-def _is_worded_alike(formulas: Formulas, program: Program, written: Written, *, labels_only: bool) -> bool:
+def _labels_alone(config: Config, names: Sequence[str]) -> Program:
+    own = tuple(each for each in config.own if each.role is not Role.LABEL or each.head.value in names)
+    program = resolve(replace(config, own=own, output=replace(config.output, select=())), None, Problems())
+    return replace(program, labels=tuple(each for each in program.labels if each.name in names))
+
+
+def _reworded(config: Config, program: Program, written: Written, keys: Sequence[str]) -> list[str]:
+    """The definitions, and of these keys those, that any file's footer has in other words."""
+
     def definitions(footer: Mapping[str, Any]) -> dict[str, object]:
         return {name: each for key in _DEFINITIONS for name, each in footer.get(key, {}).items()}
 
-    if labels_only:
-        program = replace(program, labels=tuple(e for e in program.labels if e.name in written.names("labels")))
-    now = json.loads(json.dumps(provenance(formulas.config, program, "")))
-    settings = () if labels_only else ("precision", "gaps", "coverage", "columns", "universe", "post", "where")
-    return all(
-        definitions(now).items() <= definitions(then).items() and all(now.get(e) == then.get(e) for e in settings)
-        for then in written.footers
-    )
+    now, changed = json.loads(json.dumps(provenance(config, program, ""))), list[str]()
+    for then in written.footers:
+        earlier = definitions(then)
+        changed += [repr(name) for name, each in definitions(now).items() if earlier.get(name) != each]
+        changed += [f"`{key}`" for key in keys if now.get(key) != then.get(key)]
+    return list(dict.fromkeys(changed))

@@ -29,6 +29,7 @@ from kunbatch.report.sweep import Sweep, View
 from kunbatch.session import Options, Reporter
 
 _YEAR = "year"
+_NO_REACH = "label {!r} has no lead(), so its overlap is unknown\nhint: if it spans n rows, give a --lag of twice n"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
     with ExitStack() as stack:
         saved = stack.enter_context(saving(question.out, formulas.config, written)) if question.out else None
         with written.unchanged():
-            check_current(formulas, written, reporter)
+            warnings = check_current(formulas, written)
             stored = open_stored(written, formulas.config, question.start, question.end)
             views = _views(written, stored, question, stack)
             sweep, calendar_rows = _sweep(formulas, written, stored, views, question, options, reporter)
@@ -61,15 +62,12 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
 
         reaches = {each.name: formulas.lookaheads.get(each.node, 0) for each in formulas.program.labels}
         labels = [LabelFacts(name, reaches[name], sweep.unlabelled[name]) for name in sweep.labels]
-        for label in labels:
-            if not label.reach and question.lag is None:
-                hint = "if its values span n later rows, give a --lag of twice n"
-                reporter.warn(f"label {label.name!r} has no lead(), so its t allows for no overlap\nhint: {hint}")
-        report = _report(sweep, labels, list(_scores(sweep, labels, calendar_rows, question, saved)), question.by)
+        if question.lag is None:
+            warnings += [_NO_REACH.format(each.name) for each in labels if not each.reach]
+        scores = list(_scores(sweep, labels, calendar_rows, question, saved))
+        report = _report(sweep, labels, scores, question.by, warnings)
         if saved and views[0].likeness:
             saved.finish(report, views[0].likeness)
-    if question.out:
-        reporter.note(f"saved daily.parquet and report.html in {question.out}")
     return report
 
 
@@ -144,9 +142,11 @@ def _scores(
                 yield summarise(series, factor, label, group, calendar_rows, question.lag)
 
 
-def _report(sweep: Sweep, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None) -> Report:
+def _report(
+    sweep: Sweep, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None, warnings: Sequence[str]
+) -> Report:
     whole = sorted((e for e in scores if e.group is None), key=lambda e: (sweep.labels.index(e.label), strength(e)))
     places = {(each.factor, each.label): place for place, each in enumerate(whole)}
     groups = sorted((each for each in scores if each.group is not None), key=lambda e: places[e.factor, e.label])
     start, end = (name_time(sweep.stored.timeline.times, row) for row in (0, len(sweep.stored.counts) - 1))
-    return Report(start, end, int(sweep.stored.counts.sum()), sweep.members, labels, whole, by, groups)
+    return Report(start, end, int(sweep.stored.counts.sum()), sweep.members, labels, whole, by, groups, warnings)

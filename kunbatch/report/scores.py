@@ -53,6 +53,7 @@ class Report:
     by: str | None
     # In the order of those, and then of the groups.
     groups: Sequence[Score]
+    warnings: Sequence[str]
 
     def plain(self) -> dict[str, Any]:
         """For JSON, which has no NaN."""

@@ -151,8 +151,9 @@ def _times_in(path: Path, column: str) -> tuple[NDArray[np.int64], NDArray[np.in
 
 
 def _may_hold(name: str, start: date | None, end: date | None) -> bool:
-    period = np.datetime64(Path(name).stem)
-    return not ((start and period + 1 <= np.datetime64(start)) or (end and period > np.datetime64(end)))
+    """A file's name is the start of the ISO form of its days."""
+    period = Path(name).stem
+    return str(start or "")[: len(period)] <= period <= str(end or date.max)
 
 
 def open_stored(written: Written, config: Config, start: date | None, end: date | None) -> Stored:

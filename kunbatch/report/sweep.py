@@ -23,6 +23,8 @@ from kunbatch.report.stored import Slab, Stored
 
 # Larger slabs leave the processor's cache, and smaller ones queue for the interpreter.
 _AMPLE_ROWS = 1 << 17
+# More only queue for it: on 16 cores, 8 threads take almost twice as long as 4, and larger slabs do not help.
+_MOST_THREADS = 4
 # For each row: a factor's temporaries; and of each of the two slabs in hand, the keys and a label, for each view.
 _FACTOR_BYTES, _KEY_BYTES, _LABEL_BYTES = 160, 100, 48
 # A thread decodes one column of a whole row group, which has up to 2^20 rows.
@@ -62,7 +64,7 @@ class Sweep:
     unlabelled: Counter[str] = field(default_factory=Counter)
 
     def run(self, budget: int, is_given: bool, threads: int, advance: Callable[[int], None]) -> None:
-        threads, rows = self._pace(budget, is_given, min(threads, len(self.factors)))
+        threads, rows = self._pace(budget, is_given, min(threads, len(self.factors), _MOST_THREADS))
         cuts = list(self.stored.cuts(rows))
         with ThreadPoolExecutor(1) as ahead, ThreadPoolExecutor(threads) as pool:
             coming = ahead.submit(self._prepare, cuts[0])

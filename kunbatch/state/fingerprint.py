@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from kunbatch.config import Config
 from kunbatch.data.sight import Sight
 from kunbatch.data.source import Source
 from kunbatch.formula.resolve import Program
@@ -56,22 +57,28 @@ def formulas_fingerprint(program: Program) -> dict[str, str]:
     }
 
 
-def fingerprint(job: Job) -> dict[str, str]:
-    config, target = job.config, job.target
+def settings_fingerprint(config: Config) -> dict[str, str]:
+    """Those that can be told without the input."""
     settings = {
         "`precision`": config.settings.precision,
         "`gaps`": config.settings.gaps,
-        "`input.columns`": sorted(job.tables.bars.aliases.values()),
+        "`input.columns`": sorted((name.value, column.value) for name, column in config.input.columns),
         "`input.on_duplicate`": config.input.on_duplicate,
         **{f"`input.{key}`": getattr(config.input, key) for key in ("timezone", "stamp", "session", "resample")},
+        **{f"`output.{key}`": getattr(config.output, key) for key in ("every", "start", "mask")},
+    }
+    return {name: ascii(value) for name, value in settings.items()}
+
+
+def fingerprint(job: Job) -> dict[str, str]:
+    target = job.target
+    found = {
         "`joins`": list(map(_join, job.sights)),
-        "`output.every`": config.output.every,
-        "`output.start`": config.output.start,
-        "`output.mask`": config.output.mask,
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
         "the key columns": [*_keys(job.tables.bars), job.survey.is_intraday, str(job.survey.time_type)],
         "the table that a column comes from": job.joined_columns,
         "the output's columns": [(field.name, str(field.type)) for field in target.schema],
     }
-    return {name: ascii(value) for name, value in settings.items()} | formulas_fingerprint(job.program)
+    of_the_input = {name: ascii(value) for name, value in found.items()}
+    return settings_fingerprint(job.config) | of_the_input | formulas_fingerprint(job.program)

@@ -1,6 +1,6 @@
 import pyarrow as pa
 import pytest
-from helpers import assert_says, one_symbol
+from helpers import assert_says, cli, one_symbol
 
 from kunbatch.ir import describe
 
@@ -158,3 +158,29 @@ def test_a_slip_in_an_unselected_factor_is_found(project):
     project.bars(BARS)
     project.config(factors={"a": "close", "b": "ts_meen(absent, 5)"}, output={"select": "a"})
     assert "ts_meen" in project.refusal()
+
+
+@pytest.mark.parametrize(
+    ("formula", "hint"),
+    [
+        ("Adj Close / 2", "columns: {adj_close: Adj Close}"),
+        ("1 * `Adj Close`", "columns: {adj_close: Adj Close}"),
+        ("total_return", "columns: {total_return: Total (Return)}"),
+        ("close.pct_change(5)", "no methods"),
+        ("shift(close, 1)", "delay(x, n)"),
+        ("rolling_std(close, 5)", "'ts_std'"),
+    ],
+)
+def test_habits_from_pandas_get_a_hint(project, formula, hint):
+    project.bars(one_symbol(**{"close": [1], "Adj Close": [1], "Total (Return)": [1]}))
+    assert hint in project.config(factors={"x": formula}).refusal()
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_reversed"),
+    [({"Adj Close": "close"}, True), ({"close": "Adj Close"}, False), ({"price": "close"}, False)],
+)
+def test_a_mapping_the_wrong_way_round_is_warned_of(project, columns, is_reversed):
+    project.bars(one_symbol(**{"close": [1], "Adj Close": [2]}))
+    result = cli("run", project.config(input={"columns": columns}, factors=["close"]).file, "--engine", "polars")
+    assert (result.exit_code, "as in {close: Adj Close}" in result.stderr) == (0, is_reversed)

@@ -131,19 +131,42 @@ def test_a_config_that_has_moved_on(written, reports):
     written.config(factors={"level": "(close)", "size": "volume"}, labels={"y": "lead( signed,2 )"})
     assert "warning" not in reports.result().stderr
     written.config(factors={"level": "-close"}, labels=KEYS["labels"])
-    assert_says(reports.result().stderr, "warning", "scores what is written")
-    assert reports.json() == before
+    assert_says(reports.result().stderr, "warning", "what that run wrote")
+    assert reports.json()["scores"] == before["scores"]
     written.config(universe="close > 50", output={"where": "in_universe"}, **KEYS)
-    assert_says(reports.result().stderr, "warning", "scores what is written")
+    assert_says(reports.result().stderr, "warning", "what that run wrote")
     written.config(factors=KEYS["factors"], labels={"y": "lead(signed, 20)"})
     assert_says(reports.refusal(), "other formulas", "kunbatch run")
     written.config(factors=KEYS["factors"], labels={"z": "lead(signed, 2)"})
     assert_says(reports.refusal(), "has not: y")
 
 
+@pytest.mark.parametrize("engine", ["cpu", "polars"])
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"input": {"columns": {"close": "wild"}}}, "columns`"),
+        ({"gaps": "skip"}, "`gaps`"),
+        ({"post": "-x"}, "`post`"),
+        ({"let": {"volume": "wild"}}, "'volume'"),
+        ({"labels": {**KEYS["labels"], "z": "later"}, "let": {"later": "lead(close, 1)"}}, "'z'"),
+    ],
+)
+def test_a_change_that_has_not_been_run_is_named_last(written, reports, engine, change, named):
+    written.run(engine=engine)
+    written.config(**KEYS | change)
+    result = reports.result("--out", reports.folder)
+    assert_says(result.output.splitlines()[-2], "warning: changed since the last run", named)
+    assert "Warning: changed since the last run" in (reports.folder / "report.html").read_text(encoding="utf-8")
+    written.night(engine=engine)
+    assert reports.json()["warnings"] == []
+
+
 @pytest.mark.parametrize("has_state", [True, False])
 def test_a_parameter_must_be_set_as_in_the_run(written, reports, has_state):
-    written.config(params={"n": 2}, factors=KEYS["factors"], labels={"y": "lead(signed, n)"}).run("--set", "n=7")
+    written.config(params={"n": 2}, factors=KEYS["factors"], labels={"y": "lead(signed, n)"}).run(
+        "--set", "n=7", engine="cpu"
+    )
     if not has_state:
         shutil.rmtree(written.state)
     assert "--set" in reports.refusal()
@@ -169,6 +192,7 @@ def test_nothing_to_score(project, reports, market):
         (["--by", "Symbol"], ["key column"]),
         (["--by", "size"], ["limit of 1,000", "bucket(size, 5)"]),
         (["--by", ""], ["--by"]),
+        (["--by", "year", "--by", "sector"], ["give it once"]),
         (["--start", "2030-01-01"], ["no rows between", "2024-01 to 2024-12"]),
         (["--start", "2024-03-09", "--end", "2024-03-02"], ["no rows between"]),
         (["--memory", "1MB"], ["raise --memory"]),
