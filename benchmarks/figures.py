@@ -40,7 +40,7 @@ class Row:
     @property
     def ratio(self) -> str:
         if not self.theirs:
-            return "not measured"
+            return "not measured" if self.against else ""
         ratio = self.ours.median / self.theirs.median
         return f"{1 / ratio:.1f} times as fast" if self.is_peer else f"{ratio:.2f} times as much"
 

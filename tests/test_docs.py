@@ -129,7 +129,7 @@ def test_the_readme_from_a_fresh_install(install, tmp_path, monkeypatch):
     succeed(*shlex.split(install, comments=True), cwd=ROOT)
     write_market(tmp_path / "own" / "bars", 20, 90)
     monkeypatch.chdir(tmp_path / "own")
-    (_, _), (_, config), (_, commands), *_ = BLOCK.findall(text(ROOT / "README.md"))
+    (_, config), (_, commands), *_ = BLOCK.findall(text(ROOT / "README.md").partition("## Your first factor")[2])
     save(config)
     for line in commands.splitlines():
         succeed(tmp_path / "bin" / "kunbatch", *shlex.split(line, comments=True)[1:])

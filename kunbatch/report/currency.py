@@ -18,7 +18,8 @@ from kunbatch.state.manifest import load_manifest
 from kunbatch.state.store import Store
 
 _DEFINITIONS = ("params", "let", "factors", "labels")
-_FORMULA_KEYS, _OTHER_KEYS = ("coverage", "universe", "post", "where"), ("precision", "gaps", "columns")
+# A footer's keys that go into the graph, and those that the state knows by themselves.
+_FORMULA_KEYS, _OTHER_KEYS = ("syntax", "coverage", "universe", "post", "where"), ("precision", "gaps", "columns")
 _HINT = f"{RUN_FIRST}, or give the --set that it was run with"
 
 
@@ -44,8 +45,12 @@ def check_current(formulas: Formulas, written: Written) -> list[str]:
     if is_label_doubted and _reworded(config, _labels_alone(config, labels), written, ()):
         raise UserError(f"the labels in {folder} are from other formulas than those in {config.file}", hint=_HINT)
 
-    changed = _reworded(config, program, written, _FORMULA_KEYS + _OTHER_KEYS * (not then)) if doubted else []
-    changed += [part for part, value in settings_fingerprint(config).items() if then and then.get(part) != value]
+    changed = [part for part, value in settings_fingerprint(config).items() if then and then.get(part) != value]
+    if doubted:
+        changed += _reworded(config, program, written, _FORMULA_KEYS + _OTHER_KEYS * (not then))
+        # Without its definition, a name may now mean a column.
+        known = {each.head.value for each in (*program.helpers, *(each.definition for each in program.columns))}
+        changed += [repr(name) for name in _definitions(written.footers[-1]) if name not in known]
     if not changed:
         return []
     return [
@@ -59,15 +64,15 @@ def _labels_alone(config: Config, names: Sequence[str]) -> Program:
     return replace(program, labels=tuple(each for each in program.labels if each.name in names))
 
 
+def _definitions(footer: Mapping[str, Any]) -> dict[str, object]:
+    return {name: each for key in _DEFINITIONS for name, each in footer.get(key, {}).items()}
+
+
 def _reworded(config: Config, program: Program, written: Written, keys: Sequence[str]) -> list[str]:
     """The definitions, and of these keys those, that any file's footer has in other words."""
-
-    def definitions(footer: Mapping[str, Any]) -> dict[str, object]:
-        return {name: each for key in _DEFINITIONS for name, each in footer.get(key, {}).items()}
-
     now, changed = json.loads(json.dumps(provenance(config, program, ""))), list[str]()
     for then in written.footers:
-        earlier = definitions(then)
-        changed += [repr(name) for name, each in definitions(now).items() if earlier.get(name) != each]
+        earlier = _definitions(then)
+        changed += [repr(name) for name, each in _definitions(now).items() if earlier.get(name) != each]
         changed += [f"`{key}`" for key in keys if now.get(key) != then.get(key)]
     return list(dict.fromkeys(changed))

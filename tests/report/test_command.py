@@ -162,6 +162,12 @@ def test_a_change_that_has_not_been_run_is_named_last(written, reports, engine, 
     assert reports.json()["warnings"] == []
 
 
+def test_a_definition_that_no_longer_hides_a_column(written, reports):
+    written.config(let={"close": "wild"}, **KEYS).run(engine="cpu")
+    written.config(**KEYS)
+    assert_says(reports.json()["warnings"][0], "changed since the last run: 'close'")
+
+
 @pytest.mark.parametrize("has_state", [True, False])
 def test_a_parameter_must_be_set_as_in_the_run(written, reports, has_state):
     written.config(params={"n": 2}, factors=KEYS["factors"], labels={"y": "lead(signed, n)"}).run(

@@ -5,6 +5,8 @@ import pyarrow as pa
 import pytest
 from helpers import day
 
+from kunbatch.report.inference import critical_t, lag_for, standard_error
+
 DAYS, SYMBOLS, NOISES = 500, 30, 200
 
 
@@ -51,3 +53,13 @@ def test_noise_is_significant_no_more_often_than_chance_allows(project, reports,
     assert found() <= 17
     if memory:
         assert found("--lag", 0) > 40
+
+
+@pytest.mark.parametrize(("times", "reach"), [(10, 1), (24, 6), (80, 20), (120, 20), (252, 6), (252, 21), (1000, 20)])
+def test_the_bar_holds_for_a_factor_that_never_changes(times, reach):
+    """The worst case: its ICs are moving sums of noise."""
+    levels = np.random.default_rng(3).normal(size=(4000, times + reach)).cumsum(axis=1)
+    lag = lag_for(np.arange(times), reach)
+    ts = [abs(each.mean()) / standard_error(each, lag) for each in levels[:, reach:] - levels[:, :-reach]]
+    # Of 4,000 tests at 5%, more than 233 come out once in a hundred tries.
+    assert 20 < np.sum(np.array(ts) > critical_t(lag, times)) <= 233

@@ -11,7 +11,7 @@ const colours = (values) => values.map((value) => (value < 0 ? RED : BLUE));
 // Positions stand in for the names, so that none is taken for a number or a date, or merged with a shortened twin.
 function namedAxis(names, most = MOST_TICKS) {
   const tickvals = [...names.keys()].filter((place) => place % Math.ceil(names.length / most) === 0);
-  const short = ([...letters]) => letters.slice(0, LONGEST_TICK).join("") + (letters.length > LONGEST_TICK ? "…" : "");
+  const short = ([...text]) => text.slice(0, LONGEST_TICK).join("") + (text.length > LONGEST_TICK ? "…" : "");
   const ticktext = tickvals.map((place) => escaped(short(names[place])));
   return {
     tickvals, ticktext, range: [-0.5, names.length - 0.5], autotickangles: [0, -40, -90], ticklabeloverflow: "allow",

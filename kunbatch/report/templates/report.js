@@ -35,7 +35,8 @@ function sortBy(heading) {
     const value = parseFloat(row.cells[column].dataset.value.replace("inf", "Infinity"));
     return "eitherSign" in heading.dataset ? Math.abs(value) : value;
   };
-  const byName = (a, b) => sign * names[a.dataset.factor].localeCompare(names[b.dataset.factor], "en", { numeric: true });
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  const byName = (a, b) => sign * compare(names[a.dataset.factor], names[b.dataset.factor]);
   // Those without a figure come last either way.
   const bySize = (a, b) => isNaN(size(a)) - isNaN(size(b)) || sign * (size(a) - size(b)) || 0;
   table.tBodies[0].append(...[...table.tBodies[0].rows].sort(column ? bySize : byName));
@@ -47,7 +48,8 @@ function sortBy(heading) {
 function applyFilter() {
   const matches = (name) => name.toLowerCase().includes(filter.value.trim().toLowerCase());
   for (const each of document.querySelectorAll("[data-factor]")) each.hidden = !matches(names[each.dataset.factor]);
-  const map = document.getElementById("map"), kept = [...data.alike.keys()].filter((place) => matches(data.alike[place]));
+  const map = document.getElementById("map");
+  const kept = [...data.alike.keys()].filter((place) => matches(data.alike[place]));
   if (!map || (map.hidden = !kept.length)) return;
   drawMap(map, kept.map((row) => data.alike[row]), kept.map((row) => kept.map((column) => data.likeness[row][column])));
 }
