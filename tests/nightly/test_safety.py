@@ -236,8 +236,10 @@ class Publishing:
         return step
 
     def save(self, name):
+        # The reader's thread may remove its temporary folder in the middle of the copy.
+        temporary = shutil.ignore_patterns("kunbatch-????????")
         for folder in (self.job.out, self.job.state):
-            shutil.copytree(folder, self.job.folder / "saved" / name / folder.name)
+            shutil.copytree(folder, self.job.folder / "saved" / name / folder.name, ignore=temporary)
         return self.job.folder / "saved" / name
 
     def restore(self, saved):
@@ -265,7 +267,7 @@ class Publishing:
 @pytest.mark.parametrize("mount_point", [False, True])
 def test_a_kill_at_each_step_of_publishing(job, monkeypatch, mount_point):
     it, moments = Publishing(job, monkeypatch, mount_point=mount_point), []
-    it.run(lambda: moments.append(it.save(str(it.steps))))
+    assert it.run(lambda: moments.append(it.save(str(it.steps)))) == 0
     ends = [it.visible(each / "out") for each in (it.before, it.after)]
     assert sum(it.visible(each / "out") not in ends for each in moments) >= 4
     for moment in moments:
@@ -295,7 +297,7 @@ def test_a_fault_at_each_step_of_publishing(job, monkeypatch, mount_point, fault
 @pytest.mark.parametrize("victim", ["out/2024-03.parquet", "out.state/kunbatch-staging/2024-03.parquet"])
 def test_a_stopped_move_is_not_finished_over_what_has_changed_since(job, monkeypatch, victim):
     it, moments = Publishing(job, monkeypatch, mount_point=False), []
-    it.run(lambda: moments.append(it.save(str(it.steps))))
+    assert it.run(lambda: moments.append(it.save(str(it.steps)))) == 0
     it.restore(next(each for each in moments if it.visible(each / "out") != it.visible(it.before / "out")))
     (job.folder / victim).write_text("not ours")
     if victim.startswith("out/"):
