@@ -12,9 +12,9 @@ from kunbatch.report.ranks import Numbers, Places
 # reach finds only 2/3 of the variance, and a lag of two at least this much.
 _REACHES, _FOUND_SHARE = 2, 5 / 6
 # The two-sided 5% point of t, as a polynomial in the lag's share of the sample: Kiefer and Vogelsang (2005).
-_CRITICAL = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
+_FIXED_B = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
 # That assumes a memory far shorter than the sample. Without this term, 11% of slow noise passes at 4 reaches of times.
-_FEW_REACHES = np.polynomial.Polynomial([0, 0, 8])
+_CRITICAL = _FIXED_B + np.polynomial.Polynomial([0, 0, 8])
 _FEWEST_TIMES = 10
 LEVEL = 0.05
 
@@ -35,4 +35,4 @@ def standard_error(series: Numbers, lag: int) -> float:
 
 
 def critical_t(lag: int, times: int) -> float:
-    return float((_CRITICAL + _FEW_REACHES)((lag + 1) / max(1, times))) / math.sqrt(_FOUND_SHARE)
+    return float(_CRITICAL((lag + 1) / max(1, times))) / math.sqrt(_FOUND_SHARE)

@@ -57,14 +57,15 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
             sweep, calendar_rows = _sweep(formulas, written, stored, views, question, options, reporter)
         if not sweep.members:
             raise UserError("no written row is in the universe", hint="loosen `universe`, or widen --start and --end")
-        if question.column is not None and not _groups(sweep, question.by):
+        groups = _groups(sweep, question.by)
+        if question.column is not None and not groups:
             raise UserError(f"--by {question.by!r} is missing in every row of the universe")
 
         reaches = {each.name: formulas.lookaheads.get(each.node, 0) for each in formulas.program.labels}
         labels = [LabelFacts(name, reaches[name], sweep.unlabelled[name]) for name in sweep.labels]
         if question.lag is None:
             warnings += [_NO_REACH.format(each.name) for each in labels if not each.reach]
-        scores = list(_scores(sweep, labels, calendar_rows, question, saved))
+        scores = list(_scores(sweep, labels, groups, calendar_rows, question, saved))
         report = _report(sweep, labels, scores, question.by, warnings)
         if saved and views[0].likeness:
             saved.finish(report, views[0].likeness)
@@ -126,9 +127,14 @@ def _groups(sweep: Sweep, by: str | None) -> Mapping[str, Places]:
 
 
 def _scores(
-    sweep: Sweep, labels: Sequence[LabelFacts], calendar_rows: Places, question: Question, saved: Saved | None
+    sweep: Sweep,
+    labels: Sequence[LabelFacts],
+    groups: Mapping[str, Places],
+    calendar_rows: Places,
+    question: Question,
+    saved: Saved | None,
 ) -> Iterator[Score]:
-    groups, in_groups = _groups(sweep, question.by), sweep.views[-1].spool if sweep.views[1:] else None
+    in_groups = sweep.views[-1].spool if sweep.views[1:] else None
     if saved:
         saved.begin(sweep.stored.timeline, question.quantiles, has_groups=bool(in_groups))
     for factor_number, factor in enumerate(sweep.factors):
