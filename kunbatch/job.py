@@ -214,7 +214,7 @@ def open_input(config: Config, problems: Problems, footers: Mapping[str, Footer]
     with suppress(UserError):
         own_folders = [config.output_path().resolve(), config.state_path().resolve()]
     with problems.gather():
-        paths = [*config.input_paths(), *(path for join in config.joins for path in config.paths(join))]
+        paths = list(config.source_paths())
         if own_folders and own_folders[0] in (path.resolve() for path in paths if isinstance(path, Path)):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
         forget_connections()

@@ -6,29 +6,42 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from typing import TypeVar
 
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.write import Writer
 from kunbatch.stopwatch import Stopwatch
 
+Item = TypeVar("Item")
+
+
+@contextmanager
+def one_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
+    """The same items, each made on another thread while the one before is in use."""
+
+    def take() -> Item | None:
+        return next(items, None)
+
+    def ahead(coming: Future[Item | None]) -> Iterator[Item]:
+        while (item := coming.result()) is not None:
+            coming = pool.submit(take)
+            yield item
+
+    with ThreadPoolExecutor(1) as pool:
+        yield ahead(pool.submit(take))
+
 
 @contextmanager
 def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
-    """The same chunks, each read on another thread while the one before is in use."""
+    """The same chunks, read one ahead, and closed at the end."""
 
-    def read() -> Chunk | None:
-        if chunk := next(chunks, None):
-            # The chunk keeps them, and the engine would otherwise wait while they are worked out.
-            chunk.places, chunk.has_bar  # noqa: B018
+    def placed(chunk: Chunk) -> Chunk:
+        # The chunk keeps them, and the engine would otherwise wait while they are worked out.
+        chunk.places, chunk.has_bar  # noqa: B018
         return chunk
 
-    def ahead(coming: Future[Chunk | None]) -> Iterator[Chunk]:
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(read)
-            yield chunk
-
-    with closing(chunks), ThreadPoolExecutor(1) as pool:
-        yield ahead(pool.submit(read))
+    with closing(chunks), one_ahead(map(placed, chunks)) as ahead:
+        yield ahead
 
 
 def stream(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -60,6 +60,12 @@ class Config:
         if not self.input.path:
             raise UserError(f"{self.file} has no `input`", hint="add `input: bars/`, or give --input")
         return self.paths(self.input)
+
+    def source_paths(self) -> Iterator[Path | Url]:
+        """Those of the bars, and then those of the joined tables."""
+        yield from self.input_paths()
+        for join in self.joins:
+            yield from self.paths(join)
 
     def calendar_path(self) -> Path | Url | None:
         return any_path(self.input.calendar, self.file.parent) if self.input.calendar else None

@@ -80,6 +80,15 @@ def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.in
     return names, symbols.indices.to_numpy()
 
 
+def group_keys(keys: pa.Array) -> pa.Array:
+    """Equal where they name the same group, and null where they name none."""
+    if not pa.types.is_floating(keys.type):
+        return keys
+    keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
+    # Adding 0 turns -0 into 0.
+    return pc.if_else(pc.is_finite(keys), pc.add(keys, pa.scalar(0, keys.type)), None)
+
+
 def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
     zone = zone_of(times.type)
     return np.asarray(cast(times, pa.timestamp("ns", zone)).view(pa.int64()).to_numpy())

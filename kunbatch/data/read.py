@@ -16,6 +16,7 @@ from kunbatch.data.bars import Bars, with_weights
 from kunbatch.data.columns import Column
 from kunbatch.data.digests import Digests
 from kunbatch.data.join import Joined, with_period
+from kunbatch.data.keys import group_keys
 from kunbatch.data.panel import Chunk
 from kunbatch.data.scan import Room
 from kunbatch.data.sight import Sight
@@ -137,10 +138,8 @@ class Reader:
 
 def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
     """A number for each distinct key. They hold within one chunk, which is all that a cross-section sees."""
-    if pa.types.is_floating(keys.type):
-        # Adding 0 turns -0 into 0.
-        keys = pc.if_else(pc.is_finite(keys), pc.add(keys, 0.0), None)
-    numbers = pc.dictionary_encode(keys.combine_chunks()).indices.fill_null(0).to_numpy()
+    keys = group_keys(keys.combine_chunks())
+    numbers = pc.dictionary_encode(keys).indices.fill_null(0).to_numpy()
     # Successive floats from 1 up: there are 2^30 of them, where whole numbers are exact only up to 2^24.
     codes = (numbers + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
-    return np.where(keys.is_valid().to_numpy(), codes, np.nan)
+    return np.where(keys.is_valid().to_numpy(zero_copy_only=False), codes, np.nan)

@@ -72,11 +72,11 @@ def _is_ours(path: Path) -> bool:
 
 def _would_be_read(file: Path, config: Config) -> bool:
     """As bars or as a joined table. A path that needs a variable which is not set cannot be checked."""
-    paths = []
+    roots = []
     with suppress(UserError):
-        paths += config.input_paths()
-        paths += [path for join in config.joins for path in config.paths(join)]
-    roots = [Path(str(path).partition("**")[0]).resolve() for path in paths if isinstance(path, Path)]
+        for path in config.source_paths():
+            if isinstance(path, Path):
+                roots.append(Path(str(path).partition("**")[0]).resolve())
     for each in (file, *file.parents):
         if any(each == root or each.match(str(root)) for root in roots):
             return True

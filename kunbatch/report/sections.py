@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch import limits
+from kunbatch.data.keys import group_keys
 from kunbatch.data.regroup import run_starts
 from kunbatch.errors import UserError
 from kunbatch.report.ranks import Places
@@ -46,10 +47,7 @@ class Groups:
         keys = keys.dictionary_decode() if pa.types.is_dictionary(keys.type) else keys
         if pa.types.is_nested(keys.type) or isinstance(keys.type, pa.BaseExtensionType):
             raise UserError(f"--by {self._column!r} holds {keys.type}", hint="a key is text, a number or a date")
-        if pa.types.is_floating(keys.type):
-            keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
-            # Adding 0 turns -0 into 0.
-            keys = pc.if_else(pc.is_finite(keys), pc.add(keys, pa.scalar(0, keys.type)), None)
+        keys = group_keys(keys)
         self._values = pa.chunked_array([self._values or keys[:0], keys.filter(is_member).drop_null()]).unique()
         if len(self._values) > limits.REPORT_GROUPS:
             message = f"--by {self._column!r} has more values than the limit of {limits.REPORT_GROUPS:,}"

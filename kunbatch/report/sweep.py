@@ -20,6 +20,7 @@ from kunbatch.report.ranks import sort_sections
 from kunbatch.report.sections import Cutter, Groups, Sections
 from kunbatch.report.spool import Spool
 from kunbatch.report.stored import Slab, Stored
+from kunbatch.stream import one_ahead
 
 # Larger slabs leave the processor's cache, and smaller ones queue for the interpreter.
 _AMPLE_ROWS = 1 << 17
@@ -65,15 +66,10 @@ class Sweep:
 
     def run(self, budget: int, is_given: bool, threads: int, advance: Callable[[int], None]) -> None:
         threads, rows = self._pace(budget, is_given, min(threads, len(self.factors), _MOST_THREADS))
-        cuts = list(self.stored.cuts(rows))
-        with ThreadPoolExecutor(1) as ahead, ThreadPoolExecutor(threads) as pool:
-            coming = ahead.submit(self._prepare, cuts[0])
-            for number, times in enumerate(cuts, 1):
-                slab, parts = coming.result()
-                if number < len(cuts):
-                    coming = ahead.submit(self._prepare, cuts[number])
+        with one_ahead(map(self._prepare, self.stored.cuts(rows))) as prepared, ThreadPoolExecutor(threads) as pool:
+            for slab, parts in prepared:
                 self._score(slab, parts, pool)
-                advance(len(times))
+                advance(len(slab.times))
 
     def _pace(self, budget: int, is_given: bool, threads: int) -> tuple[int, int]:
         """The threads, and the rows of a slab."""
