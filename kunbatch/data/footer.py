@@ -25,9 +25,17 @@ def read_footer(path: Path) -> dict[str, Any] | None:
     """None for a file that is not whole Parquet written by kunbatch."""
     try:
         metadata = pq.read_metadata(path)
+    except (pa.ArrowException, OSError, ValueError):
+        return None
+    return footer_in(metadata, path)
+
+
+def footer_in(metadata: pq.FileMetaData, path: Path) -> dict[str, Any] | None:
+    """The same, of a file that is already open."""
+    try:
         footer = dict(json.loads((metadata.metadata or {})[_KEY]))
         version = int(footer["format"])
-    except (pa.ArrowException, OSError, LookupError, ValueError, TypeError):
+    except (LookupError, ValueError, TypeError):
         return None
     if version > FORMAT:
         message = f"{path} has output format {version}, and this release knows formats up to {FORMAT}"

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from kunbatch.config import Config
 from kunbatch.data.clock import Clock
 from kunbatch.data.files import BATCH_ROWS, opened, reading
-from kunbatch.data.footer import read_footer
+from kunbatch.data.footer import footer_in
 from kunbatch.data.journal import Stamp, stamp_of
 from kunbatch.data.keys import nanoseconds
 from kunbatch.data.publish import Output
@@ -102,9 +102,11 @@ def find_written(config: Config) -> Written:
     schema, footers = None, list[Mapping[str, Any]]()
     for path in (output.folder / name for name in stamps):
         with opened(path) as file:
-            if (own := file.schema_arrow) != (schema := schema or own):
-                raise UserError(f"{path} has other columns than the files before it", hint=RUN_FIRST)
-        if (footer := read_footer(path) or {}) not in footers[-1:]:
+            own, footer = file.schema_arrow, footer_in(file.metadata, path) or {}
+        schema = schema or own
+        if own != schema:
+            raise UserError(f"{path} has other columns than the files before it", hint=RUN_FIRST)
+        if footer not in footers[-1:]:
             footers.append(footer)
     return Written(output, stamps, schema, footers)
 
