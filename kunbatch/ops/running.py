@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from kunbatch.ir import Kind
 from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, operator, running
+from kunbatch.ops.estimate import Estimate, times_two_to
 from kunbatch.ops.runs import Runs
-from kunbatch.ops.windows import Estimate, times_two_to
 
 if TYPE_CHECKING:
     from polars import Series

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, section
+from kunbatch.ops.estimate import Estimate, as_correlation
 from kunbatch.ops.sections import Sections, least_squares, matrix
-from kunbatch.ops.windows import Estimate, as_correlation
 
 if TYPE_CHECKING:
     from polars import Series

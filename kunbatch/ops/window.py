@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from kunbatch.ir import Kind, Method, Sums
 from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
-from kunbatch.ops.windows import Estimate, Windows, as_correlation, times_two_to
+from kunbatch.ops.estimate import Estimate, as_correlation, times_two_to
+from kunbatch.ops.windows import Windows
 
 if TYPE_CHECKING:
     from polars import Series

@@ -6,36 +6,15 @@ own mean. So every window is laid out in full, and reduced on its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from polars import Series
     from polars.series.array import ArrayNameSpace
-
-
-def times_two_to(x: Series, exponent: Series) -> Series:
-    """In two halves, since the power alone may not fit where the product does."""
-    exponent = exponent.clip(-2000, 2000)
-    half = (exponent * 0.5).floor()
-    return x * 2.0**half * 2.0 ** (exponent - half)
-
-
-def as_correlation(value: Series, count: Series) -> Series:
-    """Without the rounding that would take it past a bound, or off the bound where there are only two points."""
-    value = value.fill_nan(None).clip(-1, 1)
-    return value.sign().zip_with(count == 2, value)
-
-
-class Estimate(NamedTuple):
-    """An operator's value, and the size of the terms that were summed for it, which rounding errors grow with."""
-
-    value: Series
-    scale: Callable[[], Series] | None = None
 
 
 @dataclass(frozen=True)
