@@ -16,6 +16,11 @@ class Estimate(NamedTuple):
     scale: Callable[[], Series] | None = None
 
 
+def only_where(x: Series, condition: Series) -> Series:
+    """Null where the condition is false, or is null itself."""
+    return x.set(~condition.fill_null(False), None)
+
+
 def times_two_to(x: Series, exponent: Series) -> Series:
     """In two halves, since the power alone may not fit where the product does."""
     exponent = exponent.clip(-2000, 2000)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kunbatch.ir import Kind
 from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, operator, running
-from kunbatch.ops.estimate import Estimate, times_two_to
+from kunbatch.ops.estimate import Estimate, only_where, times_two_to
 from kunbatch.ops.runs import Runs
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _total(r: Runs, x: Series, reset: Series | None = None) -> Series:
 
 def _rows_since(r: Runs, c: Series) -> Series:
     ones = c.is_null().cast(float).clip(1, 1)
-    ever = r.scan(c.set((c == 0).fill_null(True), None), lambda each: each)
+    ever = r.latest(only_where(c, c != 0))
     return _where_present(ever, _total(r, ones, c) - 1)
 
 
@@ -92,14 +92,14 @@ def recur(last: Any, step: Series, first: Series) -> Series:
 @running("ffill", carries=2)
 def ffill(r: Runs, x: Series, limit: Count = UNLIMITED) -> Estimate:
     """x, or where it is missing its last present value, if that is at most limit rows old; by default however old."""
-    too_old = (_rows_since(r, x.is_not_null().cast(float)) > limit).fill_null(True)
-    return Estimate(r.scan(x, lambda each: each).set(too_old, None))
+    is_recent = _rows_since(r, x.is_not_null().cast(float)) <= limit
+    return Estimate(only_where(r.latest(x), is_recent))
 
 
 @running("hold")
 def hold(r: Runs, x: Series, c: Series) -> Estimate:
     """x as of the last row where c held."""
-    return Estimate(r.scan(x.set((c == 0).fill_null(True), None), lambda each: each, c))
+    return Estimate(r.latest(only_where(x, c != 0), reset=c))
 
 
 @running("bars_since")

@@ -37,6 +37,10 @@ class Runs:
         """
         return self._scan(x, function, reset)[len(self.own_rows) :]
 
+    def latest(self, x: Series, reset: Series | None = None) -> Series:
+        """The last present value up to each row, but none from before a row where `reset` holds."""
+        return self.scan(x, lambda each: each, reset)
+
     def previous(self, x: Series) -> Series:
         """The last present value before each row."""
         return self._scan(x, lambda each: each, None)[: len(x)]

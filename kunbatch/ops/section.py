@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, section
-from kunbatch.ops.estimate import Estimate, as_correlation
+from kunbatch.ops.estimate import Estimate, as_correlation, only_where
 from kunbatch.ops.sections import Sections, least_squares, matrix
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def cs_sum(g: Sections, x: Series) -> Estimate:
 def cs_mean(g: Sections, x: Series, weight: Weight = EQUAL) -> Estimate:
     """The group's mean; exactly their value when all members are equal."""
     base, shift = g.centre(x, weight)
-    return Estimate(base + shift, lambda: g.range(x.set((weight == 0).fill_null(True), None)))
+    return Estimate(base + shift, lambda: g.range(only_where(x, weight != 0)))
 
 
 @section("cs_std", fewest=2, arrays=2, for_whole_group=True)

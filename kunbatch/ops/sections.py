@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.ops.estimate import only_where
+
 if TYPE_CHECKING:
     from polars import Expr, Series
 
@@ -62,7 +64,7 @@ class Sections:
 
     def centre(self, x: Series, weight: Series) -> tuple[Series, Series]:
         """A member's value and the mean's distance from it, which is exactly 0 in a flat group."""
-        heaviest = self.min(x.set((weight != self.max(weight)).fill_null(True), None))
+        heaviest = self.min(only_where(x, weight == self.max(weight)))
         return heaviest, self.sum((x - heaviest) * weight) / self.sum(weight)
 
     def deviations(self, x: Series, weight: Series | None = None) -> Series:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kunbatch.ir import Kind, Method, Sums
 from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
-from kunbatch.ops.estimate import Estimate, as_correlation, times_two_to
+from kunbatch.ops.estimate import Estimate, as_correlation, only_where, times_two_to
 from kunbatch.ops.windows import Windows
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def ts_max(w: Windows, x: Series, n: Length) -> Estimate:
 
 
 def _position(w: Windows, x: Series, n: int, extreme: Series) -> Estimate:
-    oldest = w.max(w.age.set((x != w.each(extreme)).fill_null(True), None))
+    oldest = w.max(only_where(w.age, x == w.each(extreme)))
     return Estimate(w.history.clip(upper_bound=n) - oldest)
 
 
