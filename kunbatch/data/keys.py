@@ -61,7 +61,7 @@ def _times(
     times: pa.Array, unit: str | None, file: Location
 ) -> tuple[pa.DataType, NDArray[np.int64], NDArray[np.int32]]:
     kind = times.type
-    if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or _is_stamp(kind)):
+    if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
         raise UserError(f"{file} has the time {_shown(times[:1])}, of type {kind}, which is no date", hint=_TIME_HINT)
     times = pc.dictionary_encode(times)
     return *_typed_times(times.dictionary, unit, file), times.indices.to_numpy()
@@ -106,10 +106,6 @@ def name_time(times: pa.Array, index: int) -> str:
     return str(time[0].as_py().isoformat())
 
 
-def _is_stamp(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind))
-
-
 def _typed_times(values: pa.Array, unit: str | None, file: Location) -> _Times:
     if (typed := _parse(values, unit)) is not None:
         return typed
@@ -129,7 +125,7 @@ def _parse(values: pa.Array, unit: str | None) -> _Times | None:
         elif pa.types.is_integer(values.type) or is_text(values.type):
             values = pc.replace_substring_regex(values.cast(pa.string()), r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
         else:
-            kinds = (values.type if _is_stamp(values.type) else pa.date32(),)
+            kinds = (values.type if pa.types.is_timestamp(values.type) else pa.date32(),)
     except pa.ArrowInvalid:
         return None
     for kind in kinds:
@@ -142,7 +138,7 @@ def _parse(values: pa.Array, unit: str | None) -> _Times | None:
 
 def common_time_type(files: dict[pa.DataType, Location]) -> pa.DataType:
     """The type of the output's times, from those of the input's, each with a file that has it."""
-    stamps = [kind for kind in files if _is_stamp(kind)]
+    stamps = [kind for kind in files if pa.types.is_timestamp(kind)]
     if not stamps:
         return pa.date32()
     zoned = [kind for kind in stamps if kind.tz]

@@ -72,16 +72,15 @@ class Series:
 
     # [figure, section]
     figures: Numbers
-    # For each section: the numbers of its time and its group, and how many members it has.
+    # For each section: the number of its time, and how many members it has.
     times: Places
-    groups: Places
     members: Places
 
     def __getitem__(self, figure: str) -> Numbers:
         return np.asarray(self.figures[FIGURES.index(figure)])
 
     def only(self, sections: Places) -> Series:
-        return Series(self.figures[:, sections], self.times[sections], self.groups[sections], self.members[sections])
+        return Series(self.figures[:, sections], self.times[sections], self.members[sections])
 
 
 def _mean(values: Numbers) -> float:

@@ -44,9 +44,10 @@ class Spool:
         return self._keys[0]
 
     def read(self, factor: int, label: int) -> Series:
-        figures, done = np.empty((self._figures, self.keys().shape[1])), 0
+        times, _, members = self.keys()
+        figures, done = np.empty((self._figures, len(times))), 0
         for start, sections in self._blocks:
             size = self._bytes(sections)
             data = os.pread(self._descriptor, size, start + (factor * self._labels + label) * size)
             figures[:, done : (done := done + sections)] = np.frombuffer(data).reshape(-1, sections)
-        return Series(figures, *self.keys())
+        return Series(figures, times, members)
