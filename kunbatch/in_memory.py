@@ -44,7 +44,8 @@ def compute_table(
     with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:
         compute = watch.around(engine.prepare(job.roots, job.plan, stream_shape(needs, pace))[0])
         for chunk in chunks:
-            own = slice(done, done := done + chunk.bars)
+            own = slice(done, done + chunk.bars)
+            done = own.stop
             for column, result in zip(values, compute(chunk).values, strict=True):
                 column[own if order is None else order[own]] = result
             bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]

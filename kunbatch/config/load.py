@@ -86,7 +86,9 @@ class Config:
 
 def _items(section: type[Section], item: Item | None, problems: Problems) -> dict[str, Item]:
     """Of `input`, `output` or a join; anything but a mapping is short for its path."""
-    return {} if item is None else item.section(keys_of(section), problems) if item.is_mapping else {"path": item}
+    if item is None:
+        return {}
+    return item.section(keys_of(section), problems) if item.is_mapping else {"path": item}
 
 
 def _table(section: type[Table], item: Item | None, needs: Mapping[str, Sequence[str]], problems: Problems) -> Table:

@@ -25,8 +25,9 @@ _VARIABLES = {
 
 
 def _column_name(value: Value) -> str | None:
-    is_column = isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1
-    return value.settings["column"] if is_column else None  # type: ignore[union-attr]
+    if isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1:
+        return str(value.settings["column"])
+    return None
 
 
 def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:

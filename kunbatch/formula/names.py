@@ -56,7 +56,7 @@ class Names:
         columns = self._columns.values()
         known = [*columns, *arguments, *(each.name for each in self._scope.all_series() if each is not user)]
         hint = nearest(name, known, f"the input's columns are {listing(columns)}")
-        if odd := next((each for each in columns if each.casefold() != name == _as_a_name(each)), None):
+        if odd := next((each for each in columns if _as_a_name(each) == name and each.casefold() != name), None):
             hint = f"to call the column {odd!r} that, put `columns: {{{term.text}: {odd}}}` under `input`"
         elif name in ops.OPERATORS or self._scope.function(name):
             hint = f"{term.text} is a function: write {term.text}(...)"

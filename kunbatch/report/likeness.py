@@ -36,7 +36,9 @@ class Likeness:
 
     def take(self, number: int, factor: Sorted) -> None:
         """From any thread."""
-        for section, (first, ranks) in self._ranks.items() if number < self.factors else ():
+        if number >= self.factors:
+            return
+        for section, (first, ranks) in self._ranks.items():
             start, stop = factor.bounds[section : section + 2]
             ranks[number, factor.places[start:stop] - first] = factor.middles[start:stop] - (start + stop - 1)
 

@@ -30,9 +30,8 @@ LookUp = Callable[[Slab, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
 
 def universe_to_compute(program: Program) -> Factor | None:
     """None if every written row is in it."""
-    return (
-        None if program.where and program.universe and program.where.node is program.universe.node else program.universe
-    )
+    where, universe = program.where, program.universe
+    return None if where and universe and where.node is universe.node else universe
 
 
 class Members:
@@ -64,7 +63,8 @@ class Members:
         engine = choose_engine(options, ENGINES, reporter) if self._universe else None
         first = job.survey.day_start(self.rows[0]) if job.target.is_daily else self.rows[0]
         target = replace(job.target, rows=range(first, self.rows[-1] + 1))
-        needs = job.footprint(job.plan, rows := job.with_warm_up(target.rows))
+        rows = job.with_warm_up(target.rows)
+        needs = job.footprint(job.plan, rows)
         pace, reduce = choose_pace(needs, rows, options, engine), to_write(target)
 
         with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:

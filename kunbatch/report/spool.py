@@ -49,5 +49,6 @@ class Spool:
         for start, sections in self._blocks:
             size = self._bytes(sections)
             data = os.pread(self._descriptor, size, start + (factor * self._labels + label) * size)
-            figures[:, done : (done := done + sections)] = np.frombuffer(data).reshape(-1, sections)
+            figures[:, done : done + sections] = np.frombuffer(data).reshape(-1, sections)
+            done += sections
         return Series(figures, times, members)

@@ -130,7 +130,8 @@ class Stored:
             stop = min(stop, int(self.files.searchsorted(self.files[start] + _MOST_OPEN_FILES)))
             if stop < len(self.files) and self.files[stop] > self.files[start]:
                 stop = int(self.files.searchsorted(self.files[stop]))
-            yield range(start, start := stop)
+            yield range(start, stop)
+            start = stop
 
     def slab(self, times: range) -> Slab:
         files, firsts, counts = (each[times.start : times.stop] for each in (self.files, self.firsts, self.counts))

@@ -103,11 +103,13 @@ class Sweep:
         return slab, parts
 
     def _score(self, slab: Slab, parts: Sequence[_Part], pool: ThreadPoolExecutor) -> None:
+        if not parts:
+            return
         for view, sections, _ in parts:
             view.spool.begin(sections)
             if view.likeness:
                 view.likeness.begin(sections)
-        list(pool.map(partial(self._score_factor, slab, parts), range(len(self.factors)) if parts else ()))
+        list(pool.map(partial(self._score_factor, slab, parts), range(len(self.factors))))
         for view, _, _ in parts:
             if view.likeness:
                 view.likeness.end()
