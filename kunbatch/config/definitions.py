@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from kunbatch import limits
 from kunbatch.config.kinds import choice
@@ -99,6 +100,13 @@ def read_syntax(items: Mapping[str, Item]) -> str:
     return SYNTAX.read(items["syntax"]) if "syntax" in items else SYNTAXES[0]
 
 
+class _Room(NamedTuple):
+    """What the limits leave a file: so many more definitions, and characters of their names."""
+
+    definitions: int
+    characters: int
+
+
 def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Definition, ...]:
     definitions: list[Definition] = []
     syntax, characters = read_syntax(items), 0
@@ -106,16 +114,14 @@ def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Def
         with problems.gather():
             for head, item in items[key].entries(problems) if key in items else ():
                 with problems.gather():
-                    room = limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters
-                    definitions += (copies := _expand(role, syntax, head, item, room, problems))
+                    room = _Room(limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters)
+                    copies = _expand(role, syntax, head, item, room, problems)
+                    definitions += copies
                     characters += sum(len(each.head.value) for each in copies)
     return tuple(definitions)
 
 
-def _expand(
-    role: Role, syntax: str, head: Text, item: Item, room: tuple[int, int], problems: Problems
-) -> list[Definition]:
-    """`room` is for so many more definitions, and characters of their names."""
+def _expand(role: Role, syntax: str, head: Text, item: Item, room: _Room, problems: Problems) -> list[Definition]:
     parts = {"formula": item}
     if item.is_mapping and parts_of(role):
         parts = item.section(parts_of(role), problems)
@@ -126,26 +132,37 @@ def _expand(
     post = parts["post"].text() if "post" in parts else None
 
     loops = {name.value.casefold(): values for name, values in parts["for"].entries(problems)} if "for" in parts else {}
-    choices = [values.texts() for values in loops.values()]
+    choices = _choices(head, loops)
+    _check_room(head, choices, room)
+    copies = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]
+
+
+def _choices(head: Text, loops: Mapping[str, Item]) -> dict[str, tuple[Text, ...]]:
+    choices = {name: values.texts() for name, values in loops.items()}
     for name in _PLACEHOLDER.findall(head.value):
-        if name.casefold() not in loops:
+        if name.casefold() not in choices:
             hint = f'write `{{formula: "...", for: {{{name}: [5, 20]}}}}`'
             raise UserError(f"no `for` gives {{{name}}} its values", at=head.place, hint=hint)
-    for values, texts in zip(loops.values(), choices, strict=True):
+    for name, texts in choices.items():
         if not texts:
-            raise values.error("a list with at least one value")
-    if (count := math.prod(map(len, choices))) > room[0]:
+            raise loops[name].error("a list with at least one value")
+    return choices
+
+
+def _check_room(head: Text, choices: Mapping[str, Sequence[Text]], room: _Room) -> None:
+    """Before any copy is made, as a short `for` can stand for more than memory holds."""
+    count = math.prod(map(len, choices.values()))
+    if count > room.definitions:
         hint = "split the factors over several configs"
         raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
-    if count * len(loops) > limits.TERMS:
+    if count * len(choices) > limits.TERMS:
         raise LimitError(f"the `for` expands to more than the limit of {limits.TERMS:,} terms", at=head.place)
-    longest = {name: max(len(text.value) for text in texts) for name, texts in zip(loops, choices, strict=True)}
-    if count * (len(head.value) + sum(longest[name.casefold()] for name in _PLACEHOLDER.findall(head.value))) > room[1]:
+    longest = {name: max(len(text.value) for text in texts) for name, texts in choices.items()}
+    length = len(head.value) + sum(longest[name.casefold()] for name in _PLACEHOLDER.findall(head.value))
+    if count * length > room.characters:
         message = f"the names expand to more than the limit of {limits.NAME_CHARACTERS:,} characters"
         raise LimitError(message, at=head.place, hint="use shorter names")
-
-    copies = [dict(zip(loops, values, strict=True)) for values in itertools.product(*choices)]
-    return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]
 
 
 def _fill_in(head: Text, bindings: Mapping[str, Text]) -> Text:
