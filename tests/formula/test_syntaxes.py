@@ -20,15 +20,15 @@ _ = None
     ],
 )
 def test_the_papers_notation(project, pasted, meant):
-    assert (
-        project.config(factors={"f": pasted}, syntax="alpha101").nodes() == project.config(factors={"f": meant}).nodes()
-    )
+    found = project.config(factors={"f": pasted}, syntax="alpha101").nodes()
+    assert found == project.config(factors={"f": meant}).nodes()
 
 
 def test_a_definition_replaces_the_papers_words(project):
     let = {"returns": "r", "adv5": "v", "sector": "gics"}
-    pasted = project.config(factors={"f": "indneutralize(returns * adv5, IndClass.sector)"}, let=let, syntax="alpha101")
-    assert pasted.nodes() == project.config(factors={"f": "demean(r * v, by=gics)"}).nodes()
+    project.config(factors={"f": "indneutralize(returns * adv5, IndClass.sector)"}, let=let, syntax="alpha101")
+    pasted = project.nodes()
+    assert pasted == project.config(factors={"f": "demean(r * v, by=gics)"}).nodes()
 
 
 def test_each_file_has_its_own_syntax(project):
@@ -38,11 +38,10 @@ def test_each_file_has_its_own_syntax(project):
 
 
 def test_post_may_rank_across_symbols_in_a_qlib_file(project):
-    pasted = project.config(
-        factors={"f": "Rank($a, 5)"}, post="rank(x)", universe="Abs($a) + Max($b, 3)", syntax="qlib"
-    )
+    project.config(factors={"f": "Rank($a, 5)"}, post="rank(x)", universe="Abs($a) + Max($b, 3)", syntax="qlib")
+    pasted = project.nodes()
     keys = {"factors": {"f": "rank(ts_rank(a, 5, min_periods=1))"}, "universe": "abs(a) + ts_max(b, 3, min_periods=1)"}
-    assert pasted.nodes() == project.config(**keys).nodes()
+    assert pasted == project.config(**keys).nodes()
 
 
 QLIB = {

@@ -122,7 +122,7 @@ def test_nothing_overflows_or_underflows_inside_an_operator(project, any_engine)
 
 def test_equal_counts_give_equal_means_in_any_order(project, any_engine):
     (means,) = project.evaluate(any_engine, one_symbol(x=[1, 1, 0, 1, 0, 0, 0] * 3), ["ts_mean(x, 7)"]).values()
-    assert len(set(means[6:])) == 1
+    assert list(set(means[6:])) == [pytest.approx(3 / 7)]
 
 
 def test_a_constant_takes_the_type_of_its_slot(project, any_engine):

@@ -157,7 +157,7 @@ def test_a_regressor_that_differs_from_another_only_by_float32_rounding_is_dropp
     alone, twice = project.evaluate(
         any_engine, one_time(y=y, a=a), ["neutralize(y, a)", "neutralize(y, a, a / 3 + 100)"]
     ).values()
-    assert alone == twice
+    assert alone == twice and None not in alone
 
 
 def test_correlations_of_two_values_tie(project, any_engine, market):

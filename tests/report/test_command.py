@@ -182,7 +182,8 @@ def test_a_parameter_must_be_set_as_in_the_run(written, reports, has_state):
 
 def test_nothing_to_score(project, reports, market):
     project.bars(market)
-    assert_says(project.config(factors=KEYS["factors"]) and reports.refusal(), "nothing is written", "kunbatch run")
+    project.config(factors=KEYS["factors"])
+    assert_says(reports.refusal(), "nothing is written", "kunbatch run")
     project.run()
     assert_says(reports.refusal(), "no label", "labels: {")
     project.config(labels=KEYS["labels"]).run()
