@@ -1,0 +1,60 @@
+"""Imports go one way, the two targets stay apart, and only the command line prints."""
+
+import ast
+from graphlib import TopologicalSorter
+
+import pytest
+from helpers import ROOT
+
+PATHS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "kunbatch").rglob("*.py")
+}
+TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
+
+
+def is_within(name, *packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def imports(module):
+    """Full names, with those inside functions and those only for types."""
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def importers(*packages):
+    return {module for module in TREES if any(is_within(name, *packages) for name in imports(module))}
+
+
+def test_no_import_cycle():
+    def needs(module):
+        # The version is a constant beside the public names, and counts as below everything.
+        names = set(imports(module)) - {"kunbatch.__version__"}
+        return {name if name in TREES else name.rpartition(".")[0] for name in names} & TREES.keys()
+
+    TopologicalSorter({module: needs(module) for module in TREES}).prepare()
+
+
+def test_only_cuda_imports_cupy_or_nvrtc():
+    found = importers("cupy", "cupyx", "cupy_backends", "cuda", "nvidia")
+    assert found and {module for module in found if not is_within(module, "kunbatch.cuda")} == set()
+
+
+@pytest.mark.parametrize(("one", "other"), [("kunbatch.cpu", "kunbatch.cuda"), ("kunbatch.cuda", "kunbatch.cpu")])
+def test_the_targets_do_not_import_each_other(one, other):
+    assert {module for module in importers(other) if is_within(module, one)} == set()
+
+
+def test_only_cli_and_display_print():
+    def prints(node):
+        names = ("print", "sys.stdout", "sys.stderr", "traceback.print_exc")
+        return isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in names
+
+    found = {module for module, tree in TREES.items() if any(map(prints, ast.walk(tree)))}
+    found |= importers("sys.stdout", "sys.stderr", "typer", "rich.print", "rich.console", "rich.progress")
+    assert found == {"kunbatch.cli", "kunbatch.display"}
