@@ -1,4 +1,4 @@
-"""Operators over a symbol's last rows. The accumulators that they name are in kernels/include/window.h."""
+"""Operators over a symbol's last rows. The accumulators that they name are in window.h and order.h."""
 
 from __future__ import annotations
 
