@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import kernels, layouts, nightly, processes, report
+from benchmarks import backfill, kernels, layouts, nightly, processes, report
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from kunbatch.session import COMPILED_ENGINES, available_threads, open_engine
@@ -28,6 +28,8 @@ PARTS = {
     "memory": processes.peak_memory,
     "joins": layouts.memory_with_joins,
     "compile": processes.cold_compile,
+    "ray": backfill.two_workers,
+    "ray-gpu": backfill.on_gpu_workers,
     "report": report.against_alphalens,
 }
 

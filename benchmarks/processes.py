@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 from benchmarks import agreement
 from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, at_most, faster, timed
-from kunbatch.data.write import WRITE_BATCH_ROWS, sync
+from kunbatch.data.disk import sync
+from kunbatch.data.write import WRITE_BATCH_ROWS
 from kunbatch.session import available_threads
 
 _HERE = Path(__file__).parent

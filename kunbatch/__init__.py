@@ -3,6 +3,6 @@
 from kunbatch.api import compute, run
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
 from kunbatch.summary import Summary
+from kunbatch.version import __version__ as __version__
 
 __all__ = ["BusyError", "KunbatchError", "MachineError", "Summary", "UserError", "compute", "run"]
-__version__ = "0.1.0"

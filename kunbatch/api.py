@@ -9,8 +9,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
-from os import PathLike, fspath
-from pathlib import Path
+from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from kunbatch.errors import KunbatchError, UserError, explanation_of
@@ -68,6 +67,7 @@ def run(
     `config` is a YAML file, or a mapping with the same keys. `params` is `--set`. Raises a KunbatchError.
     """
     from kunbatch.config import Overrides
+    from kunbatch.config.paths import at_home
     from kunbatch.job import load_job
     from kunbatch.state.past import earlier_footers
     from kunbatch.update import Request, update
@@ -75,7 +75,7 @@ def run(
     with _explaining():
         options, request = _options(engine, memory, threads), Request(full, _day(until), _day(expect))
         overrides = Overrides(params=[f"{name}={value}" for name, value in (params or {}).items()])
-        given = config if isinstance(config, Mapping) else Path(fspath(config)).expanduser()
+        given = config if isinstance(config, Mapping) else at_home(config)
         job = load_job(given, overrides, options.threads, None if full else earlier_footers)
         return update(job, options, _Logger(), request)
 
@@ -123,8 +123,8 @@ def _explaining() -> Iterator[None]:
 
 
 def _options(engine: str, memory: str | None, threads: int | None) -> Options:
-    from kunbatch.memory import parse_size
     from kunbatch.session import ENGINES, Options, available_threads
+    from kunbatch.sizes import parse_size
 
     if engine not in ("auto", *ENGINES):
         raise UserError(f"unknown engine {engine!r}", hint=f"there are auto, {', '.join(ENGINES)}")

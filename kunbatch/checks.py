@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -16,6 +17,17 @@ from kunbatch.session import Reporter
 from kunbatch.state.past import Past
 
 _HINT = "nothing was published; run again when the input is complete, or relax the check"
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A calendar row that fails `max_missing`: its worst factor's nulls among the rows to write, and how many more."""
+
+    row: int
+    factor: int
+    missing: int
+    written: int
+    others: int
 
 
 def expect_bars(job: Job, day: date, reporter: Reporter) -> None:
@@ -37,14 +49,16 @@ def checked_rows(job: Job, past: Past | None) -> range:
     return range(last := survey.last_busy_row(rows.stop), last + 1)
 
 
-def check(job: Job, rows: range, bars: NDArray[np.int32], chunk: Chunk, results: Results) -> None:
-    """Applies the config's checks to what is written of a chunk on these rows. `bars` counts each row's so far."""
-    checks = job.config.checks
-    if own := range(max(rows.start, chunk.start), min(rows.stop, chunk.start + chunk.rows)):
-        if checks.min_symbols:
-            _check_symbols(job, own, bars)
-        if checks.max_missing < 1:
-            _check_missing(job, own, chunk, results)
+def apply_checks(job: Job, rows: range, bars: NDArray[np.int32], shortfall: Shortfall | None) -> None:
+    """To these rows, once they are staged. `bars` counts each row's."""
+    if job.config.checks.min_symbols:
+        _check_symbols(job, rows, bars)
+    if shortfall:
+        share, factor = float(job.config.checks.max_missing), job.program.factors[shortfall.factor].name
+        what = f"factor {factor!r} is null in {shortfall.missing:,} of {shortfall.written:,} rows"
+        more = f"; {shortfall.others:,} more fail there" if shortfall.others else ""
+        time = name_time(job.target.times, shortfall.row)
+        raise BusyError(f"`checks.max_missing: {share:g}` failed: at {time}, {what}{more}", hint=_HINT)
 
 
 def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
@@ -63,8 +77,12 @@ def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
                 raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
 
 
-def _check_missing(job: Job, rows: range, chunk: Chunk, results: Results) -> None:
+def find_shortfall(job: Job, checked: range, chunk: Chunk, results: Results) -> Shortfall | None:
+    """The first in what is written of a chunk."""
     share, program = job.config.checks.max_missing, job.program
+    rows = range(max(checked.start, chunk.start), min(checked.stop, chunk.start + chunk.rows))
+    if share >= 1 or not rows:
+        return None
     starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
     own = slice(starts[0], starts[-1])
     is_written = results.values[-1][own] == 1 if program.where else np.ones(own.stop - own.start, bool)
@@ -77,10 +95,8 @@ def _check_missing(job: Job, rows: range, chunk: Chunk, results: Results) -> Non
     missing = np.array(
         [per_row(np.isnan(values[own]) & is_written) for values in results.values[: len(program.factors)]]
     )
-    if (fails := missing > allowed).any():
-        row = int(fails.any(axis=0).argmax())
-        worst, others = int(missing[:, row].argmax()), int(fails[:, row].sum()) - 1
-        what = f"factor {program.factors[worst].name!r} is null in {missing[worst, row]:,} of {written[row]:,} rows"
-        more = f"; {others:,} more fail there" if others else ""
-        time = name_time(job.target.times, rows[row])
-        raise BusyError(f"`checks.max_missing: {float(share):g}` failed: at {time}, {what}{more}", hint=_HINT)
+    if not (fails := missing > allowed).any():
+        return None
+    row = int(fails.any(axis=0).argmax())
+    worst = int(missing[:, row].argmax())
+    return Shortfall(rows[row], worst, int(missing[worst, row]), int(written[row]), int(fails[:, row].sum()) - 1)

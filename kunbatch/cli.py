@@ -11,17 +11,18 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
 import typer
 
-from kunbatch import __version__, display, startup, unbuilt
+from kunbatch import display, startup
 from kunbatch.errors import explanation_of
+from kunbatch.version import __version__
 
 if TYPE_CHECKING:
     from kunbatch.config import Overrides
@@ -76,29 +77,38 @@ Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an e
 Day = Annotated[datetime | None, _day("Inclusive, as 2024-12-31.")]
 
 
+def _silence(stream: TextIO) -> None:
+    """Or Python would fail to flush it at the exit, and give a status of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextmanager
 def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
-    debug = debug or context.find_root().params["debug"]
+    debug = debug or context.find_root().params.get("debug", False)
     try:
         yield
     except BrokenPipeError:
         # The reader has left, as `head` does. Status 1 would say that validate found a difference.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _silence(sys.stdout)
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except Exception as error:
-        if debug:
-            traceback.print_exc()
         explained = explanation_of(error)
         bug = f"error: a bug in kunbatch: {type(error).__name__}: {error}\nhint: report it, with what --debug prints"
-        display.note(str(explained) if explained else bug)
+        try:
+            if debug:
+                traceback.print_exc()
+            display.note(str(explained) if explained else bug)
+        except OSError:
+            # The log's disk is full, and the status is all that can be said.
+            _silence(sys.stderr)
         raise typer.Exit(explained.status if explained else _BUG) from None
 
 
 def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
     import pyarrow
 
-    from kunbatch.memory import parse_size
     from kunbatch.session import Options, available_threads
+    from kunbatch.sizes import parse_size
 
     if threads:
         # polars reads this when it is imported, and has no other way to be told.
@@ -116,13 +126,10 @@ def _overrides(inputs: list[str] | None, output: str | None, params: list[str] |
     return Overrides(inputs or (), output, params or ())
 
 
-def _expanded(path: Path) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-
-
-def _show_version(asked: bool) -> None:
+def _show_version(context: typer.Context, asked: bool) -> None:
     if asked:
-        print(f"kunbatch {__version__}")
+        with _errors(context, False):
+            print(f"kunbatch {__version__}")
         raise typer.Exit
 
 
@@ -152,25 +159,29 @@ def run_command(
     drop_vanished: Annotated[
         bool, typer.Option("--drop-vanished", help="Drop the rows whose bars have left the input.")
     ] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster; local starts one.")
+    ] = None,
     as_json: Json = False,
     debug: Debug = False,
-    ray: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Bring the output up to date. Computes only what is new or changed."""
-    if engine in (EngineName.AUTO, EngineName.CUDA):
+    if engine in (EngineName.AUTO, EngineName.CUDA) and ray is None:
         startup.wake_gpu()
     startup.spare_pandas()
+    from kunbatch.backfill import Ray
     from kunbatch.job import load_job
     from kunbatch.state.past import earlier_footers
     from kunbatch.update import Request, update
 
     with _errors(context, debug):
-        if ray is not None:
-            raise unbuilt.refusal("--ray")
         options = _options(engine, chunk_rows, memory, threads)
         job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
-        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished)
-        summary = update(job, options, display.Reporter(), request)
+        cluster = None if ray is None else Ray(ray, threads)
+        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished, cluster)
+        # Ray prints some of its news, and stdout is for the summary.
+        with redirect_stdout(sys.stderr):
+            summary = update(job, options, display.Reporter(), request)
         if not dry_run:
             display.show_summary(summary, job.config.output_path())
         elif not as_json:
@@ -245,11 +256,12 @@ def report_command(
     with _errors(context, debug):
         options = _options(engine, None, memory, threads)
         startup.keep_freed_memory()
+        from kunbatch.config.paths import at_home
         from kunbatch.job import load_formulas
         from kunbatch.report.make import Question, make_report
 
         formulas = load_formulas(config, _overrides(inputs, output, params))
-        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, out and _expanded(out))
+        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, out and at_home(out))
         report = make_report(formulas, question, options, display.Reporter())
         if as_json:
             print(json.dumps(report.plain()))
@@ -288,6 +300,7 @@ def compile_command(
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
     from kunbatch import precompile
+    from kunbatch.config.paths import at_home
     from kunbatch.job import load_formulas
     from kunbatch.runner import build_plan
     from kunbatch.session import available_threads
@@ -298,7 +311,7 @@ def compile_command(
         binaries = build_plan(plan, compiler, threads or available_threads())
         display.show_binaries(plan, binaries, time.perf_counter() - started)
         if emit:
-            precompile.emit(binaries, compiler, emit)
+            precompile.emit(binaries, compiler, at_home(emit))
 
 
 @_command("demo", "", "small/ --symbols 50 --days 100")
@@ -311,13 +324,14 @@ def demo_command(
     debug: Debug = False,
 ) -> None:
     """Write a generated market and a config into DIR, and run it."""
+    from kunbatch.config.paths import at_home
     from kunbatch.demo import write_demo
     from kunbatch.job import load_job
     from kunbatch.update import Request, update
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
-        config = write_demo(folder := _expanded(folder), symbols, days)
+        config = write_demo(folder := at_home(folder), symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
@@ -354,15 +368,19 @@ def schema_command(context: typer.Context, debug: Debug = False) -> None:
 
 
 def main() -> None:
-    # A scheduler's stop unwinds like Ctrl-C, which clears the staging folder.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # NumPy's BLAS would start a spinning thread on every core, and no problem here is large enough for two.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's own allocator keeps memory for every thread that has read or written, beyond any budget.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # Imports and the graph make many objects and little garbage, so collecting is all cost; at the exit too.
-    gc.set_threshold(200_000)
+    stopped_by: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        """A scheduler's stop unwinds like Ctrl-C, which clears the staging folder."""
+        stopped_by.append(number)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, stop)
+    startup.tune()
     try:
         app(prog_name="kunbatch")
     finally:
         gc.freeze()
+        # Ray turns an exit that passes through it into status 1.
+        if stopped_by:
+            sys.exit(128 + stopped_by[0])

@@ -98,6 +98,10 @@ def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
     return advance
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _up_to_date(summary: Summary, folder: Path) -> str:
     return f"nothing to do: {folder} is up to date, with {summary.rows_total:,} rows up to {summary.last_time}"
 
@@ -122,8 +126,14 @@ def show_summary(summary: Summary, folder: Path) -> None:
         note(_up_to_date(summary, folder))
         return
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
-    size = f"{summary.rows_written:,} rows of {summary.factors:,} factor{'s' * (summary.factors > 1)}"
+    size = f"{summary.rows_written:,} rows of {_count(summary.factors, 'factor')}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
+    if work := summary.cluster:
+        replay, first = (each / (work.worker_seconds or 1) for each in (work.replay_seconds, work.first_pass_seconds))
+        shares = (
+            f"of {work.worker_seconds:.1f} s of their work, replay took {replay:.0%} and the first pass {first:.0%}"
+        )
+        note(f"ray: {_count(work.ranges, 'range')} on {_count(work.workers, 'worker')}; {shares}")
     note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))
 
 
@@ -203,7 +213,7 @@ def close_report(report: Report, out: Path | None) -> None:
 
 
 def show_explanation(explanation: Explanation) -> None:
-    from kunbatch.memory import show_size
+    from kunbatch.sizes import show_size
 
     formulas, needs = explanation.formulas, explanation.needs
     plan = formulas.plan

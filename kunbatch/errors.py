@@ -94,6 +94,10 @@ class EngineUnavailableError(UserError):
     """This machine lacks what an engine needs."""
 
 
+class NodeError(UserError):
+    """A node of a cluster is not set up as this machine is."""
+
+
 class LimitError(UserError):
     """A config is too large. It is not gathered, as looking for more faults in it would take long."""
 
@@ -114,7 +118,7 @@ class GatheredErrors(UserError):
     def __str__(self) -> str:
         shown = [str(error) for error in self.errors[: self.SHOWN]]
         hidden = len(self.errors) - len(shown)
-        more = f"... and {hidden} more errors" if self.are_all else "... and more errors"
+        more = f"... and {hidden} more errors" if self.are_all else "... and perhaps more errors"
         return "\n\n".join([*shown, more] if hidden or not self.are_all else shown)
 
 

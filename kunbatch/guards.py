@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
+from functools import partial
 
 from kunbatch.data.changes import Change, Changes, Days, Kind, compare
+from kunbatch.data.publish import Output
 from kunbatch.errors import UserError
 from kunbatch.job import Job
 from kunbatch.state.past import Past
@@ -48,12 +49,13 @@ def _may_restate(job: Job, past: Past, first: Change) -> bool:
     return (last_day - date.fromisoformat(first.day)).days <= int(restate.removesuffix("d"))
 
 
-def _compare(job: Job, past: Past, names: Iterable[str], days: Days) -> list[Changes]:
-    output, configured = past.output, (job.config.output.start, job.config.output.end)
-    with ThreadPoolExecutor(job.threads) as pool:
-        return list(
-            pool.map(lambda name: compare(output.folder / name, output.staging, job.target, configured, days), names)
-        )
+def _compare(job: Job, past: Past, names: Sequence[str], days: Days) -> list[Changes]:
+    return job.spread.map(partial(_compare_file, past.output, days), job, names)
+
+
+def _compare_file(output: Output, days: Days, job: Job, name: str) -> Changes:
+    configured = job.config.output.start, job.config.output.end
+    return compare(output.folder / name, output.staging, job.target, configured, days)
 
 
 def _of(changes: Iterable[Changes], kinds: Iterable[Kind]) -> list[Change]:

@@ -16,7 +16,7 @@ from kunbatch.data.regroup import by_cell
 from kunbatch.data.tables import Tables
 from kunbatch.errors import Problems
 from kunbatch.formula.resolve import resolve
-from kunbatch.gaps import GapWatch
+from kunbatch.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.job import Job, make_job
 from kunbatch.session import ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
 from kunbatch.stream import read_ahead
@@ -38,7 +38,7 @@ def compute_table(
 
     engine, rows = choose_engine(options, ENGINES, reporter), range(len(job.survey.calendar))
     needs = job.footprint(job.plan, rows)
-    pace, watch = choose_pace(needs, rows, options, engine), GapWatch(job, rows)
+    pace, watch = choose_pace(needs, rows, options, engine), GapWatch(job, rows, sampling_step(job, rows))
     values = np.empty((len(job.roots), len(table)), config.settings.precision)
     bars, done = np.zeros(len(rows), np.int32), 0
     with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:
@@ -49,7 +49,7 @@ def compute_table(
             for column, result in zip(values, compute(chunk).values, strict=True):
                 column[own if order is None else order[own]] = result
             bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
-    for warning in watch.warnings(bars, 0):
+    for warning in gap_warnings(job, watch.counts(), bars, 0):
         reporter.warn(warning)
     columns = {each.name: pa.array(own, mask=np.isnan(own)) for each, own in zip(program.columns, values, strict=True)}
     return [job.tables.bars.time, job.tables.bars.symbol], pa.table(columns)

@@ -22,13 +22,14 @@ from kunbatch.data.inventory import Entries, Inventory, take_entries, take_inven
 from kunbatch.data.read import Reader
 from kunbatch.data.sight import Sight
 from kunbatch.data.source import Opener
+from kunbatch.data.spread import Spread, Threads
 from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
 from kunbatch.data.tables import Tables, open_tables
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
-from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks
+from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks, topological
 from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
 from kunbatch.provenance import provenance
@@ -76,7 +77,7 @@ class Job(Formulas):
     wanted: Sequence[Column]
     # By their names in the output.
     kept: Mapping[str, Column]
-    threads: int
+    spread: Spread
     # An earlier run's, which spares reading the files that have not changed.
     known: Inventory | None = None
     known_joins: Sequence[Entries] = ()
@@ -84,17 +85,24 @@ class Job(Formulas):
     until: date | None = None
     reached: pa.Array | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a worker, which makes the graph again from the config, and reads no key again."""
+        found = {"until": self.until, "reached": self.reached, "inventory": self.inventory, "entries": self.entries}
+        return _arrived, (self.config, self.tables, self.threads), found
+
+    @property
+    def threads(self) -> int:
+        return self.spread.threads
+
     @cached_property
     def inventory(self) -> Inventory:
-        return take_inventory(self.tables.bars, self.threads, self.known)
+        return take_inventory(self.tables.bars, self.spread, self.known)
 
     @cached_property
     def entries(self) -> list[Entries]:
         """Of the joined tables."""
         known = self.known_joins or [{} for _ in self.tables.joins]
-        return [
-            take_entries(e.source, self.threads, before) for e, before in zip(self.tables.joins, known, strict=True)
-        ]
+        return [take_entries(e.source, self.spread, before) for e, before in zip(self.tables.joins, known, strict=True)]
 
     @property
     def valid_days(self) -> NDArray[np.datetime64] | None:
@@ -147,10 +155,11 @@ class Job(Formulas):
             self.threads,
         )
 
-    def footprint(self, plan: Plan, rows: range, rows_before: int = 0) -> Footprint:
-        """`rows_before` are those of the stream that this one goes on with."""
-        ahead, (fixed, per_row) = min(self.ahead, self.horizon - rows.start - 1), self.reader.working_bytes
-        needs = footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(self.kept))
+    def footprint(self, plan: Plan, rows: range, rows_before: int = 0, reader: Reader | None = None) -> Footprint:
+        """`rows_before` are those of the stream that this one goes on with. The reader is by default its own."""
+        reader = reader or self.reader
+        ahead, (fixed, per_row) = min(reader.ahead, self.horizon - rows.start - 1), reader.working_bytes
+        needs = footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(reader.kept))
         return needs + replace(needs, fixed=fixed + ahead * per_row, per_row=per_row)
 
     def rows(self, start: date | None = None, end: date | None = None) -> range:
@@ -227,8 +236,10 @@ def make_job(config: Config, program: Program, tables: Tables | None, threads: i
     assert tables is not None
     wanted = []
     for node in inputs_of([factor.node for factor in program.results]):
-        with problems.gather():
+        try:
             wanted.append(tables.wanted(config.settings.precision, **node.settings))
+        except UserError as error:
+            problems.add(_in_first_reader(error, node, program))
     taken = {tables.bars.time.casefold(): "the time column", tables.bars.symbol.casefold(): "the symbol column"}
     kept = {}
     for each in config.output.keep:
@@ -243,4 +254,15 @@ def make_job(config: Config, program: Program, tables: Tables | None, threads: i
             kind = "label" if factor in program.labels else "factor"
             problems.add(UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}"))
     problems.raise_any()
-    return Job(config, program, tables, wanted, kept, threads)
+    return Job(config, program, tables, wanted, kept, Threads(threads))
+
+
+def _in_first_reader(error: UserError, column: Node, program: Program) -> UserError:
+    reader = next(each for each in program.results if column in topological([each.node]))
+    at = reader.definition.included_at or reader.definition.formula.place
+    return UserError(f"{error.message}; {reader.name!r} reads it", at=at, hint=error.hint)
+
+
+def _arrived(config: Config, tables: Tables, threads: int) -> Job:
+    problems = Problems()
+    return make_job(config, resolve(config, tables.columns(), problems), tables, threads, problems)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from kunbatch.data.bundles import Bundle
-from kunbatch.data.digests import Digests, Ledger
+from kunbatch.data.digests import Ledger
 from kunbatch.data.keys import as_times, name_time
 from kunbatch.data.sight import Sight
 from kunbatch.errors import UserError
 from kunbatch.job import Job
-from kunbatch.session import Options, choose_pace
+from kunbatch.ledgers import read_ledger
+from kunbatch.session import Options
 from kunbatch.summary import Match
 
 
@@ -29,18 +31,21 @@ def matches_of(job: Job, ledger: Ledger) -> Iterator[Match]:
 
 def refuse_unmatched(job: Job, ledger: Ledger, options: Options, scratch: Path | None) -> None:
     """`output.start`, `end` and `--until` may leave a join no match, so the rest of the input is searched for one."""
-    doubtful = [each for each, counts in zip(job.sights, ledger.matches, strict=True) if not counts.any()]
-    if doubtful and job.read != (rows := range(len(job.survey.calendar))):
-        tables = replace(job.tables, joins=[each.join for each in doubtful])
-        reader = replace(job.reader, tables=tables, sights=doubtful, wanted=(), kept=(), ahead=0, horizon=rows.stop)
-        pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
-        digests = Digests(job.survey, rows, len(doubtful))
-        with closing(reader.chunks(pace.cuts, replace(pace.room, scratch=scratch), digests)) as chunks:
-            if any(digests.ledger.matches.any(axis=1).all() for _ in chunks):
-                return
-        doubtful = [each for each, counts in zip(doubtful, digests.ledger.matches, strict=True) if not counts.any()]
-    for sight in doubtful[:1]:
+    doubtful = np.flatnonzero(~ledger.matches.any(axis=1)).tolist()
+    if doubtful and job.read != range(len(job.survey.calendar)):
+        (doubtful,) = job.spread.map(partial(_never_matched, options, scratch), job, [doubtful])
+    for sight in (job.sights[number] for number in doubtful[:1]):
         raise UserError(f"the join of {sight.join.source} matches no bar", hint=_sides(sight))
+
+
+def _never_matched(options: Options, scratch: Path | None, job: Job, joins: list[int]) -> list[int]:
+    rows = range(len(job.survey.calendar))
+    reader = replace(job.reader.narrowed((), [job.sights[number] for number in joins]), horizon=rows.stop)
+    with closing(read_ledger(job, reader, rows, options, scratch)) as steps:
+        for _, ledger in steps:
+            if all(is_matched := [counts.any() for counts in ledger.matches]):
+                break
+    return [number for number, has_match in zip(joins, is_matched, strict=True) if not has_match]
 
 
 def _sides(sight: Sight) -> str:

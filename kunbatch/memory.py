@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from kunbatch.data.scan import Room
 from kunbatch.errors import UserError
 from kunbatch.kernels import launches, layout
 from kunbatch.plan import Plan
+from kunbatch.sizes import show_size
 
 DEFAULT_BUDGET = 2 << 30
 # The fewest chunks that may wait for the writer while the next is computed.
@@ -38,18 +38,6 @@ _AMPLE_ROWS_PER_AHEAD = 8
 # A bar's place is an int32, and a row's number must stay exact in float32.
 _MOST_CELLS = 1 << 30
 _MOST_ROWS = 1 << 22
-
-
-def parse_size(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,18}\.?[0-9]{0,9})\s*(?:([kmgt])i?)?b?\s*", text, re.IGNORECASE)
-    if not match or float(match[1]) * (1024 if match[2] else 1) < 1:
-        raise UserError(f"--memory {text!r} is not a size", hint="write it as 512MB or 8GB")
-    return int(float(match[1]) * 1024.0 ** " kmgt".index((match[2] or " ").lower()))
-
-
-def show_size(size: float) -> str:
-    scale = min(4, int(math.log(max(size, 1), 1024)))
-    return f"{size / 1024**scale:.4g}{('B', 'KB', 'MB', 'GB', 'TB')[scale]}"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from itertools import accumulate
 from kunbatch import fuse
 from kunbatch.fuse import Sweep
 from kunbatch.ir import Kind, Node, Op, reaches, topological, walked_inputs
+from kunbatch.ops import window
 from kunbatch.simplify import simplify
 
 # A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
@@ -71,6 +72,11 @@ class Plan:
     def carried(self) -> int:
         return sum(node.op.memory for node in self.states)
 
+    @property
+    def tail_order(self) -> list[Node]:
+        """As their panels are filled, which is also how they lie in memory and in a checkpoint."""
+        return [series for kernel in self.kernels for series in kernel.panels.stores if series in self.tails]
+
     def needs_only_bars(self, kernel: Kernel) -> bool:
         """Whether nothing reads its results in gaps or on the rows read ahead."""
         return not (self.per_cell or kernel.panels.stores or kernel.columns.stores)
@@ -85,12 +91,24 @@ def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...
 def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
     """A stepwise plan is for checking: it keeps the graph as written, and reports every cell."""
     results = _with_spreads(roots if stepwise else simplify(roots))
+    return _plan(roots, results, results, precision, stepwise)
+
+
+def carrying_plan(plan: Plan, *, with_tails: bool) -> Plan:
+    """The part of a plan that its running operators depend on, and if asked its tails. It has no outputs."""
+    ends = [*plan.states, *(window.delay(series, n=rows) for series, rows in plan.tails.items() if with_tails)]
+    return _plan(ends, ends, [], plan.precision, False)
+
+
+def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], precision: str, per_cell: bool) -> Plan:
+    """It reads the inputs of `roots`, computes `ends`, and puts out `results`."""
     outputs = {node: index for index, node in enumerate(dict.fromkeys(results))}
     inputs, clocks = inputs_of(roots), inputs_of(roots, Kind.CLOCK)
-    stages = fuse.stages(list(outputs))
+    stages = fuse.stages(list(dict.fromkeys(ends)))
     packed = [(number, groups) for number, stage in enumerate(stages) for groups in fuse.kernels(stage)]
     nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
-    panel_reads, column_reads = zip(*map(_reads, nodes), strict=True)
+    reads = list(map(_reads, nodes))
+    panel_reads, column_reads = [each for each, _ in reads], [each for _, each in reads]
 
     planned = [node for stage in stages for node in stage]
     tails = {series: rows for series, rows in reaches(planned).items() if rows}
@@ -107,7 +125,7 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
         clocks=clocks,
         outputs=tuple(outputs),
         roots=tuple(outputs[node] for node in results),
-        per_cell=stepwise,
+        per_cell=per_cell,
         kernels=tuple(kernels),
         panels=panels.size,
         columns=columns.size,

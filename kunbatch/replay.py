@@ -1,11 +1,15 @@
-"""Computing what is to be redone, into the staging folder."""
+"""One stream of a run, from the input to files in a staging folder. A local run has one, and a cluster many."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from kunbatch.checks import check
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.checks import Shortfall, find_shortfall
 from kunbatch.data.day_ends import to_write
 from kunbatch.data.digests import Digests, Ledger
 from kunbatch.data.panel import Chunk, Results
@@ -13,75 +17,86 @@ from kunbatch.data.write import Writer
 from kunbatch.engine import Engine
 from kunbatch.gaps import GapWatch
 from kunbatch.job import Job
-from kunbatch.matches import refuse_unmatched
 from kunbatch.runner import Runner
-from kunbatch.session import Options, Reporter, choose_pace, stream_shape
-from kunbatch.state.checkpoints import taking_checkpoints, wanted_checkpoints
-from kunbatch.state.redo import Redo
+from kunbatch.session import Options, choose_pace, stream_shape
+from kunbatch.state.checkpoints import Checkpoint, taking_checkpoints
 from kunbatch.state.store import Store
 from kunbatch.stopwatch import Stopwatch
 from kunbatch.stream import read_ahead, stream
 
 
 @dataclass(frozen=True)
+class Stint:
+    # The calendar rows to write, which are whole files; and those to compute, which end with them.
+    rows: range
+    stream: range
+    # Those to fill the ledger in for, and those that `checks` cover.
+    hashed: range
+    checked: range
+    # Those before which to take a checkpoint.
+    due: frozenset[int]
+    # Of how many cells one is sampled for the warning about gaps.
+    sampled: int
+
+
+@dataclass(frozen=True)
 class Staged:
+    """What a stint leaves, beside its files."""
+
     # Each file's rows.
     lengths: Mapping[str, int]
+    checkpoints: Mapping[int, str]
+    # Of the hashed rows alone.
+    ledger: Ledger
+    shortfall: Shortfall | None
+    gap_counts: NDArray[np.int64]
     bars_computed: int
     kernels_compiled: int
-    ledger: Ledger
-    checkpoints: Mapping[int, str]
+    # What computing the rows before the first written one took, with the wait for their input.
+    replay_seconds: float
 
 
 @dataclass(frozen=True)
 class Replay:
     job: Job
-    redo: Redo
+    engine: Engine
     store: Store
     options: Options
-    reporter: Reporter
     clock: Stopwatch
 
-    def run(self, engine: Engine, checked: range) -> Staged:
-        job, redo, reporter, clock = self.job, self.redo, self.reporter, self.clock
-        target, resumed = replace(job.target, rows=redo.rows), redo.checkpoint
-        wanted = set() if engine.name == "polars" else wanted_checkpoints(job)
-        checkpoints = {row: name for row, name in redo.checkpoints.items() if row in wanted}
-        # During a warm-up, what the stream carries is not yet whole.
-        is_warming_up = redo.stream.start > 0 and not resumed
-        due = {row for row in wanted - checkpoints.keys() if row >= (redo.rows if is_warming_up else redo.stream).start}
-
+    def run(self, stint: Stint, resumed: Checkpoint | None, advance: Callable[[int], None]) -> Staged:
+        job, clock, target = self.job, self.clock, replace(self.job.target, rows=stint.rows)
         rows_before, earlier_bars = (resumed.rows_before, resumed.before) if resumed else (0, None)
-        needs = job.footprint(job.plan, redo.stream, rows_before)
-        pace = choose_pace(needs, redo.stream, self.options, engine, target.file_starts, due)
-        first_new = max(redo.unchanged, job.read.start)
-        digests = Digests(job.survey, range(first_new, job.read.stop), len(job.sights), redo.ledger)
-        watch, room, reduce = GapWatch(job, redo.rows), replace(pace.room, scratch=self.store.staging), to_write(target)
+        needs = job.footprint(job.plan, stint.stream, rows_before)
+        breaks = {stint.rows.start, *stint.due}
+        pace = choose_pace(needs, stint.stream, self.options, self.engine, target.file_starts, breaks)
+        digests = Digests(job.survey, range(stint.hashed.start, job.read.stop), len(job.sights))
+        watch, reduce = GapWatch(job, stint.rows, stint.sampled), to_write(target)
+        checkpoints: dict[int, str] = {}
+        shortfall: Shortfall | None = None
 
+        room = replace(pace.room, scratch=self.store.staging)
         with read_ahead(job.reader.chunks(pace.cuts, room, digests, earlier_bars)) as chunks:
             with clock.on("compile"):
-                compute, compiled = engine.prepare(job.roots, job.plan, stream_shape(needs, pace, rows_before))
-            if compiled:
-                reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
+                compute, compiled = self.engine.prepare(job.roots, job.plan, stream_shape(needs, pace, rows_before))
             if isinstance(compute, Runner):
                 if resumed:
                     with clock.on("read"):
                         compute.resume(rows_before, resumed.carried)
-                compute = taking_checkpoints(compute, due, job.survey.symbols, self.store, checkpoints)
-            checked = range(max(checked.start, redo.rows.start), checked.stop)
+                compute = taking_checkpoints(compute, stint.due, job.survey.symbols, self.store, checkpoints)
             compute = watch.around(compute)
+            started = warm = time.perf_counter()
 
             def written(chunk: Chunk) -> tuple[Chunk, Results]:
-                check(job, checked, digests.ledger.bars, *(reduced := reduce(chunk, compute(chunk))))
+                nonlocal shortfall, warm
+                reduced = reduce(chunk, compute(chunk))
+                shortfall = shortfall or find_shortfall(job, stint.checked, *reduced)
+                warm = time.perf_counter() if chunk.start < stint.rows.start else warm
                 return reduced
 
-            with (
-                clock.on("write"),
-                Writer(target, self.store.staging, self.options.threads) as writer,
-                reporter.progress("run", len(redo.stream)) as advance,
-            ):
+            with clock.on("write"), Writer(target, self.store.staging, self.options.threads) as writer:
                 computed = stream(chunks, written, writer, pace.waiting, advance, clock)
-        refuse_unmatched(job, digests.ledger, self.options, self.store.staging)
-        for warning in watch.warnings(digests.ledger.bars, first_new):
-            reporter.warn(warning)
-        return Staged(writer.lengths, computed, compiled, digests.ledger, checkpoints)
+        ledger = digests.ledger.part(stint.hashed)
+        return Staged(
+            writer.lengths, checkpoints, ledger, shortfall, watch.counts(), computed, compiled, warm - started
+        )

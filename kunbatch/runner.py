@@ -152,6 +152,11 @@ class Runner:
         values, bitmaps = values[:, : chunk.bars], landing[values.nbytes : used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
 
+    def advance(self, chunk: Chunk) -> None:
+        """For a plan without outputs."""
+        self.upload(chunk)
+        self.launch(chunk, self._buffers["scratch"])
+
     def _carriers(self) -> Iterator[Buffer]:
         """What goes from chunk to chunk, each part as [tile][row][symbol of the tile]."""
         yield self._buffers["states"][None]

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeVar
 
 from kunbatch import memory
 from kunbatch.engine import Engine, Shape
@@ -27,6 +28,14 @@ class Options:
     chunk_rows: int | None = None
     memory: int | None = None
     threads: int = field(default_factory=available_threads)
+
+
+class Described(Protocol):
+    @property
+    def description(self) -> str: ...
+
+
+Opened = TypeVar("Opened", bound=Described)
 
 
 class Reporter(Protocol):
@@ -54,18 +63,24 @@ def open_engine(name: str, threads: int) -> Engine:
 
 
 def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter) -> Engine:
-    """The first candidate that works here. A named engine is the only candidate."""
+    return first_that_works(options.engine, candidates, partial(open_engine, threads=options.threads), reporter)[1]
+
+
+def first_that_works(
+    asked: str, candidates: Sequence[str], open_: Callable[[str], Opened], reporter: Reporter, where: str = "here"
+) -> tuple[str, Opened]:
+    """A named engine is the only candidate."""
     reasons: list[str] = []
     hint = None
-    for name in candidates if options.engine == "auto" else [options.engine]:
+    for name in candidates if asked == "auto" else [asked]:
         try:
-            engine = open_engine(name, options.threads)
+            engine = open_(name)
         except EngineUnavailableError as error:
-            reasons.append(f"the {name} engine does not work here: {error.message}")
+            reasons.append(f"the {name} engine does not work {where}: {error.message}")
             hint = error.hint
             continue
-        reporter.note("; ".join([f"engine: {engine.name} ({engine.description})", *reasons]))
-        return engine
+        reporter.note("; ".join([f"engine: {name} ({engine.description})", *reasons]))
+        return name, engine
     raise EngineUnavailableError("; ".join(reasons), hint=hint)
 
 

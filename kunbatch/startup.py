@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 from contextlib import suppress
 from ctypes import CDLL, byref, c_void_p
@@ -12,6 +14,16 @@ from threading import Thread
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # Mapping smaller blocks afresh each time would be slow, and glibc takes no higher threshold.
 _LEAST_MAPPED, _MOST_MAPPED = 1 << 20, 32 << 20
+
+
+def tune() -> None:
+    """Before NumPy and pyarrow are imported."""
+    # NumPy's BLAS would start a spinning thread on every core, and no problem here is large enough for two.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps memory for every thread that has read or written, beyond any budget.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Imports and the graph make many objects and little garbage, so collecting is all cost; at the exit too.
+    gc.set_threshold(200_000)
 
 
 def wake_gpu() -> None:

@@ -17,6 +17,18 @@ class Match:
 
 
 @dataclass(frozen=True)
+class ClusterWork:
+    """How a run with `--ray` was shared out."""
+
+    workers: int
+    ranges: int
+    # Added up over the workers: on ranges and the first pass; and of that, on replay and on the first pass.
+    worker_seconds: float
+    replay_seconds: float
+    first_pass_seconds: float
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a run did. The manual's page on commands describes each field."""
 
@@ -35,3 +47,4 @@ class Summary:
     computed_from: str | None
     reasons: Sequence[str]
     joins: Sequence[Match]
+    cluster: ClusterWork | None = None

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import compress
 
-from kunbatch.checks import checked_rows, expect_bars
-from kunbatch.data.journal import stamp_of
+from kunbatch.backfill import Ray
+from kunbatch.checks import apply_checks, checked_rows, expect_bars
+from kunbatch.crew import Alone, Crew
+from kunbatch.data.digests import Ledger
+from kunbatch.data.disk import stamp_of
 from kunbatch.data.keys import name_time
 from kunbatch.data.publish import Output
+from kunbatch.gaps import gap_warnings, sampling_step
 from kunbatch.guards import count_restated
 from kunbatch.job import Job
-from kunbatch.matches import matches_of
-from kunbatch.replay import Replay, Staged
-from kunbatch.session import ENGINES, Options, Reporter, choose_engine
+from kunbatch.matches import matches_of, refuse_unmatched
+from kunbatch.replay import Staged, Stint
+from kunbatch.session import Options, Reporter
+from kunbatch.state.checkpoints import wanted_checkpoints
 from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
 from kunbatch.state.manifest import Manifest, Period, save_manifest
 from kunbatch.state.past import Past
 from kunbatch.state.redo import Redo, decide, redo_all
 from kunbatch.stopwatch import Stopwatch
-from kunbatch.summary import Summary
+from kunbatch.summary import ClusterWork, Summary
 
 
 @dataclass(frozen=True)
@@ -33,26 +39,40 @@ class Request:
     expect: date | None = None
     dry_run: bool = False
     drop_vanished: bool = False
+    ray: Ray | None = None
 
 
 def update(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
     clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
     for warning in job.warnings():
         reporter.warn(warning)
-    with nullcontext() if request.dry_run else output.held():
+    with ExitStack() as stack:
+        if not request.dry_run:
+            stack.enter_context(output.held())
         with clock.on("read"):
             past = Past(output)
+        crew: Crew = Alone(options, reporter, clock)
+        if request.ray is not None:
+            from kunbatch.backfill.driver import Backfill
+            from kunbatch.backfill.joining import join_cluster
+
+            scratch = None if request.dry_run else output.staging
+            pool = stack.enter_context(join_cluster(request.ray, options, job.tables, scratch))
+            job, options = replace(job, spread=pool), replace(options, threads=pool.threads)
+            crew = Backfill(pool, options, reporter, clock)
+        with clock.on("read"):
             job = job if request.full else past.with_inventory(job)
             job = past.up_to(job, request.until) if request.until else job
             if request.expect:
                 expect_bars(job, request.expect, reporter)
-        return _Run(job, past, options, request, reporter, clock).run()
+        return _Run(job, past, crew, options, request, reporter, clock).run()
 
 
 @dataclass(frozen=True)
 class _Run:
     job: Job
     past: Past
+    crew: Crew
     options: Options
     request: Request
     reporter: Reporter
@@ -67,17 +87,43 @@ class _Run:
         if not redo.rows and past.manifest and options.engine in ("auto", past.manifest.engine):
             return self._leave(past.manifest.engine, redo)
 
-        engine = choose_engine(options, ENGINES, self.reporter)
-        if engine.name == "polars":
+        engine = self.crew.engine_name
+        if engine == "polars":
             redo = redo_all(job, "the polars engine recomputes everything")
         if request.dry_run or not redo.rows:
-            return self._leave(engine.name, redo)
+            return self._leave(engine, redo)
         for reason in redo.reasons:
             self.reporter.note(f"why: {reason}")
-        replay = Replay(job, redo, past.store, options, self.reporter, self.clock)
-        staged = replay.run(engine, checked_rows(job, None if request.full else past))
+        staged, work = self._stage(engine, redo)
         with self.clock.on("write"):
-            return self._publish(engine.name, redo, staged)
+            return replace(self._publish(engine, redo, staged), cluster=work)
+
+    def _stage(self, engine: str, redo: Redo) -> tuple[Staged, ClusterWork | None]:
+        """What is fit to publish, with the whole ledger and the earlier checkpoints that are still wanted."""
+        job, store, reporter = self.job, self.past.store, self.reporter
+        wanted = set() if engine == "polars" else wanted_checkpoints(job)
+        kept = {row: name for row, name in redo.checkpoints.items() if row in wanted}
+        # During a warm-up, what the stream carries is not yet whole.
+        whole_from = redo.rows.start if redo.stream.start and not redo.checkpoint else redo.stream.start
+        due = frozenset(row for row in wanted - kept.keys() if row >= whole_from)
+        hashed = range(max(redo.unchanged, job.read.start), job.read.stop)
+        checked = checked_rows(job, None if self.request.full else self.past)
+        checked = range(max(checked.start, redo.rows.start), checked.stop)
+        stint = Stint(redo.rows, redo.stream, hashed, checked, due, sampling_step(job, redo.rows))
+
+        with reporter.progress("run", len(redo.stream)) as advance:
+            staged, work = self.crew.stage(job, stint, redo.checkpoint, store, advance)
+        if compiled := staged.kernels_compiled:
+            reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
+        before = [redo.ledger.part(range(hashed.start))] if redo.ledger else []
+        unread = Ledger.blank(hashed.start - sum(len(each.bars) for each in before), len(job.sights))
+        ledger = Ledger.end_to_end([*before, unread, staged.ledger])
+
+        apply_checks(job, checked, ledger.bars, staged.shortfall)
+        refuse_unmatched(job, ledger, self.options, store.staging)
+        for warning in gap_warnings(job, staged.gap_counts, ledger.bars, hashed.start):
+            reporter.warn(warning)
+        return replace(staged, ledger=ledger, checkpoints={**kept, **staged.checkpoints}), work
 
     def _leave(self, engine: str, redo: Redo) -> Summary:
         """The output as it is."""
@@ -95,7 +141,8 @@ class _Run:
     def _publish(self, engine: str, redo: Redo, staged: Staged) -> Summary:
         job, past, request, output = self.job, self.past, self.request, self.past.output
         # What watches or copies the folder need not hear of a file that has come out as it was.
-        same = set() if request.full or engine == "polars" else output.staged_alike(past.written)
+        twins = [] if request.full or engine == "polars" else sorted(past.written.keys() & staged.lengths.keys())
+        same = set(compress(twins, job.spread.map(Output.is_staged_alike, output, twins)))
         arriving = [name for name in staged.lengths if name not in same]
         replaced = sorted({*arriving, *self._leaving} & past.written.keys())
         restated = count_restated(job, past, replaced, redo.sound, full=request.full, may_drop=request.drop_vanished)

@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 from helpers import Project, ragged_market
 from hypothesis import HealthCheck, settings
+from in_process import join_cluster
 
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.session import open_engine
@@ -76,3 +77,10 @@ def project(tmp_path):
 @pytest.fixture(scope="session")
 def market():
     return ragged_market()
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Gives the options for a run on so many workers, which are all this process."""
+    monkeypatch.setattr("kunbatch.backfill.joining.join_cluster", join_cluster)
+    return lambda workers: ("--ray", workers)

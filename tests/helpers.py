@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from kunbatch.job import load_formulas
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra `ray`")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the outside data in ../shared")
 
 

@@ -168,6 +168,8 @@ def test_run_raises_what_the_command_prints(project):
             kunbatch.run(project.file, **options)
         done = cli("run", project.file, *(f"--{name}={value}" for name, value in options.items()))
         assert (done.exit_code, done.stderr) == (caught.value.status, f"{caught.value}\n")
+    with pytest.raises(kunbatch.UserError, match="cannot read"):
+        kunbatch.run("~no-such-user/config.yaml")
     with pytest.raises(kunbatch.UserError, match="not a date"):
         kunbatch.run(project.file, until="01/02/2024")
 

@@ -5,6 +5,7 @@ import pty
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -86,6 +87,13 @@ def test_a_bug_exits_70_with_a_traceback_only_when_asked(project, monkeypatch):
 def test_bad_usage_exits_2(args):
     result = cli(*args)
     assert result.exit_code == 2 and "error" in result.stderr.lower()
+
+
+@pytest.mark.parametrize("command", ["run", "validate", "--version"])
+def test_a_log_on_a_full_disk_exits_4(project, command):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-m", "kunbatch", command, project.file], stdout=full, stderr=full)
+    assert done.returncode == 4
 
 
 def test_version():

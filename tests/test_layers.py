@@ -33,9 +33,7 @@ def importers(*packages):
 
 def test_no_import_cycle():
     def needs(module):
-        # The version is a constant beside the public names, and counts as below everything.
-        names = set(imports(module)) - {"kunbatch.__version__"}
-        return {name if name in TREES else name.rpartition(".")[0] for name in names} & TREES.keys()
+        return {name if name in TREES else name.rpartition(".")[0] for name in imports(module)} & TREES.keys()
 
     TopologicalSorter({module: needs(module) for module in TREES}).prepare()
 
@@ -48,6 +46,10 @@ def test_only_cuda_imports_cupy_or_nvrtc():
 @pytest.mark.parametrize(("one", "other"), [("kunbatch.cpu", "kunbatch.cuda"), ("kunbatch.cuda", "kunbatch.cpu")])
 def test_the_targets_do_not_import_each_other(one, other):
     assert {module for module in importers(other) if is_within(module, one)} == set()
+
+
+def test_only_backfill_imports_ray():
+    assert importers("ray") == {"kunbatch.backfill.joining", "kunbatch.backfill.pool"}
 
 
 def test_only_cli_and_display_print():

@@ -12,6 +12,7 @@ from kunbatch import memory
 from kunbatch.cpu.engine import CpuEngine
 from kunbatch.demo import write_market
 from kunbatch.errors import UserError
+from kunbatch.sizes import parse_size
 from kunbatch.stopwatch import Stopwatch
 from kunbatch.stream import read_ahead, stream
 
@@ -90,13 +91,13 @@ def test_a_failed_sync_fails_the_run(project, monkeypatch):
 
 @pytest.mark.parametrize(("text", "size"), [("512MB", 512 << 20), ("1.5 GiB", 3 << 29), ("2g", 2 << 30), ("100", 100)])
 def test_sizes(text, size):
-    assert memory.parse_size(text) == size
+    assert parse_size(text) == size
 
 
 @pytest.mark.parametrize("text", ["", "lots", "-1GB", "0", "1,5GB"])
 def test_what_is_not_a_size(text):
     with pytest.raises(UserError, match="not a size"):
-        memory.parse_size(text)
+        parse_size(text)
 
 
 def pace(project, library, *, rows=range(2520), files=(), ahead=0, asked=None, given=None, threads=16):

@@ -42,9 +42,14 @@ def _expanded(text: Text) -> str:
     return value
 
 
+def at_home(path: str | os.PathLike[str]) -> Path:
+    """With a leading ~ written out."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
 def any_path(text: Text, folder: Path) -> Path | Url:
     if not (url := _URL.fullmatch(value := _expanded(text))):
-        return folder / os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+        return folder / at_home(value)
     scheme, credentials, bucket, key, options = url.groups("")
     if scheme.lower() not in _SCHEMES:
         raise UserError(f"a path on {scheme}:// is not supported", at=text.place, hint="use a folder, s3:// or gs://")

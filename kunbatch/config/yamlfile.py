@@ -186,7 +186,8 @@ def _read_text(path: Path, named_at: Place | None) -> str:
             raise _too_large(path, named_at)
         text: str = Reader(data).buffer
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}", at=named_at) from None
+        hint = "paths in a config are relative to the config file" if named_at else None
+        raise UserError(f"cannot read {path}: {error.strerror}", at=named_at, hint=hint) from None
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise UserError(f"{path}:{line}: not UTF-8 text: {error.reason}", hint="save the file as UTF-8") from None

@@ -103,12 +103,13 @@ class Bars(Scan):
         hint = "keep one row per time and symbol, or let the later one count with `input.on_duplicate: last`"
         raise self.duplicate(f"{symbol!r} at {time}", numbers[at : at + 2], hint)
 
-    def last_rows_before(self, row: int, room: Room) -> NDArray[np.int64]:
-        """Per symbol, that of its last bar before this row, or -1. For one with no later bar, the calendar's length.
+    def last_rows_before(self, stream: range, room: Room) -> NDArray[np.int64]:
+        """Per symbol, that of its last bar before the stream, or -1. For one with no bar in it, perhaps a later row.
 
-        It reads keys alone, from the end back as far as the longest gap.
+        It reads keys alone, from the stream's end back as far as the longest gap.
         """
-        survey, extents = self.survey, self.survey.extents
+        survey, row = self.survey, stream.start
+        extents = {piece: each for piece, each in survey.extents.items() if each.rows.start < stream.stop}
         last, goes_on = np.full(self.width, -1), np.zeros(self.width, bool)
 
         def cells(bundle: Bundle) -> Iterator[NDArray[np.int64]]:

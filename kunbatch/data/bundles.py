@@ -112,7 +112,8 @@ def bundled(pieces: Iterable[Piece]) -> list[Bundle]:
     rows, kin = 0, None
     for piece in pieces:
         rows += piece.rows
-        if kin != (kin := _kin(piece)) or rows > files.PIECE_ROWS or len(groups[-1]) == _MOST_FILES:
+        last_kin, kin = kin, _kin(piece)
+        if kin != last_kin or rows > files.PIECE_ROWS or len(groups[-1]) == _MOST_FILES:
             groups.append([])
             rows = piece.rows
         groups[-1].append(piece)

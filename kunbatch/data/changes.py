@@ -84,7 +84,7 @@ class _Rows:
         self._file, self._path, self.schema = file, path, file.schema_arrow
         self._times, self._symbols = map(self.column, self.schema.names[:2])
         keys = read_keys(self._times, self._symbols, None, path)
-        rows = target.rows_of(keys)
+        rows = target.rows_of(keys.times)
         self.cells, self.rows = target.survey.cells_of(keys, rows), rows[keys.time_codes]
         self._days = target.survey.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
         self.counted = self.between(days)

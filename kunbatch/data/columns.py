@@ -27,7 +27,7 @@ def is_number(kind: pa.DataType) -> bool:
 def _rounded(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_decimal(values.type):
         # Through text: the direct cast can miss the nearest float, and then 10.07 is not equal to its literal.
-        values = values.cast(pa.string()).cast(pa.float64())
+        values = values.cast(pa.string())
     return cast(values, kind, safe=False)
 
 

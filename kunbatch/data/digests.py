@@ -17,7 +17,7 @@ from kunbatch.data.files import is_text
 from kunbatch.data.panel import Chunk
 from kunbatch.data.survey import Survey
 
-Column: TypeAlias = NDArray[Any] | pa.ChunkedArray
+Values: TypeAlias = NDArray[Any] | pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,25 @@ class Ledger:
     matches: NDArray[np.int32]
     hashes: NDArray[np.uint64]
 
+    @classmethod
+    def blank(cls, rows: int, joins: int) -> Ledger:
+        return cls(np.zeros(rows, np.int32), np.zeros((joins, rows), np.int32), np.zeros(rows, np.uint64))
+
+    @classmethod
+    def end_to_end(cls, parts: Sequence[Ledger]) -> Ledger:
+        columns = zip(*((each.bars, each.matches, each.hashes) for each in parts), strict=True)
+        return cls(*(np.concatenate(each, axis=-1) for each in columns))
+
+    def part(self, rows: range) -> Ledger:
+        own = slice(rows.start, rows.stop)
+        return Ledger(self.bars[own], self.matches[:, own], self.hashes[own])
+
 
 class Digests:
-    """Fills in a ledger for `rows` from a stream's chunks. `earlier` supplies the rows before them."""
+    """Fills in a ledger for `rows` from a stream's chunks."""
 
-    def __init__(self, survey: Survey, rows: range, joins: int, earlier: Ledger | None = None) -> None:
-        counts = np.zeros((1 + joins, rows.stop), np.int32)
-        self.ledger = Ledger(counts[0], counts[1:], np.zeros(rows.stop, np.uint64))
-        if earlier:
-            kept = slice(min(rows.start, len(earlier.bars)))
-            self.ledger.bars[kept], self.ledger.hashes[kept] = earlier.bars[kept], earlier.hashes[kept]
-            self.ledger.matches[:, kept] = earlier.matches[:, kept]
+    def __init__(self, survey: Survey, rows: range, joins: int) -> None:
+        self.ledger = Ledger.blank(rows.stop, joins)
         # The first row that is yet to be added.
         self._reached = rows.start
         self._ends_day = np.append(survey.ends_day[: max(rows.stop - 1, 0)], True)
@@ -50,7 +58,7 @@ class Digests:
         # A day may go on in the next chunk, so each run of bytes has a hash of its own until the day ends.
         self._open: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
 
-    def add(self, chunk: Chunk, columns: Sequence[Column]) -> None:
+    def add(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         """Takes the rows read ahead too, and passes over those that it has. The joins' matches are the last columns."""
         first, stop = self._reached, chunk.start + chunk.all_rows
         if first >= stop:
@@ -73,7 +81,7 @@ class Digests:
         self._reached = stop
 
 
-def _runs(values: Column) -> Iterator[Any]:
+def _runs(values: Values) -> Iterator[Any]:
     """Runs of bytes that say all of the values, and that go on in the same way however the values are cut."""
     if isinstance(values, np.ndarray):
         yield values

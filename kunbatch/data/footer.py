@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kunbatch import __version__
 from kunbatch.errors import UserError
+from kunbatch.version import __version__
 
 FORMAT = 1
 _KEY = b"kunbatch"

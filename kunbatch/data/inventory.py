@@ -5,7 +5,7 @@ Given an earlier pass, only the pieces that reach the earliest time of a changed
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,6 +23,7 @@ from kunbatch.data.keys import NEVER, Keys, common_symbol_type
 from kunbatch.data.listing import Location
 from kunbatch.data.parallel import read_in_order
 from kunbatch.data.source import Source
+from kunbatch.data.spread import Spread, shares
 from kunbatch.errors import UserError
 
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
@@ -178,24 +179,35 @@ def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> l
     return list((steps.searchsorted(starts, "right") >= steps.searchsorted([*starts[1:], len(times)])).tolist())
 
 
-def _read(source: Source, pieces: Sequence[Piece], threads: int, add: Callable[[_Seen], None]) -> dict[Piece, Span]:
-    spans: dict[Piece, Span] = {}
+def _look_over(threads: int, tallies: bool, source: Source, numbers: Sequence[int]) -> tuple[list[Span], list[_Seen]]:
+    """The spans of the pieces with these numbers and, if it `tallies`, their distinct keys."""
+    every, tally, spans = list(source.numbers), _Tally(source), dict[Piece, Span]()
+    pieces = [every[number] for number in numbers]
     with closing(read_in_order(bundled(pieces), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
         for seen in (seen for batches in looks for seen in batches):
             spans |= {piece: spans[piece] + span if piece in spans else span for piece, span in seen.spans.items()}
-            add(seen)
-    return spans
+            if tallies:
+                tally.add(seen)
+    return [spans[piece] for piece in pieces], [tally.merge()] if tallies else []
+
+
+def _read(source: Source, pieces: Sequence[Piece], spread: Spread, tally: _Tally | None) -> dict[Piece, Span]:
+    parts = shares([source.numbers[piece] for piece in pieces], spread.workers)
+    found = spread.map(partial(_look_over, spread.threads, tally is not None), source, parts)
+    if tally:
+        for seen in (seen for _, keys in found for seen in keys):
+            tally.add(seen)
+    return dict(zip(pieces, (span for spans, _ in found for span in spans), strict=True))
 
 
 def _take(
-    source: Source, threads: int, before: Entries, add: Callable[[_Seen], None]
+    source: Source, spread: Spread, before: Entries, tally: _Tally | None
 ) -> tuple[dict[str, Entry], dict[Piece, Span]]:
     """With the spans of the files that were not read again."""
     same = [file for file in source.files if file.name in before and before[file.name].stamp == file.found.stamp]
     known = spans_of(same, before)
-    spans = known | _read(
-        source, [each for file in source.files for each in file.pieces if each not in known], threads, add
-    )
+    unknown = [each for file in source.files for each in file.pieces if each not in known]
+    spans = known | _read(source, unknown, spread, tally)
     entries = {
         file.name: Entry(file.found.stamp if file.found.is_settled else None, [spans[each] for each in file.pieces])
         for file in source.files
@@ -203,9 +215,9 @@ def _take(
     return entries, known
 
 
-def take_entries(source: Source, threads: int, before: Entries) -> Entries:
+def take_entries(source: Source, spread: Spread, before: Entries) -> Entries:
     """Of a joined table, whose distinct times may be as many as its rows."""
-    return _take(source, threads, before, lambda _: None)[0]
+    return _take(source, spread, before, None)[0]
 
 
 class _Tally:
@@ -226,7 +238,7 @@ class _Tally:
         if self._pending > _PENDING + len(self.times[0]):
             self.merge()
 
-    def merge(self) -> None:
+    def merge(self) -> _Seen:
         kind = self._symbol_type
         symbols = pc.dictionary_encode(pa.concat_arrays([cast(each, kind, safe=False) for each in self.symbols]))
         listings = _earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))
@@ -235,6 +247,7 @@ class _Tally:
         if len(self.symbols[0]) > limits.SYMBOLS:
             message = f"{self._source} has more symbols than the limit of {limits.SYMBOLS:,}"
             raise UserError(message, hint=f"check that {self._source.symbol!r} is the symbol, or split the market")
+        return _Seen({}, self.times[0], self.symbols[0], self.listings[0])
 
     @cached_property
     def _symbol_type(self) -> pa.DataType:
@@ -247,17 +260,16 @@ class _Tally:
         return common_symbol_type(types)
 
 
-def take_inventory(source: Source, threads: int, earlier: Inventory | None) -> Inventory:
+def take_inventory(source: Source, spread: Spread, earlier: Inventory | None) -> Inventory:
     tally, before = _Tally(source), earlier.files if earlier else {}
-    files, known = _take(source, threads, before, tally.add)
+    files, known = _take(source, spread, before, tally)
     if earlier:
         since = first_touched(before, files)
-        _read(source, [piece for piece, span in known.items() if span.last >= since], threads, tally.add)
+        _read(source, [piece for piece, span in known.items() if span.last >= since], spread, tally)
         tally.add(_Seen({}, earlier.times[earlier.times < since], *earlier.listed_before(since)))
-    tally.merge()
+    keys = tally.merge()
     # What the readers have freed would otherwise stay with the process, on top of the budget.
     pa.default_memory_pool().release_unused()
 
-    (times,), (symbols,), (listings,) = tally.times, tally.symbols, tally.listings
-    order = pc.sort_indices(symbols)
-    return Inventory(files, times, symbols.take(order), listings[order.to_numpy()])
+    order = pc.sort_indices(keys.symbols)
+    return Inventory(files, keys.times, keys.symbols.take(order), keys.listings[order.to_numpy()])

@@ -72,7 +72,7 @@ class Joined(Scan):
         settings, scan, oldest = self.sight.join.settings, self, 0
         if settings.events and rows.start:
             by_time = np.array([self.survey.last_busy_row(rows.start)])
-            delivered = bars.last_rows_before(rows.start, room) if self.source.symbol else by_time
+            delivered = bars.last_rows_before(rows, room) if self.source.symbol else by_time
             scan, oldest = replace(self, delivered=delivered), int(delivered.min()) + 1
         extents = {
             piece: Extent(range(max(seen.start, rows.start), max(seen.stop, rows.start + 1)), in_time_order)

@@ -9,23 +9,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kunbatch.data.write import sync
+from kunbatch.data.disk import Stamp, stamp_of, sync
 
-# Size and modification time, which a rename, a backup and a change of owner all leave as they are.
-Stamp = str
 # By name: the file's stamp before and after, or None where there is no file.
 _Moves = Mapping[str, tuple[Stamp | None, Stamp | None]]
 
 _FORMAT = 1
 _COPY = ".kunbatch-partial"
-
-
-def stamp_of(path: Path) -> Stamp | None:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,7 +115,10 @@ def _typed_times(values: pa.Array, unit: str | None, file: Location) -> _Times:
             raise UserError(
                 f"{file} has the time {_shown(value)!r}, which is no date from 1678 to 2261", hint=_TIME_HINT
             )
-    raise UserError(f"{file} mixes ways of writing times, such as with and without a zone", hint="write them all alike")
+    odd = bisect_left(range(len(values)), True, key=lambda last: _parse(values[: last + 1], unit) is None)
+    examples = " and ".join(repr(_shown(values.slice(index, 1))) for index in (0, odd))
+    message = f"{file} mixes ways of writing times, as in {examples}"
+    raise UserError(message, hint="write them all alike: all with a zone, or all without")
 
 
 def _parse(values: pa.Array, unit: str | None) -> _Times | None:

@@ -13,15 +13,17 @@ from pathlib import Path
 import filelock
 import pyarrow as pa
 
+from kunbatch.data.disk import Stamp, stamp_of
 from kunbatch.data.files import opened
 from kunbatch.data.footer import read_footer
-from kunbatch.data.journal import Journal, Stamp, stamp_of
+from kunbatch.data.journal import Journal
 from kunbatch.data.listing import PARQUET_SUFFIXES, is_hidden
 from kunbatch.errors import BusyError, UserError
 
 # Tools that copy a table keep its metadata, so the footer alone does not make a file ours.
 _OUR_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
-_DATA_SUFFIXES = {*PARQUET_SUFFIXES, ".csv", ".tsv", ".arrow", ".feather", ".orc", ".h5", ".pkl", ".npy", ".xlsx"}
+_OTHER_DATA = "arrow avro csv db duckdb feather h5 hdf5 ipc jsonl ndjson npy npz orc pickle pkl sqlite tsv xls xlsx"
+_DATA_SUFFIXES = {*PARQUET_SUFFIXES, *(f".{each}" for each in _OTHER_DATA.split())}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Output:
             journal = Journal(self.folder, self.staging)
             journal.settle()
             undo.callback(journal.settle)
-            self.staging.mkdir()
+            # A killed run's workers may still have been writing in their own folders there.
+            self.staging.mkdir(exist_ok=True)
             yield
 
     def _lock(self, undo: ExitStack) -> None:
@@ -96,9 +99,9 @@ class Output:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def staged_alike(self, names: Iterable[str]) -> set[str]:
-        """Those of the written files whose staged twins have the same bytes."""
-        return set(filecmp.cmpfiles(self.folder, self.staging, names, shallow=False)[0])
+    def is_staged_alike(self, name: str) -> bool:
+        """Whether a written file's staged twin has the same bytes."""
+        return bool(filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)[0])
 
     def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, Stamp]) -> None:
         """`written` is what the run found at its start."""

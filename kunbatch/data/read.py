@@ -45,6 +45,11 @@ class Reader:
         """All that is read for these rows."""
         return range(rows.start, min(rows.stop + self.ahead, self.horizon))
 
+    def narrowed(self, wanted: Sequence[Column], sights: Sequence[Sight]) -> Reader:
+        """For only these columns, and these of its joins."""
+        tables = replace(self.tables, joins=[each.join for each in sights])
+        return replace(self, tables=tables, sights=sights, wanted=wanted, kept=())
+
     @cached_property
     def _suppliers(self) -> list[Source]:
         return [self.tables.supplier(each.name) for each in (*self.wanted, *self.kept)]
@@ -90,8 +95,9 @@ class Reader:
             held, reached = list[pa.Table](), read.start
             for cut in cuts:
                 start, ahead = cut.start, min(self.ahead, read.stop - cut.stop)
-                if new := range(reached, reached := cut.stop + ahead):
+                if new := range(reached, cut.stop + ahead):
                     held.append(take(new))
+                reached = new.stop
                 cells, *columns = (table := pa.concat_tables(held)).columns
                 exact = [each.is_exact for each in (*self.wanted, *self.kept)] + [False] * len(self.sights)
                 columns = [each if is_exact else each.to_numpy() for each, is_exact in zip(columns, exact, strict=True)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from kunbatch.data.inventory import Inventory, Span, bar_times, spans_of, time_t
 from kunbatch.data.keys import Keys, common_time_type, name_time
 from kunbatch.data.listing import Location
 from kunbatch.data.source import Source
+from kunbatch.data.spread import shares
 from kunbatch.data.timeline import Timeline
 from kunbatch.errors import UserError
 
@@ -44,6 +46,11 @@ class Survey(Timeline):
 
     def has_bars(self, rows: range) -> bool:
         return self.last_busy_row(rows.stop) >= rows.start
+
+    def whole_days(self, rows: range, count: int) -> list[range]:
+        """The rows in at most so many parts, each of which but the first starts a day."""
+        starts = {max(rows.start, self.day_start(part[0])) for part in shares(rows, count)}
+        return [range(*ends) for ends in pairwise([*sorted(starts), rows.stop])]
 
     def columns_of(self, symbols: pa.Array) -> NDArray[np.int64]:
         """Each symbol's position, or -1."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kunbatch.data.keys import Keys
+from kunbatch.data.clock import Times
+from kunbatch.data.disk import sync
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.survey import Survey
 
@@ -52,11 +52,11 @@ class Target:
         """For each calendar row, the last of its day that is computed."""
         return np.minimum(self.survey.days.searchsorted(self.survey.days, "right"), self.rows.stop) - 1
 
-    def rows_of(self, keys: Keys) -> NDArray[np.int64]:
+    def rows_of(self, times: Times) -> NDArray[np.int64]:
         """The calendar rows of an output file's distinct times, or -1."""
         if not self.is_daily:
-            return self.survey.rows_of(keys.times)
-        days, known = keys.times.astype("datetime64[ns]"), self.survey.days
+            return self.survey.rows_of(times)
+        days, known = times.astype("datetime64[ns]"), self.survey.days
         rows = np.minimum(known.searchsorted(days.astype(known.dtype)), len(known) - 1)
         return np.where(known[rows] == days, np.maximum(self.day_ends[rows], rows), -1)
 
@@ -80,14 +80,6 @@ class Target:
         periods = self.survey.days[start:stop].astype(f"datetime64[{_PERIOD_UNITS[self.partition]}]")
         cuts = [0, *np.flatnonzero(periods[1:] != periods[:-1]) + 1, len(periods)]
         return [(f"{periods[a]}.parquet", range(start + a, start + b)) for a, b in pairwise(cuts)]
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def left_out(folder: Path, name: str) -> Path:

@@ -86,6 +86,8 @@ class Builder:
             return folded
         if (compared := _compare_text(op, ordered)) is not None:
             return compared
+        if op is pointwise.is_missing and (name := _column_name(ordered[0])) and name in self.text_columns:
+            return op(ops.column(column=name, equals=""))
 
         args: list[Node] = []
         settings: dict[str, Setting] = {}

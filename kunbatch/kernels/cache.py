@@ -15,6 +15,7 @@ from typing import Protocol
 
 import platformdirs
 
+from kunbatch.config.paths import at_home
 from kunbatch.errors import MachineError
 
 SHARED_HEADERS = Path(__file__).parent / "include"
@@ -46,7 +47,7 @@ def read_headers(target: Path) -> dict[str, str]:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
+    return at_home(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
 
 
 def build(compiler: Compiler, sources: Sequence[str], threads: int) -> list[Binary]:

@@ -38,7 +38,7 @@ def check_current(formulas: Formulas, written: Written) -> list[str]:
         raise UserError(f"{folder} was written with another `output.every`", hint=RUN_FIRST)
 
     # A run keeps its files, and so their footers, when a formula is only worded anew. Its state knows that.
-    manifest = load_manifest(Store(written.output.state, written.output.staging))
+    manifest = load_manifest(Store.of(written.output))
     then = manifest.fingerprint if manifest and manifest.stamps == written.stamps else {}
     doubted = [part for part, graph in formulas_fingerprint(program).items() if then.get(part) != graph]
     is_label_doubted = any(f"label {name!r}" in doubted for name in labels)

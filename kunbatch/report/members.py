@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kunbatch.config import Config, Text
 from kunbatch.data.day_ends import to_write
-from kunbatch.data.keys import Keys, name_time
+from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.regroup import Cursors
 from kunbatch.errors import Problems, UserError
@@ -44,9 +44,8 @@ class Members:
         only = self._universe or Factor("the universe", ONE, program.columns[0].definition)
         self._job = make_job(config, Program((only,), (), None, ()), tables, threads, problems)
         self._timeline = timeline = stored.timeline
-        none = np.empty(0, np.int32)
         # Each written time's row of the input's calendar.
-        self.rows = self._job.target.rows_of(Keys(timeline.time_type, timeline.calendar, none, pa.nulls(0), none))
+        self.rows = self._job.target.rows_of(timeline.calendar)
         if (self.rows < 0).any():
             raise self._vanished(f"at {name_time(timeline.times, int(self.rows.argmin()))}")
 

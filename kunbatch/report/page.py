@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kunbatch import __version__
 from kunbatch.data.timeline import Timeline
 from kunbatch.report import wording
 from kunbatch.report.likeness import Likeness, alike_together
 from kunbatch.report.ranks import Numbers
 from kunbatch.report.scores import Report, Series
 from kunbatch.report.stored import Written
+from kunbatch.version import __version__
 
 # In the page's head. An earlier page is known by it.
 MARK = "kunbatch-report"

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kunbatch import __version__
 from kunbatch.config import Config
 from kunbatch.data.listing import is_hidden
 from kunbatch.data.timeline import Timeline
@@ -22,6 +21,7 @@ from kunbatch.report.measure import FIGURES
 from kunbatch.report.page import MARK, Page
 from kunbatch.report.scores import Report, Series
 from kunbatch.report.stored import Written
+from kunbatch.version import __version__
 
 FORMAT = 1
 _DAILY, _PAGE, _KEY = "daily.parquet", "report.html", b"kunbatch-report"

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from kunbatch.config import Config
 from kunbatch.data.clock import Clock
+from kunbatch.data.disk import Stamp, stamp_of
 from kunbatch.data.files import BATCH_ROWS, opened, reading
 from kunbatch.data.footer import footer_in
-from kunbatch.data.journal import Stamp, stamp_of
 from kunbatch.data.keys import nanoseconds
 from kunbatch.data.publish import Output
 from kunbatch.data.timeline import Timeline

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.errors import UserError
-from kunbatch.memory import show_size
 from kunbatch.report.likeness import Likeness
 from kunbatch.report.measure import Label, measure, prepare_label
 from kunbatch.report.members import LookUp
@@ -20,6 +19,7 @@ from kunbatch.report.ranks import sort_sections
 from kunbatch.report.sections import Cutter, Groups, Sections
 from kunbatch.report.spool import Spool
 from kunbatch.report.stored import Slab, Stored
+from kunbatch.sizes import show_size
 from kunbatch.stream import one_ahead
 
 # Larger slabs leave the processor's cache, and smaller ones queue for the interpreter.

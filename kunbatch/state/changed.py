@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kunbatch.data.digests import Digests
 from kunbatch.data.inventory import first_touched
 from kunbatch.job import Job
-from kunbatch.session import Options, choose_pace
+from kunbatch.ledgers import read_ledger
+from kunbatch.session import Options
 from kunbatch.state.fingerprint import keys_fingerprint
 from kunbatch.state.manifest import Manifest
 
@@ -47,13 +48,19 @@ def _first_touched_row(job: Job, earlier: Manifest) -> int:
 
 
 def _first_other_day(job: Job, rows: range, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
-    pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
-    digests = Digests(job.survey, rows, len(job.sights))
-    with closing(
-        replace(job.reader, ahead=0).chunks(pace.cuts, replace(pace.room, scratch=scratch), digests)
-    ) as chunks:
-        for chunk in chunks:
-            own = slice(chunk.start, chunk.start + chunk.rows)
-            if len(other := np.flatnonzero(digests.ledger.hashes[own] != earlier.ledger.hashes[own])):
-                return job.survey.day_start(chunk.start + int(other[0]))
+    parts = [(part, earlier.ledger.part(part).hashes) for part in job.survey.whole_days(rows, job.spread.workers)]
+    found = job.spread.map(partial(_first_other_hash, options, scratch), job, parts)
+    return next((job.survey.day_start(row) for row in found if row is not None), None)
+
+
+def _first_other_hash(
+    options: Options, scratch: Path | None, job: Job, part: tuple[range, NDArray[np.uint64]]
+) -> int | None:
+    rows, hashes = part
+    with closing(read_ledger(job, job.reader, rows, options, scratch)) as steps:
+        for own, ledger in steps:
+            if len(
+                other := np.flatnonzero(ledger.hashes[own] != hashes[own.start - rows.start : own.stop - rows.start])
+            ):
+                return int(own.start + other[0])
     return None

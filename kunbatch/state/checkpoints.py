@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from kunbatch.data.panel import Chunk, Results
 from kunbatch.engine import Compute
 from kunbatch.ir import ALL_ROWS
 from kunbatch.job import Job
+from kunbatch.plan import Plan
 from kunbatch.runner import Runner
 from kunbatch.state.store import Store
 
@@ -36,11 +37,22 @@ def wanted_checkpoints(job: Job) -> set[int]:
 class Checkpoint:
     """For today's symbols. One that was not there has no bars before, and carries only missing values."""
 
+    # Its record's.
+    name: str
     row: int
     # The rows of the stream before it, and each symbol's.
     rows_before: int
     before: NDArray[np.int64]
     carried: Iterator[NDArray[np.floating]]
+
+    def moved(self, old: Plan, new: Plan) -> Checkpoint:
+        """To a plan that shares series with its own. What only that one carries starts as missing."""
+        saved, *tails = self.carried
+        states = np.full((new.carried, len(self.before)), np.nan)
+        for node in new.states.keys() & old.states.keys():
+            states[new.states[node] :][: node.op.memory] = saved[old.states[node] :][: node.op.memory]
+        known = dict(zip(old.tail_order, tails, strict=True))
+        return replace(self, carried=iter([states, *(known.get(series, states[:0]) for series in new.tail_order)]))
 
 
 def load_checkpoint(store: Store, name: str, symbols: pa.Array) -> Checkpoint | None:
@@ -54,8 +66,14 @@ def load_checkpoint(store: Store, name: str, symbols: pa.Array) -> Checkpoint | 
         values[..., places < 0] = absent
         return values
 
-    before = for_today(next(arrays), 0)
-    return Checkpoint(facts["row"], facts["rows_before"], before, (for_today(each, np.nan) for each in arrays))
+    before, carried = for_today(next(arrays), 0), (for_today(each, np.nan) for each in arrays)
+    return Checkpoint(name, facts["row"], facts["rows_before"], before, carried)
+
+
+def stage_checkpoint(store: Store, runner: Runner, row: int, before: NDArray[np.int64], symbols: pa.Array) -> str:
+    """Of a runner whose next chunk starts at this row. Gives the record's name."""
+    facts = {"row": row, "rows_before": runner.rows_before, "symbols": symbols.to_pylist()}
+    return store.stage(facts, chain([before], runner.carried()))
 
 
 def taking_checkpoints(
@@ -65,8 +83,7 @@ def taking_checkpoints(
 
     def compute(chunk: Chunk) -> Results:
         if chunk.start in rows:
-            facts = {"row": chunk.start, "rows_before": runner.rows_before, "symbols": symbols.to_pylist()}
-            names[chunk.start] = store.stage(facts, chain([chunk.before], runner.carried()))
+            names[chunk.start] = stage_checkpoint(store, runner, chunk.start, chunk.before, symbols)
         return runner(chunk)
 
     return compute

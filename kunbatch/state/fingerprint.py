@@ -13,17 +13,22 @@ from kunbatch.data.source import Source
 from kunbatch.formula.resolve import Program
 from kunbatch.ir import Node, topological
 from kunbatch.job import Job
+from kunbatch.version import __version__
 
 _PACKAGE = Path(__file__).parent.parent
 
 
 @cache
 def release() -> str:
-    """By the code itself, so that no one has to remember which change alters a value. Libraries are in the graph."""
+    """By the code itself, so that no one has to remember which change alters a value."""
     digest = xxh3_128()
-    for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h")):
+    for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h", ".yaml")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def release_name() -> str:
+    return f"kunbatch {__version__} (code {release()[:12]})"
 
 
 def _keys(source: Source) -> list[object]:
@@ -41,7 +46,7 @@ def _join(sight: Sight) -> list[object]:
     source, settings = sight.join.source, sight.join.settings
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
-    return [*_keys(source), *rules, period, settings.timezone, sorted(source.aliases.values()), sight.midnights]
+    return [*_keys(source), *rules, period, settings.timezone, sorted(source.aliases.values())]
 
 
 def formulas_fingerprint(program: Program) -> dict[str, str]:
@@ -74,6 +79,7 @@ def fingerprint(job: Job) -> dict[str, str]:
     target = job.target
     found = {
         "`joins`": list(map(_join, job.sights)),
+        "whether a joined table's times are all midnights": [each.midnights for each in job.sights],
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
         "the key columns": [*_keys(job.tables.bars), job.survey.is_intraday, str(job.survey.time_type)],

@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.data.digests import Ledger
+from kunbatch.data.disk import Stamp
 from kunbatch.data.files import Footer
 from kunbatch.data.inventory import Entries, Entry, Inventory, Span
-from kunbatch.data.journal import Stamp
 from kunbatch.state.fingerprint import release
 from kunbatch.state.store import Store
 

@@ -25,14 +25,14 @@ def earlier_footers(config: Config) -> Mapping[str, Footer]:
     """They need no lock, as each holds for as long as its file has the same stamp."""
     with suppress(UserError):
         output = Output(config.output_path(), config.state_path())
-        if manifest := load_manifest(Store(output.state, output.staging)):
+        if manifest := load_manifest(Store.of(output)):
             return manifest.footers
     return {}
 
 
 class Past:
     def __init__(self, output: Output) -> None:
-        self.output, self.store = output, Store(output.state, output.staging)
+        self.output, self.store = output, Store.of(output)
         self.manifest = load_manifest(self.store)
         self.written = output.written(self.manifest.stamps if self.manifest else {})
 

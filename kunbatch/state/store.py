@@ -16,7 +16,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from kunbatch import __version__
+from kunbatch.data.publish import Output
+from kunbatch.version import __version__
 
 FORMAT = 1
 _INDEX = "kunbatch-state.json"
@@ -42,6 +43,10 @@ class Store:
 
     folder: Path
     staging: Path
+
+    @classmethod
+    def of(cls, output: Output) -> Store:
+        return cls(output.state, output.staging)
 
     def stage(self, facts: object, arrays: Iterable[NDArray[Any]]) -> str:
         """Gives the record's name."""

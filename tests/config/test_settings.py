@@ -61,15 +61,14 @@ def test_a_key_may_say_its_default(project):
 
 
 @pytest.mark.parametrize(
-    ("keys", "options", "name"),
+    ("keys", "name"),
     [
-        ({"input": "ftp://host/bars"}, [], "ftp://"),
-        ({"output": "s3://bucket/factors"}, [], "s3://"),
-        ({}, ["--ray", "local"], "--ray"),
+        ({"input": "ftp://host/bars"}, "ftp://"),
+        ({"output": "s3://bucket/factors"}, "s3://"),
     ],
 )
-def test_what_this_release_lacks_is_refused_by_name(project, keys, options, name):
-    message = project.config(**{"factors": F, **keys}).refusal(*options)
+def test_what_this_release_lacks_is_refused_by_name(project, keys, name):
+    message = project.config(**{"factors": F, **keys}).refusal()
     assert name in message and "not supported" in message
 
 

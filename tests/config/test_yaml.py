@@ -101,7 +101,7 @@ def test_bad_yaml_names_its_cause(project, text, words):
 
 def test_a_flood_of_faults_is_cut_short(project):
     message = refusal(project, PATHS + "factors:\n" + "".join(f"  name{n}: nam{n}e\n" for n in range(3000)))
-    assert message.count("error: ") == 20 and message.endswith("... and more errors\n")
+    assert message.count("error: ") == 20 and message.endswith("... and perhaps more errors\n")
 
 
 WORDS = ["factors", "let", "params", "include", "output", "formula", "for", "f", "f(x)", "{d}", "d", "x"]

@@ -99,6 +99,37 @@ def test_timestamps_stay_timestamps(project, clean, kind):
     assert project.config(factors=FACTORS).run().equals(with_column("date", stamps, clean))
 
 
+def test_a_decimal_is_rounded_once(project):
+    """Through float64 it would land between two float32s, and go to the even one."""
+    bars = with_column("close", [Decimal("16777217.0000000001")], one_symbol(close=[0]))
+    assert project.evaluate("cpu", bars, ["close"]) == {"close": [16777218]}
+
+
+def test_text_may_be_asked_whether_it_is_missing(project):
+    bars = one_symbol(close=[1, 2, 3]).append_column("sector", [["a", None, ""]])
+    assert project.evaluate("cpu", bars, ["is_missing(sector)"]) == {"is_missing(sector)": [0, 1, 0]}
+
+
+def test_a_column_of_the_wrong_type_is_blamed_on_its_reader(project):
+    project.bars(BARS)
+    message = project.config(factors={"fine": "volume_free", "odd": 'close == "a"'}, let={"volume_free": 1}).refusal()
+    assert_says(message, "config.yaml:3:", "not text", "'odd' reads it")
+
+
+def test_times_written_in_two_ways_are_shown(project):
+    times = ["2024-01-01T10:00:00Z", "2024-01-01T11:00:00Z", "2024-01-01T12:00:00"]
+    project.bars(with_column("date", times, one_symbol(close=[1, 2, 3])))
+    assert f"as in {times[0]!r} and {times[2]!r}" in project.config(factors=FACTORS).refusal()
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_offsets_in_text_are_warned_of_until_a_zone_is_named(project, zone):
+    project.bars(with_column("date", ["2024-01-02T10:00:00-05:00"], one_symbol(close=[1])))
+    project.config(factors={"f": "minute_of_day()"}, input={"timezone": zone} if zone else {})
+    assert ("counted in UTC" in cli("run", project.file, "--engine", "polars").stderr) == (zone is None)
+    assert project.run()["f"].to_pylist() == [600 if zone else 900]
+
+
 def test_epoch_times_need_their_unit(project):
     project.bars(pa.table({"time": [1_700_000_000, 1_700_000_060], "code": [7, 7], "close": [True, False]}))
     assert "time_unit" in project.config(factors=FACTORS).refusal()

@@ -110,7 +110,7 @@ def test_output_of_a_later_format_is_left_alone(project):
     assert "format 2" in project.refusal("--full")
 
 
-@pytest.mark.parametrize("name", ["2024-02.parquet", "mine.parquet", "prices.csv", "old/2023-01.parquet"])
+@pytest.mark.parametrize("name", ["2024-02.parquet", "mine.parquet", "prices.csv", "a.jsonl", "old/2023-01.parquet"])
 def test_a_folder_with_other_peoples_data_is_refused(project, name):
     path = project.out / name
     path.parent.mkdir(parents=True)

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import Project, assert_same_files, assert_says, cli, day, one_symbol, process, ragged_market
+from helpers import Project, assert_same_files, assert_says, cli, day, needs_ray, one_symbol, process, ragged_market
 from pyarrow import fs
 
 from kunbatch.data import files
@@ -135,6 +135,15 @@ def test_objects_globs_joins_and_a_calendar(project, s3):
     result = project.config(input="s3://market/x", joins=["s3://market/tiers"], factors={"f": "tier"}).run("--full")
     assert result.drop_columns("date")[:2].to_pydict() == {"symbol": ["A", "BRK/B"], "f": [7, None]}
     assert "2 symbols" in cli("explain", project.file).stdout
+
+
+@needs_ray
+def test_ray_workers_read_from_a_store(project, s3):
+    s3.put(by_day(range(70)))
+    project.config(input="s3://market/bars/", factors=FACTORS)
+    done = process("run", project.file, "--engine", "cpu", "--ray", "local", "--threads", 1)
+    assert done.returncode == 0, done.stderr
+    assert_as_from_a_disk(project, MARKET.filter(pc.field("date") < day(70)))
 
 
 def test_a_server_that_stops_during_the_run_is_the_machines_fault(project, s3, monkeypatch):

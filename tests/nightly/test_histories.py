@@ -55,8 +55,8 @@ ROWS = 520
 
 
 class History:
-    def __init__(self, project, name, engines, rng):
-        self.project, self.engines, self.rng = project, engines, rng
+    def __init__(self, project, name, engines, rng, in_process):
+        self.project, self.engines, self.rng, self.in_process = project, engines, rng, in_process
         self.layout, self.intraday, keys = JOBS[name]
         self.keys = keys | {"params": {"n": 5}, "coverage": 0.5, "output": {"keep": ["sector"]}}
         market = ragged_market(ROWS, 34, rng.randrange(1000))
@@ -128,8 +128,10 @@ class History:
         file = self.project.config(**self.keys).file
         file.write_text(file.read_text() + self.comment)
 
-    def night(self, *options):
+    def night(self, *options, may_spread=True):
         self.deliver()
+        if may_spread and self.rng.random() < 0.4:
+            options += self.in_process(self.rng.randint(2, 6))
         sizes = self.rng.choice([[], [], ["--chunk-rows", self.rng.randint(5, 40)]])
         return self.project.night(*options, *sizes, engine=self.rng.choice(self.engines))
 
@@ -142,7 +144,7 @@ class History:
         """It computes no more than the last two periods and the labels' reach."""
         seen = np.unique(self.row[self.delivered & self.in_session])
         self.now = min(ROWS, self.now + self.rng.choice([1, 1, 1, 2, 9, 31]))
-        summary = self.night()
+        summary = self.night(may_spread=False)
         # A new bar may then go into a row that is written.
         if self.is_daily:
             return
@@ -250,10 +252,10 @@ EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1, change_
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_any_history_gives_the_bits_of_a_first_run(project, engine, job, seed):
-    """With a GPU, the engine changes between nights."""
+def test_any_history_gives_the_bits_of_a_first_run(project, engine, in_process, job, seed):
+    """With a GPU, the engine changes between nights. Some nights are spread over workers."""
     rng = random.Random(f"{job} {seed}")
-    history = History(project, job, list(dict.fromkeys([engine, "cpu"])), rng)
+    history = History(project, job, list(dict.fromkeys([engine, "cpu"])), rng, in_process)
     history.night()
     for event in rng.sample(list(EVENTS.elements()), EVENTS.total()):
         print(event, history.now, history.keys["output"])

@@ -1,0 +1,48 @@
+"""Who computes a run: this process alone, or a cluster in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from kunbatch.engine import Engine
+from kunbatch.job import Job
+from kunbatch.replay import Replay, Staged, Stint
+from kunbatch.session import ENGINES, Options, Reporter, choose_engine
+from kunbatch.state.checkpoints import Checkpoint
+from kunbatch.state.store import Store
+from kunbatch.stopwatch import Stopwatch
+from kunbatch.summary import ClusterWork
+
+
+class Crew(Protocol):
+    @property
+    def engine_name(self) -> str:
+        """The engine is chosen when this is first asked."""
+
+    def stage(
+        self, job: Job, stint: Stint, resumed: Checkpoint | None, store: Store, advance: Callable[[int], None]
+    ) -> tuple[Staged, ClusterWork | None]:
+        """Leaves the stint's files and checkpoints in the store's staging folder."""
+
+
+@dataclass(frozen=True)
+class Alone:
+    options: Options
+    reporter: Reporter
+    clock: Stopwatch
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return choose_engine(self.options, ENGINES, self.reporter)
+
+    @property
+    def engine_name(self) -> str:
+        return self._engine.name
+
+    def stage(
+        self, job: Job, stint: Stint, resumed: Checkpoint | None, store: Store, advance: Callable[[int], None]
+    ) -> tuple[Staged, None]:
+        return Replay(job, self._engine, store, self.options, self.clock).run(stint, resumed, advance), None

@@ -1,0 +1,144 @@
+"""Ranges and the first pass, for many cuts. The workers are this process, to which all is sent as to a real one."""
+
+import pickle
+import random
+import shutil
+
+import pyarrow.compute as pc
+import pytest
+from helpers import assert_same_files, cli, day, ragged_market
+from markets import CONFIGS, MARKET, ROWS, last_night, prepare
+from strategies import Draw
+
+from kunbatch.backfill.first_pass import first_plan
+from kunbatch.config import Overrides
+from kunbatch.ir import describe
+from kunbatch.job import load_job
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(("workers", "partition"), [(2, "year"), (5, "month"), (23, "day")])
+def test_any_cut_gives_the_files_and_the_state_of_a_local_run(project, engine, in_process, name, workers, partition):
+    prepare(project, name, ROWS - 1, output={"partition": partition, "where": "volume > 2e5", "end": day(ROWS)})
+    assert project.night(*in_process(workers), engine=engine)["cluster"]["ranges"] == workers
+    project.assert_as_if_rebuilt(engine=engine)
+
+    # Each day's hash is right, or the file written again would be taken for a change.
+    project.bars(MARKET.filter(pc.field("date") < day(ROWS - 1)))
+    assert project.night(engine=engine)["rows_computed"] == 0
+
+    last_night(project)
+    ours, theirs = project.night(engine=engine), project.night("--output", project.folder / "fresh", engine=engine)
+    assert ours["rows_computed"] == theirs["rows_computed"] < len(MARKET)
+    assert_same_files(project.out, project.folder / "fresh")
+
+
+@pytest.mark.parametrize("gaps", ["missing", "skip"])
+def test_random_formulas(project, engine, in_process, gaps, seed):
+    rng = random.Random(f"ranges {gaps} {seed}")
+    factors = {f"f{number}": Draw(rng).formula(4) for number in range(16)}
+    labels = {f"l{number}": Draw(rng, may_lead=True).formula(4) for number in range(8)}
+    project.bars(ragged_market(330, 19, seed))
+    output = {"start": day(rng.choice([0, 150]))}
+    project.config(factors=factors, labels=labels, gaps=gaps, coverage=0.5, output=output)
+    assert project.night(*in_process(6), "--chunk-rows", rng.randint(1, 40), engine=engine)["cluster"]["ranges"] > 4
+    project.assert_as_if_rebuilt(engine=engine)
+
+
+@pytest.mark.parametrize("formula", ["ts_sum(1, 40)", "cumsum(1)", "close", "ts_mean(close, 100000)"])
+def test_a_first_pass_may_have_next_to_nothing_to_do(project, engine, in_process, formula):
+    prepare(project, "windows", factors=[formula], labels={}, gaps="skip", coverage=0.00001)
+    project.night(*in_process(3), engine=engine)
+    project.assert_as_if_rebuilt(engine=engine)
+
+
+def test_the_first_pass_has_only_what_running_operators_depend_on(project):
+    def passed(**keys):
+        factors = ["ts_max(ema(rank(delta(close, 2)), 5), 9) * wild", "rank(ts_std(log(volume), 20))"]
+        job = load_job(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides(), 1)
+        plan = first_plan(job)
+        operators = {node.op.name for kernel in plan.kernels for node in kernel.nodes}
+        assert not plan.outputs and not {"ts_max", "ts_std"} & operators
+        return list(map(describe, plan.inputs)), len(plan.tails)
+
+    assert passed() == (["close"], 1)
+    # And what the windows read, though not the windows.
+    assert passed(gaps="skip") == (["close", "volume"], 3)
+
+
+def test_a_late_start_leaves_its_warm_up_to_the_first_pass(project, in_process):
+    prepare(project, "windows", factors=["ts_mean(ema(close, 9), 3)"], labels={}, output={"start": day(350)})
+    assert project.night(*in_process(2))["rows_computed"] < len(MARKET) / 5
+    project.assert_as_if_rebuilt()
+    project.bars(MARKET.filter(pc.field("date") < day(ROWS - 1)))
+    assert project.night()["rows_computed"] == 0
+
+
+def test_a_range_replays_its_look_back_and_no_more(project, in_process):
+    project.bars(bars := ragged_market(93, 1))
+    project.config(factors=["ts_mean(delay(close, 3), 5)"], labels={"y": "lead(close, 9)"})
+    summary = project.night(*in_process(3))
+    assert (summary["cluster"]["ranges"], summary["rows_computed"]) == (3, len(bars) + 2 * 7)
+    assert summary["cluster"]["first_pass_seconds"] == 0
+
+
+def test_long_histories_get_several_ranges_for_each_worker(project, in_process, monkeypatch):
+    monkeypatch.setattr("kunbatch.backfill.ranges._FEWEST_CELLS", 1)
+    monkeypatch.setattr("kunbatch.data.files.PIECE_ROWS", 1)
+    project.bars(ragged_market(ROWS, 1), row_group_size=2)
+    counts = [
+        project.config(factors=[f"ts_mean(close, {n})"]).summary(*in_process(2), engine="cpu")["cluster"]["ranges"]
+        for n in (2, 10, 100)
+    ]
+    assert counts == [8, 4, 2]
+
+
+def messages(project, *options):
+    """Without those about the engine and the time."""
+    result = cli("run", project.file, "--engine", "cpu", *options)
+    lines = result.stderr.splitlines()
+    return result.exit_code, [each for each in lines if not each.startswith(("wrote", "time:", "ray:", "compiled"))][1:]
+
+
+def test_warnings_and_progress_are_those_of_a_local_run(project, in_process, monkeypatch):
+    monkeypatch.setattr("kunbatch.gaps._SAMPLE", 1500)
+    project.bars(MARKET.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
+    project.config(factors=["ts_mean(close, 12)"])
+    status, said = messages(project, "--full")
+    assert status == 0 and sum(each.startswith("warning") for each in said) == 2
+    assert messages(project, "--full", *in_process(5)) == (status, said)
+
+
+@pytest.mark.parametrize("checks", [{"min_symbols": 0.99}, {"max_missing": 0.01}])
+def test_a_check_fails_as_in_a_local_run(project, in_process, checks):
+    prepare(project, "windows", 40).night()
+    before = prepare(project, "windows", checks=checks).snapshot()
+    status, said = messages(project)
+    assert status == 3 and messages(project, *in_process(7)) == (status, said) and project.snapshot() == before
+
+
+def test_a_guard_refuses_as_in_a_local_run(project, in_process):
+    prepare(project, "everything").night()
+    project.bars(MARKET.filter((pc.field("date") < day(ROWS - 1)) & (pc.field("date") != day(140))))
+    status, said = messages(project)
+    assert status == 2 and messages(project, *in_process(4)) == (status, said)
+    shutil.copytree(project.out, project.folder / "local")
+    ours = project.night("--drop-vanished", *in_process(4))
+    theirs = project.night("--drop-vanished", "--output", project.folder / "local")
+    assert ours["restated"] == theirs["restated"] > 0 and ours["files"] == theirs["files"]
+
+
+def test_a_join_without_a_match_is_refused(project, in_process):
+    prepare(project, "everything", output={"end": day(100)})
+    project.table("index", {"date": [day(-900)], "level": [1]})
+    assert "index.parquet matches no bar" in project.refusal(*in_process(3), engine="cpu")
+
+
+def test_a_worker_needs_neither_the_config_file_nor_the_environment(project, monkeypatch):
+    monkeypatch.setenv("WHERE", "bars")
+    job = load_job(prepare(project, "everything", input="${WHERE}").file, Overrides(), 1)
+    sent = pickle.dumps(job)
+    monkeypatch.delenv("WHERE")
+    project.file.unlink()
+    shutil.rmtree(project.folder / "bars")
+    assert (arrived := pickle.loads(sent)).roots == job.roots and arrived.target.files == job.target.files

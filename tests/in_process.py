@@ -1,0 +1,44 @@
+"""A pool of workers without Ray, for the tests that need many runs. Everything is pickled as it would be for Ray."""
+
+import pickle
+from contextlib import contextmanager
+
+from kunbatch.backfill.worker import packed
+
+
+def sent(value):
+    return pickle.loads(packed(value))
+
+
+class InProcess:
+    threads = 2
+
+    def __init__(self, workers, folder):
+        self.workers, self.folder, self._tasks = workers, folder, []
+
+    def slots(self, *, on_gpu):
+        return self.workers
+
+    def share(self, value):
+        return sent(value)
+
+    def start(self, task, shared, hear, *, on_gpu):
+        self._tasks.append((sent(task), shared, hear))
+
+    def finish(self, meanwhile=lambda: None):
+        """The last first, so that nothing can count on their order."""
+        while self._tasks:
+            task, shared, hear = self._tasks.pop()
+            for result in task(shared):
+                hear(sent(result))
+            meanwhile()
+
+    def map(self, work, shared, items):
+        shared = sent(shared) if items else None
+        return [sent(sent(work)(shared, sent(item))) for item in items]
+
+
+@contextmanager
+def join_cluster(asked, options, tables, staging):
+    """The address is the number of workers."""
+    yield InProcess(int(asked.address), staging)
