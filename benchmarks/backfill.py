@@ -20,17 +20,20 @@ from benchmarks.figures import Row, Sample, at_most
 from benchmarks.loopback import Loopback, loopback
 
 _MINUTES = 390
+_BLEND = " + ".join(f"fill(zscore(alpha{number:03}), 0)" for number in range(1, 102))
 _CONFIG = """
 input: minutes
-output: factors
 include: [alpha101]
 let: {cap: amount, sector: "bucket(amount, 10)", industry: sector, subindustry: sector}
+labels:
+  forward_5: lead(close, 6) / lead(close, 1) - 1
 factors:
   trend: ema(rank(close / delay(close, 5)), 60)
   traded: cumsum(amount, reset=new_day()) / ts_mean(amount, 390)
-labels:
-  forward_5: lead(close, 6) / lead(close, 1) - 1
 """
+# Writing has a thread of its own, so with much to write even a worker of one thread would use two cores.
+_BLENDED = f"{_CONFIG}  blend: {_BLEND}\noutput: {{path: factors, select: [trend, traded, blend]}}\n"
+_ALL_WRITTEN = f"{_CONFIG}output: factors\n"
 
 
 def _as_minutes(market: Market) -> Path:
@@ -75,8 +78,8 @@ def _shares(work: str, summaries: Sequence[Mapping[str, Any]]) -> Iterator[Row]:
 
 
 def two_workers(bench: Bench) -> Iterator[Row]:
-    market, options = bench.market(days=40 * _MINUTES / 2520, symbols=0.1), ("--engine", "cpu", "--threads", 1)
-    (config := _as_minutes(market)).write_text(_CONFIG)
+    market, options = bench.market(days=60 * _MINUTES / 2520, symbols=0.1), ("--engine", "cpu", "--threads", 1)
+    (config := _as_minutes(market)).write_text(_BLENDED)
     work = f"backfill on cpu, minutes, {market}"
     local, _ = _backfills(bench, config, None, *options)
     with loopback() as cluster:
@@ -85,7 +88,7 @@ def two_workers(bench: Bench) -> Iterator[Row]:
         yield Row(f"one worker of one thread, {work}", one, "no Ray", local)
         cluster.add_node()
         for gaps in ("missing", "skip"):
-            config.write_text(f"{_CONFIG}gaps: {gaps}")
+            config.write_text(f"{_BLENDED}gaps: {gaps}")
             two, summaries = _backfills(bench, config, cluster, *options)
             both = f"two such workers, gaps: {gaps}, {work}"
             if gaps == "missing":
@@ -100,7 +103,7 @@ def on_gpu_workers(bench: Bench) -> Iterator[Row]:
     if bench.engine != "cuda":
         return
     market = bench.market(days=16 * _MINUTES / 2520)
-    (config := _as_minutes(market)).write_text(_CONFIG)
+    (config := _as_minutes(market)).write_text(_ALL_WRITTEN)
     work = f"backfill on two cuda workers, minutes, {market}"
     with loopback() as cluster:
         for _ in range(2):
