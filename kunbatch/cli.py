@@ -180,7 +180,7 @@ def run_command(
         cluster = None if ray is None else Ray(ray, threads)
         request = Request(full, _date(until), _date(expect), dry_run, drop_vanished, cluster)
         # Ray prints some of its news, and stdout is for the summary.
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr if cluster else sys.stdout):
             summary = update(job, options, display.Reporter(), request)
         if not dry_run:
             display.show_summary(summary, job.config.output_path())

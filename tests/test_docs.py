@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import fields
 from pathlib import Path
 from typing import get_type_hints
@@ -15,6 +16,7 @@ import pytest
 from helpers import ROOT, cli
 
 import kunbatch
+from kunbatch.backfill.joining import NO_HTTP
 from kunbatch.catalog import articles, members
 from kunbatch.cli import app
 from kunbatch.config import SYNTAXES, libraries
@@ -22,7 +24,7 @@ from kunbatch.config.settings import Checks, InputSettings, JoinSettings, Output
 from kunbatch.demo import market, write_market
 from kunbatch.report.measure import FIGURES
 from kunbatch.report.scores import LabelFacts, Report, Score
-from kunbatch.summary import Match, Summary
+from kunbatch.summary import ClusterWork, Match, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -54,6 +56,19 @@ def in_bash(script, home):
     return succeed("bash", "-c", f"{script}\nexit $?", env={**os.environ, "HOME": str(home), "PATH": path})
 
 
+def on_a_network_of_its_own(script, home):
+    """`ray start` listens on every address and looks for a way out. Here it finds only loopback."""
+    apart = "unshare --map-root-user --net --pid --fork --mount-proc"
+    if subprocess.run(f"{apart} ip link set lo up", shell=True, capture_output=True).returncode:
+        pytest.skip("needs unshare and ip, and leave to make namespaces")
+    # Only the head gets these, and here it takes no work.
+    quiet = shlex.join(f"{name}={value}" for name, value in NO_HTTP.items())
+    script = script.replace("ray start --head", f"{quiet} ray start --head")
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        settings = f"HEAD=127.0.0.1 RAY_TMPDIR={short} RAY_USAGE_STATS_ENABLED=0"
+        in_bash(f"{settings} {apart} bash -ec {shlex.quote(f'ip link set lo up; {script}')}", home)
+
+
 def run_line(line, request):
     """In the tests' own environment. The suite is only collected, and the benchmarks are run small, on the CPU."""
     line, _, into = re.sub(r"^uv run (--(extra|group) \w+ )*", "", line).partition(" > ")
@@ -68,6 +83,8 @@ def run_line(line, request):
         python(*args, "--engine", "cpu", "--days", "70", "--symbols", "8", "--runs", "1", cwd=ROOT)
     elif "--install-completion" in args:
         in_bash(line, Path.cwd())
+    elif "--ray" in args:
+        python("-m", program, *args)
     elif line not in INSTALLS:
         assert program == "kunbatch"
         result = cli(*args)
@@ -101,6 +118,8 @@ def test_examples(page, folder, request):
         elif (quoted := ROOT / "configs" / language).is_file():
             # The schedulers' tests run these files.
             assert block in quoted.read_text(encoding="utf-8")
+        elif language == "bash":
+            on_a_network_of_its_own(block, folder)
         elif language == "console":
             assert cli(*shlex.split(first.removeprefix("$ kunbatch "))).output == rest
         else:
@@ -222,3 +241,4 @@ def test_the_manual_names_the_public_surface():
     assert not absent([each.name for each in fields(Summary)], "commands.md")
     assert not absent([each.name for each in fields(JoinSettings)], "joins.md")
     assert not absent([each.name for each in fields(Match)], "commands.md")
+    assert not absent([each.name for each in fields(ClusterWork)], "commands.md")

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -91,37 +92,31 @@ def wait_for(find, run):
     return found
 
 
-def descendants(pid):
-    for task in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            for child in task.read_text().split():
-                yield int(child)
-                yield from descendants(child)
+def workers_at_work(cluster):
+    for each in psutil.Process(cluster.process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "".join(each.cmdline()).startswith("ray::enter"):
+                yield each
 
 
-def is_at_work(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::enter")
+def is_writing(worker):
+    with suppress(psutil.Error):
+        return any(Path(each.path).match("kunbatch-staging/ray-*/*/*.parquet") for each in worker.open_files())
     return False
 
 
-def writes_into(pid, folder):
-    with suppress(OSError):
-        return any(each.readlink().match(f"{folder}/*/ray-*/*/*.parquet") for each in Path(f"/proc/{pid}/fd").iterdir())
-    return False
-
-
-def catch_a_writer(project, parent, run):
+def catch_a_writer(project, cluster, run):
     """A worker, stopped with one of its files half written."""
 
     def caught():
-        for pid in (each for each in descendants(parent) if writes_into(each, project.state)):
-            os.kill(pid, signal.SIGSTOP)
-            if writes_into(pid, project.state):
-                return pid
-            os.kill(pid, signal.SIGCONT)
+        for worker in filter(is_writing, workers_at_work(cluster)):
+            worker.suspend()
+            if is_writing(worker):
+                return worker
+            worker.resume()
         return None
 
+    wait_for(lambda: list(project.state.glob("*/ray-*/*/*.parquet")), run)
     return wait_for(caught, run)
 
 
@@ -150,6 +145,12 @@ def test_ray_local(project, start, name, tmp_path_factory, monkeypatch):
     project.assert_as_if_rebuilt()
 
 
+def test_ray_local_finds_the_gpu_for_cuda(gpu, project, start):
+    prepare(project, "skipping")
+    assert finished(start(None, engine="auto"))["engine"] == "cuda"
+    project.assert_as_if_rebuilt(engine="cuda")
+
+
 def test_each_cuda_worker_has_a_gpu(gpu, project, empty, start):
     """Both nodes offer the same card."""
     prepare(project, "everything")
@@ -160,7 +161,7 @@ def test_each_cuda_worker_has_a_gpu(gpu, project, empty, start):
     project.assert_as_if_rebuilt(engine="cuda")
 
     run = start(empty, "--full", *SLOWLY, engine="cuda")
-    os.kill(catch_a_writer(project, empty.process.pid, run), signal.SIGKILL)
+    catch_a_writer(project, empty, run).kill()
     assert finished(run)["restated"] == 0
     project.assert_as_if_rebuilt(engine="cpu")
 
@@ -184,7 +185,7 @@ kunbatch.cli.main()"""
 def test_a_killed_worker_changes_no_bit(project, cluster, start):
     prepare(project, "everything")
     run = start(cluster, *SLOWLY)
-    os.kill(catch_a_writer(project, cluster.process.pid, run), signal.SIGKILL)
+    catch_a_writer(project, cluster, run).kill()
     finished(run)
     project.assert_as_if_rebuilt()
 
@@ -193,19 +194,20 @@ def test_nor_does_killing_all_during_the_first_pass(project, cluster, start):
     prepare(project, "skipping")
     run = start(cluster, *SLOWLY)
     wait_for(lambda: list(project.state.glob("*/ray-*/*/*.arrays")), run)
-    workers = [pid for pid in descendants(cluster.process.pid) if is_at_work(pid)]
+    workers = list(workers_at_work(cluster))
     assert workers
-    for pid in workers:
-        os.kill(pid, signal.SIGKILL)
+    for worker in workers:
+        worker.kill()
     finished(run)
     project.assert_as_if_rebuilt()
 
 
 def test_nor_does_a_lost_node_unless_it_is_the_last(project, empty, start):
     def kill_node(node):
-        worker = catch_a_writer(project, empty.process.pid, run)
+        worker = catch_a_writer(project, empty, run)
         empty.kill_node(node)
-        os.kill(worker, signal.SIGKILL)
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
 
     prepare(project, "everything")
     first, second = empty.add_node(), empty.add_node()
@@ -223,10 +225,10 @@ def test_nor_does_a_lost_node_unless_it_is_the_last(project, empty, start):
 def test_a_stopped_driver_leaves_whole_files_and_the_next_run_finishes(project, cluster, start, how, status):
     prepare(project, "everything", 100).night()
     before, run = prepare(project, "everything").snapshot(), start(cluster, *SLOWLY)
-    worker = catch_a_writer(project, cluster.process.pid, run)
+    worker = catch_a_writer(project, cluster, run)
     assert "another run holds" in project.refusal(status=3)
     run.send_signal(how)
-    os.kill(worker, signal.SIGCONT)
+    worker.resume()
     refused(run, status)
     assert project.snapshot() == before and all(len(pq.read_table(each)) for each in project.out.iterdir())
 
