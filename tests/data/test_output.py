@@ -62,7 +62,7 @@ def test_the_summary_counts_restated_rows(project):
     assert project.summary() | {"seconds": 0, "seconds_by_phase": {}} == {
         **{"engine": "polars", "rows_written": 6, "rows_computed": 6, "factors": 2, "seconds": 0},
         **{"last_time": "2024-02-03", "restated": 0, "kernels_compiled": 0, "seconds_by_phase": {}},
-        **{"rows_total": 6, "files": ["2024-01.parquet", "2024-02.parquet"], "files_removed": []},
+        **{"rows_total": 6, "files": ["2024-01.parquet", "2024-02.parquet"], "files_removed": [], "cluster": None},
         **{"computed_from": "2024-01-29", "reasons": ["the polars engine recomputes everything"], "joins": []},
     }
     project.bars(one_symbol(close=[1, 9, 3, 4, 5, 6, 7], signed=[1] * 7))
