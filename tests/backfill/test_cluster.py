@@ -75,7 +75,7 @@ def start(project):
 
 def finished(run):
     out, messages = run.communicate(timeout=600)
-    assert run.returncode == 0, messages
+    assert run.returncode == 0 and "\x1b" not in messages, messages
     return json.loads(out)
 
 
