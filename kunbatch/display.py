@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from kunbatch.errors import listing
 from kunbatch.ir import ALL_ROWS, Kind, describe
+from kunbatch.sizes import show_count, show_size
 
 if TYPE_CHECKING:
     from kunbatch.catalog import Article
@@ -98,10 +99,6 @@ def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
     return advance
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _up_to_date(summary: Summary, folder: Path) -> str:
     return f"nothing to do: {folder} is up to date, with {summary.rows_total:,} rows up to {summary.last_time}"
 
@@ -126,14 +123,14 @@ def show_summary(summary: Summary, folder: Path) -> None:
         note(_up_to_date(summary, folder))
         return
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
-    size = f"{summary.rows_written:,} rows of {_count(summary.factors, 'factor')}"
+    size = f"{summary.rows_written:,} rows of {show_count(summary.factors, 'factor')}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
     if work := summary.cluster:
         replay, first = (each / (work.worker_seconds or 1) for each in (work.replay_seconds, work.first_pass_seconds))
         shares = (
             f"of {work.worker_seconds:.1f} s of their work, replay took {replay:.0%} and the first pass {first:.0%}"
         )
-        note(f"ray: {_count(work.ranges, 'range')} on {_count(work.workers, 'worker')}; {shares}")
+        note(f"ray: {show_count(work.ranges, 'range')} on {show_count(work.workers, 'worker')}; {shares}")
     note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))
 
 
@@ -213,8 +210,6 @@ def close_report(report: Report, out: Path | None) -> None:
 
 
 def show_explanation(explanation: Explanation) -> None:
-    from kunbatch.sizes import show_size
-
     formulas, needs = explanation.formulas, explanation.needs
     plan = formulas.plan
     terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1

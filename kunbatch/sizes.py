@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people write and read them."""
+"""Sizes and counts, as people write and read them."""
 
 import math
 import re
@@ -16,3 +16,7 @@ def parse_size(text: str) -> int:
 def show_size(size: float) -> str:
     scale = min(4, int(math.log(max(size, 1), 1024)))
     return f"{size / 1024**scale:.4g}{('B', 'KB', 'MB', 'GB', 'TB')[scale]}"
+
+
+def show_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -21,6 +21,7 @@ from kunbatch.job import Job
 from kunbatch.matches import matches_of, refuse_unmatched
 from kunbatch.replay import Staged, Stint
 from kunbatch.session import Options, Reporter
+from kunbatch.sizes import show_count
 from kunbatch.state.checkpoints import wanted_checkpoints
 from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
 from kunbatch.state.manifest import Manifest, Period, save_manifest
@@ -113,8 +114,8 @@ class _Run:
 
         with reporter.progress("run", len(redo.stream)) as advance:
             staged, work = self.crew.stage(job, stint, redo.checkpoint, store, advance)
-        if compiled := staged.kernels_compiled:
-            reporter.note(f"compiled {compiled} kernel{'s' * (compiled > 1)}")
+        if staged.kernels_compiled:
+            reporter.note(f"compiled {show_count(staged.kernels_compiled, 'kernel')}")
         before = [redo.ledger.part(range(hashed.start))] if redo.ledger else []
         unread = Ledger.blank(hashed.start - sum(len(each.bars) for each in before), len(job.sights))
         ledger = Ledger.end_to_end([*before, unread, staged.ledger])

@@ -16,6 +16,7 @@ from kunbatch.errors import MachineError
 from kunbatch.kernels import layout
 from kunbatch.kernels.cache import Binary
 from kunbatch.runner import CompiledEngine
+from kunbatch.sizes import show_count
 
 # As in include/target.h.
 _JOB_ROWS = 64
@@ -30,7 +31,7 @@ class CpuEngine(CompiledEngine):
     def __init__(self, threads: int) -> None:
         self.compiler = compiler = CppCompiler()
         self.threads = threads
-        self.description = f"{compiler.program}, {threads} thread{'s' * (threads > 1)}"
+        self.description = f"{compiler.program}, {show_count(threads, 'thread')}"
         self._pool = ThreadPoolExecutor(threads)
 
     def load_teams(self, binary: Binary, team: Team) -> Launch:

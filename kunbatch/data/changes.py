@@ -17,6 +17,7 @@ from kunbatch.data.files import reading
 from kunbatch.data.footer import read_footer
 from kunbatch.data.keys import as_times, name_time, read_keys
 from kunbatch.data.write import Target, left_out
+from kunbatch.sizes import show_count
 
 
 class Kind(StrEnum):
@@ -64,7 +65,7 @@ class Change:
 
     def __str__(self) -> str:
         what = _WORDS[self.kind].format(repr(self.column))
-        return f"{self.file}: {what}, first for {self.row}; {self.rows:,} row{'s' * (self.rows > 1)} in all"
+        return f"{self.file}: {what}, first for {self.row}; {show_count(self.rows, 'row')} in all"
 
 
 @dataclass(frozen=True)
@@ -119,46 +120,63 @@ def every_row(path: Path, kind: Kind, target: Target, days: Days) -> list[Change
         return _Rows(file, path, target, days).changes(kind, True)
 
 
+class _Comparison:
+    """An earlier file's rows, set against one staged file after another."""
+
+    def __init__(self, old: _Rows, target: Target) -> None:
+        self._old, self._target = old, target
+        self.gone, self.filtered = np.ones(len(old.cells), bool), np.zeros(len(old.cells), bool)
+        self.differs = {kind: np.zeros(len(old.cells), bool) for kind in (Kind.FACTOR, Kind.OTHER)}
+        # For each kind, its first row and that row's column.
+        self.firsts: dict[Kind, tuple[int, str]] = {}
+        self.schema = old.schema
+
+    def meet(self, new: _Rows) -> NDArray[np.bool_]:
+        """Gives which of the new rows the earlier file lacks."""
+        old, factors = self._old, set(self._target.computed[: self._target.factors])
+        _, here, there = np.intersect1d(old.cells, new.cells, return_indices=True)
+        self.gone[here], self.schema = False, new.schema
+        for column in (name for name in self._target.schema.names[2:] if name in old.schema.names):
+            kind = Kind.FACTOR if column in factors else Kind.OTHER
+            rows = here[_differ(old.column(column), new.column(column), here, there)]
+            self.differs[kind][rows] = True
+            if len(rows := rows[old.counted[rows]]):
+                self.firsts[kind] = min(self.firsts.get(kind, (len(old.cells), "")), (int(rows[0]), column))
+        is_new = np.ones(len(new.cells), bool)
+        is_new[there] = False
+        return is_new
+
+    def changes(self, configured: Days) -> list[Change]:
+        old = self._old
+        masked = (old.rows >= 0) & (old.rows < self._target.rows.start)
+        vanished = self.gone & old.between(configured) & ~masked & ~self.filtered
+        found = old.changes(Kind.VANISHED, vanished) + old.changes(Kind.DROPPED, self.gone & ~vanished)
+        for kind, (_, column) in self.firsts.items():
+            found += old.changes(kind, self.differs[kind], column)
+        return found
+
+
+def _successors(old: _Rows, target: Target) -> set[str]:
+    """With another `partition`, its rows are in files of other names."""
+    known = old.rows[old.rows >= 0]
+    return {name for name, _ in target.periods(range(known.min(initial=target.rows.stop), known.max(initial=0) + 1))}
+
+
 def compare(earlier: Path, staging: Path, target: Target, configured: Days, days: Days) -> Changes:
     """`configured` are `output.start` and `output.end`. Only rows of these `days` are reported."""
+    found: list[Change] = []
     with reading(earlier), pq.ParquetFile(earlier) as file:
         old = _Rows(file, earlier, target, days)
-        factors = set(target.computed[: target.factors])
-        shared = [name for name in target.schema.names[2:] if name in old.schema.names]
-        gone, filtered = np.ones(len(old.cells), bool), np.zeros(len(old.cells), bool)
-        differs = {kind: np.zeros(len(old.cells), bool) for kind in (Kind.FACTOR, Kind.OTHER)}
-        # For each kind, the column of its first row.
-        firsts: dict[Kind, tuple[int, str]] = {}
-        found, schema = [], old.schema
-
-        # With another `partition`, its rows are in files of other names.
-        known = old.rows[old.rows >= 0]
-        names = {
-            name for name, _ in target.periods(range(known.min(initial=target.rows.stop), known.max(initial=0) + 1))
-        }
-        for name in sorted(each for each in {*names, earlier.name} if (staging / each).exists()):
+        both = _Comparison(old, target)
+        for name in sorted(each for each in {*_successors(old, target), earlier.name} if (staging / each).exists()):
             if left_out(staging, name).exists():
-                filtered |= np.isin(old.cells, np.fromfile(left_out(staging, name), np.int64))
+                both.filtered |= np.isin(old.cells, np.fromfile(left_out(staging, name), np.int64))
             with pq.ParquetFile(staging / name) as staged:
                 new = _Rows(staged, staging / name, target, days)
-                _, here, there = np.intersect1d(old.cells, new.cells, return_indices=True)
-                gone[here], schema = False, new.schema
-                added = np.full(len(new.cells), name == earlier.name)
-                added[there] = False
-                found += new.changes(Kind.ADDED, added)
-                for column in shared:
-                    kind = Kind.FACTOR if column in factors else Kind.OTHER
-                    rows = here[_differ(old.column(column), new.column(column), here, there)]
-                    differs[kind][rows] = True
-                    if len(rows := rows[old.counted[rows]]):
-                        firsts[kind] = min(firsts.get(kind, (len(gone), "")), (int(rows[0]), column))
+                found += new.changes(Kind.ADDED, both.meet(new) & (name == earlier.name))
 
-    masked = (old.rows >= 0) & (old.rows < target.rows.start)
-    vanished = gone & old.between(configured) & ~masked & ~filtered
-    found += old.changes(Kind.VANISHED, vanished) + old.changes(Kind.DROPPED, gone & ~vanished)
-    for kind, (_, column) in firsts.items():
-        found += old.changes(kind, differs[kind], column)
+    found += both.changes(configured)
     lost = [name for name in (read_footer(earlier) or {}).get("factors", ()) if name not in target.schema.names]
-    if lost or not old.schema.equals(schema):
+    if lost or not old.schema.equals(both.schema):
         found += old.changes(Kind.FACTOR_GONE if lost else Kind.COLUMNS, True, next(iter(lost), None))
-    return Changes(int((gone | differs[Kind.FACTOR]).sum()), found)
+    return Changes(int((both.gone | both.differs[Kind.FACTOR]).sum()), found)

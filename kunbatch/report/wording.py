@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kunbatch.report.inference import LEVEL, critical_t
 from kunbatch.report.measure import FEWEST_SYMBOLS
 from kunbatch.report.scores import LabelFacts, Report, Score
+from kunbatch.sizes import show_count
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def extent(report: Report) -> str:
 
 def about(label: LabelFacts, report: Report) -> str:
     share = label.rows_without_label / report.rows_in_universe
-    reach = f"{label.reach:,} row{'s' * (label.reach != 1)}"
+    reach = show_count(label.reach, "row")
     return f"looks {reach} ahead; {label.rows_without_label:,} rows ({share:.1%}) have no label"
 
 
