@@ -14,7 +14,6 @@ from kunbatch.data.files import is_text
 from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.engine import Compute
-from kunbatch.ir import lookbacks
 from kunbatch.job import Job
 
 _NOTABLE_SHARE = 0.05
@@ -36,10 +35,8 @@ class GapWatch:
 
     def __init__(self, job: Job, rows: range, step: int) -> None:
         self._job, self._rows, self._step = job, rows, step
-        # A running operator steps over gaps.
-        reach = lookbacks(job.roots, running=0)
-        rows_back = [0 if job.config.settings.skips_gaps else reach[each.node] for each in job.program.factors]
-        self._reach = np.array(rows_back, np.float32)
+        # A running operator steps over gaps, so only windows count.
+        self._reach = np.array([job.window_rows[each.node] for each in job.program.factors], np.float32)
         self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
         # Of the sampled bars, by chunk: the rows since a gap, the symbol's rows, its bit, and each factor's byte.
         self._samples: list[tuple[NDArray[Any], ...]] = []

@@ -55,6 +55,12 @@ class Formulas:
         return lookbacks(self.roots)
 
     @cached_property
+    def window_rows(self) -> dict[Node, int]:
+        """For each root, the earlier calendar rows that its windows read; 0 where they read a symbol's own bars."""
+        rows = lookbacks(self.roots, running=0)
+        return {root: 0 if self.config.settings.skips_gaps else rows[root] for root in self.roots}
+
+    @cached_property
     def lookaheads(self) -> dict[Node, int]:
         return lookaheads(self.roots)
 

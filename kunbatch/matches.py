@@ -34,7 +34,8 @@ def refuse_unmatched(job: Job, ledger: Ledger, options: Options, scratch: Path |
     doubtful = np.flatnonzero(~ledger.matches.any(axis=1)).tolist()
     if doubtful and job.read != range(len(job.survey.calendar)):
         (doubtful,) = job.spread.map(partial(_never_matched, options, scratch), job, [doubtful])
-    for sight in (job.sights[number] for number in doubtful[:1]):
+    if doubtful:
+        sight = job.sights[doubtful[0]]
         raise UserError(f"the join of {sight.join.source} matches no bar", hint=_sides(sight))
 
 

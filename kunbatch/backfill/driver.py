@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kunbatch.backfill.ranges import cut
-from kunbatch.backfill.tasks import Computed, Computing, Described, Reached, Start, describe_engine, hash_rows
+from kunbatch.backfill.tasks import Computed, Computing, Reached, RemoteEngine, Start, describe_engine, hash_rows
 from kunbatch.data.digests import Ledger
+from kunbatch.errors import EngineUnavailableError
 from kunbatch.ir import ALL_ROWS
 from kunbatch.job import Job
 from kunbatch.replay import Staged, Stint
 from kunbatch.session import COMPILED_ENGINES, Options, Reporter, first_that_works
+from kunbatch.sizes import show_count
 from kunbatch.state.checkpoints import Checkpoint
 from kunbatch.state.store import Store
 from kunbatch.stopwatch import Stopwatch
@@ -33,8 +35,11 @@ class Backfill:
     reporter: Reporter
     clock: Stopwatch
 
-    def _try_engine(self, name: str) -> Described:
-        found: list[Described] = []
+    def _try_engine(self, name: str) -> RemoteEngine:
+        if name == "cuda" and not self.pool.slots(on_gpu=True):
+            hint = "`ray status` shows what there is; or use --engine cpu"
+            raise EngineUnavailableError(f"no node has a GPU and {show_count(self.pool.threads, 'CPU')}", hint=hint)
+        found: list[RemoteEngine] = []
         task = partial(describe_engine, replace(self.options, engine=name))
         self.pool.start(task, self.pool.share(None), found.append, on_gpu=name == "cuda")
         self.pool.finish()
@@ -85,25 +90,32 @@ class Backfill:
         later = sorted({each.stream.start for each in stints} - {whole.stream.start})
         if later and job.back == ALL_ROWS:
             submit(partial(tasks.pass_first, whole.stream.start, start, later), hear=go_on)
+            later = []
         begin(whole.stream.start, start)
-        for row in later if job.back < ALL_ROWS else ():
+        for row in later:
             begin(row, None)
 
-        told = 0
-
-        def tell() -> None:
-            """Of the whole stream's rows, as a local run would: what a range replays is another's."""
-            nonlocal told
-            done = 0
-            for stint in stints:
-                row = stint.stream.stop if stint in computed else stint.stream.start + tasks.rows_done(stint)
-                done += max(0, row - (whole.stream.start if stint is stints[0] else stint.rows.start))
-            if done > told:
-                advance(done - told)
-                told = done
-
-        self.pool.finish(tell)
+        self.pool.finish(_teller(tasks, whole, stints, computed, advance))
         return reached, [computed[each] for each in stints]
+
+
+def _teller(
+    tasks: Computing, whole: Stint, stints: Sequence[Stint], finished: Collection[Stint], advance: Callable[[int], None]
+) -> Callable[[], None]:
+    """Tells of the whole stream's rows, as a local run would: what a range replays is another's."""
+    told = 0
+
+    def tell() -> None:
+        nonlocal told
+        done = 0
+        for stint in stints:
+            row = stint.stream.stop if stint in finished else stint.stream.start + tasks.rows_done(stint)
+            done += max(0, row - (whole.stream.start if stint is stints[0] else stint.rows.start))
+        if done > told:
+            advance(done - told)
+            told = done
+
+    return tell
 
 
 def _move_files(folder: Path, to: Path) -> None:

@@ -13,6 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 from kunbatch.backfill.worker import Setting, map_items, packed
 from kunbatch.data.spread import Item, Result, Shared, shares
 from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explanation_of
+from kunbatch.sizes import show_count
 from kunbatch.state.fingerprint import release_name
 
 Heard = TypeVar("Heard")
@@ -67,7 +68,7 @@ class Pool:
         self.workers = self.slots(on_gpu=False)
         if not self.workers:
             hint = "--threads is for each worker, and `ray status` shows what there is"
-            raise UserError(f"no node of the Ray cluster has {self.threads} CPU{'s' * (self.threads > 1)}", hint=hint)
+            raise UserError(f"no node of the Ray cluster has {show_count(self.threads, 'CPU')}", hint=hint)
 
     @property
     def folder(self) -> Path:
@@ -89,11 +90,6 @@ class Pool:
     def start(
         self, task: Callable[[Any], Iterator[Heard]], shared: object, hear: Callable[[Heard], None], *, on_gpu: bool
     ) -> None:
-        if on_gpu and not self.slots(on_gpu=True):
-            hint = "`ray status` shows what there is; or use --engine cpu"
-            raise EngineUnavailableError(
-                f"no node has a GPU and {self.threads} CPU{'s' * (self.threads > 1)}", hint=hint
-            )
         self._tasks[self._remotes[on_gpu].remote(packed((self._setting, task)), shared)] = hear, on_gpu
 
     def finish(self, meanwhile: Callable[[], None] = lambda: None) -> None:

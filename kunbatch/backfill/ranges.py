@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from kunbatch.ir import lookbacks
 from kunbatch.job import Job
 from kunbatch.replay import Stint
 
@@ -19,15 +18,10 @@ _ROWS_PER_EXTRA_ROW = 8
 _FEWEST_CELLS = 1 << 25
 
 
-def replayed_rows(job: Job) -> int:
-    """Where gaps are skipped no number is enough, and the first pass supplies the windows' rows instead."""
-    rows = lookbacks(job.roots, running=0)
-    return 0 if job.config.settings.skips_gaps else max(rows[root] for root in job.roots)
-
-
 def cut(job: Job, whole: Stint, workers: int) -> list[Stint]:
     """The first one's ledger starts with its stream, if that is later than the whole one's."""
-    replayed, stints = replayed_rows(job), list[Stint]()
+    # Where gaps are skipped no replay is long enough, and the first pass supplies the windows' rows instead.
+    replayed, stints = max(job.window_rows.values()), list[Stint]()
     for start, stop in pairwise([*_starts(job, whole.rows, workers, replayed), whole.rows.stop]):
         is_first, is_last, warm = start == whole.rows.start, stop == whole.rows.stop, max(0, start - replayed)
         # A day has one hash, and so one reader.

@@ -41,7 +41,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Described:
+class RemoteEngine:
     description: str
 
 
@@ -62,8 +62,8 @@ class Computed:
     seconds: float
 
 
-def describe_engine(options: Options, _: None) -> Iterator[Described]:
-    yield Described(open_engine(options.engine, options.threads).description)
+def describe_engine(options: Options, _: None) -> Iterator[RemoteEngine]:
+    yield RemoteEngine(open_engine(options.engine, options.threads).description)
 
 
 def hash_rows(options: Options, scratch: Path, job: Job, rows: range) -> Ledger:

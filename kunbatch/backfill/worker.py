@@ -51,9 +51,11 @@ def serve(call: bytes, shared: bytes) -> Iterator[object]:
     setting, task = pickle.loads(call)
     _settle_in(setting.threads, setting.memory)
     unseen = [each.path for each in setting.inputs if each.has_changed()]
-    for path in unseen or [each for each in [setting.folder] if each and not each.is_dir()]:
+    if setting.folder and not setting.folder.is_dir():
+        unseen.append(setting.folder)
+    if unseen:
         hint = "every node must have the input, the output and the state on shared storage, under the same paths"
-        raise NodeError(f"{path} is not there, or is another copy", hint=hint)
+        raise NodeError(f"{unseen[0]} is not there, or is another copy", hint=hint)
     yield from task(_unpacked(shared))
 
 

@@ -59,8 +59,7 @@ def _first_other_hash(
     rows, hashes = part
     with closing(read_ledger(job, job.reader, rows, options, scratch)) as steps:
         for own, ledger in steps:
-            if len(
-                other := np.flatnonzero(ledger.hashes[own] != hashes[own.start - rows.start : own.stop - rows.start])
-            ):
+            earlier = hashes[own.start - rows.start : own.stop - rows.start]
+            if len(other := np.flatnonzero(ledger.hashes[own] != earlier)):
                 return int(own.start + other[0])
     return None
