@@ -248,7 +248,7 @@ def test_bad_input_is_refused_in_the_words_of_a_local_run(project, cluster, star
 
 def test_a_node_with_another_kunbatch_or_without_the_engine(project, empty, start, tmp_path_factory):
     def refusal(status=2, engine="cpu", **env):
-        node = empty.add_node(env={name: str(value) for name, value in env.items()})
+        node = empty.add_node(env=env)
         message = refused(start(empty, engine=engine), status)
         empty.kill_node(node)
         return message
@@ -258,9 +258,11 @@ def test_a_node_with_another_kunbatch_or_without_the_engine(project, empty, star
     other = tmp_path_factory.mktemp("other")
     shutil.copytree(ROOT / "kunbatch", other / "kunbatch")
     (other / "kunbatch" / "version.py").write_text('__version__ = "0.0.9"')
-    assert_says(refusal(PYTHONPATH=other), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
+    # Ray itself may be found only through the path that is there already.
+    ahead = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
+    assert_says(refusal(PYTHONPATH=ahead), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
     (other / "kunbatch" / "startup.py").unlink()
-    assert_says(refusal(PYTHONPATH=other), "node 127.0.0.1", "No module named", "install the same")
+    assert_says(refusal(PYTHONPATH=ahead), "node 127.0.0.1", "No module named", "install the same")
     assert_says(refusal(CXX="/nowhere/c++"), "the cpu engine does not work", "node 127.0.0.1", "/nowhere/c++")
     assert_says(refusal(engine="cuda"), "the cuda engine does not work", "no node has a GPU")
     assert not project.out.exists()
