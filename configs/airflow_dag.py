@@ -1,4 +1,4 @@
-"""A nightly kunbatch run, for Airflow 3. Copy this file to the DAGs folder, and edit the values below.
+"""A nightly kunbatch run, for Airflow 3.2 or later. Copy this file to the DAGs folder, and edit the values below.
 
 kunbatch may live in an environment of its own: the task only starts its command.
 """
@@ -6,7 +6,7 @@ kunbatch may live in an environment of its own: the task only starts its command
 import subprocess
 from datetime import UTC, datetime, timedelta
 
-from airflow.sdk import dag, get_current_context, task
+from airflow.sdk import CronTriggerTimetable, dag, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
 KUNBATCH = "/opt/kunbatch/bin/kunbatch"
@@ -19,7 +19,8 @@ HOPELESS = (2, 70)
 
 @dag(
     # The logical date is a day in UTC, so pick an hour at which that is the market's day too.
-    schedule="30 22 * * 1-5",
+    # With a plain cron string, `create_cron_data_intervals` would make it the day before.
+    schedule=CronTriggerTimetable("30 22 * * 1-5", timezone="UTC"),
     start_date=datetime(2024, 1, 1, tzinfo=UTC),
     catchup=False,
     max_active_runs=1,

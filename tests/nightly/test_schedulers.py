@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -71,6 +72,23 @@ def test_the_crontab_line(tmp_path):
     assert (tmp_path / "nightly.log").read_text().splitlines()[-1].startswith("nothing to do")
 
 
+def scheduled_runs(dag, env):
+    """The days on which the scheduler's run after Monday's starts, and of its logical date."""
+    script = f"""
+import pendulum, runpy
+from airflow.serialization.encoders import coerce_to_core_timetable
+from airflow.timetables.base import TimeRestriction
+
+timetable = coerce_to_core_timetable(runpy.run_path({str(dag)!r})["kunbatch_nightly"]().timetable)
+earliest = TimeRestriction(pendulum.datetime(2024, 7, 2), None, True)
+run = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=earliest)
+print(run.run_after.date(), run.logical_date.date())
+"""
+    done = subprocess.run([Path(AIRFLOW).with_name("python"), "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1:]
+
+
 @pytest.mark.skipif(not AIRFLOW, reason="needs KUNBATCH_TEST_AIRFLOW to name the `airflow` command")
 def test_the_dag_in_airflow(tmp_path):
     days = np.busday_offset(MONDAY, np.arange(-40, 5), holidays=[HOLIDAY]).tolist()
@@ -78,7 +96,10 @@ def test_the_dag_in_airflow(tmp_path):
     (home / "dags").mkdir(parents=True)
     (home / "dags" / "nightly.py").write_text(site.edited("airflow_dag.py").replace("minutes=15", "seconds=1"))
     env = os.environ | site.env | {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
+    # With this, a cron string would give each run the logical date of the run before.
+    env["AIRFLOW__SCHEDULER__CREATE_CRON_DATA_INTERVALS"] = "True"
     subprocess.run([AIRFLOW, "db", "migrate"], env=env, check=True, capture_output=True)
+    assert scheduled_runs(home / "dags" / "nightly.py", env) == ["2024-07-02 2024-07-02"]
     # Each try notes its exit status, and the vendor's file comes only after the first.
     statuses, late = tmp_path / "statuses", tmp_path / "late.parquet"
     site.command(f'"$@"; s=$?; echo $s >>{statuses}; test -e {late} && mv {late} {tmp_path}/bars/$$.parquet; exit $s')
