@@ -26,6 +26,8 @@ _CONNECT_SECONDS = 10
 # Ray reads its switches when it is imported. Under `uv run` it would copy the working folder to each node;
 # and it would colour its news, and its count of their repeats, even in a log file.
 _SWITCHES = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_COLOR_PREFIX": "0", "RAY_DEDUP_LOGS": "0"}
+# By default Ray tries a task that it killed for memory again without end, and the output would stay locked.
+_SWITCHES["RAY_task_oom_retries"] = "3"
 # Despite its name, the first keeps a cluster on loopback on Linux too.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 # Even with its statistics off, a new head asks the clouds where it is, and may report that they are off.

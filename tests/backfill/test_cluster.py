@@ -282,6 +282,18 @@ def test_a_dry_run_and_a_run_with_nothing_to_do(project, cluster, start):
     assert finished(start(cluster))["rows_computed"] == 0
 
 
+def test_a_task_that_is_always_killed_for_memory_ends_the_run(project, start, monkeypatch):
+    prepare(project, next(iter(CONFIGS)))
+    # Ray then finds the machine full, whatever runs on it.
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
+    monkeypatch.setenv("RAY_task_oom_retry_delay_base_ms", "1")
+    run = start(None, "--threads", 1)
+    _, said = run.communicate(timeout=300)
+    assert run.returncode == 4, said
+    assert_says(said, "Ray gave up", "memory")
+    assert project.night()["rows_written"]
+
+
 def test_what_cannot_be_joined(project, cluster, start):
     prepare(project, "windows")
     assert "polars engine does not run on Ray" in project.refusal("--ray", "local")
