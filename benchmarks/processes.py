@@ -20,7 +20,7 @@ from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, at_most, faster, timed
 from kunbatch.data.disk import sync
 from kunbatch.data.write import WRITE_BATCH_ROWS
-from kunbatch.session import available_threads
+from kunbatch.machine import available_threads
 
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"

@@ -123,7 +123,8 @@ def _explaining() -> Iterator[None]:
 
 
 def _options(engine: str, memory: str | None, threads: int | None) -> Options:
-    from kunbatch.session import ENGINES, Options, available_threads
+    from kunbatch.machine import available_threads
+    from kunbatch.session import ENGINES, Options
     from kunbatch.sizes import parse_size
 
     if engine not in ("auto", *ENGINES):

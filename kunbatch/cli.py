@@ -70,8 +70,13 @@ Params = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replaces a parameter; may repeat.")
 ]
 ChunkRows = Annotated[int | None, typer.Option(min=1, metavar="N", help="Calendar rows per chunk; overrides --memory.")]
-Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for chunks, such as 512MB. Default: 2GB.")]
-Threads = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core.")]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="The memory budget, such as 512MB. Default: 2GB, or half a container's limit."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core, within a container's quota.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 Day = Annotated[datetime | None, _day("Inclusive, as 2024-12-31.")]
@@ -107,7 +112,9 @@ def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
 def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
     import pyarrow
 
-    from kunbatch.session import Options, available_threads
+    from kunbatch.machine import available_threads
+    from kunbatch.memory import USUAL_BUDGET, default_budget
+    from kunbatch.session import Options
     from kunbatch.sizes import parse_size
 
     if threads:
@@ -115,8 +122,8 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
         os.environ["POLARS_MAX_THREADS"] = str(threads)
     pyarrow.set_cpu_count(threads := threads or available_threads())
     budget = None if memory is None else parse_size(memory)
-    if budget:
-        startup.give_back_freed_memory(budget)
+    if budget or default_budget() < USUAL_BUDGET:
+        startup.give_back_freed_memory(budget or default_budget())
     return Options(engine.value, chunk_rows, budget, threads)
 
 
@@ -302,13 +309,14 @@ def compile_command(
     from kunbatch import precompile
     from kunbatch.config.paths import at_home
     from kunbatch.job import load_formulas
+    from kunbatch.machine import available_threads
+    from kunbatch.memory import compilers_at_once
     from kunbatch.runner import build_plan
-    from kunbatch.session import available_threads
 
     with _errors(context, debug):
         plan, compiler = load_formulas(config, _overrides(None, None, params)).plan, precompile.compiler_for(arch)
         started = time.perf_counter()
-        binaries = build_plan(plan, compiler, threads or available_threads())
+        binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
         if emit:
             precompile.emit(binaries, compiler, at_home(emit))

@@ -49,6 +49,9 @@ class Engine(Protocol):
     def free_memory(self) -> int | None:
         """Of its own, if it has any apart from the host's."""
 
+    def try_out(self, least_memory: int) -> None:
+        """Raise EngineUnavailableError or EngineBusyError if a job that needs this much memory would fail on it."""
+
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
         """Get ready for one stream. Also says how many kernels had to be compiled."""
 

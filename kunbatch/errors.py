@@ -94,6 +94,10 @@ class EngineUnavailableError(UserError):
     """This machine lacks what an engine needs."""
 
 
+class EngineBusyError(MachineError):
+    """Other programs hold the GPU, or its memory."""
+
+
 class NodeError(UserError):
     """A node of a cluster is not set up as this machine is."""
 

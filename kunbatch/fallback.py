@@ -15,10 +15,13 @@ from kunbatch.reference import Reference
 
 class PolarsEngine:
     name = "polars"
-    description = "the plain fallback: it works in memory and recomputes everything"
+    description = "the plain fallback: it is slow, and recomputes everything"
 
     def free_memory(self) -> None:
         return None
+
+    def try_out(self, least_memory: int) -> None:
+        """It needs nothing that could fail."""
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
         reference, wanted = Reference(roots, plan.precision), set(roots)

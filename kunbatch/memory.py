@@ -14,10 +14,13 @@ from kunbatch.data.columns import EXACT_BYTES
 from kunbatch.data.scan import Room
 from kunbatch.errors import UserError
 from kunbatch.kernels import launches, layout
+from kunbatch.machine import memory_limit
 from kunbatch.plan import Plan
 from kunbatch.sizes import show_size
 
-DEFAULT_BUDGET = 2 << 30
+USUAL_BUDGET = 2 << 30
+# About what one run of g++ takes at its peak.
+_COMPILER_BYTES = 120 << 20
 # The fewest chunks that may wait for the writer while the next is computed.
 _WAITING = 2
 # The chunk that is read, as batches and as arrays; the one computed, and its copy on the device; those being written.
@@ -38,6 +41,17 @@ _AMPLE_ROWS_PER_AHEAD = 8
 # A bar's place is an int32, and a row's number must stay exact in float32.
 _MOST_CELLS = 1 << 30
 _MOST_ROWS = 1 << 22
+
+
+def default_budget() -> int:
+    """Return the budget where --memory is not given. Half of a container's limit is left for the interpreter."""
+    limit = memory_limit()
+    return USUAL_BUDGET if limit is None else min(USUAL_BUDGET, limit // 2)
+
+
+def compilers_at_once(threads: int, budget: int | None) -> int:
+    """Return how many compilers may run side by side. They finish before the chunks fill the budget."""
+    return max(1, min(threads, (budget or default_budget()) // _COMPILER_BYTES))
 
 
 @dataclass(frozen=True)

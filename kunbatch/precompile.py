@@ -22,7 +22,7 @@ def compiler_for(arch: str | None) -> Compiler:
     if arch:
         return NvrtcCompiler(arch)
     try:
-        return CudaEngine(threads=1).compiler
+        return CudaEngine(threads=1, compilers=1).compiler
     except EngineUnavailableError as error:
         message = f"there is no GPU to take the architecture from: {error.message}"
         raise UserError(message, hint="name one, as in --arch sm_90, or give --arch cpu") from None

@@ -23,8 +23,8 @@ from kunbatch.plan import Plan
 _LONGEST_HISTORY = 1 << 23
 
 
-def build_plan(plan: Plan, compiler: cache.Compiler, threads: int) -> list[cache.Binary]:
-    return cache.build(compiler, sources(plan), threads)
+def build_plan(plan: Plan, compiler: cache.Compiler, at_once: int) -> list[cache.Binary]:
+    return cache.build(compiler, sources(plan), at_once)
 
 
 class CompiledEngine(Device):
@@ -33,10 +33,11 @@ class CompiledEngine(Device):
     name: str
     description: str
     compiler: cache.Compiler
-    threads: int
+    # How many may run at once.
+    compilers: int
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Runner, int]:
-        binaries = build_plan(plan, self.compiler, self.threads)
+        binaries = build_plan(plan, self.compiler, self.compilers)
         return Runner(self, plan, binaries, shape), sum(not binary.cached for binary in binaries)
 
     def free_memory(self) -> int | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,14 +10,11 @@ from typing import Protocol, TypeVar
 
 from kunbatch import memory
 from kunbatch.engine import Engine, Shape
-from kunbatch.errors import EngineUnavailableError
+from kunbatch.errors import EngineBusyError, EngineUnavailableError
+from kunbatch.machine import available_threads
 
 ENGINES = ("cuda", "cpu", "polars")
 COMPILED_ENGINES = ("cuda", "cpu")
-
-
-def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -47,23 +42,34 @@ class Reporter(Protocol):
         """Gives a function to call with each number of calendar rows done."""
 
 
-def open_engine(name: str, threads: int) -> Engine:
+def open_engine(name: str, threads: int, budget: int | None = None) -> Engine:
     """Imported only when asked for, as CuPy and polars each take a good part of a short run to load."""
+    compilers = memory.compilers_at_once(threads, budget)
     if name == "cuda":
         from kunbatch.cuda.engine import CudaEngine
 
-        return CudaEngine(threads)
+        return CudaEngine(threads, compilers)
     if name == "cpu":
         from kunbatch.cpu.engine import CpuEngine
 
-        return CpuEngine(threads)
+        return CpuEngine(threads, compilers)
     from kunbatch.fallback import PolarsEngine
 
     return PolarsEngine()
 
 
-def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter) -> Engine:
-    return first_that_works(options.engine, candidates, partial(open_engine, threads=options.threads), reporter)[1]
+def open_candidate(name: str, options: Options, least_memory: int = 0) -> Engine:
+    """Open an engine. With `auto`, also try it out, while it can still be passed over."""
+    engine = open_engine(name, options.threads, options.memory)
+    if options.engine == "auto":
+        engine.try_out(least_memory)
+    return engine
+
+
+def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter, least_memory: int = 0) -> Engine:
+    """Return the engine to use. `least_memory` is what the job needs with the smallest chunks, where that is known."""
+    open_ = partial(open_candidate, options=options, least_memory=least_memory)
+    return first_that_works(options.engine, candidates, open_, reporter)[1]
 
 
 def first_that_works(
@@ -75,7 +81,9 @@ def first_that_works(
     for name in candidates if asked == "auto" else [asked]:
         try:
             engine = open_(name)
-        except EngineUnavailableError as error:
+        except (EngineUnavailableError, EngineBusyError) as error:
+            if asked == name and isinstance(error, EngineBusyError):
+                raise
             reasons.append(f"the {name} engine does not work {where}: {error.message}")
             hint = error.hint
             continue
@@ -92,12 +100,10 @@ def choose_pace(
     files: Sequence[int] = (),
     breaks: Collection[int] = (),
 ) -> memory.Pace:
-    asked = options.chunk_rows
-    if engine and engine.name == "polars" and not options.memory:
-        asked = asked or len(rows)
+    asked, default = options.chunk_rows, memory.default_budget()
     # Half of what is free leaves room for the device's other users.
-    free = engine.free_memory() if engine else None
-    default = memory.DEFAULT_BUDGET if free is None else min(memory.DEFAULT_BUDGET, free // 2)
+    if engine and (free := engine.free_memory()) is not None:
+        default = min(default, free // 2)
     return memory.pace(
         needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads, breaks=breaks
     )

@@ -103,7 +103,7 @@ def test_what_is_not_a_size(text):
 def pace(project, library, *, rows=range(2520), files=(), ahead=0, asked=None, given=None, threads=16):
     needs = memory.footprint(project.config(include=library).formulas().plan, 5000, 2520, ahead)
     return needs, memory.pace(
-        needs, rows, files, asked=asked, given=given, default=memory.DEFAULT_BUDGET, threads=threads
+        needs, rows, files, asked=asked, given=given, default=memory.USUAL_BUDGET, threads=threads
     )
 
 

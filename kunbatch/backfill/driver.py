@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kunbatch.backfill.ranges import cut
-from kunbatch.backfill.tasks import Computed, Computing, Reached, RemoteEngine, Start, describe_engine, hash_rows
+from kunbatch.backfill.tasks import Computed, Computing, Reached, RemoteEngine, Start, describe_engine
 from kunbatch.data.digests import Ledger
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.ir import ALL_ROWS
 from kunbatch.job import Job
+from kunbatch.ledgers import hash_rows
 from kunbatch.replay import Staged, Stint
 from kunbatch.session import COMPILED_ENGINES, Options, Reporter, first_that_works
 from kunbatch.sizes import show_count
@@ -40,7 +41,7 @@ class Backfill:
             hint = "`ray status` shows what there is; or use --engine cpu"
             raise EngineUnavailableError(f"no node has a GPU and {show_count(self.pool.threads, 'CPU')}", hint=hint)
         found: list[RemoteEngine] = []
-        task = partial(describe_engine, replace(self.options, engine=name))
+        task = partial(describe_engine, name, self.options)
         self.pool.start(task, self.pool.share(None), found.append, on_gpu=name == "cuda")
         self.pool.finish()
         return found[0]

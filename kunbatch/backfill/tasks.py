@@ -8,19 +8,16 @@ from __future__ import annotations
 import os
 import time
 import uuid
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kunbatch.backfill.first_pass import first_pass, first_plan
-from kunbatch.data.digests import Ledger
 from kunbatch.engine import Engine
 from kunbatch.errors import MachineError
 from kunbatch.job import Job
-from kunbatch.ledgers import read_ledger
 from kunbatch.replay import Replay, Staged, Stint
-from kunbatch.session import Options, open_engine
+from kunbatch.session import Options, open_candidate, open_engine
 from kunbatch.state.checkpoints import Checkpoint, load_checkpoint
 from kunbatch.state.store import Store
 from kunbatch.stopwatch import Stopwatch
@@ -62,13 +59,8 @@ class Computed:
     seconds: float
 
 
-def describe_engine(options: Options, _: None) -> Iterator[RemoteEngine]:
-    yield RemoteEngine(open_engine(options.engine, options.threads).description)
-
-
-def hash_rows(options: Options, scratch: Path, job: Job, rows: range) -> Ledger:
-    ((_, ledger),) = deque(read_ledger(job, job.reader, rows, options, scratch), maxlen=1)
-    return ledger.part(rows)
+def describe_engine(name: str, options: Options, _: None) -> Iterator[RemoteEngine]:
+    yield RemoteEngine(open_candidate(name, options).description)
 
 
 @dataclass(frozen=True)
@@ -80,7 +72,7 @@ class Computing:
 
     def _begin(self) -> tuple[Engine, Store]:
         (own := self.folder / uuid.uuid4().hex).mkdir()
-        return open_engine(self.options.engine, self.options.threads), Store(own, own)
+        return open_engine(self.options.engine, self.options.threads, self.options.memory), Store(own, own)
 
     def _progress(self, stint: Stint) -> Path:
         """Its size is the rows done, so that it is never seen half written."""

@@ -7,6 +7,7 @@ import platform
 import shlex
 import subprocess
 import tempfile
+from itertools import takewhile
 from pathlib import Path
 
 from kunbatch.errors import EngineUnavailableError, MachineError
@@ -22,7 +23,12 @@ _OPTIONS = (
     "-fno-math-errno",
     "-Wno-psabi",
 )
+_TARGET_FLAGS = ("-march=", "-mcpu=")
 _NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+
+
+class BuildError(MachineError):
+    """The compiler ran, and failed."""
 
 
 class CppCompiler:
@@ -32,9 +38,12 @@ class CppCompiler:
         self.headers = read_headers(Path(__file__).parent / "include")
         hint = "install g++ or clang++, or name one in CXX"
         try:
-            self.program, *flags = shlex.split(os.environ.get("CXX", "").strip() or "c++")
+            # A launcher such as ccache may come first, so nothing can go between these words.
+            words = shlex.split(os.environ.get("CXX", "").strip() or "c++")
+            self.program = " ".join([words[0], *takewhile(lambda word: not word.startswith("-"), words[1:])])
             # The user's own flags may choose the target, but not undo the exact arithmetic.
-            self._command = [self.program, _NATIVE, *flags, "-fno-fast-math", *_OPTIONS]
+            target = [] if any(word.startswith(_TARGET_FLAGS) for word in words) else [_NATIVE]
+            self._command = [*words, *target, "-fno-fast-math", *_OPTIONS]
             probe = subprocess.run(
                 [*self._command, "-dM", "-E", "-x", "c++", os.devnull], capture_output=True, text=True
             )
@@ -56,5 +65,5 @@ class CppCompiler:
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
                 hint = "try another compiler in CXX, or --engine polars"
-                raise MachineError(f"{self.program} failed:\n{done.stderr.strip()[:3000]}", hint=hint)
+                raise BuildError(f"{self.program} failed:\n{done.stderr.strip()[:3000]}", hint=hint)
             return (folder / "kernel.so").read_bytes(), {}

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.cpu.compiler import CppCompiler
+from kunbatch.cpu.compiler import BuildError, CppCompiler
 from kunbatch.engine import Buffer, Launch, Team
-from kunbatch.errors import MachineError
+from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.kernels import layout
-from kunbatch.kernels.cache import Binary
+from kunbatch.kernels.cache import Binary, build
 from kunbatch.runner import CompiledEngine
 from kunbatch.sizes import show_count
 
@@ -22,17 +22,27 @@ from kunbatch.sizes import show_count
 _JOB_ROWS = 64
 _JOB_TILES = 8
 _CACHE_LINE = 64
+_TRIAL = 'using scalar = float;\n#include "cell.h"\n'
 
 
 class CpuEngine(CompiledEngine):
     name = "cpu"
     is_host = True
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, compilers: int) -> None:
         self.compiler = compiler = CppCompiler()
         self.threads = threads
+        self.compilers = compilers
         self.description = f"{compiler.program}, {show_count(threads, 'thread')}"
         self._pool = ThreadPoolExecutor(threads)
+
+    def try_out(self, least_memory: int) -> None:
+        """Build an empty kernel, as a compiler may start and yet lack an extension, its assembler or its linker."""
+        try:
+            build(self.compiler, [_TRIAL], 1)
+        except BuildError as error:
+            message = " ".join(error.message.split())[:300]
+            raise EngineUnavailableError(message, hint="install g++ or clang++, or name one in CXX") from error
 
     def load_teams(self, binary: Binary, team: Team) -> Launch:
         try:

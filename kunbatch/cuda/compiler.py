@@ -42,7 +42,8 @@ class NvrtcCompiler:
         known = [f"sm_{number}" for number in self._call("GetSupportedArchs")[0]]
         if arch not in known:
             message = f"NVRTC {version[0]}.{version[1]} cannot compile for {arch!r}"
-            raise EngineUnavailableError(message, hint=f"it knows {listing(known)}")
+            hint = f"it knows {listing(known)}; for a V100, install the extra `cuda12` in place of `cuda13`"
+            raise EngineUnavailableError(message, hint=hint)
         self._options = [option.encode() for option in (f"--gpu-architecture={arch}", *_OPTIONS)]
         self.headers = read_headers(Path(__file__).parent / "include")
         self.identity = repr((version, self._options))

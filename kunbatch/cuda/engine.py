@@ -16,23 +16,28 @@ from numpy.typing import DTypeLike, NDArray
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.engine import Buffer, Launch, Team
-from kunbatch.errors import EngineUnavailableError, MachineError
+from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
 from kunbatch.kernels.cache import Binary
 from kunbatch.kernels.layout import TILE, argument
 from kunbatch.runner import CompiledEngine
+from kunbatch.sizes import show_size
 
 # As in include/target.h.
 _BLOCK_ROWS = 16
 # On each multiprocessor, at the 64 registers that include/team.h allows a thread.
 _RESIDENT_THREADS = 1024
 _TOUCHED_BY_ONE = 32 << 20
+# Volta. Older cards cannot opt in to more shared memory, which cross-sections do.
+_OLDEST_MAJOR = 7
+# Beside a job's smallest chunks: for the kernels' code and stacks, and for chunks of a useful size.
+_SPARE_BYTES = 256 << 20
 
 
 class CudaEngine(CompiledEngine):
     name = "cuda"
     is_host = False
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, compilers: int) -> None:
         try:
             import cupy
         except ImportError as error:
@@ -46,8 +51,21 @@ class CudaEngine(CompiledEngine):
             raise EngineUnavailableError(f"no usable GPU: {error}", hint=hint) from None
         self.arch = f"sm_{card['major']}{card['minor']}"
         self.description = f"{card['name'].decode()}, {self.arch}"
+        if card["major"] < _OLDEST_MAJOR:
+            message = f"the GPU ({self.description}) is older than sm_{_OLDEST_MAJOR}0"
+            raise EngineUnavailableError(message, hint="use --engine cpu")
         self.compiler = NvrtcCompiler(self.arch)
         self.threads = threads
+        self.compilers = compilers
+
+    def try_out(self, least_memory: int) -> None:
+        """Ask for the free memory, which takes a context, and so fails on a GPU that another process holds."""
+        try:
+            free = self.free_memory()
+        except MachineError as error:
+            raise EngineBusyError(f"the GPU is busy or full: {error.__cause__}") from error
+        if free < (needed := least_memory + _SPARE_BYTES):
+            raise EngineBusyError(f"the GPU is full: {show_size(free)} is free, and the job needs {show_size(needed)}")
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -50,9 +50,9 @@ def cache_folder() -> Path:
     return at_home(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
 
 
-def build(compiler: Compiler, sources: Sequence[str], threads: int) -> list[Binary]:
+def build(compiler: Compiler, sources: Sequence[str], at_once: int) -> list[Binary]:
     distinct = list(dict.fromkeys(sources))
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(at_once) as pool:
         built = dict(zip(distinct, pool.map(lambda source: _build(compiler, source), distinct), strict=True))
     return [built[source] for source in sources]
 

@@ -14,7 +14,7 @@ import numpy as np
 from kunbatch.data.keys import name_time
 from kunbatch.errors import UserError
 from kunbatch.job import Formulas
-from kunbatch.memory import DEFAULT_BUDGET
+from kunbatch.memory import default_budget
 from kunbatch.report.currency import check_current
 from kunbatch.report.likeness import Likeness
 from kunbatch.report.measure import FIGURES
@@ -106,7 +106,7 @@ def _sweep(
     needs_input = universe_to_compute(program) or input_by is not None or may_skip_rows
     members = Members(config, input_by, stored, options.threads) if needs_input else None
 
-    budget, names = options.memory or DEFAULT_BUDGET, (written.names("factors"), written.names("labels"))
+    budget, names = options.memory or default_budget(), (written.names("factors"), written.names("labels"))
     with ExitStack() as stack:
         half = replace(options, memory=options.memory and options.memory // 2)
         look_up = stack.enter_context(members.stream(half, reporter)) if members else None
