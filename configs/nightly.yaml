@@ -9,6 +9,10 @@ output:
 checks:
   min_symbols: 0.9
   max_missing: 0.5
+  require:
+    # Stops a copy of yesterday's bars, and prices in another unit.
+    moved: cs_mean(close == delay(close, 1)) < 0.5
+    same_unit: abs(cs_median(ret)) < 0.5
 gaps: skip
 let:
   ret: close / delay(close, 1) - 1

@@ -57,6 +57,9 @@ def run(
     engine: EngineName = "auto",
     params: Mapping[str, float | str] | None = None,
     full: bool = False,
+    accept: Sequence[str] = (),
+    accept_rows: bool = False,
+    drop_vanished: bool = False,
     until: date | str | None = None,
     expect: date | str | None = None,
     memory: str | None = None,
@@ -73,7 +76,15 @@ def run(
     from kunbatch.update import Request, update
 
     with _explaining():
-        options, request = _options(engine, memory, threads), Request(full, _day(until), _day(expect))
+        options = _options(engine, memory, threads)
+        request = Request(
+            full=full,
+            until=_day(until),
+            expect=_day(expect),
+            drop_vanished=drop_vanished,
+            accept=[accept] if isinstance(accept, str) else list(accept),
+            accept_rows=accept_rows,
+        )
         overrides = Overrides(params=[f"{name}={value}" for name, value in (params or {}).items()])
         given = config if isinstance(config, Mapping) else at_home(config)
         job = load_job(given, overrides, options.threads, None if full else earlier_footers)

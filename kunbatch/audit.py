@@ -1,28 +1,34 @@
-"""`validate --written`: the stored output against the files that a run would write now."""
+"""For `validate --written` and the report: the stored output against the files that a run would write now."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kunbatch.data.changes import Change, Days, Kind, compare, every_row
+from kunbatch.data.changes import Change, ChangedValues, Comparison, Days, Kind, comparing, every_row
 from kunbatch.data.day_ends import to_write
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.publish import Output
 from kunbatch.data.write import Writer, left_out
+from kunbatch.engine import Engine
 from kunbatch.errors import UserError
 from kunbatch.job import Job
+from kunbatch.session import Options, Reporter, choose_pace, stream_shape
+from kunbatch.stream import read_ahead
+
+# Says how a stored file differs, given its changed values.
+Judge = Callable[[Comparison, Iterator[ChangedValues]], list[Change]]
 
 
 class Audit:
     """Each file is compared and deleted as soon as it is whole, so the scratch folder never holds many."""
 
-    def __init__(self, job: Job, rows: range, days: Days, scratch: Path) -> None:
+    def __init__(self, job: Job, rows: range, days: Days, scratch: Path, judge: Judge) -> None:
         self.found: list[Change] = []
-        self._job, self._days, self._scratch = job, days, scratch
+        self._job, self._days, self._scratch, self._judge = job, days, scratch, judge
         self._folder = job.config.output_path()
         self._stored = Output(self._folder, job.config.state_path()).written()
         if not self._stored:
@@ -41,10 +47,10 @@ class Audit:
                     path.unlink(missing_ok=True)
 
     def _compare(self, name: str) -> None:
-        output, target = self._job.config.output, self._job.target
+        target = self._job.target
         if name in self._stored:
-            changes = compare(self._folder / name, self._scratch, target, (output.start, output.end), self._days)
-            self.found += changes.found
+            with comparing(self._folder / name, target, self._job.config.output, self._days) as comparison:
+                self.found += self._judge(comparison, comparison.meet_staged(self._scratch))
         else:
             self.found += every_row(self._scratch / name, Kind.ADDED, target, self._days)
 
@@ -54,9 +60,31 @@ class Audit:
 
 
 @contextmanager
-def auditing(job: Job, rows: range, days: Days) -> Iterator[Audit]:
+def auditing(job: Job, rows: range, days: Days, judge: Judge = Comparison.differences) -> Iterator[Audit]:
     with tempfile.TemporaryDirectory(prefix="kunbatch-") as scratch:
-        audit = Audit(job, rows, days, Path(scratch))
+        audit = Audit(job, rows, days, Path(scratch), judge)
         with audit.writer:
             yield audit
         audit.finish()
+
+
+def first_difference(
+    job: Job, engine: Engine, options: Options, reporter: Reporter, days: Days, judge: Judge
+) -> Change | None:
+    """Compute these days until a stored file differs, and return its earliest change; None if none differs."""
+    judged = job.rows(*days)
+    rows = job.with_warm_up(judged)
+    needs = job.footprint(job.plan, rows)
+    pace = choose_pace(needs, rows, options, engine, job.target.file_starts)
+    with (
+        read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
+        auditing(job, judged, days, judge) as audit,
+        reporter.progress("checking", len(rows)) as advance,
+    ):
+        compute, _ = engine.prepare(job.roots, job.plan, stream_shape(needs, pace))
+        for chunk in chunks:
+            audit.add(chunk, compute(chunk))
+            advance(chunk.rows)
+            if audit.found:
+                break
+    return min(audit.found, key=lambda change: change.time, default=None)

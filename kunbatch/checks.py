@@ -1,9 +1,9 @@
-"""`checks` and `--expect`: whether tonight's input is fit to publish. If not, it may be later."""
+"""`checks`: whether tonight's rows are fit to publish. If not, they may be later."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,30 +13,9 @@ from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.errors import BusyError
 from kunbatch.job import Job
-from kunbatch.session import Reporter
 from kunbatch.state.past import Past
 
 _HINT = "nothing was published; run again when the input is complete, or relax the check"
-
-
-@dataclass(frozen=True)
-class Shortfall:
-    """A calendar row that fails `max_missing`: its worst factor's nulls among the rows to write, and how many more."""
-
-    row: int
-    factor: int
-    missing: int
-    written: int
-    others: int
-
-
-def expect_bars(job: Job, day: date, reporter: Reporter) -> None:
-    valid = job.valid_days
-    if valid is not None and np.datetime64(day) not in valid:
-        reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")
-    elif not job.survey.has_bars(job.survey.rows_between(day, day)):
-        hint = f"its last day is {job.survey.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
-        raise BusyError(f"the input has no bars on {day}", hint=hint)
 
 
 def checked_rows(job: Job, past: Past | None) -> range:
@@ -49,20 +28,16 @@ def checked_rows(job: Job, past: Past | None) -> range:
     return range(last := survey.last_busy_row(rows.stop), last + 1)
 
 
-def apply_checks(job: Job, rows: range, bars: NDArray[np.int32], shortfall: Shortfall | None) -> None:
-    """To these rows, once they are staged. `bars` counts each row's."""
-    if job.config.checks.min_symbols:
-        _check_symbols(job, rows, bars)
-    if shortfall:
-        share, factor = float(job.config.checks.max_missing), job.program.factors[shortfall.factor].name
-        what = f"factor {factor!r} is null in {shortfall.missing:,} of {shortfall.written:,} rows"
-        more = f"; {shortfall.others:,} more fail there" if shortfall.others else ""
-        time = name_time(job.target.times, shortfall.row)
-        raise BusyError(f"`checks.max_missing: {share:g}` failed: at {time}, {what}{more}", hint=_HINT)
+def apply_checks(job: Job, rows: range, bars: NDArray[np.int32], failed_check: str | None) -> None:
+    """Raise if these rows fail a check. `bars` counts each row's, and `failed_check` is from `check_results`."""
+    if share := job.config.checks.min_symbols:
+        _check_symbols(job, rows, bars, share)
+    if failed_check:
+        raise BusyError(failed_check, hint=_HINT)
 
 
-def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
-    share, survey, target = job.config.checks.min_symbols, job.survey, job.target
+def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32], share: Fraction) -> None:
+    survey, target = job.survey, job.target
 
     def start(row: int) -> int:
         return survey.day_start(row) if target.is_daily else row
@@ -77,26 +52,67 @@ def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32]) -> None:
                 raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
 
 
-def find_shortfall(job: Job, checked: range, chunk: Chunk, results: Results) -> Shortfall | None:
-    """The first in what is written of a chunk."""
-    share, program = job.config.checks.max_missing, job.program
+class _CheckedBars:
+    """The bars of a chunk that are on checked rows and are to be written."""
+
+    def __init__(self, job: Job, rows: range, chunk: Chunk, results: Results) -> None:
+        self.rows = rows
+        starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
+        self._own = slice(starts[0], starts[-1])
+        self._starts = starts - starts[0]
+        self._symbols = chunk.cells[self._own] % chunk.symbols
+        wanted = job.target.wanted_bars(results)
+        self._is_written = np.ones(len(self._symbols), bool) if wanted is None else wanted[self._own] == 1
+        self.written = self.per_row(self._is_written)
+
+    def nulls(self, values: NDArray[np.floating]) -> NDArray[np.bool_]:
+        return np.asarray(np.isnan(values[self._own]) & self._is_written)
+
+    def zeros(self, values: NDArray[np.floating]) -> NDArray[np.bool_]:
+        return np.asarray((values[self._own] == 0) & self._is_written)
+
+    def per_row(self, flags: NDArray[np.bool_]) -> NDArray[np.intp]:
+        return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(self._starts)))
+
+    def first_symbol(self, flags: NDArray[np.bool_]) -> int:
+        return int(self._symbols[flags.argmax()])
+
+
+def check_results(job: Job, checked: range, chunk: Chunk, results: Results) -> str | None:
+    """Return the message of the check that a chunk's results fail at the earliest time, or None if they pass all."""
     rows = range(max(checked.start, chunk.start), min(checked.stop, chunk.start + chunk.rows))
-    if share >= 1 or not rows:
+    if not rows:
         return None
-    starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
-    own = slice(starts[0], starts[-1])
-    is_written = results.values[-1][own] == 1 if program.where else np.ones(own.stop - own.start, bool)
+    bars = _CheckedBars(job, rows, chunk, results)
+    failures = [*_unmet_conditions(job, bars, results), *_too_many_nulls(job, bars, results)]
+    return min(failures, key=lambda failure: failure[0])[1] if failures else None
 
-    def per_row(flags: NDArray[np.bool_]) -> NDArray[np.intp]:
-        return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(starts - starts[0])))
 
-    written = per_row(is_written)
-    allowed = np.array([int(share * count) for count in written.tolist()])
-    missing = np.array(
-        [per_row(np.isnan(values[own]) & is_written) for values in results.values[: len(program.factors)]]
-    )
-    if not (fails := missing > allowed).any():
-        return None
-    row = int(fails.any(axis=0).argmax())
-    worst = int(missing[:, row].argmax())
-    return Shortfall(rows[row], worst, int(missing[worst, row]), int(written[row]), int(fails[:, row].sum()) - 1)
+def _unmet_conditions(job: Job, bars: _CheckedBars, results: Results) -> Iterator[tuple[int, str]]:
+    """Yield the first failing row of each condition, with its message."""
+    conditions = job.program.conditions
+    for condition, values in zip(conditions, results.values[len(results.values) - len(conditions) :], strict=True):
+        if (fails := bars.zeros(values)).any():
+            counts = bars.per_row(fails)
+            at = int(np.flatnonzero(counts)[0])
+            time = name_time(job.target.times, bars.rows[at])
+            symbol = job.survey.symbols[bars.first_symbol(fails)].as_py()
+            what = f"it does not hold in {counts[at]:,} of {bars.written[at]:,} rows, first for {symbol!r}"
+            yield at, f"`{condition.name}` failed: at {time}, {what}"
+
+
+def _too_many_nulls(job: Job, bars: _CheckedBars, results: Results) -> Iterator[tuple[int, str]]:
+    """Yield the first row that fails `max_missing`, with its message."""
+    share, factors = job.config.checks.max_missing, job.program.factors
+    if share >= 1:
+        return
+    allowed = np.array([int(share * count) for count in bars.written.tolist()])
+    missing = np.array([bars.per_row(bars.nulls(values)) for values in results.values[: len(factors)]])
+    if (fails := missing > allowed).any():
+        at = int(fails.any(axis=0).argmax())
+        worst = int(missing[:, at].argmax())
+        time = name_time(job.target.times, bars.rows[at])
+        what = f"factor {factors[worst].name!r} is null in {missing[worst, at]:,} of {bars.written[at]:,} rows"
+        others = int(fails[:, at].sum()) - 1
+        more = f"; {others:,} more fail there" if others else ""
+        yield at, f"`checks.max_missing: {float(share):g}` failed: at {time}, {what}{more}"

@@ -159,12 +159,19 @@ def run_command(
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
     threads: Threads = None,
-    full: Annotated[bool, typer.Option("--full", help="Rebuild the output, even if that drops rows.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Rebuild the output, and accept any loss or change.")] = False,
     until: Annotated[datetime | None, _day("Compute no further than this day, and remove nothing.")] = None,
-    expect: Annotated[datetime | None, _day("Exit 3 if the input has no bars on this day.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be redone, and why.")] = False,
+    expect: Annotated[datetime | None, _day("Exit 3 if this day's bars are absent, or mostly so.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be redone or refused, and why.")] = False,
     drop_vanished: Annotated[
-        bool, typer.Option("--drop-vanished", help="Drop the rows whose bars have left the input.")
+        bool, typer.Option("--drop-vanished", help="Accept that bars or joined rows have left the input.")
+    ] = False,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Let this stored column be dropped or restated; takes patterns, may repeat."),
+    ] = None,
+    accept_rows: Annotated[
+        bool, typer.Option("--accept-rows", help="Drop the stored rows that the config no longer asks for.")
     ] = False,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster; local starts one.")
@@ -185,7 +192,7 @@ def run_command(
         options = _options(engine, chunk_rows, memory, threads)
         job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
         cluster = None if ray is None else Ray(ray, threads)
-        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished, cluster)
+        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished, accept or (), accept_rows, cluster)
         # Ray prints some of its news, and stdout is for the summary.
         with redirect_stdout(sys.stderr if cluster else sys.stdout):
             summary = update(job, options, display.Reporter(), request)

@@ -30,13 +30,15 @@ class Crew(Protocol):
 
 @dataclass(frozen=True)
 class Alone:
+    job: Job
     options: Options
     reporter: Reporter
     clock: Stopwatch
 
     @cached_property
     def _engine(self) -> Engine:
-        return choose_engine(self.options, ENGINES, self.reporter)
+        least_memory = self.job.footprint(self.job.plan, self.job.read).of(1)
+        return choose_engine(self.options, ENGINES, self.reporter, least_memory)
 
     @property
     def engine_name(self) -> str:

@@ -19,6 +19,7 @@ input: bars/
 output:
   path: factors/
   keep: [sector]
+gaps: missing
 coverage: 0.8
 include: [alpha158]
 params: {n: 20}

@@ -1,4 +1,4 @@
-"""The warnings of a run: gaps that blank much of a factor, times with very few bars, and a zone that was lost."""
+"""How much of each factor gaps blank, and the warnings that a run gives of its calendar."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 from kunbatch.data.clock import zone_of
 from kunbatch.data.files import is_text
-from kunbatch.data.keys import name_time
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.engine import Compute
+from kunbatch.errors import UserError
 from kunbatch.job import Job
+from kunbatch.thin_times import thin_time_warning
 
 _NOTABLE_SHARE = 0.05
+_REFUSED_SHARE = 0.9
 # About so many bars are looked at, so that watching costs a large run nothing.
 _SAMPLE = 20_000
-# A time is thin with at most this share of the median count of bars among the times around it.
-_THIN_SHARE = 0.25
-_NEIGHBOURS = 10
+_REMEDIES = "`gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8` lets a fifth of one be missing"
 
 
 def sampling_step(job: Job, rows: range) -> int:
@@ -40,10 +40,13 @@ class GapWatch:
         self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
         # Of the sampled bars, by chunk: the rows since a gap, the symbol's rows, its bit, and each factor's byte.
         self._samples: list[tuple[NDArray[Any], ...]] = []
+        # The number on each calendar row that the stream has reached.
+        self.bars = np.zeros(len(job.survey.calendar), np.int32)
 
     def around(self, compute: Compute) -> Compute:
         def watched(chunk: Chunk) -> Results:
             results = compute(chunk)
+            self.bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
             if self._reach.any():
                 self._sample(chunk, results.bitmaps)
             return results
@@ -87,7 +90,15 @@ class GapWatch:
 
 def gap_warnings(job: Job, counts: NDArray[np.int64], bars: NDArray[np.int32], first_new: int) -> list[str]:
     """`bars` counts those of each row that the output depends on. Of those before `first_new`, a run has warned."""
-    return [warning for warning in (_blanked(job, counts), _thin(job, bars, first_new), _in_utc(job)) if warning]
+    blanked = _blanked(job, counts, _NOTABLE_SHARE)
+    warnings = blanked and f"{blanked}\nhint: {_REMEDIES}", thin_time_warning(job, bars, first_new), _in_utc(job)
+    return [warning for warning in warnings if warning]
+
+
+def refuse_blanked_factors(job: Job, counts: NDArray[np.int64]) -> None:
+    """Refuse a factor that gaps leave almost empty, unless the config states `gaps`. `counts` are of all its rows."""
+    if not job.config.settings.gaps and (blanked := _blanked(job, counts, _REFUSED_SHARE)):
+        raise UserError(blanked, hint=f"{_REMEDIES}; `gaps: missing` writes the factor as it is")
 
 
 def _in_utc(job: Job) -> str | None:
@@ -101,34 +112,11 @@ def _in_utc(job: Job) -> str | None:
     )
 
 
-def _blanked(job: Job, counts: NDArray[np.int64]) -> str | None:
+def _blanked(job: Job, counts: NDArray[np.int64], least_share: float) -> str | None:
+    """Return a message about the factors of which gaps blank at least this share, or None if there are none."""
     sampled, clear, clear_nulls, near, near_nulls = counts.T
     shares = (near_nulls - clear_nulls / np.maximum(clear, 1) * near) / np.maximum(sampled, 1)
-    if not (notable := int((shares >= _NOTABLE_SHARE).sum())):
+    if not (affected := int((shares >= least_share).sum())):
         return None
-    others = f"; {notable:,} factors lose {_NOTABLE_SHARE:.0%} or more" if notable > 1 else ""
-    worst = job.program.factors[shares.argmax()].name
-    return (
-        f"gaps blank about {shares.max():.0%} of factor {worst!r}{others}\n"
-        "hint: `gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8` lets a fifth of one be missing"
-    )
-
-
-def _thin(job: Job, bars: NDArray[np.int32], first_new: int) -> str | None:
-    if first_new >= job.target.rows.stop:
-        return None
-    start = max(job.read.start, first_new - _NEIGHBOURS)
-    bars = bars[start : job.target.rows.stop]
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(bars, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
-    usual = np.median(around, axis=1)
-    thin = np.flatnonzero(bars <= _THIN_SHARE * usual)
-    if not len(thin := thin[thin >= first_new - start]):
-        return None
-    first = thin[0]
-    time = name_time(job.survey.times, start + first)
-    others = f"; {len(thin) - 1:,} later times are as thin" if len(thin) > 1 else ""
-    remedy = "" if job.config.settings.skips_gaps else "; until then `gaps: skip` keeps windows whole"
-    return (
-        f"{time} has very few bars: {bars[first]:,}, where the times around it have {usual[first]:,.0f}{others}\n"
-        f"hint: remove stray bars, as on a holiday, or complete that time's input{remedy}"
-    )
+    others = f"; {affected:,} factors lose {least_share:.0%} or more" if affected > 1 else ""
+    return f"gaps blank about {shares.max():.0%} of factor {job.program.factors[shares.argmax()].name!r}{others}"

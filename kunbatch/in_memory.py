@@ -32,15 +32,14 @@ def compute_table(
         tables = Tables(held_source(table, config.input), (), None)
     program = resolve(config, tables.columns() if tables else None, problems)
     job = make_job(config, program, tables, options.threads, problems)
-    for warning in job.warnings():
-        reporter.warn(warning)
+    job.refuse_reversed_columns()
     job, order = _in_order(job, table)
 
     engine, rows = choose_engine(options, ENGINES, reporter), range(len(job.survey.calendar))
     needs = job.footprint(job.plan, rows)
     pace, watch = choose_pace(needs, rows, options, engine), GapWatch(job, rows, sampling_step(job, rows))
     values = np.empty((len(job.roots), len(table)), config.settings.precision)
-    bars, done = np.zeros(len(rows), np.int32), 0
+    done = 0
     with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:
         compute = watch.around(engine.prepare(job.roots, job.plan, stream_shape(needs, pace))[0])
         for chunk in chunks:
@@ -48,8 +47,7 @@ def compute_table(
             done = own.stop
             for column, result in zip(values, compute(chunk).values, strict=True):
                 column[own if order is None else order[own]] = result
-            bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
-    for warning in gap_warnings(job, watch.counts(), bars, 0):
+    for warning in gap_warnings(job, watch.counts(), watch.bars, 0):
         reporter.warn(warning)
     columns = {each.name: pa.array(own, mask=np.isnan(own)) for each, own in zip(program.columns, values, strict=True)}
     return [job.tables.bars.time, job.tables.bars.symbol], pa.table(columns)

@@ -285,6 +285,8 @@ def describe(node: Node, depth: int = 4) -> str:
             return f"{value:.12g}" if value == value else "missing"
         case Kind.INPUT, {"column": column, "equals": text}:
             return f"({column} == {text!r})"
+        case Kind.INPUT, {"column": column, "digit": digit}:
+            return f"(digit {digit} of {column})"
         case Kind.INPUT, {"column": column}:
             return str(column)
     if depth == 0:

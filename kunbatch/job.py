@@ -34,6 +34,9 @@ from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
 from kunbatch.provenance import provenance
 
+# An entry of `input.columns` that starts with one of these is the right way round, even if tonight nothing uses it.
+_USUAL_NAMES = ("open", "high", "low", "close", "volume", "vwap", "amount")
+
 
 @dataclass(frozen=True)
 class Formulas:
@@ -128,16 +131,16 @@ class Job(Formulas):
         tables, names = self.tables, sorted(each.name.casefold() for each in (*self.wanted, *self.kept.values()))
         return {name: number for name in names if (number := tables.sources.index(tables.supplier(name)))}
 
-    def warnings(self) -> list[str]:
-        """Of a mapping written as for pandas' `rename`, which would leave the formulas on the wrong column."""
+    def refuse_reversed_columns(self) -> None:
+        """Refuse `input.columns` written as for pandas' `rename`, which would leave formulas on the wrong column."""
         bars, used = self.tables.bars, {each.name.casefold() for each in (*self.wanted, *self.kept.values())}
         stored = {name.casefold() for file in bars.samples for name in file.types}
-        return [
-            f"`input.columns` names the column {column!r} {name!r}, which nothing uses\n"
-            f"hint: the name in formulas comes first, as in {{{column}: {name}}}"
-            for key, (name, column) in bars.aliases.items()
-            if key in stored - used and column.casefold() in used - bars.aliases.keys()
-        ]
+        for key, (name, column) in bars.aliases.items():
+            hides_unused_column = key in stored - used and key not in _USUAL_NAMES
+            if hides_unused_column and column.casefold() in used - bars.aliases.keys():
+                message = f"`input.columns` names the column {column!r} {name!r}, which nothing uses"
+                hint = f"the name in formulas comes first, as in {{{column}: {name}}}; or delete the entry"
+                raise UserError(message, hint=hint)
 
     @cached_property
     def horizon(self) -> int:
@@ -196,9 +199,18 @@ class Job(Formulas):
         keys = [(bars.time, pa.date32() if is_daily else survey.time_type), (bars.symbol, survey.symbols.type)]
         kept = [(name, column.type) for name, column in self.kept.items()]
         values = [(each.name, pa.type_for_alias(self.config.settings.precision)) for each in program.columns]
-        schema = pa.schema([*keys, *kept, *values], make_footer(provenance(self.config, program, partition)))
+        footer = provenance(self.config, program, partition) | self._kept_columns()
+        schema = pa.schema([*keys, *kept, *values], make_footer(footer))
         counts = len(program.factors), len(program.labels)
-        return Target(survey, self.rows(), schema, *counts, partition, output.compression, is_daily)
+        return Target(
+            survey, self.rows(), schema, *counts, partition, output.compression, is_daily, bool(program.where)
+        )
+
+    def _kept_columns(self) -> dict[str, list[str]]:
+        """Return the footer's fields for `output.keep`. A label of another output still looks ahead once it is kept."""
+        labels = {name.casefold() for name, facts in self.tables.columns().items() if facts.label_of}
+        kept_labels = [name for name, column in self.kept.items() if column.name.casefold() in labels]
+        return {field: names for field, names in (("keep", list(self.kept)), ("kept_labels", kept_labels)) if names}
 
 
 def load_formulas(file: Path, overrides: Overrides) -> Formulas:

@@ -77,7 +77,7 @@ class Footprint:
 def footprint(plan: Plan, symbols: int, stream_rows: int, ahead: int, kept: int = 0) -> Footprint:
     item, tails = np.dtype(plan.precision).itemsize, layout.tail_rows(plan, stream_rows + ahead)
     carried = (sum(tails.values()) + sum(layout.tail_rooms(plan, tails))) * item + plan.carried * 8
-    unchanged = kept + sum("codes" in each.settings for each in plan.inputs)
+    unchanged = kept + sum("codes" in node.settings or "digit" in node.settings for node in plan.inputs)
     width, outputs = layout.padded(symbols), len(plan.outputs) * item
     inputs = len(plan.inputs) * item + unchanged * EXACT_BYTES + _KEY_BYTES
     pooled = (plan.panels + plan.columns - len(plan.inputs)) * item

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.checks import Shortfall, find_shortfall
+from kunbatch.checks import check_results
 from kunbatch.data.day_ends import to_write
 from kunbatch.data.digests import Digests, Ledger
 from kunbatch.data.panel import Chunk, Results
@@ -48,7 +48,8 @@ class Staged:
     checkpoints: Mapping[int, str]
     # Of the hashed rows alone.
     ledger: Ledger
-    shortfall: Shortfall | None
+    # The message of the first check that the results failed.
+    failed_check: str | None
     gap_counts: NDArray[np.int64]
     bars_computed: int
     kernels_compiled: int
@@ -73,7 +74,7 @@ class Replay:
         digests = Digests(job.survey, range(stint.hashed.start, job.read.stop), len(job.sights))
         watch, reduce = GapWatch(job, stint.rows, stint.sampled), to_write(target)
         checkpoints: dict[int, str] = {}
-        shortfall: Shortfall | None = None
+        failed_check: str | None = None
 
         room = replace(pace.room, scratch=self.store.staging)
         with read_ahead(job.reader.chunks(pace.cuts, room, digests, earlier_bars)) as chunks:
@@ -88,9 +89,9 @@ class Replay:
             started = warm = time.perf_counter()
 
             def written(chunk: Chunk) -> tuple[Chunk, Results]:
-                nonlocal shortfall, warm
+                nonlocal failed_check, warm
                 reduced = reduce(chunk, compute(chunk))
-                shortfall = shortfall or find_shortfall(job, stint.checked, *reduced)
+                failed_check = failed_check or check_results(job, stint.checked, *reduced)
                 warm = time.perf_counter() if chunk.start < stint.rows.start else warm
                 return reduced
 
@@ -98,5 +99,5 @@ class Replay:
                 computed = stream(chunks, written, writer, pace.waiting, advance, clock)
         ledger = digests.ledger.part(stint.hashed)
         return Staged(
-            writer.lengths, checkpoints, ledger, shortfall, watch.counts(), computed, compiled, warm - started
+            writer.lengths, checkpoints, ledger, failed_check, watch.counts(), computed, compiled, warm - started
         )

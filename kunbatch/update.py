@@ -6,29 +6,35 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property, partial
 from itertools import compress
 
 from kunbatch.backfill import Ray
-from kunbatch.checks import apply_checks, checked_rows, expect_bars
+from kunbatch.checks import apply_checks, checked_rows
 from kunbatch.crew import Alone, Crew
 from kunbatch.data.digests import Ledger
 from kunbatch.data.disk import stamp_of
 from kunbatch.data.keys import name_time
 from kunbatch.data.publish import Output
-from kunbatch.gaps import gap_warnings, sampling_step
-from kunbatch.guards import count_restated
+from kunbatch.expect import expect_bars
+from kunbatch.findings import Accepted
+from kunbatch.gaps import gap_warnings, refuse_blanked_factors, sampling_step
+from kunbatch.guards import Guards
 from kunbatch.job import Job
+from kunbatch.ledgers import hash_rows
+from kunbatch.lost_input import find_losses
 from kunbatch.matches import matches_of, refuse_unmatched
 from kunbatch.replay import Staged, Stint
 from kunbatch.session import Options, Reporter
 from kunbatch.sizes import show_count
 from kunbatch.state.checkpoints import wanted_checkpoints
 from kunbatch.state.fingerprint import fingerprint, keys_fingerprint
-from kunbatch.state.manifest import Manifest, Period, save_manifest
+from kunbatch.state.manifest import Manifest, Period, join_sizes, save_manifest
 from kunbatch.state.past import Past
 from kunbatch.state.redo import Redo, decide, redo_all
 from kunbatch.stopwatch import Stopwatch
 from kunbatch.summary import ClusterWork, Summary
+from kunbatch.thin_times import refuse_thin_times
 
 
 @dataclass(frozen=True)
@@ -40,19 +46,26 @@ class Request:
     expect: date | None = None
     dry_run: bool = False
     drop_vanished: bool = False
+    accept: Sequence[str] = ()
+    accept_rows: bool = False
     ray: Ray | None = None
+
+    @property
+    def accepted(self) -> Accepted:
+        if self.full:
+            return Accepted(columns=["*"], rows=True, lost_input=True)
+        return Accepted(columns=self.accept, rows=self.accept_rows, lost_input=self.drop_vanished)
 
 
 def update(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
     clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
-    for warning in job.warnings():
-        reporter.warn(warning)
+    job.refuse_reversed_columns()
     with ExitStack() as stack:
         if not request.dry_run:
             stack.enter_context(output.held())
         with clock.on("read"):
             past = Past(output)
-        crew: Crew = Alone(options, reporter, clock)
+        crew: Crew | None = None
         if request.ray is not None:
             from kunbatch.backfill.driver import Backfill
             from kunbatch.backfill.joining import join_cluster
@@ -65,7 +78,8 @@ def update(job: Job, options: Options, reporter: Reporter, request: Request) -> 
             job = job if request.full else past.with_inventory(job)
             job = past.up_to(job, request.until) if request.until else job
             if request.expect:
-                expect_bars(job, request.expect, reporter)
+                expect_bars(job, request.expect, options, reporter)
+        crew = crew or Alone(job, options, reporter, clock)
         return _Run(job, past, crew, options, request, reporter, clock).run()
 
 
@@ -91,13 +105,55 @@ class _Run:
         engine = self.crew.engine_name
         if engine == "polars":
             redo = redo_all(job, "the polars engine recomputes everything")
-        if request.dry_run or not redo.rows:
+        if not redo.rows:
             return self._leave(engine, redo)
+        if request.dry_run:
+            self._foresee(redo)
+            return self._leave(engine, redo)
+        with self.clock.on("read"):
+            self._guards.refuse_early(self._at_stake(redo))
         for reason in redo.reasons:
             self.reporter.note(f"why: {reason}")
         staged, work = self._stage(engine, redo)
         with self.clock.on("write"):
             return replace(self._publish(engine, redo, staged), cluster=work)
+
+    @cached_property
+    def _guards(self) -> Guards:
+        return Guards(self.job, self.past, self.request.accepted)
+
+    def _at_stake(self, redo: Redo) -> list[str]:
+        """Return the stored files that the run may take something from."""
+        redone = {name for name, _ in self.job.target.periods(redo.rows)}
+        return [name for name in sorted({*redone, *self._leaving} - redo.sound) if name in self.past.written]
+
+    def _hashed_rows(self, redo: Redo) -> range:
+        return range(max(redo.unchanged, self.job.read.start), self.job.read.stop)
+
+    def _checked_rows(self, redo: Redo) -> range:
+        checked = checked_rows(self.job, None if self.request.full else self.past)
+        return range(max(checked.start, redo.rows.start), checked.stop)
+
+    def _whole_ledger(self, redo: Redo, hashed: Sequence[Ledger]) -> Ledger:
+        """Return the ledger from the calendar's start, given that of the hashed rows in parts."""
+        start = self._hashed_rows(redo).start
+        before = [redo.ledger.part(range(start))] if redo.ledger else []
+        unread = Ledger.blank(start - sum(len(part.bars) for part in before), len(self.job.sights))
+        return Ledger.end_to_end([*before, unread, *hashed])
+
+    def _foresee(self, redo: Redo) -> None:
+        """Raise what the run would, as far as that shows without computing."""
+        job, hashed = self.job, self._hashed_rows(redo)
+        with self.clock.on("read"):
+            parts = job.survey.whole_days(hashed, job.spread.workers)
+            ledger = self._whole_ledger(redo, job.spread.map(partial(hash_rows, self.options, None), job, parts))
+            apply_checks(job, self._checked_rows(redo), ledger.bars, None)
+            refuse_thin_times(job, ledger.bars, hashed.start, self.options)
+            refuse_unmatched(job, ledger, self.options, None)
+            self._guards.foresee(self._at_stake(redo))
+        if self.past.manifest and not self.request.accepted.lost_input:
+            for loss in find_losses(job, self.past, ledger):
+                self.reporter.warn(f"{loss.message}; the run will be refused if that changes the output")
 
     def _stage(self, engine: str, redo: Redo) -> tuple[Staged, ClusterWork | None]:
         """What is fit to publish, with the whole ledger and the earlier checkpoints that are still wanted."""
@@ -107,20 +163,19 @@ class _Run:
         # During a warm-up, what the stream carries is not yet whole.
         whole_from = redo.rows.start if redo.stream.start and not redo.checkpoint else redo.stream.start
         due = frozenset(row for row in wanted - kept.keys() if row >= whole_from)
-        hashed = range(max(redo.unchanged, job.read.start), job.read.stop)
-        checked = checked_rows(job, None if self.request.full else self.past)
-        checked = range(max(checked.start, redo.rows.start), checked.stop)
+        hashed, checked = self._hashed_rows(redo), self._checked_rows(redo)
         stint = Stint(redo.rows, redo.stream, hashed, checked, due, sampling_step(job, redo.rows))
 
         with reporter.progress("run", len(redo.stream)) as advance:
             staged, work = self.crew.stage(job, stint, redo.checkpoint, store, advance)
         if staged.kernels_compiled:
             reporter.note(f"compiled {show_count(staged.kernels_compiled, 'kernel')}")
-        before = [redo.ledger.part(range(hashed.start))] if redo.ledger else []
-        unread = Ledger.blank(hashed.start - sum(len(each.bars) for each in before), len(job.sights))
-        ledger = Ledger.end_to_end([*before, unread, staged.ledger])
+        ledger = self._whole_ledger(redo, [staged.ledger])
 
-        apply_checks(job, checked, ledger.bars, staged.shortfall)
+        apply_checks(job, checked, ledger.bars, staged.failed_check)
+        refuse_thin_times(job, ledger.bars, hashed.start, self.options)
+        if redo.rows == job.target.rows:
+            refuse_blanked_factors(job, staged.gap_counts)
         refuse_unmatched(job, ledger, self.options, store.staging)
         for warning in gap_warnings(job, staged.gap_counts, ledger.bars, hashed.start):
             reporter.warn(warning)
@@ -134,7 +189,7 @@ class _Run:
             # Or the files that were only touched would be read again by every run.
             job.tables.check_unchanged()
             now = replace(earlier, keys=seen[0], inventory=job.inventory, joins=job.entries, footers=job.tables.footers)
-            save_manifest(now, self.past.store)
+            save_manifest(replace(now, join_sizes=join_sizes(job)), self.past.store)
         files = [name for name, _ in job.target.periods(redo.rows)]
         summary = self._summary(engine, redo, files, sum(self.past.lengths().values()))
         return replace(summary, joins=list(matches_of(job, earlier.ledger))) if earlier and not redo.rows else summary
@@ -146,14 +201,16 @@ class _Run:
         same = set(compress(twins, job.spread.map(Output.is_staged_alike, output, twins)))
         arriving = [name for name in staged.lengths if name not in same]
         replaced = sorted({*arriving, *self._leaving} & past.written.keys())
-        restated = count_restated(job, past, replaced, redo.sound, full=request.full, may_drop=request.drop_vanished)
+        losses = [] if request.accepted.lost_input else find_losses(job, past, staged.ledger)
+        # A sound file keeps its rows and factors, but its last labels may have read what is lost.
+        at_stake = [name for name in replaced if losses or name not in redo.sound]
+        restated = self._guards.count_restated(at_stake, losses)
+        self._guards.refuse_stale_rows(replaced)
         job.tables.check_unchanged()
         output.publish(arriving, self._leaving, past.written)
 
         lengths = {**past.lengths(job.target.files.keys() - staged.lengths.keys()), **staged.lengths}
-        # Its last digits differ, so no other engine may go on from the polars engine's files.
-        if engine != "polars":
-            save_manifest(self._manifest(engine, staged, lengths), past.store)
+        save_manifest(self._manifest(engine, staged, lengths), past.store)
         return replace(
             self._summary(engine, redo, arriving, sum(lengths.values())),
             rows_written=sum(lengths[name] for name in arriving),
@@ -179,6 +236,7 @@ class _Run:
             keys=keys_fingerprint(job),
             inventory=job.inventory,
             joins=job.entries,
+            join_sizes=join_sizes(job),
             footers=job.tables.footers,
             calendar=job.survey.calendar[: job.read.stop],
             read=job.read,

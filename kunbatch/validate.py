@@ -22,6 +22,7 @@ from kunbatch.calculator import Calculator
 from kunbatch.data.changes import Change
 from kunbatch.data.panel import Chunk
 from kunbatch.errors import UserError
+from kunbatch.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.ir import Node, describe, series_inputs, topological
 from kunbatch.job import Job
 from kunbatch.plan import make_plan
@@ -95,12 +96,13 @@ def validate(
     pace = choose_pace(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
     shape = stream_shape(needs, pace)
     judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
+    watch = GapWatch(job, judged, sampling_step(job, judged))
 
     with (
         read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
         auditing(job, judged, (start, end)) if written else nullcontext() as audit,
     ):
-        fused, _ = engine.prepare(job.roots, job.plan, shape)
+        fused = watch.around(engine.prepare(job.roots, job.plan, shape)[0])
         stepwise, _ = engine.prepare(by_step.nodes, step_plan, shape)
         with reporter.progress("validate", len(rows)) as advance:
             for chunk in chunks:
@@ -117,6 +119,8 @@ def validate(
                 for step in whole.advance(chunk, inputs):
                     judge.drift(chunk, step, own[step.node])
                 advance(chunk.rows)
+    for warning in gap_warnings(job, watch.counts(), watch.bars[: rows.stop], judged.start):
+        reporter.warn(warning)
     return replace(judge.verdict, written=audit.found if audit else None)
 
 

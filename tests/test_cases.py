@@ -41,12 +41,13 @@ def test_alpha158_on_real_bars(project, engine):
     assert project.verdict(engine, *SUMMER, status=0)["steps"]["ts_corr"] == 10
 
 
-def test_no_alpha_of_the_101_is_empty_on_real_bars(project, engine):
+def test_no_alpha_of_the_101_is_constant_or_mostly_null_on_real_bars(project, engine):
     project.file.write_bytes((ROOT / "configs" / "alpha101.yaml").read_bytes())
     result = project.run("--input", US_STOCKS, "--output", project.out, engine=engine)
     assert result.column_names[2:] == [f"alpha{number:03}" for number in range(1, 102)]
     distinct = {name: len(np.unique(result[name].drop_null())) for name in result.column_names[2:]}
     assert {name: count for name, count in distinct.items() if count < 2} == {}
+    assert [name for name in distinct if result[name].null_count > len(result) / 2] == []
 
 
 @pytest.mark.parametrize("library", ["alpha158", "alpha360"])

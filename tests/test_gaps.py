@@ -1,9 +1,13 @@
+import logging
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from helpers import assert_same_bits, assert_says, cli, day
 from strategies import RUNNING, WINDOWS, arity, call
+
+import kunbatch
 
 
 def grid(has_bar):
@@ -56,11 +60,13 @@ def test_no_warning_where_gaps_are_not_the_cause(project, keys):
 
 
 @pytest.mark.parametrize("row", [0, 25, 49])
-def test_a_time_with_very_few_bars_is_named(project, row):
+def test_with_gaps_stated_a_time_with_very_few_bars_is_only_named(project, row):
     has_bar = np.ones((50, 20), bool)
     has_bar[row, 2:] = False
     project.bars(grid(has_bar))
-    assert_says(messages(project, factors=["x"]), f"{day(row)} has very few bars: 2", "have 20", "stray bars")
+    assert_says(
+        messages(project, factors=["x"], gaps="missing"), f"{day(row)} has very few bars: 2", "have 20", "stray bars"
+    )
 
 
 def test_a_market_that_grows_has_no_thin_times(project):
@@ -68,3 +74,66 @@ def test_a_market_that_grows_has_no_thin_times(project):
     has_bar[:25, 1:] = False
     project.bars(grid(has_bar))
     assert messages(project, factors=["x"]) == ""
+
+
+def with_a_stray(row, rows=50):
+    """Only symbol 7 has a bar on this row."""
+    has_bar = np.ones((rows, 20), bool)
+    has_bar[row] = np.arange(20) == 7
+    return grid(has_bar)
+
+
+@pytest.mark.parametrize("options", [[], ["--full"], ["--dry-run"]])
+@pytest.mark.parametrize(("row", "status"), [(1, 2), (25, 2), (48, 2), (49, 3)])
+def test_a_stray_bar_is_refused(project, row, status, options):
+    project.bars(with_a_stray(row))
+    message = project.config(factors=["ts_mean(x, 3)"]).refusal(*options, status=status)
+    assert_says(message, f"{day(row)} has very few bars", " 7 has one", "`gaps: skip`", "`input.calendar`")
+    assert not project.out.exists()
+
+
+@pytest.mark.parametrize("output", [{}, {"start": day(27)}, {"end": day(23)}])
+def test_a_stray_bar_that_comes_late_is_refused_wherever_it_is_read(project, engine, in_process, output):
+    bars, is_stray = with_a_stray(25), pc.field("date") == day(25)
+    project.bars(bars.filter(~is_stray))
+    project.config(factors=["ts_mean(x, 5)"], labels={"y": "lead(x, 3)"}, output=output).night(engine=engine)
+    stray = project.bars(bars.filter(is_stray), "stray.parquet")
+    assert "very few bars" in project.refusal(engine=engine)
+    assert "very few bars" in project.refusal(*in_process(2), engine=engine)
+    stray.unlink()
+    assert project.night(engine=engine)["rows_computed"] == 0
+
+
+def test_a_thin_day_of_the_calendar_is_not_refused(project):
+    project.bars(with_a_stray(25))
+    calendar = project.table("days", {"date": [day(row) for row in range(50)]})
+    assert "very few bars" in messages(project, factors=["x"], input={"calendar": calendar})
+
+
+def test_nor_are_the_days_before_most_symbols_are_listed(project):
+    has_bar = np.ones((50, 20), bool)
+    has_bar[:4, 2:] = False
+    project.bars(grid(has_bar))
+    assert project.config(factors=["x"]).night()["rows_written"] == has_bar.sum()
+
+
+def ticks():
+    """No two symbols share a time."""
+    return grid(np.arange(400)[:, None] % 8 == np.arange(8))
+
+
+def test_a_factor_that_gaps_leave_empty_is_refused(project):
+    project.bars(ticks())
+    factors = {"level": "x", "mean": "ts_mean(x, 3)"}
+    assert_says(project.config(factors=factors).refusal(), "of factor 'mean'", "`gaps: skip`", "`gaps: missing`")
+    assert project.config(factors=factors, gaps="missing").run()["mean"].null_count == 400
+    assert project.config(factors=factors, gaps="skip").run()["mean"].null_count == 16
+
+
+@pytest.mark.parametrize(("bars", "said"), [(with_a_stray(25), "very few bars"), (ticks(), "gaps blank")])
+def test_what_stores_nothing_only_warns(project, caplog, bars, said):
+    with caplog.at_level(logging.WARNING):
+        assert len(kunbatch.compute(bars, {"f": "ts_mean(x, 3)"}, engine="cpu")) == len(bars)
+    project.bars(bars)
+    result = cli("validate", project.config(factors=["ts_mean(x, 3)"]).file, "--engine", "cpu")
+    assert result.exit_code == 0 and said in result.stderr and said in caplog.text

@@ -27,7 +27,7 @@ def test_alpha158_whatever_the_chunks_and_threads(alpha158, engine):
 def test_alpha158_whatever_else_is_selected(alpha158, engine):
     whole = alpha158.run(engine=engine)
     some = alpha158.config(include=["alpha158"], output={"select": ["QTL?10", "STD20", "CORD5", "WVMA60"]})
-    assert_same_bits(some.run(engine=engine), whole)
+    assert_same_bits(some.run("--accept", "*", engine=engine), whole)
 
 
 def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
@@ -41,7 +41,7 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
     ]
     whole = project.config(factors=factors, coverage=0.5).run(engine=any_engine)
     late = project.config(factors=factors, coverage=0.5, output={"start": day(310)})
-    assert late.summary("--chunk-rows", 50, engine=any_engine)["rows_computed"] < len(market)
+    assert late.summary("--accept-rows", "--chunk-rows", 50, engine=any_engine)["rows_computed"] < len(market)
     assert_same_bits(late.run(engine=any_engine), whole.filter(pc.field("date") >= day(310)))
 
 

@@ -129,7 +129,7 @@ def _end_to_end(parts: Sequence[Staged], earlier: Sequence[Ledger], compiled: in
         lengths={name: rows for each in parts for name, rows in each.lengths.items()},
         checkpoints={row: name for each in parts for row, name in each.checkpoints.items()},
         ledger=Ledger.end_to_end([*earlier, *(each.ledger for each in parts)]),
-        shortfall=next(filter(None, (each.shortfall for each in parts)), None),
+        failed_check=next(filter(None, (part.failed_check for part in parts)), None),
         gap_counts=np.sum([each.gap_counts for each in parts], axis=0),
         bars_computed=sum(each.bars_computed for each in parts),
         kernels_compiled=compiled + sum(each.kernels_compiled for each in parts),

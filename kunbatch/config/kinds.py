@@ -147,19 +147,19 @@ def _session(item: Item) -> tuple[tuple[int, int], ...]:
     return tuple(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _aliases(item: Item) -> tuple[tuple[Text, Text], ...]:
+def _named_texts(item: Item) -> tuple[tuple[Text, Text], ...]:
     problems = Problems()
-    aliases: dict[str, tuple[Text, Text]] = {}
-    for name, column in item.entries(problems):
-        if (folded := name.value.casefold()) in aliases:
-            problems.add(duplicate("name", name, aliases[folded][0]))
-        aliases[folded] = name, column.text()
+    texts: dict[str, tuple[Text, Text]] = {}
+    for name, text in item.entries(problems):
+        if (folded := name.value.casefold()) in texts:
+            problems.add(duplicate("name", name, texts[folded][0]))
+        texts[folded] = name, text.text()
     problems.raise_any()
-    return tuple(aliases.values())
+    return tuple(texts.values())
 
 
 def _chosen_columns(item: Item) -> tuple[tuple[Text, Text], ...]:
-    return _aliases(item) if item.is_mapping else tuple((name, name) for name in item.texts())
+    return _named_texts(item) if item.is_mapping else tuple((name, name) for name in item.texts())
 
 
 TEXT = Kind(Item.text, _SCALAR)
@@ -171,5 +171,5 @@ DURATION = Kind(_duration, {"anyOf": [{"type": "string", "pattern": _DURATION}, 
 WIDTH = Kind(_width, {"type": "string", "pattern": _DURATION})
 ZONE = Kind(_zone, {"type": "string"})
 SESSION = Kind(_session, one_or_more({"type": "string", "pattern": _HOURS}))
-ALIASES = Kind(_aliases, mapping_of(_SCALAR))
-CHOSEN_COLUMNS = Kind(_chosen_columns, {"anyOf": [ALIASES.schema, TEXTS.schema]})
+NAMED_TEXTS = Kind(_named_texts, mapping_of(_SCALAR))
+CHOSEN_COLUMNS = Kind(_chosen_columns, {"anyOf": [NAMED_TEXTS.schema, TEXTS.schema]})

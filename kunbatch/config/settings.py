@@ -48,7 +48,7 @@ class TableSettings:
     time_unit: str | None = setting(choice("s", "ms", "us", "ns"), "For times stored as epoch integers")
     symbol: Text | None = setting(TEXT, "The symbol column, if it has none of the usual names")
     symbol_from: str | None = setting(choice("filename"), "Takes the symbol from each file's name")
-    columns: tuple[tuple[Text, Text], ...] = setting(kinds.ALIASES, "Name in formulas to column in the files", ())
+    columns: tuple[tuple[Text, Text], ...] = setting(kinds.NAMED_TEXTS, "Name in formulas to column in the files", ())
     on_duplicate: str = setting(choice("error", "last"), "With `last`, the last file in name order wins", "error")
 
 
@@ -93,15 +93,17 @@ class OutputSettings:
 
 @dataclass(frozen=True)
 class Checks:
-    min_symbols: Fraction = setting(_MIN_SYMBOLS, "The fewest symbols, as a share of the time before", Fraction(0))
+    min_symbols: Fraction | None = setting(_MIN_SYMBOLS, "The fewest symbols, as a share of the time before")
     max_missing: Fraction = setting(_MAX_MISSING, "The largest share of nulls in a factor", Fraction(1))
+    require: tuple[tuple[Text, Text], ...] = setting(kinds.NAMED_TEXTS, "Named conditions that new rows must meet", ())
 
 
 @dataclass(frozen=True)
 class Settings:
     precision: str = setting(choice("float32", "float64"), "Of inputs and results", "float32")
-    gaps: str = setting(choice("missing", "skip"), "Whether a time without a bar is a row of a window", "missing")
-    coverage: Fraction = setting(_COVERAGE, "The share of a window that must be present", Fraction(1))
+    # These two are None unless the config states them, which changes more than their value.
+    gaps: str | None = setting(choice("missing", "skip"), "Whether a time without a bar is a row of a window")
+    coverage: Fraction | None = setting(_COVERAGE, "The share of a window that must be present")
     universe: Text | None = setting(TEXT, "A condition or chain: who takes part in cross-sections")
     include: tuple[Text, ...] = setting(TEXTS, "Built-in libraries by name, and files by path", ())
     post: Text | None = setting(TEXT, "A formula in x that wraps every factor")
@@ -109,3 +111,7 @@ class Settings:
     @property
     def skips_gaps(self) -> bool:
         return self.gaps == "skip"
+
+    @property
+    def gaps_or_default(self) -> str:
+        return self.gaps or "missing"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kunbatch.data.files import cast
 from kunbatch.data.listing import Location
 from kunbatch.errors import UserError
+from kunbatch.ops.inputs import DIGIT_BASE, DIGITS
 
 # A guess, for a column that is kept or grouped by, which may be text.
 EXACT_BYTES = 16
@@ -22,6 +23,21 @@ _ARITHMETIC = ("sum", "product", "weighted")
 def is_number(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(kind) for test in tests)
+
+
+def is_wide_integer(kind: pa.DataType) -> bool:
+    """Return whether the type holds whole numbers, of which a float32 would round some."""
+    return bool(kind.bit_width >= 32 if pa.types.is_integer(kind) else pa.types.is_decimal(kind) and kind.scale == 0)
+
+
+def digit_of(values: pa.Array, digit: int) -> NDArray[np.float64]:
+    """Return one digit of each value, with the value's sign, and NaN for a null. Digit 0 is the lowest."""
+    rest = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else floats(values)
+    with np.errstate(invalid="ignore"):
+        for _ in range(digit):
+            rest = (rest - np.fmod(rest, DIGIT_BASE)) // DIGIT_BASE
+        own = rest if digit == DIGITS - 1 else np.fmod(rest, DIGIT_BASE)
+    return np.where(values.is_valid().to_numpy(zero_copy_only=False), own, np.nan)
 
 
 def _rounded(values: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -45,6 +61,8 @@ class Column:
     equals: str | None = None
     # Of several values: first, last, max, min, sum, product or weighted.
     rule: str = "last"
+    # With this, formulas see only that digit of it.
+    digit: int | None = None
 
     def merged_by(self, rule: str) -> Column:
         if self.equals is not None or not is_number(self.type):

@@ -77,6 +77,8 @@ class Layout:
     # Every column, those that only a file's path gives included.
     types: Mapping[str, pa.DataType]
     repeated: Collection[str]
+    # In files that kunbatch wrote: the columns that look ahead.
+    labels: Sequence[str]
     spellings: dict[tuple[str, bool], str] = field(default_factory=dict)
 
 

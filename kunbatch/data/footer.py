@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ def make_footer(contents: Mapping[str, object]) -> dict[bytes, bytes]:
 
 
 def read_footer(path: Path) -> dict[str, Any] | None:
-    """None for a file that is not whole Parquet written by kunbatch."""
+    """Return a file's footer, or None if the file is not whole Parquet written by kunbatch."""
     try:
         metadata = pq.read_metadata(path)
     except (pa.ArrowException, OSError, ValueError):
@@ -30,8 +32,24 @@ def read_footer(path: Path) -> dict[str, Any] | None:
     return footer_in(metadata, path)
 
 
+def footer_of(schema: pa.Schema) -> dict[str, Any]:
+    """Return the footer that files of this schema get."""
+    return dict(json.loads(schema.metadata[_KEY]))
+
+
+def added_columns(names: Sequence[str], footer: Mapping[str, Any]) -> list[str]:
+    """Return those of a file's columns that kunbatch did not write."""
+    computed = {*footer.get("factors", ()), *footer.get("labels", ())}
+    if footer.get("version") == "0.1.0":
+        # That release does not list the kept columns, which come between the keys and the computed ones.
+        return [name for name in dropwhile(lambda name: name not in computed, names) if name not in computed]
+    others = [name for name in names if name not in computed and name not in footer.get("keep", ())]
+    # The first two are the time and the symbol.
+    return others[2:]
+
+
 def footer_in(metadata: pq.FileMetaData, path: Path) -> dict[str, Any] | None:
-    """The same, of a file that is already open."""
+    """Return the footer of a file that is already open, as `read_footer` does."""
     try:
         footer = dict(json.loads((metadata.metadata or {})[_KEY]))
         version = int(footer["format"])
@@ -41,3 +59,24 @@ def footer_in(metadata: pq.FileMetaData, path: Path) -> dict[str, Any] | None:
         message = f"{path} has output format {version}, and this release knows formats up to {FORMAT}"
         raise UserError(message, hint="upgrade kunbatch, or write to another folder")
     return footer
+
+
+def labels_in(schema: pa.Schema) -> tuple[str, ...]:
+    """Return the columns that look ahead, if the schema is that of a kunbatch output of any format."""
+    return _labels((schema.metadata or {}).get(_KEY, b"{}"))
+
+
+# The files of one output mostly share a footer, which may hold thousands of formulas.
+@lru_cache(maxsize=8)
+def _labels(text: bytes) -> tuple[str, ...]:
+    try:
+        footer = dict(json.loads(text))
+        return tuple(map(str, [*footer.get("labels", ()), *footer.get("kept_labels", ())]))
+    except (ValueError, TypeError):
+        return ()
+
+
+def with_labels_alone(schema: pa.Schema) -> pa.Schema:
+    """Return the schema with no metadata but the names of its labels, which keeps it small enough for the state."""
+    labels = labels_in(schema)
+    return schema.with_metadata({_KEY: json.dumps({"labels": labels})}) if labels else schema.remove_metadata()

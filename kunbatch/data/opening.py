@@ -15,6 +15,7 @@ from kunbatch.config import Url
 from kunbatch.data import stores
 from kunbatch.data.bundles import as_dataset, store_of
 from kunbatch.data.files import Footer, InputFile, Layout, opened
+from kunbatch.data.footer import labels_in, with_labels_alone
 from kunbatch.data.listing import Found, is_parquet
 from kunbatch.data.parallel import MOST_READERS
 
@@ -74,7 +75,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 class Layouts:
     def __init__(self, symbol_from_name: bool) -> None:
         self._symbol_from_name = symbol_from_name
-        self._known: dict[tuple[str, ...], list[Layout]] = {}
+        self._known: dict[tuple[tuple[str, ...], tuple[str, ...]], list[Layout]] = {}
 
     def file(self, found: Found, footer: Footer) -> InputFile:
         names, from_path = footer.schema.names, dict[str, str | None]()
@@ -85,13 +86,14 @@ class Layouts:
             from_path = {key: value for key, value in from_path.items() if key.casefold() != "symbol"}
             name = found.name.rpartition("/")[2]
             from_path["symbol"] = name.rpartition(".")[0] if is_parquet(name) else name
-        alike = self._known.setdefault((*names, *from_path), [])
+        labels = labels_in(footer.schema)
+        alike = self._known.setdefault(((*names, *from_path), labels), [])
         if not (layout := next((each for each in alike if each.stored.equals(footer.schema)), None)):
-            alike.append(layout := self._layout(footer.schema.remove_metadata(), from_path))
+            alike.append(layout := self._layout(with_labels_alone(footer.schema), from_path))
         return InputFile(found, Footer(footer.stamp, footer.group_rows, layout.stored), layout, from_path)
 
     def _layout(self, schema: pa.Schema, in_path: Collection[str]) -> Layout:
         fields = [each for each in schema if not (self._symbol_from_name and each.name.casefold() == "symbol")]
         types = {each.name: _plain(each.type) for each in fields}
         repeated = [name for name in types if len(schema.get_all_field_indices(name)) > 1]
-        return Layout(schema, types | dict.fromkeys(in_path, pa.string()), repeated)
+        return Layout(schema, types | dict.fromkeys(in_path, pa.string()), repeated, labels_in(schema))

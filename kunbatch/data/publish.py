@@ -12,18 +12,32 @@ from pathlib import Path
 
 import filelock
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from kunbatch.data.disk import Stamp, stamp_of
 from kunbatch.data.files import opened
-from kunbatch.data.footer import read_footer
+from kunbatch.data.footer import added_columns, read_footer
 from kunbatch.data.journal import Journal
 from kunbatch.data.listing import PARQUET_SUFFIXES, is_hidden
-from kunbatch.errors import BusyError, UserError
+from kunbatch.errors import BusyError, UserError, listing
 
 # Tools that copy a table keep its metadata, so the footer alone does not make a file ours.
 _OUR_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
 _OTHER_DATA = "arrow avro csv db duckdb feather h5 hdf5 ipc jsonl ndjson npy npz orc pickle pkl sqlite tsv xls xlsx"
 _DATA_SUFFIXES = {*PARQUET_SUFFIXES, *(f".{each}" for each in _OTHER_DATA.split())}
+
+
+def _foreign_file(path: Path) -> UserError:
+    message = f"the output folder holds {path}, which kunbatch did not write, or which is damaged"
+    return UserError(message, hint="choose another folder, or move the file away; it is never deleted")
+
+
+def _refuse_foreign_data(path: Path) -> None:
+    if (footer := read_footer(path)) is None:
+        raise _foreign_file(path)
+    if added := added_columns(pq.read_schema(path).names, footer):
+        message = f"{path} has columns that kunbatch did not write: {listing(added)}"
+        raise UserError(message, hint="move them to a file outside the output, or move the file; it is never deleted")
 
 
 @dataclass(frozen=True)
@@ -50,9 +64,10 @@ class Output:
             if any(map(is_hidden, parts)) or not _DATA_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
                 continue
             stamp = stamp_of(path) if len(parts) == 1 and _OUR_NAME.fullmatch(path.name) else None
-            if not stamp or (stamp != known.get(path.name) and read_footer(path) is None):
-                message = f"the output folder holds {path}, which kunbatch did not write, or which is damaged"
-                raise UserError(message, hint="choose another folder, or move the file away; it is never deleted")
+            if not stamp:
+                raise _foreign_file(path)
+            if stamp != known.get(path.name):
+                _refuse_foreign_data(path)
             ours[path.name] = stamp
         return ours
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.data.bars import Bars, with_weights
-from kunbatch.data.columns import Column
+from kunbatch.data.columns import Column, digit_of
 from kunbatch.data.digests import Digests
 from kunbatch.data.join import Joined, with_period
 from kunbatch.data.keys import group_keys
@@ -31,7 +31,7 @@ class Reader:
     survey: Survey
     # One for each join.
     sights: Sequence[Sight]
-    # The plan's inputs, of which the exact ones are keys to group by; and `output.keep`.
+    # The plan's inputs, of which the exact ones are group keys or integers to compare; and `output.keep`.
     wanted: Sequence[Column]
     kept: Sequence[Column]
     precision: str
@@ -107,7 +107,7 @@ class Reader:
                     bars_so_far if self.skips_gaps else start - survey.first_rows,
                     cells.to_numpy() - start * symbols,
                     tuple(
-                        _codes(column, self.precision) if each.is_exact else column
+                        _as_numbers(each, column, self.precision) if each.is_exact else column
                         for each, column in zip(self.wanted, columns, strict=False)
                     ),
                     tuple(columns[count : count + len(self.kept)]),
@@ -140,6 +140,14 @@ class Reader:
                 return pa.table(columns, list(map(str, range(len(columns)))))
 
             yield take
+
+
+def _as_numbers(column: Column, values: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
+    """Return what kernels see of a column that was read unrounded."""
+    if column.digit is None:
+        return _codes(values, precision)
+    with np.errstate(over="ignore"):
+        return digit_of(values.combine_chunks(), column.digit).astype(precision)
 
 
 def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:

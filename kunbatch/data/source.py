@@ -13,12 +13,13 @@ from kunbatch.config import Text, Url
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
-from kunbatch.data.columns import is_number
+from kunbatch.data.columns import is_number, is_wide_integer
 from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, reading
 from kunbatch.data.keys import Keys, read_keys
 from kunbatch.data.listing import Location, first_changed, list_files
 from kunbatch.data.opening import open_files
 from kunbatch.errors import Problems, UserError, listing, placed_at, some_of
+from kunbatch.ops.inputs import ColumnFacts
 
 TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
 _SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
@@ -79,18 +80,28 @@ class Source:
             raise changed(found.path)
 
     @cached_property
-    def columns(self) -> dict[str, bool]:
-        """The names that formulas can use, and whether each holds numbers. `check` goes through file by file."""
+    def columns(self) -> dict[str, ColumnFacts]:
+        """The columns that formulas can use, by name. `check` goes through file by file."""
         kinds: dict[str, set[pa.DataType]] = {}
         spellings: dict[str, str] = {}
         for file in self.samples:
             for name, kind in file.types.items():
                 kinds.setdefault(spellings.setdefault(name.casefold(), name), set()).add(kind)
-        numeric = {name: any(map(is_number, each)) or each == {pa.null()} for name, each in kinds.items()}
-        aliased = {
-            name: numeric.get(spellings.get(column.casefold(), ""), True) for name, column in self.aliases.values()
+        labels = {name.casefold() for file in self.samples for name in file.layout.labels}
+        stored = {
+            name: ColumnFacts(
+                is_number=any(map(is_number, types)) or types == {pa.null()},
+                is_integer=any(map(is_wide_integer, types)),
+                is_float64=pa.float64() in types,
+                label_of=str(self) if name.casefold() in labels else None,
+            )
+            for name, types in kinds.items()
         }
-        return {name: holds for name, holds in numeric.items() if name.casefold() not in self.aliases} | aliased
+        aliased = {
+            name: stored.get(spellings.get(column.casefold(), ""), ColumnFacts(is_number=True))
+            for name, column in self.aliases.values()
+        }
+        return {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases} | aliased
 
     def check(self, column: str, *, as_text: bool) -> None:
         for file in self.samples:

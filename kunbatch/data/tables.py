@@ -17,6 +17,7 @@ from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.source import Opener, Source
 from kunbatch.errors import Problems, UserError, listing, nearest, placed_at
+from kunbatch.ops.inputs import ColumnFacts
 
 _RESAMPLED = {"open": "first", "high": "max", "low": "min", "volume": "sum", "amount": "sum", "vwap": "weighted"}
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -60,8 +61,8 @@ class Tables:
                 (spare if yields else claims).setdefault(name.casefold(), []).append((source, name))
         return claims | {name: each for name, each in spare.items() if name not in claims}
 
-    def columns(self) -> dict[str, bool]:
-        """The names that formulas can use, and whether each holds numbers."""
+    def columns(self) -> dict[str, ColumnFacts]:
+        """Return the columns that formulas can use, by name."""
         return {name: source.columns[name] for (source, name), *_ in self._suppliers.values()}
 
     def supplier(self, name: str) -> Source:
@@ -84,12 +85,18 @@ class Tables:
                 with problems.gather():
                     self.supplier(name)
 
-    def wanted(self, precision: str, column: str, equals: str | None = None, codes: bool = False) -> Column:
-        """As numbers; with `equals`, as whether it holds that text; with `codes`, as a key to group by."""
+    def wanted(
+        self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
+    ) -> Column:
+        """Return how to read the column for an input node with these settings, which `ops.column` describes."""
         source = self.supplier(column)
         if codes:
             return self._merged(source, Column(column, source.key_type(column), True), is_key=True)
         source.check(column, as_text=equals is not None)
+        if digit is not None:
+            kind = source.key_type(column)
+            kind = pa.int64() if pa.types.is_decimal(kind) and kind.scale == 0 else kind
+            return self._merged(source, Column(column, kind, True, digit=digit))
         return self._merged(source, Column(column, pa.type_for_alias(precision), equals=equals))
 
     def kept(self, name: Text) -> tuple[str, Column]:

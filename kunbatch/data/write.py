@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -41,6 +41,8 @@ class Target:
     compression: str
     # Whether only each symbol's last bar of the day is written. It then counts as on the day's last row.
     is_daily: bool
+    # Whether the result after the labels is `output.where`.
+    is_filtered: bool
 
     @cached_property
     def times(self) -> pa.Array:
@@ -63,6 +65,10 @@ class Target:
     @property
     def computed(self) -> list[str]:
         return list(self.schema.names[-self.factors - self.labels :])
+
+    def wanted_bars(self, results: Results) -> NDArray[np.floating] | None:
+        """Return the result that is 1 for the bars to write, or None if all are written."""
+        return results.values[self.factors + self.labels] if self.is_filtered else None
 
     @cached_property
     def files(self) -> dict[str, range]:
@@ -131,11 +137,11 @@ class Writer:
             each.result()
 
     def write(self, chunk: Chunk, results: Results) -> list[Future[None]]:
-        """Starts the writing. A result past the computed columns says which bars to write."""
+        """Start writing a chunk's results, and return a future for each file that they go to."""
         batch, futures = _made_once(partial(self._batch, results)), []
-        filters = results.values[self._target.factors + self._target.labels :]
+        wanted = self._target.wanted_bars(results)
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            work = partial(self._append, name, rows, chunk, batch, filters, self._latest.get(name))
+            work = partial(self._append, name, rows, chunk, batch, wanted, self._latest.get(name))
             # A pool holds a task's arguments until after its future is done. The engine, which by then wants the
             # results' memory back, would allocate more. So the task takes its work out of a list.
             futures.append(self._pool.submit(lambda only: only.pop()(), [work]))
@@ -153,7 +159,7 @@ class Writer:
         rows: range,
         chunk: Chunk,
         batch: Callable[[], pa.RecordBatch],
-        filters: Sequence[NDArray[np.floating]],
+        wanted: NDArray[np.floating] | None,
         before: Future[None] | None,
     ) -> None:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
@@ -177,7 +183,7 @@ class Writer:
                 write_statistics=others,
                 write_batch_size=WRITE_BATCH_ROWS,
             )
-        for wanted in filters:
+        if wanted is not None:
             table = table.filter(wanted[bars] == 1)
             with left_out(self._folder, name).open("ab") as file:
                 file.write(cells[wanted[bars] != 1].tobytes())

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+from collections.abc import Mapping, Sequence
 
 from kunbatch import ops
+from kunbatch.config.settings import Settings
 from kunbatch.errors import UserError
 from kunbatch.formula.calls import TermError, blame, parameters
+from kunbatch.formula.integers import IntegerComparer
 from kunbatch.formula.parse import Term
-from kunbatch.formula.values import Value, as_series, as_setting, fold
+from kunbatch.formula.values import Value, as_series, as_setting, column_name, fold
 from kunbatch.ir import Kind, Node, Op, Parameter, Setting, Slot
 from kunbatch.ops import clock, grouping, pointwise, section, window
 from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
 from kunbatch.ops.grouping import Chain, Groups
+from kunbatch.ops.inputs import ColumnFacts
 
 # By the kind of operator that binds them.
 _VARIABLES = {
@@ -24,16 +25,10 @@ _VARIABLES = {
 }
 
 
-def _column_name(value: Value) -> str | None:
-    if isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1:
-        return str(value.settings["column"])
-    return None
-
-
 def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
     if op in (pointwise.equal, pointwise.unequal):
         for column, text in (values, reversed(values)):
-            if isinstance(text, str) and (name := _column_name(column)):
+            if isinstance(text, str) and (name := column_name(column)):
                 matches = ops.column(column=name, equals=text)
                 return matches if op is pointwise.equal else pointwise.not_(matches)
     return None
@@ -46,20 +41,21 @@ def _bound(node: Node, message: str, binder: Kind | None = None) -> Node:
     return node
 
 
-@dataclass
 class Builder:
-    coverage: Fraction
-    skips_gaps: bool
-    # Case-folded.
-    text_columns: Collection[str] = ()
-    # What every cross-section starts from.
-    universe: Groups = field(default_factory=Groups)
+    def __init__(self, settings: Settings, columns: Mapping[str, ColumnFacts]) -> None:
+        """`columns` are by case-folded name."""
+        self._coverage = settings.coverage
+        self._skips_gaps = settings.skips_gaps
+        self._integers = IntegerComparer(columns)
+        self.text_columns = {name for name, facts in columns.items() if not facts.is_number}
+        # What every cross-section starts from.
+        self.universe = Groups()
 
     def numbers(self, value: Value) -> Node:
         node = as_series(value)
-        if _column_name(node) in self.text_columns:
+        if column_name(node) in self.text_columns:
             hint = 'a text column can only be compared, as in column == "text", or go in by=; store numbers as numbers'
-            raise UserError(f"arithmetic on the column {_column_name(node)!r}, which does not hold numbers", hint=hint)
+            raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
 
     def result(self, value: Value) -> Node:
@@ -71,7 +67,7 @@ class Builder:
             return value
         if isinstance(value, str):
             raise UserError(f"the text {value!r} is no grouping", hint="name the column without quotes")
-        name = _column_name(value)
+        name = column_name(value)
         return Chain((grouping.by_value(ops.column(column=name, codes=True) if name else self.result(value)),))
 
     def members(self, value: Value) -> Groups:
@@ -84,9 +80,9 @@ class Builder:
         ordered = [values[each.name] for each in op.parameters if each.name in values]
         if (folded := fold(op, ordered)) is not None:
             return folded
-        if (compared := _compare_text(op, ordered)) is not None:
+        if compared := _compare_text(op, ordered) or self._integers.compare(op, ordered):
             return compared
-        if op is pointwise.is_missing and (name := _column_name(ordered[0])) and name in self.text_columns:
+        if op is pointwise.is_missing and (name := column_name(ordered[0])) and name in self.text_columns:
             return op(ops.column(column=name, equals=""))
 
         args: list[Node] = []
@@ -108,7 +104,7 @@ class Builder:
                 return self._section(op, args, settings, terms, values)
             case Kind.STEP:
                 return Chain((op(*args, **settings),))
-        if op is window.lead and self.skips_gaps:
+        if op is window.lead and self._skips_gaps:
             return Groups().apply(section.lead, *args, clock.symbol(), n=settings["n"])
         return op(*args, **settings)
 
@@ -132,10 +128,14 @@ class Builder:
         # As it would be if written, so that both are one node.
         return float(parameter.default) if parameter.slot is Slot.NUMBER else parameter.default
 
+    def one_or_coverage(self, length: Value) -> int:
+        """Return the min_periods of a library's window that needs one value, unless the config sets `coverage`."""
+        return math.ceil(self._coverage * int(as_setting(length, Slot.LENGTH))) if self._coverage else 1
+
     def _needed(self, op: Op, settings: Mapping[str, Setting], min_periods: Value | None) -> int:
         assert op.fewest is not None
         length = int(settings["n"])
-        needed = math.ceil(self.coverage * length) if takes_min_periods(op) else 0
+        needed = math.ceil((self._coverage or 1) * length) if takes_min_periods(op) else 0
         if min_periods is not None:
             needed = int(as_setting(min_periods, Slot.COUNT))
             if not 1 <= needed <= length:

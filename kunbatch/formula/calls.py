@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from fractions import Fraction
 
 from kunbatch.errors import UserError, nearest
+from kunbatch.formula.foreign import OTHER_MEANINGS
 from kunbatch.formula.parse import Term
+from kunbatch.formula.values import Value, is_constant
 from kunbatch.ir import Kind, Op, Parameter, Slot
 from kunbatch.ops.declare import takes_min_periods
 
@@ -86,4 +89,23 @@ def match_operator(call: Term, op: Op) -> dict[str, Term]:
     written = [each for each in parameters(call, op) if each.slot is not Slot.CLOCK]
     optional = [each.name for each in written if each.default is not None]
     usage = signature(op) + ", with by= and min_count= by name" * (op.kind is Kind.SECTION)
-    return match_arguments(call, [each.name for each in written], optional, usage, _named_options(op))
+    try:
+        return match_arguments(call, [each.name for each in written], optional, usage, _named_options(op))
+    except TermError as error:
+        if op.name in OTHER_MEANINGS:
+            error.hint = f"{error.hint}; {OTHER_MEANINGS[op.name]}"
+        raise
+
+
+def refuse_qlib_window(call: Term, op: Op, values: Mapping[str, Value]) -> None:
+    """Refuse Min or Max of a series and a whole number, which is a window in Qlib and would be pointwise here."""
+    if call.text not in ("Min", "Max"):
+        return
+    length = values["b"]
+    if isinstance(length, Fraction) and length.denominator == 1 and length >= 2 and not is_constant(values["a"]):
+        message = f"{call.text}(x, {length}) is a window in Qlib's notation, but would be a bound here"
+        hint = (
+            f"write ts_{op.name}(x, {length}) for the window, or {op.name}(x, {length}) for the bound; "
+            "for formulas pasted from Qlib, set `syntax: qlib`"
+        )
+        raise TermError(call, message, hint)

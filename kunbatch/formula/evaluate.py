@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from kunbatch import limits
-from kunbatch.config import Role, Text
+from kunbatch.config import SYNTAXES, Role, Text
 from kunbatch.errors import LimitError, Place, Problems, UserError
 from kunbatch.formula import calls
 from kunbatch.formula.build import Builder
@@ -24,6 +24,8 @@ from kunbatch.ops.grouping import Chain, Groups
 # Evaluation reads as recursion but runs on a list: a task yields the task whose value it needs, and is sent that
 # value. None is a term that failed; its error is already recorded, and what contains it fails silently.
 Task: TypeAlias = Generator["Task", Value | None, Value | None]
+# Calls in built-in formulas that are decided while the graph is built.
+_LIBRARY_FORMS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class Evaluator:
                     return (yield from self._name(term, term.text.partition(".")[2].casefold(), frame))
                 case Form.LEVEL:
                     raise TermError(term, f"{term.text} is the paper's notation", "set `syntax: alpha101` in the file")
-                case _ if frame.entry.definition.built_in and term.text in ("where", "_refuse", "_is_constant"):
+                case _ if frame.entry.definition.built_in and term.text in _LIBRARY_FORMS:
                     return (yield from self._decide(term, frame))
                 case _:
                     return (yield from self._call(term, frame))
@@ -163,6 +165,8 @@ class Evaluator:
             return None
         if term.text == "_is_constant":
             return Fraction(is_constant(first))
+        if term.text == "_one_or_coverage":
+            return Fraction(self.builder.one_or_coverage(first))
         if not is_constant(first):
             return (yield from self._call(term, frame, first))
         with blame(term, "its argument"):
@@ -181,7 +185,11 @@ class Evaluator:
             known = _all_known({name: by_term[arg] for name, arg in given.items()})
             if callee.leads:
                 self._leads.setdefault(frame.entry, (callee, frame.text, term))
-            return None if known is None else self.builder.apply(callee, term, given, known)
+            if known is None:
+                return None
+            if frame.entry.definition.syntax == SYNTAXES[0]:
+                calls.refuse_qlib_window(term, callee, known)
+            return self.builder.apply(callee, term, given, known)
 
         parameters = callee.parameters or {}
         optional = [name for name, default in parameters.items() if default]

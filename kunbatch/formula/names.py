@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fractions import Fraction
 
 from kunbatch import ops
 from kunbatch.config import SYNTAXES, Role
 from kunbatch.errors import listing, nearest
 from kunbatch.formula.calls import TermError
+from kunbatch.formula.foreign import TRANSLATIONS
 from kunbatch.formula.parse import Form, Term
 from kunbatch.formula.scope import Entry, Scope, helpers, prelude
 from kunbatch.formula.values import Value
@@ -20,17 +21,10 @@ _OWN_SYNTAX = SYNTAXES[0]
 _SIGNS = {"qlib": {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}}
 # The series that a syntax names by a function and its one argument: adv20 is adv(20).
 _NUMBERED = {"alpha101": re.compile(r"(adv)([0-9]{1,9})")}
-_FROM_PANDAS = {
-    "shift": "delay(x, n)",
-    "diff": "delta(x, n)",
-    "pct_change": "x / delay(x, n) - 1",
-    "fillna": "fill(x, v)",
-    "ewm": "ema(x, n)",
-}
 
 
 class Names:
-    def __init__(self, scope: Scope, columns: Mapping[str, bool] | None) -> None:
+    def __init__(self, scope: Scope, columns: Iterable[str] | None) -> None:
         """Without `columns`, any name that nothing else has is taken for a column."""
         self._scope = scope
         self._columns = None if columns is None else {name.casefold(): name for name in columns}
@@ -41,9 +35,14 @@ class Names:
         if entry := self._scope.series(name) or prelude(syntax).get((name, False)):
             return None if entry is user else (entry, {})
         if syntax in _NUMBERED and (match := _NUMBERED[syntax].fullmatch(name)):
-            entry = prelude(syntax)[match[1], True]
+            entry = self._replacement(match[1], user) or prelude(syntax)[match[1], True]
             return entry, dict.fromkeys(entry.parameters or (), Fraction(match[2]))
         return None
+
+    def _replacement(self, name: str, user: Entry) -> Entry | None:
+        """Return the config's own adv(d), if it has one. Like a series, it holds inside libraries too."""
+        defined = self._scope.function(name) if name == "adv" else None
+        return defined if defined and defined is not user and len(defined.parameters or ()) == 1 else None
 
     def column(self, term: Term, name: str, user: Entry, arguments: Iterable[str]) -> Node:
         if self._columns is None or name in self._columns:
@@ -69,6 +68,8 @@ class Names:
         name, syntax = term.text.casefold(), user.definition.syntax
         if term.form is Form.SIGN:
             return prelude(syntax).get((_SIGNS.get(syntax, {}).get(name, ""), True)) or ops.OPERATORS[name]
+        if replacement := self._replacement(name, user):
+            return replacement
         built_in, defined = _built_in(term, name, user), self._scope.function(name)
         if defined and defined.is_private and not user.definition.built_in:
             defined = None
@@ -76,13 +77,20 @@ class Names:
             return built_in
         if callee := defined or built_in:
             return callee
-        raise TermError(term, f"unknown function {term.text!r}", self._hint(name, syntax))
+        raise TermError(term, f"unknown function {term.text!r}", self._hint(term.text, syntax))
 
-    def _hint(self, name: str, syntax: str) -> str:
-        if others := [other for other in SYNTAXES if (name, True) in prelude(other) and name not in helpers()]:
-            return f"it belongs to `syntax: {others[0]}`, which a file sets at its top"
-        if name in _FROM_PANDAS:
-            return f"write {_FROM_PANDAS[name]}"
+    def _hint(self, spelling: str, syntax: str) -> str:
+        name = spelling.casefold()
+        translation = TRANSLATIONS.get(name)
+        owners = [other for other in SYNTAXES if (name, True) in prelude(other) and name not in helpers()]
+        if translation:
+            # Qlib's Count and GTJA's COUNT differ in meaning, and only the letter case tells them apart.
+            owners = [other for other in owners if prelude(other)[name, True].name == spelling]
+        hints = [f"it belongs to `syntax: {owner}`, which a file sets at its top" for owner in owners[:1]]
+        if translation and (not owners or translation.call.startswith(spelling)):
+            hints.append(translation.hint)
+        if hints:
+            return "; or ".join(hints)
         if (window := name.replace("rolling_", "ts_")) in ops.OPERATORS:
             return f"did you mean {window!r}?"
         defined = [*prelude(syntax).values(), *prelude(_OWN_SYNTAX).values(), *self._scope.entries.values()]

@@ -1,4 +1,4 @@
-"""A config's factors, labels and row filter as one shared graph, in which only the labels see later rows."""
+"""A config's factors, labels, row filter and checks as one shared graph, in which only the labels see later rows."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from kunbatch.formula.evaluate import Evaluator
 from kunbatch.formula.names import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope, select_factors
 from kunbatch.formula.values import Value, leads
-from kunbatch.ir import Node, lookaheads
+from kunbatch.ir import Kind, Node, lookaheads, topological
 from kunbatch.ops import clock, pointwise
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.grouping import Groups
+from kunbatch.ops.inputs import ColumnFacts
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Factor:
-    """A factor, a label, `output.where` or the `universe`."""
+    """A factor, a label, `output.where`, the `universe` or a condition of `checks.require`."""
 
     name: str
     node: Node
@@ -42,6 +43,8 @@ class Program:
     helpers: tuple[Definition, ...]
     # 1 for its members. A run has no result for it.
     universe: Factor | None = None
+    # Those of `checks.require`: 0 on the rows that fail.
+    conditions: tuple[Factor, ...] = ()
 
     @property
     def columns(self) -> tuple[Factor, ...]:
@@ -50,11 +53,11 @@ class Program:
     @property
     def results(self) -> tuple[Factor, ...]:
         """What an engine computes, in order."""
-        return (*self.columns, self.where) if self.where else self.columns
+        return (*self.columns, *([self.where] if self.where else []), *self.conditions)
 
 
-def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Problems) -> Program:
-    """`columns` says of each input column whether it holds numbers. Without it, any other name is taken for one."""
+def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, problems: Problems) -> Program:
+    """Build a config's graph on these input columns. Without them, any unknown name is taken for a column."""
     scope = build_scope(config, problems)
     # A dict, for its order.
     selected = dict.fromkeys(select_factors(scope, config.output.select, problems) + scope.with_role(Role.LABEL))
@@ -62,6 +65,9 @@ def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Proble
     written = [each for each in map(resolver.column, selected) if each]
     where = resolver.where(config.output.where) if config.output.where else None
     helpers = [each for each in resolver.used if scope.entries.get(each.key) is each and each not in selected]
+    conditions = tuple(filter(None, (resolver.condition(*named) for named in config.checks.require)))
+    for result in filter(None, (resolver.universe, *written, where, *conditions)):
+        resolver.refuse_stored_labels(result)
 
     # What is not computed tonight needs no columns, but a slip in it should not wait to be found.
     resolver.check(each for each in scope.entries.values() if not (each.definition.built_in or each in selected))
@@ -70,8 +76,8 @@ def resolve(config: Config, columns: Mapping[str, bool] | None, problems: Proble
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
     factors, labels = (tuple(f for f in written if f.definition.role is role) for role in (Role.FACTOR, Role.LABEL))
-    assert not any(each.node.leads for each in (*factors, where) if each)
-    return Program(factors, labels, where, tuple(each.definition for each in helpers), resolver.universe)
+    assert not any(each.node.leads for each in (*factors, where, *conditions) if each)
+    return Program(factors, labels, where, tuple(each.definition for each in helpers), resolver.universe, conditions)
 
 
 def _once_known(label: Node) -> Node:
@@ -82,10 +88,13 @@ def _once_known(label: Node) -> Node:
 
 
 class _Resolver:
-    def __init__(self, config: Config, scope: Scope, columns: Mapping[str, bool] | None, problems: Problems) -> None:
+    def __init__(
+        self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, problems: Problems
+    ) -> None:
         settings, self._syntax, self._scope, self._problems = config.settings, config.syntax, scope, problems
-        text_columns = {name.casefold() for name, numeric in (columns or {}).items() if not numeric}
-        self._builder = Builder(settings.coverage, settings.skips_gaps, text_columns)
+        facts_by_name = {name.casefold(): facts for name, facts in (columns or {}).items()}
+        self._stored_labels = {name: facts.label_of for name, facts in facts_by_name.items() if facts.label_of}
+        self._builder = Builder(settings, facts_by_name)
         self._evaluator = Evaluator(Names(scope, columns), self._builder, problems)
         self.used = self._evaluator.used
         self._post = self._setting("post", settings.post) if settings.post else None
@@ -140,8 +149,25 @@ class _Resolver:
         members = self._take(entry, self._builder.members)
         return Factor(entry.name, members.membership(), entry.definition) if members else None
 
+    def condition(self, name: Text, formula: Text) -> Factor | None:
+        entry = self._setting(f"checks.require.{name.value}", formula)
+        node = self._take(entry, self._builder.result)
+        return Factor(entry.name, node, entry.definition) if node else None
+
+    def refuse_stored_labels(self, result: Factor) -> None:
+        """Refuse anything but a label that reads a label of another kunbatch output."""
+        definition = result.definition
+        if definition.role is Role.LABEL or not self._stored_labels:
+            return
+        read = (node.settings["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
+        if name := next((name for name in read if name in self._stored_labels), None):
+            title = Entry(definition, result.name).title
+            message = f"{title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
+            at = definition.included_at or definition.formula.place
+            self._problems.add(UserError(message, at=at, hint="only what is under `labels` may read a label"))
+
     def check(self, entries: Iterable[Entry]) -> None:
-        self._evaluator.names, self._builder.text_columns = Names(self._scope, None), ()
+        self._evaluator.names, self._builder.text_columns = Names(self._scope, None), set()
         for entry in entries:
             if entry.definition.role is Role.FACTOR:
                 self.column(entry)

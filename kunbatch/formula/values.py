@@ -23,6 +23,12 @@ _EXACT = {
     pointwise.multiply: operator.mul,
     pointwise.divide: operator.truediv,
     pointwise.negate: operator.neg,
+    pointwise.less: operator.lt,
+    pointwise.at_most: operator.le,
+    pointwise.greater: operator.gt,
+    pointwise.at_least: operator.ge,
+    pointwise.equal: operator.eq,
+    pointwise.unequal: operator.ne,
 }
 _MOST_BITS = 4096
 
@@ -36,11 +42,11 @@ def number(literal: str) -> Value:
 
 
 def fold(op: Op, values: Sequence[Value]) -> Value | None:
-    """Arithmetic on numbers alone, done exactly."""
+    """Return the exact result of arithmetic or a comparison on numbers alone, and None for anything else."""
     if op not in _EXACT or not all(isinstance(value, Fraction) for value in values):
         return None
     try:
-        result: Fraction = _EXACT[op](*values)  # type: ignore[operator]
+        result = Fraction(_EXACT[op](*values))  # type: ignore[operator]
         rounded = float(result)
     except (ZeroDivisionError, OverflowError):
         return MISSING
@@ -55,6 +61,13 @@ def as_series(value: Value) -> Node:
             raise UserError("a grouping is not a series", hint="it goes in by=, `universe` or `output.where`")
         return value.series
     return ops.constant(value=float(value)) if isinstance(value, Fraction) else value
+
+
+def column_name(value: Value) -> str | None:
+    """Return the case-folded name of the input column that the value is, if it is one."""
+    if isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1:
+        return str(value.settings["column"])
+    return None
 
 
 def is_constant(value: Value) -> bool:

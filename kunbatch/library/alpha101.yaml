@@ -1,8 +1,10 @@
 # The formulas are those of Zura Kakushadze, "101 Formulaic Alphas" (arXiv:1601.00991), term for term and in its
 # notation; only spare brackets are left out. Nothing is filled in or guarded: what is undefined is missing.
+# A correlation of ranks is undefined while either stands still, so that full windows would leave six alphas mostly
+# null. In those, the windows over a correlation are the _sparse ones of the syntax.
 description: >-
-  The 101 alphas of Kakushadze's paper. Reads open, high, low, close, volume, vwap and amount; 19 of them also need cap,
-  sector, industry or subindustry.
+  The 101 alphas of Kakushadze's paper. Reads open, high, low, close, volume and vwap; 19 of them also need cap, sector,
+  industry or subindustry.
 syntax: alpha101
 
 # The syntax has these too. Here a config in any syntax can use them.
@@ -29,7 +31,7 @@ factors:
   alpha012: sign(delta(volume, 1)) * (-1 * delta(close, 1))
   alpha013: -1 * rank(covariance(rank(close), rank(volume), 5))
   alpha014: -1 * rank(delta(returns, 3)) * correlation(open, volume, 10)
-  alpha015: -1 * sum(rank(correlation(rank(high), rank(volume), 3)), 3)
+  alpha015: -1 * _sparse_sum(rank(correlation(rank(high), rank(volume), 3)), 3)
   alpha016: -1 * rank(covariance(rank(high), rank(volume), 5))
   alpha017: -1 * rank(ts_rank(close, 10)) * rank(delta(delta(close, 1), 1)) * rank(ts_rank(volume / adv20, 5))
   alpha018: -1 * rank(stddev(abs(close - open), 5) + (close - open) + correlation(close, open, 10))
@@ -89,7 +91,7 @@ factors:
   alpha049: >-
     (delay(close, 20) - delay(close, 10)) / 10 - (delay(close, 10) - close) / 10 < -1 * 0.1 ? 1
     : -1 * 1 * (close - delay(close, 1))
-  alpha050: -1 * ts_max(rank(correlation(rank(volume), rank(vwap), 5)), 5)
+  alpha050: -1 * _sparse_max(rank(correlation(rank(volume), rank(vwap), 5)), 5)
   alpha051: >-
     (delay(close, 20) - delay(close, 10)) / 10 - (delay(close, 10) - close) / 10 < -1 * 0.05 ? 1
     : -1 * 1 * (close - delay(close, 1))
@@ -131,7 +133,7 @@ factors:
     rank(high - ts_min(high, 2.14593)) ^ rank(correlation(indneutralize(vwap, IndClass.sector),
     indneutralize(adv20, IndClass.subindustry), 6.02936)) * -1
   alpha068: >-
-    (ts_rank(correlation(rank(high), rank(adv15), 8.91644), 13.9333)
+    (_sparse_rank(correlation(rank(high), rank(adv15), 8.91644), 13.9333)
     < rank(delta(close * 0.518371 + low * (1 - 0.518371), 1.06157))) * -1
   alpha069: >-
     rank(ts_max(delta(indneutralize(vwap, IndClass.industry), 2.72412), 4.79344))
@@ -204,7 +206,7 @@ factors:
     volume, 9.74928), 16.398), 3.83219), 4.8667) - rank(decay_linear(correlation(vwap, adv30, 4.01303), 2.6809))) * -1
   alpha092: >-
     min(ts_rank(decay_linear((high + low) / 2 + close < low + open, 14.7221), 18.8683),
-    ts_rank(decay_linear(correlation(rank(low), rank(adv30), 7.58555), 6.94024), 6.80584))
+    _sparse_rank(_sparse_decay(correlation(rank(low), rank(adv30), 7.58555), 6.94024), 6.80584))
   alpha093: >-
     ts_rank(decay_linear(correlation(indneutralize(vwap, IndClass.industry), adv81, 17.4193), 19.848), 7.54455)
     / rank(decay_linear(delta(close * 0.524434 + vwap * (1 - 0.524434), 2.77377), 16.2664))
@@ -215,13 +217,13 @@ factors:
     rank(open - ts_min(open, 12.4105)) < ts_rank(rank(correlation(sum((high + low) / 2, 19.1351),
     sum(adv40, 19.1351), 12.8742)) ^ 5, 11.7584)
   alpha096: >-
-    max(ts_rank(decay_linear(correlation(rank(vwap), rank(volume), 3.83878), 4.16783), 8.38151),
-    ts_rank(decay_linear(ts_argmax(correlation(ts_rank(close, 7.45404),
+    max(_sparse_rank(_sparse_decay(correlation(rank(vwap), rank(volume), 3.83878), 4.16783), 8.38151),
+    _sparse_rank(_sparse_decay(_sparse_argmax(correlation(ts_rank(close, 7.45404),
     ts_rank(adv60, 4.13242), 3.65459), 12.6556), 14.0365), 13.4143)) * -1
   alpha097: >-
     (rank(decay_linear(delta(indneutralize(low * 0.721001 + vwap * (1 - 0.721001),
     IndClass.industry), 3.3705), 20.4523))
-    - ts_rank(decay_linear(ts_rank(correlation(ts_rank(low, 7.87871),
+    - _sparse_rank(_sparse_decay(_sparse_rank(correlation(ts_rank(low, 7.87871),
     ts_rank(adv60, 17.255), 4.97547), 18.5925), 15.7152), 6.71659)) * -1
   alpha098: >-
     rank(decay_linear(correlation(vwap, sum(adv5, 26.4719), 4.58418), 7.18088))

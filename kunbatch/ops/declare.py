@@ -37,8 +37,8 @@ INTERNAL: dict[str, Op] = {}
 
 constant = Op("constant", Kind.CONSTANT)
 ZERO, ONE, MISSING = (constant(value=value) for value in (0.0, 1.0, math.nan))
-# An input column as numbers; with `equals`, whether it holds that text; with `codes`, a number for each distinct value.
-# The reader does both, so no kernel sees text.
+# An input column as numbers; with `equals`, whether it holds that text; with `codes`, a number for each distinct value;
+# with `digit`, that digit of an integer. The reader does all three, so no kernel sees text or integers.
 column = Op("column", Kind.INPUT)
 
 Declare = Callable[[Callable[..., Any]], Op]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def keys_fingerprint(job: Job) -> str:
     return xxh3_128_hexdigest(ascii([*map(_keys, job.tables.sources), hours]).encode())
 
 
-def _join(sight: Sight) -> list[object]:
+def join_rules(sight: Sight) -> list[object]:
+    """Return the settings that decide which of a joined table's rows each bar gets."""
     source, settings = sight.join.source, sight.join.settings
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
@@ -57,6 +59,8 @@ def formulas_fingerprint(program: Program) -> dict[str, str]:
         terms[node] = xxh3_128_hexdigest(ascii(term).encode())
     return {
         "`output.where`": ascii(program.where and terms[program.where.node]),
+        # They decide no output, but checkpoints and day hashes cover what they read.
+        "`checks.require`": ascii([terms[condition.node] for condition in program.conditions]),
         **{f"factor {each.name!r}": terms[each.node] for each in program.factors},
         **{f"label {each.name!r}": terms[each.node] for each in program.labels},
     }
@@ -66,7 +70,7 @@ def settings_fingerprint(config: Config) -> dict[str, str]:
     """Those that can be told without the input."""
     settings = {
         "`precision`": config.settings.precision,
-        "`gaps`": config.settings.gaps,
+        "`gaps`": config.settings.gaps_or_default,
         "`input.columns`": sorted((name.value, column.value) for name, column in config.input.columns),
         "`input.on_duplicate`": config.input.on_duplicate,
         **{f"`input.{key}`": getattr(config.input, key) for key in ("timezone", "stamp", "session", "resample")},
@@ -78,7 +82,7 @@ def settings_fingerprint(config: Config) -> dict[str, str]:
 def fingerprint(job: Job) -> dict[str, str]:
     target = job.target
     found = {
-        "`joins`": list(map(_join, job.sights)),
+        "`joins`": list(map(join_rules, job.sights)),
         "whether a joined table's times are all midnights": [each.midnights for each in job.sights],
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
@@ -88,3 +92,10 @@ def fingerprint(job: Job) -> dict[str, str]:
     }
     of_the_input = {name: ascii(value) for name, value in found.items()}
     return settings_fingerprint(job.config) | of_the_input | formulas_fingerprint(job.program)
+
+
+def is_filter_edited(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
+    """Return whether two fingerprints differ in anything that `output.where` depends on."""
+    unrelated = ("factor ", "label ", "`checks.", "`output.", "the output's", "the table that")
+    edited = [part for part in now if now[part] != then.get(part)]
+    return any(part == "`output.where`" or not part.startswith(unrelated) for part in edited)

@@ -15,7 +15,8 @@ from kunbatch.data.digests import Ledger
 from kunbatch.data.disk import Stamp
 from kunbatch.data.files import Footer
 from kunbatch.data.inventory import Entries, Entry, Inventory, Span
-from kunbatch.state.fingerprint import release
+from kunbatch.job import Job
+from kunbatch.state.fingerprint import join_rules, release
 from kunbatch.state.store import Store
 
 
@@ -31,12 +32,23 @@ class Period:
 
 
 @dataclass(frozen=True)
+class JoinSize:
+    """How many rows a joined table had, and what a later run knows the join by."""
+
+    rules: str
+    # Those that were read.
+    columns: Sequence[str]
+    rows: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     engine: str
     fingerprint: Mapping[str, str]
     keys: str
     inventory: Inventory
     joins: Sequence[Entries]
+    join_sizes: Sequence[JoinSize]
     footers: Mapping[str, Footer]
     # The rows that the output depends on, the calendar up to their end, and what they held.
     read: range
@@ -49,6 +61,14 @@ class Manifest:
     @property
     def stamps(self) -> dict[str, Stamp | None]:
         return {name: period.stamp for name, period in self.periods.items()}
+
+
+def join_sizes(job: Job) -> list[JoinSize]:
+    sizes = []
+    for number, sight in enumerate(job.sights, 1):
+        columns = [name for name, supplier in job.joined_columns.items() if supplier == number]
+        sizes.append(JoinSize(ascii(join_rules(sight)), columns, sum(file.rows for file in sight.join.source.files)))
+    return sizes
 
 
 def _span(first: int, last: int, in_time_order: bool, types: list[Any], own: bool, market: bool) -> Span:
@@ -92,6 +112,7 @@ def save_manifest(manifest: Manifest, store: Store) -> None:
         "fingerprint": manifest.fingerprint,
         "keys": manifest.keys,
         "files": list(map(_plain_entries, [inventory.files, *manifest.joins])),
+        "join_sizes": list(map(astuple, manifest.join_sizes)),
         "footers": _plain_footers(manifest.footers),
         "symbols": [inventory.symbols.to_pylist(), str(inventory.symbols.type)],
         "read": [manifest.read.start, manifest.read.stop],
@@ -114,6 +135,7 @@ def load_manifest(store: Store) -> Manifest | None:
         facts["keys"],
         Inventory(files, times, pa.array(*facts["symbols"]), listings),
         joins,
+        [JoinSize(*size) for size in facts["join_sizes"]],
         _footers(facts["footers"]),
         range(*facts["read"]),
         calendar,

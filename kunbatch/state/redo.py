@@ -43,7 +43,10 @@ def decide(job: Job, past: Past, options: Options, scratch: Path | None) -> Redo
     if not written:
         return redo_all(job, "there is no output yet")
     if not earlier:
-        return redo_all(job, "the state is absent, damaged or from another release, or the polars engine wrote last")
+        return redo_all(job, "the state is absent, damaged or from another release")
+    # Its last digits differ, so no other engine may go on from its files.
+    if earlier.engine == "polars":
+        return redo_all(job, "the polars engine wrote last")
     now, then = fingerprint(job), earlier.fingerprint
     if edited := [part for part in {**now, **then} if now.get(part) != then.get(part)]:
         return redo_all(job, f"changed since the last run: {some_of(edited, 5)}")

@@ -92,6 +92,13 @@ def test_named_keys_and_mapped_columns(project, clean):
     assert project.run().equals(clean.rename_columns(["when", "who", "f"]))
 
 
+def test_columns_mapped_the_wrong_way_round_are_refused(project):
+    project.bars(one_symbol(close=[1], adjusted=[2]))
+    assert "{close: adjusted}" in project.config(input={"columns": {"adjusted": "close"}}, factors=["close"]).refusal()
+    project.config(input={"columns": {"close": "adjusted"}}, factors={"f": "adjusted"})
+    assert project.run()["f"].to_pylist() == [2]
+
+
 @pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.timestamp("us", "Asia/Shanghai")], ids=str)
 def test_timestamps_stay_timestamps(project, clean, kind):
     stamps = pa.array([datetime.combine(each, time(tzinfo=UTC)) for each in DATES], kind)

@@ -102,7 +102,7 @@ def test_times_are_compared_as_instants(project):
     table = dated([0], [1]) | {"date": [at(0, 11)]}
     assert values(project, table, bars, asof=True, timezone="America/New_York") == [_, 1, 1]
     assert values(project, table, bars, asof=True, timezone="UTC", lag="301m") == [_, _, 1]
-    project.config(joins=[{"path": "t.parquet", "asof": True}], factors=["x"])
+    project.config(joins=[{"path": "t.parquet", "asof": True}], factors={"f": "x"})
     assert_says(project.refusal(), "t.parquet have no zone", "`timezone`")
 
 
@@ -121,7 +121,7 @@ def test_an_event_without_a_bar_moves_to_the_symbols_next(project):
     crowd = dated([3, 5], [2, 3])
     combined = [values(project, crowd, bars, events=True, combine=rule)[-1] for rule in ("sum", "product", "last")]
     assert combined == [5, 6, 3]
-    project.config(joins=[{"path": "t.parquet", "events": True}], factors=["x"])
+    project.config(joins=[{"path": "t.parquet", "events": True}], factors={"f": "x"})
     assert_says(project.refusal(), "t.parquet", "'A' at 2024-02-01", "'A' at 2024-02-03", "2024-02-06", "`combine`")
 
 

@@ -54,7 +54,7 @@ def test_start_end_and_mask_leave_out_rows_and_change_none(project):
     whole = project.run()
     for output, first, last in (({"start": day(5), "end": day(33)}, 5, 33), ({"mask": 9, "start": day(5)}, 9, 39)):
         expected = whole.filter((pc.field("date") >= day(first)) & (pc.field("date") <= day(last)))
-        assert project.config(factors=FACTORS, output=output).run().equals(expected)
+        assert project.config(factors=FACTORS, output=output).run("--accept-rows").equals(expected)
 
 
 def test_the_summary_counts_restated_rows(project):
@@ -82,12 +82,12 @@ def test_where_picks_the_rows_and_what_it_leaves_out_has_not_vanished(project, a
     whole = project.config(factors=FACTORS, output={"keep": "signed"}).run(engine=any_engine)
     for where, kept in (("signed > 0", pc.field("signed") > 0), ("signed", pc.field("signed") != 0), ("missing", None)):
         project.config(factors=FACTORS, output={"keep": "signed", "where": where})
-        summary = project.summary("--chunk-rows", 9, engine=any_engine)
+        summary = project.summary("--accept-rows", "--chunk-rows", 9, engine=any_engine)
         expected = whole.slice(0, 0) if kept is None else whole.filter(kept)
         assert read_folder(project.out).equals(expected) and summary["rows_written"] == len(expected)
     assert pl.read_parquet(project.out).shape == (0, 5)
 
-    assert len(project.config(factors=FACTORS, output={"where": "close > 0"}).run(engine=any_engine)) > 0
+    assert len(project.config(factors=FACTORS, output={"where": "close > 0"}).run("--full", engine=any_engine)) > 0
     project.bars(BARS.slice(1))
     assert "no longer in the input" in project.refusal(engine=any_engine)
 
@@ -140,7 +140,7 @@ def test_a_full_disk_leaves_the_earlier_output_and_nothing_staged(project, monke
         write_table(writer, table)
 
     monkeypatch.setattr(pq.ParquetWriter, "write_table", until_march)
-    assert "No space left" in project.config(factors={"other": "close"}).refusal("--chunk-rows", 4, status=4)
+    assert "No space left" in project.config(factors={"other": "close"}).refusal("--full", "--chunk-rows", 4, status=4)
     assert not list(project.folder.glob("out.state/**/*.parquet"))
 
 
@@ -148,7 +148,7 @@ def test_the_output_may_be_a_mount_point(project, monkeypatch):
     replace = Path.replace
 
     def within_one_folder(path, target):
-        if path.parent != target.parent:
+        if path.parent != target.parent == project.out:
             raise OSError(errno.EXDEV, "Invalid cross-device link")
         return replace(path, target)
 

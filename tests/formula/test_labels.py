@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 import pytest
-from helpers import assert_same_bits, assert_says, day, one_symbol
+from helpers import assert_same_bits, assert_says, day, one_symbol, read_folder
 
 _ = None
 BARS = one_symbol(close=[1, 2, 4, 8, 16])
@@ -92,5 +92,43 @@ def test_start_and_end_change_no_value(project, any_engine, market, gaps):
     keys = {"labels": {"y": "rank(lead(ts_mean(close, 3), 9))"}, "factors": ["delay(close, 4)"], "gaps": gaps}
     project.bars(market)
     whole = project.config(**keys).run(engine=any_engine)
-    part = project.config(**keys, output={"start": day(100), "end": day(130)}).run("--chunk-rows", 8, engine=any_engine)
+    project.config(**keys, output={"start": day(100), "end": day(130)})
+    part = project.run("--accept-rows", "--chunk-rows", 8, engine=any_engine)
     assert_same_bits(part, whole.slice(whole["date"].index(day(100)).as_py(), len(part)))
+
+
+@pytest.fixture
+def labelled(project):
+    """Bars, and another config's output of them in `first`, whose label is `y`."""
+    project.bars(one_symbol(close=[1, 2, 3]))
+    project.config(output="first", factors={"level": "close"}, labels={"y": "lead(close, 1)"}).night()
+    return project
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"factors": {"f": "level + Y"}},
+        {"factors": {"f": "ts_mean(ahead, 2)"}, "let": {"ahead": "delay(y, 1)"}},
+        {"factors": {"f": "rank(close, by=y)"}},
+        {"factors": {"f": "z"}, "joins": [{"path": "first", "columns": {"z": "y"}, "asof": True}]},
+        {"factors": {"f": "y"}, "input": "first", "joins": []},
+        {"post": "x * y"},
+        {"universe": "y > 0"},
+        {"output": {"where": "y > 0"}},
+        {"checks": {"require": {"c": "y > 0"}}},
+    ],
+)
+def test_a_label_of_another_output_is_refused_as_lead_is(labelled, keys):
+    labelled.config(**{"joins": ["first"], "factors": {"f": "level"}} | keys)
+    assert_says(labelled.refusal(), "would see the future", "a label of first")
+
+
+def test_such_a_label_may_be_a_label_or_be_kept_and_then_stays_one(labelled, monkeypatch):
+    # As for files that are old enough for the state to remember their footers.
+    monkeypatch.setattr("kunbatch.data.listing._is_settled", lambda stamp: True)
+    keys = {"joins": ["first"], "output": {"keep": "y"}, "labels": {"twice": "y * 2"}}
+    labelled.config(factors={"f": "level"}, **keys).night()
+    assert read_folder(labelled.out)["twice"].to_pylist() == [4, 6, None]
+    assert "a label of first" in labelled.config(factors={"f": "y"}, **keys).refusal(engine="cpu")
+    assert "a label of out" in labelled.config(joins=["out"], output="third", factors={"g": "y"}).refusal()

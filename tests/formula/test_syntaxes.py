@@ -9,12 +9,13 @@ _ = None
 @pytest.mark.parametrize(
     ("pasted", "meant"),
     [
-        ("Correlation(open, ADV20, 4.9)", "ts_corr(open, ts_mean(amount, 20), 4)"),
+        ("Correlation(open, ADV20, 4.9)", "ts_corr(open, ts_mean(volume, 20), 4)"),
         ("covariance(a, b, 5) / stddev(a, 5)", "ts_cov(a, b, 5) / ts_std(a, 5)"),
         ("sum(returns, 3) * product(a, 2)", "ts_sum(close / delay(close, 1) - 1, 3) * ts_product(a, 2)"),
         ("IndNeutralize(a, IndClass.subindustry)", "demean(a, by=subindustry)"),
         ("min(a, 5) + max(a, 2.5)", "ts_min(a, 5) + ts_max(a, 2)"),
         ("min(a, b) + max(0, a) + max(2, 3)", "min(a, b) + max(0, a) + max(2, 3)"),
+        ("min(a, 1) + max(a, 0) + max(a, -3) + min(a, 1.99)", "min(a, 1) + max(a, 0) + max(a, -3) + min(a, 1.99)"),
         ("SignedPower(a, 2.)", "a ** 2"),
         ("$returns + ema(a, 3)", "returns + ema(a, 3)"),
     ],
@@ -29,6 +30,28 @@ def test_a_definition_replaces_the_papers_words(project):
     project.config(factors={"f": "indneutralize(returns * adv5, IndClass.sector)"}, let=let, syntax="alpha101")
     pasted = project.nodes()
     assert pasted == project.config(factors={"f": "demean(r * v, by=gics)"}).nodes()
+
+
+@pytest.mark.parametrize("formula", ["max(a, 2)", "Max(a, 1)", "Max(a, 2.5)", "Max(2, a)", "Max(a, b)", "MAX(a, 5)"])
+def test_a_bound_that_is_no_window_of_qlibs_stays(project, formula):
+    assert project.config(factors={"f": formula}).nodes()["f"].op.name == "max"
+
+
+def test_one_line_takes_adv_in_money_in_the_library_and_in_pasted_formulas(project):
+    keys = {"include": "alpha101", "syntax": "alpha101", "output": {"select": ["alpha043", "f"]}}
+    project.config(factors={"f": "adv7 + adv(9)"}, let={"adv(d)": "ts_mean(amount, d)"}, **keys)
+    in_money = project.nodes()
+    alpha043 = "ts_rank(volume / ts_mean(amount, 20), 20) * ts_rank(-1 * delta(close, 7), 8)"
+    assert (
+        in_money
+        == project.config(factors={"alpha043": alpha043, "f": "ts_mean(amount, 7) + ts_mean(amount, 9)"}).nodes()
+    )
+
+
+@pytest.mark.parametrize(("keys", "sparse", "other"), [({}, 1, 3), ({"coverage": 1}, 5, 3), ({"coverage": 0.5}, 3, 2)])
+def test_six_alphas_need_one_correlation_unless_coverage_is_set(project, keys, sparse, other):
+    nodes = project.config(include="alpha101", output={"select": ["alpha026", "alpha050"]}, **keys).nodes()
+    assert [nodes[name].args[1].settings["needed"] for name in ("alpha050", "alpha026")] == [sparse, other]
 
 
 def test_each_file_has_its_own_syntax(project):
@@ -99,8 +122,13 @@ def test_pasted_alpha158_formulas_give_the_librarys_bits(project):
         ("qlib", "TResample($close, '1d', 'last')", ["TResample", "no match"]),
         ("qlib", "P($$roe_q)", ["point-in-time"]),
         ("qlib", "_rows(5)", ["unknown function"]),
-        ("alpha101", "max(close, 0)", ["max", "below 1"]),
-        ("alpha101", "adv20", ["no column 'amount'"]),
+        ("kunbatch", "Min($close, 5)", ["ts_min(x, 5)", " min(x, 5)", "`syntax: qlib`"]),
+        ("kunbatch", "Max(close / 2, 1 + 1)", ["ts_max(x, 2)", " max(x, 2)", "`syntax: qlib`"]),
+        ("kunbatch", "Count($close, 5)", ["`syntax: qlib`"]),
+        ("kunbatch", "winsorize(close, std=4)", ["no argument 'std'", "BRAIN's", "cs_std"]),
+        ("kunbatch", "ts_quantile(close, 5)", ["lacks its argument 'q'", "BRAIN's"]),
+        ("kunbatch", "bucket(close, range='0, 1, 0.1')", ["BRAIN's", "bucket(x, 10)"]),
+        ("alpha101", "adv20", ["no column 'volume'"]),
         ("kunbatch", "Mean($close, 5)", ["`syntax: qlib`"]),
         ("kunbatch", "stddev(close, 5)", ["`syntax: alpha101`"]),
         ("kunbatch", "demean(close, by=IndClass.sector)", ["`syntax: alpha101`"]),

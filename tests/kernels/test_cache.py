@@ -17,7 +17,7 @@ def test_a_second_run_compiles_nothing_even_on_other_data_and_names(project, eng
     # The factor's, and those that carry tails and mark missing values.
     assert project.summary(engine=engine)["kernels_compiled"] == 3
     project.bars(one_symbol(y=range(500)))
-    assert project.config(factors={"g": "y * 2"}).summary(engine=engine)["kernels_compiled"] == 0
+    assert project.config(factors={"g": "y * 2"}).summary("--full", engine=engine)["kernels_compiled"] == 0
 
 
 def test_another_constant_is_another_kernel(project, engine):

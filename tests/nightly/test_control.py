@@ -54,8 +54,8 @@ def test_expect(done):
 
 
 def test_a_dry_run_says_what_and_why_and_touches_nothing(job):
-    def dry_run():
-        before, result = tree(job.folder), cli("run", job.file, "--engine", "cpu", "--dry-run")
+    def dry_run(*options):
+        before, result = tree(job.folder), cli("run", job.file, "--engine", "cpu", "--dry-run", *options)
         assert result.exit_code == 0 and tree(job.folder) == before
         return result.stdout
 
@@ -68,7 +68,7 @@ def test_a_dry_run_says_what_and_why_and_touches_nothing(job):
     assert planned["rows_computed"] == 0 < did["rows_computed"]
     assert [planned[key] for key in ("files", "reasons")] == [did[key] for key in ("files", "reasons")]
     job.edit(output={"end": day(70)})
-    assert_says(dry_run(), "now ends on", "would remove 2024-05.parquet")
+    assert_says(dry_run("--accept-rows"), "now ends on", "would remove 2024-05.parquet")
 
 
 @pytest.mark.parametrize(("restate", "row", "allowed"), [("5d", 94, True), ("5d", 93, False), ("never", 99, False)])
@@ -84,14 +84,13 @@ def test_never_restating_still_appends_and_adds_labels_and_factors(job):
     never = {"output": {"restate": "never"}}
     job.edit(**never).night()
     assert job.deliver(110).night()["restated"] == 0
-    assert "'smooth' is no longer computed" in job.edit(**never, factors={"mean": "ts_mean(close, 3)"}).refusal()
     more = {"mean": "ts_mean(close, 3)", "smooth": "ema(close, 9)", "new": "close"}
-    assert job.edit(**never, factors=more, labels={}).night()["restated"] == 0
+    assert job.edit(**never, factors=more, labels={"next": "lead(close, 3)"}).night()["restated"] == 0
 
 
 def test_min_symbols(job, forget):
     thin = (pc.field("symbol") == "S00") | ~pc.field("date").isin([day(10), day(101)])
-    job.edit(checks={"min_symbols": 0.5}).deliver(100, thin).night()
+    job.edit(checks={"min_symbols": 0.5}, gaps="missing").deliver(100, thin).night()
     message = forget(job).deliver(104, thin).refusal(status=3, engine="cpu")
     assert_says(message, "min_symbols: 0.5", f"{day(101)} has 1 symbols", "nothing was published")
     assert job.night("--full")["last_time"] == str(day(103))

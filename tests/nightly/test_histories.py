@@ -58,7 +58,7 @@ class History:
     def __init__(self, project, name, engines, rng, in_process):
         self.project, self.engines, self.rng, self.in_process = project, engines, rng, in_process
         self.layout, self.intraday, keys = JOBS[name]
-        self.keys = keys | {"params": {"n": 5}, "coverage": 0.5, "output": {"keep": ["sector"]}}
+        self.keys = {"gaps": "missing"} | keys | {"params": {"n": 5}, "coverage": 0.5, "output": {"keep": ["sector"]}}
         market = ragged_market(ROWS, 34, rng.randrange(1000))
         self.row = (market["date"].to_numpy() - np.datetime64(day(0))).astype(int)
         self.symbol = market["symbol"].to_numpy()
@@ -93,7 +93,7 @@ class History:
     def change_a_join(self):
         if "joins" in self.keys:
             self.write_joined(self.rng.choice([*JOINED_TABLES]), self.rng.randrange(self.now) // 130 * 130)
-            self.night()
+            self.night("--drop-vanished")
 
     @property
     def kind(self):
@@ -193,7 +193,7 @@ class History:
         self.deliver()
         if was_written:
             assert "no longer in the input" in self.project.refusal(engine=self.engines[0])
-        self.night(*[self.rng.choice(["--full", "--drop-vanished", "--drop-vanished"])] * bool(was_written))
+        self.night(self.rng.choice(["--full", "--drop-vanished", "--drop-vanished"]))
 
     def edit(self):
         output, rng = self.keys["output"], self.rng
@@ -213,7 +213,8 @@ class History:
             output[key] = value
         if output.get("start", day(0)) >= output.get("end", day(ROWS)):
             del output["end"]
-        self.night()
+        accepted = {"keep": ["--accept", "volume", "--accept", "sector"], "n": [], "partition": []}
+        self.night(*accepted.get(key, ["--accept-rows"]))
 
     def do_nothing(self):
         self.comment += "# A remark.\n"

@@ -187,7 +187,7 @@ def test_a_removed_bar_replays_from_before_it_once_that_is_allowed(done):
         ({"gaps": "skip"}, [], "`gaps`"),
         ({"precision": "float64"}, [], "`precision`"),
         ({"input": {"columns": {"close": "volume"}}}, [], "`input.columns`"),
-        ({"output": {"where": "close > 100"}}, [], "`output.where`"),
+        ({"output": {"where": "close > 100"}}, ["--accept-rows"], "`output.where`"),
         ({"output": {"compression": "zstd"}}, [], "`output.compression`"),
         ({"output": {"keep": "volume"}}, [], "the output's columns"),
     ],

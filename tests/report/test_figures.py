@@ -116,7 +116,7 @@ def test_inside_the_universe_and_by_a_column_of_the_input(project, reports, mark
     factors = {"level": "close", "extreme": "wild"}
     project.config(factors={"member": "in_universe"}, output={"keep": ["sector"]}, **keys)
     facts = project.run(engine=engine).select(["member", "sector"]).to_pylist()
-    rows = project.config(factors=factors, **keys).run(engine=engine).to_pylist()
+    rows = project.config(factors=factors, **keys).run("--full", engine=engine).to_pylist()
     members = [row | fact for row, fact in zip(rows, facts, strict=True) if fact["member"]]
 
     report, daily = reports.saved("--by", "Sector", "--quantiles", 3, engine=engine)

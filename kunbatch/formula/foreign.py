@@ -1,0 +1,98 @@
+"""Translations of functions from pandas, WorldQuant BRAIN and Guotai Junan's Alpha191, for hints.
+
+BRAIN's meanings are from its users' copies of the manual, as its engine is not public.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Translation:
+    source: str
+    call: str
+    formula: str
+    remark: str = ""
+
+    @property
+    def hint(self) -> str:
+        hint = f"for {self.source} {self.call}, write {self.formula}"
+        return f"{hint}; {self.remark}" if self.remark else hint
+
+
+_FROM_TODAY = "it counts back from today, and ours from the window's oldest row"
+_DISPUTED = "implementations of it disagree"
+
+_PANDAS = [
+    ("shift(x, n)", "delay(x, n)"),
+    ("diff(x, n)", "delta(x, n)"),
+    ("pct_change(x, n)", "x / delay(x, n) - 1"),
+    ("fillna(x, v)", "fill(x, v)"),
+    ("ewm(x, n)", "ema(x, n)"),
+]
+_BRAIN = [
+    ("ts_arg_max(x, n)", "n - ts_argmax(x, n)", _FROM_TODAY),
+    ("ts_arg_min(x, n)", "n - ts_argmin(x, n)", _FROM_TODAY),
+    ("ts_std_dev(x, n)", "ts_std(x, n, ddof=0)"),
+    ("ts_delay(x, n)", "delay(x, n)"),
+    ("ts_delta(x, n)", "delta(x, n)"),
+    ("ts_decay_linear(x, n)", "decay_linear(x, n)"),
+    ("ts_covariance(y, x, n)", "ts_cov(y, x, n)"),
+    ("ts_av_diff(x, n)", "x - ts_mean(x, n)"),
+    ("ts_count_nans(x, n)", "n - ts_count(x, n)"),
+    ("ts_backfill(x, n)", "ffill(x, limit=n)"),
+    ("ts_scale(x, n)", "(x - ts_min(x, n)) / (ts_max(x, n) - ts_min(x, n))"),
+    ("ts_regression(y, x, n)", "y - ts_mean(y, n) - ts_beta(y, x, n) * (x - ts_mean(x, n))", "that is the residual"),
+    ("days_from_last_change(x)", "bars_since(x != delay(x, 1))"),
+    ("normalize(x)", "demean(x)"),
+    ("regression_neut(y, x)", "neutralize(y, x)"),
+    ("vector_neut(x, y)", "x - y * cs_sum(x * y) / cs_sum(y * y)"),
+    ("group_neutralize(x, g)", "demean(x, by=g)"),
+    ("group_zscore(x, g)", "zscore(x, by=g)"),
+    ("group_rank(x, g)", "(rank(x, by=g) * cs_count(x, by=g) - 1) / (cs_count(x, by=g) - 1)", "it runs from 0 to 1"),
+    ("group_mean(x, w, g)", "cs_mean(x, weight=w, by=g)"),
+    ("group_median(x, g)", "cs_median(x, by=g)"),
+    ("group_sum(x, g)", "cs_sum(x, by=g)"),
+    ("group_count(x, g)", "cs_count(x, by=g)"),
+    ("group_min(x, g)", "cs_min(x, by=g)"),
+    ("group_max(x, g)", "cs_max(x, by=g)"),
+    ("if_else(c, x, y)", "where(c, x, y)"),
+    ("is_nan(x)", "is_missing(x)"),
+    ("reverse(x)", "-x"),
+    ("inverse(x)", "1 / x"),
+]
+_GTJA = [
+    ("SMA(x, n, m)", "ema(x, 2 * n / m - 1)", "a plain moving average is ts_mean(x, n)"),
+    ("COUNT(c, n)", "ts_sum(c != 0, n)", "ts_count counts the values that are present"),
+    ("SUM(x, n)", "ts_sum(x, n)"),
+    ("SUMIF(x, n, c)", "ts_sum(where(c, x, 0), n)"),
+    ("PROD(x, n)", "ts_product(x, n)"),
+    ("MEAN(x, n)", "ts_mean(x, n)"),
+    ("STD(x, n)", "ts_std(x, n)"),
+    ("CORR(x, y, n)", "ts_corr(x, y, n)"),
+    ("COVIANCE(x, y, n)", "ts_cov(x, y, n)"),
+    ("TSMIN(x, n)", "ts_min(x, n)"),
+    ("TSMAX(x, n)", "ts_max(x, n)"),
+    ("TSRANK(x, n)", "ts_rank(x, n)"),
+    ("DECAYLINEAR(x, n)", "decay_linear(x, n)"),
+    ("REGBETA(y, x, n)", "ts_beta(y, x, n)", "against SEQUENCE(n), it is ts_slope(y, n)"),
+    ("HIGHDAY(x, n)", "n - ts_argmax(x, n)", f"{_DISPUTED}: some add 1"),
+    ("LOWDAY(x, n)", "n - ts_argmin(x, n)", f"{_DISPUTED}: some add 1"),
+    ("WMA(x, n)", "ts_sum(x * 0.9 ** age(), n) / ts_sum(0.9 ** age(), n)", f"{_DISPUTED}: some take decay_linear"),
+    ("FILTER(x, c)", "where(c, x, missing)", f"{_DISPUTED}: some put 0 for missing"),
+]
+
+# By case-folded name.
+TRANSLATIONS = {
+    call.partition("(")[0].casefold(): Translation(source, call, *rest)
+    for source, rows in (("pandas'", _PANDAS), ("BRAIN's", _BRAIN), ("GTJA's", _GTJA))
+    for call, *rest in rows
+}
+
+# BRAIN has operators of these names too. Its calls never fit our signatures, so the error that they get explains.
+OTHER_MEANINGS = {
+    "winsorize": "BRAIN's winsorize(x, std=k) is clip(x, cs_mean(x) - k * cs_std(x), cs_mean(x) + k * cs_std(x))",
+    "ts_quantile": "BRAIN's ts_quantile(x, n) is another thing: ts_rank, mapped to a normal distribution",
+    "bucket": 'for BRAIN\'s bucket(rank(x), range="0, 1, 0.1"), write bucket(x, 10)',
+}
