@@ -254,7 +254,12 @@ def report_command(
     lag: Annotated[
         int | None, typer.Option(min=0, max=10**7, metavar="N", help="Of the t. Default: twice the label's reach.")
     ] = None,
-    engine: Annotated[EngineName, typer.Option(help="Computes the universe, if there is one.")] = EngineName.AUTO,
+    as_written: Annotated[
+        bool, typer.Option("--as-written", help="Score the output even if the config or the input has changed.")
+    ] = False,
+    engine: Annotated[
+        EngineName, typer.Option(help="Computes the universe, and whatever must be checked for being out of date.")
+    ] = EngineName.AUTO,
     inputs: Inputs = None,
     output: OutputPath = None,
     params: Params = None,
@@ -275,7 +280,8 @@ def report_command(
         from kunbatch.report.make import Question, make_report
 
         formulas = load_formulas(config, _overrides(inputs, output, params))
-        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, out and at_home(out))
+        folder = out and at_home(out)
+        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, folder, as_written)
         report = make_report(formulas, question, options, display.Reporter())
         if as_json:
             print(json.dumps(report.plain()))

@@ -1,4 +1,4 @@
-"""Whether a mean IC differs from 0, when neighbouring labels overlap."""
+"""Whether a mean IC differs from 0, when neighbouring labels overlap and many factors are tried."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _FIXED_B = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
 # That assumes a memory far shorter than the sample. Without this term, 11% of slow noise passes at 4 reaches of times.
 _CRITICAL = _FIXED_B + np.polynomial.Polynomial([0, 0, 8])
 _FEWEST_TIMES = 10
+_NORMAL_CRITICAL = 1.96
+# The false discovery rate.
 LEVEL = 0.05
 
 
@@ -36,3 +38,18 @@ def standard_error(series: Numbers, lag: int) -> float:
 
 def critical_t(lag: int, times: int) -> float:
     return float(_CRITICAL((lag + 1) / max(1, times))) / math.sqrt(_FOUND_SHARE)
+
+
+def p_value(t: float, lag: int, times: int) -> float:
+    """Return the two-sided p-value of a t, scaled so that the critical t has 5%."""
+    return math.erfc(_NORMAL_CRITICAL * abs(t) / critical_t(lag, times) / math.sqrt(2))
+
+
+def q_values(p_values: Numbers) -> Numbers:
+    """Return Benjamini and Hochberg's (1995) adjusted p-values. A NaN is no test, and stays NaN."""
+    tested = np.flatnonzero(~np.isnan(p_values))
+    largest_first = tested[np.argsort(-p_values[tested])]
+    ranks = np.arange(len(tested), 0, -1)
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[largest_first] = np.minimum.accumulate(p_values[largest_first] * len(tested) / ranks)
+    return adjusted

@@ -12,19 +12,20 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from kunbatch.data.keys import name_time
-from kunbatch.errors import UserError
+from kunbatch.errors import UserError, some_of
 from kunbatch.job import Formulas
 from kunbatch.memory import default_budget
-from kunbatch.report.currency import check_current
 from kunbatch.report.likeness import Likeness
 from kunbatch.report.measure import FIGURES
 from kunbatch.report.members import Members, universe_to_compute
 from kunbatch.report.ranks import Places
+from kunbatch.report.reach import reaches_as_written, reaches_of
 from kunbatch.report.saved import Saved, saving
-from kunbatch.report.scores import LabelFacts, Report, Score, strength, summarise
+from kunbatch.report.scores import LabelFacts, Report, Score, strength, summarise, with_q_values
 from kunbatch.report.sections import Groups
 from kunbatch.report.spool import Spool
-from kunbatch.report.stored import Stored, Written, find_written, open_stored
+from kunbatch.report.staleness import Staleness
+from kunbatch.report.stored import RUN_FIRST, Stored, Written, find_written, open_stored
 from kunbatch.report.sweep import Sweep, View
 from kunbatch.session import Options, Reporter
 
@@ -40,6 +41,7 @@ class Question:
     quantiles: int
     lag: int | None
     out: Path | None
+    as_written: bool = False
 
     @property
     def column(self) -> str | None:
@@ -51,8 +53,14 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
     with ExitStack() as stack:
         saved = stack.enter_context(saving(question.out, formulas.config, written)) if question.out else None
         with written.unchanged():
-            warnings = check_current(formulas, written)
+            _refuse_nothing_to_score(formulas, written)
             stored = open_stored(written, formulas.config, question.start, question.end)
+            staleness = Staleness(formulas, written, stored, options, reporter)
+            if question.as_written:
+                formulas, reaches, warnings = _as_written(formulas, written, staleness.config_changes(formulas.program))
+            else:
+                warnings = staleness.check()
+                reaches = reaches_of(formulas)
             views = _views(written, stored, question, stack)
             sweep, calendar_rows = _sweep(formulas, written, stored, views, question, options, reporter)
         if not sweep.members:
@@ -61,15 +69,37 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
         if question.column is not None and not groups:
             raise UserError(f"--by {question.by!r} is missing in every row of the universe")
 
-        reaches = {each.name: formulas.lookaheads.get(each.node, 0) for each in formulas.program.labels}
         labels = [LabelFacts(name, reaches[name], sweep.unlabelled[name]) for name in sweep.labels]
         if question.lag is None:
             warnings += [_NO_REACH.format(each.name) for each in labels if not each.reach]
-        scores = list(_scores(sweep, labels, groups, calendar_rows, question, saved))
+        scores = with_q_values(list(_scores(sweep, labels, groups, calendar_rows, question, saved)))
         report = _report(sweep, labels, scores, question.by, warnings)
         if saved and views[0].likeness:
             saved.finish(report, views[0].likeness)
     return report
+
+
+def _refuse_nothing_to_score(formulas: Formulas, written: Written) -> None:
+    folder = written.output.folder
+    if not written.names("labels"):
+        add = "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`, and run the config again"
+        hint = RUN_FIRST if formulas.program.labels else add
+        raise UserError(f"{folder} has no label to score the factors against", hint=hint)
+    if not written.names("factors"):
+        raise UserError(f"{folder} has labels, but no factor to score", hint="add one under `factors`, and run again")
+
+
+def _as_written(
+    formulas: Formulas, written: Written, changes: Sequence[str]
+) -> tuple[Formulas, dict[str, int], list[str]]:
+    """Return the formulas to read the output by, its labels' look-ahead, and the warnings, for --as-written."""
+    warning = "these scores are of what the last run wrote, which was not checked against the input"
+    if not changes:
+        return formulas, reaches_of(formulas), [warning]
+    config = formulas.config
+    config = replace(config, output=replace(config.output, every=written.footers[-1].get("every")))
+    warnings = [f"changed since the last run: {some_of(changes, 5)}; {warning}"]
+    return replace(formulas, config=config), reaches_as_written(config, written), warnings
 
 
 def _views(written: Written, stored: Stored, question: Question, stack: ExitStack) -> list[View]:

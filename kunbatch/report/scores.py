@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kunbatch.report.inference import critical_t, lag_for, standard_error
+from kunbatch.report.inference import LEVEL, lag_for, p_value, q_values, standard_error
 from kunbatch.report.measure import FIGURES
 from kunbatch.report.ranks import Numbers, Places
 
@@ -33,6 +34,8 @@ class Score:
     rank_ic_t: float
     rank_ic_ir: float
     lag: int
+    p_value: float
+    q_value: float
     significant: bool
     spread: float
     quantiles: Sequence[float]
@@ -90,7 +93,10 @@ def _mean(values: Numbers) -> float:
 def summarise(
     series: Series, factor: str, label: LabelFacts, group: str | None, calendar_rows: Places, lag: int | None
 ) -> Score:
-    """`calendar_rows` has one for each written time. `lag` replaces that of the label's reach."""
+    """Return a series' score, which has no q-value until `with_q_values` sets it against the other factors'.
+
+    `calendar_rows` has one for each written time. `lag` replaces that of the label's reach.
+    """
     is_scored = ~np.isnan(series["rank_ic"])
     ic, rank_ic = series["ic"][is_scored], series["rank_ic"][is_scored]
     lag = lag_for(calendar_rows[series.times[is_scored]], label.reach) if lag is None else lag
@@ -107,13 +113,27 @@ def summarise(
             rank_ic_t=rank_ic_t,
             rank_ic_ir=float(rank_ic.mean() / rank_ic.std(ddof=1)) if len(ic) > 1 else math.nan,
             lag=lag,
-            significant=abs(rank_ic_t) > critical_t(lag, len(ic)),
+            p_value=p_value(rank_ic_t, lag, len(ic)),
+            q_value=math.nan,
+            significant=False,
             spread=_mean(series["spread"]),
             quantiles=list(map(_mean, series.figures[len(FIGURES) :])),
             label_mean=_mean(series["label_mean"]),
             turnover=_mean(series["turnover"]),
             coverage=float(np.average(series["coverage"], weights=series.members)),
         )
+
+
+def with_q_values(scores: Sequence[Score]) -> list[Score]:
+    """Return the scores with `q_value` and `significant`, over all factors for each label and group."""
+    families = defaultdict(list)
+    for place, score in enumerate(scores):
+        families[score.label, score.group].append(place)
+    adjusted = np.array([score.p_value for score in scores])
+    for places in families.values():
+        adjusted[places] = q_values(adjusted[places])
+    pairs = zip(scores, adjusted.tolist(), strict=True)
+    return [replace(score, q_value=q_value, significant=q_value <= LEVEL) for score, q_value in pairs]
 
 
 def strength(score: Score) -> tuple[float, float]:

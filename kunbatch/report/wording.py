@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kunbatch.report.inference import LEVEL, critical_t
+from kunbatch.report.inference import LEVEL
 from kunbatch.report.measure import FEWEST_SYMBOLS
 from kunbatch.report.scores import LabelFacts, Report, Score
 from kunbatch.sizes import show_count
@@ -71,6 +71,5 @@ def verdict(label: LabelFacts, report: Report) -> str:
         )
     if not (tested := sum(not math.isnan(each.rank_ic_t) for each in scores)):
         return f"too few times for a t with a lag of {max(each.lag for each in scores):,}"
-    found, bar = sum(each.significant for each in scores), critical_t(scores[0].lag, scores[0].times)
-    by_chance = f"; chance alone gives up to about {LEVEL * tested:,.0f}" * (LEVEL * tested >= 1)
-    return f"* significant at {LEVEL:.0%} (|t| above about {bar:.2f}): {found:,} of {tested:,}{by_chance}"
+    found = sum(score.significant for score in scores)
+    return f"* significant at a false discovery rate of {LEVEL:.0%}: {found:,} of {tested:,}"

@@ -60,12 +60,14 @@ def test_the_input_is_read_only_for_what_the_output_lacks(written, reports):
     written.config(output={"keep": ["sector"]}, **KEYS).run()
     shutil.rmtree(written.folder / "bars")
     shutil.rmtree(written.state)
-    assert reports.json("--by", "sector") == by_input
+    report = reports.json("--by", "sector")
+    assert_says(report["warnings"].pop(), "not checked against its input", "bars")
+    assert report == by_input
     assert_says(reports.refusal("--by", "signed"), "bars")
 
 
 def test_a_factor_as_the_groups(written, reports):
-    written.config(factors={"level": "close", "third": "bucket(volume, 3)"}, labels=KEYS["labels"]).run()
+    written.config(factors={"level": "close", "third": "bucket(volume, 3)"}, labels=KEYS["labels"]).run("--full")
     groups = reports.json("--by", "third")["groups"]
     assert [(each["factor"], each["group"]) for each in groups if each["times"]] == [("level", e) for e in "123"]
 
@@ -125,68 +127,13 @@ def test_a_label_that_is_an_input_column_needs_a_lag(written, reports):
     assert "warning" not in reports.result("--lag", 10).stderr
 
 
-def test_a_config_that_has_moved_on(written, reports):
-    written.run(engine="cpu")
-    before = reports.json()
-    written.config(factors={"level": "(close)", "size": "volume"}, labels={"y": "lead( signed,2 )"})
-    assert "warning" not in reports.result().stderr
-    written.config(factors={"level": "-close"}, labels=KEYS["labels"])
-    assert_says(reports.result().stderr, "warning", "what that run wrote")
-    assert reports.json()["scores"] == before["scores"]
-    written.config(universe="close > 50", output={"where": "in_universe"}, **KEYS)
-    assert_says(reports.result().stderr, "warning", "what that run wrote")
-    written.config(factors=KEYS["factors"], labels={"y": "lead(signed, 20)"})
-    assert_says(reports.refusal(), "other formulas", "kunbatch run")
-    written.config(factors=KEYS["factors"], labels={"z": "lead(signed, 2)"})
-    assert_says(reports.refusal(), "has not: y")
-
-
-@pytest.mark.parametrize("engine", ["cpu", "polars"])
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ({"input": {"columns": {"close": "wild"}}}, "columns`"),
-        ({"gaps": "skip"}, "`gaps`"),
-        ({"post": "-x"}, "`post`"),
-        ({"let": {"volume": "wild"}}, "'volume'"),
-        ({"labels": {**KEYS["labels"], "z": "later"}, "let": {"later": "lead(close, 1)"}}, "'z'"),
-    ],
-)
-def test_a_change_that_has_not_been_run_is_named_last(written, reports, engine, change, named):
-    written.run(engine=engine)
-    written.config(**KEYS | change)
-    result = reports.result("--out", reports.folder)
-    assert_says(result.output.splitlines()[-2], "warning: changed since the last run", named)
-    assert "Warning: changed since the last run" in (reports.folder / "report.html").read_text(encoding="utf-8")
-    written.night(engine=engine)
-    assert reports.json()["warnings"] == []
-
-
-def test_a_definition_that_no_longer_hides_a_column(written, reports):
-    written.config(let={"close": "wild"}, **KEYS).run(engine="cpu")
-    written.config(**KEYS)
-    assert_says(reports.json()["warnings"][0], "changed since the last run: 'close'")
-
-
-@pytest.mark.parametrize("has_state", [True, False])
-def test_a_parameter_must_be_set_as_in_the_run(written, reports, has_state):
-    written.config(params={"n": 2}, factors=KEYS["factors"], labels={"y": "lead(signed, n)"}).run(
-        "--set", "n=7", engine="cpu"
-    )
-    if not has_state:
-        shutil.rmtree(written.state)
-    assert "--set" in reports.refusal()
-    result = reports.result("--set", "n=7")
-    assert "7 rows ahead" in result.stdout and "warning" not in result.stderr
-
-
 def test_nothing_to_score(project, reports, market):
     project.bars(market)
     project.config(factors=KEYS["factors"])
     assert_says(reports.refusal(), "nothing is written", "kunbatch run")
     project.run()
     assert_says(reports.refusal(), "no label", "labels: {")
-    project.config(labels=KEYS["labels"]).run()
+    project.config(labels=KEYS["labels"]).run("--full")
     assert_says(reports.refusal(), "no factor")
     project.config(universe="close < 0", **KEYS).run()
     assert_says(reports.refusal(), "no written row is in the universe")
@@ -213,7 +160,7 @@ def test_bad_options(written, reports, options, words):
 
 def test_bars_that_have_left_the_input(written, reports, market):
     written.bars(market.slice(1))
-    assert_says(reports.refusal("--by", "sector"), "'S00' at 2024-01-29", "no bar")
+    assert_says(reports.refusal("--by", "sector", "--as-written"), "'S00' at 2024-01-29", "no bar")
 
 
 def test_an_output_that_changes_meanwhile(written, reports, monkeypatch):

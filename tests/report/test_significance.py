@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import day
+from scipy import stats
 
 from kunbatch.report.inference import critical_t, lag_for, standard_error
 
@@ -47,12 +48,39 @@ def test_noise_is_significant_no_more_often_than_chance_allows(project, reports,
     run(project, market(level=rng.normal(size=(DAYS, SYMBOLS)).cumsum(axis=0), **noises(rng, memory)), reach)
 
     def found(*options):
-        return sum(each["significant"] for each in reports.json(*options)["scores"])
+        return sum(each["p_value"] < 0.05 for each in reports.json(*options)["scores"])
 
     # Of 200 tests at 5%, more than 17 come out once in a hundred tries.
     assert found() <= 17
+    # One report of noise in twenty has a star, and very few have two.
+    assert sum(score["significant"] for score in reports.json()["scores"]) <= 1
     if memory:
         assert found("--lag", 0) > 40
+
+
+def test_q_values_are_benjamini_and_hochbergs_for_each_label_and_group(project, reports):
+    rng = np.random.default_rng(4)
+    moves = rng.normal(size=(DAYS, SYMBOLS))
+    signals = {f"s{size}": rng.normal(size=moves.shape) + size / 200 * np.roll(moves, -1, 0) for size in range(12)}
+    project.bars(market(level=moves.cumsum(axis=0), **signals))
+    labels = {"y": "lead(level, 1) - level", "z": "lead(level, 3) - level"}
+    project.config(factors={name: name for name in signals} | {"flat": "1"}, labels=labels).run()
+    report, families = reports.json("--by", "year"), {}
+    for score in report["scores"] + report["groups"]:
+        if score["factor"] == "flat":
+            assert (score["p_value"], score["q_value"], score["significant"]) == (None, None, False)
+        else:
+            families.setdefault((score["label"], score["group"]), []).append(score)
+
+    assert len(families) == 6
+    for scores in families.values():
+        ts = np.array([score["rank_ic_t"] / critical_t(score["lag"], score["times"]) for score in scores])
+        p_values = 2 * stats.norm.cdf(-1.96 * np.abs(ts))
+        q_values = stats.false_discovery_control(p_values)
+        assert [score["p_value"] for score in scores] == pytest.approx(p_values)
+        assert [score["q_value"] for score in scores] == pytest.approx(q_values)
+        assert [score["significant"] for score in scores] == list(q_values <= 0.05)
+    assert 0 < sum(score["significant"] for score in families["y", None]) < 12
 
 
 @pytest.mark.parametrize(("times", "reach"), [(10, 1), (24, 6), (80, 20), (120, 20), (252, 6), (252, 21), (1000, 20)])

@@ -1,0 +1,176 @@
+"""Whether the written output is what the config gives on today's input, over the times that a report scores."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kunbatch.audit import first_difference
+from kunbatch.config import Config
+from kunbatch.data.changes import Change, ChangedValues, Comparison, Kind
+from kunbatch.data.keys import name_time
+from kunbatch.errors import Problems, UserError, listing, some_of
+from kunbatch.formula.resolve import Program, resolve
+from kunbatch.job import Formulas, Job, make_job, open_input
+from kunbatch.provenance import WHERE, edited_formulas, provenance, reworded
+from kunbatch.report.stored import RUN_FIRST, Stored, Written
+from kunbatch.session import ENGINES, Options, Reporter, choose_engine
+from kunbatch.state.changed import first_change
+from kunbatch.state.fingerprint import fingerprint, formulas_fingerprint, keys_fingerprint, settings_fingerprint
+from kunbatch.state.manifest import Manifest, load_manifest
+from kunbatch.state.store import Store
+
+_HINT = f"{RUN_FIRST}, or give the --set that it was run with; --as-written scores it as it is"
+# They move the output's ends, which may lie outside what is scored.
+_BOUNDS = ("`output.start`", "`output.mask`")
+
+
+@dataclass(frozen=True)
+class _Appends:
+    """What new bars change in an output: they add rows at its end, and fill in the labels that waited for them."""
+
+    labels: Sequence[str]
+    first_waiting_row: int
+    last_time: str
+
+    def other_changes(self, comparison: Comparison, values: Iterator[ChangedValues]) -> list[Change]:
+        """Return a stored file's differences, apart from those and from columns that are yet to be written."""
+        found = comparison.differences(self._unless_filled_in(changed, comparison) for changed in values)
+        return [change for change in found if change.kind is not Kind.COLUMNS and not self._is_appended(change)]
+
+    def _unless_filled_in(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
+        if changed.column not in self.labels:
+            return changed
+        was_waiting = comparison.stored.rows[changed.positions] >= self.first_waiting_row
+        return changed.only(~(changed.was_null & was_waiting))
+
+    def _is_appended(self, change: Change) -> bool:
+        return change.kind is Kind.ADDED and change.time > self.last_time
+
+
+@dataclass(frozen=True)
+class Staleness:
+    formulas: Formulas
+    written: Written
+    stored: Stored
+    options: Options
+    reporter: Reporter
+
+    def check(self) -> list[str]:
+        """Refuse an output that is out of date within what is scored, and return notes on the rest."""
+        config, problems = self._config, Problems()
+        try:
+            tables = open_input(config, problems, self._manifest.footers if self._manifest else {})
+            problems.raise_any()
+        except UserError as error:
+            self._refuse_config_changes(self.formulas.program)
+            return [*self._unwritten(), f"the output was not checked against its input: {error.message}"]
+        try:
+            assert tables is not None
+            job = make_job(config, resolve(config, tables.columns(), problems), tables, self.options.threads, problems)
+        except UserError as error:
+            raise self._stale(f"the config no longer fits the input: {error.message}") from error
+        self._refuse_config_changes(job.program)
+        return self._unwritten() + self._check_input(job)
+
+    def config_changes(self, program: Program) -> list[str]:
+        """Return the settings and definitions that have changed since the run, if a written column depends on one."""
+        config, written = self.formulas.config, self.written
+        # A run keeps its files, and so their footers, when a formula is only worded anew. Its state knows that.
+        then = self._manifest.fingerprint if self._manifest else {}
+        graphs = formulas_fingerprint(program)
+        parts = {WHERE: "`output.where`"}
+        for kind in ("factor", "label"):
+            parts |= {name.casefold(): f"{kind} {name!r}" for name in written.names(f"{kind}s")}
+        doubted = {name for name, part in parts.items() if part not in graphs or graphs[part] != then.get(part)}
+
+        settings = settings_fingerprint(config)
+        changes = [part for part in settings if then and part not in _BOUNDS and settings[part] != then.get(part)]
+        now = json.loads(json.dumps(provenance(config, program, "")))
+        for footer in written.footers:
+            if doubted & edited_formulas(now, footer):
+                changes += reworded(now, footer)
+            if footer.get("every") != config.output.every:
+                changes.append("`output.every`")
+        # A factor that is no longer selected may live on, in the same words, as a helper.
+        computed = {column.name for column in program.columns}
+        changes += [repr(name) for name in written.names("factors") + written.names("labels") if name not in computed]
+        return list(dict.fromkeys(changes))
+
+    @cached_property
+    def _config(self) -> Config:
+        """The config, cut into files as the output is."""
+        config = self.formulas.config
+        return replace(config, output=replace(config.output, partition=self.written.footers[-1].get("partition")))
+
+    @cached_property
+    def _manifest(self) -> Manifest | None:
+        """That of the run which left exactly these files."""
+        manifest = load_manifest(Store.of(self.written.output))
+        return manifest if manifest and manifest.stamps == self.written.stamps else None
+
+    def _stale(self, why: str) -> UserError:
+        return UserError(f"{self.written.output.folder} is out of date: {why}", hint=_HINT)
+
+    def _refuse_config_changes(self, program: Program) -> None:
+        if changes := self.config_changes(program):
+            raise self._stale(f"the config has changed since the last run, in {some_of(changes, 5)}")
+
+    def _unwritten(self) -> list[str]:
+        stored = set(self.written.schema.names)
+        names = [column.name for column in self.formulas.program.columns if column.name not in stored]
+        return [f"not written yet, and so not scored: {listing(names)}"] if names else []
+
+    def _check_input(self, job: Job) -> list[str]:
+        earlier = self._manifest
+        if earlier and earlier.keys == keys_fingerprint(job):
+            job = replace(job, known=earlier.inventory, known_joins=earlier.joins)
+        try:
+            change = None if self._is_vouched_for(job) else self._first_difference(job)
+        except UserError as error:
+            raise self._stale(error.message) from error
+        if change:
+            raise self._stale(f"the input or the config has changed since the last run, as in {change}")
+        if self._rows_written(job) < job.target.rows.stop and not (earlier and job.read == earlier.read):
+            last = name_time(job.survey.times, job.target.rows.stop - 1)
+            return [f"the input now goes on to {last}; its new bars are not scored\nhint: `kunbatch run` adds them"]
+        return []
+
+    def _rows_written(self, job: Job) -> int:
+        """Return how many calendar rows there are up to the last written time."""
+        return job.survey.rows_through(self.written.output.last_time(self.written.stamps))
+
+    def _is_vouched_for(self, job: Job) -> bool:
+        """Return whether the state shows that all the input which the scored rows read is as it was."""
+        earlier = self._manifest
+        if not earlier or fingerprint(job) != earlier.fingerprint:
+            return False
+        changed = first_change(job, earlier, self.options, None)
+        scored_stop = job.survey.rows_through(self.stored.timeline.times[-1:])
+        return changed is None or changed >= min(earlier.read.stop, scored_stop + job.ahead)
+
+    def _first_difference(self, job: Job) -> Change | None:
+        """Compute the scored days again, and return the first way in which the output differs."""
+        days, times = self.stored.timeline.days, self.stored.timeline.times
+        scored_days = days[0].item(), days[-1].item()
+        first_waiting = self._rows_written(job) - 1 - job.ahead
+        appends = _Appends(self.written.names("labels"), first_waiting, name_time(times, len(times) - 1))
+        changes = []
+        for name in self._possible_writers():
+            options = replace(self.options, engine=name)
+            engine = choose_engine(options, ENGINES, self.reporter)
+            change = first_difference(job, engine, options, self.reporter, scored_days, appends.other_changes)
+            if change is None:
+                return None
+            changes.append(change)
+        # The engine that did not write it may differ at once, in a last digit.
+        return max(changes, key=lambda change: change.time)
+
+    def _possible_writers(self) -> Sequence[str]:
+        """Return the engines to compare with. cuda and cpu are bit-identical, and polars is not."""
+        compiled = "auto" if self.options.engine == "polars" else self.options.engine
+        if self._manifest:
+            return ["polars" if self._manifest.engine == "polars" else compiled]
+        return ["polars", compiled] if self.options.engine == "polars" else [compiled, "polars"]
