@@ -37,9 +37,10 @@ class Guards:
         loses_files = not self.accepted.rows and any(name not in self.job.target.files for name in names)
         if loses_files or any(map(self._loses_columns, names)):
             found = self._inspect(names, None, ())
-            # Only the staged files show all the rows that have vanished, or that leave `output.where`.
-            if found.columns or (found.unwanted and not self.accepted.rows and not self.job.program.where):
-                self._raise([*self._lost_columns(found), *self._unwanted_rows(found)])
+            rows = list(self._unwanted_rows(found))
+            # Only the staged files show the rows that leave `output.where`, without which the count would be short.
+            if not (rows and self.job.program.where):
+                self._raise([*self._lost_columns(found), *rows])
 
     def foresee(self, names: Sequence[str]) -> None:
         """Refuse what shows without computing: lost columns, and rows whose time or symbol has no place."""

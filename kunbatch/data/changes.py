@@ -65,9 +65,13 @@ class Change:
     def row(self) -> str:
         return f"{self.symbol!r} at {self.time}"
 
+    @property
+    def first(self) -> str:
+        """What happens, and to which row first."""
+        return f"{self.file}: {_WORDS[self.kind].format(repr(self.column))}, first for {self.row}"
+
     def __str__(self) -> str:
-        what = _WORDS[self.kind].format(repr(self.column))
-        return f"{self.file}: {what}, first for {self.row}; {show_count(self.rows, 'row')} in all"
+        return f"{self.first}; {show_count(self.rows, 'row')} in all"
 
 
 def combined(changes: Sequence[Change]) -> Change:

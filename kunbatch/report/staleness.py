@@ -132,7 +132,7 @@ class Staleness:
         except UserError as error:
             raise self._stale(error.message) from error
         if change:
-            raise self._stale(f"the input or the config has changed since the last run, as in {change}")
+            raise self._stale(f"the input or the config has changed since the last run, as in {change.first}")
         if self._rows_written(job) < job.target.rows.stop and not (earlier and job.read == earlier.read):
             last = name_time(job.survey.times, job.target.rows.stop - 1)
             return [f"the input now goes on to {last}; its new bars are not scored\nhint: `kunbatch run` adds them"]

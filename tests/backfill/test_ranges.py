@@ -87,7 +87,7 @@ def test_long_histories_get_several_ranges_for_each_worker(project, in_process, 
     monkeypatch.setattr("kunbatch.data.files.PIECE_ROWS", 1)
     project.bars(ragged_market(ROWS, 1), row_group_size=2)
     counts = [
-        project.config(factors=[f"ts_mean(close, {n})"]).summary(*in_process(2), engine="cpu")["cluster"]["ranges"]
+        project.config(factors={"f": f"ts_mean(close, {n})"}).summary(*in_process(2), engine="cpu")["cluster"]["ranges"]
         for n in (2, 10, 100)
     ]
     assert counts == [8, 4, 2]
@@ -103,7 +103,7 @@ def messages(project, *options):
 def test_warnings_and_progress_are_those_of_a_local_run(project, in_process, monkeypatch):
     monkeypatch.setattr("kunbatch.gaps._SAMPLE", 1500)
     project.bars(MARKET.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
-    project.config(factors=["ts_mean(close, 12)"])
+    project.config(factors=["ts_mean(close, 12)"], gaps="missing")
     status, said = messages(project, "--full")
     assert status == 0 and sum(each.startswith("warning") for each in said) == 2
     assert messages(project, "--full", *in_process(5)) == (status, said)

@@ -92,9 +92,8 @@ def test_named_keys_and_mapped_columns(project, clean):
     assert project.run().equals(clean.rename_columns(["when", "who", "f"]))
 
 
-def test_columns_mapped_the_wrong_way_round_are_refused(project):
+def test_a_usual_name_may_be_mapped_and_not_used(project):
     project.bars(one_symbol(close=[1], adjusted=[2]))
-    assert "{close: adjusted}" in project.config(input={"columns": {"adjusted": "close"}}, factors=["close"]).refusal()
     project.config(input={"columns": {"close": "adjusted"}}, factors={"f": "adjusted"})
     assert project.run()["f"].to_pylist() == [2]
 

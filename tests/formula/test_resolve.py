@@ -180,7 +180,7 @@ def test_habits_from_pandas_get_a_hint(project, formula, hint):
     ("columns", "is_reversed"),
     [({"Adj Close": "close"}, True), ({"close": "Adj Close"}, False), ({"price": "close"}, False)],
 )
-def test_a_mapping_the_wrong_way_round_is_warned_of(project, columns, is_reversed):
+def test_a_mapping_the_wrong_way_round_is_refused(project, columns, is_reversed):
     project.bars(one_symbol(**{"close": [1], "Adj Close": [2]}))
     result = cli("run", project.config(input={"columns": columns}, factors=["close"]).file, "--engine", "polars")
-    assert (result.exit_code, "as in {close: Adj Close}" in result.stderr) == (0, is_reversed)
+    assert (result.exit_code, "as in {close: Adj Close}" in result.stderr) == (2 if is_reversed else 0, is_reversed)
