@@ -122,8 +122,9 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
         os.environ["POLARS_MAX_THREADS"] = str(threads)
     pyarrow.set_cpu_count(threads := threads or available_threads())
     budget = None if memory is None else parse_size(memory)
-    if budget or default_budget() < USUAL_BUDGET:
-        startup.give_back_freed_memory(budget or default_budget())
+    limit = budget or default_budget()
+    if budget or limit < USUAL_BUDGET:
+        startup.give_back_freed_memory(limit)
     return Options(engine.value, chunk_rows, budget, threads)
 
 

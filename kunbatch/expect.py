@@ -22,7 +22,7 @@ _HINT = "nothing was published; run again when the day is complete, or set a low
 
 
 def expect_bars(job: Job, day: date, options: Options, reporter: Reporter) -> None:
-    """Raise unless the day has its bars, with values in the columns that formulas read, or is no valid day."""
+    """Raise BusyError if the day's bars are absent or incomplete. A day that is not in the calendar passes."""
     valid, survey = job.valid_days, job.survey
     if valid is not None and np.datetime64(day) not in valid:
         reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")

@@ -21,7 +21,7 @@ class PolarsEngine:
         return None
 
     def try_out(self, least_memory: int) -> None:
-        """It needs nothing that could fail."""
+        """Do nothing, as this engine works on any machine."""
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
         reference, wanted = Reference(roots, plan.precision), set(roots)

@@ -51,9 +51,9 @@ class Findings:
     harmed: list[tuple[int, Change]] = field(default_factory=list)
 
     def add(self, other: Findings) -> None:
-        """Add up the counts, and join the lists."""
+        """Add up the counts, and extend the lists in place: an output may have thousands of files."""
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            vars(self)[name] += value
 
 
 @dataclass(frozen=True)

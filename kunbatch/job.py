@@ -25,7 +25,7 @@ from kunbatch.data.source import Opener
 from kunbatch.data.spread import Spread, Threads
 from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
-from kunbatch.data.tables import Tables, open_tables
+from kunbatch.data.tables import USUAL_COLUMNS, Tables, open_tables
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
@@ -33,9 +33,6 @@ from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks, topological
 from kunbatch.memory import Footprint, footprint
 from kunbatch.plan import Plan, inputs_of, make_plan
 from kunbatch.provenance import provenance
-
-# An entry of `input.columns` that starts with one of these is the right way round, even if tonight nothing uses it.
-_USUAL_NAMES = ("open", "high", "low", "close", "volume", "vwap", "amount")
 
 
 @dataclass(frozen=True)
@@ -136,7 +133,8 @@ class Job(Formulas):
         bars, used = self.tables.bars, {each.name.casefold() for each in (*self.wanted, *self.kept.values())}
         stored = {name.casefold() for file in bars.samples for name in file.types}
         for key, (name, column) in bars.aliases.items():
-            hides_unused_column = key in stored - used and key not in _USUAL_NAMES
+            # An entry such as {close: vwap} is the right way round, even if no selected factor uses close.
+            hides_unused_column = key in stored - used and key not in USUAL_COLUMNS
             if hides_unused_column and column.casefold() in used - bars.aliases.keys():
                 message = f"`input.columns` names the column {column!r} {name!r}, which nothing uses"
                 hint = f"the name in formulas comes first, as in {{{column}: {name}}}; or delete the entry"

@@ -1,4 +1,4 @@
-"""Input that the last run read and that is gone, though no stored row need go with it.
+"""Finds lost input that changes stored values without removing a stored row.
 
 That is bars in the warm-up, after `output.end` or outside `output.where`, and rows of a joined table.
 """
@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.data.bundles import bundled
@@ -50,7 +49,7 @@ def find_losses(job: Job, past: Past, ledger: Ledger) -> list[Loss]:
 
 
 def _shortfalls(job: Job, earlier: Manifest, then: NDArray[np.int32], now: NDArray[np.int32]) -> tuple[int, int] | None:
-    """Return by how much the counts of the times that both runs read have fallen, and the first such time."""
+    """Compare two runs' counts for each time. Return the total fall and the first time that fell, or None."""
     calendar, read = job.survey.calendar, job.read
     own = slice(earlier.read.start, earlier.read.stop)
     times, then = earlier.calendar[own], then[own]
@@ -75,27 +74,25 @@ def _lost_bars(job: Job, earlier: Manifest, ledger: Ledger) -> Iterator[Loss]:
 
 def _lost_joined_rows(job: Job, earlier: Manifest, ledger: Ledger) -> Iterator[Loss]:
     for sight, size, matches in zip(job.sights, join_sizes(job), ledger.matches, strict=True):
-        source = sight.join.source
+        source, settings = sight.join.source, sight.join.settings
         for then, entries, matches_then in zip(earlier.join_sizes, earlier.joins, earlier.ledger.matches, strict=True):
             if then.rules != size.rules or not set(then.columns) & set(size.columns):
                 continue
             # An event whose date is corrected moves to another bar, and is not lost.
-            if not sight.join.settings.events and (found := _shortfalls(job, earlier, matches_then, matches)):
+            if not settings.events and (found := _shortfalls(job, earlier, matches_then, matches)):
                 count, time = found
                 message = f"{source} has lost the rows of {show_count(count, 'bar')}, first at {_name(job, time)}"
                 yield Loss(message, dict.fromkeys(_readers(job, sight), _rows_from(job, time)))
             # A bar that loses its as-of row falls back on an older one, and still has a match.
-            elif (count := then.rows - _rows_of_then(sight, entries, then.rows)) > 0:
+            elif (settings.asof or settings.events) and (count := then.rows - _rows_within(sight, entries)) > 0:
                 message = f"{source} has lost {show_count(count, 'row')}"
                 yield Loss(message, dict.fromkeys(_readers(job, sight), job.read))
 
 
-def _rows_of_then(sight: Sight, entries: Entries, rows_then: int) -> int:
-    """Return how many rows an as-of or event table now has up to the last time that it had then."""
-    source, settings = sight.join.source, sight.join.settings
-    if not (settings.asof or settings.events):
-        return rows_then
-    last = max(span.last for entry in entries.values() for span in entry.spans)
+def _rows_within(sight: Sight, earlier: Entries) -> int:
+    """Return how many rows a joined table has now, leaving out those later than any that the last run saw."""
+    source = sight.join.source
+    last = max(span.last for entry in earlier.values() for span in entry.spans)
     whole = sum(piece.rows for piece, span in sight.spans.items() if span.last <= last)
     astride = bundled([piece for piece, span in sight.spans.items() if span.first <= last < span.last])
     batches = (keys for bundle in astride for keys, _ in source.read(bundle))
@@ -140,5 +137,4 @@ def _rows_from(job: Job, time: int) -> range:
 
 
 def _name(job: Job, time: int) -> str:
-    times: pa.Array = as_times(np.array([time]), job.survey.time_type)
-    return name_time(times, 0)
+    return name_time(as_times(np.array([time]), job.survey.time_type), 0)

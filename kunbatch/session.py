@@ -82,8 +82,6 @@ def first_that_works(
         try:
             engine = open_(name)
         except (EngineUnavailableError, EngineBusyError) as error:
-            if asked == name and isinstance(error, EngineBusyError):
-                raise
             reasons.append(f"the {name} engine does not work {where}: {error.message}")
             hint = error.hint
             continue

@@ -75,7 +75,7 @@ def update(job: Job, options: Options, reporter: Reporter, request: Request) -> 
             job, options = replace(job, spread=pool), replace(options, threads=pool.threads)
             crew = Backfill(pool, options, reporter, clock)
         with clock.on("read"):
-            job = job if request.full else past.with_inventory(job)
+            job = past.manifest.with_inventory(job) if past.manifest and not request.full else job
             job = past.up_to(job, request.until) if request.until else job
             if request.expect:
                 expect_bars(job, request.expect, options, reporter)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -219,9 +220,13 @@ class Comparison:
     @property
     def unwanted(self) -> Flags:
         """The rows that go because of `start`, `end`, `mask`, `every`, `session` or `resample`."""
+        return self.gone & self._outside_the_config & ~self.filtered
+
+    @cached_property
+    def _outside_the_config(self) -> Flags:
         stored, output, clock = self.stored, self._output, self._target.survey.clock
         if self.footer.get("every") != output.every:
-            return self.gone & ~self.filtered
+            return np.ones(len(stored.cells), bool)
         unwanted = ~stored.between((output.start, output.end))
         # The same mask hides stored rows only if the calendar has lost times before them.
         if output.mask > self.footer.get("mask", 0):
@@ -229,7 +234,7 @@ class Comparison:
         times, kind = stored.keys.times, stored.keys.time_type
         if clock.picks_bars and pa.types.is_timestamp(kind) and clock.can_place(kind):
             unwanted |= (clock.bar_times(times, kind) != times)[stored.keys.time_codes]
-        return self.gone & unwanted
+        return unwanted
 
     @property
     def vanished(self) -> Flags:

@@ -23,15 +23,6 @@ def make_footer(contents: Mapping[str, object]) -> dict[bytes, bytes]:
     return {_KEY: json.dumps({"format": FORMAT, "version": __version__, **contents}).encode()}
 
 
-def read_footer(path: Path) -> dict[str, Any] | None:
-    """Return a file's footer, or None if the file is not whole Parquet written by kunbatch."""
-    try:
-        metadata = pq.read_metadata(path)
-    except (pa.ArrowException, OSError, ValueError):
-        return None
-    return footer_in(metadata, path)
-
-
 def footer_of(schema: pa.Schema) -> dict[str, Any]:
     """Return the footer that files of this schema get."""
     return dict(json.loads(schema.metadata[_KEY]))
@@ -49,7 +40,7 @@ def added_columns(names: Sequence[str], footer: Mapping[str, Any]) -> list[str]:
 
 
 def footer_in(metadata: pq.FileMetaData, path: Path) -> dict[str, Any] | None:
-    """Return the footer of a file that is already open, as `read_footer` does."""
+    """Return the footer in a file's metadata, or None if kunbatch did not write the file."""
     try:
         footer = dict(json.loads((metadata.metadata or {})[_KEY]))
         version = int(footer["format"])

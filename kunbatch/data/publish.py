@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from kunbatch.data.disk import Stamp, stamp_of
 from kunbatch.data.files import opened
-from kunbatch.data.footer import added_columns, read_footer
+from kunbatch.data.footer import added_columns, footer_in
 from kunbatch.data.journal import Journal
 from kunbatch.data.listing import PARQUET_SUFFIXES, is_hidden
 from kunbatch.errors import BusyError, UserError, listing
@@ -33,9 +33,14 @@ def _foreign_file(path: Path) -> UserError:
 
 
 def _refuse_foreign_data(path: Path) -> None:
-    if (footer := read_footer(path)) is None:
+    try:
+        metadata = pq.read_metadata(path)
+        names = metadata.schema.to_arrow_schema().names
+    except (pa.ArrowException, OSError, ValueError):
+        raise _foreign_file(path) from None
+    if (footer := footer_in(metadata, path)) is None:
         raise _foreign_file(path)
-    if added := added_columns(pq.read_schema(path).names, footer):
+    if added := added_columns(names, footer):
         message = f"{path} has columns that kunbatch did not write: {listing(added)}"
         raise UserError(message, hint="move them to a file outside the output, or move the file; it is never deleted")
 

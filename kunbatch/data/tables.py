@@ -19,7 +19,16 @@ from kunbatch.data.source import Opener, Source
 from kunbatch.errors import Problems, UserError, listing, nearest, placed_at
 from kunbatch.ops.inputs import ColumnFacts
 
-_RESAMPLED = {"open": "first", "high": "max", "low": "min", "volume": "sum", "amount": "sum", "vwap": "weighted"}
+# Each with how `resample` merges it.
+USUAL_COLUMNS = {
+    "open": "first",
+    "high": "max",
+    "low": "min",
+    "close": "last",
+    "volume": "sum",
+    "amount": "sum",
+    "vwap": "weighted",
+}
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -111,9 +120,7 @@ class Tables:
         if not source.clock.settings.resample:
             return column
         names = [column.name.casefold(), source.column(source.files[0], column.name).casefold()]
-        column = column.merged_by(
-            next((_RESAMPLED.get(n, "last") for n in names if n in (*_RESAMPLED, "close")), "last")
-        )
+        column = column.merged_by(next((USUAL_COLUMNS[name] for name in names if name in USUAL_COLUMNS), "last"))
         if column.rule == "weighted":
             try:
                 source.check("volume", as_text=False)

@@ -155,7 +155,7 @@ class _Resolver:
         return Factor(entry.name, node, entry.definition) if node else None
 
     def refuse_stored_labels(self, result: Factor) -> None:
-        """Refuse anything but a label that reads a label of another kunbatch output."""
+        """Refuse a formula that reads a label of another kunbatch output, unless it is a label itself."""
         definition = result.definition
         if definition.role is Role.LABEL or not self._stored_labels:
             return

@@ -18,7 +18,7 @@ from kunbatch.provenance import WHERE, edited_formulas, provenance, reworded
 from kunbatch.report.stored import RUN_FIRST, Stored, Written
 from kunbatch.session import ENGINES, Options, Reporter, choose_engine
 from kunbatch.state.changed import first_change
-from kunbatch.state.fingerprint import fingerprint, formulas_fingerprint, keys_fingerprint, settings_fingerprint
+from kunbatch.state.fingerprint import fingerprint, formulas_fingerprint, settings_fingerprint
 from kunbatch.state.manifest import Manifest, load_manifest
 from kunbatch.state.store import Store
 
@@ -125,8 +125,7 @@ class Staleness:
 
     def _check_input(self, job: Job) -> list[str]:
         earlier = self._manifest
-        if earlier and earlier.keys == keys_fingerprint(job):
-            job = replace(job, known=earlier.inventory, known_joins=earlier.joins)
+        job = earlier.with_inventory(job) if earlier else job
         try:
             change = None if self._is_vouched_for(job) else self._first_difference(job)
         except UserError as error:

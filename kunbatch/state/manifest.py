@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from kunbatch.data.disk import Stamp
 from kunbatch.data.files import Footer
 from kunbatch.data.inventory import Entries, Entry, Inventory, Span
 from kunbatch.job import Job
-from kunbatch.state.fingerprint import join_rules, release
+from kunbatch.state.fingerprint import join_rules, keys_fingerprint, release
 from kunbatch.state.store import Store
 
 
@@ -62,8 +62,15 @@ class Manifest:
     def stamps(self) -> dict[str, Stamp | None]:
         return {name: period.stamp for name, period in self.periods.items()}
 
+    def with_inventory(self, job: Job) -> Job:
+        """Return the job with the keys that the last run read, so that unchanged files are not read again."""
+        if self.keys != keys_fingerprint(job):
+            return job
+        return replace(job, known=self.inventory, known_joins=self.joins)
+
 
 def join_sizes(job: Job) -> list[JoinSize]:
+    """Return the size of each of the job's joined tables."""
     sizes = []
     for number, sight in enumerate(job.sights, 1):
         columns = [name for name, supplier in job.joined_columns.items() if supplier == number]

@@ -16,7 +16,6 @@ from kunbatch.data.files import Footer
 from kunbatch.data.publish import Output
 from kunbatch.errors import UserError
 from kunbatch.job import Job
-from kunbatch.state.fingerprint import keys_fingerprint
 from kunbatch.state.manifest import load_manifest
 from kunbatch.state.store import Store
 
@@ -49,11 +48,6 @@ class Past:
             name: known[name] if name in known else pq.read_metadata(self.output.folder / name).num_rows
             for name in (self.written if names is None else names)
         }
-
-    def with_inventory(self, job: Job) -> Job:
-        if self.manifest and self.manifest.keys == keys_fingerprint(job):
-            return replace(job, known=self.manifest.inventory, known_joins=self.manifest.joins)
-        return job
 
     def up_to(self, job: Job, day: date) -> Job:
         """`output.where` or `output.end` may have taken the last run beyond its last row."""
