@@ -20,8 +20,14 @@ from kunbatch.ops import pointwise, running, window
 from kunbatch.ops.declare import ZERO
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS, ColumnFacts
 
-_EQUALITIES = (pointwise.equal, pointwise.unequal)
-_COMPARISONS = (*_EQUALITIES, pointwise.less, pointwise.at_most, pointwise.greater, pointwise.at_least)
+_COMPARISONS = (
+    pointwise.equal,
+    pointwise.unequal,
+    pointwise.less,
+    pointwise.at_most,
+    pointwise.greater,
+    pointwise.at_least,
+)
 # Operators that work digit by digit, with the positions of the arguments that they copy or add up.
 _COPYING = {
     window.delay: (0,),
@@ -35,6 +41,7 @@ _ADDING = {pointwise.add: (0, 1), pointwise.subtract: (0, 1), pointwise.negate: 
 # The digits of more integers could add up to more than a float32 holds exactly.
 _MOST_ADDED = 4
 _LARGEST_EXACT_FLOAT32 = 1 << 24
+_LARGEST_EXACT_FLOAT64 = 1 << 53
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ class IntegerComparer:
         """Return the exact comparison, or None if it is not one of integers, or is exact in floats too."""
         if op not in _COMPARISONS:
             return None
-        left, right = self._side(op, *values), self._side(op, *reversed(values))
+        left, right = self._side(*values), self._side(*reversed(values))
         if not (left and right and (left.is_wide or right.is_wide)) or left.added + right.added > _MOST_ADDED:
             return None
         # A partial result is exact unless it is so large that no lower digit can change its sign.
@@ -95,7 +102,7 @@ class IntegerComparer:
             difference = pointwise.add(shifted, digit)
         return op(difference, ZERO)
 
-    def _side(self, op: Op, value: Value, other: Value) -> _Digits | None:
+    def _side(self, value: Value, other: Value) -> _Digits | None:
         """Return the digits of one side of a comparison, or None if it has none or needs none."""
         if isinstance(value, Fraction):
             return _of_constant(value)
@@ -106,13 +113,14 @@ class IntegerComparer:
             return digits if digits and digits.added > 1 else None
         # pandas saves a column of integers as float64 as soon as it holds a null.
         facts = self._columns.get(name := column_name(value) or "")
-        if facts and facts.is_float64 and op in _EQUALITIES and self._is_wide_integer(other):
+        if facts and facts.is_float64 and self._is_wide_integer(other):
             return _of_column(name)
         return digits
 
     def _is_wide_integer(self, value: Value) -> bool:
         if isinstance(value, Fraction):
-            return value.denominator == 1
+            # A float64 holds a larger number, such as the marker 1e30, only rounded, so it must meet the rounded one.
+            return value.denominator == 1 and abs(value) <= _LARGEST_EXACT_FLOAT64
         digits = self._split(value) if isinstance(value, Node) else None
         return bool(digits and digits.is_wide)
 

@@ -37,8 +37,14 @@ def test_dates_as_integers(project, any_engine, kind):
 
 def test_integers_that_pandas_saved_as_floats(project, engine):
     expected = {"expiry == 20240104": [0, 1, 1, _, 0], "front != expiry": [1, 0, 0, _, 1]}
+    expected |= {"expiry >= 20240104": [0, 1, 1, _, 1], "front < expiry": [0, 0, 0, _, 1]}
     bars = one_symbol(expiry=DAYS).append_column("front", pa.array([20240104] * 5))
     assert project.evaluate(engine, bars, expected) == expected
+
+
+def test_a_float_is_equal_to_its_own_literal_however_large(project, engine):
+    expected = {"x == 1e30": [1, 0], "x > 1e30": [0, 0]}
+    assert project.evaluate(engine, one_symbol(x=[1e30, 1]), expected) == expected
 
 
 def test_a_column_with_fractions_in_only_some_files(project):
