@@ -14,6 +14,7 @@ from kunbatch import limits
 from kunbatch.errors import LimitError, Place, Problems, UserError, listing, nearest
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
+_MERGE_KEY = "<<"
 # By what the parser's complaint or the line holds.
 _PASTED = {
     "'\\t'": "use spaces, not tabs",
@@ -96,9 +97,28 @@ class Item:
         return tuple(each.text() for each in self.each())
 
     def entries(self, problems: Problems) -> list[tuple[Text, Item]]:
-        """A mapping's pairs, in order, without those whose key came before."""
+        """Return a mapping's pairs in order, starting with those that `<<` merges in. A repeated key is a problem."""
+        return list(self._entries(problems, limits.YAML_DEPTH).values())
+
+    def _entries(self, problems: Problems, merges_left: int) -> dict[str, tuple[Text, Item]]:
+        own = self._own_entries(problems)
+        if _MERGE_KEY not in own:
+            return own
+        key, sources = own.pop(_MERGE_KEY)
+        if not merges_left:
+            message = f"`<<` is nested deeper than the limit of {limits.YAML_DEPTH}"
+            raise LimitError(message, at=key.place)
+        merged: dict[str, tuple[Text, Item]] = {}
+        for source in sources.each():
+            if not source.is_mapping:
+                raise source.error("a mapping, or a list of them", "write `<<: *name`, after a mapping with `&name`")
+            for name, entry in self._child(source.node, self.key)._entries(problems, merges_left - 1).items():
+                merged.setdefault(name, entry)
+        return merged | own
+
+    def _own_entries(self, problems: Problems) -> dict[str, tuple[Text, Item]]:
         if self.is_blank:
-            return []
+            return {}
         if not self.is_mapping:
             raise self.error("a mapping", "write `name: value` pairs, one to a line, with a space after the colon")
         entries: dict[str, tuple[Text, Item]] = {}
@@ -110,7 +130,7 @@ class Item:
                 if key.value in entries:
                     raise duplicate("key", key, entries[key.value][0])
                 entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
-        return list(entries.values())
+        return entries
 
     def section(self, known: Collection[str], problems: Problems) -> dict[str, Item]:
         """A mapping with fixed keys. Any other key is a problem."""
@@ -222,6 +242,8 @@ class _Loader(yaml.BaseLoader):
             case yaml.ScalarEvent():
                 self._sizes[event.anchor] = at.end - at.start
             case yaml.AliasEvent():
+                if any(anchor == event.anchor for anchor, _ in self._opened):
+                    raise UserError(f"the alias *{event.anchor} stands inside its own anchor", at=at)
                 self._added += self._sizes.get(event.anchor, 0)
         if len(self._opened) > limits.YAML_DEPTH:
             raise LimitError(f"YAML is nested deeper than the limit of {limits.YAML_DEPTH}", at=at)

@@ -87,6 +87,12 @@ def test_errors_are_gathered_in_the_order_of_the_file(project):
         ("factors:\n  f: !close\n", ["tag", "`not`"]),
         ("factors:\n  f: !!python/name:os.getcwd\n", ["tag"]),
         ("factors:\n  f:\n", ["factors.f has no value"]),
+        ("factors:\n  <<: close\n", ["a mapping, or a list of them", "<<: *name"]),
+        ("factors: &f\n  <<: *f\n", ["*f stands inside its own anchor"]),
+        (
+            "let: [&m0 {f: close}" + "".join(f", &m{n + 1} {{<<: *m{n}}}" for n in range(20)) + "]\nfactors: *m20",
+            ["16"],
+        ),
         ("factors:\n  - close\n", ["must be a mapping"]),
         ("factors:\n  f: [close]\n", ["a single value"]),
         ("factrs:\n  f: close\n", ["unknown key 'factrs'", "'factors'"]),
@@ -97,6 +103,12 @@ def test_errors_are_gathered_in_the_order_of_the_file(project):
 def test_bad_yaml_names_its_cause(project, text, words):
     message = refusal(project, PATHS + text)
     assert_says(message, *words)
+
+
+def test_merge_keys_yield_to_earlier_ones_and_to_the_mappings_own(project):
+    text = "labels: {w: &w {formula: 7}}\nfactors:\n  <<: [{x: close, y: close}, {y: 0, z: {<<: *w}}]\n  x: 3\n"
+    project.file.write_text("input: {<<: {path: absent, time: date}, path: bars}\noutput: out\n" + text)
+    assert project.run().select(["x", "y", "z"]).to_pydict() == {"y": [1, 2, 4], "z": [7] * 3, "x": [3] * 3}
 
 
 def test_a_flood_of_faults_is_cut_short(project):
