@@ -60,6 +60,8 @@ class Request:
 def update(job: Job, options: Options, reporter: Reporter, request: Request) -> Summary:
     clock, output = Stopwatch(), Output(job.config.output_path(), job.config.state_path())
     job.refuse_reversed_columns()
+    for warning in job.tables.hidden_file_warnings():
+        reporter.warn(warning)
     with ExitStack() as stack:
         if not request.dry_run:
             stack.enter_context(output.held())

@@ -23,6 +23,8 @@ _UNITS = {"ms": 10**6, "s": 10**9, "m": MINUTE, "min": MINUTE, "h": 60 * MINUTE,
 _DURATION = r"^([0-9]{1,9}) ?(ms|min|[smhdwSHDW])$"
 _LONGEST = 36_500 * DAY
 _HOURS = r"^([01]?[0-9]|2[0-3]):([0-5][0-9]) ?[-\u2013] ?([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])$"
+# Each star multiplies the time that a name takes to fail a pattern.
+_MOST_STARS = 3
 # An editor gives YAML's own types to what is read here as text.
 _SCALAR = {"type": ["string", "number", "boolean"]}
 
@@ -162,6 +164,18 @@ def _chosen_columns(item: Item) -> tuple[tuple[Text, Text], ...]:
     return _named_texts(item) if item.is_mapping else tuple((name, name) for name in item.texts())
 
 
+def _symbol_from(item: Item) -> str:
+    if (text := item.text().value).casefold() == "filename":
+        return "filename"
+    pattern = re.sub(r"\*+", "*", text)
+    if pattern.count("{") != 1 or "{symbol}" not in pattern or "/" in pattern:
+        hint = 'write it in quotes, for the name without its folder and suffix, as in "{symbol}-1d-*"'
+        raise item.error("filename, or a pattern that holds {symbol} once", hint)
+    if pattern.count("*") > _MOST_STARS:
+        raise item.error(f"a pattern with at most {_MOST_STARS} stars")
+    return pattern
+
+
 TEXT = Kind(Item.text, _SCALAR)
 TEXTS = Kind(Item.texts, one_or_more(_SCALAR))
 DATE = Kind(_day, {"type": ["string", "integer"], "pattern": "^[0-9]{4}-?[0-9]{2}-?[0-9]{2}$"})
@@ -169,6 +183,7 @@ COUNT = Kind(_count, {"type": "integer", "minimum": 0})
 SWITCH = Kind(_switch, {"type": "boolean"})
 DURATION = Kind(_duration, {"anyOf": [{"type": "string", "pattern": _DURATION}, {"const": 0}]})
 WIDTH = Kind(_width, {"type": "string", "pattern": _DURATION})
+SYMBOL_FROM = Kind(_symbol_from, {"type": "string", "pattern": r"^filename$|\{symbol\}"})
 ZONE = Kind(_zone, {"type": "string"})
 SESSION = Kind(_session, one_or_more({"type": "string", "pattern": _HOURS}))
 NAMED_TEXTS = Kind(_named_texts, mapping_of(_SCALAR))

@@ -47,7 +47,7 @@ class TableSettings:
     time: Text | None = setting(TEXT, "The time column, if it has none of the usual names")
     time_unit: str | None = setting(choice("s", "ms", "us", "ns"), "For times stored as epoch integers")
     symbol: Text | None = setting(TEXT, "The symbol column, if it has none of the usual names")
-    symbol_from: str | None = setting(choice("filename"), "Takes the symbol from each file's name")
+    symbol_from: str | None = setting(kinds.SYMBOL_FROM, "`filename`, or a pattern of it such as {symbol}-1d-*")
     columns: tuple[tuple[Text, Text], ...] = setting(kinds.NAMED_TEXTS, "Name in formulas to column in the files", ())
     on_duplicate: str = setting(choice("error", "last"), "With `last`, the last file in name order wins", "error")
 

@@ -44,6 +44,6 @@ def held_source(table: pa.Table, settings: InputSettings) -> Source:
     if not len(table):
         raise UserError(f"no rows at all in {_NAME}")
     found = Found(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
-    file = Layouts(symbol_from_name=False).file(found, Footer(found.stamp, [len(table)], table.schema))
+    file = Layouts(symbol_from=None).file(found, Footer(found.stamp, [len(table)], table.schema))
     held = _HeldFile(found, file.footer, file.layout, {}, table)
     return Source([_NAME], [held], settings, *find_keys(held, settings, None), Clock(settings))

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.data.disk import Stamp, stamp_of
+from kunbatch.data.file_names import PARQUET_SUFFIXES, is_hidden
 from kunbatch.data.files import opened
 from kunbatch.data.footer import added_columns, footer_in
 from kunbatch.data.journal import Journal
-from kunbatch.data.listing import PARQUET_SUFFIXES, is_hidden
 from kunbatch.errors import BusyError, UserError, listing
 
 # Tools that copy a table keep its metadata, so the footer alone does not make a file ours.

@@ -14,9 +14,10 @@ from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
 from kunbatch.data.columns import is_number, is_wide_integer
+from kunbatch.data.file_names import has_parquet_suffix, natural_order, symbol_in
 from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, reading
 from kunbatch.data.keys import Keys, read_keys
-from kunbatch.data.listing import Location, first_changed, list_files
+from kunbatch.data.listing import Found, Location, first_changed, list_files
 from kunbatch.data.opening import open_files
 from kunbatch.errors import Problems, UserError, listing, placed_at, some_of
 from kunbatch.ops.inputs import ColumnFacts
@@ -34,6 +35,8 @@ class Source:
     time: str
     symbol: str
     clock: Clock
+    # Files that would each be a symbol, but are passed over for their names.
+    hidden: Sequence[Found] = ()
 
     def __str__(self) -> str:
         return some_of(list(map(str, self.paths)), 3)
@@ -59,7 +62,7 @@ class Source:
     @cached_property
     def numbers(self) -> dict[Piece, int]:
         """By their files' names, and then as a file holds them."""
-        files = sorted(self.files, key=lambda file: file.name.split("/"))
+        files = sorted(self.files, key=lambda file: natural_order(file.name))
         return {piece: number for number, piece in enumerate(piece for file in files for piece in file.pieces)}
 
     def keys(self, file: InputFile) -> list[str | None]:
@@ -152,20 +155,29 @@ class Opener:
     skipped: Collection[Path]
     footers: Mapping[str, Footer]
 
-    def files(self, paths: Sequence[Location], settings: TableSettings) -> list[InputFile]:
-        found = list_files(paths, self.skipped)
-        if not (files := open_files(found, self.footers, symbol_from_name=settings.symbol_from is not None)):
-            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
-        return files
-
     def bars(self, paths: Sequence[Location], clock: Clock, calendar: Location | None) -> Source:
-        files = self.files(paths, clock.settings)
+        files, hidden = self._files(paths, clock.settings)
         files = _without_calendar(files, calendar) if calendar else files
-        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings, None), clock)
+        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings, None), clock, hidden)
 
     def joined(self, paths: Sequence[Location], settings: TableSettings, clock: Clock, bars: Source) -> Source:
-        files = self.files(paths, settings)
-        return Source(paths, files, settings, *find_keys(files[0], settings, bars), clock)
+        files, hidden = self._files(paths, settings)
+        return Source(paths, files, settings, *find_keys(files[0], settings, bars), clock, hidden)
+
+    def _files(self, paths: Sequence[Location], settings: TableSettings) -> tuple[list[InputFile], list[Found]]:
+        """Return the files that hold rows, and the hidden ones that look like a symbol's."""
+        found = list_files(paths, self.skipped)
+        visible = [file for file in found if not file.is_hidden]
+        if not (files := open_files(visible, self.footers, settings.symbol_from)):
+            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
+        return files, [file for file in found if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
+
+
+def _names_a_symbol(file: Found, symbol_from: str | None) -> bool:
+    # macOS leaves a file ._NAME beside each that it copies to another file system.
+    if not symbol_from or file.base_name.startswith("._"):
+        return False
+    return has_parquet_suffix(file.base_name) and symbol_in(file.base_name, symbol_from) is not None
 
 
 def find_keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tuple[str, str]:

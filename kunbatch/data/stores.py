@@ -69,6 +69,12 @@ def one_object(url: Url) -> fs.FileInfo | None:
         return info if (info := store.get_file_info(path)).is_file else None
 
 
+def first_bytes(url: Url, count: int) -> bytes:
+    store, path = locate(url)
+    with _asking(url), store.open_input_file(path) as file:
+        return bytes(file.read(count))
+
+
 def objects_under(url: Url) -> list[fs.FileInfo]:
     """At any depth, a thousand to a request."""
     store, path = locate(url)

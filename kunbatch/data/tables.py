@@ -16,7 +16,7 @@ from kunbatch.data.clock import Clock
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.source import Opener, Source
-from kunbatch.errors import Problems, UserError, listing, nearest, placed_at
+from kunbatch.errors import Problems, UserError, listing, nearest, placed_at, some_of
 from kunbatch.ops.inputs import ColumnFacts
 
 # Each with how `resample` merges it.
@@ -52,6 +52,16 @@ class Tables:
     def footers(self) -> dict[str, Footer]:
         """Those that a later run can trust."""
         return {file.name: file.footer for each in self.sources for file in each.files if file.found.is_settled}
+
+    def hidden_file_warnings(self) -> list[str]:
+        """Return a warning for each table whose `symbol_from` would make a symbol of a hidden file."""
+        used = {file.name for source in self.sources for file in source.files}
+        warnings = []
+        for source in self.sources:
+            if paths := [str(file.path) for file in source.hidden if file.name not in used]:
+                hint = "to read a file whose name starts with . or _, add its full name to the list in `path`"
+                warnings.append(f"passed over as hidden, and so not a symbol: {some_of(paths, 5)}\nhint: {hint}")
+        return warnings
 
     def check_unchanged(self) -> None:
         for source in self.sources:

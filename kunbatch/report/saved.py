@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.config import Config
-from kunbatch.data.listing import is_hidden
+from kunbatch.data.file_names import is_hidden
 from kunbatch.data.timeline import Timeline
 from kunbatch.errors import UserError
 from kunbatch.report.likeness import Likeness

@@ -237,3 +237,19 @@ def test_cloud_storage(project, tmp_path):
     finally:
         server.stop()
     assert "network" in project.refusal(status=4)
+
+
+def test_objects_are_picked_by_the_same_rules_as_files(project, s3):
+    names = ["000001_0", "a.parquet.gzip", "20240101_0001_abc", "a.parquet.bak", ".a.parquet"]
+    s3.put({f"bars/{name}": MARKET.filter(pc.field("date") == day(row)) for row, name in enumerate(names)})
+    assert project.config(input="s3://market/bars", factors=FACTORS).night()["last_time"] == str(day(2))
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json", ".hoodie/hoodie.properties"])
+def test_a_table_with_a_log_is_refused_in_a_store_too(project, s3, log):
+    s3.put({"lake/t/data/year=2024/0.parquet": MARKET, f"lake/t/{log}": MARKET, "lake/plain/0.parquet": MARKET})
+    for key in ("", "lake", "lake/t/", "lake/t/data/year=2024", "lake/t/data/*/*.parquet"):
+        assert (
+            "s3://market/lake/t is a table of" in project.config(input=f"s3://market/{key}", factors=FACTORS).refusal()
+        )
+    assert project.config(input="s3://market/lake/p*/", factors=FACTORS).night()["rows_total"] == len(MARKET)
