@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from kunbatch.config import Config, ConfigSource, Overrides, load_config
 from kunbatch.config.kinds import DAY
+from kunbatch.data.column_names import USUAL_COLUMNS
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.footer import make_footer
@@ -25,7 +26,7 @@ from kunbatch.data.source import Opener
 from kunbatch.data.spread import Spread, Threads
 from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
-from kunbatch.data.tables import USUAL_COLUMNS, Tables, open_tables
+from kunbatch.data.tables import Tables, open_tables
 from kunbatch.data.write import Target
 from kunbatch.errors import Problems, UserError
 from kunbatch.formula.resolve import Program, resolve

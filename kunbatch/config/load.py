@@ -99,6 +99,10 @@ def _table(section: type[Table], item: Item | None, needs: Mapping[str, Sequence
             hint = _NEEDS_HINTS.get(others[0], f"add `{others[0]}: true`")
             message = f"`{key}` needs {' or '.join(f'`{each}`' for each in others)}"
             problems.add(UserError(message, at=items[key].place, hint=hint))
+    if table.wide and table.symbol_from:
+        hint = "a wide table's symbols are the names of its columns, so leave `symbol_from` out"
+        problems.add(UserError("both `wide` and `symbol_from` are given", at=table.wide.place, hint=hint))
+        return replace(table, symbol_from=None)
     if table.symbol and table.symbol_from:
         problems.add(UserError("both `symbol` and `symbol_from` are given", at=table.symbol.place, hint="keep one"))
         return replace(table, symbol=None)

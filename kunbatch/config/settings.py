@@ -48,8 +48,13 @@ class TableSettings:
     time_unit: str | None = setting(choice("s", "ms", "us", "ns"), "For times stored as epoch integers")
     symbol: Text | None = setting(TEXT, "The symbol column, if it has none of the usual names")
     symbol_from: str | None = setting(kinds.SYMBOL_FROM, "`filename`, or a pattern of it such as {symbol}-1d-*")
+    wide: Text | None = setting(TEXT, "For a table with a column for each symbol: the field that they hold")
     columns: tuple[tuple[Text, Text], ...] = setting(kinds.NAMED_TEXTS, "Name in formulas to column in the files", ())
     on_duplicate: str = setting(choice("error", "last"), "With `last`, the last file in name order wins", "error")
+
+    def lacks(self, key: str) -> bool:
+        """Return whether the config says that the table has no `time`, or no `symbol`."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,10 @@ class JoinSettings(TableSettings):
     max_age: int | None = setting(kinds.DURATION, "How long after its time a row is still used, such as 200d")
     period: Text | None = setting(TEXT, "A column: the latest period wins, then its latest version")
     combine: str | None = setting(choice("sum", "product", "last"), "What to do with several events on one bar")
+
+    def lacks(self, key: str) -> bool:
+        given = self.time if key == "time" else self.symbol
+        return given is not None and given.value.casefold() == "none"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pyarrow import fs
 
 from kunbatch.config import Url
 from kunbatch.data import files, stores
-from kunbatch.data.files import InputFile, Piece, cast, reading
+from kunbatch.data.files import INT96_UNIT, InputFile, Piece, as_declared, reading
 from kunbatch.data.listing import Location
 from kunbatch.errors import UserError
 
@@ -34,7 +34,7 @@ def as_dataset(paths: Sequence[Location], schema: pa.Schema, encoded: Sequence[s
 
     places = [stores.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
     options = {"pre_buffer": bool(places[0][0]), "page_checksum_verification": True, "arrow_extensions_enabled": True}
-    parquet = ds.ParquetFileFormat(dictionary_columns=encoded, **options)
+    parquet = ds.ParquetFileFormat(dictionary_columns=encoded, coerce_int96_timestamp_unit=INT96_UNIT, **options)
     return ds.FileSystemDataset.from_paths(
         [each for _, each in places], schema, parquet, places[0][0] or fs.LocalFileSystem()
     )
@@ -80,10 +80,10 @@ class Bundle:
             table = self._read(self.file.stored(names), encoded := self.file.encoded(names[1]))
             if len(table) != self.rows:
                 raise UserError(self.file.changed().message)
-            columns = [self._column(table, name) for name in names]
+            columns = [self._column(table, name, names[1]) for name in names]
             kinds = [pa.null() if name is None else self.file.types[name] for name in names]
             kinds[1] = columns[1].type if encoded or names[1] in self.file.from_path else kinds[1]
-            columns = [cast(*each) for each in zip(columns, kinds, strict=True)]
+            columns = list(map(as_declared, columns, kinds))
         yield columns
 
     def _read(self, names: Sequence[str], encoded: Sequence[str]) -> pa.Table:
@@ -92,18 +92,19 @@ class Bundle:
         schema = pa.schema(zip(names, kinds, strict=True))
         return as_dataset([piece.file.path for piece in self.pieces], schema, encoded).to_table(use_threads=False)
 
-    def _column(self, table: pa.Table, name: str | None) -> pa.Array:
+    def _column(self, table: pa.Table, name: str | None, symbol: str | None) -> pa.Array:
         if name is None:
             return pa.nulls(self.rows)
         if name not in self.file.from_path:
             return table.column(name).combine_chunks()
-        values = pa.array([piece.file.from_path[name] for piece in self.pieces], pa.string()).dictionary_encode()
-        return values.take(self.spread(np.arange(len(self.pieces), dtype=np.int32), self.rows))
+        values = pa.array([piece.file.value_in_path(name, symbol) for piece in self.pieces], pa.string())
+        return values.dictionary_encode().take(self.spread(np.arange(len(self.pieces), dtype=np.int32), self.rows))
 
 
 def _kin(piece: Piece) -> object:
     """The same for pieces that can be read together."""
-    return (piece.file.layout, store_of(piece.file.path)) if len(piece.file.pieces) == 1 else piece
+    file = piece.file
+    return (file.layout, store_of(file.path)) if len(file.pieces) == 1 and not file.layout.wide else piece
 
 
 def bundled(pieces: Iterable[Piece]) -> list[Bundle]:

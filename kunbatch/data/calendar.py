@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from kunbatch.config.kinds import DAY
 from kunbatch.config.settings import InputSettings
 from kunbatch.data.clock import Clock, Times, to_wall, zone_of
-from kunbatch.data.files import opened
+from kunbatch.data.column_names import TIME_NAMES
+from kunbatch.data.files import as_declared, opened
 from kunbatch.data.keys import nanoseconds, read_keys
 from kunbatch.data.listing import Location
-from kunbatch.data.source import TIME_NAMES
+from kunbatch.data.schema_notes import notes_of
 from kunbatch.data.timeline import Timeline
 from kunbatch.errors import UserError, listing
 
@@ -46,6 +47,7 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Calenda
         closes = [e.name for e in schema if settings.session and e.name.casefold() in _CLOSE_NAMES and _is_time(e.type)]
         table = file.read([*found, *closes[:1]])
     column = table.column(found[0]).combine_chunks()
+    column = as_declared(column, pa.date32()) if found[0] in notes_of(schema, None).day_periods else column
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     keys = read_keys(column, pa.array(np.arange(1, len(column) + 1)), None, path)
     # A zoneless calendar is in the market's own time.

@@ -15,6 +15,8 @@ import pyarrow.parquet as pq
 from kunbatch.config import Url
 from kunbatch.data import stores
 from kunbatch.data.listing import Found, Location, Stamp
+from kunbatch.data.schema_notes import SchemaNotes
+from kunbatch.data.wide import Wide
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
 # Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
@@ -22,6 +24,10 @@ BATCH_ROWS = 1 << 17
 PIECE_ROWS = 1 << 16
 # A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
 _FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
+# A batch of a wide file has at least so many rows, as each of its columns costs a call into Arrow.
+_FEWEST_WIDE_ROWS = 256
+# pyarrow's default is nanoseconds, in which Spark's 9999-12-31 wraps round to 1816.
+INT96_UNIT = "us"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
 
 
@@ -33,6 +39,19 @@ def is_text(kind: pa.DataType) -> bool:
 def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
     """Without a call into Arrow where there is nothing to do."""
     return values if values.type == kind else values.cast(kind, safe=safe)
+
+
+def as_declared(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Return a stored column in the type that its file's Layout gives it."""
+    if kind == pa.date32() and not pa.types.is_date(values.type) and not pa.types.is_dictionary(values.type):
+        # A pandas Period. Arrow casts only 32-bit integers to dates.
+        values = values.cast(pa.int64()).cast(pa.int32())
+    return cast(values, kind)
+
+
+def damaged(path: Location, cause: str) -> UserError:
+    hint = "if it is still being copied, run again when it is whole; otherwise fetch it again or remove it"
+    return UserError(f"{path} is damaged or not Parquet: {cause}", hint=hint)
 
 
 @contextmanager
@@ -49,14 +68,20 @@ def reading(path: Location) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             kind = UserError if isinstance(error, FileNotFoundError | PermissionError) else MachineError
             raise kind(f"cannot read {path}: {os.strerror(error.errno)}") from error
-        hint = "if it is still being copied, run again when it is whole; otherwise fetch it again or remove it"
-        raise UserError(f"{path} is damaged or not Parquet: {' '.join(str(error).split())}", hint=hint) from error
+        cause = " ".join(str(error).split())
+        if isinstance(error, pa.ArrowNotImplementedError) or "Not yet implemented" in cause:
+            hint = "write it again with your library's default settings"
+            raise UserError(f"{path} uses a part of Parquet that pyarrow cannot read: {cause}", hint=hint) from error
+        raise damaged(path, cause) from error
 
 
 @contextmanager
 def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
     store, name = stores.locate(path) if isinstance(path, Url) else (None, path)
-    with reading(path), pq.ParquetFile(name, filesystem=store, **options) as file:
+    with (
+        reading(path),
+        pq.ParquetFile(name, filesystem=store, coerce_int96_timestamp_unit=INT96_UNIT, **options) as file,
+    ):
         yield file
 
 
@@ -67,6 +92,7 @@ class Footer:
     stamp: Stamp
     group_rows: Sequence[int]
     schema: pa.Schema
+    notes: SchemaNotes
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +103,9 @@ class Layout:
     # Every column, those that only a file's path gives included.
     types: Mapping[str, pa.DataType]
     repeated: Collection[str]
-    # In files that kunbatch wrote: the columns that look ahead.
-    labels: Sequence[str]
+    # For files with columns for each symbol; and the name of the symbol in their long form, unless the path gives it.
+    wide: Wide | None = None
+    symbol_of_columns: str | None = None
     spellings: dict[tuple[str, bool], str] = field(default_factory=dict)
 
 
@@ -102,15 +129,22 @@ class InputFile:
         return self.layout.types
 
     @property
+    def width(self) -> int:
+        """How many rows of the long table a stored row can give."""
+        return len(self.layout.wide.symbols) if self.layout.wide else 1
+
+    @property
     def rows(self) -> int:
-        return sum(self.footer.group_rows)
+        """At most so many, as a wide file's empty cells give none."""
+        return sum(self.footer.group_rows) * self.width
 
     def find(self, name: str, *, exact_first: bool) -> str:
-        """The file's own spelling of a column."""
+        """Return the file's own spelling of a column. Qlib's $close is found as close, if no other column is."""
         if known := self.layout.spellings.get((name, exact_first)):
             return known
         found = [each for each in self.types if each.casefold() == name.casefold()]
         found = [name] if exact_first and name in found else found
+        found = found or [column for column in self.types if column.casefold() == f"${name.casefold()}"]
         if not found:
             hint = nearest(name, self.types, f"its columns are {listing(self.types)}")
             raise UserError(f"{self.path} has no column {name!r}", hint=hint)
@@ -124,7 +158,7 @@ class InputFile:
     def pieces(self) -> list[Piece]:
         pieces, first, rows = [], 0, 0
         for group, size in enumerate(self.footer.group_rows, 1):
-            rows += size
+            rows += size * self.width
             if rows >= PIECE_ROWS or (rows and group == len(self.footer.group_rows)):
                 pieces.append(Piece(self, range(first, group), rows))
                 first, rows = group, 0
@@ -143,8 +177,15 @@ class InputFile:
         return list(dict.fromkeys(name for name in names if name is not None and name not in self.from_path))
 
     def encoded(self, symbol: str | None) -> list[str]:
-        """A symbol that is text is read as the file's dictionary, which spares hashing it."""
-        return [symbol] if symbol and symbol not in self.from_path and is_text(self.types[symbol]) else []
+        """Return the columns to read as the file's dictionary: a symbol that is text, which spares hashing it."""
+        if not symbol or self.layout.wide or symbol in self.from_path or symbol in self.footer.notes.delta_encoded:
+            return []
+        return [symbol] if is_text(self.types[symbol]) else []
+
+    def value_in_path(self, name: str, symbol: str | None) -> str | None:
+        """Return what the path says of a column. DuckDB names the folder of nulls NULL, which may be a ticker too."""
+        value = self.from_path[name]
+        return None if value == "NULL" and name != symbol else value
 
     def changed(self) -> BusyError:
         return changed(self.path)
@@ -176,29 +217,43 @@ class Piece:
             raise
 
     def _batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
-        file, stored, encoded = self.file, self.file.stored(names), self.file.encoded(names[1])
+        file, wide = self.file, self.file.layout.wide
+        own = file.stored(names)
+        for batch in self._stored_batches(wide.stored(own) if wide else own, file.encoded(names[1]), is_remote):
+            if wide:
+                batch = wide.melt(batch, own)
+            if batch.num_rows:
+                yield [self._column(batch, names, position) for position in range(len(names))]
+
+    def _stored_batches(self, stored: list[str], encoded: list[str], is_remote: bool) -> Iterator[pa.RecordBatch]:
+        file = self.file
         # Buffered page by page, so that a row group larger than memory is no obstacle.
         options = {
             "buffer_size": _FETCHED_BYTES if is_remote else 1 << 18,
             "pre_buffer": is_remote and self.rows <= _FETCHED_ROWS,
             "page_checksum_verification": True,
         }
+        batch_rows = max(BATCH_ROWS // file.width, _FEWEST_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
         with opened(file.path, metadata=file.metadata, read_dictionary=encoded, **options) as parquet:
-            if parquet.metadata.num_rows != file.rows or parquet.num_row_groups != len(file.footer.group_rows):
+            group_rows = file.footer.group_rows
+            if parquet.metadata.num_rows != sum(group_rows) or parquet.num_row_groups != len(group_rows):
                 raise file.changed()
             # pyarrow holds on to what it has read until its iterator ends.
             for group in self.groups:
-                for batch in parquet.iter_batches(BATCH_ROWS, [group], stored, use_threads=False):
-                    if batch.num_rows:
-                        symbols = batch.column(names[1]) if encoded else self._column(batch, names[1])
-                        times, *others = (self._column(batch, name) for name in (names[0], *names[2:]))
-                        yield [times, symbols, *others]
+                rows = 0
+                for batch in parquet.iter_batches(batch_rows, [group], stored, use_threads=False):
+                    if not set(stored) <= set(batch.schema.names):
+                        raise file.changed()
+                    rows += batch.num_rows
+                    yield batch
+                if rows != group_rows[group]:
+                    raise damaged(file.path, f"its footer counts {group_rows[group]:,} rows in a row group of {rows:,}")
 
-    def _column(self, batch: pa.RecordBatch, name: str | None) -> pa.Array:
-        if name is None:
+    def _column(self, batch: pa.RecordBatch, names: Sequence[str | None], position: int) -> pa.Array:
+        if (name := names[position]) is None:
             return pa.nulls(batch.num_rows)
         if name in self.file.from_path:
-            return pa.repeat(pa.scalar(self.file.from_path[name], pa.string()), batch.num_rows)
-        if batch.schema.get_field_index(name) < 0:
-            raise self.file.changed()
-        return cast(batch.column(name), self.file.types[name])
+            return pa.repeat(pa.scalar(self.file.value_in_path(name, names[1]), pa.string()), batch.num_rows)
+        values, kind = batch.column(name), self.file.types[name]
+        is_encoded_symbol = position == 1 and pa.types.is_dictionary(values.type) and is_text(kind)
+        return values if is_encoded_symbol else as_declared(values, kind)

@@ -65,9 +65,3 @@ def _labels(text: bytes) -> tuple[str, ...]:
         return tuple(map(str, [*footer.get("labels", ()), *footer.get("kept_labels", ())]))
     except (ValueError, TypeError):
         return ()
-
-
-def with_labels_alone(schema: pa.Schema) -> pa.Schema:
-    """Return the schema with no metadata but the names of its labels, which keeps it small enough for the state."""
-    labels = labels_in(schema)
-    return schema.with_metadata({_KEY: json.dumps({"labels": labels})}) if labels else schema.remove_metadata()

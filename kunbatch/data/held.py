@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from kunbatch.config.settings import InputSettings
 from kunbatch.data.clock import Clock
-from kunbatch.data.files import BATCH_ROWS, Footer, InputFile, Piece, cast
+from kunbatch.data.files import BATCH_ROWS, Footer, InputFile, Piece, as_declared
+from kunbatch.data.key_columns import find_keys
+from kunbatch.data.layouts import Layouts
 from kunbatch.data.listing import Found
-from kunbatch.data.opening import Layouts
-from kunbatch.data.source import Source, find_keys
+from kunbatch.data.schema_notes import notes_of
+from kunbatch.data.source import Source
 from kunbatch.errors import UserError
 
 # What messages call it.
@@ -37,13 +39,14 @@ class _HeldPiece(Piece):
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         table, types = self.file.table, self.file.types
         for start in range(0, self.rows, BATCH_ROWS):
-            yield [cast(table[name].slice(start, BATCH_ROWS), types[name]).combine_chunks() for name in names if name]
+            part = table.slice(start, BATCH_ROWS)
+            yield [as_declared(part[name], types[name]).combine_chunks() for name in names if name]
 
 
 def held_source(table: pa.Table, settings: InputSettings) -> Source:
     if not len(table):
         raise UserError(f"no rows at all in {_NAME}")
     found = Found(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
-    file = Layouts(symbol_from=None).file(found, Footer(found.stamp, [len(table)], table.schema))
+    file = Layouts(settings).file(found, Footer(found.stamp, [len(table)], table.schema, notes_of(table.schema, None)))
     held = _HeldFile(found, file.footer, file.layout, {}, table)
-    return Source([_NAME], [held], settings, *find_keys(held, settings, None), Clock(settings))
+    return Source([_NAME], [held], settings, *find_keys(held, settings), Clock(settings))

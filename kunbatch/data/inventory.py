@@ -19,7 +19,7 @@ from kunbatch import limits
 from kunbatch.data.bundles import Bundle, bundled
 from kunbatch.data.clock import OUTSIDE, Times
 from kunbatch.data.files import InputFile, Piece, cast, is_text
-from kunbatch.data.keys import NEVER, Keys, common_symbol_type
+from kunbatch.data.keys import NEVER, Keys, common_symbol_type, holds_fractions
 from kunbatch.data.listing import Location
 from kunbatch.data.parallel import read_in_order
 from kunbatch.data.source import Source
@@ -255,8 +255,10 @@ class _Tally:
         for file in self._source.samples:
             kind = file.types[self._source.keys(file)[1] or ""]
             # Any other type is refused when its file is read.
-            if is_text(kind) or pa.types.is_integer(kind):
-                types.setdefault(pa.string() if is_text(kind) else kind, file.path)
+            if is_text(kind):
+                types.setdefault(pa.string(), file.path)
+            elif pa.types.is_integer(kind) or holds_fractions(kind):
+                types.setdefault(pa.int64() if holds_fractions(kind) else kind, file.path)
         return common_symbol_type(types)
 
 

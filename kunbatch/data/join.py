@@ -57,6 +57,8 @@ class Joined(Scan):
         return self.columns[: -1 if self.sight.join.settings.period else None]
 
     def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+        if self.source.symbol:
+            self.survey.refuse_padded_symbols(keys.symbols, file.path)
         first, until = self.sight.reach(keys.times, keys.time_type)
         # An expired row can still hide the restatement of an older period.
         is_used = (until > np.maximum(first, rows.start)) | bool(self.sight.join.settings.period)

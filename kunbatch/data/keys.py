@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,7 @@ class Keys:
 
 def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None, file: Location) -> Keys:
     """A joined table may lack one of the two. All its rows then have the same."""
+    times, symbols = _whole(times, "time", file), _whole(symbols, "symbol", file)
     for role, values, other in (("time", times, symbols), ("symbol", symbols, times)):
         if values is not None and values.null_count:
             row = pc.index(values.is_null(), True).as_py()
@@ -48,6 +50,31 @@ def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None
     if symbols is None:
         return Keys(*_times(times, unit, file), pa.array([""]), np.zeros(len(times), np.int32))
     return Keys(*_times(times, unit, file), *_symbols(symbols, file))
+
+
+def holds_fractions(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _whole(values: pa.Array | None, role: str, file: Location) -> pa.Array | None:
+    """Return keys that are floats or decimals as integers. R, Stata and SQL exports store identifiers that way."""
+    if values is None or not holds_fractions(values.type):
+        return values
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        is_null = np.isnan(numbers)
+        # From this size on, a float stands for several integers, and two symbols may have become one.
+        is_rounded = np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        is_bad = ~is_null & (is_rounded | (numbers != np.floor(numbers)))
+        if not is_bad.any():
+            return pa.array(np.where(is_null, 0, numbers).astype(np.int64), mask=is_null)
+    else:
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.int64())
+        is_bad = [value is not None and (value % 1 != 0 or abs(value) >= NEVER) for value in values.to_pylist()]
+    example = _shown(values.slice(int(np.argmax(is_bad)), 1))
+    message = f"{file} has the {role} {example}, of type {values.type}, which is no exact whole number"
+    raise UserError(message, hint=_TIME_HINT if role == "time" else "symbols must be text or whole numbers")
 
 
 def _shown(value: pa.Array) -> str:
@@ -71,7 +98,7 @@ def _times(
 def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
     if not (pa.types.is_dictionary(symbols.type) or is_text(symbols.type) or pa.types.is_integer(symbols.type)):
         message = f"{file} has symbols of type {symbols.type}, such as {_shown(symbols[:1])}"
-        raise UserError(message, hint="symbols must be text or integers")
+        raise UserError(message, hint="symbols must be text or whole numbers")
     symbols = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
     try:
         names = cast(symbols.dictionary, pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary

@@ -9,21 +9,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kunbatch.config import Text, Url
+from kunbatch.config import Url
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
 from kunbatch.data.columns import is_number, is_wide_integer
 from kunbatch.data.file_names import has_parquet_suffix, natural_order, symbol_in
 from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, reading
+from kunbatch.data.key_columns import find_keys
 from kunbatch.data.keys import Keys, read_keys
+from kunbatch.data.layouts import Layouts
 from kunbatch.data.listing import Found, Location, first_changed, list_files
 from kunbatch.data.opening import open_files
-from kunbatch.errors import Problems, UserError, listing, placed_at, some_of
+from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import ColumnFacts
-
-TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
-_SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +82,21 @@ class Source:
             raise changed(found.path)
 
     @cached_property
+    def implied_names(self) -> set[str]:
+        """The case-folded names that no column has, but that stand for one of Qlib's: close for $close."""
+        stored = {name.casefold() for file in self.samples for name in file.types}
+        return set(map(_bare, stored)) - stored - self.aliases.keys()
+
+    @cached_property
     def columns(self) -> dict[str, ColumnFacts]:
         """The columns that formulas can use, by name. `check` goes through file by file."""
         kinds: dict[str, set[pa.DataType]] = {}
         spellings: dict[str, str] = {}
         for file in self.samples:
             for name, kind in file.types.items():
-                kinds.setdefault(spellings.setdefault(name.casefold(), name), set()).add(kind)
-        labels = {name.casefold() for file in self.samples for name in file.layout.labels}
+                for spelling in [name, name[1:]] if _bare(name) in self.implied_names else [name]:
+                    kinds.setdefault(spellings.setdefault(spelling.casefold(), spelling), set()).add(kind)
+        labels = {name.casefold() for file in self.samples for name in file.footer.notes.labels}
         stored = {
             name: ColumnFacts(
                 is_number=any(map(is_number, types)) or types == {pa.null()},
@@ -126,7 +132,8 @@ class Source:
             except pa.ArrowException:
                 message = f"the files give {name!r} types that do not mix: {other} in {file.path}, and {kind} before"
                 raise UserError(message, hint="write it with one type in all files") from None
-        return pa.field(self.aliases.get(name.casefold(), fields[0])[0], kind)
+        spelling = name if name.casefold() in self.implied_names else fields[0][0]
+        return pa.field(self.aliases.get(name.casefold(), [spelling])[0], kind)
 
     def key_type(self, name: str) -> pa.DataType:
         field = self.field(name)
@@ -134,6 +141,10 @@ class Source:
             message = f"column {field.name!r} holds {field.type}, which cannot be grouped by"
             raise UserError(message, hint="a group's key is text, a number or a date")
         return pa.float64() if pa.types.is_floating(field.type) else field.type
+
+
+def _bare(name: str) -> str:
+    return name.casefold().removeprefix("$")
 
 
 def _is_same(path: Location, other: Location) -> bool:
@@ -156,19 +167,21 @@ class Opener:
     footers: Mapping[str, Footer]
 
     def bars(self, paths: Sequence[Location], clock: Clock, calendar: Location | None) -> Source:
-        files, hidden = self._files(paths, clock.settings)
+        files, hidden = self._files(paths, clock.settings, None)
         files = _without_calendar(files, calendar) if calendar else files
-        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings, None), clock, hidden)
+        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings), clock, hidden)
 
     def joined(self, paths: Sequence[Location], settings: TableSettings, clock: Clock, bars: Source) -> Source:
-        files, hidden = self._files(paths, settings)
-        return Source(paths, files, settings, *find_keys(files[0], settings, bars), clock, hidden)
+        files, hidden = self._files(paths, settings, bars.time)
+        return Source(paths, files, settings, *find_keys(files[0], settings, (bars.time, bars.symbol)), clock, hidden)
 
-    def _files(self, paths: Sequence[Location], settings: TableSettings) -> tuple[list[InputFile], list[Found]]:
+    def _files(
+        self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
+    ) -> tuple[list[InputFile], list[Found]]:
         """Return the files that hold rows, and the hidden ones that look like a symbol's."""
         found = list_files(paths, self.skipped)
         visible = [file for file in found if not file.is_hidden]
-        if not (files := open_files(visible, self.footers, settings.symbol_from)):
+        if not (files := open_files(visible, self.footers, Layouts(settings, bars_time))):
             raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
         return files, [file for file in found if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
 
@@ -178,39 +191,3 @@ def _names_a_symbol(file: Found, symbol_from: str | None) -> bool:
     if not symbol_from or file.base_name.startswith("._"):
         return False
     return has_parquet_suffix(file.base_name) and symbol_in(file.base_name, symbol_from) is not None
-
-
-def find_keys(file: InputFile, settings: TableSettings, bars: Source | None) -> tuple[str, str]:
-    """A table that is joined to `bars` may lack one, and may name them as those do."""
-    problems, time, symbol = Problems(), "", "symbol"
-    with problems.gather():
-        time = _key(file, "time", settings.time, TIME_NAMES, bars.time if bars else None)
-    with problems.gather():
-        symbol = (
-            symbol
-            if settings.symbol_from
-            else _key(file, "symbol", settings.symbol, _SYMBOL_NAMES, bars.symbol if bars else None)
-        )
-    problems.raise_any()
-    if not (time or symbol):
-        message = f"{file.path} has no column named like a time or a symbol"
-        raise UserError(message, hint=f"set the join's `time` or `symbol` to one of {listing(file.types)}")
-    if time == symbol:
-        raise UserError(f"{time!r} cannot be both the time and the symbol", hint="check `time` and `symbol`")
-    return time, symbol
-
-
-def _key(file: InputFile, role: str, given: Text | None, usual: Sequence[str], of_bars: str | None) -> str:
-    if given:
-        with placed_at(given.place):
-            return file.find(given.value, exact_first=True)
-    # A table with two times, such as a period's date and its publication's, must say which is meant.
-    alike = [name for name in file.types if of_bars and name.casefold() == of_bars.casefold()]
-    found = [name for name in file.types if name.casefold() in usual or name in alike]
-    found = alike if alike and role == "symbol" else found
-    if len(found) == 1 or (of_bars and not found):
-        return next(iter(found), "")
-    which = f"several columns that could be the {role}: {listing(found)}" if found else f"no column named like a {role}"
-    other_way = ", or set `input.symbol_from: filename`" if role == "symbol" and not found else ""
-    key = f"the join's `{role}`" if of_bars else f"`input.{role}`"
-    raise UserError(f"{file.path} has {which}", hint=f"set {key} to one of {listing(file.types)}{other_way}")

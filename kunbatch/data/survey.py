@@ -53,12 +53,23 @@ class Survey(Timeline):
         return [range(*ends) for ends in pairwise([*sorted(starts), rows.stop])]
 
     def columns_of(self, symbols: pa.Array) -> NDArray[np.int64]:
-        """Each symbol's position, or -1."""
-        if pa.types.is_integer(symbols.type) != pa.types.is_integer(self.symbols.type):
-            return np.full(len(symbols), -1)
-        kind = self.symbols.type if symbols.type == self.symbols.type else pa.int64()
+        """Return each symbol's position, or -1. An integer matches its plain text, as in a folder permno=10001."""
+        kind = pa.string() if pa.string() in (symbols.type, self.symbols.type) else pa.int64()
+        kind = symbols.type if symbols.type == self.symbols.type else kind
         found = pc.index_in(cast(symbols, kind, safe=False), cast(self.symbols, kind, safe=False))
         return np.asarray((found.fill_null(-1) if found.null_count else found).to_numpy(), np.int64)
+
+    def refuse_padded_symbols(self, symbols: pa.Array, file: Location) -> None:
+        """Refuse a joined file whose symbols would match the bars' only without their leading zeros."""
+        if (symbols.type == pa.string()) == (self.symbols.type == pa.string()):
+            return
+        texts, numbers = (symbols, self.symbols) if symbols.type == pa.string() else (self.symbols, symbols)
+        padded = texts.filter(pc.match_substring_regex(texts, r"^0[0-9]+$"))
+        if len(alike := padded.filter(pc.is_in(pc.utf8_ltrim(padded, "0"), numbers.cast(pa.string())))):
+            text = alike[0].as_py()
+            ours, theirs = (text, int(text)) if texts is symbols else (int(text), text)
+            message = f"{file} has the symbol {ours!r}, and the bars have {theirs!r}"
+            raise UserError(message, hint="they may or may not be one symbol: write both with one type")
 
     def cells_of(self, keys: Keys, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each row's place in the flattened [time, symbol] grid, or -1. `rows` are those of the distinct times."""

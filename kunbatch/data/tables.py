@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,23 +12,12 @@ from kunbatch.config import Config, Text
 from kunbatch.config.settings import InputSettings, JoinSettings, Zones
 from kunbatch.data.calendar import Calendar, read_calendar
 from kunbatch.data.clock import Clock
+from kunbatch.data.column_names import USUAL_COLUMNS, is_pandas_index
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.source import Opener, Source
 from kunbatch.errors import Problems, UserError, listing, nearest, placed_at, some_of
 from kunbatch.ops.inputs import ColumnFacts
-
-# Each with how `resample` merges it.
-USUAL_COLUMNS = {
-    "open": "first",
-    "high": "max",
-    "low": "min",
-    "close": "last",
-    "volume": "sum",
-    "amount": "sum",
-    "vwap": "weighted",
-}
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +57,25 @@ class Tables:
 
     @cached_property
     def _suppliers(self) -> dict[str, list[tuple[Source, str]]]:
-        """By case-folded name, each with its spelling. A join that lists its `columns` yields its others."""
+        """By case-folded name, the tables that supply it, each with its spelling."""
         claims: dict[str, list[tuple[Source, str]]] = {}
         spare: dict[str, list[tuple[Source, str]]] = {}
         for source in self.sources:
             is_joined = source is not self.bars
             keys = {source.time.casefold(), source.symbol.casefold()} - source.aliases.keys() if is_joined else set()
             for name in (name for name in source.columns if name.casefold() not in keys):
-                yields = is_joined and source.aliases and name.casefold() not in source.aliases
-                (spare if yields else claims).setdefault(name.casefold(), []).append((source, name))
+                (spare if self._yields(source, name) else claims).setdefault(name.casefold(), []).append((source, name))
         return claims | {name: each for name, each in spare.items() if name not in claims}
+
+    def _yields(self, source: Source, name: str) -> bool:
+        """Return whether a table's column gives way to one of the same name in another table."""
+        folded = name.casefold()
+        if folded in source.aliases:
+            return False
+        # A join with `time: none` or `symbol: none` may have a column that is named like that key of the bars.
+        is_named_like_a_key = folded in (self.bars.time.casefold(), self.bars.symbol.casefold())
+        is_spare = source is not self.bars and (bool(source.aliases) or is_named_like_a_key)
+        return is_spare or folded in source.implied_names
 
     def columns(self) -> dict[str, ColumnFacts]:
         """Return the columns that formulas can use, by name."""
@@ -99,8 +96,7 @@ class Tables:
         incidental = {name.casefold() for each in self.sources for file in each.samples for name in file.from_path}
         incidental |= {join.settings.period.value.casefold() for join in self.joins if join.settings.period}
         for name, ((first, _), *others) in self._suppliers.items():
-            is_spare = first is not self.bars and first.aliases and name not in first.aliases
-            if others and not (is_spare or name in incidental or _PANDAS_INDEX.fullmatch(name)):
+            if others and not (self._yields(first, name) or name in incidental or is_pandas_index(name)):
                 with problems.gather():
                     self.supplier(name)
 
@@ -144,7 +140,7 @@ def _join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) 
     clock = Clock(InputSettings(timezone=Zones(settings.timezone or zones.stored, zones.market)))
     source = opener.joined(config.paths(settings), settings, clock, bars)
     if (settings.asof or settings.events) and not source.time:
-        hint = f"set the join's `time` to one of {listing(source.files[0].types)}"
+        hint = f"`asof` and `events` need one: set the join's `time` to one of {listing(source.files[0].types)}"
         raise UserError(f"{source} has no column named like a time", at=settings.path[0].place, hint=hint)
     for name in (*(name for name, _ in settings.columns), *filter(None, [settings.period])):
         with placed_at(name.place):

@@ -33,7 +33,8 @@ def release_name() -> str:
 
 
 def _keys(source: Source) -> list[object]:
-    return [source.time, source.symbol, source.settings.time_unit, source.settings.symbol_from]
+    settings = source.settings
+    return [source.time, source.symbol, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
 
 
 def keys_fingerprint(job: Job) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kunbatch.data.digests import Ledger
 from kunbatch.data.disk import Stamp
 from kunbatch.data.files import Footer
 from kunbatch.data.inventory import Entries, Entry, Inventory, Span
+from kunbatch.data.schema_notes import SchemaNotes
 from kunbatch.job import Job
 from kunbatch.state.fingerprint import join_rules, keys_fingerprint, release
 from kunbatch.state.store import Store
@@ -96,19 +97,27 @@ def _plain_entries(entries: Entries) -> dict[str, object]:
     return {name: [entry.stamp, list(map(_plain_span, entry.spans))] for name, entry in entries.items()}
 
 
-def _footers(plain: Mapping[str, Any]) -> dict[str, Footer]:
-    schemas = {text: pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for text in plain}
-    return {name: Footer(tuple(stamp), rows, schemas[text]) for text in plain for name, stamp, rows in plain[text]}
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
-def _plain_footers(footers: Mapping[str, Footer]) -> dict[str, list[object]]:
-    """By their schemas, of which the files of one layout share one."""
-    texts = {id(each.schema): each.schema for each in footers.values()}
-    texts = {key: b64encode(schema.serialize()).decode() for key, schema in texts.items()}
-    plain: dict[str, list[object]] = {text: [] for text in texts.values()}
-    for name, each in footers.items():
-        plain[texts[id(each.schema)]].append([name, each.stamp, each.group_rows])
-    return plain
+def _footers(plain: Sequence[Any]) -> dict[str, Footer]:
+    footers: dict[str, Footer] = {}
+    for text, noted, files in plain:
+        schema = pa.ipc.read_schema(pa.py_buffer(b64decode(text)))
+        notes = SchemaNotes(**{key: _frozen(value) for key, value in noted.items()})
+        footers |= {name: Footer(tuple(stamp), rows, schema, notes) for name, stamp, rows in files}
+    return footers
+
+
+def _plain_footers(footers: Mapping[str, Footer]) -> list[object]:
+    """Group the footers by their schema and notes, which the files of one layout share."""
+    groups: dict[int, tuple[str, object, list[object]]] = {}
+    for name, footer in footers.items():
+        if id(footer.schema) not in groups:
+            groups[id(footer.schema)] = b64encode(footer.schema.serialize()).decode(), asdict(footer.notes), []
+        groups[id(footer.schema)][2].append([name, footer.stamp, footer.group_rows])
+    return list(groups.values())
 
 
 def save_manifest(manifest: Manifest, store: Store) -> None:

@@ -1,0 +1,23 @@
+"""The names by which columns are known without a word in the config."""
+
+from __future__ import annotations
+
+import re
+
+TIME_NAMES = ("date", "datetime", "time", "timestamp", "trade_date")
+SYMBOL_NAMES = ("symbol", "ticker", "instrument", "asset", "code", "ts_code")
+# Each with how `resample` merges it.
+USUAL_COLUMNS = {
+    "open": "first",
+    "high": "max",
+    "low": "min",
+    "close": "last",
+    "volume": "sum",
+    "amount": "sum",
+    "vwap": "weighted",
+}
+
+
+def is_pandas_index(name: str) -> bool:
+    """Return whether pandas made this name up, for an index that had none."""
+    return bool(re.fullmatch(r"__index_level_\d+__", name))

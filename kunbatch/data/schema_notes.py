@@ -1,0 +1,84 @@
+"""What a Parquet footer says about a file's columns besides their names and types."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kunbatch.data.footer import labels_in
+
+_PANDAS_KEY = b"pandas"
+_PANDAS_PERIOD = "pandas.period"
+
+
+@dataclass(frozen=True)
+class SchemaNotes:
+    """Each field but the last two holds names of columns."""
+
+    # In files that kunbatch wrote: those that look ahead.
+    labels: tuple[str, ...] = ()
+    # Timestamps of the legacy type that Spark writes, which has no zone.
+    int96: tuple[str, ...] = ()
+    # Text that pyarrow cannot read as a dictionary.
+    delta_encoded: tuple[str, ...] = ()
+    # pandas Periods of a day, which are stored as counts of days.
+    day_periods: tuple[str, ...] = ()
+    # If the columns have two levels, as pandas names them.
+    level_names: tuple[str, ...] = ()
+    is_from_pandas: bool = False
+
+
+def is_period(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == _PANDAS_PERIOD
+
+
+def _is_day_period(field: pa.Field) -> bool:
+    # pyarrow knows the type only once pandas has registered it. Until then it is in the field's metadata.
+    if is_period(field.type):
+        return bool(field.type.freq == "D")
+    metadata = field.metadata or {}
+    is_any_period = metadata.get(b"ARROW:extension:name") == _PANDAS_PERIOD.encode()
+    return is_any_period and b'"D"' in metadata.get(b"ARROW:extension:metadata", b"")
+
+
+def _level_names(schema: pa.Schema) -> tuple[str, ...]:
+    if any(name.startswith("(") for name in schema.names):
+        with suppress(ValueError, LookupError, TypeError):
+            return tuple(str(level["name"]) for level in json.loads(schema.metadata[_PANDAS_KEY])["column_indexes"])
+    return ()
+
+
+def _physical_notes(schema: pa.Schema, metadata: pq.FileMetaData) -> tuple[list[str], list[str]]:
+    """Return the columns that are INT96, and those that have a delta encoding of text in any row group."""
+    int96, delta_encoded = [], []
+    leaves = schema.names
+    if metadata.num_columns != len(leaves):
+        leaves = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
+    types = dict(zip(schema.names, schema.types, strict=True))
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    for index, name in enumerate(leaves):
+        if name in types and not pa.types.is_floating(types[name]):
+            chunks = [group.column(index) for group in groups]
+            if any(chunk.physical_type == "INT96" for chunk in chunks):
+                int96.append(name)
+            if any({"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"} & set(chunk.encodings) for chunk in chunks):
+                delta_encoded.append(name)
+    return int96, delta_encoded
+
+
+def notes_of(schema: pa.Schema, metadata: pq.FileMetaData | None) -> SchemaNotes:
+    """Return the notes of a file or, without `metadata`, of a table in memory."""
+    int96, delta_encoded = _physical_notes(schema, metadata) if metadata else ([], [])
+    is_from_pandas = _PANDAS_KEY in (schema.metadata or {})
+    return SchemaNotes(
+        labels=labels_in(schema),
+        int96=tuple(int96),
+        delta_encoded=tuple(delta_encoded),
+        day_periods=tuple(field.name for field in schema if _is_day_period(field)),
+        level_names=_level_names(schema),
+        is_from_pandas=is_from_pandas,
+    )
