@@ -34,7 +34,16 @@ class _InputKeys(TypedDict, total=False):
     symbol: str
     time_unit: Literal["s", "ms", "us", "ns"]
     timezone: str | Mapping[str, str]
+    intraday: bool
     columns: Mapping[str, str]
+    wide: str
+    where: str
+    missing: Sequence[float] | Mapping[str, Sequence[float | str]]
+    stamp: Literal["end", "start"]
+    session: str | Sequence[str]
+    resample: str
+    combine: Mapping[str, Literal["first", "last", "min", "max", "sum", "mean"]]
+    auction: bool
 
 
 class _Keys(_InputKeys, total=False):
@@ -101,8 +110,9 @@ def compute(
 ) -> Frame:
     """Factors for the bars in a polars or pandas DataFrame or an Arrow Table, with the bits that `run` would write.
 
-    Gives the same kind of table, row for row: the time, the symbol, the factors and the labels. `factors` and the other
-    keywords mean what the config's keys of those names do. Raises a KunbatchError.
+    Gives the same kind of table, row for row: the time, the symbol, the factors and the labels. A wide table, or one
+    that is resampled, gives a row for each bar instead. `factors` and the other keywords mean what the config's keys of
+    those names do. Raises a KunbatchError.
     """
     from kunbatch import frames
     from kunbatch.in_memory import compute_table
@@ -117,8 +127,11 @@ def compute(
     if "select" in config:
         config["output"] = {"select": config.pop("select")}
     with _explaining():
-        key_columns, results = compute_table(frames.to_arrow(frame), config, _options(engine, None, threads), _Logger())
-        return frames.like(frame, key_columns, results)
+        table = frames.to_arrow(frame, is_wide=bool(keys.get("wide")))
+        computed = compute_table(table, config, _options(engine, None, threads), _Logger())
+        if computed.is_row_for_row:
+            return frames.beside_keys(frame, computed.keys, computed.results)
+        return frames.of_same_kind(frame, computed.results)
 
 
 @contextmanager

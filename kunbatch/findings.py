@@ -69,13 +69,15 @@ class Inspector:
     known_files: Collection[str]
     # Whether anything that `output.where` depends on has changed since that run.
     is_filter_edited: bool
+    # Whether a setting such as `input.where` has, which decides what rows are bars.
+    picks_other_bars: bool
 
     def inspect(self, job: Job, name: str) -> Findings:
         with comparing(self.folder / name, job.target, job.config.output) as comparison:
             stored = comparison.stored
             edited = self._edited(job, name, comparison)
             found, restated = self._values(comparison, edited)
-            self._rows(comparison, edited, found)
+            self._rows(comparison, edited, self._picks_other_bars(job, name, comparison), found)
             found.restated = int((comparison.gone | restated).sum())
             if len(stored.cells):
                 found.columns = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
@@ -90,6 +92,11 @@ class Inspector:
         if may_be_redefined(now, comparison.footer):
             return formula_names(now)
         return edited_formulas(now, comparison.footer)
+
+    def _picks_other_bars(self, job: Job, name: str, comparison: Comparison) -> bool:
+        if name in self.known_files:
+            return self.picks_other_bars
+        return footer_of(job.target.schema).get("input") != comparison.footer.get("input")
 
     def _values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
         """Return the findings about changed values, and the rows in which any factor changes."""
@@ -108,10 +115,13 @@ class Inspector:
         found.harmed = [(number, change) for number, tally in enumerate(harmed) for change in tally.changes(Kind.OTHER)]
         return found, restated.flags
 
-    def _rows(self, comparison: Comparison, edited: set[str], found: Findings) -> None:
+    def _rows(self, comparison: Comparison, edited: set[str], picks_other_bars: bool, found: Findings) -> None:
         """Add the rows that go to the findings, each by its cause."""
         stored, unwanted, filtered = comparison.stored, comparison.unwanted, comparison.filtered
-        found.vanished = stored.changes(Kind.VANISHED, comparison.vanished)
+        if picks_other_bars:
+            unwanted = unwanted | comparison.vanished
+        else:
+            found.vanished = stored.changes(Kind.VANISHED, comparison.vanished)
         for number, loss in enumerate(self.losses):
             if loss.is_certain or WHERE not in edited:
                 harmed = filtered & _within(stored.rows, loss.affected.get(WHERE, range(0)))

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.data.clock import zone_of
-from kunbatch.data.files import is_text
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.engine import Compute
 from kunbatch.errors import UserError
@@ -91,7 +89,7 @@ class GapWatch:
 def gap_warnings(job: Job, counts: NDArray[np.int64], bars: NDArray[np.int32], first_new: int) -> list[str]:
     """`bars` counts those of each row that the output depends on. Of those before `first_new`, a run has warned."""
     blanked = _blanked(job, counts, _NOTABLE_SHARE)
-    warnings = blanked and f"{blanked}\nhint: {_REMEDIES}", thin_time_warning(job, bars, first_new), _in_utc(job)
+    warnings = blanked and f"{blanked}\nhint: {_REMEDIES}", thin_time_warning(job, bars, first_new)
     return [warning for warning in warnings if warning]
 
 
@@ -99,17 +97,6 @@ def refuse_blanked_factors(job: Job, counts: NDArray[np.int64]) -> None:
     """Refuse a factor that gaps leave almost empty, unless the config states `gaps`. `counts` are of all its rows."""
     if not job.config.settings.gaps and (blanked := _blanked(job, counts, _REFUSED_SHARE)):
         raise UserError(blanked, hint=f"{_REMEDIES}; `gaps: missing` writes the factor as it is")
-
-
-def _in_utc(job: Job) -> str | None:
-    bars = job.tables.bars
-    are_text = any(is_text(file.types[bars.keys(file)[0] or ""]) for file in bars.samples)
-    if not (are_text and zone_of(job.survey.time_type)) or job.config.input.timezone.market:
-        return None
-    return (
-        "the times are text with offsets, which name no zone, so days and sessions are counted in UTC\n"
-        "hint: name the market's zone with `input.timezone`; `UTC` if that is meant"
-    )
 
 
 def _blanked(job: Job, counts: NDArray[np.int64], least_share: float) -> str | None:

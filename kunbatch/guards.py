@@ -18,7 +18,7 @@ from kunbatch.findings import Accepted, Findings, Inspector
 from kunbatch.job import Job
 from kunbatch.lost_input import Loss
 from kunbatch.sizes import show_count
-from kunbatch.state.fingerprint import fingerprint, is_filter_edited
+from kunbatch.state.fingerprint import fingerprint, is_filter_edited, picks_other_bars
 from kunbatch.state.past import Past
 
 _MOST_FLAGS_SHOWN = 5
@@ -38,8 +38,8 @@ class Guards:
         if loses_files or any(map(self._loses_columns, names)):
             found = self._inspect(names, None, ())
             rows = list(self._unwanted_rows(found))
-            # Only the staged files show the rows that leave `output.where`, without which the count would be short.
-            if not (rows and self.job.program.where):
+            # Only the staged files show the rows that leave a `where`, without which the count would be short.
+            if not (rows and (self.job.program.where or self.job.tables.bars.where)):
                 self._raise([*self._lost_columns(found), *rows])
 
     def foresee(self, names: Sequence[str]) -> None:
@@ -74,8 +74,10 @@ class Guards:
         earlier = self.past.manifest
         stamps = earlier.stamps if earlier else {}
         known = {name for name in names if stamps.get(name) == self.past.written[name]}
-        is_edited = earlier is not None and is_filter_edited(fingerprint(self.job), earlier.fingerprint)
-        inspector = Inspector(self.past.output.folder, staging, self.accepted, losses, known, is_edited)
+        now = fingerprint(self.job)
+        then = earlier.fingerprint if earlier else now
+        edits = is_filter_edited(now, then), picks_other_bars(now, then)
+        inspector = Inspector(self.past.output.folder, staging, self.accepted, losses, known, *edits)
         found = Findings()
         for part in self.job.spread.map(inspector.inspect, self.job, names):
             found.add(part)

@@ -20,15 +20,15 @@ from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
 from kunbatch.data.footer import make_footer
 from kunbatch.data.inventory import Entries, Inventory, take_entries, take_inventory
+from kunbatch.data.opener import Opener
 from kunbatch.data.read import Reader
 from kunbatch.data.sight import Sight
-from kunbatch.data.source import Opener
 from kunbatch.data.spread import Spread, Threads
 from kunbatch.data.stores import forget_connections
 from kunbatch.data.survey import Survey, survey_source
 from kunbatch.data.tables import Tables, open_tables
 from kunbatch.data.write import Target
-from kunbatch.errors import Problems, UserError
+from kunbatch.errors import Place, Problems, UserError
 from kunbatch.formula.resolve import Program, resolve
 from kunbatch.ir import ALL_ROWS, Node, lookaheads, lookbacks, topological
 from kunbatch.memory import Footprint, footprint
@@ -252,11 +252,17 @@ def make_job(config: Config, program: Program, tables: Tables | None, threads: i
     """Without `tables`, resolving the program has raised what kept them from being opened."""
     assert tables is not None
     wanted = []
+    text_columns = {name.casefold() for name, facts in tables.columns().items() if facts.is_text}
     for node in inputs_of([factor.node for factor in program.results]):
         try:
-            wanted.append(tables.wanted(config.settings.precision, **node.settings))
+            column = tables.wanted(config.settings.precision, **node.settings)
         except UserError as error:
-            problems.add(_in_first_reader(error, node, program))
+            name, at = _first_reader(node, program)
+            problems.add(UserError(f"{error.message}; {name!r} reads it", at=at, hint=error.hint))
+            continue
+        # Only its values show whether text holds numbers.
+        is_parsed = column.is_computed_with and column.name in text_columns
+        wanted.append(replace(column, reader=_first_reader(node, program)) if is_parsed else column)
     taken = {tables.bars.time.casefold(): "the time column", tables.bars.symbol.casefold(): "the symbol column"}
     kept = {}
     for each in config.output.keep:
@@ -274,10 +280,10 @@ def make_job(config: Config, program: Program, tables: Tables | None, threads: i
     return Job(config, program, tables, wanted, kept, Threads(threads))
 
 
-def _in_first_reader(error: UserError, column: Node, program: Program) -> UserError:
-    reader = next(each for each in program.results if column in topological([each.node]))
-    at = reader.definition.included_at or reader.definition.formula.place
-    return UserError(f"{error.message}; {reader.name!r} reads it", at=at, hint=error.hint)
+def _first_reader(column: Node, program: Program) -> tuple[str, Place]:
+    """Return the name and the place of the first formula that reads an input."""
+    reader = next(result for result in program.results if column in topological([result.node]))
+    return reader.name, reader.definition.included_at or reader.definition.formula.place
 
 
 def _arrived(config: Config, tables: Tables, threads: int) -> Job:

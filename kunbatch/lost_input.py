@@ -93,7 +93,7 @@ def _rows_within(sight: Sight, earlier: Entries) -> int:
     """Return how many rows a joined table has now, leaving out those later than any that the last run saw."""
     source = sight.join.source
     last = max(span.last for entry in earlier.values() for span in entry.spans)
-    whole = sum(piece.rows for piece, span in sight.spans.items() if span.last <= last)
+    whole = sum(span.rows for span in sight.spans.values() if span.last <= last)
     astride = bundled([piece for piece, span in sight.spans.items() if span.first <= last < span.last])
     batches = (keys for bundle in astride for keys, _ in source.read(bundle))
     return whole + sum(int((keys.times <= last)[keys.time_codes].sum()) for keys in batches)

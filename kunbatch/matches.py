@@ -53,7 +53,7 @@ def _sides(sight: Sight) -> str:
     """Keys of both sides, in which a user can see what differs."""
     source, survey, facts = sight.join.source, sight.survey, []
     if source.symbol:
-        keys, _ = next(source.read(Bundle(source.files[0].pieces[:1])))
+        keys, _ = next(source.read(Bundle([next(iter(sight.spans))])))
         theirs = keys.symbols.take(np.unique(keys.symbol_codes)[:3]).to_pylist()
         facts.append(f"its symbols are like {theirs}, and the bars' like {survey.symbols[:3].to_pylist()}")
     if source.time:

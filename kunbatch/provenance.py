@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role
+from kunbatch.config.settings import InputSettings, TableSettings
 from kunbatch.formula.resolve import Program
 
 Footer = Mapping[str, Any]
@@ -19,7 +20,7 @@ Footer = Mapping[str, Any]
 WHERE = "`where`"
 _SECTIONS = ("params", "let", "factors", "labels")
 # Every formula's value may depend on these.
-_SHARED_SETTINGS = ("precision", "gaps", "coverage", "columns", "syntax")
+_SHARED_SETTINGS = ("precision", "gaps", "coverage", "columns", "input", "syntax")
 
 
 def provenance(config: Config, program: Program, partition: str) -> dict[str, object]:
@@ -31,6 +32,7 @@ def provenance(config: Config, program: Program, partition: str) -> dict[str, ob
         "coverage": float(settings.coverage or 1),
         "partition": partition,
         "columns": {name.value: column.value for name, column in config.input.columns},
+        **({"input": stated} if (stated := _input_settings(config.input)) else {}),
         "syntax": config.syntax,
         **{key: formula.value for key, formula in formulas.items() if formula},
         **({"every": config.output.every} if config.output.every else {}),
@@ -40,6 +42,26 @@ def provenance(config: Config, program: Program, partition: str) -> dict[str, ob
         "factors": _written(each.definition for each in program.factors),
         "labels": _written(each.definition for each in program.labels),
     }
+
+
+def missing_codes(settings: TableSettings) -> dict[str, list[str]]:
+    """Return a table's `missing` by column, where * stands for all."""
+    codes = {name.value if name else "*": sorted(code.value for code in own) for name, own in settings.missing}
+    return dict(sorted(codes.items()))
+
+
+def _input_settings(settings: InputSettings) -> dict[str, object]:
+    """Return the settings that say how to read the bars, as far as the config states them."""
+    given = {
+        "where": settings.where and settings.where.value,
+        "missing": missing_codes(settings),
+        "wide": settings.wide and settings.wide.value,
+        "symbol_from": settings.symbol_from != "filename" and settings.symbol_from,
+        "combine": {name.value: rule for name, rule in settings.combine},
+        "auction": settings.auction,
+        "intraday": settings.intraday,
+    }
+    return {key: value for key, value in given.items() if value}
 
 
 def _written(definitions: Iterable[Definition]) -> dict[str, object]:

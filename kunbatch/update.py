@@ -35,6 +35,8 @@ from kunbatch.state.redo import Redo, decide, redo_all
 from kunbatch.stopwatch import Stopwatch
 from kunbatch.summary import ClusterWork, Summary
 from kunbatch.thin_times import refuse_thin_times
+from kunbatch.unclear_days import refuse_unclear_days
+from kunbatch.unclear_joins import refuse_unclear_joins
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def update(job: Job, options: Options, reporter: Reporter, request: Request) -> 
         with clock.on("read"):
             job = past.manifest.with_inventory(job) if past.manifest and not request.full else job
             job = past.up_to(job, request.until) if request.until else job
+            refuse_unclear_joins(job)
+            refuse_unclear_days(job, options)
             if request.expect:
                 expect_bars(job, request.expect, options, reporter)
         crew = crew or Alone(job, options, reporter, clock)

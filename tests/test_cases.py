@@ -10,15 +10,15 @@ from helpers import ROOT, SHARED, needs_shared
 
 pytestmark = needs_shared
 
-CASES = SHARED / "cases"
+CASES, VENDOR = SHARED / "cases", SHARED / "vendor"
 NAMES = sorted(path.parent.name for path in CASES.glob("*/case.yaml"))
 US_STOCKS = SHARED / "data" / "us_stocks.parquet"
 # These weeks hold a listing and a day of nulls.
 SUMMER = ["--start", "2016-06-20", "--end", "2016-07-10"]
 
 
-def check(name, engine, *options):
-    command = [sys.executable, CASES / "check.py", name, "--engine", engine, "--", *options]
+def check(name, engine, *options, cases=CASES):
+    command = [sys.executable, CASES / "check.py", name, "--cases", cases, "--engine", engine, "--", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -33,6 +33,11 @@ def test_case(name, any_engine):
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("bad_")])
 def test_refusal(name, any_engine):
     check(name, any_engine)
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in VENDOR.glob("*/case.yaml")))
+def test_vendors_files(name, any_engine):
+    check(name, any_engine, cases=VENDOR)
 
 
 def test_alpha158_on_real_bars(project, engine):

@@ -14,6 +14,7 @@ from kunbatch.config.yamlfile import Item, Text, duplicate
 from kunbatch.errors import Problems, nearest
 
 Section = TypeVar("Section")
+Value = TypeVar("Value")
 Schema = Mapping[str, Any]
 
 MINUTE = 60 * 10**9
@@ -23,6 +24,7 @@ _UNITS = {"ms": 10**6, "s": 10**9, "m": MINUTE, "min": MINUTE, "h": 60 * MINUTE,
 _DURATION = r"^([0-9]{1,9}) ?(ms|min|[smhdwSHDW])$"
 _LONGEST = 36_500 * DAY
 _HOURS = r"^([01]?[0-9]|2[0-3]):([0-5][0-9]) ?[-\u2013] ?([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])$"
+NUMBER = r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?"
 # Each star multiplies the time that a name takes to fail a pattern.
 _MOST_STARS = 3
 # An editor gives YAML's own types to what is read here as text.
@@ -149,19 +151,34 @@ def _session(item: Item) -> tuple[tuple[int, int], ...]:
     return tuple(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _named_texts(item: Item) -> tuple[tuple[Text, Text], ...]:
+def _named(item: Item, read: Callable[[Item], Value]) -> tuple[tuple[Text, Value], ...]:
+    """Return a mapping's pairs. Its names must differ in more than their letter case."""
     problems = Problems()
-    texts: dict[str, tuple[Text, Text]] = {}
-    for name, text in item.entries(problems):
-        if (folded := name.value.casefold()) in texts:
-            problems.add(duplicate("name", name, texts[folded][0]))
-        texts[folded] = name, text.text()
+    pairs: dict[str, tuple[Text, Value]] = {}
+    for name, value in item.entries(problems):
+        if (folded := name.value.casefold()) in pairs:
+            problems.add(duplicate("name", name, pairs[folded][0]))
+        pairs[folded] = name, read(value)
     problems.raise_any()
-    return tuple(texts.values())
+    return tuple(pairs.values())
+
+
+def named(kind: Kind) -> Kind:
+    return Kind(lambda item: _named(item, kind.read), mapping_of(kind.schema))
+
+
+def _missing_codes(item: Item) -> tuple[tuple[Text | None, tuple[Text, ...]], ...]:
+    """Return each column with its codes. The column is None for codes that hold in all."""
+    if item.is_mapping:
+        return _named(item, Item.texts)
+    for code in item.each():
+        if not re.fullmatch(NUMBER, code.text().value):
+            raise code.error("a list of numbers", "text is a code only in a column that is named, as in {ret: [B, C]}")
+    return ((None, item.texts()),)
 
 
 def _chosen_columns(item: Item) -> tuple[tuple[Text, Text], ...]:
-    return _named_texts(item) if item.is_mapping else tuple((name, name) for name in item.texts())
+    return _named(item, Item.text) if item.is_mapping else tuple((name, name) for name in item.texts())
 
 
 def _symbol_from(item: Item) -> str:
@@ -186,5 +203,6 @@ WIDTH = Kind(_width, {"type": "string", "pattern": _DURATION})
 SYMBOL_FROM = Kind(_symbol_from, {"type": "string", "pattern": r"^filename$|\{symbol\}"})
 ZONE = Kind(_zone, {"type": "string"})
 SESSION = Kind(_session, one_or_more({"type": "string", "pattern": _HOURS}))
-NAMED_TEXTS = Kind(_named_texts, mapping_of(_SCALAR))
+NAMED_TEXTS = named(TEXT)
+MISSING_CODES = Kind(_missing_codes, {"anyOf": [TEXTS.schema, mapping_of(TEXTS.schema)]})
 CHOSEN_COLUMNS = Kind(_chosen_columns, {"anyOf": [NAMED_TEXTS.schema, TEXTS.schema]})

@@ -21,9 +21,12 @@ ConfigSource = Path | Mapping[str, object]
 
 _IN_MEMORY = Path("<config>")
 # A key, and those of which it needs one.
-INPUT_NEEDS = {"session": ["stamp"], "resample": ["stamp"]}
+INPUT_NEEDS = {"session": ["stamp"], "resample": ["stamp"], "combine": ["resample"], "auction": ["resample"]}
 JOIN_NEEDS = {"lag": ["asof", "events"], "max_age": ["asof", "events"], "period": ["asof"], "combine": ["events"]}
-_NEEDS_HINTS = {"stamp": "say which end of a bar its time marks: `stamp: end` or `stamp: start`"}
+_NEEDS_HINTS = {
+    "stamp": "say which end of a bar its time marks: `stamp: end` or `stamp: start`",
+    "resample": "add the length of a bar, such as `resample: 5m`; it may be that of the files' own bars",
+}
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ def _table(section: type[Table], item: Item | None, needs: Mapping[str, Sequence
             hint = _NEEDS_HINTS.get(others[0], f"add `{others[0]}: true`")
             message = f"`{key}` needs {' or '.join(f'`{each}`' for each in others)}"
             problems.add(UserError(message, at=items[key].place, hint=hint))
+    if isinstance(table, InputSettings) and table.auction and (table.stamp == "start" or "session" not in items):
+        hint = "it moves a row that ends at the session's opening into the first bar"
+        problems.add(UserError("`auction` needs `session` and `stamp: end`", at=items["auction"].place, hint=hint))
     if table.wide and table.symbol_from:
         hint = "a wide table's symbols are the names of its columns, so leave `symbol_from` out"
         problems.add(UserError("both `wide` and `symbol_from` are given", at=table.wide.place, hint=hint))

@@ -14,6 +14,7 @@ from kunbatch.errors import Problems, UserError
 _RESTATE = kinds.matching(
     r"all|never|[0-9]{1,6}d", "all, never or a number of days", "5d reaches five days back from the last written one"
 )
+_COMBINE = kinds.named(choice("first", "last", "min", "max", "sum", "mean"))
 _COVERAGE = share("0.8 lets a fifth of each window be missing", may_be_zero=False)
 _MIN_SYMBOLS = share("0.9 asks for 90% of the time before", may_be_zero=True)
 _MAX_MISSING = share("0.2 lets a fifth of a factor be null", may_be_zero=True)
@@ -46,10 +47,15 @@ class TableSettings:
     path: tuple[Text, ...] = setting(TEXTS, "A file, folder or glob, or a list of them; s3:// and gs:// too", ())
     time: Text | None = setting(TEXT, "The time column, if it has none of the usual names")
     time_unit: str | None = setting(choice("s", "ms", "us", "ns"), "For times stored as epoch integers")
+    intraday: bool = setting(kinds.SWITCH, "Says that midnights among other times are times of day, not dates", False)
     symbol: Text | None = setting(TEXT, "The symbol column, if it has none of the usual names")
     symbol_from: str | None = setting(kinds.SYMBOL_FROM, "`filename`, or a pattern of it such as {symbol}-1d-*")
     wide: Text | None = setting(TEXT, "For a table with a column for each symbol: the field that they hold")
     columns: tuple[tuple[Text, Text], ...] = setting(kinds.NAMED_TEXTS, "Name in formulas to column in the files", ())
+    where: Text | None = setting(TEXT, "A condition on a row's own columns; other rows are passed over")
+    missing: tuple[tuple[Text | None, tuple[Text, ...]], ...] = setting(
+        kinds.MISSING_CODES, "Numbers that stand for missing: a list, or column to list", ()
+    )
     on_duplicate: str = setting(choice("error", "last"), "With `last`, the last file in name order wins", "error")
 
     def lacks(self, key: str) -> bool:
@@ -64,6 +70,8 @@ class InputSettings(TableSettings):
     stamp: str | None = setting(choice("end", "start"), "Which end of a bar its time marks")
     session: tuple[tuple[int, int], ...] = setting(kinds.SESSION, "The hours to keep, such as 09:30-16:00", ())
     resample: int | None = setting(kinds.WIDTH, "Merges bars into longer ones, such as 5m")
+    combine: tuple[tuple[Text, str], ...] = setting(_COMBINE, "For `resample`: how each column's rows are merged", ())
+    auction: bool = setting(kinds.SWITCH, "A row at a session's opening joins its first resampled bar", False)
 
 
 @dataclass(frozen=True)

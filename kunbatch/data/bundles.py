@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import fs
 
 from kunbatch.config import Url
@@ -58,10 +57,6 @@ class Bundle:
         """Each piece's share of a batch."""
         return [piece.rows for piece in self.pieces] if self.pieces[1:] else [rows]
 
-    def spread(self, values: NDArray[np.int32], rows: int) -> NDArray[np.int32]:
-        """From one for each piece to one for each row of a batch."""
-        return values.repeat(self.lengths(rows))
-
     def apply(self, work: Callable[[Bundle], Iterator[T]]) -> Iterator[T]:
         """If it fails for several files, it is done for each, so that the error names the right one."""
         if not self.pieces[1:]:
@@ -98,7 +93,9 @@ class Bundle:
         if name not in self.file.from_path:
             return table.column(name).combine_chunks()
         values = pa.array([piece.file.value_in_path(name, symbol) for piece in self.pieces], pa.string())
-        return values.dictionary_encode().take(self.spread(np.arange(len(self.pieces), dtype=np.int32), self.rows))
+        return values.dictionary_encode().take(
+            np.arange(len(self.pieces), dtype=np.int32).repeat(self.lengths(self.rows))
+        )
 
 
 def _kin(piece: Piece) -> object:

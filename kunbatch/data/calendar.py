@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from kunbatch.config.kinds import DAY
 from kunbatch.config.settings import InputSettings
-from kunbatch.data.clock import Clock, Times, to_wall, zone_of
+from kunbatch.data.clock import Clock
 from kunbatch.data.column_names import TIME_NAMES
 from kunbatch.data.files import as_declared, opened
 from kunbatch.data.keys import nanoseconds, read_keys
 from kunbatch.data.listing import Location
 from kunbatch.data.schema_notes import notes_of
 from kunbatch.data.timeline import Timeline
+from kunbatch.data.zones import Times, to_wall, zone_of
 from kunbatch.errors import UserError, listing
 
 _CLOSE_NAMES = ("close", "market_close")
@@ -28,6 +29,9 @@ class Calendar:
     days: NDArray[np.datetime64]
     # By day since 1970: the time of day at which it closes, where that is before the session's end.
     early_closes: dict[int, int]
+
+    def clock(self, settings: InputSettings) -> Clock:
+        return Clock(settings, self.early_closes, self.days.astype(np.int64))
 
 
 def _is_time(kind: pa.DataType) -> bool:
@@ -50,11 +54,11 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Calenda
     column = as_declared(column, pa.date32()) if found[0] in notes_of(schema, None).day_periods else column
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     keys = read_keys(column, pa.array(np.arange(1, len(column) + 1)), None, path)
-    # A zoneless calendar is in the market's own time.
-    clock = Clock(InputSettings(timezone=settings.timezone)) if zone_of(keys.time_type) else Clock()
-    order = np.argsort(keys.times)
-    days = np.empty(len(order), "datetime64[D]")
-    days[order] = Timeline(keys.times[order], keys.time_type, clock).days
+    wall, market = keys.wall_times, settings.timezone.market
+    # Midnights are dates, and a calendar without a zone is in the market's own time.
+    if market and zone_of(keys.time_type) and (wall % DAY).any():
+        wall = to_wall(keys.times, market)
+    days = (wall // DAY).astype("datetime64[D]")
     early = _early_closes(days[keys.time_codes], table.column(closes[0]).combine_chunks(), settings) if closes else {}
     return Calendar(np.unique(days), early)
 
@@ -72,9 +76,11 @@ def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: Inpu
 
 def with_empty_days(timeline: Timeline, valid: NDArray[np.datetime64]) -> Times:
     """The times, and for each valid day between them that has none, the times of day of the last one that has."""
-    wall, days = timeline.wall_times, timeline.days
+    wall, days = timeline.wall_times.astype(np.int64), timeline.days
     added = [wall[:0]]
     for day in np.setdiff1d(valid[(valid > days[0]) & (valid < days[-1])], days):
         stop = np.searchsorted(days, day)
-        added.append(wall[np.searchsorted(days, days[stop - 1]) : stop] + (day - days[stop - 1]))
-    return np.union1d(timeline.calendar, timeline.from_wall(np.concatenate(added).astype(np.int64)))
+        model = wall[np.searchsorted(days, days[stop - 1]) : stop]
+        own_days = timeline.clock.session_days(model) if timeline.is_intraday else model // DAY
+        added.append(model + (day.astype(np.int64) - own_days) * DAY)
+    return np.union1d(timeline.calendar, timeline.from_wall(np.concatenate(added)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kunbatch.data.files import cast
+from kunbatch.config.kinds import NUMBER
+from kunbatch.data.files import cast, is_text
 from kunbatch.data.listing import Location
-from kunbatch.errors import UserError
+from kunbatch.errors import Place, UserError
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS
 
 # A guess, for a column that is kept or grouped by, which may be text.
 EXACT_BYTES = 16
-_ARITHMETIC = ("sum", "product", "weighted")
+_ARITHMETIC = ("sum", "mean", "product", "weighted")
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -59,13 +61,20 @@ class Column:
     is_exact: bool = False
     # With this, it is 1 where it holds that text.
     equals: str | None = None
-    # Of several values: first, last, max, min, sum, product or weighted.
+    # Of several values: first, last, max, min, sum, mean, product or weighted.
     rule: str = "last"
     # With this, formulas see only that digit of it.
     digit: int | None = None
+    # For text that is read as numbers: the first formula that does so, and where it is written.
+    reader: tuple[str, Place] | None = field(default=None, repr=False)
+
+    @property
+    def is_computed_with(self) -> bool:
+        """Whether formulas take it as numbers, and not as text or a group's key."""
+        return self.equals is None and (self.digit is not None or not self.is_exact)
 
     def merged_by(self, rule: str) -> Column:
-        if self.equals is not None or not is_number(self.type):
+        if rule != "first" and (self.equals is not None or not is_number(self.type)):
             return self
         if self.is_exact and rule in _ARITHMETIC:
             is_whole = pa.types.is_integer(self.type) and rule == "sum"
@@ -84,6 +93,8 @@ class Column:
     def read(self, values: pa.Array, file: Location) -> pa.Array:
         if self.equals is not None:
             values = pc.equal(values.cast(pa.binary()), self.equals.encode(errors="surrogatepass"))
+        elif is_text(values.type) and is_number(self.type):
+            return self._parsed(values, file)
         if not self.is_exact or (self.rule in _ARITHMETIC and self.type == pa.float64()):
             return _rounded(values, self.read_as)
         try:
@@ -91,6 +102,31 @@ class Column:
         except pa.ArrowException as error:
             message = f"column {self.name!r} of {file} cannot be read unchanged as {self.type}: {error}"
             raise UserError(message, hint="give it one type in all files") from None
+
+    def _parsed(self, texts: pa.Array, file: Location) -> pa.Array:
+        """Return numbers that are stored as text. Empty text is missing."""
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(self.read_as)
+        texts = pc.replace_substring_regex(texts, r"^\s+|\s+$", "")
+        texts = pc.if_else(pc.equal(pc.binary_length(texts), 0), None, texts)
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(self.read_as)
+        odd = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^({NUMBER}|[+-]?(nan|inf))$", ignore_case=True)))
+        message = f"column {self.name!r} of {file} holds {odd[0].as_py()!r}, which is no plain decimal number"
+        hint = (
+            "write numbers as 1234.5, or list a code under `missing`, as in {ret: [C]}. Other text can be compared, "
+            'as in column == "text", or go in by='
+        )
+        if not self.reader:
+            raise UserError(message, hint=hint)
+        raise UserError(f"{message}; {self.reader[0]!r} reads it", at=self.reader[1], hint=hint)
+
+    def for_formulas(self, values: pa.Array, precision: str) -> NDArray[np.floating]:
+        """Return the numbers that formulas see of what was read: the values, or one digit of each."""
+        if self.digit is None:
+            return np.asarray(values.to_numpy(zero_copy_only=False))
+        with np.errstate(over="ignore"):
+            return digit_of(values, self.digit).astype(precision)
 
     def merge(self, values: pa.Array, starts: NDArray[np.intp], weights: NDArray[np.float64] | None = None) -> pa.Array:
         """One value for each run of them, from those that are present. It depends on nothing outside the run."""
@@ -114,6 +150,9 @@ class Column:
                 present = present & np.isfinite(weights)
                 total, weight = (np.add.reduceat(np.where(present, x, 0), starts) for x in (numbers * weights, weights))
                 result = total / weight
+            elif self.rule == "mean":
+                total = np.add.reduceat(np.where(present, numbers, 0), starts)
+                result = total / np.add.reduceat(present, starts, dtype=np.int64)
             else:
                 step = np.add if self.rule == "sum" else np.multiply
                 result = step.reduceat(np.where(present, numbers, step.identity), starts)

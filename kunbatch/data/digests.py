@@ -52,6 +52,8 @@ class Digests:
         # The first row that is yet to be added.
         self._reached = rows.start
         self._ends_day = np.append(survey.ends_day[: max(rows.stop - 1, 0)], True)
+        # A corrected calendar or offset can move a bar to another day or time of day, and leave its values.
+        self._clock = [survey.days.view(np.int64), survey.wall_times.view(np.int64)]
         self._names = np.array(
             [xxh3_64_intdigest(str(each).encode()) for each in survey.symbols.to_pylist()], np.uint64
         )
@@ -72,7 +74,8 @@ class Digests:
         for low, high in pairwise(cuts):
             rows = slice(low - chunk.start, high - chunk.start)
             bars = slice(starts[rows.start], starts[rows.stop])
-            for number, values in enumerate([whose[rows], *(each[bars] for each in columns)]):
+            clock = [times[low:high] for times in self._clock]
+            for number, values in enumerate([whose[rows], *clock, *(each[bars] for each in columns)]):
                 for part, run in enumerate(_runs(values)):
                     self._open[number, part].update(run)
             if self._ends_day[high - 1]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
-from kunbatch.config.settings import InputSettings
-from kunbatch.data.clock import Clock
+from kunbatch.config.settings import TableSettings
 from kunbatch.data.files import BATCH_ROWS, Footer, InputFile, Piece, as_declared
 from kunbatch.data.key_columns import find_keys
 from kunbatch.data.layouts import Layouts
@@ -43,10 +42,25 @@ class _HeldPiece(Piece):
             yield [as_declared(part[name], types[name]).combine_chunks() for name in names if name]
 
 
-def held_source(table: pa.Table, settings: InputSettings) -> Source:
+def _file(table: pa.Table, settings: TableSettings) -> _HeldFile:
     if not len(table):
         raise UserError(f"no rows at all in {_NAME}")
     found = Found(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
-    file = Layouts(settings).file(found, Footer(found.stamp, [len(table)], table.schema, notes_of(table.schema, None)))
-    held = _HeldFile(found, file.footer, file.layout, {}, table)
-    return Source([_NAME], [held], settings, *find_keys(held, settings), Clock(settings))
+    footer = Footer(found.stamp, [len(table)], table.schema, notes_of(table.schema, None))
+    return _HeldFile(found, footer, Layouts(settings).file(found, footer).layout, {}, table)
+
+
+def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
+    """Return a table that has columns for each symbol as a long one, or None if it is long."""
+    file = _file(table, settings)
+    if not (wide := file.layout.wide):
+        return None
+    (batch,) = table.combine_chunks().to_batches()
+    return pa.Table.from_batches([wide.melt(batch, file.types)])
+
+
+def held_source(table: pa.Table, settings: TableSettings) -> Source:
+    """Return a long table as a source."""
+    settings = replace(settings, wide=None)
+    file = _file(table, settings)
+    return Source([_NAME], [file], settings, *find_keys(file, settings))

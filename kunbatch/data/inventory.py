@@ -17,40 +17,23 @@ from numpy.typing import NDArray
 
 from kunbatch import limits
 from kunbatch.data.bundles import Bundle, bundled
-from kunbatch.data.clock import OUTSIDE, Times
+from kunbatch.data.clock import OUTSIDE
 from kunbatch.data.files import InputFile, Piece, cast, is_text
 from kunbatch.data.keys import NEVER, Keys, common_symbol_type, holds_fractions
 from kunbatch.data.listing import Location
 from kunbatch.data.parallel import read_in_order
 from kunbatch.data.source import Source
+from kunbatch.data.spans import Span, spans_in
 from kunbatch.data.spread import Spread, shares
+from kunbatch.data.zones import Times
 from kunbatch.errors import UserError
 
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
 _PENDING = 1 << 18
 # Pieces leave only their distinct keys, so that many may be read ahead.
 _ROWS_AHEAD = 1 << 24
-
-
-@dataclass(frozen=True)
-class Span:
-    """A piece's times. If it has none inside the session, the first is after the last."""
-
-    first: int
-    last: int
-    in_time_order: bool
-    types: Sequence[pa.DataType]
-    # Whether all are midnights: in their own zone, and in the market's.
-    midnights: tuple[bool, bool]
-
-    def __add__(self, later: Span) -> Span:
-        return Span(
-            min(self.first, later.first),
-            max(self.last, later.last),
-            self.in_time_order and later.in_time_order and later.first >= self.last,
-            list(dict.fromkeys([*self.types, *later.types])),
-            (self.midnights[0] and later.midnights[0], self.midnights[1] and later.midnights[1]),
-        )
+# In place of the offset of a time that is written with more than one.
+SEVERAL_OFFSETS = NEVER
 
 
 @dataclass(frozen=True)
@@ -68,8 +51,10 @@ Entries = Mapping[str, Entry]
 @dataclass(frozen=True)
 class Inventory:
     files: Entries
-    # Both sorted. A listing is the time of a symbol's first bar.
+    # Sorted, each with the offset that it is written with: 0 unless it is text.
     times: Times
+    offsets: Times
+    # Sorted, each with the time of its first bar.
     symbols: pa.Array
     listings: Times
 
@@ -81,21 +66,20 @@ def spans_of(files: Sequence[InputFile], entries: Entries) -> dict[Piece, Span]:
     return {piece: span for file in files for piece, span in zip(file.pieces, entries[file.name].spans, strict=True)}
 
 
-def time_types(spans: Mapping[Piece, Span]) -> dict[pa.DataType, Location]:
-    """Each with a file that has it."""
-    types: dict[pa.DataType, Location] = {}
-    for piece, span in spans.items():
-        for kind in span.types:
-            types.setdefault(kind, piece.file.path)
-    return types
+def spans_with_rows(source: Source, entries: Entries) -> dict[Piece, Span]:
+    """Return the spans of the pieces that have rows, and refuse a table that has none."""
+    if spans := {piece: span for piece, span in spans_of(source.files, entries).items() if span.rows}:
+        return spans
+    if where := source.settings.where:
+        raise UserError(f"`where` leaves no row of {source}", at=where.place, hint="it keeps the rows where it is true")
+    raise UserError(f"no rows at all in {source}", hint="all its cells are empty")
 
 
 def touched(before: Entries, now: Entries) -> list[Span]:
     """Those of the files that are new, gone or perhaps changed."""
     same = {name for name, entry in now.items() if entry.stamp and entry == before.get(name)}
-    return [
-        span for files in (before, now) for name, entry in files.items() if name not in same for span in entry.spans
-    ]
+    entries = [entry for files in (before, now) for name, entry in files.items() if name not in same]
+    return [span for entry in entries for span in entry.spans if span.rows]
 
 
 def first_touched(before: Entries, now: Entries) -> int:
@@ -110,7 +94,7 @@ def bar_times(source: Source, keys: Keys, file: Location) -> Times:
     if not pa.types.is_timestamp(keys.time_type):
         hint = "leave them out for daily bars, or name the column of timestamps in `input.time`"
         raise UserError(f"`session` and `resample` need times of day, and {file} has dates", hint=hint)
-    return source.clock.bar_times(keys.times, keys.time_type)
+    return source.clock.bar_times(keys.times, keys.time_type, keys.offsets)
 
 
 def _earliest(codes: NDArray[np.int32], times: Times, count: int) -> Times:
@@ -126,6 +110,7 @@ class _Seen:
 
     spans: Mapping[Piece, Span]
     times: Times
+    offsets: Times
     symbols: pa.Array
     listings: Times
 
@@ -139,53 +124,22 @@ def _look_at(source: Source, bundle: Bundle) -> Iterator[_Seen]:
             yield from (seen for piece in bundle.pieces for seen in _look_at(source, Bundle([piece])))
             continue
         distinct = bar_times(source, keys, file.path)
-        times, distinct = distinct.take(keys.time_codes), distinct[distinct != OUTSIDE]
+        times, is_inside = distinct.take(keys.time_codes), distinct != OUTSIDE
+        spans = dict(zip(bundle.pieces, spans_in(keys, distinct, times, source.clock), strict=True))
         lows = np.where(times == OUTSIDE, NEVER, times) if source.clock.picks_bars else times
-        midnights = source.clock.midnights(keys.times, keys.time_type)
-        if bundle.pieces[1:]:
-            spans = _spans(keys, times, lows, midnights, np.cumsum([0, *bundle.lengths(len(times))[:-1]]))
-        else:
-            # From the distinct times where it can, as each pass over all rows queues for the interpreter.
-            own = times if lows is times else times[times != OUTSIDE]
-            ends = int(distinct.min(initial=NEVER)), int(distinct.max(initial=OUTSIDE))
-            flags = bool(midnights[0].all()), bool(midnights[1].all())
-            spans = [Span(*ends, bool((own[1:] >= own[:-1]).all()), [keys.time_type], flags)]
         listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
-        yield _Seen(dict(zip(bundle.pieces, spans, strict=True)), distinct, keys.symbols, listings)
-
-
-def _spans(
-    keys: Keys, times: Times, lows: Times, midnights: Sequence[NDArray[np.bool_]], starts: NDArray[np.int64]
-) -> list[Span]:
-    """Of the pieces that start at these rows. Outside the session, `times` are before any and `lows` after."""
-    firsts, lasts = np.minimum.reduceat(lows, starts).tolist(), np.maximum.reduceat(times, starts).tolist()
-    flags = (
-        [bool(each[0])] * len(starts)
-        if each.all() or not each.any()
-        else np.logical_and.reduceat(each.take(keys.time_codes), starts).tolist()
-        for each in midnights
-    )
-    facts = zip(firsts, lasts, _in_order(times, starts, all_inside=lows is times), *flags, strict=True)
-    return [Span(first, last, ordered, [keys.time_type], (own, market)) for first, last, ordered, own, market in facts]
-
-
-def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> list[bool]:
-    """For each piece, whether its times inside the session are."""
-    if not all_inside:
-        rows = np.flatnonzero(times != OUTSIDE)
-        times, starts = times[rows], rows.searchsorted(starts)
-    steps = np.flatnonzero(times[1:] < times[:-1]) + 1
-    # A step back in time does no harm where a piece starts.
-    return list((steps.searchsorted(starts, "right") >= steps.searchsorted([*starts[1:], len(times)])).tolist())
+        offsets = np.zeros_like(distinct) if keys.offsets is None else keys.offsets
+        yield _Seen(spans, distinct[is_inside], offsets[is_inside], keys.symbols, listings)
 
 
 def _look_over(threads: int, tallies: bool, source: Source, numbers: Sequence[int]) -> tuple[list[Span], list[_Seen]]:
     """The spans of the pieces with these numbers and, if it `tallies`, their distinct keys."""
-    every, tally, spans = list(source.numbers), _Tally(source), dict[Piece, Span]()
+    every, tally = list(source.numbers), _Tally(source)
     pieces = [every[number] for number in numbers]
+    spans = dict.fromkeys(pieces, Span())
     with closing(read_in_order(bundled(pieces), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
         for seen in (seen for batches in looks for seen in batches):
-            spans |= {piece: spans[piece] + span if piece in spans else span for piece, span in seen.spans.items()}
+            spans |= {piece: spans[piece] + span for piece, span in seen.spans.items()}
             if tallies:
                 tally.add(seen)
     return [spans[piece] for piece in pieces], [tally.merge()] if tallies else []
@@ -220,18 +174,29 @@ def take_entries(source: Source, spread: Spread, before: Entries) -> Entries:
     return _take(source, spread, before, None)[0]
 
 
+def _distinct(times: Times, offsets: Times) -> tuple[Times, Times]:
+    """Return the distinct times, each with its one offset or SEVERAL_OFFSETS."""
+    distinct = np.unique(times)
+    merged = np.zeros_like(distinct)
+    if offsets.any():
+        which = distinct.searchsorted(times)
+        merged[which] = offsets
+        merged[which[merged[which] != offsets]] = SEVERAL_OFFSETS
+    return distinct, merged
+
+
 class _Tally:
     """The distinct keys so far, in memory that grows with the calendar and the symbols, not with the bars."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.times: list[Times] = []
+        self.times, self.offsets, self.listings = ([np.empty(0, np.int64)] for _ in range(3))
         self.symbols: list[pa.Array] = []
-        self.listings: list[Times] = []
         self._pending = 0
 
     def add(self, seen: _Seen) -> None:
         self.times.append(seen.times)
+        self.offsets.append(seen.offsets)
         self.symbols.append(seen.symbols)
         self.listings.append(seen.listings)
         self._pending += len(seen.times) + len(seen.symbols)
@@ -240,14 +205,16 @@ class _Tally:
 
     def merge(self) -> _Seen:
         kind = self._symbol_type
-        symbols = pc.dictionary_encode(pa.concat_arrays([cast(each, kind, safe=False) for each in self.symbols]))
+        parts = [pa.array([], kind), *(cast(part, kind, safe=False) for part in self.symbols)]
+        symbols = pc.dictionary_encode(pa.concat_arrays(parts))
         listings = _earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))
         self.symbols, self.listings = [symbols.dictionary.filter(listings < NEVER)], [listings[listings < NEVER]]
-        self.times, self._pending = [np.unique(np.concatenate(self.times))], 0
+        times, offsets = _distinct(np.concatenate(self.times), np.concatenate(self.offsets))
+        self.times, self.offsets, self._pending = [times], [offsets], 0
         if len(self.symbols[0]) > limits.SYMBOLS:
             message = f"{self._source} has more symbols than the limit of {limits.SYMBOLS:,}"
             raise UserError(message, hint=f"check that {self._source.symbol!r} is the symbol, or split the market")
-        return _Seen({}, self.times[0], self.symbols[0], self.listings[0])
+        return _Seen({}, times, offsets, self.symbols[0], self.listings[0])
 
     @cached_property
     def _symbol_type(self) -> pa.DataType:
@@ -268,10 +235,11 @@ def take_inventory(source: Source, spread: Spread, earlier: Inventory | None) ->
     if earlier:
         since = first_touched(before, files)
         _read(source, [piece for piece, span in known.items() if span.last >= since], spread, tally)
-        tally.add(_Seen({}, earlier.times[earlier.times < since], *earlier.listed_before(since)))
+        is_kept = earlier.times < since
+        tally.add(_Seen({}, earlier.times[is_kept], earlier.offsets[is_kept], *earlier.listed_before(since)))
     keys = tally.merge()
     # What the readers have freed would otherwise stay with the process, on top of the budget.
     pa.default_memory_pool().release_unused()
 
     order = pc.sort_indices(keys.symbols)
-    return Inventory(files, keys.times, keys.symbols.take(order), keys.listings[order.to_numpy()])
+    return Inventory(files, keys.times, keys.offsets, keys.symbols.take(order), keys.listings[order.to_numpy()])

@@ -59,7 +59,7 @@ class Joined(Scan):
     def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
         if self.source.symbol:
             self.survey.refuse_padded_symbols(keys.symbols, file.path)
-        first, until = self.sight.reach(keys.times, keys.time_type)
+        first, until = self.sight.reach(keys.times, keys.time_type, keys.offsets)
         # An expired row can still hide the restatement of an older period.
         is_used = (until > np.maximum(first, rows.start)) | bool(self.sight.join.settings.period)
         row = np.where(is_used, np.maximum(first, rows.start), -1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.config.kinds import DAY
-from kunbatch.data.clock import zone_of
 from kunbatch.data.files import cast, is_text
 from kunbatch.data.listing import Location
+from kunbatch.data.zones import Times, rules_of, to_wall, zone_of
 from kunbatch.errors import UserError
 
 # Their type in the output, and their nanoseconds.
@@ -35,6 +36,15 @@ class Keys:
     time_codes: NDArray[np.int32]
     symbols: pa.Array
     symbol_codes: NDArray[np.int32]
+    # The rows that come from each piece.
+    lengths: Sequence[int]
+    # For each distinct time: the offset that it is written with. None unless some text has one besides that of UTC.
+    offsets: Times | None = None
+
+    @property
+    def wall_times(self) -> Times:
+        """The distinct times as their own clocks show them."""
+        return to_wall(self.times, zone_of(self.time_type)) if self.offsets is None else self.times + self.offsets
 
 
 def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None, file: Location) -> Keys:
@@ -45,11 +55,14 @@ def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None
             row = pc.index(values.is_null(), True).as_py()
             beside = "" if other is None else f", beside {_shown(other.slice(row, 1))}"
             raise UserError(f"{file} has a row with a null {role}{beside}", hint="remove or repair that row")
+    rows = len(symbols or ()) if times is None else len(times)
+    names, symbol_codes = (pa.array([""]), np.zeros(rows, np.int32)) if symbols is None else _symbols(symbols, file)
     if times is None:
-        return Keys(pa.date32(), np.array([ALWAYS]), np.zeros(len(symbols or ()), np.int32), *_symbols(symbols, file))
-    if symbols is None:
-        return Keys(*_times(times, unit, file), pa.array([""]), np.zeros(len(times), np.int32))
-    return Keys(*_times(times, unit, file), *_symbols(symbols, file))
+        return Keys(pa.date32(), np.array([ALWAYS]), np.zeros(rows, np.int32), names, symbol_codes, [rows])
+    distinct, time_codes = _distinct_times(times, file)
+    kind, instants = _typed_times(distinct, unit, file)
+    offsets = _offsets(distinct, instants) if is_text(distinct.type) and zone_of(kind) else None
+    return Keys(kind, instants, time_codes, names, symbol_codes, [rows], offsets)
 
 
 def holds_fractions(kind: pa.DataType) -> bool:
@@ -85,14 +98,21 @@ def _shown(value: pa.Array) -> str:
         return " ".join(value.to_string().strip("[]").split())
 
 
-def _times(
-    times: pa.Array, unit: str | None, file: Location
-) -> tuple[pa.DataType, NDArray[np.int64], NDArray[np.int32]]:
+def _distinct_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
     kind = times.type
     if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
         raise UserError(f"{file} has the time {_shown(times[:1])}, of type {kind}, which is no date", hint=_TIME_HINT)
+    if (zone := zone_of(kind)) and not rules_of(zone):
+        hint = "write it again with a zone such as America/New_York or UTC"
+        raise UserError(f"{file} has times in {zone!r}, which is no known time zone", hint=hint)
     times = pc.dictionary_encode(times)
-    return *_typed_times(times.dictionary, unit, file), times.indices.to_numpy()
+    return times.dictionary, times.indices.to_numpy()
+
+
+def _offsets(texts: pa.Array, instants: Times) -> Times | None:
+    wall = pc.replace_substring_regex(texts.cast(pa.string()), r"(Z|[+-]\d\d(:?\d\d)?)$", "")
+    offsets = nanoseconds(wall.cast(pa.timestamp("ns"))) - instants
+    return offsets if offsets.any() else None
 
 
 def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
@@ -139,9 +159,10 @@ def _typed_times(values: pa.Array, unit: str | None, file: Location) -> _Times:
         return typed
     for index in range(len(values)):
         if _parse(value := values.slice(index, 1), unit) is None:
-            raise UserError(
-                f"{file} has the time {_shown(value)!r}, which is no date from 1678 to 2261", hint=_TIME_HINT
-            )
+            message = f"{file} has the time {_shown(value)!r}, which is no date from 1678 to 2261"
+            if unit and pa.types.is_integer(values.type):
+                raise UserError(message, hint=f"`time_unit` is {unit}: give all files one unit, and name it there")
+            raise UserError(message, hint=_TIME_HINT)
     odd = bisect_left(range(len(values)), True, key=lambda last: _parse(values[: last + 1], unit) is None)
     examples = " and ".join(repr(_shown(values.slice(index, 1))) for index in (0, odd))
     message = f"{file} mixes ways of writing times, as in {examples}"

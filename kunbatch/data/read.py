@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.data.bars import Bars, with_weights
-from kunbatch.data.columns import Column, digit_of
+from kunbatch.data.columns import Column
 from kunbatch.data.digests import Digests
 from kunbatch.data.join import Joined, with_period
 from kunbatch.data.keys import group_keys
@@ -146,8 +146,7 @@ def _as_numbers(column: Column, values: pa.ChunkedArray, precision: str) -> NDAr
     """Return what kernels see of a column that was read unrounded."""
     if column.digit is None:
         return _codes(values, precision)
-    with np.errstate(over="ignore"):
-        return digit_of(values.combine_chunks(), column.digit).astype(precision)
+    return column.for_formulas(values.combine_chunks(), precision)
 
 
 def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:

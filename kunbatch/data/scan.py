@@ -108,7 +108,7 @@ class Scan(ABC):
             low, high = cells.min(), cells.max()
             if high < first or low >= end:
                 continue
-            arrays = [pa.array(each) for each in (cells, bundle.spread(numbers, len(cells)), *notes)]
+            arrays = [pa.array(each) for each in (cells, numbers.repeat(keys.lengths), *notes)]
             arrays += [each.read(column, file.path) for each, column in zip(self.columns, values, strict=True)]
             batch = pa.record_batch(arrays, schema=self.schema)
             if low < first or high >= end:

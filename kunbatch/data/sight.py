@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,12 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.config.kinds import DAY
-from kunbatch.data.clock import Times, to_instants, to_wall, zone_of
 from kunbatch.data.files import Piece
-from kunbatch.data.inventory import Entries, Span, spans_of, time_types, touched
-from kunbatch.data.keys import NEVER, common_time_type
+from kunbatch.data.inventory import Entries, spans_with_rows, touched
+from kunbatch.data.keys import NEVER
+from kunbatch.data.spans import Span, time_types
 from kunbatch.data.survey import Survey
 from kunbatch.data.tables import Join
+from kunbatch.data.time_meaning import Meaning, TimeMeaning, decide_meaning
+from kunbatch.data.zones import Times, to_instants, to_wall, zone_of
 from kunbatch.errors import UserError
 
 # From the first row that sees each, up to the first that no longer does.
@@ -38,24 +40,23 @@ class Sight:
 
     @cached_property
     def spans(self) -> Mapping[Piece, Span]:
-        return spans_of(self.join.source.files, self.entries)
+        return spans_with_rows(self.join.source, self.entries)
 
     @cached_property
+    def meaning(self) -> TimeMeaning:
+        return decide_meaning(self.join.source, self.spans)
+
+    @property
     def time_type(self) -> pa.DataType:
-        return common_time_type(time_types(self.spans))
+        return self.meaning.stored_type
 
-    @cached_property
-    def midnights(self) -> tuple[bool, bool]:
-        """With either, its times count as dates."""
-        own, market = (all(span.midnights[which] for span in self.spans.values()) for which in (0, 1))
-        return own, market
-
-    def reach(self, times: Times, kind: pa.DataType) -> Reach:
+    def reach(self, times: Times, kind: pa.DataType, offsets: Times | None) -> Reach:
+        """Return the rows that can see each of these times. `offsets` are those of text."""
         settings, rows = self.join.settings, len(self.survey.calendar)
         if not self.join.source.time:
             return np.zeros(len(times), np.int64), np.full(len(times), rows)
-        are_times = self.survey.is_intraday and not any(self.midnights)
-        first, exact, aged = (self._by_time if are_times else self._by_day)(times, kind)
+        are_times = self.survey.is_intraday and not self.meaning.are_dates
+        first, exact, aged = self._by_time(times, kind) if are_times else self._by_day(times, kind, offsets)
         if not (settings.asof or settings.events):
             return first, exact
         return first, np.full(len(times), rows) if settings.max_age is None else aged
@@ -99,48 +100,63 @@ class Sight:
     def _bar_days(self) -> Times:
         return self._bar_times // DAY
 
-    def _wall(self, times: Times, kind: pa.DataType, lag: int) -> Times:
-        """Of the table's times. Without a market's zone, by the one that is ahead: its own or the bars'."""
-        clock, (own, _) = self.join.source.clock, self.midnights
-        if own:
-            return _plus(to_wall(times, zone_of(kind)), lag)
+    def _wall(self, times: Times, kind: pa.DataType, offsets: Times | None, lag: int) -> Times:
+        """Return the table's times on the market's clock; without one, on its own or the bars', whichever is ahead."""
+        clock, meaning = self.join.source.clock, self.meaning.meaning
+        if meaning in (Meaning.DATES, Meaning.DATES_OF_SEVERAL_ZONES):
+            return _plus(to_wall(times, zone_of(kind)) if offsets is None else times + offsets, lag)
         if not clock.can_place(kind):
             raise self._needs_zone("`input.timezone` names the market's")
-        if any(self.midnights) or not (zone := zone_of(kind) or self._stored(kind)):
+        if meaning is Meaning.MARKET_DATES or not (zone := zone_of(kind) or self._stored(kind)):
             return _plus(clock.wall(times, kind), lag)
-        instants, market = _plus(to_instants(times, self._stored(kind), "latest"), lag), clock.settings.timezone.market
-        zones = [market] if market else [zone, zone_of(self.survey.time_type) or zone]
-        return np.asarray(np.max([to_wall(instants, each) for each in zones], axis=0))
+        instants = _plus(to_instants(times, self._stored(kind), "latest"), lag)
+        if market := clock.settings.timezone.market:
+            return to_wall(instants, market)
+        own = to_wall(instants, zone) if offsets is None else instants + offsets
+        return np.asarray(np.max([own, *(to_wall(instants, other) for other in self.survey.meaning.clocks)], axis=0))
 
-    def _by_day(self, times: Times, kind: pa.DataType) -> tuple[NDArray[np.int64], ...]:
-        """The same, where either side has dates."""
+    def _by_day(self, times: Times, kind: pa.DataType, offsets: Times | None) -> tuple[NDArray[np.int64], ...]:
+        """Return the same as `_by_time`, where either side has dates."""
         settings, bars = self.join.settings, self._bar_times
-        day, known = self._wall(times, kind, 0) // DAY, self._wall(times, kind, settings.lag)
+        day = self._wall(times, kind, offsets, 0) // DAY
+        known = self._wall(times, kind, offsets, settings.lag)
 
         def after(days: Times) -> NDArray[np.int64]:
             return self._bar_days.searchsorted(days, "right")
 
         aged = after(day + (settings.max_age or 0) // DAY)
-        if not self.survey.is_intraday and any(self.midnights):
+        if not self.survey.is_intraday and self.meaning.are_dates:
             return bars.searchsorted(known), after(day), aged
         first = bars.searchsorted(_plus(known, DAY)) if self.survey.is_intraday else after(known // DAY)
-        next_day = self._bar_days[np.minimum(first, len(bars) - 1)]
+        # Friday's row must last through Monday, though the first bars to see it may be those of a night before.
+        row = np.minimum(first, len(bars) - 1)
+        next_day = np.maximum(self._bar_days[row], self.survey.days[row].astype(np.int64))
         return first, np.where(day < self._bar_days[0] - _LONGEST_HOLIDAY, 0, after(next_day)), aged
+
+    def _reach_of_ends(self, spans: Sequence[Span], kind: pa.DataType) -> tuple[Reach, Reach]:
+        """Return bounds on the reach of these spans' earliest rows, and on that of their latest."""
+        least, greatest = np.array([span.offsets for span in spans], np.int64).T
+        has_offsets = least.any() or greatest.any()
+        firsts, lasts = np.array([(span.first, span.last) for span in spans], np.int64).T
+        earliest = self.reach(firsts, kind, least if has_offsets else None)
+        return earliest, self.reach(lasts, kind, greatest if has_offsets else None)
 
     def pieces(self) -> Iterator[tuple[Piece, range, int, bool]]:
         """Each with the rows at which its own come into sight, the end of their reach, and if they are in order."""
         for kind in time_types(self.spans):
             spans = {piece: span for piece, span in self.spans.items() if span.types[0] == kind}
-            first, _ = self.reach(np.array([span.first for span in spans.values()], np.int64), kind)
-            last, until = self.reach(np.array([span.last for span in spans.values()], np.int64), kind)
+            (first, _), (last, until) = self._reach_of_ends(list(spans.values()), kind)
             for piece, low, high, end in zip(spans, first.tolist(), last.tolist(), until.tolist(), strict=True):
-                yield piece, range(low, high + 1), end, spans[piece].in_time_order
+                # With several offsets, a later instant may be of an earlier day.
+                least, greatest = spans[piece].offsets
+                yield piece, range(low, high + 1), end, spans[piece].in_time_order and least == greatest
 
     def first_touched(self, before: Entries) -> int:
         """The first row that can see, or could, a file that has changed."""
-        spans, rows = touched(before, self.entries), len(self.survey.calendar)
+        spans, row = touched(before, self.entries), len(self.survey.calendar)
         if any(bool(zone_of(span.types[0])) != bool(zone_of(self.time_type)) for span in spans):
             return 0
-        kinds = {span.types[0] for span in spans}
-        earliest = {kind: min(span.first for span in spans if span.types[0] == kind) for kind in kinds}
-        return min((int(self.reach(np.array([time]), kind)[0][0]) for kind, time in earliest.items()), default=rows)
+        for kind in {span.types[0] for span in spans}:
+            (first, _), _ = self._reach_of_ends([span for span in spans if span.types[0] == kind], kind)
+            row = min(row, int(first.min()))
+        return row

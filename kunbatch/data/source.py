@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from kunbatch.config import Url
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
-from kunbatch.data.columns import is_number, is_wide_integer
-from kunbatch.data.file_names import has_parquet_suffix, natural_order, symbol_in
-from kunbatch.data.files import Footer, InputFile, Layout, Piece, changed, is_text, reading
-from kunbatch.data.key_columns import find_keys
+from kunbatch.data.columns import Column, is_number, is_wide_integer
+from kunbatch.data.file_names import natural_order
+from kunbatch.data.files import InputFile, Layout, Piece, changed, is_text
 from kunbatch.data.keys import Keys, read_keys
-from kunbatch.data.layouts import Layouts
-from kunbatch.data.listing import Found, Location, first_changed, list_files
-from kunbatch.data.opening import open_files
+from kunbatch.data.listing import Found, Location, first_changed
+from kunbatch.data.missing_codes import without_codes
+from kunbatch.data.row_filter import RowFilter
 from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import ColumnFacts
+
+_NO_CLOCK = Clock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +34,10 @@ class Source:
     # As the first file spells them, and so does the output. A joined table may lack one, which is then empty.
     time: str
     symbol: str
-    clock: Clock
+    clock: Clock = _NO_CLOCK
     # Files that would each be a symbol, but are passed over for their names.
     hidden: Sequence[Found] = ()
+    where: RowFilter | None = None
 
     def __str__(self) -> str:
         return some_of(list(map(str, self.paths)), 3)
@@ -72,10 +74,62 @@ class Source:
         return file.find(alias[1] if alias else name, exact_first=alias is not None)
 
     def read(self, bundle: Bundle, names: Sequence[str] = ()) -> Iterator[tuple[Keys, list[pa.Array]]]:
-        file = bundle.file
-        for time, symbol, *columns in bundle.batches([*self.keys(file), *(self.column(file, each) for each in names)]):
-            keys = time if self.time else None, symbol if self.symbol else None
-            yield read_keys(*keys, self.settings.time_unit, file.path), columns
+        """Yield batches of the rows that `where` lets through: their keys, and these columns."""
+        for columns, passes in self.read_all_rows(bundle, names):
+            lengths = bundle.lengths(len(columns[0]))
+            if passes is not None:
+                lengths = np.add.reduceat(passes, np.cumsum([0, *lengths[:-1]]), dtype=np.int64).tolist()
+                columns = [values.filter(passes) for values in columns]
+            if any(lengths):
+                time, symbol, *values = columns
+                own = time if self.time else None, symbol if self.symbol else None
+                yield replace(read_keys(*own, self.settings.time_unit, bundle.file.path), lengths=lengths), values
+
+    def read_all_rows(
+        self, bundle: Bundle, names: Sequence[str] = ()
+    ) -> Iterator[tuple[list[pa.Array], NDArray[np.bool_] | None]]:
+        """Yield batches of the time, the symbol and these columns; each with the rows that pass `where`, if any."""
+        file, keys = bundle.file, self.keys(bundle.file)
+        tested = [column.name for column in self.where.columns] if self.where else []
+        stored = [self.column(file, name) for name in (*names, *tested)]
+        for time, symbol, *columns in bundle.batches([*keys, *stored]):
+            columns = [
+                values if name in keys else without_codes(values, self._codes(name))
+                for name, values in zip(stored, columns, strict=True)
+            ]
+            passes = self.where.passes(columns[len(names) :], len(time), file.path) if self.where else None
+            yield [time, symbol, *columns[: len(names)]], passes
+
+    def names_for(self, name: str) -> set[str]:
+        """Return the case-folded names that the files may have for a name in the config."""
+        if alias := self.aliases.get(name.casefold()):
+            return {alias[1].casefold(), f"${alias[1].casefold()}"}
+        return {name.casefold(), f"${name.casefold()}"}
+
+    def _codes(self, column: str) -> list[str]:
+        """Return the values that `missing` lists for a column of a file."""
+        return [
+            code.value
+            for name, codes in self.settings.missing
+            if name is None or column.casefold() in self.names_for(name.value)
+            for code in codes
+        ]
+
+    @cached_property
+    def counts_in_utc(self) -> bool:
+        """Whether the times are of a kind that has no zone but counts in UTC: epoch integers, or INT96."""
+
+        def counts_in_utc(file: InputFile) -> bool:
+            time = self.keys(file)[0] or ""
+            return time in file.footer.notes.int96 or bool(self.settings.time_unit and is_number(file.types[time]))
+
+        return bool(self.time) and all(map(counts_in_utc, self.samples))
+
+    def with_clock(self, clock: Clock) -> Source:
+        """Return the table on this clock, and stored as UTC if its times are known to be."""
+        # pandas writes its own times without a zone as INT96 too, whichever clock they are of.
+        is_doubtful = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.samples)
+        return replace(self, clock=clock.in_utc_by_default() if self.counts_in_utc and not is_doubtful else clock)
 
     def check_unchanged(self) -> None:
         if found := first_changed(self.paths, [file.found for file in self.files]):
@@ -100,6 +154,7 @@ class Source:
         stored = {
             name: ColumnFacts(
                 is_number=any(map(is_number, types)) or types == {pa.null()},
+                is_text=any(map(is_text, types)),
                 is_integer=any(map(is_wide_integer, types)),
                 is_float64=pa.float64() in types,
                 label_of=str(self) if name.casefold() in labels else None,
@@ -115,11 +170,25 @@ class Source:
     def check(self, column: str, *, as_text: bool) -> None:
         for file in self.samples:
             kind = file.types[name := self.column(file, column)]
-            if not (pa.types.is_null(kind) or (is_text(kind) if as_text else is_number(kind))):
+            if not (pa.types.is_null(kind) or is_text(kind) or (is_number(kind) and not as_text)):
                 message = f"column {name!r} of {file.path} holds {kind}, not {'text' if as_text else 'numbers'}"
                 raise UserError(
                     message, hint="compare numbers without quotes" if as_text else "store it as a numeric type"
                 )
+
+    def wanted(
+        self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
+    ) -> Column:
+        """Return how to read the column for an input node with these settings, which `ops.column` describes."""
+        if codes:
+            return Column(column, self.key_type(column), True)
+        self.check(column, as_text=equals is not None)
+        if digit is None:
+            return Column(column, pa.type_for_alias(precision), equals=equals)
+        has_text = any(is_text(file.types[self.column(file, column)]) for file in self.samples)
+        kind = pa.float64() if has_text else self.key_type(column)
+        kind = pa.int64() if pa.types.is_decimal(kind) and kind.scale == 0 else kind
+        return Column(column, kind, True, digit=digit)
 
     def field(self, name: str) -> pa.Field:
         """A column's name in the output, and the one type that holds all its values unchanged."""
@@ -145,49 +214,3 @@ class Source:
 
 def _bare(name: str) -> str:
     return name.casefold().removeprefix("$")
-
-
-def _is_same(path: Location, other: Location) -> bool:
-    return str(path) == str(other) if isinstance(path, Url) or isinstance(other, Url) else path.samefile(other)
-
-
-def _without_calendar(files: list[InputFile], calendar: Location) -> list[InputFile]:
-    """It may lie among the bars. It may also be bars itself, such as an index's, and then shares more than a time."""
-    with reading(calendar):
-        own = [file for file in files if _is_same(calendar, file.path)]
-    others = [file for file in files if file not in own]
-    columns = {name.casefold() for file in others for name in file.types if name not in file.from_path}
-    return others if own and others and sum(name.casefold() in columns for name in own[0].types) < 2 else files
-
-
-@dataclass(frozen=True)
-class Opener:
-    # Resolved folders that hold no input, and an earlier run's footers.
-    skipped: Collection[Path]
-    footers: Mapping[str, Footer]
-
-    def bars(self, paths: Sequence[Location], clock: Clock, calendar: Location | None) -> Source:
-        files, hidden = self._files(paths, clock.settings, None)
-        files = _without_calendar(files, calendar) if calendar else files
-        return Source(paths, files, clock.settings, *find_keys(files[0], clock.settings), clock, hidden)
-
-    def joined(self, paths: Sequence[Location], settings: TableSettings, clock: Clock, bars: Source) -> Source:
-        files, hidden = self._files(paths, settings, bars.time)
-        return Source(paths, files, settings, *find_keys(files[0], settings, (bars.time, bars.symbol)), clock, hidden)
-
-    def _files(
-        self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
-    ) -> tuple[list[InputFile], list[Found]]:
-        """Return the files that hold rows, and the hidden ones that look like a symbol's."""
-        found = list_files(paths, self.skipped)
-        visible = [file for file in found if not file.is_hidden]
-        if not (files := open_files(visible, self.footers, Layouts(settings, bars_time))):
-            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
-        return files, [file for file in found if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
-
-
-def _names_a_symbol(file: Found, symbol_from: str | None) -> bool:
-    # macOS leaves a file ._NAME beside each that it copies to another file system.
-    if not symbol_from or file.base_name.startswith("._"):
-        return False
-    return has_parquet_suffix(file.base_name) and symbol_in(file.base_name, symbol_from) is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,16 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kunbatch.config.kinds import DAY
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.calendar import with_empty_days
-from kunbatch.data.clock import zone_of
+from kunbatch.data.clock import Clock
 from kunbatch.data.files import Piece, cast
-from kunbatch.data.inventory import Inventory, Span, bar_times, spans_of, time_types
-from kunbatch.data.keys import Keys, common_time_type, name_time
+from kunbatch.data.inventory import SEVERAL_OFFSETS, Inventory, bar_times, spans_with_rows
+from kunbatch.data.keys import Keys, as_times, name_time, nanoseconds
 from kunbatch.data.listing import Location
 from kunbatch.data.source import Source
+from kunbatch.data.spans import Span
 from kunbatch.data.spread import shares
+from kunbatch.data.time_meaning import Meaning, TimeMeaning, decide_meaning, refuse_unknown_zone
 from kunbatch.data.timeline import Timeline
+from kunbatch.data.zones import Offsets, Times
 from kunbatch.errors import UserError
 
 
@@ -38,6 +42,22 @@ class Survey(Timeline):
     # The rows that have bars: all, but for the empty days of `input.calendar`.
     busy_rows: NDArray[np.int64]
     extents: Mapping[Piece, Extent]
+    meaning: TimeMeaning
+
+    def rows_of(self, times: Times) -> NDArray[np.int64]:
+        return super().rows_of(self.meaning.as_written(times))
+
+    def rows_through(self, time: pa.Array) -> int:
+        return super().rows_through(self._as_written(time))
+
+    def days_of(self, times: pa.Array) -> NDArray[np.datetime64]:
+        return super().days_of(self._as_written(times))
+
+    def _as_written(self, times: pa.Array) -> pa.Array:
+        """Return an earlier output's timestamps as dates, if the input's midnights are now written so."""
+        if self.meaning.written_type == self.meaning.stored_type or pa.types.is_date(times.type):
+            return times
+        return as_times(self.meaning.as_written(nanoseconds(times)), self.time_type)
 
     def last_busy_row(self, stop: int) -> int:
         """Before `stop`, or -1."""
@@ -84,40 +104,78 @@ class Survey(Timeline):
 
 
 def survey_source(source: Source, inventory: Inventory, valid_days: NDArray[np.datetime64] | None) -> Survey:
-    spans, calendar, clock = spans_of(source.files, inventory.files), inventory.times, source.clock
-    types = time_types(spans)
-    timeline = Timeline(calendar, common_time_type(types), clock)
-    if clock.picks_bars and not clock.settings.timezone.market and len(zones := set(map(zone_of, types))) > 1:
-        message = f"the files of {source} have times in several zones: {', '.join(sorted(map(str, zones)))}"
-        raise UserError(message, hint="name the market's with `input.timezone`")
-    if not len(calendar):
+    spans = spans_with_rows(source, inventory.files)
+    meaning = decide_meaning(source, spans)
+    if not len(inventory.times):
         hint = "check `session`; and if the times are not the market's own, give `input.timezone`"
         raise UserError(f"no bar of {source} is inside `input.session`", hint=hint)
+    clock = _one_clock(source.clock, meaning, inventory)
+    meaning = replace(meaning, has_one_clock=clock is not None)
+    busy_times = np.unique(meaning.as_written(inventory.times)) if meaning.are_dates else inventory.times
+    timeline = Timeline(busy_times, meaning.written_type, clock or source.clock, not meaning.are_dates)
+    if source.clock.picks_bars:
+        user = "`input.session`" if source.clock.settings.session else "`input.resample`"
+        refuse_unknown_zone(source, timeline, meaning, user)
+    calendar = busy_times
     if valid_days is not None:
-        if len(off := np.flatnonzero(~np.isin(timeline.days, valid_days))):
-            file = _file_with(calendar[off[0]], source, spans)
-            message = f"{file} has a bar at {name_time(timeline.times, off[0])}, which is on no day of `input.calendar`"
-            hint = (
-                f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"
-            )
-            raise UserError(message, hint=hint)
+        refuse_unknown_zone(source, timeline, meaning, "`input.calendar`")
+        _refuse_invalid_days(source, timeline, valid_days, spans, meaning)
         calendar = with_empty_days(timeline, valid_days)
 
-    firsts, lasts = calendar.searchsorted([(span.first, span.last) for span in spans.values()]).T.tolist()
+    inside = {piece: span for piece, span in spans.items() if span.first <= span.last}
+    ends = calendar.searchsorted(meaning.as_written(np.array([(span.first, span.last) for span in inside.values()])))
     extents = {
         piece: Extent(range(first, last + 1), span.in_time_order)
-        for (piece, span), first, last in zip(spans.items(), firsts, lasts, strict=True)
-        if span.first <= span.last
+        for (piece, span), (first, last) in zip(inside.items(), ends.tolist(), strict=True)
     }
-    first_rows, busy_rows = (calendar.searchsorted(each) for each in (inventory.listings, inventory.times))
-    return Survey(calendar, timeline.time_type, clock, inventory.symbols, first_rows, busy_rows, extents)
+    return Survey(
+        calendar=calendar,
+        time_type=timeline.time_type,
+        clock=timeline.clock,
+        is_intraday=timeline.is_intraday,
+        symbols=inventory.symbols,
+        first_rows=calendar.searchsorted(meaning.as_written(inventory.listings)),
+        busy_rows=calendar.searchsorted(busy_times),
+        extents=extents,
+        meaning=meaning,
+    )
 
 
-def _file_with(time: int, source: Source, spans: Mapping[Piece, Span]) -> Location:
-    return next(
+def _one_clock(clock: Clock, meaning: TimeMeaning, inventory: Inventory) -> Clock | None:
+    """Return the clock on which the bars' days are counted, or None if their own zones disagree."""
+    if meaning.meaning in (Meaning.DATES, Meaning.DATES_OF_SEVERAL_ZONES):
+        return Clock()
+    if clock.settings.timezone.market or (len(meaning.zones) < 2 and meaning.greatest_offset is None):
+        return clock
+    if len(meaning.zones) > 1 or (inventory.offsets == SEVERAL_OFFSETS).any():
+        return None
+    steps = np.diff(clock.days(inventory.times + inventory.offsets))
+    # An offset tells nothing of when the clock was changed, which decides where that day's longer bars start.
+    changes_within_a_day = ((steps == 0) & (np.diff(inventory.offsets) != 0)).any()
+    if (steps < 0).any() or (clock.settings.resample and changes_within_a_day):
+        return None
+    return replace(clock, own_offsets=Offsets.observed(inventory.times, inventory.offsets))
+
+
+def _refuse_invalid_days(
+    source: Source,
+    timeline: Timeline,
+    valid_days: NDArray[np.datetime64],
+    spans: Mapping[Piece, Span],
+    meaning: TimeMeaning,
+) -> None:
+    # Not `timeline.days`, which never go back, and so would hide a Saturday's bar behind Friday's night.
+    days = timeline.days_of(timeline.times)
+    if not len(invalid := np.flatnonzero(~np.isin(days, valid_days))):
+        return
+    time = timeline.calendar[invalid[0]]
+    file = next(
         piece.file.path
         for piece, span in spans.items()
-        if span.first <= time <= span.last
+        if span.first - DAY <= time <= span.last + DAY
         for keys, _ in source.read(Bundle([piece]))
-        if time in bar_times(source, keys, piece.file.path)
+        if time in meaning.as_written(bar_times(source, keys, piece.file.path))
     )
+    message = f"{file} has a bar at {name_time(timeline.times, invalid[0])}, which is on no day of `input.calendar`"
+    hint = f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"
+    raise UserError(message, hint=hint)

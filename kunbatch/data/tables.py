@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-
-import pyarrow as pa
+from functools import cached_property, partial
+from typing import Any
 
 from kunbatch.config import Config, Text
+from kunbatch.config.kinds import NUMBER
 from kunbatch.config.settings import InputSettings, JoinSettings, Zones
 from kunbatch.data.calendar import Calendar, read_calendar
 from kunbatch.data.clock import Clock
-from kunbatch.data.column_names import USUAL_COLUMNS, is_pandas_index
+from kunbatch.data.column_names import is_pandas_index
 from kunbatch.data.columns import Column
 from kunbatch.data.files import Footer
-from kunbatch.data.source import Opener, Source
+from kunbatch.data.opener import Opener
+from kunbatch.data.resampling import resampled
+from kunbatch.data.row_filter import RowFilter
+from kunbatch.data.source import Source
 from kunbatch.errors import Problems, UserError, listing, nearest, placed_at, some_of
+from kunbatch.formula.row_condition import resolve_row_condition
 from kunbatch.ops.inputs import ColumnFacts
 
 
@@ -100,61 +105,77 @@ class Tables:
                 with problems.gather():
                     self.supplier(name)
 
-    def wanted(
-        self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
-    ) -> Column:
+    def wanted(self, precision: str, column: str, **settings: Any) -> Column:
         """Return how to read the column for an input node with these settings, which `ops.column` describes."""
         source = self.supplier(column)
-        if codes:
-            return self._merged(source, Column(column, source.key_type(column), True), is_key=True)
-        source.check(column, as_text=equals is not None)
-        if digit is not None:
-            kind = source.key_type(column)
-            kind = pa.int64() if pa.types.is_decimal(kind) and kind.scale == 0 else kind
-            return self._merged(source, Column(column, kind, True, digit=digit))
-        return self._merged(source, Column(column, pa.type_for_alias(precision), equals=equals))
+        wanted = source.wanted(precision, column, **settings)
+        if isinstance(source.settings, JoinSettings):
+            return wanted.merged_by("last" if settings.get("codes") else source.settings.combine or "last")
+        return resampled(source, wanted)
 
     def kept(self, name: Text) -> tuple[str, Column]:
-        """With its name in the output."""
+        """Return a kept column's name in the output, and how to read it."""
         with placed_at(name.place):
-            field = (source := self.supplier(name.value)).field(name.value)
-            return field.name, self._merged(source, Column(name.value, field.type, True))
+            source = self.supplier(name.value)
+            field = source.field(name.value)
+            kept = Column(name.value, field.type, True)
+            if isinstance(source.settings, JoinSettings):
+                return field.name, kept.merged_by(source.settings.combine or "last")
+            return field.name, resampled(source, kept, is_kept=True)
 
-    def _merged(self, source: Source, column: Column, *, is_key: bool = False) -> Column:
-        if isinstance(source.settings, JoinSettings):
-            return column.merged_by("last" if is_key else source.settings.combine or "last")
-        if not source.clock.settings.resample:
-            return column
-        names = [column.name.casefold(), source.column(source.files[0], column.name).casefold()]
-        column = column.merged_by(next((USUAL_COLUMNS[name] for name in names if name in USUAL_COLUMNS), "last"))
-        if column.rule == "weighted":
-            try:
-                source.check("volume", as_text=False)
-            except UserError as error:
-                raise UserError(f"`resample` weights vwap by volume, and {error.message}", hint=error.hint) from None
-        return column
+
+def _check_named_columns(source: Source) -> None:
+    """Refuse an entry of `missing` or `combine` that fits no column, as it would otherwise do nothing."""
+    facts = {name.casefold(): column for name, column in source.columns.items()}
+    combine = source.clock.settings.combine
+    for name in (*(name for name, _ in source.settings.missing if name), *(name for name, _ in combine)):
+        if name.value.casefold() not in facts:
+            hint = nearest(name.value, source.columns, f"its columns are {listing(source.columns)}")
+            raise UserError(f"{source} has no column {name.value!r}", at=name.place, hint=hint)
+    for column, codes in source.settings.missing:
+        for code in codes:
+            if column and not (re.fullmatch(NUMBER, code.value) or facts[column.value.casefold()].is_text):
+                message = f"{code.value!r} is no number, and column {column.value!r} holds no text"
+                raise UserError(message, at=code.place, hint="write a code as it is stored, such as -99")
+    for name, rule in combine:
+        own = facts[name.value.casefold()]
+        if rule not in ("first", "last") and not (own.is_number or own.is_text):
+            message = f"column {name.value!r} holds no numbers, so it has no {rule}"
+            raise UserError(message, at=name.place, hint="give it first or last")
+
+
+def prepared(source: Source, config: Config, clock: Clock) -> Source:
+    """Return an opened table with its clock and its `where`."""
+    source = source.with_clock(clock)
+    _check_named_columns(source)
+    if not (formula := source.settings.where):
+        return source
+    key, precision = "where" if isinstance(source.settings, JoinSettings) else "input.where", config.settings.precision
+    condition = resolve_row_condition(config, formula, key, source.columns)
+    with placed_at(formula.place):
+        return replace(source, where=RowFilter.of(condition, precision, partial(source.wanted, precision)))
 
 
 def _join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) -> Join:
     zones = config.input.timezone
     clock = Clock(InputSettings(timezone=Zones(settings.timezone or zones.stored, zones.market)))
-    source = opener.joined(config.paths(settings), settings, clock, bars)
+    source = opener.joined(config.paths(settings), settings, bars)
     if (settings.asof or settings.events) and not source.time:
         hint = f"`asof` and `events` need one: set the join's `time` to one of {listing(source.files[0].types)}"
         raise UserError(f"{source} has no column named like a time", at=settings.path[0].place, hint=hint)
     for name in (*(name for name, _ in settings.columns), *filter(None, [settings.period])):
         with placed_at(name.place):
             source.column(source.files[0], name.value)
-    return Join(source, settings)
+    return Join(prepared(source, config, clock), settings)
 
 
 def open_tables(config: Config, opener: Opener, problems: Problems) -> Tables | None:
     """None if a joined one cannot be opened."""
     path = config.calendar_path()
-    bars, calendar, joins = opener.bars(config.input_paths(), Clock(config.input), path), None, []
-    if path:
-        calendar = read_calendar(path, bars.time, config.input)
-        bars = replace(bars, clock=Clock(config.input, calendar.early_closes))
+    bars = opener.bars(config.input_paths(), config.input, path)
+    calendar = read_calendar(path, bars.time, config.input) if path else None
+    bars = prepared(bars, config, calendar.clock(config.input) if calendar else Clock(config.input))
+    joins = []
     for settings in config.joins:
         with problems.gather():
             joins.append(_join(config, settings, opener, bars))

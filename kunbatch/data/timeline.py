@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.config.kinds import DAY
-from kunbatch.data.clock import Clock, Times, to_wall, zone_of
+from kunbatch.data.clock import Clock
 from kunbatch.data.keys import as_times, nanoseconds
+from kunbatch.data.zones import Times, to_wall, zone_of
 
 
 @dataclass(frozen=True)
@@ -20,28 +21,20 @@ class Timeline:
     # Sorted, as the files store them.
     calendar: Times
     time_type: pa.DataType
+    # For midnights in their own zone it is a plain one, as no zone moves a date.
     clock: Clock
+    is_intraday: bool
 
     @cached_property
     def times(self) -> pa.Array:
         return as_times(self.calendar, self.time_type)
 
     @cached_property
-    def _clock(self) -> Clock:
-        """Midnights are dates, which no zone moves."""
-        are_dates = not (to_wall(self.calendar, zone_of(self.time_type)) % DAY).any()
-        return Clock() if are_dates and not self.clock.picks_bars else self.clock
-
-    @cached_property
     def wall_times(self) -> NDArray[np.datetime64]:
-        return self._clock.wall(self.calendar, self.time_type).astype("datetime64[ns]")
+        return self.clock.wall(self.calendar, self.time_type).astype("datetime64[ns]")
 
     def from_wall(self, wall: Times) -> Times:
-        return self._clock.from_wall(wall, self.time_type)
-
-    @cached_property
-    def is_intraday(self) -> bool:
-        return self.clock.picks_bars or bool((self.wall_times.astype(np.int64) % DAY).any())
+        return self.clock.from_wall(wall, self.time_type)
 
     def _days(self, wall: Times) -> NDArray[np.datetime64]:
         return (self.clock.days(wall) if self.is_intraday else wall // DAY).astype("datetime64[D]")
@@ -59,7 +52,7 @@ class Timeline:
         """Of times in an output file, which another config may have given another type."""
         kind, stored = times.type, nanoseconds(times)
         if pa.types.is_timestamp(kind) and bool(zone_of(kind)) == bool(zone_of(self.time_type)):
-            return self._days(self._clock.wall(stored, kind))
+            return self._days(self.clock.wall(stored, kind))
         return (to_wall(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
 
     def rows_through(self, time: pa.Array) -> int:

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kunbatch.data.clock import Times
 from kunbatch.data.disk import sync
 from kunbatch.data.panel import Chunk, Results
 from kunbatch.data.survey import Survey
+from kunbatch.data.zones import Times
 
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
 _SYNCS_AT_ONCE = 16
@@ -58,7 +58,7 @@ class Target:
         """The calendar rows of an output file's distinct times, or -1."""
         if not self.is_daily:
             return self.survey.rows_of(times)
-        days, known = times.astype("datetime64[ns]"), self.survey.days
+        days, known = self.survey.meaning.as_written(times).astype("datetime64[ns]"), self.survey.days
         rows = np.minimum(known.searchsorted(days.astype(known.dtype)), len(known) - 1)
         return np.where(known[rows] == days, np.maximum(self.day_ends[rows], rows), -1)
 

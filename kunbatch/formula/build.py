@@ -48,13 +48,14 @@ class Builder:
         self._skips_gaps = settings.skips_gaps
         self._integers = IntegerComparer(columns)
         self.text_columns = {name for name, facts in columns.items() if not facts.is_number}
+        self.other_columns = {name for name in self.text_columns if not columns[name].is_text}
         # What every cross-section starts from.
         self.universe = Groups()
 
     def numbers(self, value: Value) -> Node:
         node = as_series(value)
-        if column_name(node) in self.text_columns:
-            hint = 'a text column can only be compared, as in column == "text", or go in by=; store numbers as numbers'
+        if column_name(node) in self.other_columns:
+            hint = "it can only go in by=, or be kept; store it as numbers to compute with it"
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
 

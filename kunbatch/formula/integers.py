@@ -113,7 +113,11 @@ class IntegerComparer:
             return digits if digits and digits.added > 1 else None
         # pandas saves a column of integers as float64 as soon as it holds a null.
         facts = self._columns.get(name := column_name(value) or "")
-        if facts and facts.is_float64 and self._is_wide_integer(other):
+        if facts and (facts.is_float64 or facts.is_text) and self._is_wide_integer(other):
+            return _of_column(name)
+        # Two columns of text may both be dates, such as 20240103.
+        others = self._columns.get(column_name(other) or "")
+        if facts and others and facts.is_text and others.is_text:
             return _of_column(name)
         return digits
 

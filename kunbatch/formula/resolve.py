@@ -167,7 +167,8 @@ class _Resolver:
             self._problems.add(UserError(message, at=at, hint="only what is under `labels` may read a label"))
 
     def check(self, entries: Iterable[Entry]) -> None:
-        self._evaluator.names, self._builder.text_columns = Names(self._scope, None), set()
+        self._evaluator.names = Names(self._scope, None)
+        self._builder.text_columns = self._builder.other_columns = set()
         for entry in entries:
             if entry.definition.role is Role.FACTOR:
                 self.column(entry)

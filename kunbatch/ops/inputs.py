@@ -14,6 +14,8 @@ class ColumnFacts:
     """What the input's footers say of a column."""
 
     is_number: bool
+    # Whether any file stores it as text, which is read as numbers where formulas compute with it.
+    is_text: bool = False
     # Whether any file stores it as integers of 32 bits or more; and whether any stores it as float64.
     is_integer: bool = False
     is_float64: bool = False

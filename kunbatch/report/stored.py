@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kunbatch.config import Config
+from kunbatch.config.kinds import DAY
 from kunbatch.data.clock import Clock
 from kunbatch.data.disk import Stamp, stamp_of
 from kunbatch.data.files import BATCH_ROWS, opened, reading
@@ -25,6 +27,7 @@ from kunbatch.data.footer import footer_in
 from kunbatch.data.keys import nanoseconds
 from kunbatch.data.publish import Output
 from kunbatch.data.timeline import Timeline
+from kunbatch.data.zones import to_wall, zone_of
 from kunbatch.errors import BusyError, UserError
 
 RUN_FIRST = "`kunbatch run` the config first"
@@ -159,6 +162,33 @@ def _may_hold(name: str, start: date | None, end: date | None) -> bool:
     return str(start or "")[: len(period)] <= period <= str(end or date.max)
 
 
+@dataclass(frozen=True)
+class _WrittenTimeline(Timeline):
+    # For each time: the first and the last day of its file.
+    file_days: NDArray[np.datetime64]
+
+    @cached_property
+    def days(self) -> NDArray[np.datetime64]:
+        """The output holds no calendar and no offsets of text, but the run filed each time under its day."""
+        return np.asarray(super().days.clip(*self.file_days.T))
+
+
+def _days_of_file(path: Path) -> NDArray[np.datetime64]:
+    period = np.datetime64(path.stem)
+    return np.array([period.astype("datetime64[D]"), (period + 1).astype("datetime64[D]") - 1])
+
+
+def _written_timeline(
+    times: NDArray[np.int64], kind: pa.DataType, config: Config, file_days: NDArray[np.datetime64]
+) -> _WrittenTimeline:
+    # A run takes a market's zone for times without a zone only if they are known to be UTC.
+    clock = Clock(config.input).in_utc_by_default()
+    is_intraday = pa.types.is_timestamp(kind) and (clock.picks_bars or config.input.intraday)
+    if not is_intraday and not (to_wall(times, zone_of(kind)) % DAY).any():
+        return _WrittenTimeline(times, kind, Clock(), False, file_days)
+    return _WrittenTimeline(times, kind, clock, is_intraday or bool((clock.wall(times, kind) % DAY).any()), file_days)
+
+
 def open_stored(written: Written, config: Config, start: date | None, end: date | None) -> Stored:
     folder, time = written.output.folder, written.schema.field(0)
     paths = [folder / name for name in written.stamps if _may_hold(name, start, end)]
@@ -166,10 +196,13 @@ def open_stored(written: Written, config: Config, start: date | None, end: date 
         times, counts = map(np.concatenate, zip(*found, strict=True))
         files = np.repeat(np.arange(len(found)), [len(own) for own, _ in found])
         firsts = np.concatenate([own.cumsum() - own for _, own in found])
-        clock = Clock() if pa.types.is_date(time.type) else Clock(config.input)
-        if rows := Timeline(times, time.type, clock).rows_between(start, end) if len(times) else None:
-            own = slice(rows.start, rows.stop)
-            return Stored(Timeline(times[own], time.type, clock), paths, files[own], firsts[own], counts[own])
+        if len(times):
+            file_days = np.array([_days_of_file(path) for path in paths])[files]
+            whole = _written_timeline(times, time.type, config, file_days)
+            if rows := whole.rows_between(start, end):
+                own = slice(rows.start, rows.stop)
+                timeline = replace(whole, calendar=times[own], file_days=file_days[own])
+                return Stored(timeline, paths, files[own], firsts[own], counts[own])
     first, last = (Path(name).stem for name in (min(written.stamps), max(written.stamps)))
     between = " between --start and --end" * bool(start or end)
     raise UserError(f"{folder} has no rows{between}", hint=f"its files go from {first} to {last}")

@@ -43,7 +43,8 @@ def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | 
 def _first_touched_row(job: Job, earlier: Manifest) -> int:
     if earlier.keys != keys_fingerprint(job):
         return 0
-    bars = int(job.survey.calendar.searchsorted(first_touched(earlier.inventory.files, job.inventory.files)))
+    time = job.survey.meaning.as_written(np.array(first_touched(earlier.inventory.files, job.inventory.files)))
+    bars = int(job.survey.calendar.searchsorted(time))
     return min([bars, *(each.first_touched(before) for each, before in zip(job.sights, earlier.joins, strict=True))])
 
 

@@ -9,14 +9,21 @@ from pathlib import Path
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from kunbatch.config import Config
+from kunbatch.data.clock import Clock
 from kunbatch.data.sight import Sight
 from kunbatch.data.source import Source
+from kunbatch.data.time_meaning import TimeMeaning
 from kunbatch.formula.resolve import Program
 from kunbatch.ir import Node, topological
 from kunbatch.job import Job
+from kunbatch.provenance import missing_codes
 from kunbatch.version import __version__
 
 _PACKAGE = Path(__file__).parent.parent
+_CLOCK_KEYS = ("timezone", "stamp", "session", "resample", "auction")
+_PLAIN_INPUT_KEYS = (*_CLOCK_KEYS, "intraday", "on_duplicate", "symbol_from")
+# An edit of one of these may leave a stored row without its bar.
+_PICK_BARS = ("`input.where`", "`input.wide`", "`input.symbol_from`", "`input.auction`")
 
 
 @cache
@@ -32,16 +39,36 @@ def release_name() -> str:
     return f"kunbatch {__version__} (code {release()[:12]})"
 
 
+def _where(source: Source) -> list[object]:
+    """Return all that decides which rows pass a table's `where`."""
+    if not source.where:
+        return []
+    return [source.where, sorted(source.aliases.values()), missing_codes(source.settings)]
+
+
 def _keys(source: Source) -> list[object]:
     settings = source.settings
-    return [source.time, source.symbol, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
+    names = [source.time, source.symbol, settings.lacks("time"), settings.lacks("symbol")]
+    return [*names, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
+
+
+def _hours(clock: Clock) -> list[object]:
+    settings = [getattr(clock.settings, key) for key in _CLOCK_KEYS]
+    # Only a night's bars depend on which days are valid.
+    valid_days = clock.valid_days.tolist() if clock.has_nights and clock.valid_days is not None else None
+    return [*settings, clock.early_closes, valid_days]
+
+
+def _meaning(meaning: TimeMeaning) -> list[object]:
+    return [meaning.meaning.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_clock]
 
 
 def keys_fingerprint(job: Job) -> str:
     """What decides the times and symbols that a file is found to hold."""
-    clocks = [(each.clock.settings, each.clock.early_closes) for each in job.tables.sources]
-    hours = [(each.timezone, each.stamp, each.session, each.resample, early) for each, early in clocks]
-    return xxh3_128_hexdigest(ascii([*map(_keys, job.tables.sources), hours]).encode())
+    sources = job.tables.sources
+    return xxh3_128_hexdigest(
+        ascii([(_keys(source), _where(source), _hours(source.clock)) for source in sources]).encode()
+    )
 
 
 def join_rules(sight: Sight) -> list[object]:
@@ -49,7 +76,8 @@ def join_rules(sight: Sight) -> list[object]:
     source, settings = sight.join.source, sight.join.settings
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
-    return [*_keys(source), *rules, period, settings.timezone, sorted(source.aliases.values())]
+    values = sorted(source.aliases.values()), missing_codes(settings)
+    return [*_keys(source), *_where(source), *rules, period, settings.timezone, *values]
 
 
 def formulas_fingerprint(program: Program) -> dict[str, str]:
@@ -73,8 +101,10 @@ def settings_fingerprint(config: Config) -> dict[str, str]:
         "`precision`": config.settings.precision,
         "`gaps`": config.settings.gaps_or_default,
         "`input.columns`": sorted((name.value, column.value) for name, column in config.input.columns),
-        "`input.on_duplicate`": config.input.on_duplicate,
-        **{f"`input.{key}`": getattr(config.input, key) for key in ("timezone", "stamp", "session", "resample")},
+        "`input.missing`": missing_codes(config.input),
+        "`input.combine`": sorted((name.value.casefold(), rule) for name, rule in config.input.combine),
+        "`input.wide`": config.input.wide and config.input.wide.value,
+        **{f"`input.{key}`": getattr(config.input, key) for key in _PLAIN_INPUT_KEYS},
         **{f"`output.{key}`": getattr(config.output, key) for key in ("every", "start", "mask")},
     }
     return {name: ascii(value) for name, value in settings.items()}
@@ -83,11 +113,12 @@ def settings_fingerprint(config: Config) -> dict[str, str]:
 def fingerprint(job: Job) -> dict[str, str]:
     target = job.target
     found = {
+        "`input.where`": _where(job.tables.bars),
         "`joins`": list(map(join_rules, job.sights)),
-        "whether a joined table's times are all midnights": [each.midnights for each in job.sights],
+        "what a joined table's times mean": [sight.meaning.meaning.name for sight in job.sights],
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
-        "the key columns": [*_keys(job.tables.bars), job.survey.is_intraday, str(job.survey.time_type)],
+        "the key columns": [*_keys(job.tables.bars), *_meaning(job.survey.meaning), str(job.survey.time_type)],
         "the table that a column comes from": job.joined_columns,
         "the output's columns": [(field.name, str(field.type)) for field in target.schema],
     }
@@ -100,3 +131,8 @@ def is_filter_edited(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
     unrelated = ("factor ", "label ", "`checks.", "`output.", "the output's", "the table that")
     edited = [part for part in now if now[part] != then.get(part)]
     return any(part == "`output.where`" or not part.startswith(unrelated) for part in edited)
+
+
+def picks_other_bars(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
+    """Return whether two fingerprints differ in a setting that decides which of the files' rows are bars."""
+    return any(now[part] != then.get(part) for part in _PICK_BARS)

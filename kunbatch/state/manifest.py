@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from kunbatch.data.digests import Ledger
 from kunbatch.data.disk import Stamp
 from kunbatch.data.files import Footer
-from kunbatch.data.inventory import Entries, Entry, Inventory, Span
+from kunbatch.data.inventory import Entries, Entry, Inventory
 from kunbatch.data.schema_notes import SchemaNotes
+from kunbatch.data.spans import Midnights, Span
 from kunbatch.job import Job
 from kunbatch.state.fingerprint import join_rules, keys_fingerprint, release
 from kunbatch.state.store import Store
@@ -75,22 +76,24 @@ def join_sizes(job: Job) -> list[JoinSize]:
     sizes = []
     for number, sight in enumerate(job.sights, 1):
         columns = [name for name, supplier in job.joined_columns.items() if supplier == number]
-        sizes.append(JoinSize(ascii(join_rules(sight)), columns, sum(file.rows for file in sight.join.source.files)))
+        sizes.append(JoinSize(ascii(join_rules(sight)), columns, sum(span.rows for span in sight.spans.values())))
     return sizes
 
 
-def _span(first: int, last: int, in_time_order: bool, types: list[Any], own: bool, market: bool) -> Span:
-    kinds = [pa.timestamp(*each) if each else pa.date32() for each in types]
-    return Span(first, last, in_time_order, kinds, (own, market))
+def _span(plain: Sequence[Any]) -> Span:
+    first, last, in_time_order, types, rows, own, market, offsets = plain
+    kinds = tuple(pa.timestamp(*kind) if kind else pa.date32() for kind in types)
+    return Span(first, last, in_time_order, kinds, rows, Midnights(*own), Midnights(*market), tuple(offsets))
 
 
 def _plain_span(span: Span) -> list[object]:
-    types = [[each.unit, each.tz] if pa.types.is_timestamp(each) else None for each in span.types]
-    return [span.first, span.last, span.in_time_order, types, *span.midnights]
+    types = [[kind.unit, kind.tz] if pa.types.is_timestamp(kind) else None for kind in span.types]
+    own, market = ([counted.rows, counted.first_other] for counted in (span.own_midnights, span.market_midnights))
+    return [span.first, span.last, span.in_time_order, types, span.rows, own, market, span.offsets]
 
 
 def _entries(plain: Mapping[str, Any]) -> Entries:
-    return {name: Entry(stamp and tuple(stamp), [_span(*e) for e in spans]) for name, (stamp, spans) in plain.items()}
+    return {name: Entry(stamp and tuple(stamp), list(map(_span, spans))) for name, (stamp, spans) in plain.items()}
 
 
 def _plain_entries(entries: Entries) -> dict[str, object]:
@@ -135,7 +138,8 @@ def save_manifest(manifest: Manifest, store: Store) -> None:
         "periods": {name: astuple(period) for name, period in manifest.periods.items()},
         "checkpoints": list(manifest.checkpoints.items()),
     }
-    arrays = inventory.times, inventory.listings, manifest.calendar, ledger.bars, ledger.matches, ledger.hashes
+    keys = inventory.times, inventory.offsets, inventory.listings
+    arrays = *keys, manifest.calendar, ledger.bars, ledger.matches, ledger.hashes
     store.commit(store.stage(facts, arrays), manifest.checkpoints.values())
 
 
@@ -143,13 +147,13 @@ def load_manifest(store: Store) -> Manifest | None:
     """None if it is absent, damaged or another release's."""
     if not (record := store.load_first()) or record[0]["release"] != release():
         return None
-    facts, (times, listings, calendar, *ledger) = record
+    facts, (times, offsets, listings, calendar, *ledger) = record
     files, *joins = map(_entries, facts["files"])
     return Manifest(
         facts["engine"],
         facts["fingerprint"],
         facts["keys"],
-        Inventory(files, times, pa.array(*facts["symbols"]), listings),
+        Inventory(files, times, offsets, pa.array(*facts["symbols"]), listings),
         joins,
         [JoinSize(*size) for size in facts["join_sizes"]],
         _footers(facts["footers"]),

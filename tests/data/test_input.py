@@ -128,14 +128,6 @@ def test_times_written_in_two_ways_are_shown(project):
     assert f"as in {times[0]!r} and {times[2]!r}" in project.config(factors=FACTORS).refusal()
 
 
-@pytest.mark.parametrize("zone", [None, "America/New_York"])
-def test_offsets_in_text_are_warned_of_until_a_zone_is_named(project, zone):
-    project.bars(with_column("date", ["2024-01-02T10:00:00-05:00"], one_symbol(close=[1])))
-    project.config(factors={"f": "minute_of_day()"}, input={"timezone": zone} if zone else {})
-    assert ("counted in UTC" in cli("run", project.file, "--engine", "polars").stderr) == (zone is None)
-    assert project.run()["f"].to_pylist() == [600 if zone else 900]
-
-
 def test_epoch_times_need_their_unit(project):
     project.bars(pa.table({"time": [1_700_000_000, 1_700_000_060], "code": [7, 7], "close": [True, False]}))
     assert "time_unit" in project.config(factors=FACTORS).refusal()
@@ -160,7 +152,8 @@ NEW = one_symbol(close=[1.0])
         (with_column("date", ["01/02/2024"], NEW), ["'01/02/2024'", "no date"]),
         (with_column("date", [datetime(2024, 3, 1, tzinfo=UTC)], NEW), ["zone"]),
         (with_column("symbol", [1], NEW), ["integers"]),
-        (with_column("close", ["1.5"], NEW), ["'close'", "not numbers"]),
+        (with_column("close", ["1,5"], NEW), ["'close'", "'1,5'", "no plain decimal number"]),
+        (with_column("close", [day(0)], NEW), ["'close'", "not numbers"]),
         (NEW.append_column("CLOSE", NEW["close"]), ["several columns"]),
     ],
 )

@@ -150,11 +150,12 @@ def test_what_pandas_and_hive_add_to_both_is_no_clash(project):
         (dated([99], [1]), {"asof": True}, ["matches no bar", "2024-05-07", "2024-02-06"]),
         (dated([1, 1], [1, 2]), {}, ["duplicate row: 'A' at 2024-01-30 is twice in t.parquet", "on_duplicate"]),
         (dated([1, 1], [1, 2]), {"asof": True}, ["duplicate", "`period`"]),
-        ({"filed": [day(0), day(1)], "symbol": ["A", "A"], "x": [1, 2]}, {}, ["'A' is twice", "join's `time`"]),
+        ({"filed": [day(0), day(1)], "symbol": ["A", "A"], "x": [1, 2]}, {}, ["'filed'", "`time: filed`"]),
+        ({"filed": [1, 2], "symbol": ["A", "A"], "x": [1, 2]}, {}, ["'A' is twice", "join's `time`"]),
         ({"filed": [day(0)], "symbol": ["A"], "x": [1]}, {"asof": True}, ["no column named like a time", "filed"]),
         ({"x": [1]}, {}, ["t.parquet has no column named like a time or a symbol"]),
         (dated([1], [1], time=[day(0)]), {}, ["several columns", "date, time"]),
-        (dated([1], ["a"]), {}, ["'x'", "does not hold numbers"]),
+        (dated([1], ["a"]), {}, ["'x' of t.parquet holds 'a'", "'f' reads it"]),
         (dated([1], [1]) | {"date": pa.nulls(1, pa.date32())}, {}, ["t.parquet has a row with a null time"]),
         (dated([1], [1]) | {"date": ["soon"]}, {}, ["t.parquet", "'soon'"]),
         (dated([1], [1], q=["Q1 2024"]), {"asof": True, "period": "q"}, ["t.parquet", "'Q1 2024'", "2024Q1"]),
@@ -266,7 +267,10 @@ def test_no_joined_value_reaches_a_bar_before_it_was_known(
         own = np.flatnonzero(owners == owner)
         project.table(f"t/{owner}", table.take(rng.permutation(own) if seed % 2 else own), row_group_size=4)
     project.config(
-        joins=[{"path": "t", "time": "t", **mode}], factors={"f": "x"}, output={"start": start, "partition": "year"}
+        input={"intraday": bar_times},
+        joins=[{"path": "t", "time": "t", "intraday": row_times, **mode}],
+        factors={"f": "x"},
+        output={"start": start, "partition": "year"},
     )
     size = int(rng.choice([1, 9, 1000]))
     with patch.object(files, "PIECE_ROWS", size), patch.object(join, "PIECE_ROWS", size):

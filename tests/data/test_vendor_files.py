@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import Project, assert_same_bits, assert_says, day, one_symbol, process, ragged_market, read_folder
 
-from kunbatch.data import files, opening
+from kunbatch.data import file_footers, files
 
 _ = None
 BARS = ragged_market(rows=40, symbols=6).select(["date", "symbol", "close", "volume"]).drop_null()
@@ -28,7 +28,7 @@ def clean(tmp_path_factory):
 def any_count_of_files(request, monkeypatch):
     """Many footers are read by another call into pyarrow."""
     if request.param == "many":
-        monkeypatch.setattr(opening, "_FEW", 0)
+        monkeypatch.setattr(file_footers, "_FEW", 0)
 
 
 def by_day(table=BARS):

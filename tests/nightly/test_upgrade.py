@@ -59,3 +59,14 @@ def test_the_changelogs_option_accepts_every_alpha_that_moved(project):
     project.config(let={"vwap": "1 / volume", "high": "close * 2"}, **keys)
     assert "restate: never" in project.refusal(engine="cpu")
     assert project.night(*options)["restated"]
+
+
+@pytest.mark.parametrize(("name", "restated"), [("offsets", 0), ("zones", 4), ("int96", 0)])
+def test_times_that_are_now_written_otherwise_are_taken_over_with_no_flag(released, name, restated):
+    released.file, released.out = released.folder / "times" / f"{name}.yaml", released.folder / "times" / f"{name}-out"
+    before = read_folder(released.out)
+    assert cli("report", released.file, "--as-written").exit_code == 0
+    assert released.night()["restated"] == restated
+    after = read_folder(released.out)
+    assert len(after) == len(before) and after.schema.field(0).type != before.schema.field(0).type
+    released.assert_as_if_rebuilt()

@@ -1,0 +1,186 @@
+"""Decides what a table's times mean: dates or instants, and on which clock. Bars and joined tables are judged alike.
+
+Times that are all midnights are dates. A table that looks like dates but for some rows is refused, because reading
+all of it as instants would change what its earlier rows meant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from operator import attrgetter
+
+import numpy as np
+import pyarrow as pa
+
+from kunbatch.config.kinds import DAY, MINUTE
+from kunbatch.config.settings import InputSettings
+from kunbatch.data.files import Piece
+from kunbatch.data.keys import NEVER, as_times, common_time_type, name_time
+from kunbatch.data.source import Source
+from kunbatch.data.spans import Midnights, Span, time_types
+from kunbatch.data.timeline import Timeline
+from kunbatch.data.zones import Offsets, Times, Zone, are_alike, offsets_used, to_wall, zone_of
+from kunbatch.errors import UserError
+
+Spans = Mapping[Piece, Span]
+
+# Midnights with this many rows for each other row are dates. Bars of 12 hours have about one.
+_MOSTLY = 4
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# The integers that stand for the years 1980 to 2100, by what they count.
+_PLAUSIBLE = {
+    "days": range(3_652, 47_482),
+    "yyyymmdd": range(1980_01_01, 2100_01_01),
+    "s": range(315 * 10**6, 4_102 * 10**6),
+    "ms": range(315 * 10**9, 4_102 * 10**9),
+    "us": range(315 * 10**12, 4_102 * 10**12),
+}
+
+
+class Meaning(Enum):
+    INSTANTS = auto()
+    # Midnights: in the table's one zone, or with none; in the market's zone; or each in one of several zones.
+    DATES = auto()
+    MARKET_DATES = auto()
+    DATES_OF_SEVERAL_ZONES = auto()
+
+
+@dataclass(frozen=True)
+class TimeMeaning:
+    meaning: Meaning
+    # The one type that holds all the times as they are stored. Text with offsets is held in UTC.
+    stored_type: pa.DataType
+    # The zones of those types, of which none shows the same clock as another.
+    zones: Sequence[str]
+    # The greatest offset in text, if any text has one besides that of UTC.
+    greatest_offset: int | None
+    is_utc: bool
+    # The greatest offset of any zone or text, and at least 0.
+    furthest_east: int
+    # False if instants are of several zones and the config names none. Days are then counted in the first file's.
+    has_one_clock: bool = True
+
+    @property
+    def are_dates(self) -> bool:
+        return self.meaning is not Meaning.INSTANTS
+
+    @property
+    def written_type(self) -> pa.DataType:
+        return pa.date32() if self.meaning is Meaning.DATES_OF_SEVERAL_ZONES else self.stored_type
+
+    @property
+    def clocks(self) -> list[Zone]:
+        """The zones of its times, among them the one that is furthest ahead."""
+        return [*self.zones] if self.greatest_offset is None else [*self.zones, Offsets.fixed(self.greatest_offset)]
+
+    def as_written(self, times: Times) -> Times:
+        """Return stored times as the output has them. Those that already are so stay as they are."""
+        if self.meaning is not Meaning.DATES_OF_SEVERAL_ZONES:
+            return times
+        # No zone is a day behind the furthest east, so each one's midnight is still that date there.
+        return np.asarray((np.minimum(times, NEVER - DAY) + self.furthest_east) // DAY * DAY)
+
+
+def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
+    """Return what the table's times mean, or refuse them if that is not clear. `spans` all have rows."""
+    types, whole = time_types(spans), sum(spans.values(), Span())
+    stored_type = common_time_type(types)
+    _refuse_wrong_units(source, spans, whole)
+
+    ends = np.array([whole.first, whole.last])
+    zones: list[str] = []
+    for zone in filter(None, map(zone_of, types)):
+        if not any(are_alike(zone, other, ends) for other in zones):
+            zones.append(zone)
+    has_offsets = whole.offsets != (0, 0)
+    offsets = [0, *whole.offsets, *(offset for zone in zones for offset in offsets_used(zone, ends))]
+
+    if source.clock.picks_bars or source.settings.intraday:
+        meaning = Meaning.INSTANTS
+    elif whole.own_midnights.are_all and len(zones) < 2 and not has_offsets:
+        meaning = Meaning.DATES
+    elif whole.market_midnights.are_all and source.clock.settings.timezone.market:
+        meaning = Meaning.MARKET_DATES
+    elif whole.own_midnights.are_all:
+        if max(offsets) - min(offsets) >= DAY:
+            message = f"{source} has midnights of zones that are a whole day apart, so an instant may be of two dates"
+            raise UserError(message, hint="store the times as dates")
+        meaning = Meaning.DATES_OF_SEVERAL_ZONES
+    else:
+        for midnights_of in map(attrgetter, ("market_midnights", "own_midnights")):
+            _refuse_strays(source, spans, whole, midnights_of)
+        meaning = Meaning.INSTANTS
+
+    is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones) if zones else source.counts_in_utc
+    return TimeMeaning(meaning, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
+
+
+def refuse_unknown_zone(source: Source, timeline: Timeline, meaning: TimeMeaning, user: str) -> None:
+    """Refuse bars whose days depend on a zone that the config does not name. `user` is what needs their days."""
+    if not meaning.has_one_clock:
+        zones = f": {', '.join(sorted(meaning.zones))}" if len(meaning.zones) > 1 else ", going by their offsets"
+        hint = f"{user} needs one: name the market's in `input.timezone`"
+        raise UserError(f"{source} has times in several zones{zones}", hint=hint)
+    if meaning.are_dates or not meaning.is_utc or source.clock.settings.timezone.market or source.clock.picks_bars:
+        return
+    if np.diff(timeline.calendar // DAY).all():
+        message = (
+            f"{source} has one time a day, in UTC, such as {name_time(timeline.times, 0)}. "
+            f"If that is a local midnight it may be of another day, and {user} needs the day"
+        )
+        hint = "name the market's zone, as in `input.timezone: {stored: UTC, market: Asia/Tokyo}`; UTC if that is meant"
+        raise UserError(message, hint=hint)
+
+
+def _shown(time: int, span: Span) -> str:
+    least, greatest = span.offsets
+    zone = zone_of(span.types[0])
+    if least == greatest and (least or zone not in (None, "UTC")):
+        wall = to_wall(np.array([time]), Offsets.fixed(least) if least else zone)
+        return f"{name_time(as_times(wall, pa.timestamp('ns')), 0)} in its own zone"
+    return name_time(as_times(np.array([time]), pa.timestamp("ns", zone and "UTC")), 0)
+
+
+def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Callable[[Span], Midnights]) -> None:
+    """Refuse times of day in a table that starts with dates, mostly holds dates, or has a file of dates."""
+    midnights = midnights_of(whole)
+    starts_with_a_date = midnights.first_other - whole.first >= DAY
+    is_mostly_dates = midnights.rows >= _MOSTLY * (whole.rows - midnights.rows)
+    dated = [piece for piece, span in spans.items() if midnights_of(span).are_all and span.last - span.first > DAY]
+    if not (starts_with_a_date or is_mostly_dates or dated):
+        return
+    piece, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_other)
+    others = f"those of {dated[0].file.path}" if dated and dated[0].file is not piece.file else "other times"
+    message = (
+        f"{piece.file.path} has the time {_shown(midnights.first_other, span)}, which is no midnight, "
+        f"though {others} are midnights and so count as dates"
+    )
+    owner = "`input.intraday" if isinstance(source.settings, InputSettings) else "the join's `intraday"
+    hint = (
+        "correct or remove the rows that have a time of day. If all are midnights in the market's zone, name it in "
+        f"`input.timezone`; if the midnights are times of day too, set {owner}: true`"
+    )
+    raise UserError(message, hint=hint)
+
+
+def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
+    """Refuse a file whose times are in 1970, and would be plausible if they counted something larger."""
+    for piece, span in spans.items():
+        time, kind = span.own_midnights.first_other, span.types[0]
+        if not (pa.types.is_timestamp(kind) and 0 < time < 365 * DAY):
+            continue
+        unit = _NANOSECONDS[kind.unit]
+        # A count of rows starts near 0, and so does history that passes through 1970. Real times are round.
+        starts_earlier = whole.own_midnights.first_other < _PLAUSIBLE["days"].start * unit
+        is_round = not (time % (15 * MINUTE) or span.last % (15 * MINUTE))
+        counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
+        if counted and not starts_earlier and not is_round:
+            message = f"{piece.file.path} has the time {time // unit}, which in {kind.unit} is {_shown(time, span)}"
+            hint = f"it seems to count {counted}: give all files one unit, and name it in `time_unit`"
+            if counted not in _NANOSECONDS:
+                hint = f"it seems to be {counted}: store it as dates, and leave `time_unit` out"
+            elif not source.settings.time_unit:
+                hint = f"it seems to count {counted}: convert it in that unit, or keep the integers and set `time_unit`"
+            raise UserError(message, hint=hint)

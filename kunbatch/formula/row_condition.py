@@ -1,0 +1,40 @@
+"""Builds the graph of a table's `where`, which sees one row of that table and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kunbatch.config import Config, Definition, Role, Text
+from kunbatch.errors import Problems, UserError, placed_at
+from kunbatch.formula.build import Builder
+from kunbatch.formula.evaluate import Evaluator
+from kunbatch.formula.names import Names
+from kunbatch.formula.scope import Entry, Scope, build_scope
+from kunbatch.ir import Kind, Node, topological
+from kunbatch.ops.inputs import ColumnFacts
+
+_OF_ONE_ROW = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)
+
+
+def resolve_row_condition(config: Config, formula: Text, key: str, columns: Mapping[str, ColumnFacts]) -> Node:
+    """Return the condition's graph. It may use `params` and `let`, but a column comes before a definition."""
+    facts = {name.casefold(): column for name, column in columns.items()}
+    # The faults of other definitions are reported when the factors are resolved.
+    entries = build_scope(config, Problems()).entries
+    usable = {
+        (name, is_function): entry
+        for (name, is_function), entry in entries.items()
+        if is_function or not (entry.definition.role.is_written or name in facts)
+    }
+    problems, builder = Problems(), Builder(config.settings, facts)
+    entry = Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, config.syntax), key)
+    value = Evaluator(Names(Scope(usable), columns), builder, problems).value(entry)
+    problems.raise_any()
+    assert value is not None
+    with placed_at(formula.place):
+        condition = builder.result(value)
+        if other := next((node for node in topological([condition]) if node.kind not in _OF_ONE_ROW), None):
+            hint = "use `universe` or `output.where` for a condition on windows, cross-sections or the clock"
+            raise UserError(f"`{key}` sees only a row's own columns, so it cannot use {other.op.name}()", hint=hint)
+    return condition

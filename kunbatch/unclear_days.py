@@ -1,0 +1,92 @@
+"""Refuses bars whose days are not clear, if the config depends on their days."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from kunbatch.config.kinds import DAY, MINUTE
+from kunbatch.data.keys import name_time
+from kunbatch.data.time_meaning import refuse_unknown_zone
+from kunbatch.errors import UserError
+from kunbatch.ir import Kind, Op, topological
+from kunbatch.job import Job
+from kunbatch.ledgers import read_chunks
+from kunbatch.ops import clock
+from kunbatch.session import Options
+
+_MONTHS = {clock.month: "new_month()"}
+_DAYS = {clock.day: "new_day()", **_MONTHS}
+# Every exchange's offset from UTC is a multiple of this.
+_ZONE_STEP = 15 * MINUTE
+_DAYS_LOOKED_AT = 3
+# Less than a day, as clocks are put forward.
+_ABOUT_A_DAY = 22 * 60 * MINUTE
+
+
+def refuse_unclear_days(job: Job, options: Options) -> None:
+    survey = job.survey
+    # With one time a day, a wrong zone moves each day's number but starts no other day.
+    clocks = _MONTHS if survey.meaning.has_one_clock else {clock.minute_of_day: "minute_of_day()", **_DAYS}
+    if user := _user_of_days(job, clocks):
+        refuse_unknown_zone(job.tables.bars, survey, survey.meaning, user)
+    if survey.clock.has_nights and job.valid_days is None:
+        _refuse_saturday_nights(job)
+    if survey.is_intraday and not (survey.clock.picks_bars or job.config.input.intraday):
+        _refuse_days_that_never_meet(job, options)
+
+
+def _user_of_days(job: Job, clocks: Mapping[Op, str]) -> str | None:
+    """Return words for a part of the config that depends on the bars' days, or None if none does."""
+    if job.config.output.every:
+        return "`output.every`"
+    if job.config.input.resample == DAY:
+        return "`input.resample`"
+    for sight in job.sights:
+        if sight.join.source.time and sight.meaning.are_dates:
+            return f"the join on the dates of {sight.join.source}"
+    return next((clocks[node.op] for node in topological(job.roots) if node.op in clocks), None)
+
+
+def _refuse_saturday_nights(job: Job) -> None:
+    """Refuse Friday's night as a day of its own, in a market that has days but none at the weekend."""
+    survey = job.survey
+    is_night = survey.clock.is_night(survey.wall_times.astype(np.int64))
+    is_saturday = np.is_busday(survey.days, weekmask="Sat")
+    if is_night.all() or not is_saturday.any() or not is_night[is_saturday].all():
+        return
+    if user := _user_of_days(job, _DAYS):
+        row = int(is_saturday.argmax())
+        message = f"the night session at {name_time(survey.times, row)} would count as Saturday, {survey.days[row]}"
+        hint = f"{user} needs its trading day: name the valid days in `input.calendar`, and it goes to the next one"
+        raise UserError(message, hint=hint)
+
+
+def _refuse_days_that_never_meet(job: Job, options: Options) -> None:
+    """Refuse cross-sections of daily bars of several exchanges, whose midnights were all converted to one zone."""
+    survey, bars = job.survey, job.tables.bars
+    days = np.unique(survey.days)
+    has_a_bar_a_day_at_most = sum(file.rows for file in bars.files) <= len(days) * len(survey.symbols)
+    is_suspect = has_a_bar_a_day_at_most and 1 < len(days) < len(survey.busy_rows)
+    if not is_suspect or not (survey.meaning.zones or survey.meaning.is_utc) or (survey.calendar % _ZONE_STEP).any():
+        return
+    if not any(node.kind is Kind.SECTION for node in topological(job.roots)):
+        return
+
+    rows = survey.rows_between(days[-_DAYS_LOOKED_AT:][0].item(), None)
+    reader = replace(job.reader.narrowed((), ()), horizon=rows.stop)
+    with closing(read_chunks(job, reader, rows, options, None)) as chunks:
+        cells = np.concatenate([chunk.cells + chunk.start * chunk.symbols for chunk in chunks])
+    row, symbol = np.divmod(cells, len(survey.symbols))
+    order = np.lexsort((row, symbol))
+    steps = np.diff(survey.calendar[row[order]])[np.diff(symbol[order]) == 0]
+    later = np.flatnonzero((np.diff(row) > 0) & (np.diff(survey.calendar[row]) < _ABOUT_A_DAY))
+    if len(steps) and steps.min() >= _ABOUT_A_DAY and len(later):
+        examples = (survey.name_cell(cell) for cell in cells[later[0] :][:2])
+        shown = " and ".join(f"{name!r} at {time}" for time, name in examples)
+        message = f"each symbol of {bars} has one bar a day, but {shown} never share a cross-section"
+        hint = "store dates, or give each exchange a file in its own zone; if that is meant, set `input.intraday: true`"
+        raise UserError(message, hint=hint)
