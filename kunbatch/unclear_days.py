@@ -1,4 +1,4 @@
-"""Refuses bars whose days are not clear, if the config depends on their days."""
+"""Refuses input whose days are not clear, if the config depends on them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from kunbatch.config.kinds import DAY, MINUTE
-from kunbatch.data.keys import name_time
+from kunbatch.data.bundles import Bundle
+from kunbatch.data.keys import as_times, name_time
+from kunbatch.data.sight import Sight
 from kunbatch.data.time_meaning import refuse_unknown_zone
+from kunbatch.data.zones import ZONE_STEP, Times, to_wall
 from kunbatch.errors import UserError
 from kunbatch.ir import Kind, Op, topological
 from kunbatch.job import Job
@@ -20,8 +23,6 @@ from kunbatch.session import Options
 
 _MONTHS = {clock.month: "new_month()"}
 _DAYS = {clock.day: "new_day()", **_MONTHS}
-# Every exchange's offset from UTC is a multiple of this.
-_ZONE_STEP = 15 * MINUTE
 _DAYS_LOOKED_AT = 3
 # Less than a day, as clocks are put forward.
 _ABOUT_A_DAY = 22 * 60 * MINUTE
@@ -37,6 +38,9 @@ def refuse_unclear_days(job: Job, options: Options) -> None:
         _refuse_saturday_nights(job)
     if survey.is_intraday and not (survey.clock.picks_bars or job.config.input.intraday):
         _refuse_days_that_never_meet(job, options)
+    if not job.config.input.timezone.market:
+        for sight in job.sights:
+            _refuse_joined_local_midnights(sight)
 
 
 def _user_of_days(job: Job, clocks: Mapping[Op, str]) -> str | None:
@@ -65,13 +69,46 @@ def _refuse_saturday_nights(job: Job) -> None:
         raise UserError(message, hint=hint)
 
 
+def _refuse_joined_local_midnights(sight: Sight) -> None:
+    """Refuse a joined table in UTC that may hold local midnights, if as dates its rows would reach other bars."""
+    source, survey = sight.join.source, sight.survey
+    if not source.time or source.settings.intraday or sight.meaning.are_dates or not sight.meaning.is_utc:
+        return
+    times = np.array([(span.first, span.last) for span in sight.spans.values()]).ravel()
+    if not _may_be_midnights(times):
+        return
+    keys, _ = next(source.read(Bundle([next(iter(sight.spans))])))
+    if not _may_be_midnights(np.append(times, keys.times)):
+        return
+
+    if survey.meaning.zones and not survey.meaning.is_utc:
+        # The bars' own zone shows whether they are.
+        is_unclear = not (to_wall(times, survey.meaning.zones[0]) % DAY).any()
+    else:
+        # Daily bars with such stamps meet the table's rows as instants, which is right on any clock.
+        is_unclear = not (survey.is_intraday and _may_be_midnights(survey.calendar))
+    # Dates see a time from the next day on, which is the very day of a midnight east of UTC.
+    if is_unclear and (survey.is_intraday or times[0] % DAY < DAY // 2):
+        example = name_time(as_times(times, sight.time_type), 0)
+        message = (
+            f"all the times of {source} are in UTC at one time of day, as in {example}, and may be local midnights"
+        )
+        hint = "name the market's zone in `input.timezone`; if they are times of day, set the join's `intraday: true`"
+        raise UserError(message, hint=hint)
+
+
+def _may_be_midnights(times: Times) -> bool:
+    """Return whether these are of several days and at one round time of day, but for a change of the clocks."""
+    return bool(np.ptp(times) > _ABOUT_A_DAY and np.ptp(times % DAY) <= 60 * MINUTE and not (times % ZONE_STEP).any())
+
+
 def _refuse_days_that_never_meet(job: Job, options: Options) -> None:
     """Refuse cross-sections of daily bars of several exchanges, whose midnights were all converted to one zone."""
     survey, bars = job.survey, job.tables.bars
     days = np.unique(survey.days)
     has_a_bar_a_day_at_most = sum(file.rows for file in bars.files) <= len(days) * len(survey.symbols)
     is_suspect = has_a_bar_a_day_at_most and 1 < len(days) < len(survey.busy_rows)
-    if not is_suspect or not (survey.meaning.zones or survey.meaning.is_utc) or (survey.calendar % _ZONE_STEP).any():
+    if not is_suspect or not (survey.meaning.zones or survey.meaning.is_utc) or (survey.calendar % ZONE_STEP).any():
         return
     if not any(node.kind is Kind.SECTION for node in topological(job.roots)):
         return

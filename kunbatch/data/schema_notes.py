@@ -73,12 +73,13 @@ def _physical_notes(schema: pa.Schema, metadata: pq.FileMetaData) -> tuple[list[
 def notes_of(schema: pa.Schema, metadata: pq.FileMetaData | None) -> SchemaNotes:
     """Return the notes of a file or, without `metadata`, of a table in memory."""
     int96, delta_encoded = _physical_notes(schema, metadata) if metadata else ([], [])
+    counts = [index for index, kind in enumerate(schema.types) if not pa.types.is_floating(kind)]
     is_from_pandas = _PANDAS_KEY in (schema.metadata or {})
     return SchemaNotes(
         labels=labels_in(schema),
         int96=tuple(int96),
         delta_encoded=tuple(delta_encoded),
-        day_periods=tuple(field.name for field in schema if _is_day_period(field)),
+        day_periods=tuple(schema.field(index).name for index in counts if _is_day_period(schema.field(index))),
         level_names=_level_names(schema),
         is_from_pandas=is_from_pandas,
     )

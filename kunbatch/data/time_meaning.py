@@ -21,7 +21,7 @@ from kunbatch.data.keys import NEVER, as_times, common_time_type, name_time
 from kunbatch.data.source import Source
 from kunbatch.data.spans import Midnights, Span, time_types
 from kunbatch.data.timeline import Timeline
-from kunbatch.data.zones import Offsets, Times, Zone, are_alike, offsets_used, to_wall, zone_of
+from kunbatch.data.zones import ZONE_STEP, Offsets, Times, Zone, are_alike, offsets_used, to_wall, zone_of
 from kunbatch.errors import UserError
 
 Spans = Mapping[Piece, Span]
@@ -113,7 +113,11 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
             _refuse_strays(source, spans, whole, midnights_of)
         meaning = Meaning.INSTANTS
 
-    is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones) if zones else source.counts_in_utc
+    if zones:
+        is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones)
+    else:
+        stored = source.clock.settings.timezone.stored
+        is_utc = stored == "UTC" if stored else source.counts_in_utc
     return TimeMeaning(meaning, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
 
 
@@ -174,7 +178,8 @@ def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
         unit = _NANOSECONDS[kind.unit]
         # A count of rows starts near 0, and so does history that passes through 1970. Real times are round.
         starts_earlier = whole.own_midnights.first_other < _PLAUSIBLE["days"].start * unit
-        is_round = not (time % (15 * MINUTE) or span.last % (15 * MINUTE))
+        step = ZONE_STEP if source.counts_in_utc else MINUTE
+        is_round = not (time % step or span.last % step)
         counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
         if counted and not starts_earlier and not is_round:
             message = f"{piece.file.path} has the time {time // unit}, which in {kind.unit} is {_shown(time, span)}"

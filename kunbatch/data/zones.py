@@ -18,10 +18,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.config.kinds import DAY
+from kunbatch.config.kinds import DAY, MINUTE
 
 Times = NDArray[np.int64]
 
+# Every exchange's offset from UTC is a multiple of this.
+ZONE_STEP = 15 * MINUTE
 _SECOND = 10**9
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Those that 64 bits of nanoseconds hold in full.

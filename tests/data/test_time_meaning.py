@@ -202,6 +202,23 @@ def test_a_local_midnight_in_utc_needs_its_zone_once_days_count(project, form, z
     assert cli("report", project.file).exit_code == 0
 
 
+@pytest.mark.parametrize("zone", [TOKYO, NEW_YORK])
+def test_joined_local_midnights_in_utc_are_neither_early_nor_late(project, zone):
+    daily = project.table("t", rows(as_epochs([at(row, zone=zone) for row in range(3)]), name="x"))
+    keys = {"joins": [{"path": daily, "time_unit": "ms", "timezone": "UTC", "asof": True}], "factors": {"f": "x"}}
+    minutes = [at(row, hour, zone=zone) for row in range(3) for hour in (10, 14)]
+    for times, expected in ((list(map(day, range(3))), [1, 2, 3]), (as_utc(minutes), [_, _, 1, 1, 2, 2])):
+        project.bars(rows(times))
+        if zone == TOKYO and len(times) == 3:
+            assert project.config(**keys).run()["f"].to_pylist() == expected
+        else:
+            assert_says(project.config(**keys).refusal("--full"), "t.parquet", "local midnights", "`input.timezone`")
+        assert project.config(input={"timezone": zone}, **keys).run("--full")["f"].to_pylist() == expected
+    # In the bars' own zone they are no midnights.
+    project.bars(rows([each.astimezone(ZoneInfo(LONDON)) for each in minutes]))
+    assert project.config(**keys).run("--full")["f"].to_pylist() == [1, 1, 2, 2, 3, 3]
+
+
 def test_int96_from_pandas_is_not_taken_for_utc(project):
     (project.folder / "bars").mkdir()
     pd.DataFrame(rows([at(0, 10), at(0, 11)])).to_parquet(project.folder / "bars" / "0.parquet", flavor="spark")

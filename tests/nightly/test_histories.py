@@ -38,6 +38,7 @@ JOINED_TABLES = {
     "tiers": ("tier", 0.9, ["symbol"]),
 }
 SESSION = {"stamp": "start", "session": "10:00-12:00"}
+RESAMPLED = SESSION | {"resample": "90m", "combine": {"signed": "sum"}, "missing": {"signed": [3]}}
 REACH = 4
 # By name: how the input is split, whether it has three bars a day, and the config's own keys.
 JOBS = {
@@ -49,7 +50,7 @@ JOBS = {
     "joins": ("month", False, {"factors": JOINED, "labels": LABELS, "joins": JOINS}),
     "joins-in-windows": ("symbol", False, {"factors": {"f": "delay(fill(event, filed), 2) + level"}, "joins": JOINS}),
     "joins-intraday": ("day", True, {"factors": JOINED, "labels": LABELS, "joins": JOINS, "input": SESSION}),
-    "daily": ("day", True, {"factors": RUNNING, "labels": LABELS, "input": SESSION | {"resample": "90m"}}),
+    "daily": ("day", True, {"factors": RUNNING, "labels": LABELS, "input": RESAMPLED}),
 }
 ROWS = 520
 
