@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from typing import get_type_hints
 
 import pyarrow as pa
 import pytest
-from helpers import ROOT, cli
+from helpers import ROOT, assert_values, cli, read_folder
+from vendor_files import CLOSES, DAYS, write_vendor_files
 
 import kunbatch
 from kunbatch.backfill.joining import NO_HTTP
@@ -107,6 +109,8 @@ def save(block):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_examples(page, folder, request):
+    if page.name == "vendors.md":
+        write_vendor_files(folder)
     written = set()
     for language, block in BLOCK.findall(text(page)):
         first, _, rest = block.partition("\n")
@@ -138,6 +142,21 @@ def test_examples_compile_for_a_gpu(page, nvrtc, tmp_path, monkeypatch):
     for name in run:
         result = cli("compile", name, "--arch", "sm_90")
         assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.parametrize("vendor", ["yfinance", "tushare", "crsp", "polygon", "databento", "binance", "qlib"])
+def test_each_vendors_config_gives_the_right_returns(vendor, any_engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_vendor_files(tmp_path)
+    (config,) = (block for _, block in BLOCK.findall(text("vendors.md")) if block.startswith(f"# {vendor}.yaml"))
+    kunbatch.run(save(config), engine=any_engine)
+    result = read_folder(tmp_path / f"{vendor}-factors")
+    assert [str(time)[:10] for time in result.column(0).to_pylist()[::2]] == [str(day.date()) for day in DAYS]
+    expected = [None, *(now / before - 1 for before, now in pairwise(CLOSES))]
+    for name in {"ret", "total_ret"} & set(result.column_names):
+        assert_values(result.to_pydict(), {name: [value for value in expected for _ in range(2)]})
+    if "volume" in result.column_names:
+        assert result["volume"].to_pylist() == [30] * 8
 
 
 @pytest.mark.skipif("KUNBATCH_TEST_INSTALL" not in os.environ, reason="downloads packages: set KUNBATCH_TEST_INSTALL")
@@ -192,7 +211,9 @@ STAND_INS = {
 }
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
-OTHER_CODE = re.compile(r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|logging\.|_|\+ - |2 \(k)")
+OTHER_CODE = re.compile(
+    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_|\+ - |2 \(k)"
+)
 
 
 def test_the_formulas_in_the_text():
