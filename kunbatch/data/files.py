@@ -24,6 +24,7 @@ BATCH_ROWS = 1 << 17
 PIECE_ROWS = 1 << 16
 # A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
 _FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
+_BUFFER_BYTES, _SMALLEST_BUFFER_BYTES = 1 << 18, 1 << 12
 # A batch of a wide file has at least so many rows, as each of its columns costs a call into Arrow.
 _FEWEST_WIDE_ROWS = 256
 # pyarrow's default is nanoseconds, in which Spark's 9999-12-31 wraps round to 1816.
@@ -228,8 +229,10 @@ class Piece:
     def _stored_batches(self, stored: list[str], encoded: list[str], is_remote: bool) -> Iterator[pa.RecordBatch]:
         file = self.file
         # Buffered page by page, so that a row group larger than memory is no obstacle.
+        buffer_bytes = _FETCHED_BYTES if is_remote else _BUFFER_BYTES
         options = {
-            "buffer_size": _FETCHED_BYTES if is_remote else 1 << 18,
+            # Each column has a buffer of its own, and a wide file has thousands.
+            "buffer_size": max(buffer_bytes // file.width, _SMALLEST_BUFFER_BYTES),
             "pre_buffer": is_remote and self.rows <= _FETCHED_ROWS,
             "page_checksum_verification": True,
         }

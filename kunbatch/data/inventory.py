@@ -139,7 +139,7 @@ def _look_over(threads: int, tallies: bool, source: Source, numbers: Sequence[in
     spans = dict.fromkeys(pieces, Span())
     with closing(read_in_order(bundled(pieces), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
         for seen in (seen for batches in looks for seen in batches):
-            spans |= {piece: spans[piece] + span for piece, span in seen.spans.items()}
+            spans |= {piece: Span.total([spans[piece], span]) for piece, span in seen.spans.items()}
             if tallies:
                 tally.add(seen)
     return [spans[piece] for piece in pieces], [tally.merge()] if tallies else []

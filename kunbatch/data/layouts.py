@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -55,8 +54,9 @@ class Layouts:
         alike = self._known.setdefault((tuple(names), tuple(from_path), footer.notes), [])
         if not (layout := next((layout for layout in alike if layout.stored.equals(footer.schema)), None)):
             alike.append(layout := self._layout(found, footer, from_path))
-        from_path = {key: value for key, value in from_path.items() if key != layout.symbol_of_columns}
-        return InputFile(found, replace(footer, schema=layout.stored), layout, from_path)
+        if layout.symbol_of_columns:
+            from_path.pop(layout.symbol_of_columns, None)
+        return InputFile(found, Footer(footer.stamp, footer.group_rows, layout.stored, footer.notes), layout, from_path)
 
     def _values_in_path(self, found: Found, stored: Collection[str]) -> dict[str, str | None]:
         values: dict[str, str | None] = {}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +25,9 @@ class Midnights:
     rows: int = 0
     first_other: int = NEVER
 
-    def __add__(self, other: Midnights) -> Midnights:
-        return Midnights(self.rows + other.rows, min(self.first_other, other.first_other))
+    @classmethod
+    def total(cls, parts: Sequence[Midnights]) -> Midnights:
+        return cls(sum(part.rows for part in parts), min(part.first_other for part in parts))
 
     @property
     def are_all(self) -> bool:
@@ -47,18 +48,23 @@ class Span:
     # The least and the greatest of the offsets that its times are written with, where they are text.
     offsets: tuple[int, int] = (0, 0)
 
-    def __add__(self, later: Span) -> Span:
-        if not (self.rows and later.rows):
-            return self if self.rows else later
-        return Span(
-            min(self.first, later.first),
-            max(self.last, later.last),
-            self.in_time_order and later.in_time_order and later.first >= self.last,
-            tuple(dict.fromkeys([*self.types, *later.types])),
-            self.rows + later.rows,
-            self.own_midnights + later.own_midnights,
-            self.market_midnights + later.market_midnights,
-            (min(self.offsets[0], later.offsets[0]), max(self.offsets[1], later.offsets[1])),
+    @classmethod
+    def total(cls, parts: Iterable[Span]) -> Span:
+        """Return the span of these rows, one part after another."""
+        spans = [span for span in parts if span.rows]
+        if len(spans) < 2:
+            return spans[0] if spans else cls()
+        inside = [span for span in spans if span.first <= span.last]
+        follow_on = all(earlier.last <= later.first for earlier, later in pairwise(inside))
+        return cls(
+            min(span.first for span in spans),
+            max(span.last for span in spans),
+            follow_on and all(span.in_time_order for span in spans),
+            tuple(dict.fromkeys(kind for span in spans for kind in span.types)),
+            sum(span.rows for span in spans),
+            Midnights.total([span.own_midnights for span in spans]),
+            Midnights.total([span.market_midnights for span in spans]),
+            (min(span.offsets[0] for span in spans), max(span.offsets[1] for span in spans)),
         )
 
 

@@ -85,7 +85,7 @@ class TimeMeaning:
 
 def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     """Return what the table's times mean, or refuse them if that is not clear. `spans` all have rows."""
-    types, whole = time_types(spans), sum(spans.values(), Span())
+    types, whole = time_types(spans), Span.total(spans.values())
     stored_type = common_time_type(types)
     _refuse_wrong_units(source, spans, whole)
 
