@@ -151,7 +151,7 @@ def test_each_vendors_config_gives_the_right_returns(vendor, any_engine, tmp_pat
     (config,) = (block for _, block in BLOCK.findall(text("vendors.md")) if block.startswith(f"# {vendor}.yaml"))
     kunbatch.run(save(config), engine=any_engine)
     result = read_folder(tmp_path / f"{vendor}-factors")
-    assert [str(time)[:10] for time in result.column(0).to_pylist()[::2]] == [str(day.date()) for day in DAYS]
+    assert [str(time)[:10] for time in result.column(0).to_pylist()[::2]] == DAYS
     expected = [None, *(now / before - 1 for before, now in pairwise(CLOSES))]
     for name in {"ret", "total_ret"} & set(result.column_names):
         assert_values(result.to_pydict(), {name: [value for value in expected for _ in range(2)]})

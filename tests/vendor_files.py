@@ -1,21 +1,23 @@
 """Small files in the shapes that docs/vendors.md describes. In each, a symbol's closes are CLOSES."""
 
 import numpy as np
-import pandas as pd
+import pytest
 
 CLOSES = [10.0, 11.0, 8.25, 16.5]
 # Over a month's end, and the day on which New York's clocks went back.
-DAYS = pd.to_datetime(["2024-10-31", "2024-11-01", "2024-11-04", "2024-11-05"])
+DAYS = ["2024-10-31", "2024-11-01", "2024-11-04", "2024-11-05"]
 MARKET = "America/New_York"
 
 
 def _daily(symbols):
-    rows = [(day, symbol, close) for day, close in zip(DAYS, CLOSES, strict=True) for symbol in symbols]
+    pd = pytest.importorskip("pandas")
+    rows = [(pd.Timestamp(day), symbol, close) for day, close in zip(DAYS, CLOSES, strict=True) for symbol in symbols]
     return pd.DataFrame(rows, columns=["day", "symbol", "close"])
 
 
 def _minutes(symbols, times):
     """Each day's close is that of its rows up to 09:35; the others are far off."""
+    pd = pytest.importorskip("pandas")
     bars = _daily(symbols).merge(pd.DataFrame({"clock": times}), how="cross")
     is_inside = bars["clock"].between("09:30", "09:35")
     return bars.assign(
@@ -28,6 +30,7 @@ def _epochs(times, unit):
 
 
 def write_vendor_files(folder):
+    pd = pytest.importorskip("pandas")
     for name in ("tushare", "polygon", "binance"):
         (folder / name).mkdir()
 

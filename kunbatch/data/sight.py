@@ -17,7 +17,7 @@ from kunbatch.data.keys import NEVER
 from kunbatch.data.spans import Span, time_types
 from kunbatch.data.survey import Survey
 from kunbatch.data.tables import Join
-from kunbatch.data.time_meaning import Meaning, TimeMeaning, decide_meaning
+from kunbatch.data.time_meaning import TimeKind, TimeMeaning, decide_meaning
 from kunbatch.data.zones import Times, to_instants, to_wall, zone_of
 from kunbatch.errors import UserError
 
@@ -102,12 +102,12 @@ class Sight:
 
     def _wall(self, times: Times, kind: pa.DataType, offsets: Times | None, lag: int) -> Times:
         """Return the table's times on the market's clock; without one, on its own or the bars', whichever is ahead."""
-        clock, meaning = self.join.source.clock, self.meaning.meaning
-        if meaning in (Meaning.DATES, Meaning.DATES_OF_SEVERAL_ZONES):
+        clock = self.join.source.clock
+        if self.meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
             return _plus(to_wall(times, zone_of(kind)) if offsets is None else times + offsets, lag)
         if not clock.can_place(kind):
             raise self._needs_zone("`input.timezone` names the market's")
-        if meaning is Meaning.MARKET_DATES or not (zone := zone_of(kind) or self._stored(kind)):
+        if self.meaning.kind is TimeKind.MARKET_DATES or not (zone := zone_of(kind) or self._stored(kind)):
             return _plus(clock.wall(times, kind), lag)
         instants = _plus(to_instants(times, self._stored(kind), "latest"), lag)
         if market := clock.settings.timezone.market:

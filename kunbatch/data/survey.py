@@ -22,7 +22,7 @@ from kunbatch.data.listing import Location
 from kunbatch.data.source import Source
 from kunbatch.data.spans import Span
 from kunbatch.data.spread import shares
-from kunbatch.data.time_meaning import Meaning, TimeMeaning, decide_meaning, refuse_unknown_zone
+from kunbatch.data.time_meaning import TimeKind, TimeMeaning, decide_meaning, refuse_unknown_zone
 from kunbatch.data.timeline import Timeline
 from kunbatch.data.zones import Offsets, Times
 from kunbatch.errors import UserError
@@ -143,7 +143,7 @@ def survey_source(source: Source, inventory: Inventory, valid_days: NDArray[np.d
 
 def _one_clock(clock: Clock, meaning: TimeMeaning, inventory: Inventory) -> Clock | None:
     """Return the clock on which the bars' days are counted, or None if their own zones disagree."""
-    if meaning.meaning in (Meaning.DATES, Meaning.DATES_OF_SEVERAL_ZONES):
+    if meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
         return Clock()
     if clock.settings.timezone.market or (len(meaning.zones) < 2 and meaning.greatest_offset is None):
         return clock

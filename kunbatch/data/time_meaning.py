@@ -39,7 +39,7 @@ _PLAUSIBLE = {
 }
 
 
-class Meaning(Enum):
+class TimeKind(Enum):
     INSTANTS = auto()
     # Midnights: in the table's one zone, or with none; in the market's zone; or each in one of several zones.
     DATES = auto()
@@ -49,7 +49,7 @@ class Meaning(Enum):
 
 @dataclass(frozen=True)
 class TimeMeaning:
-    meaning: Meaning
+    kind: TimeKind
     # The one type that holds all the times as they are stored. Text with offsets is held in UTC.
     stored_type: pa.DataType
     # The zones of those types, of which none shows the same clock as another.
@@ -64,11 +64,11 @@ class TimeMeaning:
 
     @property
     def are_dates(self) -> bool:
-        return self.meaning is not Meaning.INSTANTS
+        return self.kind is not TimeKind.INSTANTS
 
     @property
     def written_type(self) -> pa.DataType:
-        return pa.date32() if self.meaning is Meaning.DATES_OF_SEVERAL_ZONES else self.stored_type
+        return pa.date32() if self.kind is TimeKind.DATES_OF_SEVERAL_ZONES else self.stored_type
 
     @property
     def clocks(self) -> list[Zone]:
@@ -77,7 +77,7 @@ class TimeMeaning:
 
     def as_written(self, times: Times) -> Times:
         """Return stored times as the output has them. Those that already are so stay as they are."""
-        if self.meaning is not Meaning.DATES_OF_SEVERAL_ZONES:
+        if self.kind is not TimeKind.DATES_OF_SEVERAL_ZONES:
             return times
         # No zone is a day behind the furthest east, so each one's midnight is still that date there.
         return np.asarray((np.minimum(times, NEVER - DAY) + self.furthest_east) // DAY * DAY)
@@ -98,27 +98,27 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     offsets = [0, *whole.offsets, *(offset for zone in zones for offset in offsets_used(zone, ends))]
 
     if source.clock.picks_bars or source.settings.intraday:
-        meaning = Meaning.INSTANTS
+        kind = TimeKind.INSTANTS
     elif whole.own_midnights.are_all and len(zones) < 2 and not has_offsets:
-        meaning = Meaning.DATES
+        kind = TimeKind.DATES
     elif whole.market_midnights.are_all and source.clock.settings.timezone.market:
-        meaning = Meaning.MARKET_DATES
+        kind = TimeKind.MARKET_DATES
     elif whole.own_midnights.are_all:
         if max(offsets) - min(offsets) >= DAY:
             message = f"{source} has midnights of zones that are a whole day apart, so an instant may be of two dates"
             raise UserError(message, hint="store the times as dates")
-        meaning = Meaning.DATES_OF_SEVERAL_ZONES
+        kind = TimeKind.DATES_OF_SEVERAL_ZONES
     else:
         for midnights_of in map(attrgetter, ("market_midnights", "own_midnights")):
             _refuse_strays(source, spans, whole, midnights_of)
-        meaning = Meaning.INSTANTS
+        kind = TimeKind.INSTANTS
 
     if zones:
         is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones)
     else:
         stored = source.clock.settings.timezone.stored
         is_utc = stored == "UTC" if stored else source.counts_in_utc
-    return TimeMeaning(meaning, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
+    return TimeMeaning(kind, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
 
 
 def refuse_unknown_zone(source: Source, timeline: Timeline, meaning: TimeMeaning, user: str) -> None:
@@ -139,6 +139,7 @@ def refuse_unknown_zone(source: Source, timeline: Timeline, meaning: TimeMeaning
 
 
 def _shown(time: int, span: Span) -> str:
+    """Return one of a span's times as its file has it, where the span tells its offset."""
     least, greatest = span.offsets
     zone = zone_of(span.types[0])
     if least == greatest and (least or zone not in (None, "UTC")):
@@ -161,10 +162,10 @@ def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Call
         f"{piece.file.path} has the time {_shown(midnights.first_other, span)}, which is no midnight, "
         f"though {others} are midnights and so count as dates"
     )
-    owner = "`input.intraday" if isinstance(source.settings, InputSettings) else "the join's `intraday"
+    switch = "`input.intraday: true`" if isinstance(source.settings, InputSettings) else "the join's `intraday: true`"
     hint = (
         "correct or remove the rows that have a time of day. If all are midnights in the market's zone, name it in "
-        f"`input.timezone`; if the midnights are times of day too, set {owner}: true`"
+        f"`input.timezone`; if the midnights are times of day too, set {switch}"
     )
     raise UserError(message, hint=hint)
 
@@ -172,17 +173,18 @@ def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Call
 def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
     """Refuse a file whose times are in 1970, and would be plausible if they counted something larger."""
     for piece, span in spans.items():
-        time, kind = span.own_midnights.first_other, span.types[0]
-        if not (pa.types.is_timestamp(kind) and 0 < time < 365 * DAY):
+        time, time_type = span.own_midnights.first_other, span.types[0]
+        if not (pa.types.is_timestamp(time_type) and 0 < time < 365 * DAY):
             continue
-        unit = _NANOSECONDS[kind.unit]
+        unit = _NANOSECONDS[time_type.unit]
         # A count of rows starts near 0, and so does history that passes through 1970. Real times are round.
         starts_earlier = whole.own_midnights.first_other < _PLAUSIBLE["days"].start * unit
         step = ZONE_STEP if source.counts_in_utc else MINUTE
         is_round = not (time % step or span.last % step)
         counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
         if counted and not starts_earlier and not is_round:
-            message = f"{piece.file.path} has the time {time // unit}, which in {kind.unit} is {_shown(time, span)}"
+            shown = _shown(time, span)
+            message = f"{piece.file.path} has the time {time // unit}, which in {time_type.unit} is {shown}"
             hint = f"it seems to count {counted}: give all files one unit, and name it in `time_unit`"
             if counted not in _NANOSECONDS:
                 hint = f"it seems to be {counted}: store it as dates, and leave `time_unit` out"

@@ -54,7 +54,9 @@ class Names:
             raise TermError(term, f"the input has no column {name!r}", hint)
         columns = self._columns.values()
         known = [*columns, *arguments, *(each.name for each in self._scope.all_series() if each is not user)]
-        hint = nearest(name, known, f"the input's columns are {listing(columns)}")
+        in_capitals = [column for column in columns if column.isupper()]
+        if_wide = "; a table with a column for each symbol needs `wide`" if len(in_capitals) > 1 else ""
+        hint = nearest(name, known, f"the input's columns are {listing(columns)}{if_wide}")
         if odd := next((each for each in columns if _as_a_name(each) == name and each.casefold() != name), None):
             hint = f"to call the column {odd!r} that, put `columns: {{{term.text}: {odd}}}` under `input`"
         elif name in ops.OPERATORS or self._scope.function(name):

@@ -60,7 +60,7 @@ def _hours(clock: Clock) -> list[object]:
 
 
 def _meaning(meaning: TimeMeaning) -> list[object]:
-    return [meaning.meaning.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_clock]
+    return [meaning.kind.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_clock]
 
 
 def keys_fingerprint(job: Job) -> str:
@@ -115,7 +115,7 @@ def fingerprint(job: Job) -> dict[str, str]:
     found = {
         "`input.where`": _where(job.tables.bars),
         "`joins`": list(map(join_rules, job.sights)),
-        "what a joined table's times mean": [sight.meaning.meaning.name for sight in job.sights],
+        "what a joined table's times mean": [sight.meaning.kind.name for sight in job.sights],
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
         "the key columns": [*_keys(job.tables.bars), *_meaning(job.survey.meaning), str(job.survey.time_type)],

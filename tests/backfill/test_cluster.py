@@ -15,6 +15,7 @@ import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import vendor_keys
 from helpers import ROOT, assert_says, day, needs_ray, process
 from markets import CONFIGS, MARKET, ROWS, last_night, prepare
 
@@ -118,6 +119,23 @@ def catch_a_writer(project, cluster, run):
 
     wait_for(lambda: list(project.state.glob("*/ray-*/*/*.parquet")), run)
     return wait_for(caught, run)
+
+
+@pytest.mark.parametrize("form", vendor_keys.EVERY_KEY)
+def test_workers_clean_and_reshape_the_input_as_a_local_run_does(project, cluster, start, form):
+    vendor_keys.deliver(project, form, range(12))
+    levels = {"date": ["2024-01-02T00:00+08:00", "2024-01-05T00:00+08:00"], "symbol": ["SPX"] * 2, "level": [7, -99]}
+    joins = [
+        {"path": project.table("index", levels), "symbol": "none", "asof": True, "missing": [-99], "where": "1"},
+        {"path": project.table("firms", {"symbol": ["A"], "listed": [day(0)], "size": [2]}), "time": "none"},
+    ]
+    project.config(
+        input=vendor_keys.EVERY_KEY[form], joins=joins, gaps="skip", factors={"f": "cumsum(vol) * level * size"}
+    )
+    assert finished(start(cluster))["cluster"]
+    vendor_keys.deliver(project, form, [12])
+    assert finished(start(cluster))["files"] == ["2024-01-13.parquet"]
+    project.assert_as_if_rebuilt()
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,10 +21,12 @@ from helpers import (
 )
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from vendor_keys import EVERY_KEY, deliver, reshaped
 
 import kunbatch
 from kunbatch.data import files
 
+pd = pytest.importorskip("pandas")
 _ = None
 MARKET = ragged_market(rows=70, symbols=9)
 FACTORS = {"f": "rank(ts_mean(close, 5, min_periods=1))", "g": "ema(volume, 4)"}
@@ -263,44 +264,6 @@ def test_a_join_takes_where_and_missing_and_an_edit_recomputes(project):
         assert read_folder(project.out)["f"].to_pylist()[::2] == expected
 
 
-def some_minutes(days):
-    """Returns bars from 09:30 on, with padded rows and codes."""
-    rng = np.random.default_rng(days[0])
-    rows = [
-        (datetime(2024, 1, 1, 9, 30) + timedelta(row, minutes=step), name)
-        for row in days
-        for step in range(9)
-        for name in "ABC"
-    ]
-    values = {"close": rng.choice([-99, 1.5, 2.5, 4], len(rows)), "vol": rng.integers(4, size=len(rows)).astype(float)}
-    return pd.DataFrame(rows, columns=["time", "symbol"]).assign(**values)
-
-
-def deliver(project, form, days):
-    frame = some_minutes(days)
-    (project.folder / "bars").mkdir(exist_ok=True)
-    if form == "pattern":
-        for name, own in frame.groupby("symbol"):
-            own.drop(columns="symbol").to_parquet(project.folder / f"bars/{name}-1m-{days[0]}.parquet")
-    else:
-        shaped = reshaped(frame, form)
-        shaped.to_parquet(project.folder / f"bars/{days[0]}.parquet")
-    return frame
-
-
-def reshaped(frame, form):
-    wide = frame.pivot(index="time", columns="symbol")
-    return {"long": frame, "two levels": wide, "wide": wide["close"]}[form]
-
-
-CLEANED = {"missing": [-99], "where": "vol > 0"}
-RESAMPLED = FIVE | {"session": "09:30-15:00", "auction": True, "combine": {"vol": "sum"}}
-EVERY_KEY = {
-    "long": CLEANED | RESAMPLED,
-    "two levels": CLEANED | RESAMPLED,
-    "pattern": CLEANED | RESAMPLED | {"symbol_from": "{symbol}-1m-*"},
-    "wide": {"wide": "vol", "missing": {"vol": [4]}, "where": "vol > 0"},
-}
 OF_MINUTES = {"factors": {"f": "ema(vol, 9) + rank(vol)", "g": "ts_sum(vol, 30, min_periods=1)"}, "gaps": "skip"}
 
 

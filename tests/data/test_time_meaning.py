@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +16,7 @@ from hypothesis import strategies as st
 import kunbatch
 from kunbatch.data.zones import to_instants, to_wall
 
+pd = pytest.importorskip("pandas")
 _ = None
 NEW_YORK, TOKYO, LONDON = "America/New_York", "Asia/Tokyo", "Europe/London"
 DAILY = {"every": "day"}

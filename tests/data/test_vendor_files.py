@@ -4,7 +4,6 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +11,7 @@ from helpers import Project, assert_same_bits, assert_says, day, one_symbol, pro
 
 from kunbatch.data import file_footers, files
 
+pd = pytest.importorskip("pandas")
 _ = None
 BARS = ragged_market(rows=40, symbols=6).select(["date", "symbol", "close", "volume"]).drop_null()
 FACTORS = {"f": "rank(ts_mean(close * volume, 3, min_periods=1))", "g": "close"}
@@ -214,6 +214,8 @@ def test_wide_bars_and_a_wide_join(project, clean, any_engine):
     save(project, frame["Close"])
     save(project, frame["Volume"], "volume.parquet")
     assert_says(project.config(factors=FACTORS).refusal(), "0.parquet", "wide table", "`input.wide: close`")
+    project.config(input={"wide": "close"}, joins=["volume.parquet"], factors=FACTORS)
+    assert_says(project.refusal(), "unknown name 'volume'", "needs `wide`")
     project.config(input={"wide": "close"}, joins=[{"path": "volume.parquet", "wide": "volume"}], factors=FACTORS)
     assert_same_bits(project.run(engine=any_engine), clean)
 
