@@ -175,7 +175,8 @@ class _WrittenTimeline(Timeline):
 
 def _days_of_file(path: Path) -> NDArray[np.datetime64]:
     period = np.datetime64(path.stem)
-    return np.array([period.astype("datetime64[D]"), (period + 1).astype("datetime64[D]") - 1])
+    following = np.array(period.astype(np.int64) + 1).astype(period.dtype)
+    return np.array([period.astype("datetime64[D]"), following.astype("datetime64[D]") - np.timedelta64(1, "D")])
 
 
 def _written_timeline(
