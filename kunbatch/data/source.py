@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
+from kunbatch.data.column_names import USUAL_COLUMNS
 from kunbatch.data.columns import Column, is_number, is_wide_integer
 from kunbatch.data.file_names import natural_order
 from kunbatch.data.files import InputFile, Layout, Piece, changed, is_text
@@ -165,7 +166,10 @@ class Source:
             name: stored.get(spellings.get(column.casefold(), ""), ColumnFacts(is_number=True))
             for name, column in self.aliases.values()
         }
-        return {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases} | aliased
+        columns = {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases} | aliased
+        # Text under a name such as close is numbers to is_missing() too, so that empty text is missing.
+        prices = [name for name, facts in columns.items() if facts.is_text and _bare(name) in USUAL_COLUMNS]
+        return columns | {name: replace(columns[name], is_number=True) for name in prices}
 
     def check(self, column: str, *, as_text: bool) -> None:
         for file in self.samples:

@@ -156,7 +156,7 @@ def test_missing_spares_the_keys_and_comes_before_where(project):
 def test_numbers_as_text_give_what_numbers_do(project, any_engine):
     texts = ["20.05", "+1.5", " 7 ", "-.5", "1e-05", "", None, "NaN", "20240103"]
     project.bars(one_symbol(close=[float(text or "nan") for text in texts], other=[20240104] * 9))
-    factors = {"f": "close * 2", "g": "close == 20.05", "h": "close == 20240104"}
+    factors = {"f": "close * 2", "g": "close == 20.05", "h": "close == 20240104", "i": "is_missing(close)"}
     expected = project.config(factors=factors).run(engine=any_engine)
     project.bars(one_symbol(x=[0] * 9).append_column("close", [texts]).append_column("other", [["20240104"] * 9]))
     assert_same_bits(project.run(engine=any_engine), expected)
