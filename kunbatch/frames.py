@@ -52,7 +52,7 @@ def _pandas_column(values: Any) -> pa.Array:
         is_zoned_objects = values.dtype == object and getattr(column.type, "tz", None)
         if not (is_zoned_objects and len({str(getattr(value, "tzinfo", None)) for value in values.dropna()}) > 1):
             return column
-    # Mixed or foreign objects. As text they do no harm unused, and are refused where numbers are needed.
+    # Mixed or foreign objects. As text they do no harm unused, and are read as numbers only if they are plain ones.
     return pa.array(values.astype("string"), from_pandas=True)
 
 

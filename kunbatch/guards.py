@@ -74,9 +74,10 @@ class Guards:
         earlier = self.past.manifest
         stamps = earlier.stamps if earlier else {}
         known = {name for name in names if stamps.get(name) == self.past.written[name]}
-        now = fingerprint(self.job)
-        then = earlier.fingerprint if earlier else now
-        edits = is_filter_edited(now, then), picks_other_bars(now, then)
+        edits = False, False
+        if earlier:
+            now = fingerprint(self.job)
+            edits = is_filter_edited(now, earlier.fingerprint), picks_other_bars(now, earlier.fingerprint)
         inspector = Inspector(self.past.output.folder, staging, self.accepted, losses, known, *edits)
         found = Findings()
         for part in self.job.spread.map(inspector.inspect, self.job, names):

@@ -116,11 +116,13 @@ class Clock:
         wall, inner = to_wall(instants, market), instants - self.back
         edges = self._edges(self.session_days(wall), market)
         bars = np.full(len(times), OUTSIDE)
+        if self.settings.resample == DAY:
+            whole_day = self._edges(self.days(wall), market)
+            day_stamps = to_wall(whole_day[-1][1] if self.back else whole_day[0][0], stored)
         for opens, closes in edges:
             inside, own = (opens <= inner) & (inner < closes), times
             if self.settings.resample == DAY:
-                whole_day = self._edges(self.days(wall), market)
-                own = to_wall(whole_day[-1][1] if self.back else whole_day[0][0], stored)
+                own = day_stamps
             elif width := self.settings.resample:
                 # By the time since the opening, so that a clock that is put back merges no two hours.
                 own = to_wall(np.minimum(opens + ((inner - opens) // width + self.back) * width, closes), stored)

@@ -18,6 +18,11 @@ USUAL_COLUMNS = {
 }
 
 
+def bare_name(name: str) -> str:
+    """Return a column's name in lower case and without Qlib's $, so that $Close is close."""
+    return name.casefold().removeprefix("$")
+
+
 def is_pandas_index(name: str) -> bool:
     """Return whether pandas made this name up, for an index that had none."""
     return bool(re.fullmatch(r"__index_level_\d+__", name))

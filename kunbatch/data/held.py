@@ -38,8 +38,8 @@ class _HeldPiece(Piece):
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         table, types = self.file.table, self.file.types
         for start in range(0, self.rows, BATCH_ROWS):
-            part = table.slice(start, BATCH_ROWS)
-            yield [as_declared(part[name], types[name]).combine_chunks() for name in names if name]
+            parts = ((table[name].slice(start, BATCH_ROWS), types[name]) for name in names if name)
+            yield [as_declared(values, kind).combine_chunks() for values, kind in parts]
 
 
 def _file(table: pa.Table, settings: TableSettings) -> _HeldFile:

@@ -125,8 +125,8 @@ def _look_at(source: Source, bundle: Bundle) -> Iterator[_Seen]:
             continue
         distinct = bar_times(source, keys, file.path)
         times, is_inside = distinct.take(keys.time_codes), distinct != OUTSIDE
-        spans = dict(zip(bundle.pieces, spans_in(keys, distinct, times, source.clock), strict=True))
         lows = np.where(times == OUTSIDE, NEVER, times) if source.clock.picks_bars else times
+        spans = dict(zip(bundle.pieces, spans_in(keys, distinct, times, lows, source.clock), strict=True))
         listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
         offsets = np.zeros_like(distinct) if keys.offsets is None else keys.offsets
         yield _Seen(spans, distinct[is_inside], offsets[is_inside], keys.symbols, listings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 
 from kunbatch.config.settings import TableSettings
-from kunbatch.data.column_names import SYMBOL_NAMES, TIME_NAMES, USUAL_COLUMNS, is_pandas_index
+from kunbatch.data.column_names import SYMBOL_NAMES, TIME_NAMES, USUAL_COLUMNS, bare_name, is_pandas_index
 from kunbatch.data.columns import is_number
 from kunbatch.data.files import InputFile
 from kunbatch.errors import Problems, UserError, listing, placed_at
@@ -70,5 +70,5 @@ def _columns_like_symbols(file: InputFile) -> list[str]:
         if name not in file.from_path
     ]
     are_numbers = all(is_number(file.types[name]) or pa.types.is_null(file.types[name]) for name in names)
-    usual = [name for name in names if name.casefold().removeprefix("$") in USUAL_COLUMNS]
+    usual = [name for name in names if bare_name(name) in USUAL_COLUMNS]
     return names if are_numbers and len(names) > max(1, 2 * len(usual)) and "close" not in usual else []

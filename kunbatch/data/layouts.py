@@ -21,9 +21,11 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def _plain(field: pa.Field, notes: SchemaNotes) -> pa.DataType:
     """Return one type for the same values, however the writer chose to hold them."""
-    if is_period(kind := field.type) or field.name in notes.day_periods:
-        return pa.date32() if field.name in notes.day_periods else pa.int64()
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if field.name in notes.day_periods:
+        return pa.date32()
+    if is_period(field.type):
+        return pa.int64()
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
@@ -43,8 +45,7 @@ class Layouts:
         self._settings = settings
         time_names = [settings.time.value] if settings.time else [*TIME_NAMES, *filter(None, [bars_time])]
         self._time_names = {name.casefold() for name in time_names}
-        named_symbol = settings.symbol and not settings.lacks("symbol")
-        self._symbol = settings.symbol.value if settings.symbol and named_symbol else "symbol"
+        self._symbol = settings.symbol.value if settings.symbol and not settings.lacks("symbol") else "symbol"
         self._symbol_names = {self._symbol.casefold(), *SYMBOL_NAMES}
         self._known: dict[object, list[Layout]] = {}
 
@@ -78,7 +79,7 @@ class Layouts:
             return Layout(schema, types | path_types, repeated)
         if repeated:
             raise UserError(f"{found.path} has two columns named {repeated[0]!r}", hint="write it again with one")
-        # A path can name the symbol only of a file that has one.
+        # A path can name the symbol only if the file has a single one.
         if len(wide.symbols) == 1 and self._symbol_names & set(map(str.casefold, in_path)):
             return Layout(schema, {**wide.types, **path_types}, (), wide)
         return Layout(schema, {**wide.types, **path_types, self._symbol: pa.string()}, (), wide, self._symbol)

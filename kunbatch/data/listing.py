@@ -96,7 +96,8 @@ def list_files(paths: Sequence[Location], skipped: Collection[Path]) -> list[Fou
 
 def first_changed(paths: Sequence[Location], files: Sequence[Found]) -> Found | None:
     """A store is listed again, which takes a thousandth of the requests that asking for each object would."""
-    listed = {name: each.stamp for path in paths if isinstance(path, Url) for name, each in _objects(path)}
+    urls = [path for path in paths if isinstance(path, Url)]
+    listed = {name: found.stamp for url in urls for name, found in _objects(url, stamps_only=True)}
     return next(
         (e for e in files if (listed.get(e.name) != e.stamp if isinstance(e.path, Url) else e.has_changed())), None
     )
@@ -176,8 +177,11 @@ def _first_bytes(*parts: str | Path) -> bytes:
         raise UserError(f"cannot read {path} to see whether it is Parquet: {error.strerror}") from None
 
 
-def _objects(url: Url) -> Iterator[tuple[str, Found]]:
-    """Yield the objects that an address stands for, by the same rules as for files."""
+def _objects(url: Url, *, stamps_only: bool = False) -> Iterator[tuple[str, Found]]:
+    """Yield the objects that an address stands for, by the same rules as for files.
+
+    With `stamps_only` it opens no object and looks for no table's log, and so also yields those that are not Parquet.
+    """
 
     def found(info: fs.FileInfo, folders: Sequence[str], hidden: bool) -> tuple[str, Found]:
         file = replace(url, key=_key_of(info))
@@ -199,11 +203,11 @@ def _objects(url: Url) -> Iterator[tuple[str, Found]]:
         below = info.path.split("/")[1 + len(plain) :]
         *folders, name = below
         ends = _ends_of_matches(below, pattern)
-        is_named = len(below) in ends and not url.key.endswith("*")
-        if ends and not any(map(is_hidden, folders)) and (is_named or is_parquet(name, partial(first_bytes, info))):
+        is_taken = stamps_only or (len(below) in ends and not url.key.endswith("*"))
+        if ends and not any(map(is_hidden, folders)) and (is_taken or is_parquet(name, partial(first_bytes, info))):
             matched.append(_key_of(info))
             yield found(info, [*plain[-1:], *folders], is_hidden(name))
-    if matched:
+    if matched and not stamps_only:
         refuse_stored_tables(root, list(map(_key_of, listed)), matched)
 
 

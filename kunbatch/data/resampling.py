@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from kunbatch.data.column_names import USUAL_COLUMNS
+from kunbatch.data.column_names import USUAL_COLUMNS, bare_name
 from kunbatch.data.columns import Column
 from kunbatch.data.files import is_text
 from kunbatch.data.source import Source
 from kunbatch.errors import UserError
 
 
-def resampled(bars: Source, column: Column, *, is_kept: bool = False) -> Column:
+def resampled(bars: Source, column: Column, *, is_kept: bool) -> Column:
     """Return the column with its rule. Numbers that formulas compute with must have one, as no default is safe."""
     if not bars.clock.settings.resample:
         return column
@@ -40,6 +40,6 @@ def _rule(bars: Source, name: str) -> str | None:
     stored = bars.column(file, name)
     by_name = (rule for entry, rule in stated if entry.value.casefold() == name.casefold())
     by_column = (rule for entry, rule in stated if stored.casefold() in bars.names_for(entry.value))
-    usual = (USUAL_COLUMNS.get(spelling.casefold().removeprefix("$")) for spelling in (name, stored))
+    usual = (USUAL_COLUMNS.get(bare_name(spelling)) for spelling in (name, stored))
     of_a_key = "last" if stored in bars.keys(file) else None
     return next(filter(None, (*by_name, *by_column, *usual)), of_a_key)

@@ -36,7 +36,7 @@ class RowFilter:
 
     @classmethod
     def of(cls, condition: Node, precision: str, column_for: Callable[..., Column]) -> RowFilter:
-        """`column_for` takes an input node's settings."""
+        """Return the filter for a condition. `column_for` makes a Column from an input node's settings."""
         numbers = {node: number for number, node in enumerate(topological([condition]))}
         steps = [_Step(node.op.name, tuple(numbers[arg] for arg in node.args), node.settings) for node in numbers]
         return cls(steps, [column_for(**node.settings) for node in numbers if node.kind is Kind.INPUT], precision)

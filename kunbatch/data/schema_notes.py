@@ -13,11 +13,12 @@ from kunbatch.data.footer import labels_in
 
 _PANDAS_KEY = b"pandas"
 _PANDAS_PERIOD = "pandas.period"
+_DELTA = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
 
 @dataclass(frozen=True)
 class SchemaNotes:
-    """Each field but the last two holds names of columns."""
+    """The columns of a file that need special reading, by name, and what pandas recorded about the file."""
 
     # In files that kunbatch wrote: those that look ahead.
     labels: tuple[str, ...] = ()
@@ -27,7 +28,7 @@ class SchemaNotes:
     delta_encoded: tuple[str, ...] = ()
     # pandas Periods of a day, which are stored as counts of days.
     day_periods: tuple[str, ...] = ()
-    # If the columns have two levels, as pandas names them.
+    # The names of the two levels of its columns, such as Price and Ticker.
     level_names: tuple[str, ...] = ()
     is_from_pandas: bool = False
 
@@ -62,10 +63,10 @@ def _physical_notes(schema: pa.Schema, metadata: pq.FileMetaData) -> tuple[list[
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     for index, name in enumerate(leaves):
         if name in types and not pa.types.is_floating(types[name]):
-            chunks = [group.column(index) for group in groups]
-            if any(chunk.physical_type == "INT96" for chunk in chunks):
+            physical_type = metadata.schema.column(index).physical_type
+            if physical_type == "INT96":
                 int96.append(name)
-            if any({"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"} & set(chunk.encodings) for chunk in chunks):
+            elif physical_type == "BYTE_ARRAY" and any(_DELTA & set(group.column(index).encodings) for group in groups):
                 delta_encoded.append(name)
     return int96, delta_encoded
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.bundles import Bundle
 from kunbatch.data.clock import Clock
-from kunbatch.data.column_names import USUAL_COLUMNS
+from kunbatch.data.column_names import USUAL_COLUMNS, bare_name
 from kunbatch.data.columns import Column, is_number, is_wide_integer
 from kunbatch.data.file_names import natural_order
 from kunbatch.data.files import InputFile, Layout, Piece, changed, is_text
@@ -140,7 +140,7 @@ class Source:
     def implied_names(self) -> set[str]:
         """The case-folded names that no column has, but that stand for one of Qlib's: close for $close."""
         stored = {name.casefold() for file in self.samples for name in file.types}
-        return set(map(_bare, stored)) - stored - self.aliases.keys()
+        return set(map(bare_name, stored)) - stored - self.aliases.keys()
 
     @cached_property
     def columns(self) -> dict[str, ColumnFacts]:
@@ -149,7 +149,7 @@ class Source:
         spellings: dict[str, str] = {}
         for file in self.samples:
             for name, kind in file.types.items():
-                for spelling in [name, name[1:]] if _bare(name) in self.implied_names else [name]:
+                for spelling in [name, name[1:]] if bare_name(name) in self.implied_names else [name]:
                     kinds.setdefault(spellings.setdefault(spelling.casefold(), spelling), set()).add(kind)
         labels = {name.casefold() for file in self.samples for name in file.footer.notes.labels}
         stored = {
@@ -168,7 +168,7 @@ class Source:
         }
         columns = {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases} | aliased
         # Text under a name such as close is numbers to is_missing() too, so that empty text is missing.
-        prices = [name for name, facts in columns.items() if facts.is_text and _bare(name) in USUAL_COLUMNS]
+        prices = [name for name, facts in columns.items() if facts.is_text and bare_name(name) in USUAL_COLUMNS]
         return columns | {name: replace(columns[name], is_number=True) for name in prices}
 
     def check(self, column: str, *, as_text: bool) -> None:
@@ -214,7 +214,3 @@ class Source:
             message = f"column {field.name!r} holds {field.type}, which cannot be grouped by"
             raise UserError(message, hint="a group's key is text, a number or a date")
         return pa.float64() if pa.types.is_floating(field.type) else field.type
-
-
-def _bare(name: str) -> str:
-    return name.casefold().removeprefix("$")

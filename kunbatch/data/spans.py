@@ -77,10 +77,11 @@ def time_types(spans: Mapping[Piece, Span]) -> dict[pa.DataType, Location]:
     return types
 
 
-def spans_in(keys: Keys, distinct: Times, times: Times, clock: Clock) -> list[Span]:
+def spans_in(keys: Keys, distinct: Times, times: Times, lows: Times, clock: Clock) -> list[Span]:
     """Return a span for each piece of a batch.
 
     `distinct` are the bar times of the keys' distinct times, and `times` those of the rows; both may hold OUTSIDE.
+    `lows` are `times` with NEVER in its place.
     """
     lengths = list(filter(None, keys.lengths))
     starts = np.cumsum([0, *lengths[:-1]])
@@ -89,7 +90,7 @@ def spans_in(keys: Keys, distinct: Times, times: Times, clock: Clock) -> list[Sp
         inside = distinct[distinct != OUTSIDE]
         firsts, lasts = [int(inside.min(initial=NEVER))], [int(inside.max(initial=OUTSIDE))]
     else:
-        firsts = np.minimum.reduceat(np.where(times == OUTSIDE, NEVER, times), starts).tolist()
+        firsts = np.minimum.reduceat(lows, starts).tolist()
         lasts = np.maximum.reduceat(times, starts).tolist()
     in_order = _in_order(times, starts, all_inside=not clock.picks_bars)
 

@@ -108,20 +108,22 @@ class Tables:
     def wanted(self, precision: str, column: str, **settings: Any) -> Column:
         """Return how to read the column for an input node with these settings, which `ops.column` describes."""
         source = self.supplier(column)
-        wanted = source.wanted(precision, column, **settings)
-        if isinstance(source.settings, JoinSettings):
-            return wanted.merged_by("last" if settings.get("codes") else source.settings.combine or "last")
-        return resampled(source, wanted)
+        return _merged(source, source.wanted(precision, column, **settings), is_kept=False)
 
     def kept(self, name: Text) -> tuple[str, Column]:
         """Return a kept column's name in the output, and how to read it."""
         with placed_at(name.place):
             source = self.supplier(name.value)
             field = source.field(name.value)
-            kept = Column(name.value, field.type, True)
-            if isinstance(source.settings, JoinSettings):
-                return field.name, kept.merged_by(source.settings.combine or "last")
-            return field.name, resampled(source, kept, is_kept=True)
+            return field.name, _merged(source, Column(name.value, field.type, True), is_kept=True)
+
+
+def _merged(source: Source, column: Column, *, is_kept: bool) -> Column:
+    """Return the column with its rule for several rows that fall on one bar."""
+    if not isinstance(source.settings, JoinSettings):
+        return resampled(source, column, is_kept=is_kept)
+    is_group_key = not (is_kept or column.is_computed_with)
+    return column.merged_by("last" if is_group_key else source.settings.combine or "last")
 
 
 def _check_named_columns(source: Source) -> None:

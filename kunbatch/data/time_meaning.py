@@ -72,7 +72,7 @@ class TimeMeaning:
 
     @property
     def clocks(self) -> list[Zone]:
-        """The zones of its times, among them the one that is furthest ahead."""
+        """The table's zones, and for text a fixed zone with its greatest offset."""
         return [*self.zones] if self.greatest_offset is None else [*self.zones, Offsets.fixed(self.greatest_offset)]
 
     def as_written(self, times: Times) -> Times:
