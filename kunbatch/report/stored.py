@@ -169,7 +169,7 @@ class _WrittenTimeline(Timeline):
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
-        """Each time's day, kept within its file's period. The run knew the calendar and offsets; the output does not."""
+        """Each time's day, kept within its file's period, as the output holds no calendar and no offsets."""
         return np.asarray(super().days.clip(*self.file_days.T))
 
 
