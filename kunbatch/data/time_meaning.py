@@ -172,6 +172,8 @@ def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Call
 
 def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
     """Refuse a file whose times are in 1970, and would be plausible if they counted something larger."""
+    early = Span.total(span for span in spans.values() if span.first < 365 * DAY)
+    is_history = early.last - early.first >= DAY
     for piece, span in spans.items():
         time, time_type = span.own_midnights.first_other, span.types[0]
         if not (pa.types.is_timestamp(time_type) and 0 < time < 365 * DAY):
@@ -180,7 +182,8 @@ def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
         # A count of rows starts near 0, and so does history that passes through 1970. Real times are round.
         starts_earlier = whole.own_midnights.first_other < _PLAUSIBLE["days"].start * unit
         step = ZONE_STEP if source.counts_in_utc else MINUTE
-        is_round = not (time % step or span.last % step)
+        # One day in 125 is round by chance, so epochs must also go on for more than a day.
+        is_round = not (time % step or span.last % step) and (is_history or not source.counts_in_utc)
         counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
         if counted and not starts_earlier and not is_round:
             shown = _shown(time, span)

@@ -321,6 +321,7 @@ def test_fridays_night_needs_a_calendar_unless_saturday_is_open(project):
         (as_epochs([at(9, zone="UTC")], 1), "ms", ["count s"]),
         (as_epochs([at(9, zone="UTC")], 10**6), "ns", ["count us"]),
         (as_epochs([at(9, zone="UTC")], 10**6), "ms", ["`time_unit` is ms"]),
+        ([19750 * 86_400_000], "us", ["1970-01-20T18:00:00", "count ms"]),
         ([20240207], "s", ["yyyymmdd"]),
         ([19760], "s", ["days"]),
         (pa.array(as_epochs([at(9, zone="UTC")]), pa.timestamp("ns")), "ms", ["count ms"]),
