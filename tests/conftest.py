@@ -2,7 +2,7 @@ import os
 from functools import cache
 
 import pytest
-from helpers import Project, ragged_market
+from helpers import ROOT, Project, ragged_market
 from hypothesis import HealthCheck, settings
 from in_process import join_cluster
 
@@ -26,10 +26,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def kernel_cache(tmp_path_factory):
-    """One for all workers, and never the user's own."""
-    base = tmp_path_factory.getbasetemp()
-    os.environ["KUNBATCH_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
+def kernel_cache():
+    """Keep compiled kernels between runs of the tests, in the checkout and never in the user's own cache."""
+    os.environ["KUNBATCH_CACHE"] = os.environ.get("KUNBATCH_TEST_CACHE") or str(ROOT / ".kernel-cache")
 
 
 @cache
