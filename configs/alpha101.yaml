@@ -1,8 +1,9 @@
-# All of Kakushadze's 101 alphas. BARS has open, high, low, close, volume, vwap, amount and sector.
+# Computes all of Kakushadze's 101 alphas.
+# Set BARS to a Parquet file or folder with open, high, low, close, volume, vwap, amount and sector.
 input: ${BARS}
 output: factors/alpha101/
 include: [alpha101]
-# Stand-ins. Delete each line for which your bars have the column.
+# Substitutes for columns that the alphas read. Delete a line if your bars have that column.
 let:
   industry: sector
   subindustry: sector

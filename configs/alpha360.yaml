@@ -1,4 +1,5 @@
-# Qlib's Alpha360 and its label, as its handler feeds them to a model. BARS has open, high, low, close, volume and vwap.
+# Computes Qlib's Alpha360 and its label, as Qlib's data handler passes them to a model.
+# Set BARS to a Parquet file or folder with open, high, low, close, volume and vwap.
 input: ${BARS}
 output: factors/alpha360/
 syntax: qlib

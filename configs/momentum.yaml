@@ -1,4 +1,5 @@
-# Your own factors beside a few from a library. Try `--set n=40`.
+# Computes your own factors together with a few from a built-in library. Try `--set n=40` to change the parameter n.
+# Set BARS to a Parquet file or folder with a close column.
 input: ${BARS}
 output:
   path: factors/momentum/

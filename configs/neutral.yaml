@@ -1,4 +1,5 @@
-# Sector- and size-neutral factors inside a liquid universe, with labels. BARS has close, volume, amount and sector.
+# Computes sector- and size-neutral factors within a liquid universe, and forward returns as labels.
+# Set BARS to a Parquet file or folder with close, volume, amount and sector.
 input: ${BARS}
 output:
   path: factors/neutral/

@@ -1,4 +1,5 @@
-# A job for cron or Airflow. SESSIONS is a Parquet file with a row for each trading day.
+# A nightly job for cron or Airflow.
+# Set BARS to your bars, and SESSIONS to a Parquet file with one row per trading day.
 input:
   path: ${BARS}
   calendar: ${SESSIONS}
@@ -10,7 +11,7 @@ checks:
   min_symbols: 0.9
   max_missing: 0.5
   require:
-    # Stops a copy of yesterday's bars, and prices in another unit.
+    # `moved` catches a copy of yesterday's bars. `same_unit` catches prices in the wrong unit, such as cents.
     moved: cs_mean(close == delay(close, 1)) < 0.5
     same_unit: abs(cs_median(ret)) < 0.5
 gaps: skip

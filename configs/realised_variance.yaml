@@ -1,4 +1,5 @@
-# One row a day from minute bars, which another config can join. MINUTES has UTC times that mark each bar's end.
+# Turns minute bars into one row per symbol and day. Another config can join the result.
+# Set MINUTES to minute bars whose timestamps are in UTC and mark the end of each bar.
 input:
   path: ${MINUTES}
   timezone: {stored: UTC, market: America/New_York}
@@ -8,7 +9,7 @@ input:
 output: {path: factors/realised_variance/, every: day}
 gaps: skip
 let:
-  # The night's move is left out.
+  # The day's first return starts from the open, so the overnight move is excluded.
   ret: log(close / where(new_day(), open, delay(close, 1)))
 factors:
   realised_variance: cumsum(ret * ret, reset=new_day())

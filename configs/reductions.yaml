@@ -1,4 +1,5 @@
-# Custom reductions: now() is the window's current row, and age() is how far back the walked row is.
+# Examples of custom reductions. The expression inside a window operator is evaluated on each row of the window.
+# There, now(x) is the value of x on the window's newest row, and age() counts the rows from the evaluated row to it.
 input: ${BARS}
 output: factors/reductions/
 precision: float64

@@ -1,11 +1,13 @@
-# Split-adjusted prices. SPLITS has a row for each split: date, symbol, and ratio, which is 2 for two-for-one.
+# Computes factors on split-adjusted prices.
+# Set SPLITS to a Parquet file with one row per split: date, symbol and ratio. A two-for-one split has a ratio of 2.
 input: ${BARS}
 joins:
   - {path: "${SPLITS}", events: true, combine: product}
 output: {path: factors/splits/, select: [adjusted_close, momentum, "ROC*"]}
 include: [alpha158]
 let:
-  # Shares today for one share at the first bar. Adjusting backwards would let a later split change written values.
+  # The number of shares that one share at the first bar has become. Prices are adjusted forwards, because with
+  # backward adjustment each new split would change values that are already written.
   shares: cumprod(fill(ratio, 1))
   open: $open * shares
   high: $high * shares

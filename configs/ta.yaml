@@ -1,4 +1,5 @@
-# Well-known indicators, with TA-Lib's values. BARS is a Parquet file or folder with open, high, low, close and volume.
+# Computes well-known technical indicators, with the same values as TA-Lib.
+# Set BARS to a Parquet file or folder with open, high, low, close and volume.
 input: ${BARS}
 output: factors/ta/
 gaps: skip

@@ -1,5 +1,6 @@
-# A value factor from filings. FILINGS has a row for each version of each report: symbol, published, quarter_end,
-# equity and shares.
+# Computes a value factor from company filings, using only the filings that were known at each bar.
+# Set FILINGS to a Parquet file with one row per version of each report. Its columns are symbol, published,
+# quarter_end, equity and shares.
 input: ${BARS}
 joins:
   - {path: "${FILINGS}", time: published, asof: true, lag: 1d, max_age: 200d, period: quarter_end}
