@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import backfill, kernels, layouts, nightly, processes, report
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
-from kunbatch.machine import available_threads
-from kunbatch.session import COMPILED_ENGINES, open_engine
+from kunbatch.pipeline.options import COMPILED_ENGINES, open_engine
+from kunbatch.util.machine import available_threads
 
 PARTS = {
     "gpu": kernels.on_the_gpu,

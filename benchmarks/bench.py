@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from benchmarks.figures import Sample
-from kunbatch.demo import market
+from kunbatch.commands.demo import market
 
 COLUMNS = ("open", "high", "low", "close", "vwap", "volume", "amount")
 _SCHEMA = pa.schema([("date", pa.date32()), ("symbol", pa.string()), *((name, pa.float32()) for name in COLUMNS)])

@@ -11,15 +11,15 @@ import yaml
 from benchmarks import agreement, kunquant
 from benchmarks.bench import Bench, Market
 from benchmarks.figures import Row, Sample, at_most, faster, timed
+from kunbatch.chunk import Chunk
+from kunbatch.codegen.layout import column_stride
 from kunbatch.config import Overrides
-from kunbatch.data.panel import Chunk
-from kunbatch.engine import Shape
-from kunbatch.ir import Node, describe
-from kunbatch.job import load_formulas
-from kunbatch.kernels.layout import column_stride
+from kunbatch.ir.nodes import Node, describe
+from kunbatch.pipeline.job import load_formulas
+from kunbatch.pipeline.options import open_engine
 from kunbatch.plan import make_plan
-from kunbatch.runner import CompiledEngine
-from kunbatch.session import open_engine
+from kunbatch.runtime.engine import Shape
+from kunbatch.runtime.executor import CompiledEngine
 
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
 # The libraries have only plain ranks and sums, which need no sort.

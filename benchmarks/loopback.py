@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
-from kunbatch.backfill.joining import NO_HTTP, ON_LOOPBACK
+from kunbatch.cluster.connect import NO_HTTP, ON_LOOPBACK
 
 
 @dataclass(frozen=True)

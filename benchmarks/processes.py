@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from benchmarks import agreement
 from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, at_most, faster, timed
-from kunbatch.data.disk import sync
-from kunbatch.data.write import WRITE_BATCH_ROWS
-from kunbatch.machine import available_threads
+from kunbatch.data.storage.local_file import sync
+from kunbatch.data.write.parquet_writer import WRITE_BATCH_ROWS
+from kunbatch.util.machine import available_threads
 
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"

@@ -2,7 +2,7 @@
 
 from textwrap import fill
 
-from kunbatch.catalog import Article, articles
+from kunbatch.commands.ops import Article, articles
 
 _INTRODUCTION = """\
 # Operators

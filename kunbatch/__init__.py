@@ -2,7 +2,7 @@
 
 from kunbatch.api import compute, run
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
-from kunbatch.summary import Summary
+from kunbatch.pipeline.summary import Summary
 from kunbatch.version import __version__ as __version__
 
 __all__ = ["BusyError", "KunbatchError", "MachineError", "Summary", "UserError", "compute", "run"]

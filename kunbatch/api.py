@@ -13,10 +13,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from kunbatch.errors import KunbatchError, UserError, explanation_of
-from kunbatch.summary import Summary
+from kunbatch.pipeline.summary import Summary
 
 if TYPE_CHECKING:
-    from kunbatch.session import Options
+    from kunbatch.pipeline.options import Options
 
 Frame = TypeVar("Frame")
 EngineName: TypeAlias = Literal["auto", "cuda", "cpu", "polars"]
@@ -78,11 +78,11 @@ def run(
 
     `config` is a YAML file, or a mapping with the same keys. `params` is `--set`. Raises a KunbatchError.
     """
+    from kunbatch.commands.run import Request, update
     from kunbatch.config import Overrides
     from kunbatch.config.paths import at_home
-    from kunbatch.job import load_job
-    from kunbatch.state.past import earlier_footers
-    from kunbatch.update import Request, update
+    from kunbatch.incremental.previous_run import earlier_footers
+    from kunbatch.pipeline.job import load_job
 
     with _explaining():
         options = _options(engine, memory, threads)
@@ -114,8 +114,8 @@ def compute(
     that is resampled, gives a row for each bar instead. `factors` and the other keywords mean what the config's keys of
     those names do. Raises a KunbatchError.
     """
-    from kunbatch import frames
-    from kunbatch.in_memory import compute_table
+    from kunbatch.commands import dataframes
+    from kunbatch.commands.compute import compute_table
 
     if unknown := keys.keys() - _Keys.__annotations__.keys():
         raise TypeError(f"compute() got an unexpected keyword argument {min(unknown)!r}")
@@ -127,11 +127,11 @@ def compute(
     if "select" in config:
         config["output"] = {"select": config.pop("select")}
     with _explaining():
-        table = frames.to_arrow(frame, is_wide=bool(keys.get("wide")))
+        table = dataframes.to_arrow(frame, is_wide=bool(keys.get("wide")))
         computed = compute_table(table, config, _options(engine, None, threads), _Logger())
         if computed.is_row_for_row:
-            return frames.beside_keys(frame, computed.keys, computed.results)
-        return frames.of_same_kind(frame, computed.results)
+            return dataframes.beside_keys(frame, computed.keys, computed.results)
+        return dataframes.of_same_kind(frame, computed.results)
 
 
 @contextmanager
@@ -147,9 +147,9 @@ def _explaining() -> Iterator[None]:
 
 
 def _options(engine: str, memory: str | None, threads: int | None) -> Options:
-    from kunbatch.machine import available_threads
-    from kunbatch.session import ENGINES, Options
-    from kunbatch.sizes import parse_size
+    from kunbatch.pipeline.options import ENGINES, Options
+    from kunbatch.util.machine import available_threads
+    from kunbatch.util.units import parse_size
 
     if engine not in ("auto", *ENGINES):
         raise UserError(f"unknown engine {engine!r}", hint=f"there are auto, {', '.join(ENGINES)}")

@@ -20,13 +20,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
 import typer
 
-from kunbatch import display, startup
+from kunbatch import display
 from kunbatch.errors import explanation_of
+from kunbatch.util import process
 from kunbatch.version import __version__
 
 if TYPE_CHECKING:
     from kunbatch.config import Overrides
-    from kunbatch.session import Options
+    from kunbatch.pipeline.options import Options
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -49,9 +50,9 @@ def _command(name: str, *examples: str) -> Callable[[Command], Command]:
 
 
 def _article_names(incomplete: str) -> list[str]:
-    from kunbatch import catalog
+    from kunbatch.commands import ops
 
-    return [name for name in catalog.names() if name.startswith(incomplete)]
+    return [name for name in ops.names() if name.startswith(incomplete)]
 
 
 def _day(meaning: str) -> Any:
@@ -112,10 +113,10 @@ def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
 def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
     import pyarrow
 
-    from kunbatch.machine import available_threads
-    from kunbatch.memory import USUAL_BUDGET, default_budget
-    from kunbatch.session import Options
-    from kunbatch.sizes import parse_size
+    from kunbatch.pipeline.chunking import USUAL_BUDGET, default_budget
+    from kunbatch.pipeline.options import Options
+    from kunbatch.util.machine import available_threads
+    from kunbatch.util.units import parse_size
 
     if threads:
         # polars reads this when it is imported, and has no other way to be told.
@@ -124,7 +125,7 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
     budget = None if memory is None else parse_size(memory)
     limit = budget or default_budget()
     if budget or limit < USUAL_BUDGET:
-        startup.give_back_freed_memory(limit)
+        process.give_back_freed_memory(limit)
     return Options(engine.value, chunk_rows, budget, threads)
 
 
@@ -182,12 +183,12 @@ def run_command(
 ) -> None:
     """Bring the output up to date. Computes only what is new or changed."""
     if engine in (EngineName.AUTO, EngineName.CUDA) and ray is None:
-        startup.wake_gpu()
-    startup.spare_pandas()
-    from kunbatch.backfill import Ray
-    from kunbatch.job import load_job
-    from kunbatch.state.past import earlier_footers
-    from kunbatch.update import Request, update
+        process.wake_gpu()
+    process.spare_pandas()
+    from kunbatch.cluster.options import Ray
+    from kunbatch.commands.run import Request, update
+    from kunbatch.incremental.previous_run import earlier_footers
+    from kunbatch.pipeline.job import load_job
 
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
@@ -227,8 +228,8 @@ def validate_command(
     """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
-        from kunbatch.job import load_job
-        from kunbatch.validate import validate
+        from kunbatch.pipeline.job import load_job
+        from kunbatch.validate.stepwise import validate
 
         job = load_job(config, _overrides(inputs, output, params), options.threads)
         verdict = validate(job, options, display.Reporter(), _date(start), _date(end), written=written)
@@ -272,13 +273,13 @@ def report_command(
     """Score each written factor against each label. Gives IC, t, quantile spread, turnover and coverage."""
     if by and len(set(by)) > 1:
         raise typer.BadParameter("give it once; --start and --end narrow a column's groups", param_hint="--by")
-    startup.spare_pandas()
+    process.spare_pandas()
     with _errors(context, debug):
         options = _options(engine, None, memory, threads)
-        startup.keep_freed_memory()
+        process.keep_freed_memory()
         from kunbatch.config.paths import at_home
-        from kunbatch.job import load_formulas
-        from kunbatch.report.make import Question, make_report
+        from kunbatch.pipeline.job import load_formulas
+        from kunbatch.report.build import Question, make_report
 
         formulas = load_formulas(config, _overrides(inputs, output, params))
         folder = out and at_home(out)
@@ -302,7 +303,7 @@ def explain_command(
     debug: Debug = False,
 ) -> None:
     """Print the plan. Gives stages, kernels, shared terms, look-back and memory, and needs no GPU."""
-    from kunbatch.explain import explain
+    from kunbatch.commands.explain import explain
 
     with _errors(context, debug):
         options = _options(EngineName.AUTO, chunk_rows, memory, None)
@@ -320,20 +321,20 @@ def compile_command(
     debug: Debug = False,
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
-    from kunbatch import precompile
+    from kunbatch.commands import compile
     from kunbatch.config.paths import at_home
-    from kunbatch.job import load_formulas
-    from kunbatch.machine import available_threads
-    from kunbatch.memory import compilers_at_once
-    from kunbatch.runner import build_plan
+    from kunbatch.pipeline.chunking import compilers_at_once
+    from kunbatch.pipeline.job import load_formulas
+    from kunbatch.runtime.executor import build_plan
+    from kunbatch.util.machine import available_threads
 
     with _errors(context, debug):
-        plan, compiler = load_formulas(config, _overrides(None, None, params)).plan, precompile.compiler_for(arch)
+        plan, compiler = load_formulas(config, _overrides(None, None, params)).plan, compile.compiler_for(arch)
         started = time.perf_counter()
         binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
         if emit:
-            precompile.emit(binaries, compiler, at_home(emit))
+            compile.emit(binaries, compiler, at_home(emit))
 
 
 @_command("demo", "", "small/ --symbols 50 --days 100")
@@ -346,10 +347,10 @@ def demo_command(
     debug: Debug = False,
 ) -> None:
     """Write a generated market and a config into DIR, and run it."""
+    from kunbatch.commands.demo import write_demo
+    from kunbatch.commands.run import Request, update
     from kunbatch.config.paths import at_home
-    from kunbatch.demo import write_demo
-    from kunbatch.job import load_job
-    from kunbatch.update import Request, update
+    from kunbatch.pipeline.job import load_job
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
@@ -371,13 +372,13 @@ def ops_command(
     debug: Debug = False,
 ) -> None:
     """List the operators and libraries, or describe one."""
-    from kunbatch import catalog
+    from kunbatch.commands import ops
 
     with _errors(context, debug):
         if name:
-            display.show_article(catalog.look_up(name))
+            display.show_article(ops.look_up(name))
         else:
-            display.show_articles(catalog.articles())
+            display.show_articles(ops.articles())
 
 
 @_command("schema", "> kunbatch.json")
@@ -398,7 +399,7 @@ def main() -> None:
         sys.exit(128 + number)
 
     signal.signal(signal.SIGTERM, stop)
-    startup.tune()
+    process.tune()
     try:
         app(prog_name="kunbatch")
     finally:

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kunbatch.errors import listing
-from kunbatch.ir import ALL_ROWS, Kind, describe
-from kunbatch.sizes import show_count, show_size
+from kunbatch.ir.nodes import ALL_ROWS, Kind, describe
+from kunbatch.util.units import show_count, show_size
 
 if TYPE_CHECKING:
-    from kunbatch.catalog import Article
-    from kunbatch.explain import Explanation
-    from kunbatch.kernels.cache import Binary
+    from kunbatch.commands.explain import Explanation
+    from kunbatch.commands.ops import Article
+    from kunbatch.pipeline.summary import Summary
     from kunbatch.plan import Plan
     from kunbatch.report.scores import Report
-    from kunbatch.summary import Summary
-    from kunbatch.validate import Verdict
+    from kunbatch.runtime.kernel_cache import Binary
+    from kunbatch.validate.stepwise import Verdict
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_LISTED = 10
@@ -179,7 +179,7 @@ def show_differences(verdict: Verdict) -> None:
 
 
 def show_report(report: Report) -> None:
-    from kunbatch.report import wording
+    from kunbatch.report.render import wording
 
     def marked(texts: Iterable[str], mark: str) -> list[str]:
         return [text + mark * (column is wording.T) for text, column in zip(texts, wording.COLUMNS, strict=True)]

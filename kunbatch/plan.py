@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from kunbatch import fuse
-from kunbatch.fuse import Sweep
-from kunbatch.ir import Kind, Node, Op, reaches, topological, walked_inputs
-from kunbatch.ops import window
-from kunbatch.simplify import simplify
+from kunbatch.ir.nodes import Kind, Node, Op, reaches, topological, walked_inputs
+from kunbatch.ops import rolling
+from kunbatch.passes import fusion
+from kunbatch.passes.fusion import Sweep
+from kunbatch.passes.simplify import simplify
 
 # A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
 _spread = Op("spread", Kind.POINTWISE, code="{0}")
@@ -33,7 +33,7 @@ class Traffic:
 @dataclass(frozen=True)
 class Kernel:
     stage: int
-    groups: tuple[fuse.Group, ...]
+    groups: tuple[fusion.Group, ...]
     # A panel has a value for each row of each symbol, after a tail of earlier rows. A column has one for each bar.
     panels: Traffic
     columns: Traffic
@@ -46,7 +46,7 @@ class Kernel:
 
     @property
     def sweep(self) -> Sweep:
-        return fuse.sweep(self.groups[0][0])
+        return fusion.sweep(self.groups[0][0])
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
 
 def carrying_plan(plan: Plan, *, with_tails: bool) -> Plan:
     """The part of a plan that its running operators depend on, and if asked its tails. It has no outputs."""
-    ends = [*plan.states, *(window.delay(series, n=rows) for series, rows in plan.tails.items() if with_tails)]
+    ends = [*plan.states, *(rolling.delay(series, n=rows) for series, rows in plan.tails.items() if with_tails)]
     return _plan(ends, ends, [], plan.precision, False)
 
 
@@ -104,8 +104,8 @@ def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], 
     """It reads the inputs of `roots`, computes `ends`, and puts out `results`."""
     outputs = {node: index for index, node in enumerate(dict.fromkeys(results))}
     inputs, clocks = inputs_of(roots), inputs_of(roots, Kind.CLOCK)
-    stages = fuse.stages(list(dict.fromkeys(ends)))
-    packed = [(number, groups) for number, stage in enumerate(stages) for groups in fuse.kernels(stage)]
+    stages = fusion.stages(list(dict.fromkeys(ends)))
+    packed = [(number, groups) for number, stage in enumerate(stages) for groups in fusion.kernels(stage)]
     nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
     reads = list(map(_reads, nodes))
     panel_reads, column_reads = [each for each, _ in reads], [each for _, each in reads]
@@ -140,7 +140,7 @@ def _with_spreads(roots: Sequence[Node]) -> list[Node]:
 
     def seen_by(reader: Node | None, series: Node) -> Node:
         by_section = reader is not None and reader.kind is Kind.SECTION
-        if fuse.is_long(series) and (by_section or reader is None):
+        if fusion.is_long(series) and (by_section or reader is None):
             return _copy(made[series])
         return _spread(made[series]) if series.kind is Kind.SECTION and not by_section else made[series]
 
@@ -155,7 +155,7 @@ def _reads(nodes: Mapping[Node, None]) -> tuple[list[Node], list[Node]]:
     for node in nodes:
         panels += walked_inputs(node)
         pool = columns if node.kind is Kind.SECTION or node.op is _spread else panels
-        pool += [series for series in fuse.computed_inputs(node) if series not in nodes]
+        pool += [series for series in fusion.computed_inputs(node) if series not in nodes]
     return panels, columns
 
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from in_process import join_cluster
 
 from kunbatch.errors import EngineUnavailableError
-from kunbatch.session import open_engine
+from kunbatch.pipeline.options import open_engine
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -81,5 +81,5 @@ def market():
 @pytest.fixture
 def in_process(monkeypatch):
     """Gives the options for a run on so many workers, which are all this process."""
-    monkeypatch.setattr("kunbatch.backfill.joining.join_cluster", join_cluster)
+    monkeypatch.setattr("kunbatch.cluster.connect.join_cluster", join_cluster)
     return lambda workers: ("--ray", workers)

@@ -13,11 +13,11 @@ import atheris
 
 with atheris.instrument_imports(include=["kunbatch", "yaml", "lark"], enable_loader_override=False):
     from kunbatch import ops
+    from kunbatch.codegen.render import render
     from kunbatch.config import SYNTAXES, Overrides, libraries, read_library
     from kunbatch.config.schema import json_schema
     from kunbatch.errors import UserError
-    from kunbatch.job import load_formulas
-    from kunbatch.kernels.render import render
+    from kunbatch.pipeline.job import load_formulas
 
 ROOT = Path(__file__).resolve().parent.parent
 SIGNS = ["&a ", "*a", "<<", ">>", "**", "${X}", "{d}", "s3://a:b@c/", "1e999", "1000000", "5d", "00:00-24:00", "by="]

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from kunbatch.cli import app
 from kunbatch.config import Overrides
-from kunbatch.job import load_formulas
+from kunbatch.pipeline.job import load_formulas
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

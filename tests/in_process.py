@@ -3,7 +3,7 @@
 import pickle
 from contextlib import contextmanager
 
-from kunbatch.backfill.worker import packed
+from kunbatch.cluster.worker import packed
 
 
 def sent(value):

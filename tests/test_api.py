@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kunbatch
-from kunbatch import memory
-from kunbatch.data import held
+from kunbatch.data.dataset import memory_table
+from kunbatch.pipeline import chunking
 
 FACTORS = {
     "trend": "rank(ema(close, 5) / ts_mean(close, n), by=sector)",
@@ -38,8 +38,8 @@ def test_compute_gives_the_bits_of_a_run_row_for_row(project, market, any_engine
     project.bars(market)
     written = project.config(factors=FACTORS, **KEYS, **more).run(engine=any_engine)
     # Several batches and chunks.
-    monkeypatch.setattr(held, "BATCH_ROWS", 1000)
-    monkeypatch.setattr(memory, "_AMPLE_CELLS", 2000)
+    monkeypatch.setattr(memory_table, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(chunking, "_AMPLE_CELLS", 2000)
     for order in (np.arange(len(market)), np.random.default_rng(0).permutation(len(market))):
         result = kunbatch.compute(market.take(order), FACTORS, engine=any_engine, **KEYS, **more)
         assert result.schema == written.schema

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import CONFIGS, cli, one_symbol, process
 
-import kunbatch.replay
+import kunbatch.batch.task
 from kunbatch import __version__
-from kunbatch.demo import write_market
+from kunbatch.commands.demo import write_market
 from kunbatch.ops import OPERATORS
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -76,7 +76,7 @@ def test_without_a_compiler_auto_takes_polars_and_says_so(project):
 
 
 def test_a_bug_exits_70_with_a_traceback_only_when_asked(project, monkeypatch):
-    monkeypatch.setattr(kunbatch.replay, "stream", None)
+    monkeypatch.setattr(kunbatch.batch.task, "stream", None)
     assert "a bug in kunbatch" in project.refusal(status=70)
     assert "Traceback" in cli("run", project.file, "--engine", "polars", "--debug").stderr
 

@@ -18,15 +18,15 @@ from helpers import ROOT, assert_values, cli, read_folder
 from vendor_files import CLOSES, DAYS, write_vendor_files
 
 import kunbatch
-from kunbatch.backfill.joining import NO_HTTP
-from kunbatch.catalog import articles, members
 from kunbatch.cli import app
+from kunbatch.cluster.connect import NO_HTTP
+from kunbatch.commands.demo import market, write_market
+from kunbatch.commands.ops import articles, members
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
-from kunbatch.demo import market, write_market
-from kunbatch.report.measure import FIGURES
+from kunbatch.pipeline.summary import ClusterWork, Match, Summary
+from kunbatch.report.metrics import FIGURES
 from kunbatch.report.scores import LabelFacts, Report, Score
-from kunbatch.summary import ClusterWork, Match, Summary
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -13,6 +13,15 @@ PATHS = {
 TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 
 
+# Each layer may import from those before it. The two devices share a layer.
+LAYERS = [
+    *("version", "errors", "util", "ir", "chunk", "ops", "reference", "config", "formula", "passes", "plan"),
+    *("codegen", "runtime", "cpu,cuda", "data.storage", "data.keys", "data.dataset", "data.read", "data.write"),
+    *("pipeline", "incremental", "guards", "batch", "cluster", "validate", "report", "commands"),
+    *("display", "api", "__init__", "cli", "__main__"),
+]
+
+
 def is_within(name, *packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
@@ -29,6 +38,20 @@ def imports(module):
 
 def importers(*packages):
     return {module for module in TREES if any(is_within(name, *packages) for name in imports(module))}
+
+
+def layer_of(name):
+    for number, layer in enumerate(LAYERS):
+        if is_within(name, *(f"kunbatch.{package}" for package in layer.split(","))):
+            return number
+    # Only the packages' own `__init__` files are left. A new folder must be given its place above.
+    assert name in ("kunbatch", "kunbatch.data"), f"{name} is in no layer"
+    return LAYERS.index("__init__")
+
+
+def test_a_module_imports_only_from_its_own_layer_and_earlier_ones():
+    ours = [(module, name) for module in TREES for name in imports(module) if is_within(name, "kunbatch")]
+    assert ours and [(module, name) for module, name in ours if layer_of(name) > layer_of(module)] == []
 
 
 def test_no_import_cycle():
@@ -48,8 +71,8 @@ def test_the_targets_do_not_import_each_other(one, other):
     assert {module for module in importers(other) if is_within(module, one)} == set()
 
 
-def test_only_backfill_imports_ray():
-    assert importers("ray") == {"kunbatch.backfill.joining", "kunbatch.backfill.pool"}
+def test_only_cluster_imports_ray():
+    assert importers("ray") == {"kunbatch.cluster.connect", "kunbatch.cluster.pool"}
 
 
 def test_only_cli_and_display_print():

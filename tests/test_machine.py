@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 from helpers import assert_says, cli, one_symbol, ragged_market
 
-from kunbatch import machine, memory
 from kunbatch.cpu.compiler import CppCompiler
-from kunbatch.fallback import PolarsEngine
+from kunbatch.pipeline import chunking
+from kunbatch.runtime.polars_engine import PolarsEngine
+from kunbatch.util import machine
 
 GB = 1 << 30
 
@@ -48,7 +49,7 @@ VERSION_1 = "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n0::/"
 )
 def test_defaults_follow_a_containers_limits(cgroups, memberships, files, threads, budget):
     cgroups(memberships, files)
-    assert (machine.available_threads(), memory.default_budget()) == (threads, budget)
+    assert (machine.available_threads(), chunking.default_budget()) == (threads, budget)
 
 
 def test_the_polars_engine_keeps_to_the_default_budget(project, monkeypatch):
@@ -56,7 +57,7 @@ def test_the_polars_engine_keeps_to_the_default_budget(project, monkeypatch):
     monkeypatch.setattr(PolarsEngine, "prepare", lambda *args: shapes.append(args[-1]) or prepare(*args))
     project.bars(ragged_market())
     whole = project.config(factors=["ts_std(close, 9)", "rank(ema(volume, 5))"], output={"partition": "year"}).run()
-    monkeypatch.setattr(memory, "USUAL_BUDGET", 1 << 20)
+    monkeypatch.setattr(chunking, "USUAL_BUDGET", 1 << 20)
     assert project.run().equals(whole)
     assert shapes[0].chunk_rows == 330 > shapes[1].chunk_rows
 
@@ -131,7 +132,7 @@ def pretend_gpu(monkeypatch, major, free):
         driver=SimpleNamespace(CUDADriverError=CudaError),
     )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr("kunbatch.startup.wake_gpu", lambda: None)
+    monkeypatch.setattr("kunbatch.util.process.wake_gpu", lambda: None)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import formulas
 
-from kunbatch.fuse import Sweep, computed_inputs, sweep
-from kunbatch.ir import ALL_ROWS, Kind, describe, walked_inputs
+from kunbatch.ir.nodes import ALL_ROWS, Kind, describe, walked_inputs
+from kunbatch.passes.fusion import Sweep, computed_inputs, sweep
 
 
 def plan_of(project, *factors, **keys):

@@ -9,10 +9,10 @@ import pytest
 from helpers import assert_same_bits, day, ragged_market, read_folder
 from strategies import Draw, functions, library_functions
 
-from kunbatch import catalog
+from kunbatch.commands import ops
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.formula.scope import prelude
-from kunbatch.ir import Kind, topological
+from kunbatch.ir.nodes import Kind, topological
 from kunbatch.ops import INTERNAL, OPERATORS, STEPS
 
 # What each round draws from: the operators, a syntax's functions, or a library.
@@ -83,9 +83,9 @@ def test_the_random_formulas_cover_all_that_ops_lists(project):
         said[source] |= {each.head.value for each in formulas.program.helpers}
 
     assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
-    for article in catalog.articles():
+    for article in ops.articles():
         if article.kind in ("library", "syntax"):
-            members = [each for each in catalog.members(article.name) if ": _refuse(" not in each.details[0]]
+            members = [each for each in ops.members(article.name) if ": _refuse(" not in each.details[0]]
             assert members and {each.name for each in members} - said[article.name] == set()
         elif article.name not in OPERATORS:
             assert article.name in said["operators"]

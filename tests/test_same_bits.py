@@ -8,8 +8,8 @@ import pytest
 from helpers import assert_same_bits, day, ragged_market
 from strategies import EVERY_OPERATOR, library_functions
 
+from kunbatch.commands.demo import write_market
 from kunbatch.config import libraries
-from kunbatch.demo import write_market
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 from helpers import assert_says, cli, one_symbol
 
-from kunbatch import memory
+from kunbatch.commands.demo import write_market
 from kunbatch.cpu.engine import CpuEngine
-from kunbatch.demo import write_market
 from kunbatch.errors import UserError
-from kunbatch.sizes import parse_size
-from kunbatch.stopwatch import Stopwatch
-from kunbatch.stream import read_ahead, stream
+from kunbatch.pipeline import chunking
+from kunbatch.pipeline.overlap import read_ahead, stream
+from kunbatch.util.timer import Stopwatch
+from kunbatch.util.units import parse_size
 
 
 def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
@@ -73,7 +73,7 @@ def test_a_run_says_where_its_time_went(project, any_engine):
 
 
 def test_a_phase_inside_another_is_counted_once(monkeypatch):
-    monkeypatch.setattr("kunbatch.stopwatch.time", SimpleNamespace(perf_counter=iter([0, 1, 3, 7, 15, 31]).__next__))
+    monkeypatch.setattr("kunbatch.util.timer.time", SimpleNamespace(perf_counter=iter([0, 1, 3, 7, 15, 31]).__next__))
     clock = Stopwatch()
     with clock.on("write"), clock.on("read"):
         pass
@@ -85,7 +85,7 @@ def test_a_failed_sync_fails_the_run(project, monkeypatch):
         raise OSError(errno.EIO, "Input/output error")
 
     project.bars(one_symbol(x=[1, 2]))
-    monkeypatch.setattr("kunbatch.data.write.sync", failing)
+    monkeypatch.setattr("kunbatch.data.write.parquet_writer.sync", failing)
     assert "Input/output error" in project.config(factors=["x"]).refusal(status=4)
 
 
@@ -101,9 +101,9 @@ def test_what_is_not_a_size(text):
 
 
 def pace(project, library, *, rows=range(2520), files=(), ahead=0, asked=None, given=None, threads=16):
-    needs = memory.footprint(project.config(include=library).formulas().plan, 5000, 2520, ahead)
-    return needs, memory.pace(
-        needs, rows, files, asked=asked, given=given, default=memory.USUAL_BUDGET, threads=threads
+    needs = chunking.footprint(project.config(include=library).formulas().plan, 5000, 2520, ahead)
+    return needs, chunking.pace(
+        needs, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
     )
 
 

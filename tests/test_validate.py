@@ -4,11 +4,11 @@ import pyarrow as pa
 import pytest
 from helpers import cli, day, ragged_market
 
-import kunbatch.kernels.render
+import kunbatch.codegen.render
+from kunbatch.codegen.render import render
 from kunbatch.cpu import compiler as cpu_compiler
 from kunbatch.cuda import compiler as cuda_compiler
-from kunbatch.kernels.cache import read_headers
-from kunbatch.kernels.render import render
+from kunbatch.runtime.kernel_cache import read_headers
 
 FACTORS = {"calm": "ts_max(close, 5)", "swing": "ts_sum(close, 3) / close", "both": "swing + calm"}
 
@@ -120,7 +120,7 @@ def test_a_last_digit_that_only_the_fused_run_gets_wrong_is_found(project, engin
         is_fused = len(plan.outputs) == len(FACTORS)
         return source.replace("at.output(0, ", "at.output(0, real(1.0000001) * ") if is_fused else source
 
-    monkeypatch.setattr(kunbatch.kernels.render, "render", faulty)
+    monkeypatch.setattr(kunbatch.codegen.render, "render", faulty)
     (difference,) = project.verdict(engine, status=1)["differences"]
     assert (difference["check"], difference["factors"][0], difference["operator"]) == ("fused", "calm", "ts_max")
 

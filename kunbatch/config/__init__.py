@@ -3,7 +3,7 @@
 from kunbatch.config.definitions import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
 from kunbatch.config.load import Config, ConfigSource, Overrides, load_config
 from kunbatch.config.paths import Url
-from kunbatch.config.yamlfile import Text
+from kunbatch.config.yaml_nodes import Text
 
 __all__ = [
     "SYNTAXES",

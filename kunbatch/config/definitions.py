@@ -11,10 +11,10 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from kunbatch import limits
-from kunbatch.config.kinds import choice
-from kunbatch.config.yamlfile import Item, Text, read_yaml
+from kunbatch.config.field_types import choice
+from kunbatch.config.yaml_nodes import Item, Text, read_yaml
 from kunbatch.errors import LimitError, Place, Problems, UserError
+from kunbatch.util import limits
 
 _LIBRARY_FOLDER = Path(__file__).parent.parent / "library"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from kunbatch import limits
 from kunbatch.config.definitions import KEYS, Definition, libraries, read_definitions, read_library, read_syntax
-from kunbatch.config.kinds import Section, keys_of, read_section
+from kunbatch.config.field_types import Section, keys_of, read_section
 from kunbatch.config.paths import Url, any_path, local_path
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings, TableSettings
-from kunbatch.config.yamlfile import Item, Text, as_yaml, read_yaml
+from kunbatch.config.yaml_nodes import Item, Text, as_yaml, read_yaml
 from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
+from kunbatch.util import limits
 
 Table = TypeVar("Table", bound=TableSettings)
 # A file, or its keys. The paths among those are relative to the working folder.

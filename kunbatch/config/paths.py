@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kunbatch.config.yamlfile import Text
+from kunbatch.config.yaml_nodes import Text
 from kunbatch.errors import CREDENTIALS, UserError
 
 _SCHEMES = ("s3", "gs")

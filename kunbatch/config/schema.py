@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kunbatch.config.definitions import PARTS, SYNTAX, Role, parts_of
-from kunbatch.config.kinds import TEXT, TEXTS, Schema, mapping_of, schema_of
+from kunbatch.config.field_types import TEXT, TEXTS, Schema, mapping_of, schema_of
 from kunbatch.config.load import INPUT_NEEDS, JOIN_NEEDS
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
 

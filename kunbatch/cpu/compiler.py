@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from kunbatch.errors import EngineUnavailableError, MachineError
-from kunbatch.kernels.cache import read_headers
+from kunbatch.runtime.kernel_cache import read_headers
 
 _OPTIONS = (
     "-std=c++17",

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kunbatch.codegen import layout
 from kunbatch.cpu.compiler import BuildError, CppCompiler
-from kunbatch.engine import Buffer, Launch, Team
 from kunbatch.errors import EngineUnavailableError, MachineError
-from kunbatch.kernels import layout
-from kunbatch.kernels.cache import Binary, build
-from kunbatch.runner import CompiledEngine
-from kunbatch.sizes import show_count
+from kunbatch.runtime.engine import Buffer, Launch, Team
+from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.runtime.kernel_cache import Binary, build
+from kunbatch.util.units import show_count
 
 # As in include/target.h.
 _JOB_ROWS = 64

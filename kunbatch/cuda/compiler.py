@@ -12,7 +12,7 @@ from typing import Any
 
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.errors import EngineUnavailableError, MachineError, listing
-from kunbatch.kernels.cache import read_headers
+from kunbatch.runtime.kernel_cache import read_headers
 
 _OPTIONS = (
     "--std=c++17",

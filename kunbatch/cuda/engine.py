@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kunbatch.codegen.layout import TILE, argument
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
-from kunbatch.engine import Buffer, Launch, Team
 from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
-from kunbatch.kernels.cache import Binary
-from kunbatch.kernels.layout import TILE, argument
-from kunbatch.runner import CompiledEngine
-from kunbatch.sizes import show_size
+from kunbatch.runtime.engine import Buffer, Launch, Team
+from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.runtime.kernel_cache import Binary
+from kunbatch.util.units import show_size
 
 # As in include/target.h.
 _BLOCK_ROWS = 16

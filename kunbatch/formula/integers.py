@@ -14,9 +14,9 @@ from fractions import Fraction
 import numpy as np
 
 from kunbatch import ops
-from kunbatch.formula.values import Value, column_name
-from kunbatch.ir import Kind, Node, Op, topological
-from kunbatch.ops import pointwise, running, window
+from kunbatch.formula.constants import Value, column_name
+from kunbatch.ir.nodes import Kind, Node, Op, topological
+from kunbatch.ops import pointwise, recursive, rolling
 from kunbatch.ops.declare import ZERO
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS, ColumnFacts
 
@@ -30,10 +30,10 @@ _COMPARISONS = (
 )
 # Operators that work digit by digit, with the positions of the arguments that they copy or add up.
 _COPYING = {
-    window.delay: (0,),
-    window.lead: (0,),
-    running.ffill: (0,),
-    running.hold: (0,),
+    rolling.delay: (0,),
+    rolling.lead: (0,),
+    recursive.ffill: (0,),
+    recursive.hold: (0,),
     pointwise.fill: (0, 1),
     pointwise.where: (1, 2),
 }

@@ -10,9 +10,9 @@ from itertools import accumulate
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
-from kunbatch import limits
 from kunbatch.config import Text
 from kunbatch.errors import LimitError, UserError
+from kunbatch.util import limits
 
 _GRAMMAR = r"""
 ?start: chain

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from kunbatch.config import Config, Definition, Role, Text
 from kunbatch.errors import Problems, UserError, placed_at
-from kunbatch.formula.build import Builder
-from kunbatch.formula.evaluate import Evaluator
-from kunbatch.formula.names import Names
+from kunbatch.formula.build_node import Builder
+from kunbatch.formula.expand import Evaluator
+from kunbatch.formula.lookup import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope
-from kunbatch.ir import Kind, Node, topological
+from kunbatch.ir.nodes import Kind, Node, topological
 from kunbatch.ops.inputs import ColumnFacts
 
 _OF_ONE_ROW = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)

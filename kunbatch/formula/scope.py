@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
-from kunbatch.config.yamlfile import duplicate
+from kunbatch.config.yaml_nodes import duplicate
 from kunbatch.errors import Problems, UserError, listing, nearest
 from kunbatch.formula.parse import Form, Term, parse
 

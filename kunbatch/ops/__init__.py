@@ -1,18 +1,18 @@
 """The operators, each declared once: signature, description, polars reference and kernel fragment."""
 
-from kunbatch.ops import clock, grouping, pointwise, running, section, window
+from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, rolling
 from kunbatch.ops.declare import INTERNAL, OPERATORS, STEPS, column, constant
 
 __all__ = [
     "INTERNAL",
     "OPERATORS",
     "STEPS",
-    "clock",
+    "calendar",
     "column",
     "constant",
-    "grouping",
+    "cross_section",
+    "group_by",
     "pointwise",
-    "running",
-    "section",
-    "window",
+    "recursive",
+    "rolling",
 ]

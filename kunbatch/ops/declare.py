@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kunbatch.ir import Kind, Method, Node, Op, Parameter, Slot
+from kunbatch.ir.nodes import Kind, Method, Node, Op, Parameter, Slot
 
 Length = int
 Lag = int

@@ -4,6 +4,6 @@ It knows nothing of plans or kernels. A series is a run of whole calendar rows, 
 """
 
 from kunbatch.reference.block import Floats, evaluate_constant
-from kunbatch.reference.steps import Reference, Step
+from kunbatch.reference.interpreter import Reference, Step
 
 __all__ = ["Floats", "Reference", "Step", "evaluate_constant"]

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kunbatch.data.panel import Chunk
-from kunbatch.ir import Kind, Node, Op, topological
+from kunbatch.chunk import Chunk
+from kunbatch.ir.nodes import Kind, Node, Op, topological
 
 Floats = NDArray[np.floating]
 # An engine's own result of a pointwise operator on these values.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from kunbatch.report.inference import LEVEL, lag_for, p_value, q_values, standard_error
-from kunbatch.report.measure import FIGURES
+from kunbatch.report.metrics import FIGURES
+from kunbatch.report.newey_west import LEVEL, lag_for, p_value, q_values, standard_error
 from kunbatch.report.ranks import Numbers, Places
 
 

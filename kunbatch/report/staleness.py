@@ -7,20 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kunbatch.audit import first_difference
 from kunbatch.config import Config
-from kunbatch.data.changes import Change, ChangedValues, Comparison, Kind
-from kunbatch.data.keys import name_time
+from kunbatch.data.keys.convert import name_time
+from kunbatch.data.write.diff import Change, ChangedValues, Comparison, Kind
 from kunbatch.errors import Problems, UserError, listing, some_of
-from kunbatch.formula.resolve import Program, resolve
-from kunbatch.job import Formulas, Job, make_job, open_input
-from kunbatch.provenance import WHERE, edited_formulas, provenance, reworded
-from kunbatch.report.stored import RUN_FIRST, Stored, Written
-from kunbatch.session import ENGINES, Options, Reporter, choose_engine
-from kunbatch.state.changed import first_change
-from kunbatch.state.fingerprint import fingerprint, formulas_fingerprint, settings_fingerprint
-from kunbatch.state.manifest import Manifest, load_manifest
-from kunbatch.state.store import Store
+from kunbatch.formula.lower import Program, resolve
+from kunbatch.incremental.fingerprint import fingerprint, formulas_fingerprint, settings_fingerprint
+from kunbatch.incremental.input_diff import first_change
+from kunbatch.incremental.manifest import Manifest, load_manifest
+from kunbatch.incremental.store import Store
+from kunbatch.pipeline.job import Formulas, Job, make_job, open_input
+from kunbatch.pipeline.options import ENGINES, Options, Reporter, choose_engine
+from kunbatch.pipeline.provenance import WHERE, edited_formulas, provenance, reworded
+from kunbatch.report.output_reader import RUN_FIRST, Stored, Written
+from kunbatch.validate.stored_output import first_difference
 
 _HINT = f"{RUN_FIRST}, or give the --set that it was run with; --as-written scores it as it is"
 # They move the output's ends, which may lie outside what is scored.

@@ -188,7 +188,7 @@ def test_no_bulk_data_passes_through_the_driver(project, cluster, start):
     """Not even to find the keys, what has changed, or what is restated."""
     prepare(project, "everything")
     blind = """
-import filecmp, pyarrow.parquet as pq, kunbatch.cli, kunbatch.data.bundles as bundles
+import filecmp, pyarrow.parquet as pq, kunbatch.cli, kunbatch.data.storage.file_batches as bundles
 bundles.Bundle.batches = pq.ParquetFile.read = pq.ParquetWriter = filecmp.cmpfiles = None
 kunbatch.cli.main()"""
     finished(start(cluster, python=("-c", blind)))

@@ -10,10 +10,10 @@ from helpers import assert_same_files, cli, day, ragged_market
 from markets import CONFIGS, MARKET, ROWS, last_night, prepare
 from strategies import Draw
 
-from kunbatch.backfill.first_pass import first_plan
+from kunbatch.cluster.state_prepass import first_plan
 from kunbatch.config import Overrides
-from kunbatch.ir import describe
-from kunbatch.job import load_job
+from kunbatch.ir.nodes import describe
+from kunbatch.pipeline.job import load_job
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -83,8 +83,8 @@ def test_a_range_replays_its_look_back_and_no_more(project, in_process):
 
 
 def test_long_histories_get_several_ranges_for_each_worker(project, in_process, monkeypatch):
-    monkeypatch.setattr("kunbatch.backfill.ranges._FEWEST_CELLS", 1)
-    monkeypatch.setattr("kunbatch.data.files.PIECE_ROWS", 1)
+    monkeypatch.setattr("kunbatch.cluster.partition._FEWEST_CELLS", 1)
+    monkeypatch.setattr("kunbatch.data.storage.parquet_file.PIECE_ROWS", 1)
     project.bars(ragged_market(ROWS, 1), row_group_size=2)
     counts = [
         project.config(factors={"f": f"ts_mean(close, {n})"}).summary(*in_process(2), engine="cpu")["cluster"]["ranges"]
@@ -101,7 +101,7 @@ def messages(project, *options):
 
 
 def test_warnings_and_progress_are_those_of_a_local_run(project, in_process, monkeypatch):
-    monkeypatch.setattr("kunbatch.gaps._SAMPLE", 1500)
+    monkeypatch.setattr("kunbatch.guards.gaps._SAMPLE", 1500)
     project.bars(MARKET.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
     project.config(factors=["ts_mean(close, 12)"], gaps="missing")
     status, said = messages(project, "--full")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, one_symbol, process
 
-from kunbatch import limits
+from kunbatch.util import limits
 
 _BYTES, _SECONDS = 1 << 30, 60
 MANY = "[" + "1, " * 999 + "1]"

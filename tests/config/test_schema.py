@@ -7,7 +7,7 @@ from helpers import CONFIGS, ROOT, cli
 
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
-from kunbatch.job import load_formulas
+from kunbatch.pipeline.job import load_formulas
 
 jsonschema = pytest.importorskip("jsonschema")
 PAGES = "".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])

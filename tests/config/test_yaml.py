@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
-from kunbatch.job import load_formulas
+from kunbatch.pipeline.job import load_formulas
 
 PATHS = "input: bars\noutput: out\n"
 CLEAN = PATHS + "# 动量, à la carte\nfactors:\n  动量: delta(close, 1)\n  on: close * 1e-12\n"

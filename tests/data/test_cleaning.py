@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 from vendor_keys import EVERY_KEY, deliver, reshaped
 
 import kunbatch
-from kunbatch.data import files
+from kunbatch.data.storage import parquet_file
 
 pd = pytest.importorskip("pandas")
 _ = None
@@ -54,7 +54,7 @@ def test_where_gives_what_files_without_those_rows_do(tmp_path_factory, conditio
     plain.bars(kept)
     keys = {"factors": FACTORS, "gaps": "skip" if skips else "missing"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "PIECE_ROWS", piece_rows)
+        patch.setattr(parquet_file, "PIECE_ROWS", piece_rows)
         filtered.config(input={"where": condition}, **keys).run()
     plain.config(**keys).run()
     assert_same_files(filtered.out, plain.out)

@@ -7,7 +7,7 @@ from helpers import assert_says, cli, day, one_symbol
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kunbatch.data.file_names import natural_order
+from kunbatch.data.storage.file_names import natural_order
 
 BY_NAME = {"symbol_from": "filename"}
 

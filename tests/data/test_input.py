@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pytest
 from helpers import Project, assert_same_bits, assert_says, cli, day, one_symbol, ragged_market
 
-from kunbatch.data import files
+from kunbatch.data.storage import parquet_file
 
 FACTORS = {"f": "ts_mean(close, 3, min_periods=1)"}
 BARS = ragged_market(rows=12, symbols=7).select(["date", "symbol", "close"])
@@ -194,11 +194,11 @@ def test_input_without_rows_or_clear_keys(project, bars, words):
 def test_input_that_changes_during_the_run_is_for_later(project, monkeypatch):
     project.bars(BARS)
     project.config(factors=FACTORS).run()
-    batches = files.Piece.batches
+    batches = parquet_file.Piece.batches
 
     def rewritten_after_reading(file, names):
         yield from batches(file, names)
         project.bars(BARS[:9])
 
-    monkeypatch.setattr(files.Piece, "batches", rewritten_after_reading)
+    monkeypatch.setattr(parquet_file.Piece, "batches", rewritten_after_reading)
     assert "changed during the run" in project.refusal(status=3)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import day, one_symbol, ragged_market, read_folder
 
-from kunbatch.data.publish import Output
+from kunbatch.data.write.output_folder import Output
 
 BARS = ragged_market(rows=40, symbols=5)
 FACTORS = {"f": "ts_mean(close, 3)", "g": "1 / signed"}

@@ -18,8 +18,8 @@ import pytest
 from helpers import Project, assert_same_files, assert_says, cli, day, needs_ray, one_symbol, process, ragged_market
 from pyarrow import fs
 
-from kunbatch.data import files
-from kunbatch.data.bundles import Bundle
+from kunbatch.data.storage import parquet_file
+from kunbatch.data.storage.file_batches import Bundle
 
 USER, SECRET = "the-user", "Top/Secret+Key@1"
 MARKET = ragged_market(rows=1100, symbols=3).select(["date", "symbol", "close"])
@@ -104,9 +104,9 @@ def test_over_a_thousand_objects_night_after_night(project, s3, monkeypatch):
     project.config(input="s3://market/bars/", factors=FACTORS).night()
     assert_as_from_a_disk(project, MARKET.filter(pc.field("date") < day(1099)))
 
-    read, batches, opened = set(), Bundle.batches, files.opened
+    read, batches, opened = set(), Bundle.batches, parquet_file.opened
     with monkeypatch.context() as patch:
-        patch.setattr(files, "opened", lambda path, **options: read.add(str(path)) or opened(path, **options))
+        patch.setattr(parquet_file, "opened", lambda path, **options: read.add(str(path)) or opened(path, **options))
         patch.setattr(
             Bundle, "batches", lambda b, names: read.update(e.file.name for e in b.pieces) or batches(b, names)
         )

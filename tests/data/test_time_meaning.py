@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kunbatch
-from kunbatch.data.zones import to_instants, to_wall
+from kunbatch.data.keys.zones import to_instants, to_wall
 
 pd = pytest.importorskip("pandas")
 _ = None

@@ -126,7 +126,7 @@ def test_a_label_of_another_output_is_refused_as_lead_is(labelled, keys):
 
 def test_such_a_label_may_be_a_label_or_be_kept_and_then_stays_one(labelled, monkeypatch):
     # As for files that are old enough for the state to remember their footers.
-    monkeypatch.setattr("kunbatch.data.listing._is_settled", lambda stamp: True)
+    monkeypatch.setattr("kunbatch.data.storage.listing._is_settled", lambda stamp: True)
     keys = {"joins": ["first"], "output": {"keep": "y"}, "labels": {"twice": "y * 2"}}
     labelled.config(factors={"f": "level"}, **keys).night()
     assert read_folder(labelled.out)["twice"].to_pylist() == [4, 6, None]

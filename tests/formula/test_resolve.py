@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 from helpers import assert_says, cli, one_symbol
 
-from kunbatch.ir import describe
+from kunbatch.ir.nodes import describe
 
 BARS = one_symbol(close=[1, 2, 4], volume=[5, 6, 7]).append_column("sector", pa.array(["Energy", None, "energy"]))
 

@@ -2,7 +2,7 @@ import pytest
 from helpers import cli, one_symbol, process
 
 from kunbatch.cpu.compiler import CppCompiler
-from kunbatch.runner import build_plan
+from kunbatch.runtime.executor import build_plan
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 from helpers import CONFIGS, cli, one_symbol
 
-from kunbatch.kernels.render import render
+from kunbatch.codegen.render import render
 
 TEXT = "*/ ; marker\n#error marker"
 

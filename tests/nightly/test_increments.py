@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
 
-from kunbatch.data import footer, listing
-from kunbatch.data.bundles import Bundle
-from kunbatch.state import fingerprint, manifest, store
+from kunbatch.data.storage import listing, output_metadata
+from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.incremental import fingerprint, manifest, store
 
 MAY, APRIL, MARCH = 93, 63, 32
 
@@ -22,8 +22,8 @@ MAY, APRIL, MARCH = 93, 63, 32
 def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
     before = done.stamps()
     monkeypatch.setattr(Bundle, "batches", None)
-    monkeypatch.setattr("kunbatch.data.files.opened", None)
-    monkeypatch.setattr("kunbatch.session.open_engine", None)
+    monkeypatch.setattr("kunbatch.data.storage.parquet_file.opened", None)
+    monkeypatch.setattr("kunbatch.pipeline.options.open_engine", None)
     summary = done.night()
     assert (summary["rows_computed"], summary["rows_written"], summary["files"], summary["reasons"]) == (0, 0, [], [])
     assert (summary["rows_total"], summary["last_time"]) == (done.bars_between(0, 100), "2024-05-07")
@@ -218,7 +218,7 @@ def test_the_release_is_its_code(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "kunbatch", tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(fingerprint, "_PACKAGE", tmp_path / "copy")
     seen = {fingerprint.release.__wrapped__()}
-    for name in ("kernels/include/running.h", "simplify.py"):
+    for name in ("codegen/include/running.h", "passes/simplify.py"):
         (tmp_path / "copy" / name).write_text("")
         seen.add(fingerprint.release.__wrapped__())
     assert len(seen) == 3
@@ -291,7 +291,7 @@ def test_a_kept_column_of_any_type_is_watched(project, values):
     assert repr(read_folder(project.out)["k"][4].as_py()) == repr(values[4])
 
 
-@pytest.mark.parametrize("version", range(1, footer.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, output_metadata.FORMAT + 1))
 def test_output_of_each_format_opens_and_is_extended(project, version):
     """Each fixture is as the first release with that format wrote it."""
     shutil.copytree(ROOT / "tests" / "formats" / f"output-{version}", project.folder, dirs_exist_ok=True)

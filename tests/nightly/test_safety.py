@@ -18,15 +18,16 @@ import pytest
 from helpers import assert_same_files, assert_says, cli, day, process
 from kill_runs import kill_runs
 
-from kunbatch.data.files import Piece
-from kunbatch.runner import Runner
+from kunbatch.data.storage.parquet_file import Piece
+from kunbatch.runtime.executor import Runner
 
 # Waits in its first chunk until its input is closed.
 PAUSED = """
 import os
-from kunbatch import cli, runner
-compute = runner.Runner.__call__
-runner.Runner.__call__ = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
+from kunbatch import cli
+from kunbatch.runtime import executor
+compute = executor.Runner.__call__
+executor.Runner.__call__ = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
 cli.main()
 """
 # Waits after compiling, with an NVRTC that leaves the handlers as 12.9 and 13.0 do, whichever is installed.

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, read_folder
 
-from kunbatch.demo import market
+from kunbatch.commands.demo import market
 
 AIRFLOW = os.environ.get("KUNBATCH_TEST_AIRFLOW")
 MONDAY, HOLIDAY = date(2024, 7, 1), date(2024, 7, 4)

@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_same_bits, assert_values, day, one_symbol, ragged_market
 from strategies import WINDOWS, arity, call
 
-from kunbatch.fuse import Sweep
+from kunbatch.passes.fusion import Sweep
 
 SCANNED = [op for op in WINDOWS if op.name not in ("ts_rank", "ts_median", "ts_quantile", "ts_drawdown")]
 # 65 is the shortest; 96 is whole blocks, and 111 as far from that as can be.

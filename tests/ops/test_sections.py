@@ -10,9 +10,9 @@ import pytest
 from helpers import assert_same_bits, assert_values, day, one_time
 
 from kunbatch import ops
-from kunbatch.ir import Kind, describe
+from kunbatch.ir.nodes import Kind, describe
 from kunbatch.ops.declare import operator
-from kunbatch.ops.grouping import Groups, Series
+from kunbatch.ops.group_by import Groups, Series
 
 _ = None
 BARS = one_time(x=[4, 1, 4, 9, _, 2, 6], w=[1, 3, 0, 2, 5, -1, 1], g=["a", "a", "a", "b", "b", "b", _])
@@ -108,7 +108,7 @@ def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeyp
 
     @operator(Kind.STEP, into=ops.STEPS)
     def above_mean(groups: "Groups", x: "Series"):
-        return groups.among(ops.pointwise.greater(groups.apply(ops.section.demean, x), ops.constant(value=0.0)))
+        return groups.among(ops.pointwise.greater(groups.apply(ops.cross_section.demean, x), ops.constant(value=0.0)))
 
     formula = "cs_sum(x, by=g >> above_mean(x) >> top(w, 1))"
     assert project.evaluate(any_engine, BARS, [formula]) == {formula: [4, 4, 4, 9, 9, 9, _]}

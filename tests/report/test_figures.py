@@ -11,10 +11,10 @@ from helpers import SHARED, day, needs_shared, one_time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kunbatch.report.inference import standard_error
-from kunbatch.report.measure import FIGURES, measure, prepare_label
+from kunbatch.report.cross_sections import Sections
+from kunbatch.report.metrics import FIGURES, measure, prepare_label
+from kunbatch.report.newey_west import standard_error
 from kunbatch.report.ranks import sort_sections
-from kunbatch.report.sections import Sections
 
 stats, statsmodels = pytest.importorskip("scipy.stats"), pytest.importorskip("statsmodels.api")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from kunbatch.demo import write_market
+from kunbatch.commands.demo import write_market
 
 TAG, SCRIPT = "<b>bold</b> &amp;", "</script><img src=x onerror=alert(1)>"
 FACTORS = {TAG: "volume", SCRIPT: "-volume + 1e6 * signed", "__proto__": "close * (1 < 2)", "blank": "close * missing"}

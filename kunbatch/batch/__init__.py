@@ -1,0 +1,1 @@
+"""Computes one range of time into staged files."""

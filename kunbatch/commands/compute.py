@@ -1,0 +1,108 @@
+"""A config's results for a table in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kunbatch.config import Overrides, load_config
+from kunbatch.data.dataset.catalog import Tables, prepared
+from kunbatch.data.dataset.key_index import bar_times
+from kunbatch.data.dataset.memory_table import held_source, long_form
+from kunbatch.data.keys.market_hours import Clock
+from kunbatch.data.read.bars import with_weights
+from kunbatch.data.read.external_sort import by_cell, run_starts
+from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.parquet_file import as_declared
+from kunbatch.errors import Problems
+from kunbatch.formula.lower import resolve
+from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
+from kunbatch.guards.unclear_days import refuse_unclear_days
+from kunbatch.pipeline.job import Job, make_job
+from kunbatch.pipeline.options import ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.pipeline.overlap import read_ahead
+
+
+@dataclass(frozen=True)
+class Computed:
+    # The names of the time and the symbol.
+    keys: list[str]
+    # The factors and labels, row for row; or, for bars that are not the table's own rows, after their keys.
+    results: pa.Table
+    is_row_for_row: bool
+
+
+def compute_table(table: pa.Table, keys: Mapping[str, object], options: Options, reporter: Reporter) -> Computed:
+    problems, tables, long = Problems(), None, None
+    config = load_config(keys, Overrides(), problems)
+    with problems.gather():
+        long = long_form(table, config.input)
+        table = table if long is None else long
+        tables = Tables(prepared(held_source(table, config.input), config, Clock(config.input)), (), None)
+    program = resolve(config, tables.columns() if tables else None, problems)
+    job = make_job(config, program, tables, options.threads, problems)
+    job.refuse_reversed_columns()
+    job, cells, order = _in_order(job, table)
+    refuse_unclear_days(job, options)
+
+    key_names = [job.tables.bars.time, job.tables.bars.symbol]
+    if long is None and not config.input.resample:
+        return Computed(key_names, pa.table(_results(job, len(table), order, options, reporter)), is_row_for_row=True)
+    rows, symbols = np.divmod(cells[run_starts(cells)], len(job.survey.symbols))
+    key_columns = dict(zip(key_names, (job.survey.times.take(rows), job.survey.symbols.take(symbols)), strict=True))
+    results = key_columns | _results(job, len(rows), None, options, reporter)
+    return Computed(key_names, pa.table(results), is_row_for_row=False)
+
+
+def _results(
+    job: Job, length: int, order: NDArray[np.int64] | None, options: Options, reporter: Reporter
+) -> dict[str, pa.Array]:
+    """Return each factor and label as a column of this length. `order` has each bar's place in it."""
+    engine, rows = choose_engine(options, ENGINES, reporter), range(len(job.survey.calendar))
+    needs = job.footprint(job.plan, rows)
+    pace, watch = choose_pace(needs, rows, options, engine), GapWatch(job, rows, sampling_step(job, rows))
+    values = np.empty((len(job.roots), length), job.config.settings.precision)
+    if order is not None and len(order) < length:
+        values.fill(np.nan)
+    done = 0
+    with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:
+        compute = watch.around(engine.prepare(job.roots, job.plan, stream_shape(needs, pace))[0])
+        for chunk in chunks:
+            own = slice(done, done + chunk.bars)
+            done = own.stop
+            for column, result in zip(values, compute(chunk).values, strict=True):
+                column[own if order is None else order[own]] = result
+    for warning in gap_warnings(job, watch.counts(), watch.bars, 0):
+        reporter.warn(warning)
+    named = zip(job.program.columns, values, strict=True)
+    return {column.name: pa.array(own, mask=np.isnan(own)) for column, own in named}
+
+
+def _in_order(job: Job, table: pa.Table) -> tuple[Job, NDArray[np.int64], NDArray[np.int64] | None]:
+    """Return the job on the rows that make bars, sorted by time and symbol; their cells; and where each row was.
+
+    The last is None if those are all the rows, in their own order.
+    """
+    source, survey = job.tables.bars, job.survey
+    (file,) = source.files
+    bundle = Bundle(file.pieces)
+    batches = (keys for keys, _ in source.read(bundle))
+    cells = np.concatenate(
+        [survey.cells_of(keys, survey.rows_of(bar_times(source, keys, file.path))) for keys in batches]
+    )
+    if len(cells) == len(table) and cells[0] >= 0 and (cells[1:] >= cells[:-1]).all():
+        return job, cells, None
+
+    rows = np.arange(len(table))
+    if source.where:
+        rows = rows[np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(bundle)])]
+    placed = by_cell(pa.table({"cell": cells, "row": rows}).filter(cells >= 0))
+    cells, order = (placed[name].to_numpy() for name in ("cell", "row"))
+    used = file.stored([*source.keys(file), *(source.column(file, column.name) for column in with_weights(job.wanted))])
+    ordered = pa.table({name: as_declared(table[name], file.types[name]).take(order) for name in used})
+    bars = replace(source, files=held_source(ordered, source.settings).files, where=None)
+    return replace(job, tables=Tables(bars, (), None)), cells, order

@@ -1,0 +1,98 @@
+"""A generated market, and a config to run on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kunbatch.data.storage.parquet_file import reading
+from kunbatch.errors import UserError
+
+_MARK = {b"kunbatch-demo": b"1"}
+_SECTORS = ("Energy", "Finance", "Health", "Industry", "Technology", "Utilities")
+_CONFIG = """\
+input: bars/
+output:
+  path: factors/
+  keep: [sector]
+gaps: missing
+coverage: 0.8
+include: [alpha158]
+params: {n: 20}
+let:
+  ret: close / delay(close, 1) - 1
+  sharpe(x, days=60): ts_mean(x, days) / ts_std(x, days)
+factors:
+  quality: rank(sharpe(ret, n), by=sector)
+  swing: ts_max(abs(close - now(close)), 10)
+  mom_{d}: {formula: "close / delay(close, d) - 1", for: {d: [5, 20, 60]}}
+labels:
+  forward_5: lead(close, 6) / lead(close, 1) - 1
+"""
+
+
+def market(symbols: int, days: int, *, seed: int = 0, ragged: bool = True) -> Iterator[tuple[str, pa.Table]]:
+    """Daily bars, a month at a time. A ragged market has late listings, delistings and 2% gaps."""
+    rng = np.random.default_rng(seed)
+    dates = np.busday_offset(np.datetime64("2015-01-02"), np.arange(days))
+    names = pa.array([f"S{index:05}" for index in range(symbols)])
+    sectors = pa.array(_SECTORS).take(rng.integers(len(_SECTORS), size=symbols))
+    level = np.log(rng.uniform(10, 200, symbols))
+    listed = np.where(rng.random(symbols) < 0.1, rng.integers(days, size=symbols), 0)
+    delisted = np.where(rng.random(symbols) < 0.05, rng.integers(listed, days) + 1, days)
+
+    months = dates.astype("datetime64[M]")
+    for month in np.unique(months):
+        rows = np.flatnonzero(months == month)
+        noise = rng.standard_normal((5, len(rows), symbols))
+        levels = level + np.cumsum(0.02 * noise[0], axis=0)
+        level, close = levels[-1], np.exp(levels)
+        open_ = close * (1 + 0.01 * noise[1])
+        high = np.maximum(open_, close) * (1 + 0.005 * np.abs(noise[2]))
+        low = np.minimum(open_, close) * (1 - 0.005 * np.abs(noise[3]))
+        prices = {"open": open_, "high": high, "low": low, "close": close, "vwap": (high + low + close) / 3}
+        values = {name: np.maximum(price.round(2), 0.01) for name, price in prices.items()}
+        values["volume"] = np.exp(13 + 0.7 * noise[4]).round()
+        values["amount"] = values["volume"] * values["vwap"]
+
+        trades = (rows[:, None] >= listed) & (rows[:, None] < delisted) & (rng.random(close.shape) >= 0.02)
+        # One symbol always trades, so that the calendar has every day.
+        trades[:, 0] = True
+        row, column = np.nonzero(trades | (not ragged))
+        keys = {"date": dates[rows][row], "symbol": names.take(column), "sector": sectors.take(column)}
+        yield str(month), pa.table(keys | {name: grid[row, column] for name, grid in values.items()})
+
+
+def write_market(folder: Path, symbols: int, days: int, *, ragged: bool = True) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for month, table in market(symbols, days, ragged=ragged):
+        pq.write_table(table.replace_schema_metadata(_MARK), folder / f"{month}.parquet")
+
+
+def write_demo(folder: Path, symbols: int, days: int) -> Path:
+    """Gives the config. An earlier demo's bars are replaced and its config, perhaps edited, is kept."""
+    config, bars = folder / "config.yaml", folder / "bars"
+    earlier = sorted(bars.glob("*"))
+    foreign = [path for path in earlier if not _is_demo(path)]
+    if not earlier and config.exists() and config.read_bytes() != _CONFIG.encode():
+        foreign.append(config)
+    if foreign or folder.is_file():
+        raise UserError(f"{(foreign or [folder])[0]} is in the way of the demo", hint="name an empty or new folder")
+
+    for path in earlier:
+        path.unlink()
+    write_market(bars, symbols, days)
+    if not config.exists():
+        config.write_text(_CONFIG, encoding="utf-8")
+    return config
+
+
+def _is_demo(path: Path) -> bool:
+    if path.suffix != ".parquet" or not path.is_file():
+        return False
+    with reading(path):
+        return bool(pq.read_schema(path).metadata == _MARK)

@@ -1,0 +1,114 @@
+"""What a term can stand for, and how it takes the type of the slot that it is put in."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from fractions import Fraction
+
+from kunbatch import ops
+from kunbatch.errors import UserError
+from kunbatch.ir.nodes import Kind, Node, Op, Slot, topological
+from kunbatch.ops import pointwise
+from kunbatch.ops.declare import MISSING
+from kunbatch.ops.group_by import Chain
+from kunbatch.util import limits
+
+# A number stays exact until its slot is known, so that 0.29 * 100 rows are 29 and not 28. A str is quoted text.
+Value = Fraction | str | Node | Chain
+
+_EXACT = {
+    pointwise.add: operator.add,
+    pointwise.subtract: operator.sub,
+    pointwise.multiply: operator.mul,
+    pointwise.divide: operator.truediv,
+    pointwise.negate: operator.neg,
+    pointwise.less: operator.lt,
+    pointwise.at_most: operator.le,
+    pointwise.greater: operator.gt,
+    pointwise.at_least: operator.ge,
+    pointwise.equal: operator.eq,
+    pointwise.unequal: operator.ne,
+}
+_MOST_BITS = 4096
+
+
+def number(literal: str) -> Value:
+    rounded = float(literal)
+    if math.isinf(rounded):
+        return MISSING
+    # Fraction would write out every digit of 1e-999999999.
+    return Fraction(literal) if rounded and len(literal) < 100 else Fraction(rounded)
+
+
+def fold(op: Op, values: Sequence[Value]) -> Value | None:
+    """Return the exact result of arithmetic or a comparison on numbers alone, and None for anything else."""
+    if op not in _EXACT or not all(isinstance(value, Fraction) for value in values):
+        return None
+    try:
+        result = Fraction(_EXACT[op](*values))  # type: ignore[operator]
+        rounded = float(result)
+    except (ZeroDivisionError, OverflowError):
+        return MISSING
+    return result if result.denominator.bit_length() < _MOST_BITS else Fraction(rounded)
+
+
+def as_series(value: Value) -> Node:
+    if isinstance(value, str):
+        raise UserError(f"arithmetic on the text {value!r}", hint='text can only be compared: column == "text"')
+    if isinstance(value, Chain):
+        if value.series is None:
+            raise UserError("a grouping is not a series", hint="it goes in by=, `universe` or `output.where`")
+        return value.series
+    return ops.constant(value=float(value)) if isinstance(value, Fraction) else value
+
+
+def column_name(value: Value) -> str | None:
+    """Return the case-folded name of the input column that the value is, if it is one."""
+    if isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1:
+        return str(value.settings["column"])
+    return None
+
+
+def is_constant(value: Value) -> bool:
+    if isinstance(value, Node):
+        return all(each.kind in (Kind.CONSTANT, Kind.POINTWISE) for each in topological([value]))
+    return not isinstance(value, Chain)
+
+
+def leads(value: Value) -> bool:
+    return any(step.leads for step in value.steps) if isinstance(value, Chain) else getattr(value, "leads", False)
+
+
+def as_setting(value: Value, slot: Slot) -> int | float:
+    exact = exact_value(value, slot)
+    shown = f"{float(exact):.12g}"
+    if slot is Slot.SHARE:
+        if not 0 <= exact <= 1:
+            raise UserError(f"the quantile {shown} is outside [0, 1]", hint="the 80th percentile is 0.8")
+        return float(exact)
+    if slot is Slot.LENGTH and exact < 1:
+        raise UserError(f"the window length {shown} is below 1", hint="a window includes the current row")
+    if slot in (Slot.SIZE, Slot.SPAN) and exact < 1:
+        raise UserError(f"{slot.value} of {shown} is below 1", hint="it must be 1 or more")
+    if exact < 0:
+        hint = "only a label may see later rows, by lead()" if slot is Slot.LAG else "it must be 0 or more"
+        raise UserError(f"{slot.value} cannot be negative, and this is {shown}", hint=hint)
+    if slot is not Slot.NUMBER and exact >= limits.WINDOW + 1:
+        raise UserError(f"{slot.value} of {shown} is past the limit of {limits.WINDOW:,}", hint="use fewer rows")
+    return float(exact) if slot in (Slot.NUMBER, Slot.SPAN) else math.floor(exact)
+
+
+def exact_value(value: Value, slot: Slot) -> Fraction:
+    """A number, or the value of a term such as sqrt(n) in float64."""
+    if isinstance(value, Fraction):
+        return value
+    if not is_constant(node := as_series(value)):
+        raise UserError(f"{slot.value} must be a constant", hint="use a number, or a name from `params` or `for`")
+    from kunbatch.reference import evaluate_constant  # polars is slow to import, and most configs never get here
+
+    result = evaluate_constant(node)
+    if result is None:
+        raise UserError(f"{slot.value} cannot be missing", hint="look for a division by 0")
+    return Fraction(result)

@@ -1,0 +1,60 @@
+"""What earlier runs have left: the output's files and, if it can be used, the manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kunbatch.config import Config
+from kunbatch.data.storage.parquet_file import Footer
+from kunbatch.data.write.output_folder import Output
+from kunbatch.errors import UserError
+from kunbatch.incremental.manifest import load_manifest
+from kunbatch.incremental.store import Store
+from kunbatch.pipeline.job import Job
+
+
+def earlier_footers(config: Config) -> Mapping[str, Footer]:
+    """They need no lock, as each holds for as long as its file has the same stamp."""
+    with suppress(UserError):
+        output = Output(config.output_path(), config.state_path())
+        if manifest := load_manifest(Store.of(output)):
+            return manifest.footers
+    return {}
+
+
+class Past:
+    def __init__(self, output: Output) -> None:
+        self.output, self.store = output, Store.of(output)
+        self.manifest = load_manifest(self.store)
+        self.written = output.written(self.manifest.stamps if self.manifest else {})
+
+    @cached_property
+    def last_time(self) -> pa.Array | None:
+        """From the files themselves, so that losing the state lifts no check and no guard."""
+        return self.output.last_time(self.written)
+
+    def lengths(self, names: Iterable[str] | None = None) -> dict[str, int]:
+        """The rows of these written files, or of all."""
+        periods = self.manifest.periods if self.manifest else {}
+        known = {name: each.length for name, each in periods.items() if each.stamp == self.written.get(name)}
+        return {
+            name: known[name] if name in known else pq.read_metadata(self.output.folder / name).num_rows
+            for name in (self.written if names is None else names)
+        }
+
+    def up_to(self, job: Job, day: date) -> Job:
+        """`output.where` or `output.end` may have taken the last run beyond its last row."""
+        is_current = self.manifest and self.written == self.manifest.stamps
+        reached = (
+            pa.array(self.manifest.calendar[-1:], pa.timestamp("ns"))
+            if self.manifest and is_current
+            else self.last_time
+        )
+        return replace(job, until=day, reached=reached)

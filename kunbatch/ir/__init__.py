@@ -1,0 +1,1 @@
+"""The graph of a config: immutable nodes, and analyses of them such as look-back."""

@@ -1,0 +1,1 @@
+"""Passes over the graph: exact simplification, and fusion of nodes into kernels."""

@@ -1,0 +1,1 @@
+"""Turns a plan and a dataset into one stream of computed chunks."""

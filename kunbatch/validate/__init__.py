@@ -1,0 +1,1 @@
+"""Checks an engine, and the stored output, against the polars reference."""

@@ -1,0 +1,205 @@
+"""`kunbatch validate`: an engine against the reference, one operator at a time.
+
+A comparison turns a last-digit difference into a large one, so one end-to-end tolerance is either blind or always red.
+Instead the engine runs twice. Once over the graph as written, reporting every operator's result, each of which is
+checked against the reference applied to the engine's own inputs to that step. And once as `run` does, which must give
+those same bits.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.chunk import Chunk
+from kunbatch.data.write.diff import Change
+from kunbatch.errors import UserError
+from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
+from kunbatch.ir.nodes import Node, describe, series_inputs, topological
+from kunbatch.pipeline.job import Job
+from kunbatch.pipeline.options import COMPILED_ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.pipeline.overlap import read_ahead
+from kunbatch.plan import make_plan
+from kunbatch.reference import Floats, Reference, Step
+from kunbatch.validate.pointwise_probe import Calculator
+from kunbatch.validate.stored_output import auditing
+
+
+@dataclass
+class Difference:
+    """A step that is wrong, by its first wrong cell."""
+
+    # "step" against the reference, or "fused" against the engine's own steps.
+    check: str
+    factors: list[str]
+    operator: str
+    term: str
+    time: str
+    symbol: str | int
+    got: float | None
+    expected: float | None
+    tolerance: float
+    cells: int = 0
+
+
+@dataclass
+class Drift:
+    """A factor against the reference's own run from the inputs. It is shown, and decides nothing."""
+
+    # Relative to the reference's value where that is above 1.
+    largest_difference: float = 0.0
+    missing_differs: int = 0
+
+
+@dataclass
+class Verdict:
+    engine: str
+    rows: int = 0
+    # By operator: its steps, and the largest share of its tolerance that a cell within it used.
+    steps: Counter[str] = field(default_factory=Counter)
+    tolerance_used: dict[str, float] = field(default_factory=dict)
+    differences: list[Difference] = field(default_factory=list)
+    end_to_end: dict[str, Drift] = field(default_factory=dict)
+    # How the stored output differs from the engine's, if that was asked.
+    written: list[Change] | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not (self.differences or self.written)
+
+
+def validate(
+    job: Job,
+    options: Options,
+    reporter: Reporter,
+    start: date | None = None,
+    end: date | None = None,
+    *,
+    written: bool = False,
+) -> Verdict:
+    if options.engine == "polars":
+        raise UserError("polars is the reference, so it cannot be checked against it", hint="use --engine cuda or cpu")
+    engine = choose_engine(options, COMPILED_ENGINES, reporter)
+    judged = job.rows(start, end)
+    rows, precision = job.with_warm_up(judged), job.plan.precision
+
+    by_step, whole = Reference(job.roots, precision, Calculator(engine, precision)), Reference(job.roots, precision)
+    step_plan = make_plan(by_step.nodes, precision, stepwise=True)
+    needs = job.footprint(job.plan, rows) + job.footprint(step_plan, rows)
+    # Each reference keeps tails of its own.
+    pace = choose_pace(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
+    shape = stream_shape(needs, pace)
+    judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
+    watch = GapWatch(job, judged, sampling_step(job, judged))
+
+    with (
+        read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
+        auditing(job, judged, (start, end)) if written else nullcontext() as audit,
+    ):
+        fused = watch.around(engine.prepare(job.roots, job.plan, shape)[0])
+        stepwise, _ = engine.prepare(by_step.nodes, step_plan, shape)
+        with reporter.progress("validate", len(rows)) as advance:
+            for chunk in chunks:
+                inputs = {
+                    node: chunk.spread(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
+                }
+                own = dict(zip(by_step.nodes, stepwise(chunk).values, strict=True))
+                for step in by_step.advance(chunk, own | inputs):
+                    judge.step(chunk, step, own[step.node])
+                results = fused(chunk)
+                judge.fused(chunk, results.values, own)
+                if audit:
+                    audit.add(chunk, results)
+                for step in whole.advance(chunk, inputs):
+                    judge.drift(chunk, step, own[step.node])
+                advance(chunk.rows)
+    for warning in gap_warnings(job, watch.counts(), watch.bars[: rows.stop], judged.start):
+        reporter.warn(warning)
+    return replace(judge.verdict, written=audit.found if audit else None)
+
+
+def _operator(node: Node) -> str:
+    return node.op.symbol or node.op.name
+
+
+def _number(value: np.floating) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+class _Judge:
+    def __init__(self, job: Job, rows: range, verdict: Verdict) -> None:
+        self.verdict = verdict
+        self._job, self._rows, self._stream_start = job, rows, job.with_warm_up(rows).start
+        self._found: dict[tuple[str, Node], Difference] = {}
+        self._names: dict[Node, list[str]] = {}
+        for factor in job.program.results:
+            self._names.setdefault(factor.node, []).append(factor.name)
+            verdict.end_to_end[factor.name] = Drift()
+
+    def step(self, chunk: Chunk, step: Step, got: Floats) -> None:
+        # An input has no tolerance: the engine must hold what the reader gave it.
+        tolerance = np.zeros(len(got)) if step.tolerance is None else step.tolerance
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            error = np.abs(got.astype(np.float64) - step.value)
+            wrong = (np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)
+            # Warm-up rows lack their own look-back when the stream starts late, and then are nobody's result.
+            judged = self._judged_from(chunk, step.node)
+            wrong[:judged] = wrong[chunk.rows * chunk.symbols :] = False
+            used = np.nan_to_num(error[judged:] / tolerance[judged:])[~wrong[judged:]].max(initial=0)
+        name = _operator(step.node)
+        self.verdict.tolerance_used[name] = max(self.verdict.tolerance_used.get(name, 0.0), float(used))
+        self._record("step", step.node, chunk, np.flatnonzero(wrong), got, step.value, tolerance)
+
+    def fused(self, chunk: Chunk, results: Sequence[Floats], own: Mapping[Node, Floats]) -> None:
+        first = chunk.bars_before(self._rows.start)
+        cells = chunk.cells[first : chunk.bars]
+        self.verdict.rows += len(cells)
+        for node, values in dict(zip(self._job.roots, results, strict=True)).items():
+            got, expected = values[first:], own[node][cells]
+            wrong = cells[(got != expected) & ~(np.isnan(got) & np.isnan(expected))]
+            if len(wrong):
+                self._record("fused", node, chunk, wrong, chunk.spread(values), own[node], np.zeros(len(own[node])))
+
+    def drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
+        cells = chunk.cells[chunk.bars_before(self._rows.start) : chunk.bars]
+        for name in self._names.get(step.node, ()):
+            drift, ours, theirs = self.verdict.end_to_end[name], got[cells].astype(np.float64), step.value[cells]
+            with np.errstate(invalid="ignore", over="ignore"):
+                largest = np.nan_to_num(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))).max(initial=0)
+            drift.largest_difference = max(drift.largest_difference, float(largest))
+            drift.missing_differs += int((np.isnan(ours) != np.isnan(theirs)).sum())
+
+    def _judged_from(self, chunk: Chunk, node: Node) -> int:
+        first_whole = self._stream_start + self._job.lookbacks[node] if self._stream_start else 0
+        return max(0, first_whole - chunk.start) * chunk.symbols
+
+    def _record(
+        self,
+        check: str,
+        node: Node,
+        chunk: Chunk,
+        wrong: NDArray[np.int64],
+        got: Floats,
+        expected: Floats,
+        tolerance: Floats,
+    ) -> None:
+        if not len(wrong):
+            return
+        if (check, node) not in self._found:
+            cell = int(wrong[0])
+            time, symbol = self._job.survey.name_cell(chunk.start * chunk.symbols + cell)
+            factors = [
+                each.name for each in self._job.program.results if node in topological([each.node], series_inputs)
+            ]
+            values = _number(got[cell]), _number(expected[cell]), float(np.nan_to_num(tolerance[cell]))
+            self._found[check, node] = Difference(
+                check, factors, _operator(node), describe(node), time, symbol, *values
+            )
+            self.verdict.differences.append(self._found[check, node])
+        self._found[check, node].cells += len(wrong)
