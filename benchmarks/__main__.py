@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks import backfill, kernels, layouts, nightly, processes, report
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
-from kunbatch.pipeline.options import COMPILED_ENGINES, open_engine
+from kunbatch.pipeline.options import open_engine
+from kunbatch.runtime.engine import KERNEL_ENGINES
 from kunbatch.util.machine import available_threads
 
 PARTS = {
@@ -38,7 +39,7 @@ PARTS = {
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Times kunbatch and its peers side by side.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
-    parser.add_argument("--engine", choices=COMPILED_ENGINES, default="cuda", help="for the parts that do not name one")
+    parser.add_argument("--engine", choices=KERNEL_ENGINES, default="cuda", help="for the parts that do not name one")
     parser.add_argument("--days", type=int, default=2520, help="of the main market; the others scale with it")
     parser.add_argument("--symbols", type=int, default=5000)
     parser.add_argument(

@@ -18,7 +18,7 @@ from kunbatch.ir.nodes import Node, describe
 from kunbatch.pipeline.job import load_formulas
 from kunbatch.pipeline.options import open_engine
 from kunbatch.plan import make_plan
-from kunbatch.runtime.engine import Shape
+from kunbatch.runtime.engine import StreamShape
 from kunbatch.runtime.executor import CompiledEngine
 
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
@@ -56,13 +56,13 @@ def _passes(bench: Bench, factors: Mapping[str, Node], market: Market, engine: s
     np.minimum.at(listed, cells % market.symbols, cells // market.symbols)
     chunk = Chunk(0, market.days, -listed, cells, tuple(market.column(describe(each)) for each in plan.inputs))
 
-    runner, _ = device.prepare(roots, plan, Shape(market.symbols, market.days, market.days))
-    runner.upload(chunk)
+    executor = device.prepare(roots, plan, StreamShape(market.symbols, market.days, market.days))
+    executor.upload(chunk)
     outputs = device.zeros((len(plan.outputs), column_stride(len(cells))), np.float32)
 
     def one_pass() -> float:
-        runner.rows_before = 0
-        runner.launch(chunk, outputs)
+        executor.rows_before = 0
+        executor.launch(chunk, outputs)
         # Fetching a value waits for the device.
         return float(outputs[0, 0])
 

@@ -2,7 +2,7 @@
 
 from textwrap import fill
 
-from kunbatch.commands.ops import Article, articles
+from kunbatch.commands.ops import HelpEntry, help_entries
 
 _INTRODUCTION = """\
 # Operators
@@ -34,7 +34,7 @@ _SECTIONS = {
 }
 
 
-def _row(article: Article) -> str:
+def _row(article: HelpEntry) -> str:
     description = article.description.replace("|", r"\|").replace("*", r"\*")
     return f"| `{article.usage}` | {description} |"
 
@@ -43,4 +43,4 @@ if __name__ == "__main__":
     print(_INTRODUCTION)
     for kind, (heading, about) in _SECTIONS.items():
         print(f"\n## {heading}\n\n{fill(about, 120, break_on_hyphens=False)}\n\n| operator | gives |\n|---|---|")
-        print(*(_row(each) for each in articles() if each.kind == kind), sep="\n")
+        print(*(_row(each) for each in help_entries() if each.kind == kind), sep="\n")

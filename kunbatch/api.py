@@ -78,7 +78,7 @@ def run(
 
     `config` is a YAML file, or a mapping with the same keys. `params` is `--set`. Raises a KunbatchError.
     """
-    from kunbatch.commands.run import Request, update
+    from kunbatch.commands.run import RunRequest, update
     from kunbatch.config import Overrides
     from kunbatch.config.paths import at_home
     from kunbatch.incremental.previous_run import earlier_footers
@@ -86,7 +86,7 @@ def run(
 
     with _explaining():
         options = _options(engine, memory, threads)
-        request = Request(
+        request = RunRequest(
             full=full,
             until=_day(until),
             expect=_day(expect),
@@ -147,7 +147,8 @@ def _explaining() -> Iterator[None]:
 
 
 def _options(engine: str, memory: str | None, threads: int | None) -> Options:
-    from kunbatch.pipeline.options import ENGINES, Options
+    from kunbatch.pipeline.options import Options
+    from kunbatch.runtime.engine import ENGINES
     from kunbatch.util.machine import available_threads
     from kunbatch.util.units import parse_size
 

@@ -39,7 +39,7 @@ class Chunk:
     values: tuple[NDArray[np.floating], ...]
     kept: tuple[pa.ChunkedArray, ...] = ()
     # Further calendar rows, for lead() to read. The arrays hold their bars too, and the next chunk brings them again.
-    ahead: int = 0
+    look_ahead: int = 0
     skips_gaps: bool = False
     # From `start` to the end of the calendar: as a wall clock shows them, and the market's day of each.
     times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
@@ -51,7 +51,7 @@ class Chunk:
 
     @property
     def all_rows(self) -> int:
-        return self.rows + self.ahead
+        return self.rows + self.look_ahead
 
     @property
     def bars(self) -> int:
@@ -92,7 +92,7 @@ class Chunk:
         return np.asarray(rows.astype(np.int64) * self.symbols + self.cells % self.symbols)
 
     @cached_property
-    def places(self) -> NDArray[np.int32]:
+    def bar_numbers(self) -> NDArray[np.int32]:
         """Per cell of the flattened [symbol's row, symbol] grid: its place among the bars, or -1."""
         places = np.full(self.all_rows * self.symbols, -1, np.int32)
         places[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
@@ -104,7 +104,7 @@ class Chunk:
             return np.where(self.has_bar, self.before + self.has_bar.cumsum(axis=0), 0).ravel()
         return (np.arange(1, self.all_rows + 1)[:, None] + self.before).ravel()
 
-    def spread(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
+    def scatter(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """A column on the flattened grid, NaN where there is no bar."""
         return self._grid(self.cells, values)
 
@@ -113,9 +113,9 @@ class Chunk:
         return self._grid(self.packed_cells, grid[self.cells]) if self.skips_gaps else grid
 
     def unpack(self, packed: NDArray[np.floating]) -> NDArray[np.floating]:
-        return self.spread(packed[self.packed_cells]) if self.skips_gaps else packed
+        return self.scatter(packed[self.packed_cells]) if self.skips_gaps else packed
 
-    def clock(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[np.float64]:
+    def calendar_input(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[np.float64]:
         """On the flattened grid, from a function whose result broadcasts to [time, symbol]."""
         assert read is not None
         return np.broadcast_to(read(self), (self.all_rows, self.symbols)).astype(np.float64).ravel()

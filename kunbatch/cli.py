@@ -49,7 +49,7 @@ def _command(name: str, *examples: str) -> Callable[[Command], Command]:
     return app.command(name, epilog="\n".join(["\b", "Examples:", *lines]))
 
 
-def _article_names(incomplete: str) -> list[str]:
+def _help_names(incomplete: str) -> list[str]:
     from kunbatch.commands import ops
 
     return [name for name in ops.names() if name.startswith(incomplete)]
@@ -75,7 +75,7 @@ Memory = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The memory budget, such as 512MB. Default: 2GB, or half a container's limit."),
 ]
-Threads = Annotated[
+ThreadMap = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core, within a container's quota.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
@@ -160,7 +160,7 @@ def run_command(
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
-    threads: Threads = None,
+    threads: ThreadMap = None,
     full: Annotated[bool, typer.Option("--full", help="Rebuild the output, and accept any loss or change.")] = False,
     until: Annotated[datetime | None, _day("Compute no further than this day, and remove nothing.")] = None,
     expect: Annotated[datetime | None, _day("Exit 3 if this day's bars are absent, or mostly so.")] = None,
@@ -185,19 +185,21 @@ def run_command(
     if engine in (EngineName.AUTO, EngineName.CUDA) and ray is None:
         process.wake_gpu()
     process.spare_pandas()
-    from kunbatch.cluster.options import Ray
-    from kunbatch.commands.run import Request, update
+    from kunbatch.cluster.options import RayOptions
+    from kunbatch.commands.run import RunRequest, update
     from kunbatch.incremental.previous_run import earlier_footers
     from kunbatch.pipeline.job import load_job
 
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
         job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
-        cluster = None if ray is None else Ray(ray, threads)
-        request = Request(full, _date(until), _date(expect), dry_run, drop_vanished, accept or (), accept_rows, cluster)
+        cluster = None if ray is None else RayOptions(ray, threads)
+        request = RunRequest(
+            full, _date(until), _date(expect), dry_run, drop_vanished, accept or (), accept_rows, cluster
+        )
         # Ray prints some of its news, and stdout is for the summary.
         with redirect_stdout(sys.stderr if cluster else sys.stdout):
-            summary = update(job, options, display.Reporter(), request)
+            summary = update(job, options, display.ConsoleReporter(), request)
         if not dry_run:
             display.show_summary(summary, job.config.output_path())
         elif not as_json:
@@ -216,7 +218,7 @@ def validate_command(
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
-    threads: Threads = None,
+    threads: ThreadMap = None,
     start: Day = None,
     end: Day = None,
     written: Annotated[
@@ -232,11 +234,11 @@ def validate_command(
         from kunbatch.validate.stepwise import validate
 
         job = load_job(config, _overrides(inputs, output, params), options.threads)
-        verdict = validate(job, options, display.Reporter(), _date(start), _date(end), written=written)
+        verdict = validate(job, options, display.ConsoleReporter(), _date(start), _date(end), written=written)
         if as_json:
             print(json.dumps({"ok": verdict.ok, **vars(verdict)}, default=vars))
         else:
-            display.show_verdict(verdict)
+            display.show_validation(verdict)
         display.show_differences(verdict)
     raise typer.Exit(0 if verdict.ok else _DIFFERENCE)
 
@@ -266,7 +268,7 @@ def report_command(
     output: OutputPath = None,
     params: Params = None,
     memory: Memory = None,
-    threads: Threads = None,
+    threads: ThreadMap = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
@@ -279,12 +281,12 @@ def report_command(
         process.keep_freed_memory()
         from kunbatch.config.paths import at_home
         from kunbatch.pipeline.job import load_formulas
-        from kunbatch.report.build import Question, make_report
+        from kunbatch.report.build import ReportOptions, make_report
 
         formulas = load_formulas(config, _overrides(inputs, output, params))
         folder = out and at_home(out)
-        question = Question(by[0] if by else None, _date(start), _date(end), quantiles, lag, folder, as_written)
-        report = make_report(formulas, question, options, display.Reporter())
+        question = ReportOptions(by[0] if by else None, _date(start), _date(end), quantiles, lag, folder, as_written)
+        report = make_report(formulas, question, options, display.ConsoleReporter())
         if as_json:
             print(json.dumps(report.plain()))
         else:
@@ -317,7 +319,7 @@ def compile_command(
     arch: Annotated[str | None, typer.Option(help="Such as sm_90, or cpu. Default: this machine's GPU.")] = None,
     emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the source and binaries here.")] = None,
     params: Params = None,
-    threads: Threads = None,
+    threads: ThreadMap = None,
     debug: Debug = False,
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
@@ -348,7 +350,7 @@ def demo_command(
 ) -> None:
     """Write a generated market and a config into DIR, and run it."""
     from kunbatch.commands.demo import write_demo
-    from kunbatch.commands.run import Request, update
+    from kunbatch.commands.run import RunRequest, update
     from kunbatch.config.paths import at_home
     from kunbatch.pipeline.job import load_job
 
@@ -359,7 +361,9 @@ def demo_command(
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
         job = load_job(config, _overrides([str(folder / "bars")], str(folder / "factors"), None), options.threads)
-        display.show_summary(update(job, options, display.Reporter(), Request(full=True)), job.config.output_path())
+        display.show_summary(
+            update(job, options, display.ConsoleReporter(), RunRequest(full=True)), job.config.output_path()
+        )
         display.note(f"next: `kunbatch report {config}`; or edit that file, and `kunbatch run` it")
 
 
@@ -367,7 +371,7 @@ def demo_command(
 def ops_command(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(help="An operator, a library or one of its factors.", autocompletion=_article_names)
+        str | None, typer.Argument(help="An operator, a library or one of its factors.", autocompletion=_help_names)
     ] = None,
     debug: Debug = False,
 ) -> None:
@@ -376,9 +380,9 @@ def ops_command(
 
     with _errors(context, debug):
         if name:
-            display.show_article(ops.look_up(name))
+            display.show_help_entry(ops.look_up(name))
         else:
-            display.show_articles(ops.articles())
+            display.show_help_entries(ops.help_entries())
 
 
 @_command("schema", "> kunbatch.json")

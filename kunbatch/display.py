@@ -16,12 +16,12 @@ from kunbatch.util.units import show_count, show_size
 
 if TYPE_CHECKING:
     from kunbatch.commands.explain import Explanation
-    from kunbatch.commands.ops import Article
+    from kunbatch.commands.ops import HelpEntry
     from kunbatch.pipeline.summary import Summary
     from kunbatch.plan import Plan
     from kunbatch.report.scores import Report
     from kunbatch.runtime.kernel_cache import Binary
-    from kunbatch.validate.stepwise import Verdict
+    from kunbatch.validate.stepwise import ValidationResult
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_LISTED = 10
@@ -66,7 +66,7 @@ def _figures(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
 
 
-class Reporter:
+class ConsoleReporter:
     def note(self, message: str) -> None:
         note(message)
 
@@ -134,7 +134,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
     note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))
 
 
-def show_verdict(verdict: Verdict) -> None:
+def show_validation(verdict: ValidationResult) -> None:
     wrong: Counter[str] = Counter()
     for difference in verdict.differences:
         wrong[difference.operator] += difference.cells
@@ -159,7 +159,7 @@ def show_verdict(verdict: Verdict) -> None:
         _say(f"the stored output is {'not ' * bool(verdict.written)}what {verdict.engine} gives now")
 
 
-def show_differences(verdict: Verdict) -> None:
+def show_differences(verdict: ValidationResult) -> None:
     differences, written = verdict.differences, verdict.written or []
     for each in differences[:_MOST_LISTED]:
         got, expected = ("missing" if value is None else repr(value) for value in (each.got, each.expected))
@@ -206,11 +206,11 @@ def close_report(report: Report, out: Path | None) -> None:
     if out:
         note(f"saved {out / 'daily.parquet'} and {out / 'report.html'}")
     for warning in report.warnings:
-        Reporter().warn(warning)
+        ConsoleReporter().warn(warning)
 
 
 def show_explanation(explanation: Explanation) -> None:
-    formulas, needs = explanation.formulas, explanation.needs
+    formulas, needs = explanation.formulas, explanation.memory
     plan = formulas.plan
     terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
     program = formulas.program
@@ -221,8 +221,12 @@ def show_explanation(explanation: Explanation) -> None:
     for number, kernel in enumerate(plan.kernels, 1):
         windows = sum(node.kind is Kind.WINDOW for node in kernel.nodes)
         panels, columns = kernel.panels, kernel.columns
-        traffic = len(panels.loads) + len(columns.loads), len(panels.stores) + len(columns.stores), len(kernel.writes)
-        rows.append((number, kernel.stage + 1, kernel.sweep.name.lower(), len(kernel.nodes), windows, *traffic))
+        buffer_use = (
+            len(panels.loads) + len(columns.loads),
+            len(panels.stores) + len(columns.stores),
+            len(kernel.writes),
+        )
+        rows.append((number, kernel.stage + 1, kernel.kind.name.lower(), len(kernel.nodes), windows, *buffer_use))
     _table(("kernel", "stage", "over", "terms", "windows", "series read", "series left", "outputs"), rows)
 
     _say(f"\n{len(explanation.shared)} shared terms, each computed once")
@@ -237,10 +241,10 @@ def show_explanation(explanation: Explanation) -> None:
         _table(("label", "look-back", "look-ahead"), reach)
 
     size = "no input found, so for" if explanation.rows is None else f"{explanation.rows:,} times by"
-    held = f"{plan.panels} panels, {plan.columns} columns, {len(plan.tails)} tails, {len(plan.states)} states"
+    held = f"{plan.panels} panels, {plan.columns} columns, {len(plan.look_back_rows)} tails, {len(plan.states)} states"
     _say(f"\nmemory: {held}; {size} {needs.symbols:,} symbols:")
     _say(f"{show_size(needs.fixed)} and {show_size(needs.per_row)} a row")
-    _say(f"{show_size(explanation.pace.size)} in chunks of {explanation.pace.chunk_rows:,} rows")
+    _say(f"{show_size(explanation.schedule.size)} in chunks of {explanation.schedule.chunk_rows:,} rows")
 
 
 def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
@@ -253,9 +257,9 @@ def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> Non
     _say(f"\ncompiled {sum(not binary.cached for binary in binaries)} of {len(binaries)} kernels in {seconds:.2f} s")
 
 
-def show_articles(articles: Sequence[Article]) -> None:
-    _table(("kind", "usage", "description"), ((each.kind, each.usage, each.description) for each in articles))
+def show_help_entries(help_entries: Sequence[HelpEntry]) -> None:
+    _table(("kind", "usage", "description"), ((each.kind, each.usage, each.description) for each in help_entries))
 
 
-def show_article(article: Article) -> None:
+def show_help_entry(article: HelpEntry) -> None:
     _say("\n".join(filter(None, [f"{article.usage}  ({article.kind})", article.description, *article.details])))

@@ -25,7 +25,7 @@ def masked(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceSpan:
     """A run of characters in a file's text."""
 
     file: str
@@ -63,7 +63,7 @@ class KunbatchError(Exception):
 
     status: int
 
-    def __init__(self, message: str, *, at: Place | None = None, hint: str | None = None) -> None:
+    def __init__(self, message: str, *, at: SourceSpan | None = None, hint: str | None = None) -> None:
         self.message, self.at, self.hint = masked(message), at, hint and masked(hint)
         super().__init__(self.message)
 
@@ -136,15 +136,15 @@ def explanation_of(error: Exception) -> KunbatchError | None:
 
 
 @contextmanager
-def placed_at(place: Place) -> Iterator[None]:
+def placed_at(span: SourceSpan) -> Iterator[None]:
     """Points a fault that is found in the data to where the config asks for it."""
     try:
         yield
     except UserError as error:
-        raise UserError(error.message, at=place, hint=error.hint) from None
+        raise UserError(error.message, at=span, hint=error.hint) from None
 
 
-class Problems:
+class Diagnostics:
     """Collects user errors, to raise them together."""
 
     # Each takes a search for a hint, and more are of no use.

@@ -13,7 +13,7 @@ from itertools import accumulate
 from kunbatch.ir.nodes import Kind, Node, Op, reaches, topological, walked_inputs
 from kunbatch.ops import rolling
 from kunbatch.passes import fusion
-from kunbatch.passes.fusion import Sweep
+from kunbatch.passes.fusion import KernelKind
 from kunbatch.passes.simplify import simplify
 
 # A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
@@ -23,7 +23,7 @@ _copy = Op("copy", Kind.POINTWISE, code="{0}")
 
 
 @dataclass(frozen=True)
-class Traffic:
+class BufferUse:
     """Series by their place in a pool: those that earlier kernels left, and those that this one leaves."""
 
     loads: Mapping[Node, int]
@@ -35,8 +35,8 @@ class Kernel:
     stage: int
     groups: tuple[fusion.Group, ...]
     # A panel has a value for each row of each symbol, after a tail of earlier rows. A column has one for each bar.
-    panels: Traffic
-    columns: Traffic
+    panels: BufferUse
+    columns: BufferUse
     # Series by their output column.
     writes: Mapping[Node, int]
 
@@ -45,8 +45,8 @@ class Kernel:
         return [node for group in self.groups for node in group]
 
     @property
-    def sweep(self) -> Sweep:
-        return fusion.sweep(self.groups[0][0])
+    def kind(self) -> KernelKind:
+        return fusion.kernel_kind(self.groups[0][0])
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Plan:
     precision: str
     # The first columns, in this order; the pooled ones follow.
     inputs: tuple[Node, ...]
-    clocks: tuple[Node, ...]
+    calendar_inputs: tuple[Node, ...]
     # Each distinct result once, and for each root the one that it is.
     outputs: tuple[Node, ...]
     roots: tuple[int, ...]
@@ -64,18 +64,18 @@ class Plan:
     panels: int
     columns: int
     # For each walked series, how many of its last rows the next chunk needs.
-    tails: Mapping[Node, int]
+    look_back_rows: Mapping[Node, int]
     # For each running operator, the first of the values that it carries.
     states: Mapping[Node, int]
 
     @property
-    def carried(self) -> int:
+    def state_rows(self) -> int:
         return sum(node.op.memory for node in self.states)
 
     @property
-    def tail_order(self) -> list[Node]:
+    def look_back_order(self) -> list[Node]:
         """As their panels are filled, which is also how they lie in memory and in a checkpoint."""
-        return [series for kernel in self.kernels for series in kernel.panels.stores if series in self.tails]
+        return [series for kernel in self.kernels for series in kernel.panels.stores if series in self.look_back_rows]
 
     def needs_only_bars(self, kernel: Kernel) -> bool:
         """Whether nothing reads its results in gaps or on the rows read ahead."""
@@ -85,7 +85,7 @@ class Plan:
 def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...]:
     """In an order that no rewrite changes, so that every plan of the same roots takes the same chunks."""
     found = (node for node in topological(roots) if node.kind is kind)
-    return tuple(sorted(found, key=lambda node: (node.op.name, sorted(map(repr, node.settings.items())))))
+    return tuple(sorted(found, key=lambda node: (node.op.name, sorted(map(repr, node.attributes.items())))))
 
 
 def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
@@ -94,16 +94,19 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
     return _plan(roots, results, results, precision, stepwise)
 
 
-def carrying_plan(plan: Plan, *, with_tails: bool) -> Plan:
+def state_plan(plan: Plan, *, with_tails: bool) -> Plan:
     """The part of a plan that its running operators depend on, and if asked its tails. It has no outputs."""
-    ends = [*plan.states, *(rolling.delay(series, n=rows) for series, rows in plan.tails.items() if with_tails)]
+    ends = [
+        *plan.states,
+        *(rolling.delay(series, n=rows) for series, rows in plan.look_back_rows.items() if with_tails),
+    ]
     return _plan(ends, ends, [], plan.precision, False)
 
 
 def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], precision: str, per_cell: bool) -> Plan:
     """It reads the inputs of `roots`, computes `ends`, and puts out `results`."""
     outputs = {node: index for index, node in enumerate(dict.fromkeys(results))}
-    inputs, clocks = inputs_of(roots), inputs_of(roots, Kind.CLOCK)
+    inputs, calendar_inputs = inputs_of(roots), inputs_of(roots, Kind.CALENDAR)
     stages = fusion.stages(list(dict.fromkeys(ends)))
     packed = [(number, groups) for number, stage in enumerate(stages) for groups in fusion.kernels(stage)]
     nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
@@ -112,24 +115,24 @@ def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], 
 
     planned = [node for stage in stages for node in stage]
     tails = {series: rows for series, rows in reaches(planned).items() if rows}
-    panels, columns = _Pool(panel_reads, 0, tails), _Pool(column_reads, len(inputs) + len(clocks), {})
+    panels, columns = _Pool(panel_reads, 0, tails), _Pool(column_reads, len(inputs) + len(calendar_inputs), {})
     kernels = []
     for index, ((stage, groups), own) in enumerate(zip(packed, nodes, strict=True)):
         writes = {node: outputs[node] for node in own if node in outputs}
         kernels.append(Kernel(stage, tuple(groups), panels.serve(index, own), columns.serve(index, own), writes))
 
-    running = [node for node in planned if node.kind is Kind.RUNNING]
+    running = [node for node in planned if node.kind is Kind.RECURSIVE]
     return Plan(
         precision=precision,
         inputs=inputs,
-        clocks=clocks,
+        calendar_inputs=calendar_inputs,
         outputs=tuple(outputs),
         roots=tuple(outputs[node] for node in results),
         per_cell=per_cell,
         kernels=tuple(kernels),
         panels=panels.size,
         columns=columns.size,
-        tails=tails,
+        look_back_rows=tails,
         states=dict(zip(running, accumulate((node.op.memory for node in running), initial=0), strict=False)),
     )
 
@@ -139,13 +142,13 @@ def _with_spreads(roots: Sequence[Node]) -> list[Node]:
     made: dict[Node, Node] = {}
 
     def seen_by(reader: Node | None, series: Node) -> Node:
-        by_section = reader is not None and reader.kind is Kind.SECTION
+        by_section = reader is not None and reader.kind is Kind.CROSS_SECTION
         if fusion.is_long(series) and (by_section or reader is None):
             return _copy(made[series])
-        return _spread(made[series]) if series.kind is Kind.SECTION and not by_section else made[series]
+        return _spread(made[series]) if series.kind is Kind.CROSS_SECTION and not by_section else made[series]
 
     for node in topological(roots):
-        made[node] = Node(node.op, [seen_by(node, arg) for arg in node.args], node.settings)
+        made[node] = Node(node.op, [seen_by(node, arg) for arg in node.args], node.attributes)
     return [seen_by(None, root) for root in roots]
 
 
@@ -154,7 +157,7 @@ def _reads(nodes: Mapping[Node, None]) -> tuple[list[Node], list[Node]]:
     panels, columns = list[Node](), list[Node]()
     for node in nodes:
         panels += walked_inputs(node)
-        pool = columns if node.kind is Kind.SECTION or node.op is _spread else panels
+        pool = columns if node.kind is Kind.CROSS_SECTION or node.op is _spread else panels
         pool += [series for series in fusion.computed_inputs(node) if series not in nodes]
     return panels, columns
 
@@ -171,7 +174,7 @@ class _Pool:
         self._rooms: dict[int, int] = {}
         self._free: list[tuple[int, int]] = []
 
-    def serve(self, kernel: int, nodes: Iterable[Node]) -> Traffic:
+    def serve(self, kernel: int, nodes: Iterable[Node]) -> BufferUse:
         loads = {series: self._places[series] for series in self._reads[kernel]}
         stores = {node: self._take(node) for node in nodes if node in self._last_reader}
         # Only now: a kernel must not write where its other threads still read.
@@ -179,7 +182,7 @@ class _Pool:
             if self._last_reader[series] == kernel:
                 place = self._places.pop(series)
                 insort(self._free, (self._rooms[place], place))
-        return Traffic(loads, stores)
+        return BufferUse(loads, stores)
 
     def _take(self, series: Node) -> int:
         """The free place with the least room that is enough, or else with the most."""

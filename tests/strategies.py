@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kunbatch.config import libraries, read_library
 from kunbatch.formula.scope import prelude, read_head
-from kunbatch.ir.nodes import Kind, Slot
+from kunbatch.ir.nodes import Kind, ParameterType
 from kunbatch.ops import OPERATORS, STEPS
 from kunbatch.ops.declare import takes_min_periods
 
@@ -13,28 +13,32 @@ def _of_kind(*kinds):
     return [op for op in OPERATORS.values() if op.kind in kinds]
 
 
-POINTWISE, WINDOWS, RUNNING, SECTIONS = map(_of_kind, (Kind.POINTWISE, Kind.WINDOW, Kind.RUNNING, Kind.SECTION))
+POINTWISE, WINDOWS, RECURSIVE, SECTIONS = map(
+    _of_kind, (Kind.POINTWISE, Kind.WINDOW, Kind.RECURSIVE, Kind.CROSS_SECTION)
+)
 CALLABLE = [op for op in OPERATORS.values() if op.kind is not Kind.VARIABLE]
 COLUMNS = ["close", "volume", "signed", "wild"]
 
 
 def arity(op):
-    return sum(each.slot is Slot.SERIES and each.default is None for each in op.parameters)
+    return sum(each.type is ParameterType.SERIES and each.default is None for each in op.parameters)
 
 
 def call(op, series, n=5, q=0.8, min_periods=None, **named):
     if op.symbol:
         return f"({f' {op.symbol} '.join(series)})" if len(series) == 2 else f"({op.symbol} {series[0]})"
-    required = [each for each in op.parameters if each.default is None and not each.slot.is_series]
-    baked = [{"lo": q / 2}.get(each.name, q) if each.slot is Slot.SHARE else n for each in required]
+    required = [each for each in op.parameters if each.default is None and not each.type.is_series]
+    compile_time_arguments = [
+        {"lo": q / 2}.get(each.name, q) if each.type is ParameterType.SHARE else n for each in required
+    ]
     if min_periods and (takes_min_periods(op) or "min_periods" in (each.name for each in op.parameters)):
         named["min_periods"] = min(min_periods, n)
     extra = [f"{name}={value}" for name, value in named.items() if value is not None]
-    return f"{op.name}({', '.join([*series, *map(str, baked), *extra])})"
+    return f"{op.name}({', '.join([*series, *map(str, compile_time_arguments), *extra])})"
 
 
 EVERY_OPERATOR = [
-    *(call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE + RUNNING),
+    *(call(op, ["wild", "signed", "close"][: arity(op)]) for op in POINTWISE + RECURSIVE),
     *(
         call(op, series[: arity(op)], n, min_periods=2)
         for op in WINDOWS
@@ -75,11 +79,15 @@ class Draw:
         """`inside` is the kind of operator whose variables may stand here."""
         rng = self.rng
         if inside and rng.random() < 0.3:
-            return "prev()" if inside is Kind.RUNNING else rng.choice(["age()", f"now({self.formula(depth - 1)})"])
+            return "prev()" if inside is Kind.RECURSIVE else rng.choice(["age()", f"now({self.formula(depth - 1)})"])
         if depth <= 0 or rng.random() < 0.2:
             constants = ["0", "1", "2", "0.5", "(-1.25)", "1e-12", "missing"]
             return rng.choice(COLUMNS if rng.random() < 0.85 else constants)
-        kinds = [Kind.POINTWISE] * (6 if inside else 3) + [Kind.WINDOW, Kind.SECTION] * 2 + [Kind.RUNNING, Kind.SHIFT]
+        kinds = (
+            [Kind.POINTWISE] * (6 if inside else 3)
+            + [Kind.WINDOW, Kind.CROSS_SECTION] * 2
+            + [Kind.RECURSIVE, Kind.SHIFT]
+        )
         kind = rng.choice(kinds)
         return self.operator(rng.choice([op for op in self.operators if op.kind is kind]), depth, inside)
 
@@ -93,15 +101,15 @@ class Draw:
             for each in op.parameters
             if each.default is not None and each.name != "min_periods"
         }
-        if op.kind is Kind.SECTION:
+        if op.kind is Kind.CROSS_SECTION:
             optional |= {"by": self.sometimes(lambda: self.chain(depth - 1)), "min_count": rng.choice([None, None, 3])}
         n = rng.randint(0, 12) if op.kind is Kind.SHIFT else rng.choice([5, 1, 2, 3, 12, 70])
         return call(op, series, n, rng.choice([0.8, 0, 0.25, 0.5, 1]), rng.choice([1, 3, None]), **optional)
 
     def option(self, parameter, depth):
-        if parameter.slot.is_series:
-            return f"{self.formula(depth)}{' > 1' * (parameter.slot is Slot.SERIES)}"
-        return self.rng.choice([0.05, 0.3, 2] if parameter.slot is Slot.NUMBER else [1, 2, 4])
+        if parameter.type.is_series:
+            return f"{self.formula(depth)}{' > 1' * (parameter.type is ParameterType.SERIES)}"
+        return self.rng.choice([0.05, 0.3, 2] if parameter.type is ParameterType.NUMBER else [1, 2, 4])
 
     def step(self, op, depth=1):
         return call(op, [self.formula(depth)], self.rng.choice([2, 3, 8]))
@@ -125,7 +133,7 @@ class Draw:
             *(f"demean(close, by=sector >> {self.step(op)})" for op in STEPS.values()),
             *map(self.function, functions(prelude("kunbatch").values())),
             f"ts_sum(now({self.formula(1)}) * age(), 4) + in_universe",
-            f"recur(prev() * 0.5 + {self.formula(1, Kind.RUNNING)}, fill(missing, signed))",
+            f"recur(prev() * 0.5 + {self.formula(1, Kind.RECURSIVE)}, fill(missing, signed))",
         ]
 
 

@@ -39,7 +39,7 @@ def test_compute_gives_the_bits_of_a_run_row_for_row(project, market, any_engine
     written = project.config(factors=FACTORS, **KEYS, **more).run(engine=any_engine)
     # Several batches and chunks.
     monkeypatch.setattr(memory_table, "BATCH_ROWS", 1000)
-    monkeypatch.setattr(chunking, "_AMPLE_CELLS", 2000)
+    monkeypatch.setattr(chunking, "AMPLE_CHUNK_CELLS", 2000)
     for order in (np.arange(len(market)), np.random.default_rng(0).permutation(len(market))):
         result = kunbatch.compute(market.take(order), FACTORS, engine=any_engine, **KEYS, **more)
         assert result.schema == written.schema

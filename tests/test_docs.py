@@ -21,7 +21,7 @@ import kunbatch
 from kunbatch.cli import app
 from kunbatch.cluster.connect import NO_HTTP
 from kunbatch.commands.demo import market, write_market
-from kunbatch.commands.ops import articles, members
+from kunbatch.commands.ops import help_entries, members
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
 from kunbatch.pipeline.summary import ClusterWork, Match, Summary
@@ -249,7 +249,7 @@ def test_the_manual_names_the_public_surface():
 
     sections = {"input.": InputSettings, "output.": OutputSettings, "checks.": Checks, "": Settings}
     assert not absent([prefix + each.name for prefix, kind in sections.items() for each in fields(kind)], "config.md")
-    operators = [each.usage for each in articles() if each.kind not in ("library", "syntax")]
+    operators = [each.usage for each in help_entries() if each.kind not in ("library", "syntax")]
     assert not absent(operators, "operators.md")
     assert not absent(
         [each.name for kind in (Report, Score, LabelFacts) for each in fields(kind)] + [*FIGURES], "report.md"

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from helpers import assert_same_bits, assert_says, cli, day
-from strategies import RUNNING, WINDOWS, arity, call
+from strategies import RECURSIVE, WINDOWS, arity, call
 
 import kunbatch
 
@@ -22,7 +22,7 @@ def messages(project, *options, **keys):
 
 
 def test_skipping_gaps_is_running_each_symbol_alone(project, engine, market):
-    factors = [call(op, ["close", "signed"][: arity(op)], min_periods=2) for op in WINDOWS + RUNNING]
+    factors = [call(op, ["close", "signed"][: arity(op)], min_periods=2) for op in WINDOWS + RECURSIVE]
     factors += ["delay(close, 300)", "ts_sum(age(), 300, min_periods=1)", "ts_mean(ema(delta(close, 2), 3), 4)"]
     project.bars(market)
     together = project.config(factors=factors, gaps="skip").run("--chunk-rows", 13, engine=engine)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from strategies import formulas
 
 from kunbatch.ir.nodes import ALL_ROWS, Kind, describe, walked_inputs
-from kunbatch.passes.fusion import Sweep, computed_inputs, sweep
+from kunbatch.passes.fusion import KernelKind, computed_inputs, kernel_kind
 
 
 def plan_of(project, *factors, **keys):
@@ -66,20 +66,20 @@ def test_panels_are_reused_after_their_last_reader(project):
 @given(st.lists(formulas(depth=4), min_size=1, max_size=30))
 def test_a_kernel_finds_in_the_pool_what_it_reads(tmp_path_factory, factors):
     plan = plan_of(Project(tmp_path_factory.getbasetemp()), *factors)
-    panels, columns, written = {}, dict(enumerate(plan.inputs + plan.clocks)), []
+    panels, columns, written = {}, dict(enumerate(plan.inputs + plan.calendar_inputs)), []
     for kernel in plan.kernels:
-        for pool, traffic in ((panels, kernel.panels), (columns, kernel.columns)):
-            assert [pool[number] for number in traffic.loads.values()] == list(traffic.loads)
-            assert not set(traffic.loads.values()) & set(traffic.stores.values())
-            pool |= {number: series for series, number in traffic.stores.items()}
+        for pool, buffer_use in ((panels, kernel.panels), (columns, kernel.columns)):
+            assert [pool[number] for number in buffer_use.loads.values()] == list(buffer_use.loads)
+            assert not set(buffer_use.loads.values()) & set(buffer_use.stores.values())
+            pool |= {number: series for series, number in buffer_use.stores.items()}
         known = {*kernel.panels.loads, *kernel.columns.loads}
         for group in kernel.groups:
             # Only over cells do a kernel's groups run one after another.
-            own = known if kernel.sweep is Sweep.CELLS else set(known)
+            own = known if kernel.kind is KernelKind.CELLS else set(known)
             for node in group:
-                assert not node.free and sweep(node) is kernel.sweep and own >= set(computed_inputs(node))
+                assert not node.free and kernel_kind(node) is kernel.kind and own >= set(computed_inputs(node))
                 for series in walked_inputs(node):
-                    assert series in kernel.panels.loads and plan.tails.get(series, 0) >= node.reach
+                    assert series in kernel.panels.loads and plan.look_back_rows.get(series, 0) >= node.look_back
                 own.add(node)
         written += kernel.writes.values()
     assert sorted(written) == list(range(len(plan.outputs))) and (len(panels), len(columns)) == (

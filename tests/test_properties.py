@@ -21,7 +21,7 @@ SOURCES = ["operators", "more-operators", *(f"{name}-syntax" for name in SYNTAXE
 
 def draw_config(source, seed):
     rng = random.Random(f"{source} {seed}")
-    draw, ahead = Draw(rng), Draw(rng, may_lead=True)
+    draw, look_ahead = Draw(rng), Draw(rng, may_lead=True)
     # Between them, the two rounds of operators take both values of both settings.
     flip = (seed + (source == "more-operators")) % 2
     keys = {
@@ -37,7 +37,11 @@ def draw_config(source, seed):
         syntax = source.removesuffix("-syntax")
         factors = [*map(draw.function, functions(prelude(syntax).values())), *["returns"] * (syntax == "alpha101")]
         return keys | {"syntax": syntax, "let": {"amount": "volume"}, "factors": factors}
-    labels = [ahead.operator(OPERATORS["lead"]), "ema(rank(lead(close, 2)), 3)", *(ahead.formula(4) for _ in range(6))]
+    labels = [
+        look_ahead.operator(OPERATORS["lead"]),
+        "ema(rank(lead(close, 2)), 3)",
+        *(look_ahead.formula(4) for _ in range(6)),
+    ]
     universe = {"universe": rng.choice(["volume > 3e5", "sector >> top(close, 7)"])} if flip else {}
     return keys | universe | {"factors": draw.every_operator(), "labels": {f"l{k}": v for k, v in enumerate(labels)}}
 
@@ -83,7 +87,7 @@ def test_the_random_formulas_cover_all_that_ops_lists(project):
         said[source] |= {each.head.value for each in formulas.program.helpers}
 
     assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
-    for article in ops.articles():
+    for article in ops.help_entries():
         if article.kind in ("library", "syntax"):
             members = [each for each in ops.members(article.name) if ": _refuse(" not in each.details[0]]
             assert members and {each.name for each in members} - said[article.name] == set()

@@ -13,7 +13,7 @@ from kunbatch.cpu.engine import CpuEngine
 from kunbatch.errors import UserError
 from kunbatch.pipeline import chunking
 from kunbatch.pipeline.overlap import read_ahead, stream
-from kunbatch.util.timer import Stopwatch
+from kunbatch.util.timer import Timer
 from kunbatch.util.units import parse_size
 
 
@@ -24,7 +24,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
     def chunks():
         for number in range(10):
             read[number].set()
-            yield SimpleNamespace(start=number, rows=1, bars=3, places=None, has_bar=None)
+            yield SimpleNamespace(start=number, rows=1, bars=3, bar_numbers=None, has_bar=None)
         read[10].set()
 
     def compute(chunk):
@@ -42,8 +42,8 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
         return [writing]
 
     done = []
-    with read_ahead(chunks()) as ahead:
-        assert stream(ahead, compute, SimpleNamespace(write=write), 3, done.append, Stopwatch()) == 30
+    with read_ahead(chunks()) as look_ahead:
+        assert stream(look_ahead, compute, SimpleNamespace(write=write), 3, done.append, Timer()) == 30
     assert max(held) == 3 and sum(done) == 10
 
 
@@ -74,10 +74,10 @@ def test_a_run_says_where_its_time_went(project, any_engine):
 
 def test_a_phase_inside_another_is_counted_once(monkeypatch):
     monkeypatch.setattr("kunbatch.util.timer.time", SimpleNamespace(perf_counter=iter([0, 1, 3, 7, 15, 31]).__next__))
-    clock = Stopwatch()
-    with clock.on("write"), clock.on("read"):
+    timer = Timer()
+    with timer.on("write"), timer.on("read"):
         pass
-    assert clock.seconds() == {"start": 1 + 16, "read": 4, "compile": 0, "compute": 0, "write": 2 + 8}
+    assert timer.seconds() == {"start": 1 + 16, "read": 4, "compile": 0, "compute": 0, "write": 2 + 8}
 
 
 def test_a_failed_sync_fails_the_run(project, monkeypatch):
@@ -100,38 +100,38 @@ def test_what_is_not_a_size(text):
         parse_size(text)
 
 
-def pace(project, library, *, rows=range(2520), files=(), ahead=0, asked=None, given=None, threads=16):
-    needs = chunking.footprint(project.config(include=library).formulas().plan, 5000, 2520, ahead)
-    return needs, chunking.pace(
+def schedule(project, library, *, rows=range(2520), files=(), look_ahead=0, asked=None, given=None, threads=16):
+    needs = chunking.estimate_memory(project.config(include=library).formulas().plan, 5000, 2520, look_ahead)
+    return needs, chunking.schedule(
         needs, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
     )
 
 
 @pytest.mark.parametrize("megabytes", [60, 200, 512, 2048, 100_000])
 def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
-    needs, chosen = pace(project, "alpha158", given=megabytes << 20)
+    needs, chosen = schedule(project, "alpha158", given=megabytes << 20)
     waiting = (chosen.waiting - 2) * chosen.chunk_rows * needs.waiting_per_row
-    assert needs.of(chosen.chunk_rows) + waiting + chosen.room.ahead <= megabytes << 20
+    assert needs.of(chosen.chunk_rows) + waiting + chosen.scan_budget.look_ahead <= megabytes << 20
 
 
 def test_more_memory_keeps_more_writers_busy(project):
-    waiting = [pace(project, "alpha158", given=size << 20)[1].waiting for size in (256, 2048, 100_000)]
+    waiting = [schedule(project, "alpha158", given=size << 20)[1].waiting for size in (256, 2048, 100_000)]
     assert waiting[0] == 2 < waiting[1] < waiting[2] == 16
 
 
 def test_few_threads_take_smaller_chunks(project):
-    rows = [pace(project, "alpha158", threads=count)[1].chunk_rows for count in (1, 16, 64)]
+    rows = [schedule(project, "alpha158", threads=count)[1].chunk_rows for count in (1, 16, 64)]
     assert rows[0] < rows[1] == rows[2]
 
 
 def test_by_default_a_far_label_at_most_doubles_the_work(project):
-    _, chosen = pace(project, "alpha101", rows=range(2500), files=range(0, 2500, 21), ahead=250)
-    assert {len(cut) for cut in chosen.cuts} == {250}
+    _, chosen = schedule(project, "alpha101", rows=range(2500), files=range(0, 2500, 21), look_ahead=250)
+    assert {len(cut) for cut in chosen.ranges} == {250}
 
 
 def test_chunks_end_with_files_unless_their_size_is_given(project):
     def cuts(**options):
-        return pace(project, "alpha158", **options)[1].cuts
+        return schedule(project, "alpha158", **options)[1].ranges
 
     months, years = range(0, 2520, 21), range(0, 2520, 252)
     assert {cut.start for cut in cuts(files=months)} < set(months)

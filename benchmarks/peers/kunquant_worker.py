@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from KunQuant.Driver import KunCompilerConfig
-from KunQuant.Op import Builder, Input, Output
+from KunQuant.Op import Input, NodeBuilder, Output
 from KunQuant.predefined import Alpha101, Alpha158
 from KunQuant.Stage import Function
 
@@ -34,7 +34,7 @@ _LONG_SECONDS = 1
 
 
 def _function(library: str) -> Function:
-    with (builder := Builder()):
+    with (builder := NodeBuilder()):
         inputs = {name: Input(name) for name in _INPUTS}
         if library == "alpha101":
             data = Alpha101.AllData(**inputs)

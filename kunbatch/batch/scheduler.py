@@ -7,37 +7,37 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from kunbatch.batch.task import Replay, Staged, Stint
+from kunbatch.batch.task import Task, TaskResult, TaskRunner
 from kunbatch.incremental.checkpoints import Checkpoint
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import ENGINES, Options, Reporter, choose_engine
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.summary import ClusterWork
-from kunbatch.runtime.engine import Engine
-from kunbatch.util.timer import Stopwatch
+from kunbatch.runtime.engine import ENGINES, Engine
+from kunbatch.util.timer import Timer
 
 
-class Crew(Protocol):
+class Scheduler(Protocol):
     @property
     def engine_name(self) -> str:
         """The engine is chosen when this is first asked."""
 
     def stage(
-        self, job: Job, stint: Stint, resumed: Checkpoint | None, store: Store, advance: Callable[[int], None]
-    ) -> tuple[Staged, ClusterWork | None]:
+        self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
+    ) -> tuple[TaskResult, ClusterWork | None]:
         """Leaves the stint's files and checkpoints in the store's staging folder."""
 
 
 @dataclass(frozen=True)
-class Alone:
+class LocalScheduler:
     job: Job
     options: Options
     reporter: Reporter
-    clock: Stopwatch
+    timer: Timer
 
     @cached_property
     def _engine(self) -> Engine:
-        least_memory = self.job.footprint(self.job.plan, self.job.read).of(1)
+        least_memory = self.job.estimate_memory(self.job.plan, self.job.read).of(1)
         return choose_engine(self.options, ENGINES, self.reporter, least_memory)
 
     @property
@@ -45,6 +45,6 @@ class Alone:
         return self._engine.name
 
     def stage(
-        self, job: Job, stint: Stint, resumed: Checkpoint | None, store: Store, advance: Callable[[int], None]
-    ) -> tuple[Staged, None]:
-        return Replay(job, self._engine, store, self.options, self.clock).run(stint, resumed, advance), None
+        self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
+    ) -> tuple[TaskResult, None]:
+        return TaskRunner(job, self._engine, store, self.options, self.timer).run(task, resumed, advance), None

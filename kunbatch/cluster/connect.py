@@ -13,14 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kunbatch.cluster.options import Ray
-from kunbatch.cluster.worker import Setting
+from kunbatch.cluster.options import RayOptions
+from kunbatch.cluster.worker import WorkerSetup
 from kunbatch.data.dataset.catalog import Tables
 from kunbatch.errors import MachineError, NodeError, UserError
 from kunbatch.pipeline.options import Options
 
 if TYPE_CHECKING:
-    from kunbatch.cluster.pool import Pool
+    from kunbatch.cluster.pool import WorkerPool
 
 _CONNECT_SECONDS = 10
 # Ray reads its switches when it is imported. Under `uv run` it would copy the working folder to each node;
@@ -35,7 +35,7 @@ ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLE
 NO_HTTP = {"http_proxy": "none://", "https_proxy": "none://", "no_proxy": ""}
 
 
-def _check(asked: Ray, options: Options) -> None:
+def _check(asked: RayOptions, options: Options) -> None:
     if options.engine == "polars":
         raise UserError("the polars engine does not run on Ray", hint="use --engine cuda or cpu, or leave --ray out")
     if not find_spec("ray"):
@@ -76,20 +76,20 @@ def _connect(address: str) -> None:
 
 
 @contextmanager
-def join_cluster(asked: Ray, options: Options, tables: Tables, staging: Path | None) -> Iterator[Pool]:
+def join_cluster(asked: RayOptions, options: Options, tables: Tables, staging: Path | None) -> Iterator[WorkerPool]:
     """Leaving it ends this run's workers."""
     _check(asked, options)
     _connect(asked.address)
     import ray
 
-    from kunbatch.cluster.pool import Pool, default_threads
+    from kunbatch.cluster.pool import WorkerPool, default_threads
 
     try:
         # A new name, so that only a node which shares the storage can see it.
         if folder := staging and staging / f"ray-{secrets.token_hex(8)}":
             folder.mkdir()
         inputs = [each.files[0].found for each in tables.sources]
-        yield Pool(Setting(asked.threads or default_threads(options.engine), options.memory, inputs, folder))
+        yield WorkerPool(WorkerSetup(asked.threads or default_threads(options.engine), options.memory, inputs, folder))
     except NodeError:
         # Or it is the input that has changed, for this machine too.
         tables.check_unchanged()

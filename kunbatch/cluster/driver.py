@@ -10,31 +10,39 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kunbatch.batch.task import Staged, Stint
+from kunbatch.batch.task import Task, TaskResult
 from kunbatch.cluster.partition import cut
-from kunbatch.cluster.tasks import Computed, Computing, Reached, RemoteEngine, Start, describe_engine
-from kunbatch.data.read.day_hashes import Ledger
+from kunbatch.cluster.tasks import (
+    PrepassProgress,
+    RangeComputer,
+    RangeResult,
+    RemoteEngine,
+    SharedCheckpoint,
+    describe_engine,
+)
+from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.incremental.checkpoints import Checkpoint
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.ir.nodes import ALL_ROWS
 from kunbatch.pipeline.hash_input import hash_rows
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import COMPILED_ENGINES, Options, Reporter, first_that_works
+from kunbatch.pipeline.options import Options, Reporter, first_that_works
 from kunbatch.pipeline.summary import ClusterWork
-from kunbatch.util.timer import Stopwatch
+from kunbatch.runtime.engine import KERNEL_ENGINES
+from kunbatch.util.timer import Timer
 from kunbatch.util.units import show_count
 
 if TYPE_CHECKING:
-    from kunbatch.cluster.pool import Pool
+    from kunbatch.cluster.pool import WorkerPool
 
 
 @dataclass(frozen=True)
-class Backfill:
-    pool: Pool
+class ClusterScheduler:
+    pool: WorkerPool
     options: Options
     reporter: Reporter
-    clock: Stopwatch
+    timer: Timer
 
     def _try_engine(self, name: str) -> RemoteEngine:
         if name == "cuda" and not self.pool.slots(on_gpu=True):
@@ -48,60 +56,69 @@ class Backfill:
 
     @cached_property
     def engine_name(self) -> str:
-        name, _ = first_that_works(self.options.engine, COMPILED_ENGINES, self._try_engine, self.reporter, "on Ray")
+        name, _ = first_that_works(self.options.engine, KERNEL_ENGINES, self._try_engine, self.reporter, "on Ray")
         return name
 
     def stage(
-        self, job: Job, stint: Stint, resumed: Checkpoint | None, store: Store, advance: Callable[[int], None]
-    ) -> tuple[Staged, ClusterWork]:
+        self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
+    ) -> tuple[TaskResult, ClusterWork]:
         workers = self.pool.slots(on_gpu=self.engine_name == "cuda")
-        stints = cut(job, stint, workers)
-        with self.clock.on("read"):
+        tasks = cut(job, task, workers)
+        with self.timer.on("read"):
             # The first pass goes through what lies before the first range's stream, but reads only some columns.
-            passed = job.survey.whole_days(range(stint.hashed.start, stints[0].hashed.start), self.pool.workers)
-            ledgers = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, passed)
-        with self.clock.on("compute"):
-            start = Start(store.folder / resumed.name, False) if resumed else None
-            reached, computed = self._compute(job, stint, stints, start, advance)
-        with self.clock.on("write"):
+            passed = job.grid.whole_days(range(task.hashed.start, tasks[0].hashed.start), self.pool.workers)
+            input_records = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, passed)
+        with self.timer.on("compute"):
+            start = SharedCheckpoint(store.folder / resumed.name, False) if resumed else None
+            reached, computed = self._compute(job, task, tasks, start, advance)
+        with self.timer.on("write"):
             for each in computed:
                 _move_files(each.folder, store.staging)
 
-        first_pass, compiled = (reached[-1].seconds, reached[-1].kernels_compiled) if reached else (0, 0)
-        staged = _end_to_end([each.staged for each in computed], ledgers, compiled)
-        seconds = first_pass + sum(each.seconds for each in computed), staged.replay_seconds, first_pass
-        return staged, ClusterWork(workers, len(stints), *(round(each, 3) for each in seconds))
+        run_state_prepass, compiled = (reached[-1].seconds, reached[-1].kernels_compiled) if reached else (0, 0)
+        staged = _end_to_end([each.staged for each in computed], input_records, compiled)
+        seconds = run_state_prepass + sum(each.seconds for each in computed), staged.replay_seconds, run_state_prepass
+        return staged, ClusterWork(workers, len(tasks), *(round(each, 3) for each in seconds))
 
     def _compute(
-        self, job: Job, whole: Stint, stints: Sequence[Stint], start: Start | None, advance: Callable[[int], None]
-    ) -> tuple[list[Reached], list[Computed]]:
+        self,
+        job: Job,
+        whole: Task,
+        tasks: Sequence[Task],
+        start: SharedCheckpoint | None,
+        advance: Callable[[int], None],
+    ) -> tuple[list[PrepassProgress], list[RangeResult]]:
         """Each range is handed to Ray as soon as what it starts from is there."""
-        tasks = Computing(replace(self.options, engine=self.engine_name), self.pool.folder)
-        reached, computed = list[Reached](), dict[Stint, Computed]()
+        computer = RangeComputer(replace(self.options, engine=self.engine_name), self.pool.folder)
+        reached, computed = list[PrepassProgress](), dict[Task, RangeResult]()
         submit = partial(self.pool.start, shared=self.pool.share(job), on_gpu=self.engine_name == "cuda")
 
-        def begin(row: int, start: Start | None) -> None:
-            for stint in (each for each in stints if each.stream.start == row):
-                submit(partial(tasks.compute, stint, start), hear=partial(computed.__setitem__, stint))
+        def begin(row: int, start: SharedCheckpoint | None) -> None:
+            for task in (each for each in tasks if each.stream.start == row):
+                submit(partial(computer.compute, task, start), hear=partial(computed.__setitem__, task))
 
-        def go_on(found: Reached) -> None:
+        def go_on(found: PrepassProgress) -> None:
             reached.append(found)
             begin(found.row, found.start)
 
-        later = sorted({each.stream.start for each in stints} - {whole.stream.start})
-        if later and job.back == ALL_ROWS:
-            submit(partial(tasks.pass_first, whole.stream.start, start, later), hear=go_on)
+        later = sorted({each.stream.start for each in tasks} - {whole.stream.start})
+        if later and job.look_back == ALL_ROWS:
+            submit(partial(computer.pass_first, whole.stream.start, start, later), hear=go_on)
             later = []
         begin(whole.stream.start, start)
         for row in later:
             begin(row, None)
 
-        self.pool.finish(_teller(tasks, whole, stints, computed, advance))
-        return reached, [computed[each] for each in stints]
+        self.pool.finish(_teller(computer, whole, tasks, computed, advance))
+        return reached, [computed[each] for each in tasks]
 
 
 def _teller(
-    tasks: Computing, whole: Stint, stints: Sequence[Stint], finished: Collection[Stint], advance: Callable[[int], None]
+    computer: RangeComputer,
+    whole: Task,
+    tasks: Sequence[Task],
+    finished: Collection[Task],
+    advance: Callable[[int], None],
 ) -> Callable[[], None]:
     """Tells of the whole stream's rows, as a local run would: what a range replays is another's."""
     told = 0
@@ -109,9 +126,9 @@ def _teller(
     def tell() -> None:
         nonlocal told
         done = 0
-        for stint in stints:
-            row = stint.stream.stop if stint in finished else stint.stream.start + tasks.rows_done(stint)
-            done += max(0, row - (whole.stream.start if stint is stints[0] else stint.rows.start))
+        for task in tasks:
+            row = task.stream.stop if task in finished else task.stream.start + computer.rows_done(task)
+            done += max(0, row - (whole.stream.start if task is tasks[0] else task.rows.start))
         if done > told:
             advance(done - told)
             told = done
@@ -124,11 +141,11 @@ def _move_files(folder: Path, to: Path) -> None:
         path.replace(to / path.name)
 
 
-def _end_to_end(parts: Sequence[Staged], earlier: Sequence[Ledger], compiled: int) -> Staged:
-    return Staged(
+def _end_to_end(parts: Sequence[TaskResult], earlier: Sequence[InputRecord], compiled: int) -> TaskResult:
+    return TaskResult(
         lengths={name: rows for each in parts for name, rows in each.lengths.items()},
         checkpoints={row: name for each in parts for row, name in each.checkpoints.items()},
-        ledger=Ledger.end_to_end([*earlier, *(each.ledger for each in parts)]),
+        input_record=InputRecord.end_to_end([*earlier, *(each.input_record for each in parts)]),
         failed_check=next(filter(None, (part.failed_check for part in parts)), None),
         gap_counts=np.sum([each.gap_counts for each in parts], axis=0),
         bars_computed=sum(each.bars_computed for each in parts),

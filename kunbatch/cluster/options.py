@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Ray:
+class RayOptions:
     """What `--ray` asks for."""
 
     address: str

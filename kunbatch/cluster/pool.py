@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from kunbatch.cluster.worker import Setting, map_items, packed
+from kunbatch.cluster.worker import WorkerSetup, map_items, packed
 from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explanation_of
 from kunbatch.incremental.fingerprint import release_name
 from kunbatch.util.parallel_map import Item, Result, Shared, shares
@@ -60,8 +60,8 @@ def _entrance() -> Callable[[bytes, bytes], Iterator[object]]:
     return enter
 
 
-class Pool:
-    def __init__(self, setting: Setting) -> None:
+class WorkerPool:
+    def __init__(self, setting: WorkerSetup) -> None:
         self._setting, self.threads = setting, setting.threads
         # Each with who hears its results, and whether it needs a GPU.
         self._tasks: dict[Any, tuple[Callable[[Any], None], bool]] = {}

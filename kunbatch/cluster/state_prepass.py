@@ -7,30 +7,29 @@ from dataclasses import replace
 
 from kunbatch.data.read.reader import Reader
 from kunbatch.incremental.checkpoints import Checkpoint, stage_checkpoint
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, choose_pace, stream_shape
+from kunbatch.pipeline.options import Options, choose_schedule, stream_shape
 from kunbatch.pipeline.overlap import read_ahead
-from kunbatch.plan import Plan, carrying_plan
-from kunbatch.runtime.engine import Engine
-from kunbatch.runtime.executor import Runner
+from kunbatch.plan import Plan, state_plan
+from kunbatch.runtime.engine import Engine, Snapshot
 
 
-def first_plan(job: Job) -> Plan:
-    return carrying_plan(job.plan, with_tails=job.config.settings.skips_gaps)
+def prepass_plan(job: Job) -> Plan:
+    return state_plan(job.plan, with_tails=job.config.settings.skips_gaps)
 
 
 def _reader(job: Job, plan: Plan) -> Reader:
     wanted = [job.wanted[job.plan.inputs.index(node)] for node in plan.inputs]
     suppliers = [job.tables.supplier(each.name) for each in wanted]
-    reader = job.reader.narrowed(wanted, [each for each in job.sights if each.join.source in suppliers])
-    return reader if any(node.leads for node in (*plan.states, *plan.tails)) else replace(reader, ahead=0)
+    reader = job.reader.narrowed(wanted, [each for each in job.visibilities if each.join.source in suppliers])
+    return reader if any(node.leads for node in (*plan.states, *plan.look_back_rows)) else replace(reader, look_ahead=0)
 
 
-def first_pass(
+def run_state_prepass(
     job: Job,
     engine: Engine,
-    store: Store,
+    store: StateStore,
     options: Options,
     start: int,
     resumed: Checkpoint | None,
@@ -40,18 +39,19 @@ def first_pass(
 
     `resumed` is of the job's own plan, and the records are of the first pass's.
     """
-    plan, rows = first_plan(job), range(start, max(marks))
+    plan, rows = prepass_plan(job), range(start, max(marks))
     rows_before, earlier_bars = (resumed.rows_before, resumed.before) if resumed else (0, None)
     reader = _reader(job, plan)
-    needs = job.footprint(plan, rows, rows_before, reader)
-    pace = choose_pace(needs, rows, options, engine, breaks=marks)
-    with read_ahead(reader.chunks(pace.cuts, replace(pace.room, scratch=store.staging), None, earlier_bars)) as chunks:
-        runner, compiled = engine.prepare((), plan, stream_shape(needs, pace, rows_before))
-        assert isinstance(runner, Runner)
+    needs = job.estimate_memory(plan, rows, rows_before, reader)
+    schedule = choose_schedule(needs, rows, options, engine, breaks=marks)
+    with read_ahead(
+        reader.chunks(schedule.ranges, replace(schedule.scan_budget, scratch=store.staging), None, earlier_bars)
+    ) as chunks:
+        runner = engine.prepare((), plan, stream_shape(needs, schedule, rows_before))
         if resumed:
-            runner.resume(rows_before, resumed.moved(job.plan, plan).carried)
+            runner.restore(Snapshot(rows_before, resumed.moved(job.plan, plan).state))
         for chunk in chunks:
-            runner.advance(chunk)
+            runner.step(chunk)
             if (row := chunk.start + chunk.rows) in marks:
                 before = chunk.before + chunk.own_rows
-                yield row, stage_checkpoint(store, runner, row, before, job.survey.symbols), compiled
+                yield row, stage_checkpoint(store, runner, row, before, job.grid.symbols), runner.kernels_compiled

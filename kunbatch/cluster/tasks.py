@@ -12,19 +12,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kunbatch.batch.task import Replay, Staged, Stint
-from kunbatch.cluster.state_prepass import first_pass, first_plan
+from kunbatch.batch.task import Task, TaskResult, TaskRunner
+from kunbatch.cluster.state_prepass import prepass_plan, run_state_prepass
 from kunbatch.errors import MachineError
 from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, open_candidate, open_engine
 from kunbatch.runtime.engine import Engine
-from kunbatch.util.timer import Stopwatch
+from kunbatch.util.timer import Timer
 
 
 @dataclass(frozen=True)
-class Start:
+class SharedCheckpoint:
     """A checkpoint in the shared storage."""
 
     record: Path
@@ -32,9 +32,9 @@ class Start:
 
     def load(self, job: Job) -> Checkpoint:
         folder = self.record.parent
-        if not (found := load_checkpoint(Store(folder, folder), self.record.name, job.survey.symbols)):
+        if not (found := load_checkpoint(StateStore(folder, folder), self.record.name, job.grid.symbols)):
             raise MachineError(f"{self.record} is damaged or gone", hint="check the shared storage, and run again")
-        return found.moved(first_plan(job), job.plan) if self.is_of_first_pass else found
+        return found.moved(prepass_plan(job), job.plan) if self.is_of_first_pass else found
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,19 @@ class RemoteEngine:
 
 
 @dataclass(frozen=True)
-class Reached:
+class PrepassProgress:
     """A row that the first pass has got to, and what it has taken so far."""
 
     row: int
-    start: Start
+    start: SharedCheckpoint
     kernels_compiled: int
     seconds: float
 
 
 @dataclass(frozen=True)
-class Computed:
+class RangeResult:
     folder: Path
-    staged: Staged
+    staged: TaskResult
     seconds: float
 
 
@@ -64,37 +64,41 @@ def describe_engine(name: str, options: Options, _: None) -> Iterator[RemoteEngi
 
 
 @dataclass(frozen=True)
-class Computing:
+class RangeComputer:
     """`options` name the engine, and `folder` is the run's own, in the shared storage."""
 
     options: Options
     folder: Path
 
-    def _begin(self) -> tuple[Engine, Store]:
+    def _begin(self) -> tuple[Engine, StateStore]:
         (own := self.folder / uuid.uuid4().hex).mkdir()
-        return open_engine(self.options.engine, self.options.threads, self.options.memory), Store(own, own)
+        return open_engine(self.options.engine, self.options.threads, self.options.memory), StateStore(own, own)
 
-    def _progress(self, stint: Stint) -> Path:
+    def _progress(self, task: Task) -> Path:
         """Its size is the rows done, so that it is never seen half written."""
-        return self.folder / f"{stint.rows.start}.progress"
+        return self.folder / f"{task.rows.start}.progress"
 
-    def rows_done(self, stint: Stint) -> int:
-        return self._progress(stint).stat().st_size if self._progress(stint).exists() else 0
+    def rows_done(self, task: Task) -> int:
+        return self._progress(task).stat().st_size if self._progress(task).exists() else 0
 
-    def pass_first(self, row: int, start: Start | None, marks: Sequence[int], job: Job) -> Iterator[Reached]:
+    def pass_first(
+        self, row: int, start: SharedCheckpoint | None, marks: Sequence[int], job: Job
+    ) -> Iterator[PrepassProgress]:
         began, (engine, store) = time.perf_counter(), self._begin()
-        steps = first_pass(job, engine, store, self.options, row, start.load(job) if start else None, marks)
+        steps = run_state_prepass(job, engine, store, self.options, row, start.load(job) if start else None, marks)
         for mark, name, compiled in steps:
-            yield Reached(mark, Start(store.staging / name, True), compiled, time.perf_counter() - began)
+            yield PrepassProgress(
+                mark, SharedCheckpoint(store.staging / name, True), compiled, time.perf_counter() - began
+            )
 
-    def compute(self, stint: Stint, start: Start | None, job: Job) -> Iterator[Computed]:
+    def compute(self, task: Task, start: SharedCheckpoint | None, job: Job) -> Iterator[RangeResult]:
         began, (engine, store), done = time.perf_counter(), self._begin(), 0
-        self._progress(stint).touch()
+        self._progress(task).touch()
 
         def advance(rows: int) -> None:
             nonlocal done
-            os.truncate(self._progress(stint), done := done + rows)
+            os.truncate(self._progress(task), done := done + rows)
 
-        replay = Replay(job, engine, store, self.options, Stopwatch())
-        staged = replay.run(stint, start.load(job) if start else None, advance)
-        yield Computed(store.staging, staged, time.perf_counter() - began)
+        replay = TaskRunner(job, engine, store, self.options, Timer())
+        staged = replay.run(task, start.load(job) if start else None, advance)
+        yield RangeResult(store.staging, staged, time.perf_counter() - began)

@@ -12,18 +12,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from kunbatch.data.storage.listing import Found
+from kunbatch.data.storage.listing import ListedFile
 from kunbatch.errors import NodeError
 from kunbatch.util import process
-from kunbatch.util.parallel_map import Threads
+from kunbatch.util.parallel_map import ThreadMap
 
 
 @dataclass(frozen=True)
-class Setting:
+class WorkerSetup:
     threads: int
     memory: int | None
     # A file of each table, and the run's own folder if it has one.
-    inputs: Sequence[Found]
+    inputs: Sequence[ListedFile]
     folder: Path | None
 
 
@@ -60,4 +60,4 @@ def serve(call: bytes, shared: bytes) -> Iterator[object]:
 
 
 def map_items(work: Callable[[Any, Any], Any], items: Sequence[Any], threads: int, shared: object) -> Iterator[Any]:
-    yield Threads(threads).map(work, shared, items)
+    yield ThreadMap(threads).map(work, shared, items)

@@ -16,11 +16,11 @@ def literal(value: float) -> str:
 
 def call(node: Node, *first: object) -> str:
     """The operator's function, on these arguments and then its settings."""
-    return f"{node.op.code}({', '.join([*map(str, first), *map(literal, node.baked.values())])})"
+    return f"{node.op.code}({', '.join([*map(str, first), *map(literal, node.compile_time_arguments.values())])})"
 
 
 def _constant(node: Node) -> str:
-    return f"constant({literal(float(node.settings['value']))})"
+    return f"constant({literal(float(node.attributes['value']))})"
 
 
 class TermWriter:
@@ -29,7 +29,9 @@ class TermWriter:
     def __init__(self, plan: Plan, kernel: Kernel) -> None:
         self.lines: list[str] = []
         self._plan, self._kernel = plan, kernel
-        self._columns = {node: index for index, node in enumerate(plan.inputs + plan.clocks)} | {**kernel.columns.loads}
+        self._columns = {node: index for index, node in enumerate(plan.inputs + plan.calendar_inputs)} | {
+            **kernel.columns.loads
+        }
         self._values: dict[Node, str] = {}
         self._numbers = count()
 
@@ -67,7 +69,7 @@ class TermWriter:
         if node in self._kernel.panels.loads:
             code = f"at.panel({self._kernel.panels.loads[node]})(0)"
         elif node in self._columns:
-            code = f"at.{'clock' if node.kind is Kind.CLOCK else 'column'}({self._columns[node]})"
+            code = f"at.{'clock' if node.kind is Kind.CALENDAR else 'column'}({self._columns[node]})"
         elif node.kind is Kind.POINTWISE:
             code = node.op.code.format(*(self._values[arg] for arg in node.args))
         else:

@@ -40,7 +40,7 @@ def column_stride(values: int) -> int:
 
 def tail_rows(plan: Plan, stream_rows: int) -> dict[Node, int]:
     """No long window reads past the stream's first row, so no tail need be longer than the stream."""
-    return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.tails.items()}
+    return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.look_back_rows.items()}
 
 
 def tail_rooms(plan: Plan, tails: Mapping[Node, int]) -> list[int]:

@@ -12,7 +12,7 @@ from kunbatch.codegen.expressions import TermWriter, call
 from kunbatch.codegen.rolling_kernel import cell_parts
 from kunbatch.codegen.table_kernels import tabulate
 from kunbatch.ir.nodes import Node
-from kunbatch.passes.fusion import Group, Sweep
+from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
 _SCALARS = {"float32": "float", "float64": "double"}
@@ -52,7 +52,11 @@ FN void work(const Chunk& chunk, {parameters}) {{
 """
 _IN_TEAMS = {"parameters": "int item, int task, Scratch scratch", "entry": "TEAM_KERNEL"}
 _IN_LANES = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
-_HEADERS = {Sweep.TIMES: ["section.h", "slices.h"], Sweep.BLOCKS: ["scan.h"], Sweep.STRETCHES: ["wavelet.h"]}
+_HEADERS = {
+    KernelKind.TIMES: ["section.h", "slices.h"],
+    KernelKind.BLOCKS: ["scan.h"],
+    KernelKind.STRETCHES: ["wavelet.h"],
+}
 _CARRY = '#include "carry.h"\n\nTEAM_KERNEL(carry)\n'
 _MARK = '#include "validity.h"\n\nTEAM_KERNEL(mark)\n'
 
@@ -63,16 +67,16 @@ def sources(plan: Plan) -> list[str]:
 
 
 def render(plan: Plan, kernel: Kernel) -> str:
-    match kernel.sweep:
-        case Sweep.CELLS:
+    match kernel.kind:
+        case KernelKind.CELLS:
             parts = (f"patch.each([](const Cell& at) {{\n{_block(lines)}\n}});" for lines in cell_parts(plan, kernel))
             source = _CELLS.format(body=_block(parts))
-        case Sweep.SYMBOLS:
+        case KernelKind.SYMBOLS:
             source = _SYMBOLS.format(body=_cases(_running_task(plan, kernel, group) for group in kernel.groups))
         case _:
             cases, table = tabulate(plan, kernel)
-            includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.sweep])
-            form = _IN_LANES if kernel.sweep is Sweep.BLOCKS else _IN_TEAMS
+            includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.kind])
+            form = _IN_LANES if kernel.kind is KernelKind.BLOCKS else _IN_TEAMS
             source = _TABLED.format(includes=includes, width=table.shape[1], body=_cases(cases), **form)
     return _typed(plan, source)
 
@@ -103,9 +107,12 @@ def _running_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
         writer.finish(node)
     slots = [plan.states[node] for node in group]
     return [
-        *(f"State<{node.op.memory}> s{slot}(chunk, {slot}, symbol);" for node, slot in zip(group, slots, strict=True)),
+        *(
+            f"State<{node.op.memory}> s{parameter_type}(chunk, {parameter_type}, symbol);"
+            for node, parameter_type in zip(group, slots, strict=True)
+        ),
         "UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {",
         "  const Cell at(chunk, row, symbol);",
-        _block([*writer.lines, *(f"s{slot}.save(at);" for slot in slots)]),
+        _block([*writer.lines, *(f"s{parameter_type}.save(at);" for parameter_type in slots)]),
         "}",
     ]

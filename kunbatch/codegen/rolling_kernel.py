@@ -32,7 +32,7 @@ def _moments(group: Group) -> dict[Node, Moment]:
     moments: dict[Node, Moment] = {}
     for node in group:
         ready = max((moments.get(series, (0, 0)) for series in current_inputs(node)), default=(0, 0))
-        moments[node] = (ready[0] + 1, node.settings["n"]) if node.kind is Kind.WINDOW else ready
+        moments[node] = (ready[0] + 1, node.attributes["n"]) if node.kind is Kind.WINDOW else ready
     return moments
 
 
@@ -41,7 +41,7 @@ def _depth(rows: int) -> str:
 
 
 def _is_whole(node: Node) -> bool:
-    return bool(node.settings["needed"] == node.settings["n"] <= SHORT_WINDOW)
+    return bool(node.attributes["needed"] == node.attributes["n"] <= SHORT_WINDOW)
 
 
 def cell_parts(plan: Plan, kernel: Kernel) -> list[list[str]]:
@@ -84,10 +84,10 @@ class _PartWriter(TermWriter):
     def _operate(self, node: Node) -> str:
         if node.kind is Kind.WINDOW:
             return self._window(node)
-        code = f"{self._walker(node.args[0])}({node.reach - node.ahead})"
-        if node.ahead:
-            return f"at.rows_after > {node.ahead - 1} ? {code} : missing()"
-        return f"at.rows_so_far > {node.reach} ? {code} : missing()" if node.reach > SHORT_WINDOW else code
+        code = f"{self._walker(node.args[0])}({node.look_back - node.look_ahead})"
+        if node.look_ahead:
+            return f"at.rows_after > {node.look_ahead - 1} ? {code} : missing()"
+        return f"at.rows_so_far > {node.look_back} ? {code} : missing()" if node.look_back > SHORT_WINDOW else code
 
     def _walker(self, series: Node) -> str:
         """A function from an age to the series' value on that row."""
@@ -113,7 +113,7 @@ class _PartWriter(TermWriter):
         return self._accumulators.setdefault(key, _Accumulator(f"a{len(self.lines)}_{len(self._accumulators)}", *key))
 
     def _reducing(self, node: Node) -> _Accumulator:
-        wide = self._plan.precision == "float32" and node.method.in_float64(node.settings["n"])
+        wide = self._plan.precision == "float32" and node.method.in_float64(node.attributes["n"])
         return self._accumulator(node, node.method.accumulator or "Count", wide=wide and bool(node.method.accumulator))
 
     def _counting(self, node: Node) -> _Accumulator:
@@ -125,11 +125,11 @@ class _PartWriter(TermWriter):
             reducing = self._reducing(node)
             reducing.capacity = max(reducing.capacity, node.method.capacity)
             for each in (reducing, self._counting(node)):
-                each.rows, each.whole = max(each.rows, node.settings["n"]), each.whole and _is_whole(node)
+                each.rows, each.whole = max(each.rows, node.attributes["n"]), each.whole and _is_whole(node)
 
         for args in dict.fromkeys(node.args for node in windows):
             depth = max(
-                (node.settings["n"] for node in windows if node.args == args and not _is_whole(node)), default=1
+                (node.attributes["n"] for node in windows if node.args == args and not _is_whole(node)), default=1
             )
             rows = ", ".join(map(self._walker, args))
             self._newest[args] = self._declare("Newest", "n", f"{{{self._wanted}, {_depth(depth)}, {rows}}}")
@@ -150,7 +150,7 @@ class _PartWriter(TermWriter):
 
     def _coverage(self, node: Node) -> tuple[str, str]:
         """Its count of values, and whether they are enough. Where nothing reads a count, the compiler drops it."""
-        counting, length, needed = self._counting(node).name, node.settings["n"], node.settings["needed"]
+        counting, length, needed = self._counting(node).name, node.attributes["n"], node.attributes["needed"]
         if _is_whole(node):
             return f"real({length})", f"{counting}.holds()"
         enough = (
@@ -159,7 +159,7 @@ class _PartWriter(TermWriter):
         return f"{counting}.values", enough
 
     def _window(self, node: Node) -> str:
-        method, length, accumulator = node.method, node.settings["n"], self._reducing(node)
+        method, length, accumulator = node.method, node.attributes["n"], self._reducing(node)
         count, enough = self._coverage(node)
         cell = f"{count}, at.history, {self._walkers[node.args[0]]}(0), mask({self._wanted} & {enough})"
         window = self._declare("Window", "w", f"{{{cell}, {length}, {_depth(length)}, {float(method.setting)!r}}}")

@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from kunbatch.codegen.expressions import call, literal
 from kunbatch.ir.nodes import Kind, Node, Sums
-from kunbatch.passes.fusion import Group, Sweep
+from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
-TABLED = (Sweep.TIMES, Sweep.BLOCKS, Sweep.STRETCHES)
+TABLED = (KernelKind.TIMES, KernelKind.BLOCKS, KernelKind.STRETCHES)
 _POWERS = {Sums.NONE: 0, Sums.LINEAR: 1, Sums.SQUARES: 2, Sums.FLOAT64: 4}
 
 
 def tabulate(plan: Plan, kernel: Kernel) -> tuple[list[tuple[str, ...]], NDArray[np.int32]]:
     """The statements of each case; and for each task its case, and then its numbers."""
-    write = {Sweep.TIMES: _Task.section, Sweep.BLOCKS: _Task.scan, Sweep.STRETCHES: _Task.in_order}[kernel.sweep]
+    write = {KernelKind.TIMES: _Task.section, KernelKind.BLOCKS: _Task.scan, KernelKind.STRETCHES: _Task.in_order}[
+        kernel.kind
+    ]
     tasks = [_Task(plan, kernel) for _ in kernel.groups]
     statements = [tuple(write(task, group)) for task, group in zip(tasks, kernel.groups, strict=True)]
     cases = sorted(set(statements))
@@ -45,12 +47,12 @@ class _Task:
 
     def _column(self, series: Node) -> str:
         if series.kind is Kind.CONSTANT:
-            return f"Column(scalar({literal(series.settings['value'])}))"
+            return f"Column(scalar({literal(series.attributes['value'])}))"
         number = self._plan.inputs.index(series) if series.kind is Kind.INPUT else self._kernel.columns.loads[series]
         return f"row.column({self._listed(number)})"
 
     def _result(self, node: Node) -> str:
-        return f"row.result({self._listed(self._kernel.columns.stores[node])}, {node.settings['needed']})"
+        return f"row.result({self._listed(self._kernel.columns.stores[node])}, {node.attributes['needed']})"
 
     def _sections(self, nodes: Sequence[Node]) -> list[str]:
         return [f"{call(node, 's', self._result(node))};" for node in nodes]
@@ -73,7 +75,7 @@ class _Task:
         return [self._listed(self._kernel.panels.loads[arg]) for arg in node.args]
 
     def _ending(self, node: Node) -> str:
-        return f"{self._listed(self._kernel.panels.stores[node])}, {self._listed(node.settings['needed'])}"
+        return f"{self._listed(self._kernel.panels.stores[node])}, {self._listed(node.attributes['needed'])}"
 
     def scan(self, group: Group) -> list[str]:
         methods = [node.method for node in group]
@@ -84,7 +86,7 @@ class _Task:
             for node, method in zip(group, methods, strict=True)
         ]
         return [
-            f"const Stretch stretch(chunk, symbol, step, {self._listed(group[0].settings['n'])});",
+            f"const Stretch stretch(chunk, symbol, step, {self._listed(group[0].attributes['n'])});",
             f"using S = Summary<{methods[0].accumulator}<wide>, {powers}, {str(timed).lower()}>;",
             "scan<S>(stretch, [&](const auto& sums, const Ending& at) {",
             *results,
@@ -94,5 +96,5 @@ class _Task:
     def in_order(self, group: Group) -> list[str]:
         (node,) = group
         kind = f"{node.method.in_order}{{{float(node.method.setting)!r}}}"
-        window = f"{self._listed(node.settings['n'])}, {self._panels(node)[0]}, {self._ending(node)}"
+        window = f"{self._listed(node.attributes['n'])}, {self._panels(node)[0]}, {self._ending(node)}"
         return [f"in_order(chunk, item, scratch, {kind}, {window});"]

@@ -12,9 +12,9 @@ from kunbatch.data.storage.listing import Location, is_pattern
 from kunbatch.errors import UserError
 from kunbatch.ir.nodes import Node, series_inputs
 from kunbatch.passes.fusion import is_at_hand
-from kunbatch.pipeline.chunking import Footprint, Pace, footprint
+from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
 from kunbatch.pipeline.job import Formulas, Job, load_formulas, load_job
-from kunbatch.pipeline.options import Options, choose_pace
+from kunbatch.pipeline.options import Options, choose_schedule
 from kunbatch.util.limits import WINDOW
 
 # The size that memory is given for where there is no input to measure.
@@ -26,8 +26,8 @@ class Explanation:
     formulas: Formulas
     # Terms with more than one reader, and how many they have.
     shared: list[tuple[Node, int]]
-    needs: Footprint
-    pace: Pace
+    memory: MemoryEstimate
+    schedule: ChunkSchedule
     # None without input.
     rows: int | None
 
@@ -45,9 +45,11 @@ def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
     shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
     if isinstance(formulas, Job):
         rows, files = formulas.with_warm_up(formulas.rows()), formulas.target.file_starts
-        needs = formulas.footprint(plan, rows)
+        needs = formulas.estimate_memory(plan, rows)
     else:
         rows, files = range(WINDOW), []
-        needs = footprint(plan, _ASSUMED_SYMBOLS, len(rows), formulas.ahead, len(formulas.config.output.keep))
-    pace = choose_pace(needs, rows, options, None, files)
-    return Explanation(formulas, shared, needs, pace, len(rows) if isinstance(formulas, Job) else None)
+        needs = estimate_memory(
+            plan, _ASSUMED_SYMBOLS, len(rows), formulas.look_ahead, len(formulas.config.output.keep)
+        )
+    schedule = choose_schedule(needs, rows, options, None, files)
+    return Explanation(formulas, shared, needs, schedule, len(rows) if isinstance(formulas, Job) else None)

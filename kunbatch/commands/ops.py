@@ -17,18 +17,18 @@ from kunbatch.ops.declare import takes_min_periods
 
 _KINDS = {
     Kind.POINTWISE: "pointwise",
-    Kind.CLOCK: "pointwise",
+    Kind.CALENDAR: "pointwise",
     Kind.SHIFT: "window",
     Kind.WINDOW: "window",
-    Kind.RUNNING: "running",
-    Kind.SECTION: "cross-section",
+    Kind.RECURSIVE: "running",
+    Kind.CROSS_SECTION: "cross-section",
     Kind.STEP: "step",
 }
 _ORDER = [*_KINDS.values(), "formula", "library", "syntax"]
 
 
 @dataclass(frozen=True)
-class Article:
+class HelpEntry:
     name: str
     kind: str
     usage: str
@@ -38,14 +38,14 @@ class Article:
 
 # What formulas can say that is neither an operator nor a function.
 _WORDS = (
-    Article("missing", "pointwise", "missing", "The missing value."),
-    Article(
+    HelpEntry("missing", "pointwise", "missing", "The missing value."),
+    HelpEntry(
         "in_universe",
         "pointwise",
         "in_universe",
         "1 for the symbols in the `universe`, else 0; without one, 1 for all.",
     ),
-    Article(
+    HelpEntry(
         ">>",
         "step",
         "a >> b",
@@ -54,20 +54,20 @@ _WORDS = (
 )
 
 
-def _operator(name: str, op: Op) -> Article:
+def _operator(name: str, op: Op) -> HelpEntry:
     details = ["Needs ceil(coverage * n) present values, or min_periods=k."] * takes_min_periods(op)
-    if op.kind is Kind.SECTION:
+    if op.kind is Kind.CROSS_SECTION:
         details.append("Takes by= and min_count=.")
         details.append(
             "Goes to every symbol with the group's key." if op.for_whole_group else "Missing for non-members."
         )
-    return Article(name, _KINDS[op.bound_by or op.kind], signature(op), op.doc, tuple(details))
+    return HelpEntry(name, _KINDS[op.bound_by or op.kind], signature(op), op.doc, tuple(details))
 
 
-def _formula(definition: Definition, kind: str) -> Article:
+def _formula(definition: Definition, kind: str) -> HelpEntry:
     bindings = "".join(f", with {name} = {value.value}" for name, value in definition.bindings.items())
     formula = f"{definition.head.value}: {' '.join(definition.formula.value.split())}{bindings}"
-    return Article(read_head(definition).name, kind, definition.head.value, definition.description, (formula,))
+    return HelpEntry(read_head(definition).name, kind, definition.head.value, definition.description, (formula,))
 
 
 @cache
@@ -77,7 +77,7 @@ def _collections() -> dict[str, Library]:
     return found | {f"{name}-syntax": read_prelude(name) for name in SYNTAXES[1:]}
 
 
-def members(name: str) -> list[Article]:
+def members(name: str) -> list[HelpEntry]:
     return [
         _formula(each, f"{'factor' if each.role is Role.FACTOR else 'definition'} of {name}")
         for each in _collections()[name].definitions
@@ -85,20 +85,22 @@ def members(name: str) -> list[Article]:
     ]
 
 
-def articles() -> list[Article]:
+def help_entries() -> list[HelpEntry]:
     found = [_operator(name, op) for name, op in (ops.STEPS | ops.OPERATORS).items()]
     found += _WORDS
     found += [_formula(definition, "formula") for definition in read_prelude(SYNTAXES[0]).definitions]
     for name, library in _collections().items():
         details = tuple(each.details[0] for each in members(name))
-        found.append(Article(name, "library" if name in libraries() else "syntax", name, library.description, details))
+        found.append(
+            HelpEntry(name, "library" if name in libraries() else "syntax", name, library.description, details)
+        )
     return sorted(found, key=lambda article: _ORDER.index(article.kind))
 
 
-def _by_name() -> dict[str, Article]:
+def _by_name() -> dict[str, HelpEntry]:
     """Of equal names, an operator's comes first, then a library's, in their order."""
     held = [each for owner in reversed(_collections()) for each in members(owner)]
-    return {each.name.casefold(): each for each in [*held, *articles()]}
+    return {each.name.casefold(): each for each in [*held, *help_entries()]}
 
 
 def names() -> list[str]:
@@ -106,7 +108,7 @@ def names() -> list[str]:
     return [each.name for each in _by_name().values() if re.fullmatch(r"\w[\w-]*", each.name)]
 
 
-def look_up(name: str) -> Article:
+def look_up(name: str) -> HelpEntry:
     if name.casefold() not in (known := _by_name()):
         hint = nearest(name, (each.name for each in known.values()), "`kunbatch ops` lists them")
         raise UserError(f"no operator or library is named {name!r}", hint=hint)

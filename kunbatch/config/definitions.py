@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kunbatch.config.field_types import choice
-from kunbatch.config.yaml_nodes import Item, Text, read_yaml
-from kunbatch.errors import LimitError, Place, Problems, UserError
+from kunbatch.config.yaml_nodes import Text, YamlNode, read_yaml
+from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError
 from kunbatch.util import limits
 
 _LIBRARY_FOLDER = Path(__file__).parent.parent / "library"
@@ -67,7 +67,7 @@ class Definition:
     post: Text | None = None
     built_in: bool = False
     # For one from a library: the `include` that brought it, where its errors point.
-    included_at: Place | None = None
+    included_at: SourceSpan | None = None
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ def libraries() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_LIBRARY_FOLDER.glob("*.yaml"))}
 
 
-def read_library(path: Path, included_at: Place | None = None) -> Library:
-    problems = Problems()
-    items = read_yaml(path, included_at).section(("description", *KEYS), problems)
-    definitions = read_definitions(items, problems)
-    problems.raise_any()
+def read_library(path: Path, included_at: SourceSpan | None = None) -> Library:
+    diagnostics = Diagnostics()
+    items = read_yaml(path, included_at).section(("description", *KEYS), diagnostics)
+    definitions = read_definitions(items, diagnostics)
+    diagnostics.raise_any()
     if path.is_relative_to(_LIBRARY_FOLDER):
         definitions = tuple(replace(each, built_in=True, included_at=included_at) for each in definitions)
     return Library(items["description"].text().value if "description" in items else "", definitions)
@@ -95,7 +95,7 @@ def read_prelude(syntax: str) -> Library:
     return read_library(_LIBRARY_FOLDER / "syntax" / f"{syntax}.yaml")
 
 
-def read_syntax(items: Mapping[str, Item]) -> str:
+def read_syntax(items: Mapping[str, YamlNode]) -> str:
     """A fault here is not gathered: every formula of the file would be reported with it."""
     return SYNTAX.read(items["syntax"]) if "syntax" in items else SYNTAXES[0]
 
@@ -107,43 +107,47 @@ class _Room(NamedTuple):
     characters: int
 
 
-def read_definitions(items: Mapping[str, Item], problems: Problems) -> tuple[Definition, ...]:
+def read_definitions(items: Mapping[str, YamlNode], diagnostics: Diagnostics) -> tuple[Definition, ...]:
     definitions: list[Definition] = []
     syntax, characters = read_syntax(items), 0
     for key, role in _SECTIONS.items():
-        with problems.gather():
-            for head, item in items[key].entries(problems) if key in items else ():
-                with problems.gather():
+        with diagnostics.gather():
+            for head, item in items[key].entries(diagnostics) if key in items else ():
+                with diagnostics.gather():
                     room = _Room(limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters)
-                    copies = _expand(role, syntax, head, item, room, problems)
+                    copies = _expand(role, syntax, head, item, room, diagnostics)
                     definitions += copies
                     characters += sum(len(each.head.value) for each in copies)
     return tuple(definitions)
 
 
-def _expand(role: Role, syntax: str, head: Text, item: Item, room: _Room, problems: Problems) -> list[Definition]:
+def _expand(
+    role: Role, syntax: str, head: Text, item: YamlNode, room: _Room, diagnostics: Diagnostics
+) -> list[Definition]:
     parts = {"formula": item}
     if item.is_mapping and parts_of(role):
-        parts = item.section(parts_of(role), problems)
+        parts = item.section(parts_of(role), diagnostics)
     if "formula" not in parts:
-        raise UserError(f"{head.value!r} has no `formula`", at=head.place, hint="write `name: formula`")
+        raise UserError(f"{head.value!r} has no `formula`", at=head.span, hint="write `name: formula`")
     formula = parts["formula"].text()
     description = parts["description"].text().value if "description" in parts else ""
     post = parts["post"].text() if "post" in parts else None
 
-    loops = {name.value.casefold(): values for name, values in parts["for"].entries(problems)} if "for" in parts else {}
+    loops = (
+        {name.value.casefold(): values for name, values in parts["for"].entries(diagnostics)} if "for" in parts else {}
+    )
     choices = _choices(head, loops)
     _check_room(head, choices, room)
     copies = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
     return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]
 
 
-def _choices(head: Text, loops: Mapping[str, Item]) -> dict[str, tuple[Text, ...]]:
+def _choices(head: Text, loops: Mapping[str, YamlNode]) -> dict[str, tuple[Text, ...]]:
     choices = {name: values.texts() for name, values in loops.items()}
     for name in _PLACEHOLDER.findall(head.value):
         if name.casefold() not in choices:
             hint = f'write `{{formula: "...", for: {{{name}: [5, 20]}}}}`'
-            raise UserError(f"no `for` gives {{{name}}} its values", at=head.place, hint=hint)
+            raise UserError(f"no `for` gives {{{name}}} its values", at=head.span, hint=hint)
     for name, texts in choices.items():
         if not texts:
             raise loops[name].error("a list with at least one value")
@@ -155,14 +159,14 @@ def _check_room(head: Text, choices: Mapping[str, Sequence[Text]], room: _Room) 
     count = math.prod(map(len, choices.values()))
     if count > room.definitions:
         hint = "split the factors over several configs"
-        raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.place, hint=hint)
+        raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.span, hint=hint)
     if count * len(choices) > limits.TERMS:
-        raise LimitError(f"the `for` expands to more than the limit of {limits.TERMS:,} terms", at=head.place)
+        raise LimitError(f"the `for` expands to more than the limit of {limits.TERMS:,} terms", at=head.span)
     longest = {name: max(len(text.value) for text in texts) for name, texts in choices.items()}
     length = len(head.value) + sum(longest[name.casefold()] for name in _PLACEHOLDER.findall(head.value))
     if count * length > room.characters:
         message = f"the names expand to more than the limit of {limits.NAME_CHARACTERS:,} characters"
-        raise LimitError(message, at=head.place, hint="use shorter names")
+        raise LimitError(message, at=head.span, hint="use shorter names")
 
 
 def _fill_in(head: Text, bindings: Mapping[str, Text]) -> Text:

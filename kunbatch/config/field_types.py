@@ -10,8 +10,8 @@ from datetime import date
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from kunbatch.config.yaml_nodes import Item, Text, duplicate
-from kunbatch.errors import Problems, nearest
+from kunbatch.config.yaml_nodes import Text, YamlNode, duplicate
+from kunbatch.errors import Diagnostics, nearest
 
 Section = TypeVar("Section")
 Value = TypeVar("Value")
@@ -32,12 +32,12 @@ _SCALAR = {"type": ["string", "number", "boolean"]}
 
 
 @dataclass(frozen=True)
-class Kind:
-    read: Callable[[Item], Any]
+class FieldType:
+    read: Callable[[YamlNode], Any]
     schema: Schema
 
 
-def setting(kind: Kind, meaning: str, default: object = None) -> Any:
+def setting(kind: FieldType, meaning: str, default: object = None) -> Any:
     """A field of a section."""
     return field(default=default, metadata={"kind": kind, "meaning": meaning})
 
@@ -46,11 +46,11 @@ def keys_of(section: Any) -> list[str]:
     return [each.name for each in fields(section)]
 
 
-def read_section(section: type[Section], items: Mapping[str, Item], problems: Problems) -> Section:
+def read_section(section: type[Section], items: Mapping[str, YamlNode], diagnostics: Diagnostics) -> Section:
     values = {}
     for each in fields(section):  # type: ignore[arg-type]
         if each.name in items:
-            with problems.gather():
+            with diagnostics.gather():
                 values[each.name] = each.metadata["kind"].read(items[each.name])
     return section(**values)
 
@@ -68,50 +68,50 @@ def mapping_of(schema: Schema) -> Schema:
     return {"type": ["object", "null"], "additionalProperties": schema}
 
 
-def choice(*choices: str) -> Kind:
-    return Kind(lambda item: item.choice(*choices), {"enum": list(choices)})
+def choice(*choices: str) -> FieldType:
+    return FieldType(lambda item: item.choice(*choices), {"enum": list(choices)})
 
 
-def share(hint: str, *, may_be_zero: bool) -> Kind:
-    def read(item: Item) -> Fraction:
+def share(hint: str, *, may_be_zero: bool) -> FieldType:
+    def read(item: YamlNode) -> Fraction:
         text = item.text().value
         is_number = re.fullmatch(r"([0-9]{1,9}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE]-?[0-9]{1,2})?", text)
         if not is_number or Fraction(text) > 1 or not (Fraction(text) or may_be_zero):
             raise item.error("a number from 0 to 1" if may_be_zero else "a number above 0 and at most 1", hint)
         return Fraction(text)
 
-    return Kind(read, {"type": "number", "minimum" if may_be_zero else "exclusiveMinimum": 0, "maximum": 1})
+    return FieldType(read, {"type": "number", "minimum" if may_be_zero else "exclusiveMinimum": 0, "maximum": 1})
 
 
-def matching(pattern: str, wanted: str, hint: str) -> Kind:
-    def read(item: Item) -> str:
+def matching(pattern: str, wanted: str, hint: str) -> FieldType:
+    def read(item: YamlNode) -> str:
         if not re.fullmatch(pattern, text := item.text().value.casefold()):
             raise item.error(wanted, hint)
         return text
 
-    return Kind(read, {"type": "string", "pattern": f"^({pattern})$"})
+    return FieldType(read, {"type": "string", "pattern": f"^({pattern})$"})
 
 
-def _day(item: Item) -> date:
+def _day(item: YamlNode) -> date:
     try:
         return date.fromisoformat(item.text().value)
     except ValueError:
         raise item.error("a date", "write it as 2024-12-31") from None
 
 
-def _count(item: Item) -> int:
+def _count(item: YamlNode) -> int:
     if not re.fullmatch(r"[0-9]{1,12}", item.text().value):
         raise item.error("a whole number, 0 or more", "it counts rows of the calendar")
     return int(item.text().value)
 
 
-def _switch(item: Item) -> bool:
+def _switch(item: YamlNode) -> bool:
     if (word := item.text().value.casefold()) not in ("true", "yes", "on", "false", "no", "off"):
         raise item.error("true or false")
     return word in ("true", "yes", "on")
 
 
-def _duration(item: Item) -> int:
+def _duration(item: YamlNode) -> int:
     """In nanoseconds."""
     match = re.fullmatch(_DURATION, "0s" if (text := item.text().value) == "0" else text)
     if not match or (length := int(match[1]) * _UNITS[match[2].lower()]) > _LONGEST:
@@ -119,13 +119,13 @@ def _duration(item: Item) -> int:
     return length
 
 
-def _width(item: Item) -> int:
+def _width(item: YamlNode) -> int:
     if not 0 < (length := _duration(item)) <= DAY:
         raise item.error("above 0 and at most 1d", "for example 5m")
     return length
 
 
-def _zone(item: Item) -> str:
+def _zone(item: YamlNode) -> str:
     if re.fullmatch(r"[+-](0[0-9]|1[0-4]):[0-5][0-9]", name := item.text().value):
         return name
     try:
@@ -135,7 +135,7 @@ def _zone(item: Item) -> str:
         raise item.error("a time zone", hint) from None
 
 
-def _session(item: Item) -> tuple[tuple[int, int], ...]:
+def _session(item: YamlNode) -> tuple[tuple[int, int], ...]:
     """Each part's start and end, in nanoseconds from the midnight that starts the day on which the session ends."""
     hint = "write it as 09:30-16:00, or with a break as [09:30-11:30, 13:00-15:00]"
     edges: list[int] = []
@@ -151,37 +151,37 @@ def _session(item: Item) -> tuple[tuple[int, int], ...]:
     return tuple(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _named(item: Item, read: Callable[[Item], Value]) -> tuple[tuple[Text, Value], ...]:
+def _named(item: YamlNode, read: Callable[[YamlNode], Value]) -> tuple[tuple[Text, Value], ...]:
     """Return a mapping's pairs. Its names must differ in more than their letter case."""
-    problems = Problems()
+    diagnostics = Diagnostics()
     pairs: dict[str, tuple[Text, Value]] = {}
-    for name, value in item.entries(problems):
+    for name, value in item.entries(diagnostics):
         if (folded := name.value.casefold()) in pairs:
-            problems.add(duplicate("name", name, pairs[folded][0]))
+            diagnostics.add(duplicate("name", name, pairs[folded][0]))
         pairs[folded] = name, read(value)
-    problems.raise_any()
+    diagnostics.raise_any()
     return tuple(pairs.values())
 
 
-def named(kind: Kind) -> Kind:
-    return Kind(lambda item: _named(item, kind.read), mapping_of(kind.schema))
+def named(kind: FieldType) -> FieldType:
+    return FieldType(lambda item: _named(item, kind.read), mapping_of(kind.schema))
 
 
-def _missing_codes(item: Item) -> tuple[tuple[Text | None, tuple[Text, ...]], ...]:
+def _missing_codes(item: YamlNode) -> tuple[tuple[Text | None, tuple[Text, ...]], ...]:
     """Return each column with its codes. The column is None for codes that hold in all."""
     if item.is_mapping:
-        return _named(item, Item.texts)
+        return _named(item, YamlNode.texts)
     for code in item.each():
         if not re.fullmatch(NUMBER, code.text().value):
             raise code.error("a list of numbers", "text is a code only in a column that is named, as in {ret: [B, C]}")
     return ((None, item.texts()),)
 
 
-def _chosen_columns(item: Item) -> tuple[tuple[Text, Text], ...]:
-    return _named(item, Item.text) if item.is_mapping else tuple((name, name) for name in item.texts())
+def _chosen_columns(item: YamlNode) -> tuple[tuple[Text, Text], ...]:
+    return _named(item, YamlNode.text) if item.is_mapping else tuple((name, name) for name in item.texts())
 
 
-def _symbol_from(item: Item) -> str:
+def _symbol_from(item: YamlNode) -> str:
     if (text := item.text().value).casefold() == "filename":
         return "filename"
     pattern = re.sub(r"\*+", "*", text)
@@ -193,16 +193,16 @@ def _symbol_from(item: Item) -> str:
     return pattern
 
 
-TEXT = Kind(Item.text, _SCALAR)
-TEXTS = Kind(Item.texts, one_or_more(_SCALAR))
-DATE = Kind(_day, {"type": ["string", "integer"], "pattern": "^[0-9]{4}-?[0-9]{2}-?[0-9]{2}$"})
-COUNT = Kind(_count, {"type": "integer", "minimum": 0})
-SWITCH = Kind(_switch, {"type": "boolean"})
-DURATION = Kind(_duration, {"anyOf": [{"type": "string", "pattern": _DURATION}, {"const": 0}]})
-WIDTH = Kind(_width, {"type": "string", "pattern": _DURATION})
-SYMBOL_FROM = Kind(_symbol_from, {"type": "string", "pattern": r"^filename$|\{symbol\}"})
-ZONE = Kind(_zone, {"type": "string"})
-SESSION = Kind(_session, one_or_more({"type": "string", "pattern": _HOURS}))
+TEXT = FieldType(YamlNode.text, _SCALAR)
+TEXTS = FieldType(YamlNode.texts, one_or_more(_SCALAR))
+DATE = FieldType(_day, {"type": ["string", "integer"], "pattern": "^[0-9]{4}-?[0-9]{2}-?[0-9]{2}$"})
+COUNT = FieldType(_count, {"type": "integer", "minimum": 0})
+SWITCH = FieldType(_switch, {"type": "boolean"})
+DURATION = FieldType(_duration, {"anyOf": [{"type": "string", "pattern": _DURATION}, {"const": 0}]})
+WIDTH = FieldType(_width, {"type": "string", "pattern": _DURATION})
+SYMBOL_FROM = FieldType(_symbol_from, {"type": "string", "pattern": r"^filename$|\{symbol\}"})
+ZONE = FieldType(_zone, {"type": "string"})
+SESSION = FieldType(_session, one_or_more({"type": "string", "pattern": _HOURS}))
 NAMED_TEXTS = named(TEXT)
-MISSING_CODES = Kind(_missing_codes, {"anyOf": [TEXTS.schema, mapping_of(TEXTS.schema)]})
-CHOSEN_COLUMNS = Kind(_chosen_columns, {"anyOf": [NAMED_TEXTS.schema, TEXTS.schema]})
+MISSING_CODES = FieldType(_missing_codes, {"anyOf": [TEXTS.schema, mapping_of(TEXTS.schema)]})
+CHOSEN_COLUMNS = FieldType(_chosen_columns, {"anyOf": [NAMED_TEXTS.schema, TEXTS.schema]})

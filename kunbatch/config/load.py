@@ -11,8 +11,8 @@ from kunbatch.config.definitions import KEYS, Definition, libraries, read_defini
 from kunbatch.config.field_types import Section, keys_of, read_section
 from kunbatch.config.paths import Url, any_path, local_path
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings, TableSettings
-from kunbatch.config.yaml_nodes import Item, Text, as_yaml, read_yaml
-from kunbatch.errors import LimitError, Problems, UserError, listing, nearest
+from kunbatch.config.yaml_nodes import Text, YamlNode, as_yaml, read_yaml
+from kunbatch.errors import Diagnostics, LimitError, UserError, listing, nearest
 from kunbatch.util import limits
 
 Table = TypeVar("Table", bound=TableSettings)
@@ -87,81 +87,83 @@ class Config:
         return Path(f"{self.output_path().resolve()}.state")
 
 
-def _items(section: type[Section], item: Item | None, problems: Problems) -> dict[str, Item]:
+def _items(section: type[Section], item: YamlNode | None, diagnostics: Diagnostics) -> dict[str, YamlNode]:
     """Of `input`, `output` or a join; anything but a mapping is short for its path."""
     if item is None:
         return {}
-    return item.section(keys_of(section), problems) if item.is_mapping else {"path": item}
+    return item.section(keys_of(section), diagnostics) if item.is_mapping else {"path": item}
 
 
-def _table(section: type[Table], item: Item | None, needs: Mapping[str, Sequence[str]], problems: Problems) -> Table:
-    items = _items(section, item, problems)
-    table = read_section(section, items, problems)
+def _table(
+    section: type[Table], item: YamlNode | None, needs: Mapping[str, Sequence[str]], diagnostics: Diagnostics
+) -> Table:
+    items = _items(section, item, diagnostics)
+    table = read_section(section, items, diagnostics)
     for key, others in needs.items():
         if getattr(table, key) and not any(each in items and getattr(table, each) is not False for each in others):
             hint = _NEEDS_HINTS.get(others[0], f"add `{others[0]}: true`")
             message = f"`{key}` needs {' or '.join(f'`{each}`' for each in others)}"
-            problems.add(UserError(message, at=items[key].place, hint=hint))
+            diagnostics.add(UserError(message, at=items[key].span, hint=hint))
     if isinstance(table, InputSettings) and table.auction and (table.stamp == "start" or "session" not in items):
         hint = "it moves a row that ends at the session's opening into the first bar"
-        problems.add(UserError("`auction` needs `session` and `stamp: end`", at=items["auction"].place, hint=hint))
+        diagnostics.add(UserError("`auction` needs `session` and `stamp: end`", at=items["auction"].span, hint=hint))
     if table.wide and table.symbol_from:
         hint = "a wide table's symbols are the names of its columns, so leave `symbol_from` out"
-        problems.add(UserError("both `wide` and `symbol_from` are given", at=table.wide.place, hint=hint))
+        diagnostics.add(UserError("both `wide` and `symbol_from` are given", at=table.wide.span, hint=hint))
         return replace(table, symbol_from=None)
     if table.symbol and table.symbol_from:
-        problems.add(UserError("both `symbol` and `symbol_from` are given", at=table.symbol.place, hint="keep one"))
+        diagnostics.add(UserError("both `symbol` and `symbol_from` are given", at=table.symbol.span, hint="keep one"))
         return replace(table, symbol=None)
     return table
 
 
-def _joins(item: Item, problems: Problems) -> tuple[JoinSettings, ...]:
+def _joins(item: YamlNode, diagnostics: Diagnostics) -> tuple[JoinSettings, ...]:
     if len(items := [each for each in item.each() if not each.is_blank]) > limits.JOINS:
-        raise LimitError(f"more joins than the limit of {limits.JOINS}", at=item.place)
-    joins = [_table(JoinSettings, each, JOIN_NEEDS, problems) for each in items]
+        raise LimitError(f"more joins than the limit of {limits.JOINS}", at=item.span)
+    joins = [_table(JoinSettings, each, JOIN_NEEDS, diagnostics) for each in items]
     for each, join in zip(items, joins, strict=True):
         if not join.path:
-            problems.add(UserError("a join has no `path`", at=each.place, hint="write `- {path: sectors.parquet}`"))
+            diagnostics.add(UserError("a join has no `path`", at=each.span, hint="write `- {path: sectors.parquet}`"))
         if join.asof and join.events:
             hint = "`asof` keeps a row until the next one; `events` gives it to one bar"
-            problems.add(UserError("both `asof` and `events` are given", at=each.place, hint=hint))
+            diagnostics.add(UserError("both `asof` and `events` are given", at=each.span, hint=hint))
     return tuple(join for join in joins if join.path)
 
 
 def _include(name: Text, folder: Path) -> tuple[Definition, ...]:
     word = name.value.casefold()
     if word in libraries():
-        return read_library(libraries()[word], name.place).definitions
+        return read_library(libraries()[word], name.span).definitions
     if word.isidentifier():
         hint = nearest(word, libraries(), f"there are {listing(libraries())}; name a file as ./ours.yaml")
-        raise UserError(f"unknown library {name.value!r}", at=name.place, hint=hint)
-    return read_library(local_path(name, folder), name.place).definitions
+        raise UserError(f"unknown library {name.value!r}", at=name.span, hint=hint)
+    return read_library(local_path(name, folder), name.span).definitions
 
 
-def load_config(given: ConfigSource, overrides: Overrides, problems: Problems) -> Config:
+def load_config(given: ConfigSource, overrides: Overrides, diagnostics: Diagnostics) -> Config:
     """What can be read of a config. Its faults go to `problems`, so that those of its formulas can join them."""
     file = given if isinstance(given, Path) else _IN_MEMORY
     root = read_yaml(file) if isinstance(given, Path) else as_yaml(given, file)
-    items = root.section(["input", "joins", "output", "checks", *keys_of(Settings), *KEYS], problems)
-    source = _table(InputSettings, items.get("input"), INPUT_NEEDS, problems)
-    joins = _joins(items["joins"], problems) if "joins" in items else ()
-    output = read_section(OutputSettings, _items(OutputSettings, items.get("output"), problems), problems)
+    items = root.section(["input", "joins", "output", "checks", *keys_of(Settings), *KEYS], diagnostics)
+    source = _table(InputSettings, items.get("input"), INPUT_NEEDS, diagnostics)
+    joins = _joins(items["joins"], diagnostics) if "joins" in items else ()
+    output = read_section(OutputSettings, _items(OutputSettings, items.get("output"), diagnostics), diagnostics)
     checks = Checks()
     if "checks" in items:
-        with problems.gather():
-            checks = read_section(Checks, items["checks"].section(keys_of(Checks), problems), problems)
-    settings = read_section(Settings, items, problems)
+        with diagnostics.gather():
+            checks = read_section(Checks, items["checks"].section(keys_of(Checks), diagnostics), diagnostics)
+    settings = read_section(Settings, items, diagnostics)
     if output.start and output.end and output.start > output.end:
-        problems.add(UserError("output.start is after output.end", at=items["output"].place, hint="swap them"))
+        diagnostics.add(UserError("output.start is after output.end", at=items["output"].span, hint="swap them"))
 
     included, names = [], {name.value: name for name in settings.include}
     if len(names) > limits.INCLUDES:
-        raise LimitError(f"more includes than the limit of {limits.INCLUDES:,}", at=items["include"].place)
+        raise LimitError(f"more includes than the limit of {limits.INCLUDES:,}", at=items["include"].span)
     for name in names.values():
-        with problems.gather():
+        with diagnostics.gather():
             included.append(_include(name, file.parent))
-    own = read_definitions(items, problems)
+    own = read_definitions(items, diagnostics)
     if len(included) < len(names):
         # Every name that the missing include defines would be reported as unknown too.
-        problems.raise_any()
+        diagnostics.raise_any()
     return Config(file, source, joins, output, checks, settings, read_syntax(items), tuple(included), own, overrides)

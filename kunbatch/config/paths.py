@@ -38,7 +38,7 @@ def _expanded(text: Text) -> str:
 
     value = re.sub(r"\$\{(\w+)\}", variable, text.value)
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", value):
-        raise UserError("a path cannot hold a NUL character, or half of one", at=text.place)
+        raise UserError("a path cannot hold a NUL character, or half of one", at=text.span)
     return value
 
 
@@ -52,14 +52,14 @@ def any_path(text: Text, folder: Path) -> Path | Url:
         return folder / at_home(value)
     scheme, credentials, bucket, key, options = url.groups("")
     if scheme.lower() not in _SCHEMES:
-        raise UserError(f"a path on {scheme}:// is not supported", at=text.place, hint="use a folder, s3:// or gs://")
+        raise UserError(f"a path on {scheme}:// is not supported", at=text.span, hint="use a folder, s3:// or gs://")
     if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
-        raise UserError("the address names no bucket", at=text.place, hint=f"write it as {scheme}://bucket/bars/")
+        raise UserError("the address names no bucket", at=text.span, hint=f"write it as {scheme}://bucket/bars/")
     return Url(scheme.lower(), bucket, key, credentials.removesuffix("@"), options.removeprefix("?"))
 
 
 def local_path(text: Text, folder: Path) -> Path:
     if isinstance(path := any_path(text, folder), Url):
         hint = "only input, joins and the calendar can be in an object store; name a local or mounted path"
-        raise UserError(f"a path on {path.scheme}:// is not supported here", at=text.place, hint=hint)
+        raise UserError(f"a path on {path.scheme}:// is not supported here", at=text.span, hint=hint)
     return path

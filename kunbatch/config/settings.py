@@ -7,9 +7,9 @@ from datetime import date
 from fractions import Fraction
 
 from kunbatch.config import field_types
-from kunbatch.config.field_types import TEXT, TEXTS, Kind, choice, keys_of, read_section, schema_of, setting, share
-from kunbatch.config.yaml_nodes import Item, Text
-from kunbatch.errors import Problems, UserError
+from kunbatch.config.field_types import TEXT, TEXTS, FieldType, choice, keys_of, read_section, schema_of, setting, share
+from kunbatch.config.yaml_nodes import Text, YamlNode
+from kunbatch.errors import Diagnostics, UserError
 
 _RESTATE = field_types.matching(
     r"all|never|[0-9]{1,6}d", "all, never or a number of days", "5d reaches five days back from the last written one"
@@ -26,18 +26,18 @@ class Zones:
     market: str | None = setting(field_types.ZONE, "The zone in which days and sessions are counted")
 
 
-def _zones(item: Item) -> Zones:
+def _zones(item: YamlNode) -> Zones:
     if not item.is_mapping:
         return Zones(market=field_types.ZONE.read(item))
-    problems = Problems()
-    zones = read_section(Zones, item.section(keys_of(Zones), problems), problems)
-    problems.raise_any()
+    diagnostics = Diagnostics()
+    zones = read_section(Zones, item.section(keys_of(Zones), diagnostics), diagnostics)
+    diagnostics.raise_any()
     if not zones.market:
-        raise UserError(f"{item.key} has no `market`", at=item.place, hint="name the zone in which days are counted")
+        raise UserError(f"{item.key} has no `market`", at=item.span, hint="name the zone in which days are counted")
     return zones
 
 
-_ZONES = Kind(_zones, {"anyOf": [field_types.ZONE.schema, schema_of(Zones) | {"required": ["market"]}]})
+_ZONES = FieldType(_zones, {"anyOf": [field_types.ZONE.schema, schema_of(Zones) | {"required": ["market"]}]})
 
 
 @dataclass(frozen=True)

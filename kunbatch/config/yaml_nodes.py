@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from kunbatch.errors import LimitError, Place, Problems, UserError, listing, nearest
+from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError, listing, nearest
 from kunbatch.util import limits
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
@@ -28,27 +28,27 @@ class Text:
     """A scalar, and where it was written."""
 
     value: str
-    place: Place
+    span: SourceSpan
 
     @classmethod
     def from_option(cls, option: str, value: str) -> Text:
-        return cls(value, Place(option, value, 0, len(value)))
+        return cls(value, SourceSpan(option, value, 0, len(value)))
 
-    def within(self, start: int, end: int) -> Place:
+    def within(self, start: int, end: int) -> SourceSpan:
         """The place of a slice of the value, which quotes, escapes and folded lines move about."""
-        source, at = self.place.text, self.place.start
+        source, at = self.span.text, self.span.start
         first = last = None
         for index, character in enumerate(self.value[:end]):
-            found = -1 if character.isspace() else source.find(character, at, self.place.end)
+            found = -1 if character.isspace() else source.find(character, at, self.span.end)
             if found >= 0:
                 at = found + 1
                 if index >= start:
                     first, last = found if first is None else first, at
-        return Place(self.place.file, source, at if first is None else first, last or at)
+        return SourceSpan(self.span.file, source, at if first is None else first, last or at)
 
 
 @dataclass(frozen=True)
-class Item:
+class YamlNode:
     """A YAML node, with the dotted key that leads to it."""
 
     node: yaml.Node
@@ -57,8 +57,8 @@ class Item:
     key: str = ""
 
     @property
-    def place(self) -> Place:
-        return Place(self.file, self.source, self.node.start_mark.index, self.node.end_mark.index)
+    def span(self) -> SourceSpan:
+        return SourceSpan(self.file, self.source, self.node.start_mark.index, self.node.end_mark.index)
 
     @property
     def is_mapping(self) -> bool:
@@ -70,14 +70,14 @@ class Item:
 
     def error(self, wanted: str, hint: str | None = None) -> UserError:
         found = f", not {self.node.value!r}" if isinstance(self.node, yaml.ScalarNode) and self.node.value else ""
-        return UserError(f"{self.key or 'the file'} must be {wanted}{found}", at=self.place, hint=hint)
+        return UserError(f"{self.key or 'the file'} must be {wanted}{found}", at=self.span, hint=hint)
 
     def text(self) -> Text:
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("a single value", "put the value in quotes if it starts with [ or {")
         if not self.node.value.strip():
-            raise UserError(f"{self.key} has no value", at=self.place, hint="give it one, or leave the key out")
-        return Text(self.node.value, self.place)
+            raise UserError(f"{self.key} has no value", at=self.span, hint="give it one, or leave the key out")
+        return Text(self.node.value, self.span)
 
     def choice(self, *choices: str) -> str:
         value = self.text().value.casefold()
@@ -85,7 +85,7 @@ class Item:
             raise self.error(" or ".join(choices), nearest(value, choices, f"for example `{choices[0]}`"))
         return value
 
-    def each(self) -> list[Item]:
+    def each(self) -> list[YamlNode]:
         """A list's items; anything else is a list of one."""
         if isinstance(self.node, yaml.SequenceNode):
             return [self._child(node, self.key) for node in self.node.value]
@@ -96,67 +96,67 @@ class Item:
             raise self.error("a list", "write it as [a, b]")
         return tuple(each.text() for each in self.each())
 
-    def entries(self, problems: Problems) -> list[tuple[Text, Item]]:
+    def entries(self, diagnostics: Diagnostics) -> list[tuple[Text, YamlNode]]:
         """Return a mapping's pairs in order, starting with those that `<<` merges in. A repeated key is a problem."""
-        return list(self._entries(problems, limits.YAML_DEPTH).values())
+        return list(self._entries(diagnostics, limits.YAML_DEPTH).values())
 
-    def _entries(self, problems: Problems, merges_left: int) -> dict[str, tuple[Text, Item]]:
-        own = self._own_entries(problems)
+    def _entries(self, diagnostics: Diagnostics, merges_left: int) -> dict[str, tuple[Text, YamlNode]]:
+        own = self._own_entries(diagnostics)
         if _MERGE_KEY not in own:
             return own
         key, sources = own.pop(_MERGE_KEY)
         if not merges_left:
             message = f"`<<` is nested deeper than the limit of {limits.YAML_DEPTH}"
-            raise LimitError(message, at=key.place)
-        merged: dict[str, tuple[Text, Item]] = {}
+            raise LimitError(message, at=key.span)
+        merged: dict[str, tuple[Text, YamlNode]] = {}
         for source in sources.each():
             if not source.is_mapping:
                 raise source.error("a mapping, or a list of them", "write `<<: *name`, after a mapping with `&name`")
-            for name, entry in self._child(source.node, self.key)._entries(problems, merges_left - 1).items():
+            for name, entry in self._child(source.node, self.key)._entries(diagnostics, merges_left - 1).items():
                 merged.setdefault(name, entry)
         return merged | own
 
-    def _own_entries(self, problems: Problems) -> dict[str, tuple[Text, Item]]:
+    def _own_entries(self, diagnostics: Diagnostics) -> dict[str, tuple[Text, YamlNode]]:
         if self.is_blank:
             return {}
         if not self.is_mapping:
             raise self.error("a mapping", "write `name: value` pairs, one to a line, with a space after the colon")
-        entries: dict[str, tuple[Text, Item]] = {}
+        entries: dict[str, tuple[Text, YamlNode]] = {}
         for key_node, value in self.node.value:
-            with problems.gather():
+            with diagnostics.gather():
                 key = self._child(key_node, "a key").text()
                 if getattr(self.node, "flow_style", False) and key.value.count(")") > key.value.count("("):
-                    raise UserError("inside { }, a comma ends the formula", at=key.place, hint=_QUOTE_IT)
+                    raise UserError("inside { }, a comma ends the formula", at=key.span, hint=_QUOTE_IT)
                 if key.value in entries:
                     raise duplicate("key", key, entries[key.value][0])
                 entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
         return entries
 
-    def section(self, known: Collection[str], problems: Problems) -> dict[str, Item]:
+    def section(self, known: Collection[str], diagnostics: Diagnostics) -> dict[str, YamlNode]:
         """A mapping with fixed keys. Any other key is a problem."""
         items = {}
-        for key, item in self.entries(problems):
+        for key, item in self.entries(diagnostics):
             if key.value in known:
                 items[key.value] = item
             else:
                 hint = nearest(key.value, known, f"keys here: {listing(known)}")
-                problems.add(UserError(f"unknown key {key.value!r}", at=key.place, hint=hint))
+                diagnostics.add(UserError(f"unknown key {key.value!r}", at=key.span, hint=hint))
         return items
 
-    def _child(self, node: yaml.Node, key: str) -> Item:
-        return Item(node, self.file, self.source, key)
+    def _child(self, node: yaml.Node, key: str) -> YamlNode:
+        return YamlNode(node, self.file, self.source, key)
 
 
 def duplicate(what: str, again: Text, first: Text) -> UserError:
-    hint = f"{first.value!r} is already on line {first.place.line}; rename or remove one"
-    return UserError(f"duplicate {what} {again.value!r}", at=again.place, hint=hint)
+    hint = f"{first.value!r} is already on line {first.span.line}; rename or remove one"
+    return UserError(f"duplicate {what} {again.value!r}", at=again.span, hint=hint)
 
 
-def read_yaml(path: Path, named_at: Place | None = None) -> Item:
+def read_yaml(path: Path, named_at: SourceSpan | None = None) -> YamlNode:
     return _parse(_read_text(path, named_at), path, named_at)
 
 
-def as_yaml(keys: Mapping[str, object], path: Path) -> Item:
+def as_yaml(keys: Mapping[str, object], path: Path) -> YamlNode:
     """Python's values as the file that would say them, so that they are read and refused as it would be."""
     source = yaml.safe_dump(_plain(keys, limits.YAML_DEPTH), sort_keys=False, allow_unicode=True, width=1 << 30)
     if len(source) > limits.FILE_BYTES:
@@ -175,18 +175,18 @@ def _plain(value: object, depth: int) -> object:
     return [_plain(each, depth - 1) for each in islice(value, limits.FILE_BYTES)]
 
 
-def _too_large(path: Path, named_at: Place | None = None) -> UserError:
+def _too_large(path: Path, named_at: SourceSpan | None = None) -> UserError:
     return UserError(f"{path} is larger than the limit of {limits.FILE_BYTES >> 20} MiB", at=named_at)
 
 
-def _parse(source: str, path: Path, named_at: Place | None = None) -> Item:
+def _parse(source: str, path: Path, named_at: SourceSpan | None = None) -> YamlNode:
     try:
         root = _Loader(source, str(path)).get_single_node()
     except yaml.MarkedYAMLError as error:
         # An unclosed quote or bracket is only noticed further down.
         opened = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
         mark = (error.context_mark if opened else None) or error.problem_mark
-        at = Place(str(path), source, mark.index, mark.index + 1) if mark else None
+        at = SourceSpan(str(path), source, mark.index, mark.index + 1) if mark else None
         # A key that is not taken for one is only noticed on the next line.
         lines = " ".join(source.split("\n")[: at.line][-2:]) if at else ""
         hint = next((hint for sign, hint in _PASTED.items() if sign in f"{error.problem} {lines}"), _QUOTE_IT)
@@ -195,10 +195,10 @@ def _parse(source: str, path: Path, named_at: Place | None = None) -> Item:
         ) from None
     if root is None:
         raise UserError(f"{path} is empty", at=named_at, hint="`kunbatch demo` writes a config to start from")
-    return Item(root, str(path), source)
+    return YamlNode(root, str(path), source)
 
 
-def _read_text(path: Path, named_at: Place | None) -> str:
+def _read_text(path: Path, named_at: SourceSpan | None) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
@@ -230,7 +230,7 @@ class _Loader(yaml.BaseLoader):
     def get_event(self) -> yaml.Event:
         event: yaml.Event = super().get_event()  # type: ignore[no-untyped-call]
         assert event.start_mark and event.end_mark
-        at = Place(self._file, self._source, event.start_mark.index, event.end_mark.index)
+        at = SourceSpan(self._file, self._source, event.start_mark.index, event.end_mark.index)
         if getattr(event, "tag", None):
             raise UserError("a leading ! starts a YAML tag, which is refused", at=at, hint="to negate, write `not`")
         match event:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from kunbatch.codegen import layout
 from kunbatch.cpu.compiler import BuildError, CppCompiler
 from kunbatch.errors import EngineUnavailableError, MachineError
-from kunbatch.runtime.engine import Buffer, Launch, Team
+from kunbatch.runtime.device import Buffer, Launch, ThreadBlock
 from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.kernel_cache import Binary, build
 from kunbatch.util.units import show_count
@@ -44,7 +44,7 @@ class CpuEngine(CompiledEngine):
             message = " ".join(error.message.split())[:300]
             raise EngineUnavailableError(message, hint="install g++ or clang++, or name one in CXX") from error
 
-    def load_teams(self, binary: Binary, team: Team) -> Launch:
+    def load_teams(self, binary: Binary, team: ThreadBlock) -> Launch:
         try:
             kernel = ctypes.CDLL(str(binary.path)).kernel
         except OSError as error:
@@ -68,7 +68,7 @@ class CpuEngine(CompiledEngine):
         return launch
 
     def load_cells(self, binary: Binary) -> Launch:
-        launch = self.load_teams(binary, Team(1))
+        launch = self.load_teams(binary, ThreadBlock(1))
 
         def in_jobs(fields: dict[str, int]) -> None:
             jobs = math.ceil(fields["steps"] / _JOB_ROWS) * math.ceil(fields["tiles"] / _JOB_TILES)
@@ -76,7 +76,7 @@ class CpuEngine(CompiledEngine):
 
         return in_jobs
 
-    def most_teams(self, team: Team) -> int:
+    def most_teams(self, team: ThreadBlock) -> int:
         return self.threads
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:

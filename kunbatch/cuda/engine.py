@@ -17,7 +17,7 @@ from kunbatch.codegen.layout import TILE, argument
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
-from kunbatch.runtime.engine import Buffer, Launch, Team
+from kunbatch.runtime.device import Buffer, Launch, ThreadBlock
 from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.kernel_cache import Binary
 from kunbatch.util.units import show_size
@@ -94,7 +94,7 @@ class CudaEngine(CompiledEngine):
 
         return launch
 
-    def load_teams(self, binary: Binary, team: Team) -> Launch:
+    def load_teams(self, binary: Binary, team: ThreadBlock) -> Launch:
         kernel = self._load(binary)
         with self._guarded():
             room = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
@@ -107,7 +107,7 @@ class CudaEngine(CompiledEngine):
 
         return launch
 
-    def most_teams(self, team: Team) -> int:
+    def most_teams(self, team: ThreadBlock) -> int:
         return int(self._card["multiProcessorCount"]) * _RESIDENT_THREADS // team.threads
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:

@@ -12,7 +12,7 @@ from kunbatch.errors import UserError, nearest
 from kunbatch.formula.constants import Value, is_constant
 from kunbatch.formula.foreign import OTHER_MEANINGS
 from kunbatch.formula.parse import Term
-from kunbatch.ir.nodes import Kind, Op, Parameter, Slot
+from kunbatch.ir.nodes import Kind, Op, Parameter, ParameterType
 from kunbatch.ops.declare import takes_min_periods
 
 
@@ -39,7 +39,7 @@ def _shown(each: Parameter) -> str:
 
 
 def signature(op: Op) -> str:
-    names = [_shown(each) for each in op.parameters if each.slot is not Slot.CLOCK]
+    names = [_shown(each) for each in op.parameters if each.type is not ParameterType.CALENDAR]
     if op.symbol:
         return f" {op.symbol} ".join(names) if len(names) == 2 else f"{op.symbol} {names[0]}"
     return f"{op.name}({', '.join(names)})"
@@ -82,13 +82,13 @@ def parameters(call: Term, op: Op) -> list[Parameter]:
 
 
 def _named_options(op: Op) -> list[str]:
-    return ["by", "min_count"] if op.kind is Kind.SECTION else ["min_periods"] * takes_min_periods(op)
+    return ["by", "min_count"] if op.kind is Kind.CROSS_SECTION else ["min_periods"] * takes_min_periods(op)
 
 
 def match_operator(call: Term, op: Op) -> dict[str, Term]:
-    written = [each for each in parameters(call, op) if each.slot is not Slot.CLOCK]
+    written = [each for each in parameters(call, op) if each.type is not ParameterType.CALENDAR]
     optional = [each.name for each in written if each.default is not None]
-    usage = signature(op) + ", with by= and min_count= by name" * (op.kind is Kind.SECTION)
+    usage = signature(op) + ", with by= and min_count= by name" * (op.kind is Kind.CROSS_SECTION)
     try:
         return match_arguments(call, [each.name for each in written], optional, usage, _named_options(op))
     except TermError as error:

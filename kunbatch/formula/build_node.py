@@ -12,7 +12,7 @@ from kunbatch.formula.arguments import TermError, blame, parameters
 from kunbatch.formula.constants import Value, as_series, as_setting, column_name, fold
 from kunbatch.formula.integers import IntegerComparer
 from kunbatch.formula.parse import Term
-from kunbatch.ir.nodes import Kind, Node, Op, Parameter, Setting, Slot
+from kunbatch.ir.nodes import Attribute, Kind, Node, Op, Parameter, ParameterType
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, rolling
 from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
 from kunbatch.ops.group_by import Chain, Groups
@@ -21,7 +21,7 @@ from kunbatch.ops.inputs import ColumnFacts
 # By the kind of operator that binds them.
 _VARIABLES = {
     Kind.WINDOW: ("now() or age()", "now() and age() go inside a ts_* or decay_linear argument"),
-    Kind.RUNNING: ("prev()", "prev() goes inside the first argument of recur"),
+    Kind.RECURSIVE: ("prev()", "prev() goes inside the first argument of recur"),
 }
 
 
@@ -41,7 +41,7 @@ def _bound(node: Node, message: str, binder: Kind | None = None) -> Node:
     return node
 
 
-class Builder:
+class NodeBuilder:
     def __init__(self, settings: Settings, columns: Mapping[str, ColumnFacts]) -> None:
         """`columns` are by case-folded name."""
         self._coverage = settings.coverage
@@ -87,10 +87,10 @@ class Builder:
             return op(ops.column(column=name, equals=""))
 
         args: list[Node] = []
-        settings: dict[str, Setting] = {}
+        settings: dict[str, Attribute] = {}
         for each in parameters(call, op):
             with blame(terms.get(each.name, call), op.symbol or op.name):
-                if each.slot.is_series:
+                if each.type.is_series:
                     args.append(self._series(op, len(args), each, values.get(each.name)))
                 else:
                     settings[each.name] = self._setting(each, values.get(each.name))
@@ -101,7 +101,7 @@ class Builder:
             case Kind.WINDOW:
                 with blame(terms.get("min_periods", call), op.name):
                     settings["needed"] = self._needed(op, settings, values.get("min_periods"))
-            case Kind.SECTION:
+            case Kind.CROSS_SECTION:
                 return self._section(op, args, settings, terms, values)
             case Kind.STEP:
                 return Chain((op(*args, **settings),))
@@ -110,7 +110,7 @@ class Builder:
         return op(*args, **settings)
 
     def _series(self, op: Op, position: int, parameter: Parameter, value: Value | None) -> Node:
-        if parameter.slot is Slot.CLOCK:
+        if parameter.type is ParameterType.CALENDAR:
             return ops.INTERNAL[parameter.name]()
         if value is None:
             assert parameter.default is not None
@@ -118,27 +118,27 @@ class Builder:
         node = self.numbers(value)
         if op.kind is not Kind.POINTWISE:
             _bound(node, "its argument holds {}", op.kind if position < op.binds else None)
-        if parameter.slot is Slot.WEIGHT:
+        if parameter.type is ParameterType.WEIGHT:
             return pointwise.where(pointwise.at_least(node, ZERO), node, MISSING)
         return node
 
     def _setting(self, parameter: Parameter, value: Value | None) -> float:
         if value is not None:
-            return as_setting(value, parameter.slot)
+            return as_setting(value, parameter.type)
         assert parameter.default is not None
         # As it would be if written, so that both are one node.
-        return float(parameter.default) if parameter.slot is Slot.NUMBER else parameter.default
+        return float(parameter.default) if parameter.type is ParameterType.NUMBER else parameter.default
 
     def one_or_coverage(self, length: Value) -> int:
         """Return the min_periods of a library's window that needs one value, unless the config sets `coverage`."""
-        return math.ceil(self._coverage * int(as_setting(length, Slot.LENGTH))) if self._coverage else 1
+        return math.ceil(self._coverage * int(as_setting(length, ParameterType.LENGTH))) if self._coverage else 1
 
-    def _needed(self, op: Op, settings: Mapping[str, Setting], min_periods: Value | None) -> int:
+    def _needed(self, op: Op, settings: Mapping[str, Attribute], min_periods: Value | None) -> int:
         assert op.fewest is not None
         length = int(settings["n"])
         needed = math.ceil((self._coverage or 1) * length) if takes_min_periods(op) else 0
         if min_periods is not None:
-            needed = int(as_setting(min_periods, Slot.COUNT))
+            needed = int(as_setting(min_periods, ParameterType.COUNT))
             if not 1 <= needed <= length:
                 raise UserError(f"min_periods is {needed}", hint=f"it goes from 1 to the window's length, {length}")
         return max(needed, op.fewest(**settings))
@@ -147,14 +147,14 @@ class Builder:
         self,
         op: Op,
         args: Sequence[Node],
-        settings: Mapping[str, Setting],
+        settings: Mapping[str, Attribute],
         terms: Mapping[str, Term],
         values: Mapping[str, Value],
     ) -> Value:
         groups, min_count = self.universe, 0
         if "min_count" in values:
             with blame(terms["min_count"], op.name):
-                min_count = int(as_setting(values["min_count"], Slot.COUNT))
+                min_count = int(as_setting(values["min_count"], ParameterType.COUNT))
         if "by" in values:
             with blame(terms["by"], op.name):
                 groups = self.chain(values["by"]).after(groups)

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from kunbatch import ops
 from kunbatch.errors import UserError
-from kunbatch.ir.nodes import Kind, Node, Op, Slot, topological
+from kunbatch.ir.nodes import Kind, Node, Op, ParameterType, topological
 from kunbatch.ops import pointwise
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain
@@ -66,8 +66,8 @@ def as_series(value: Value) -> Node:
 
 def column_name(value: Value) -> str | None:
     """Return the case-folded name of the input column that the value is, if it is one."""
-    if isinstance(value, Node) and value.op is ops.column and len(value.settings) == 1:
-        return str(value.settings["column"])
+    if isinstance(value, Node) and value.op is ops.column and len(value.attributes) == 1:
+        return str(value.attributes["column"])
     return None
 
 
@@ -81,34 +81,42 @@ def leads(value: Value) -> bool:
     return any(step.leads for step in value.steps) if isinstance(value, Chain) else getattr(value, "leads", False)
 
 
-def as_setting(value: Value, slot: Slot) -> int | float:
-    exact = exact_value(value, slot)
+def as_setting(value: Value, parameter_type: ParameterType) -> int | float:
+    exact = exact_value(value, parameter_type)
     shown = f"{float(exact):.12g}"
-    if slot is Slot.SHARE:
+    if parameter_type is ParameterType.SHARE:
         if not 0 <= exact <= 1:
             raise UserError(f"the quantile {shown} is outside [0, 1]", hint="the 80th percentile is 0.8")
         return float(exact)
-    if slot is Slot.LENGTH and exact < 1:
+    if parameter_type is ParameterType.LENGTH and exact < 1:
         raise UserError(f"the window length {shown} is below 1", hint="a window includes the current row")
-    if slot in (Slot.SIZE, Slot.SPAN) and exact < 1:
-        raise UserError(f"{slot.value} of {shown} is below 1", hint="it must be 1 or more")
+    if parameter_type in (ParameterType.SIZE, ParameterType.SPAN) and exact < 1:
+        raise UserError(f"{parameter_type.value} of {shown} is below 1", hint="it must be 1 or more")
     if exact < 0:
-        hint = "only a label may see later rows, by lead()" if slot is Slot.LAG else "it must be 0 or more"
-        raise UserError(f"{slot.value} cannot be negative, and this is {shown}", hint=hint)
-    if slot is not Slot.NUMBER and exact >= limits.WINDOW + 1:
-        raise UserError(f"{slot.value} of {shown} is past the limit of {limits.WINDOW:,}", hint="use fewer rows")
-    return float(exact) if slot in (Slot.NUMBER, Slot.SPAN) else math.floor(exact)
+        hint = (
+            "only a label may see later rows, by lead()"
+            if parameter_type is ParameterType.LAG
+            else "it must be 0 or more"
+        )
+        raise UserError(f"{parameter_type.value} cannot be negative, and this is {shown}", hint=hint)
+    if parameter_type is not ParameterType.NUMBER and exact >= limits.WINDOW + 1:
+        raise UserError(
+            f"{parameter_type.value} of {shown} is past the limit of {limits.WINDOW:,}", hint="use fewer rows"
+        )
+    return float(exact) if parameter_type in (ParameterType.NUMBER, ParameterType.SPAN) else math.floor(exact)
 
 
-def exact_value(value: Value, slot: Slot) -> Fraction:
+def exact_value(value: Value, parameter_type: ParameterType) -> Fraction:
     """A number, or the value of a term such as sqrt(n) in float64."""
     if isinstance(value, Fraction):
         return value
     if not is_constant(node := as_series(value)):
-        raise UserError(f"{slot.value} must be a constant", hint="use a number, or a name from `params` or `for`")
+        raise UserError(
+            f"{parameter_type.value} must be a constant", hint="use a number, or a name from `params` or `for`"
+        )
     from kunbatch.reference import evaluate_constant  # polars is slow to import, and most configs never get here
 
     result = evaluate_constant(node)
     if result is None:
-        raise UserError(f"{slot.value} cannot be missing", hint="look for a division by 0")
+        raise UserError(f"{parameter_type.value} cannot be missing", hint="look for a division by 0")
     return Fraction(result)

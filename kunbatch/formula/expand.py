@@ -8,22 +8,22 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from kunbatch.config import SYNTAXES, Role, Text
-from kunbatch.errors import LimitError, Place, Problems, UserError
+from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError
 from kunbatch.formula import arguments
 from kunbatch.formula.arguments import TermError, blame
-from kunbatch.formula.build_node import Builder
+from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, exact_value, is_constant, leads, number
 from kunbatch.formula.lookup import Names
 from kunbatch.formula.parse import Form, Term, parse
 from kunbatch.formula.scope import Entry
-from kunbatch.ir.nodes import Node, Op, Slot
+from kunbatch.ir.nodes import Node, Op, ParameterType
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.util import limits
 
 # Evaluation reads as recursion but runs on a list: a task yields the task whose value it needs, and is sent that
 # value. None is a term that failed; its error is already recorded, and what contains it fails silently.
-Task: TypeAlias = Generator["Task", Value | None, Value | None]
+Expansion: TypeAlias = Generator["Expansion", Value | None, Value | None]
 # Calls in built-in formulas that are decided while the graph is built.
 _LIBRARY_FORMS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
 
@@ -39,8 +39,8 @@ class _Frame:
 
 
 class Evaluator:
-    def __init__(self, names: Names, builder: Builder, problems: Problems) -> None:
-        self.names, self.builder, self._problems = names, builder, problems
+    def __init__(self, names: Names, builder: NodeBuilder, diagnostics: Diagnostics) -> None:
+        self.names, self.builder, self._diagnostics = names, builder, diagnostics
         self._values: dict[tuple[Entry, tuple[Value, ...]], Value | None] = {}
         self._trees: dict[Text, Term | None] = {}
         # Dicts, for their order.
@@ -73,7 +73,7 @@ class Evaluator:
         self.builder.universe, self._in_universe = universe, universe.membership()
         self._values = {key: value for key, value in self._values.items() if key[0].parameters is None}
 
-    def path_to_lead(self, entry: Entry) -> tuple[list[str], Place] | None:
+    def path_to_lead(self, entry: Entry) -> tuple[list[str], SourceSpan] | None:
         """The names on the way, and the first step's place. None if only the universe or an argument leads."""
         if entry not in self._leads:
             return None
@@ -90,14 +90,18 @@ class Evaluator:
             try:
                 self._trees[frame.text] = parse(frame.text, frame.entry.definition.syntax)
             except UserError as error:
-                self._problems.add(UserError(f"in {frame.entry.title}: {error.message}", at=error.at, hint=error.hint))
+                self._diagnostics.add(
+                    UserError(f"in {frame.entry.title}: {error.message}", at=error.at, hint=error.hint)
+                )
         return self._trees[frame.text]
 
-    def _formula(self, frame: _Frame) -> Task:
+    def _formula(self, frame: _Frame) -> Expansion:
         tree = self._tree(frame)
         return (yield self._term(tree, frame)) if tree else None
 
-    def _definition(self, entry: Entry, caller: tuple[_Frame, Term] | None, arguments: Mapping[str, Value]) -> Task:
+    def _definition(
+        self, entry: Entry, caller: tuple[_Frame, Term] | None, arguments: Mapping[str, Value]
+    ) -> Expansion:
         key = entry, tuple(arguments.values())
         if key in self._values:
             return self._values[key]
@@ -111,17 +115,17 @@ class Evaluator:
             value = yield self._formula(_Frame(entry, definition.formula, caller, known))
         if definition.role is Role.PARAM and value is not None and not is_constant(value):
             hint = "a series goes under `let`; text needs quotes of its own, as in '\"Energy\"'"
-            self._problems.add(UserError(f"{entry.title} is not a constant", at=definition.formula.place, hint=hint))
+            self._diagnostics.add(UserError(f"{entry.title} is not a constant", at=definition.formula.span, hint=hint))
             value = None
         del self._active[entry]
         self._values[key] = value
         return value
 
-    def _term(self, term: Term, frame: _Frame) -> Task:
+    def _term(self, term: Term, frame: _Frame) -> Expansion:
         self._terms += 1
         if self._terms > limits.TERMS:
             message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
-            raise LimitError(message, at=frame.text.place, hint="look for functions that call one another")
+            raise LimitError(message, at=frame.text.span, hint="look for functions that call one another")
         try:
             match term.form:
                 case Form.NUMBER:
@@ -144,7 +148,7 @@ class Evaluator:
             self._report(error, frame)
             return None
 
-    def _name(self, term: Term, name: str, frame: _Frame) -> Task:
+    def _name(self, term: Term, name: str, frame: _Frame) -> Expansion:
         if name in frame.names:
             return frame.names[name]
         if found := self.names.series(name, frame.entry):
@@ -155,7 +159,7 @@ class Evaluator:
             return self._in_universe
         return self.names.column(term, name, frame.entry, frame.names)
 
-    def _decide(self, term: Term, frame: _Frame) -> Task:
+    def _decide(self, term: Term, frame: _Frame) -> Expansion:
         """What lets a built-in formula go by a constant argument: only the branch that it takes must make sense."""
         if term.text == "_refuse":
             message, hint = term.args
@@ -170,10 +174,10 @@ class Evaluator:
         if not is_constant(first):
             return (yield from self._call(term, frame, first))
         with blame(term, "its argument"):
-            holds = exact_value(first, Slot.NUMBER) != 0
+            holds = exact_value(first, ParameterType.NUMBER) != 0
         return (yield self._term(term.args[1 if holds else 2], frame))
 
-    def _call(self, term: Term, frame: _Frame, *evaluated: Value) -> Task:
+    def _call(self, term: Term, frame: _Frame, *evaluated: Value) -> Expansion:
         by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False))
         for arg in term.args[len(evaluated) :]:
             by_term[arg] = yield self._term(arg, frame)
@@ -214,7 +218,7 @@ class Evaluator:
             raise TermError(term, f"a chain is longer than the limit of {limits.STEPS} steps", "use fewer")
         return Chain(tuple(steps))
 
-    def _use(self, entry: Entry, arguments: Mapping[str, Value], term: Term, frame: _Frame) -> Task:
+    def _use(self, entry: Entry, arguments: Mapping[str, Value], term: Term, frame: _Frame) -> Expansion:
         self._refuse_cycle(entry, term)
         value = yield self._definition(entry, (frame, term), arguments)
         if entry in self._leads and value is not None and leads(value):
@@ -239,7 +243,7 @@ class Evaluator:
         title = frame.entry.title + (f", used by {root.entry.title}" if root.entry is not frame.entry else "")
         library = frame.entry.definition.included_at if frame.entry.definition.built_in else None
         at = library or frame.text.within(*term.span)
-        self._problems.add(UserError(f"in {title}: {message}", at=at, hint=error.hint))
+        self._diagnostics.add(UserError(f"in {title}: {message}", at=at, hint=error.hint))
 
 
 def _all_known(values: Mapping[str, Value | None]) -> dict[str, Value] | None:

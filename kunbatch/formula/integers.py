@@ -141,7 +141,7 @@ class IntegerComparer:
         if name := column_name(node):
             return _of_column(name) if name in self._columns and self._columns[name].is_integer else None
         if node.kind is Kind.CONSTANT:
-            value = node.settings["value"]
+            value = node.attributes["value"]
             if math.isnan(value):
                 return _Digits([node] * DIGITS, is_wide=False)
             return _of_constant(Fraction(value)) if value.is_integer() else None
@@ -157,5 +157,5 @@ class IntegerComparer:
         series = []
         for digit in range(DIGITS):
             args = [parts[at].series[digit] if at in parts else arg for at, arg in enumerate(node.args)]
-            series.append(node.op(*args, **node.settings))
+            series.append(node.op(*args, **node.attributes))
         return _Digits(series, any(digits.is_wide for digits in parts.values()), added)

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from kunbatch import ops
 from kunbatch.config import Config, Definition, Role, Text
-from kunbatch.errors import Problems, UserError
-from kunbatch.formula.build_node import Builder
+from kunbatch.errors import Diagnostics, UserError
+from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, leads
 from kunbatch.formula.expand import Evaluator
 from kunbatch.formula.lookup import Names
@@ -56,12 +56,12 @@ class Program:
         return (*self.columns, *([self.where] if self.where else []), *self.conditions)
 
 
-def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, problems: Problems) -> Program:
+def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> Program:
     """Build a config's graph on these input columns. Without them, any unknown name is taken for a column."""
-    scope = build_scope(config, problems)
+    scope = build_scope(config, diagnostics)
     # A dict, for its order.
-    selected = dict.fromkeys(select_factors(scope, config.output.select, problems) + scope.with_role(Role.LABEL))
-    resolver = _Resolver(config, scope, columns, problems)
+    selected = dict.fromkeys(select_factors(scope, config.output.select, diagnostics) + scope.with_role(Role.LABEL))
+    resolver = _Resolver(config, scope, columns, diagnostics)
     written = [each for each in map(resolver.column, selected) if each]
     where = resolver.where(config.output.where) if config.output.where else None
     helpers = [each for each in resolver.used if scope.entries.get(each.key) is each and each not in selected]
@@ -71,7 +71,7 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, problems:
 
     # What is not computed tonight needs no columns, but a slip in it should not wait to be found.
     resolver.check(each for each in scope.entries.values() if not (each.definition.built_in or each in selected))
-    problems.raise_any()
+    diagnostics.raise_any()
     if not written:
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
@@ -89,13 +89,13 @@ def _once_known(label: Node) -> Node:
 
 class _Resolver:
     def __init__(
-        self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, problems: Problems
+        self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics
     ) -> None:
-        settings, self._syntax, self._scope, self._problems = config.settings, config.syntax, scope, problems
+        settings, self._syntax, self._scope, self._diagnostics = config.settings, config.syntax, scope, diagnostics
         facts_by_name = {name.casefold(): facts for name, facts in (columns or {}).items()}
         self._stored_labels = {name: facts.label_of for name, facts in facts_by_name.items() if facts.label_of}
-        self._builder = Builder(settings, facts_by_name)
-        self._evaluator = Evaluator(Names(scope, columns), self._builder, problems)
+        self._builder = NodeBuilder(settings, facts_by_name)
+        self._evaluator = Evaluator(Names(scope, columns), self._builder, diagnostics)
         self.used = self._evaluator.used
         self._post = self._setting("post", settings.post) if settings.post else None
         entry = self._setting("universe", settings.universe) if settings.universe else None
@@ -116,12 +116,12 @@ class _Resolver:
             return None
         if leads(value) and not may_lead and (found := self._evaluator.path_to_lead(entry)):
             message = f"{entry.title} would see the future: {' -> '.join(found[0])}"
-            self._problems.add(UserError(message, at=found[1], hint="only what is under `labels` may reach lead()"))
+            self._diagnostics.add(UserError(message, at=found[1], hint="only what is under `labels` may reach lead()"))
         try:
             return convert(value)
         except UserError as error:
-            at = entry.definition.included_at or entry.definition.formula.place
-            self._problems.add(UserError(f"in {entry.title}: {error.message}", at=at, hint=error.hint))
+            at = entry.definition.included_at or entry.definition.formula.span
+            self._diagnostics.add(UserError(f"in {entry.title}: {error.message}", at=at, hint=error.hint))
             return None
 
     def column(self, entry: Entry) -> Factor | None:
@@ -139,8 +139,8 @@ class _Resolver:
             return False
         if not re.search(r"(?<![\w$])x\b", post.value, re.IGNORECASE):
             hint = "x stands for the factor, as in `post: zscore(x)`"
-            self._problems.add(
-                UserError("`post` does not use x, so it would replace the factor", at=post.place, hint=hint)
+            self._diagnostics.add(
+                UserError("`post` does not use x, so it would replace the factor", at=post.span, hint=hint)
             )
         return True
 
@@ -159,12 +159,12 @@ class _Resolver:
         definition = result.definition
         if definition.role is Role.LABEL or not self._stored_labels:
             return
-        read = (node.settings["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
+        read = (node.attributes["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
         if name := next((name for name in read if name in self._stored_labels), None):
             title = Entry(definition, result.name).title
             message = f"{title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
-            at = definition.included_at or definition.formula.place
-            self._problems.add(UserError(message, at=at, hint="only what is under `labels` may read a label"))
+            at = definition.included_at or definition.formula.span
+            self._diagnostics.add(UserError(message, at=at, hint="only what is under `labels` may read a label"))
 
     def check(self, entries: Iterable[Entry]) -> None:
         self._evaluator.names = Names(self._scope, None)

@@ -125,7 +125,7 @@ def _parser(words_in_any_case: bool) -> Callable[[str], Term]:
 def parse(text: Text, syntax: str | None = None) -> Term:
     depths = accumulate((each == "(") - (each == ")") for each in text.value)
     if len(text.value) > limits.FORMULA_DEPTH and max(depths) > limits.FORMULA_DEPTH:
-        raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.place)
+        raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.span)
     try:
         # Qlib's And, Or and Not are functions: `Not(a) * b` must not be read as `not (a * b)`.
         return _parser(syntax != "qlib")(text.value)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kunbatch.config import Config, Definition, Role, Text
-from kunbatch.errors import Problems, UserError, placed_at
-from kunbatch.formula.build_node import Builder
+from kunbatch.errors import Diagnostics, UserError, placed_at
+from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.expand import Evaluator
 from kunbatch.formula.lookup import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope
@@ -21,18 +21,18 @@ def resolve_row_condition(config: Config, formula: Text, key: str, columns: Mapp
     """Return the condition's graph. It may use `params` and `let`, but a column comes before a definition."""
     facts = {name.casefold(): column for name, column in columns.items()}
     # The faults of other definitions are reported when the factors are resolved.
-    entries = build_scope(config, Problems()).entries
+    entries = build_scope(config, Diagnostics()).entries
     usable = {
         (name, is_function): entry
         for (name, is_function), entry in entries.items()
         if is_function or not (entry.definition.role.is_written or name in facts)
     }
-    problems, builder = Problems(), Builder(config.settings, facts)
+    diagnostics, builder = Diagnostics(), NodeBuilder(config.settings, facts)
     entry = Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, config.syntax), key)
-    value = Evaluator(Names(Scope(usable), columns), builder, problems).value(entry)
-    problems.raise_any()
+    value = Evaluator(Names(Scope(usable), columns), builder, diagnostics).value(entry)
+    diagnostics.raise_any()
     assert value is not None
-    with placed_at(formula.place):
+    with placed_at(formula.span):
         condition = builder.result(value)
         if other := next((node for node in topological([condition]) if node.kind not in _OF_ONE_ROW), None):
             hint = "use `universe` or `output.where` for a condition on windows, cross-sections or the clock"

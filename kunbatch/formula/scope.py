@@ -9,7 +9,7 @@ from functools import cache
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
 from kunbatch.config.yaml_nodes import duplicate
-from kunbatch.errors import Problems, UserError, listing, nearest
+from kunbatch.errors import Diagnostics, UserError, listing, nearest
 from kunbatch.formula.parse import Form, Term, parse
 
 
@@ -78,7 +78,7 @@ def read_head(definition: Definition) -> Entry:
         return Entry(definition, term.text)
     if term.form is not Form.CALL or definition.role is Role.PARAM:
         hint = "a name is made of letters, digits and _; a function goes under `let`, as f(x, n=5)"
-        raise UserError(f"{head.value!r} is not a name", at=head.place, hint=hint)
+        raise UserError(f"{head.value!r} is not a name", at=head.span, hint=hint)
     parameters: dict[str, Term | None] = {}
     for arg in term.args:
         name = arg.keyword or arg
@@ -89,15 +89,15 @@ def read_head(definition: Definition) -> Entry:
     return Entry(definition, term.text, parameters)
 
 
-def _file_entries(definitions: Iterable[Definition], problems: Problems) -> dict[tuple[str, bool], Entry]:
+def _file_entries(definitions: Iterable[Definition], diagnostics: Diagnostics) -> dict[tuple[str, bool], Entry]:
     entries: dict[tuple[str, bool], Entry] = {}
     for definition in definitions:
-        with problems.gather():
+        with diagnostics.gather():
             entry = read_head(definition)
             first = entries.setdefault(entry.key, entry).definition
             if first is not definition:
                 error = duplicate("name", definition.head, first.head)
-                if first.head.place == definition.head.place:
+                if first.head.span == definition.head.span:
                     error.hint = "put each `for` name in the name, as in mom_{d}, and list each value once"
                 raise error
     return entries
@@ -111,20 +111,20 @@ def _wording(entry: Entry) -> tuple[object, ...]:
     return definition.role, definition.syntax, *plain
 
 
-def build_scope(config: Config, problems: Problems) -> Scope:
+def build_scope(config: Config, diagnostics: Diagnostics) -> Scope:
     scope = Scope()
-    own = _file_entries(config.own, problems)
+    own = _file_entries(config.own, diagnostics)
     for definitions in config.included:
-        for key, entry in _file_entries(definitions, problems).items():
+        for key, entry in _file_entries(definitions, diagnostics).items():
             if key not in own and _wording(first := scope.entries.setdefault(key, entry)) != _wording(entry):
                 message = (
-                    f"two includes define {entry.name!r} differently; the other is at {first.definition.head.place}"
+                    f"two includes define {entry.name!r} differently; the other is at {first.definition.head.span}"
                 )
                 hint = "define it in the config to replace both"
-                problems.add(UserError(message, at=entry.definition.head.place, hint=hint))
+                diagnostics.add(UserError(message, at=entry.definition.head.span, hint=hint))
     scope.entries |= own
     for assignment in config.overrides.params:
-        with problems.gather():
+        with diagnostics.gather():
             _set_param(scope, Text.from_option("--set", assignment))
     return scope
 
@@ -132,17 +132,17 @@ def build_scope(config: Config, problems: Problems) -> Scope:
 def _set_param(scope: Scope, assignment: Text) -> None:
     name, _, value = assignment.value.partition("=")
     if not value.strip():
-        raise UserError("--set takes NAME=VALUE", at=assignment.place, hint="for example --set n=30")
+        raise UserError("--set takes NAME=VALUE", at=assignment.span, hint="for example --set n=30")
     entry = scope.series(name.strip())
     if entry is None or entry.definition.role is not Role.PARAM:
         params = [each.name for each in scope.with_role(Role.PARAM)]
         hint = nearest(name, params, f"`params` holds {listing(params) or 'nothing'}")
         raise UserError(f"unknown parameter {name.strip()!r}", at=assignment.within(0, len(name)), hint=hint)
-    formula = Text(value, replace(assignment.place, start=len(name) + 1))
+    formula = Text(value, replace(assignment.span, start=len(name) + 1))
     scope.entries[entry.key] = replace(entry, definition=replace(entry.definition, formula=formula, built_in=False))
 
 
-def select_factors(scope: Scope, patterns: Sequence[Text] | None, problems: Problems) -> list[Entry]:
+def select_factors(scope: Scope, patterns: Sequence[Text] | None, diagnostics: Diagnostics) -> list[Entry]:
     """The factors to compute, in the order of their definitions. Labels are always computed, but may be named."""
     factors = scope.with_role(Role.FACTOR)
     written = {each.key[0]: each for each in factors + scope.with_role(Role.LABEL)}
@@ -154,6 +154,6 @@ def select_factors(scope: Scope, patterns: Sequence[Text] | None, problems: Prob
         matches = [wanted] if wanted in written else fnmatch.filter(written, wanted)
         if not matches:
             hint = nearest(wanted, (each.name for each in factors), "`kunbatch explain` lists the factors")
-            problems.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.place, hint=hint))
+            diagnostics.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.span, hint=hint))
         chosen.update(written[name] for name in matches)
     return [each for each in factors if each in chosen]

@@ -12,20 +12,20 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.config.settings import Checks
 from kunbatch.data.keys.convert import name_time
 from kunbatch.errors import BusyError
-from kunbatch.incremental.previous_run import Past
+from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 
 _HINT = "nothing was published; run again when the input is complete, or relax the check"
 
 
-def checked_rows(job: Job, past: Past | None) -> range:
+def checked_rows(job: Job, previous: PreviousRun | None) -> range:
     """Those after the last written one or, if there is none, the last."""
     if job.config.checks == Checks():
         return range(0)
-    rows, survey = job.target.rows, job.survey
-    if past and past.last_time is not None:
-        return range(survey.rows_through(past.last_time), rows.stop)
-    return range(last := survey.last_busy_row(rows.stop), last + 1)
+    rows, grid = job.target.rows, job.grid
+    if previous and previous.last_time is not None:
+        return range(grid.rows_through(previous.last_time), rows.stop)
+    return range(last := grid.last_busy_row(rows.stop), last + 1)
 
 
 def apply_checks(job: Job, rows: range, bars: NDArray[np.int32], failed_check: str | None) -> None:
@@ -37,13 +37,13 @@ def apply_checks(job: Job, rows: range, bars: NDArray[np.int32], failed_check: s
 
 
 def _check_symbols(job: Job, rows: range, bars: NDArray[np.int32], share: Fraction) -> None:
-    survey, target = job.survey, job.target
+    grid, target = job.grid, job.target
 
     def start(row: int) -> int:
-        return survey.day_start(row) if target.is_daily else row
+        return grid.day_start(row) if target.is_daily else row
 
     for row in (row for row in rows if not target.is_daily or target.day_ends[row] == row):
-        if (before := survey.last_busy_row(start(row))) >= 0:
+        if (before := grid.last_busy_row(start(row))) >= 0:
             # A day has as many as its busiest time.
             now, then = (int(bars[start(each) : each + 1].max()) for each in (row, before))
             if now < share * then:
@@ -96,7 +96,7 @@ def _unmet_conditions(job: Job, bars: _CheckedBars, results: Results) -> Iterato
             counts = bars.per_row(fails)
             at = int(np.flatnonzero(counts)[0])
             time = name_time(job.target.times, bars.rows[at])
-            symbol = job.survey.symbols[bars.first_symbol(fails)].as_py()
+            symbol = job.grid.symbols[bars.first_symbol(fails)].as_py()
             what = f"it does not hold in {counts[at]:,} of {bars.written[at]:,} rows, first for {symbol!r}"
             yield at, f"`{condition.name}` failed: at {time}, {what}"
 

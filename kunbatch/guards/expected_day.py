@@ -23,17 +23,17 @@ _HINT = "nothing was published; run again when the day is complete, or set a low
 
 def expect_bars(job: Job, day: date, options: Options, reporter: Reporter) -> None:
     """Raise BusyError if the day's bars are absent or incomplete. A day that is not in the calendar passes."""
-    valid, survey = job.valid_days, job.survey
+    valid, grid = job.valid_days, job.grid
     if valid is not None and np.datetime64(day) not in valid:
         reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")
         return
-    today = survey.rows_between(day, day)
-    if not survey.has_bars(today):
-        hint = f"its last day is {survey.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
+    today = grid.rows_between(day, day)
+    if not grid.has_bars(today):
+        hint = f"its last day is {grid.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
         raise BusyError(f"the input has no bars on {day}", hint=hint)
-    last_before = survey.last_busy_row(today.start)
+    last_before = grid.last_busy_row(today.start)
     if last_before >= 0 and job.config.checks.min_symbols != 0:
-        _compare_days(job, today, range(survey.day_start(last_before), last_before + 1), options)
+        _compare_days(job, today, range(grid.day_start(last_before), last_before + 1), options)
 
 
 def _compare_days(job: Job, today: range, before: range, options: Options) -> None:
@@ -53,19 +53,19 @@ def _compare_days(job: Job, today: range, before: range, options: Options) -> No
         has_few_values = now.sum() < min(share or _HALF, _HALF) * int(then.sum())
         has_few_symbols = now.max() < (share or 0) * int(then.max(initial=0))
         if (has_few_values or has_few_symbols) and not is_mostly_null:
-            day, earlier = job.survey.days[today.start], job.survey.days[before.start]
+            day, earlier = job.grid.days[today.start], job.grid.days[before.start]
             message = f"{day} is incomplete: it has {now.sum():,} {subject}, and {earlier} has {then.sum():,}"
             raise BusyError(message, hint=_HINT)
 
 
 def _is_open_on(job: Job, today: range, before: range) -> NDArray[np.bool_]:
     """Return, for each row of the day before, whether its time of day is before today's early close."""
-    survey = job.survey
-    closes = survey.clock.early_closes.get(int(survey.days[today.start].astype(np.int64)))
+    grid = job.grid
+    closes = grid.hours.early_closes.get(int(grid.days[today.start].astype(np.int64)))
     if closes is None:
         return np.ones(len(before), bool)
-    since_midnight = survey.wall_times[before.start : before.stop] - survey.days[before.start]
-    return np.asarray(since_midnight.astype(np.int64) - survey.clock.back < closes)
+    since_midnight = grid.wall_times[before.start : before.stop] - grid.days[before.start]
+    return np.asarray(since_midnight.astype(np.int64) - grid.hours.back < closes)
 
 
 def _count_values(job: Job, columns: Sequence[Column], rows: range, options: Options) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.data.storage.output_metadata import footer_of
-from kunbatch.data.write.diff import Change, ChangedValues, Comparison, Flags, Kind, Tally, comparing
+from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Flags, RowTally, comparing
 from kunbatch.guards.lost_input import Loss
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import WHERE, edited_formulas, formula_names, may_be_redefined
@@ -101,8 +101,8 @@ class Inspector:
     def _values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
         """Return the findings about changed values, and the rows in which any factor changes."""
         stored, found = comparison.stored, Findings()
-        restated, unaccepted = Tally(stored), Tally(stored)
-        harmed = [Tally(stored) for _ in self.losses]
+        restated, unaccepted = RowTally(stored), RowTally(stored)
+        harmed = [RowTally(stored) for _ in self.losses]
         for values in comparison.meet_staged(self.staging) if self.staging else ():
             if values.is_factor:
                 restated.add(values.column, values.positions)
@@ -111,8 +111,10 @@ class Inspector:
                 found.changed_factors.append(values.column)
             for loss, tally in zip(self.losses, harmed, strict=True):
                 tally.add(values.column, values.positions[_is_harmed(loss, values, comparison, edited)])
-        found.changed = unaccepted.changes(Kind.FACTOR)
-        found.harmed = [(number, change) for number, tally in enumerate(harmed) for change in tally.changes(Kind.OTHER)]
+        found.changed = unaccepted.changes(ChangeKind.FACTOR)
+        found.harmed = [
+            (number, change) for number, tally in enumerate(harmed) for change in tally.changes(ChangeKind.OTHER)
+        ]
         return found, restated.flags
 
     def _rows(self, comparison: Comparison, edited: set[str], picks_other_bars: bool, found: Findings) -> None:
@@ -121,16 +123,16 @@ class Inspector:
         if picks_other_bars:
             unwanted = unwanted | comparison.vanished
         else:
-            found.vanished = stored.changes(Kind.VANISHED, comparison.vanished)
+            found.vanished = stored.changes(ChangeKind.VANISHED, comparison.vanished)
         for number, loss in enumerate(self.losses):
             if loss.is_certain or WHERE not in edited:
                 harmed = filtered & _within(stored.rows, loss.affected.get(WHERE, range(0)))
-                found.harmed += [(number, change) for change in stored.changes(Kind.DROPPED, harmed)]
+                found.harmed += [(number, change) for change in stored.changes(ChangeKind.DROPPED, harmed)]
         if WHERE in edited:
-            found.unwanted = stored.changes(Kind.DROPPED, unwanted | filtered)
+            found.unwanted = stored.changes(ChangeKind.DROPPED, unwanted | filtered)
         else:
-            found.unwanted = stored.changes(Kind.DROPPED, unwanted)
-            found.filtered = stored.changes(Kind.DROPPED, filtered)
+            found.unwanted = stored.changes(ChangeKind.DROPPED, unwanted)
+            found.filtered = stored.changes(ChangeKind.DROPPED, filtered)
 
 
 def _within(rows: NDArray[np.int64], bounds: range) -> Flags:

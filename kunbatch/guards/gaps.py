@@ -24,8 +24,8 @@ _REMEDIES = "`gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8`
 
 def sampling_step(job: Job, rows: range) -> int:
     """In cells of the grid. It shares no divisor with the width, so that it comes to every symbol."""
-    bars = sum(file.rows for file in job.tables.bars.files) * len(rows) / len(job.survey.calendar)
-    return next(step for step in count(math.ceil(bars / _SAMPLE)) if math.gcd(step, len(job.survey.symbols)) == 1)
+    bars = sum(file.rows for file in job.tables.bars.files) * len(rows) / len(job.grid.calendar)
+    return next(step for step in count(math.ceil(bars / _SAMPLE)) if math.gcd(step, len(job.grid.symbols)) == 1)
 
 
 class GapWatch:
@@ -35,11 +35,11 @@ class GapWatch:
         self._job, self._rows, self._step = job, rows, step
         # A running operator steps over gaps, so only windows count.
         self._reach = np.array([job.window_rows[each.node] for each in job.program.factors], np.float32)
-        self._last_absent: NDArray[np.int64] = np.full(len(job.survey.symbols), -1)
+        self._last_absent: NDArray[np.int64] = np.full(len(job.grid.symbols), -1)
         # Of the sampled bars, by chunk: the rows since a gap, the symbol's rows, its bit, and each factor's byte.
         self._samples: list[tuple[NDArray[Any], ...]] = []
         # The number on each calendar row that the stream has reached.
-        self.bars = np.zeros(len(job.survey.calendar), np.int32)
+        self.bars = np.zeros(len(job.grid.calendar), np.int32)
 
     def around(self, compute: Compute) -> Compute:
         def watched(chunk: Chunk) -> Results:
@@ -62,7 +62,7 @@ class GapWatch:
         self._last_absent = calendar_rows(absent.max(axis=0), earlier)
         symbols, column = np.unique(symbol, return_inverse=True)
         last = calendar_rows(np.maximum.accumulate(absent[:, symbols])[row, column], earlier[symbol])
-        return np.where(last > self._job.survey.first_rows[symbol], chunk.start + row - last, np.inf).astype(np.float32)
+        return np.where(last > self._job.grid.first_rows[symbol], chunk.start + row - last, np.inf).astype(np.float32)
 
     def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
         """Counting waits for the end: while the writers run, each call on a large array queues for the interpreter."""

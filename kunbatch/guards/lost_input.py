@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.data.dataset.key_index import Entries
+from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.keys.convert import as_times, name_time
-from kunbatch.data.read.day_hashes import Ledger
-from kunbatch.data.read.point_in_time import Sight
-from kunbatch.data.storage.file_batches import bundled
+from kunbatch.data.read.day_hashes import InputRecord
+from kunbatch.data.read.point_in_time import Visibility
+from kunbatch.data.storage.file_batches import batch_files
 from kunbatch.incremental.fingerprint import keys_fingerprint
 from kunbatch.incremental.manifest import Manifest, join_sizes
-from kunbatch.incremental.previous_run import Past
+from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.ir.nodes import Kind, Node, lookbacks, topological
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import WHERE
@@ -36,21 +36,21 @@ class Loss:
     is_certain: bool = True
 
 
-def find_losses(job: Job, past: Past, ledger: Ledger) -> list[Loss]:
+def find_losses(job: Job, previous: PreviousRun, input_record: InputRecord) -> list[Loss]:
     """Return what the input has lost since the last run. `ledger` is this run's."""
-    if not past.written:
+    if not previous.written:
         return []
-    if not past.manifest:
-        return list(_suspected(job, ledger))
+    if not previous.manifest:
+        return list(_suspected(job, input_record))
     # With other keys, another session or another bar width, the counts cannot be compared.
-    if past.manifest.keys != keys_fingerprint(job):
+    if previous.manifest.keys != keys_fingerprint(job):
         return []
-    return [*_lost_bars(job, past.manifest, ledger), *_lost_joined_rows(job, past.manifest, ledger)]
+    return [*_lost_bars(job, previous.manifest, input_record), *_lost_joined_rows(job, previous.manifest, input_record)]
 
 
 def _shortfalls(job: Job, earlier: Manifest, then: NDArray[np.int32], now: NDArray[np.int32]) -> tuple[int, int] | None:
     """Compare two runs' counts for each time. Return the total fall and the first time that fell, or None."""
-    calendar, read = job.survey.calendar, job.read
+    calendar, read = job.grid.calendar, job.read
     own = slice(earlier.read.start, earlier.read.stop)
     times, then = earlier.calendar[own], then[own]
     is_read = np.ones(len(times), bool)
@@ -59,57 +59,59 @@ def _shortfalls(job: Job, earlier: Manifest, then: NDArray[np.int32], now: NDArr
     if read.stop < len(calendar):
         is_read &= times <= calendar[read.stop - 1]
     times, then = times[is_read], then[is_read]
-    rows = job.survey.rows_of(times)
+    rows = job.grid.rows_of(times)
     fallen = np.maximum(then - np.where(rows >= 0, now[rows], 0), 0)
     return (int(fallen.sum()), int(times[np.flatnonzero(fallen)[0]])) if fallen.any() else None
 
 
-def _lost_bars(job: Job, earlier: Manifest, ledger: Ledger) -> Iterator[Loss]:
-    if found := _shortfalls(job, earlier, earlier.ledger.bars, ledger.bars):
+def _lost_bars(job: Job, earlier: Manifest, input_record: InputRecord) -> Iterator[Loss]:
+    if found := _shortfalls(job, earlier, earlier.input_record.bars, input_record.bars):
         count, time = found
         message = f"the input has lost {show_count(count, 'bar')}, first at {_name(job, time)}"
         names = [*job.target.schema.names[2:], WHERE]
         yield Loss(message, dict.fromkeys(names, _rows_from(job, time)))
 
 
-def _lost_joined_rows(job: Job, earlier: Manifest, ledger: Ledger) -> Iterator[Loss]:
-    for sight, size, matches in zip(job.sights, join_sizes(job), ledger.matches, strict=True):
-        source, settings = sight.join.source, sight.join.settings
-        for then, entries, matches_then in zip(earlier.join_sizes, earlier.joins, earlier.ledger.matches, strict=True):
+def _lost_joined_rows(job: Job, earlier: Manifest, input_record: InputRecord) -> Iterator[Loss]:
+    for visibility, size, matches in zip(job.visibilities, join_sizes(job), input_record.matches, strict=True):
+        source, settings = visibility.join.source, visibility.join.settings
+        for then, entries, matches_then in zip(
+            earlier.join_sizes, earlier.joins, earlier.input_record.matches, strict=True
+        ):
             if then.rules != size.rules or not set(then.columns) & set(size.columns):
                 continue
             # An event whose date is corrected moves to another bar, and is not lost.
             if not settings.events and (found := _shortfalls(job, earlier, matches_then, matches)):
                 count, time = found
                 message = f"{source} has lost the rows of {show_count(count, 'bar')}, first at {_name(job, time)}"
-                yield Loss(message, dict.fromkeys(_readers(job, sight), _rows_from(job, time)))
+                yield Loss(message, dict.fromkeys(_readers(job, visibility), _rows_from(job, time)))
             # A bar that loses its as-of row falls back on an older one, and still has a match.
-            elif (settings.asof or settings.events) and (count := then.rows - _rows_within(sight, entries)) > 0:
+            elif (settings.asof or settings.events) and (count := then.rows - _rows_within(visibility, entries)) > 0:
                 message = f"{source} has lost {show_count(count, 'row')}"
-                yield Loss(message, dict.fromkeys(_readers(job, sight), job.read))
+                yield Loss(message, dict.fromkeys(_readers(job, visibility), job.read))
 
 
-def _rows_within(sight: Sight, earlier: Entries) -> int:
+def _rows_within(visibility: Visibility, earlier: KeysByFile) -> int:
     """Return how many rows a joined table has now, leaving out those later than any that the last run saw."""
-    source = sight.join.source
+    source = visibility.join.source
     last = max(span.last for entry in earlier.values() for span in entry.spans)
-    whole = sum(span.rows for span in sight.spans.values() if span.last <= last)
-    astride = bundled([piece for piece, span in sight.spans.items() if span.first <= last < span.last])
-    batches = (keys for bundle in astride for keys, _ in source.read(bundle))
+    whole = sum(span.rows for span in visibility.spans.values() if span.last <= last)
+    astride = batch_files([group_run for group_run, span in visibility.spans.items() if span.first <= last < span.last])
+    batches = (keys for file_batch in astride for keys, _ in source.read(file_batch))
     return whole + sum(int((keys.times <= last)[keys.time_codes].sum()) for keys in batches)
 
 
-def _suspected(job: Job, ledger: Ledger) -> Iterator[Loss]:
+def _suspected(job: Job, input_record: InputRecord) -> Iterator[Loss]:
     output, first = job.config.output, job.target.rows.start
     if output.start or output.mask:
         # A running operator that lacks its warm-up is null on the first row, if anywhere.
         back = lookbacks(job.roots, running=1)
         affected = {name: range(first, first + back[node]) for name, node in _formulas(job).items()}
         yield Loss("bars of the warm-up seem to be lost", affected, is_certain=False)
-    for sight, matches in zip(job.sights, ledger.matches, strict=True):
-        if (matches < ledger.bars).any():
-            affected = dict.fromkeys(_readers(job, sight), job.read)
-            yield Loss(f"rows of {sight.join.source} seem to be lost", affected, is_certain=False)
+    for visibility, matches in zip(job.visibilities, input_record.matches, strict=True):
+        if (matches < input_record.bars).any():
+            affected = dict.fromkeys(_readers(job, visibility), job.read)
+            yield Loss(f"rows of {visibility.join.source} seem to be lost", affected, is_certain=False)
 
 
 def _formulas(job: Job) -> dict[str, Node]:
@@ -118,11 +120,11 @@ def _formulas(job: Job) -> dict[str, Node]:
     return nodes | {WHERE: job.program.where.node} if job.program.where else nodes
 
 
-def _readers(job: Job, sight: Sight) -> list[str]:
+def _readers(job: Job, visibility: Visibility) -> list[str]:
     """Return the output columns that depend on a joined table, and WHERE if that does."""
-    source, reading = sight.join.source, set[Node]()
+    source, reading = visibility.join.source, set[Node]()
     for node in topological(job.roots):
-        is_its_column = node.kind is Kind.INPUT and job.tables.supplier(node.settings["column"]) is source
+        is_its_column = node.kind is Kind.INPUT and job.tables.supplier(node.attributes["column"]) is source
         if is_its_column or not reading.isdisjoint(node.args):
             reading.add(node)
     kept = [name for name, column in job.kept.items() if job.tables.supplier(column.name) is source]
@@ -131,10 +133,10 @@ def _readers(job: Job, sight: Sight) -> list[str]:
 
 def _rows_from(job: Job, time: int) -> range:
     """Return the calendar rows whose results can depend on this time, to which labels look ahead."""
-    row = int(job.survey.calendar.searchsorted(time))
+    row = int(job.grid.calendar.searchsorted(time))
     # With `output.every`, the row that stands for the time's day may be the one before it.
-    return range(row - job.ahead - int(job.target.is_daily), job.read.stop)
+    return range(row - job.look_ahead - int(job.target.is_daily), job.read.stop)
 
 
 def _name(job: Job, time: int) -> str:
-    return name_time(as_times(np.array([time]), job.survey.time_type), 0)
+    return name_time(as_times(np.array([time]), job.grid.time_type), 0)

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.diff import Change, Days, combined, comparing
-from kunbatch.errors import Problems, UserError, listing
+from kunbatch.errors import Diagnostics, UserError, listing
 from kunbatch.guards.findings import Accepted, Findings, Inspector
 from kunbatch.guards.lost_input import Loss
 from kunbatch.incremental.fingerprint import fingerprint, is_filter_edited, picks_other_bars
-from kunbatch.incremental.previous_run import Past
+from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 from kunbatch.util.units import show_count
 
@@ -29,7 +29,7 @@ class Guards:
     """Each method takes the names of stored files, and raises all that it refuses together."""
 
     job: Job
-    past: Past
+    previous: PreviousRun
     accepted: Accepted
 
     def refuse_early(self, names: Sequence[str]) -> None:
@@ -48,7 +48,7 @@ class Guards:
 
     def count_restated(self, names: Sequence[str], losses: Sequence[Loss]) -> int:
         """Return the rows that publishing the staged files would restate, unless that is refused."""
-        found = self._inspect(names, self.past.output.staging, losses)
+        found = self._inspect(names, self.previous.output.staging, losses)
         self._refuse(found, losses)
         return found.restated
 
@@ -57,30 +57,30 @@ class Guards:
         until = self.job.until
         if not (until and (last_day := self._last_day) and until < last_day):
             return
-        output = self.past.output
+        output = self.previous.output
         compare = partial(_differences, output.folder, output.staging, (until + timedelta(days=1), None))
-        if changes := [change for found in self.job.spread.map(compare, self.job, names) for change in found]:
+        if changes := [change for found in self.job.parallel_map.map(compare, self.job, names) for change in found]:
             kind = min(changes, key=lambda change: change.time).kind
             first = combined([change for change in changes if change.kind is kind])
             hint = f"the output goes on to {last_day}: run up to that day or further"
             raise UserError(f"--until {until} would leave later rows stale, as in {first}", hint=hint)
 
     def _loses_columns(self, name: str) -> bool:
-        with reading(path := self.past.output.folder / name):
+        with reading(path := self.previous.output.folder / name):
             stored = pq.read_schema(path).names[2:]
         return not all(map(self.accepted.covers, set(stored) - set(self.job.target.schema.names)))
 
     def _inspect(self, names: Sequence[str], staging: Path | None, losses: Sequence[Loss]) -> Findings:
-        earlier = self.past.manifest
-        stamps = earlier.stamps if earlier else {}
-        known = {name for name in names if stamps.get(name) == self.past.written[name]}
+        earlier = self.previous.manifest
+        signatures = earlier.signatures if earlier else {}
+        known = {name for name in names if signatures.get(name) == self.previous.written[name]}
         edits = False, False
         if earlier:
             now = fingerprint(self.job)
             edits = is_filter_edited(now, earlier.fingerprint), picks_other_bars(now, earlier.fingerprint)
-        inspector = Inspector(self.past.output.folder, staging, self.accepted, losses, known, *edits)
+        inspector = Inspector(self.previous.output.folder, staging, self.accepted, losses, known, *edits)
         found = Findings()
-        for part in self.job.spread.map(inspector.inspect, self.job, names):
+        for part in self.job.parallel_map.map(inspector.inspect, self.job, names):
             found.add(part)
         return found
 
@@ -90,22 +90,24 @@ class Guards:
 
     @staticmethod
     def _raise(errors: Sequence[UserError]) -> None:
-        problems = Problems()
+        diagnostics = Diagnostics()
         for error in errors:
-            problems.add(error)
-        problems.raise_any()
+            diagnostics.add(error)
+        diagnostics.raise_any()
 
     def _lost_columns(self, found: Findings) -> Iterator[UserError]:
         if columns := list(dict.fromkeys(found.columns)):
             size = f"{show_count(len(columns), 'column')} of {show_count(found.rows_of_columns, 'row')}"
-            message = f"this config would delete {size} from {self.past.output.folder}: {listing(columns)}"
+            message = f"this config would delete {size} from {self.previous.output.folder}: {listing(columns)}"
             hint = f"undo the change, write to another folder, or give {_accepting(columns)} to let them go"
             yield UserError(message, hint=hint)
 
     def _unwanted_rows(self, found: Findings) -> Iterator[UserError]:
         if found.unwanted and not self.accepted.rows:
             first = combined(found.unwanted)
-            size = f"{first.rows:,} of the {sum(self.past.lengths().values()):,} rows in {self.past.output.folder}"
+            size = (
+                f"{first.rows:,} of the {sum(self.previous.lengths().values()):,} rows in {self.previous.output.folder}"
+            )
             message = f"this config would delete {size}, first {first.row}"
             hint = (
                 "check `start`, `end`, `mask`, `where` and what else picks the rows; "
@@ -116,7 +118,7 @@ class Guards:
     def _lost_input(self, found: Findings, losses: Sequence[Loss]) -> Iterator[UserError]:
         if self.accepted.lost_input:
             return
-        folder = self.past.output.folder
+        folder = self.previous.output.folder
         if found.vanished:
             first = combined(found.vanished)
             message = f"{first.rows:,} rows of {folder} would go, as bars are no longer in the input; first {first.row}"
@@ -144,8 +146,8 @@ class Guards:
 
     @cached_property
     def _last_day(self) -> date | None:
-        last_time = self.past.last_time
-        return None if last_time is None else self.job.survey.days_of(last_time)[0].item()
+        last_time = self.previous.last_time
+        return None if last_time is None else self.job.grid.days_of(last_time)[0].item()
 
     def _may_restate(self, first: Change) -> bool:
         if (restate := self.job.config.output.restate) in ("all", "never"):

@@ -30,7 +30,7 @@ class _ThinTimes:
         return _ThinTimes(self.rows[chosen], self.around[chosen], self.usual[chosen])
 
     def describe(self, job: Job, bars: NDArray[np.int32]) -> str:
-        time = name_time(job.survey.times, self.rows[0])
+        time = name_time(job.grid.times, self.rows[0])
         others = f"; {len(self.rows) - 1:,} later times are as thin" if len(self.rows) > 1 else ""
         counts = f"{bars[self.rows[0]]:,}, where the times around it have {self.usual[0]:,.0f}"
         return f"{time} has very few bars: {counts}{others}"
@@ -63,7 +63,7 @@ def refuse_thin_times(job: Job, bars: NDArray[np.int32], first_new: int, options
         return
     # New rows are neighbours of the last old ones, which may only now turn out to be thin.
     thin = _find(job, bars, first_new - _NEIGHBOURS)
-    listings = np.sort(job.survey.first_rows)
+    listings = np.sort(job.grid.first_rows)
     listed_since = listings.searchsorted(thin.around, "right") - listings.searchsorted(thin.rows, "right")[:, None]
     usual_among_listed = np.median(bars[thin.around] - np.maximum(listed_since, 0), axis=1)
     thin = thin.only(bars[thin.rows] <= _THIN_SHARE * usual_among_listed)
@@ -83,5 +83,5 @@ def refuse_thin_times(job: Job, bars: NDArray[np.int32], first_new: int, options
 def _some_symbol(job: Job, row: int, options: Options) -> str | int:
     """Return a symbol that has a bar on this row."""
     with closing(read_chunks(job, job.reader.narrowed((), ()), range(row, row + 1), options, None)) as chunks:
-        symbol: str | int = job.survey.symbols[next(chunks).cells[0]].as_py()
+        symbol: str | int = job.grid.symbols[next(chunks).cells[0]].as_py()
     return symbol

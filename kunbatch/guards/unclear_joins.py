@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kunbatch.data.dataset.key_index import Entries
+from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import holds_fractions
-from kunbatch.data.storage.file_batches import Bundle, bundled
+from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile, is_text
 from kunbatch.errors import UserError
 from kunbatch.pipeline.job import Job
@@ -34,7 +34,7 @@ def refuse_unclear_joins(job: Job) -> None:
         numbers = {source.column(source.files[0], column.name) for column in columns if column.is_computed_with}
         if not (source.symbol or source.settings.lacks("symbol")):
             checked = job.known_joins[number] if job.known_joins else {}
-            _refuse_unknown_symbol(source, numbers, job.survey.symbols, checked)
+            _refuse_unknown_symbol(source, numbers, job.grid.symbols, checked)
         if numbers and not (source.time or source.settings.lacks("time")):
             _refuse_unknown_time(source, read, min(numbers))
 
@@ -43,9 +43,9 @@ def _may_be_a_key(kind: pa.DataType) -> bool:
     return is_text(kind) or pa.types.is_integer(kind) or holds_fractions(kind)
 
 
-def _as_text(source: Source, bundle: Bundle, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+def _as_text(source: Source, file_batch: FileBatch, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
     """Yield a batch at a time of these columns' filled cells. A column that is not UTF-8 is left out."""
-    for _, _, *columns in bundle.batches([*source.keys(bundle.file), *names]):
+    for _, _, *columns in file_batch.batches([*source.keys(file_batch.file), *names]):
         texts = {}
         for name, values in zip(names, columns, strict=True):
             try:
@@ -60,19 +60,23 @@ def _undecorated(symbols: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(pc.utf8_upper(symbols.cast(pa.string())), _DECORATION, "")
 
 
-def _refuse_unknown_symbol(source: Source, numbers: Collection[str], symbols: pa.Array, checked: Entries) -> None:
+def _refuse_unknown_symbol(source: Source, numbers: Collection[str], symbols: pa.Array, checked: KeysByFile) -> None:
     """Refuse a column in which half the rows are the bars' symbols, or that holds half of those symbols.
 
     `checked` are the files that an earlier run has looked at.
     """
-    files = [file for file in source.files if file.name not in checked or checked[file.name].stamp != file.found.stamp]
+    files = [
+        file
+        for file in source.files
+        if file.name not in checked or checked[file.name].signature != file.found.signature
+    ]
     symbols = pc.unique(_undecorated(symbols))
     ruled_out = {source.time, *numbers}
     rows, matching_rows, matched = Counter[str](), Counter[str](), defaultdict[str, set[int]](set)
-    for bundle in bundled(piece for file in files for piece in file.pieces):
-        types = bundle.file.types
+    for file_batch in batch_files(group_run for file in files for group_run in file.group_runs):
+        types = file_batch.file.types
         names = [name for name, kind in types.items() if _may_be_a_key(kind) and name not in ruled_out]
-        for texts in _as_text(source, bundle, names) if names else ():
+        for texts in _as_text(source, file_batch, names) if names else ():
             for name, text in texts.items():
                 if holds_fractions(types[name]):
                     text = pc.replace_substring_regex(text, r"\.0*$", "")
@@ -107,7 +111,7 @@ def _date_column(source: Source, file: InputFile, ruled_out: Collection[str]) ->
         if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
             return name
     if names := [name for name, kind in types.items() if _may_be_a_key(kind)]:
-        for name, text in next(_as_text(source, Bundle(file.pieces[:1]), names), {}).items():
+        for name, text in next(_as_text(source, FileBatch(file.group_runs[:1]), names), {}).items():
             if 2 * pc.match_substring_regex(text, _DATE).true_count > len(text):
                 return name
     return None

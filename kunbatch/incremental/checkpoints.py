@@ -13,12 +13,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.ir.nodes import ALL_ROWS
 from kunbatch.pipeline.job import Job
 from kunbatch.plan import Plan
-from kunbatch.runtime.engine import Compute
-from kunbatch.runtime.executor import Runner
+from kunbatch.runtime.engine import Compute, Executor
 
 # Of the periods whose numbers are multiples of each, the last two are kept. Each divides the next, so one that is
 # wanted tonight was kept last night, or is new.
@@ -27,9 +26,9 @@ _STRIDES = (1, 8, 64, 512)
 
 def wanted_checkpoints(job: Job) -> set[int]:
     # What is carried may have read as far ahead as a label, so it is final only once those rows are there.
-    starts = [row for row in job.target.file_starts if row + job.ahead <= job.horizon]
+    starts = [row for row in job.target.file_starts if row + job.look_ahead <= job.horizon]
     # Without a look-back nothing is carried; and with a bounded one, reading it again serves an old correction.
-    strides = _STRIDES if job.back == ALL_ROWS else _STRIDES[: job.back > 0]
+    strides = _STRIDES if job.look_back == ALL_ROWS else _STRIDES[: job.look_back > 0]
     return {row for stride in strides for row in starts[::stride][-2:] if row}
 
 
@@ -43,19 +42,19 @@ class Checkpoint:
     # The rows of the stream before it, and each symbol's.
     rows_before: int
     before: NDArray[np.int64]
-    carried: Iterator[NDArray[np.floating]]
+    state: Iterator[NDArray[np.floating]]
 
     def moved(self, old: Plan, new: Plan) -> Checkpoint:
         """To a plan that shares series with its own. What only that one carries starts as missing."""
-        saved, *tails = self.carried
-        states = np.full((new.carried, len(self.before)), np.nan)
+        saved, *tails = self.state
+        states = np.full((new.state_rows, len(self.before)), np.nan)
         for node in new.states.keys() & old.states.keys():
-            states[new.states[node] :][: node.op.memory] = saved[old.states[node] :][: node.op.memory]
-        known = dict(zip(old.tail_order, tails, strict=True))
-        return replace(self, carried=iter([states, *(known.get(series, states[:0]) for series in new.tail_order)]))
+            states[new.states[node] :][: node.state_rows] = saved[old.states[node] :][: node.state_rows]
+        known = dict(zip(old.look_back_order, tails, strict=True))
+        return replace(self, state=iter([states, *(known.get(series, states[:0]) for series in new.look_back_order)]))
 
 
-def load_checkpoint(store: Store, name: str, symbols: pa.Array) -> Checkpoint | None:
+def load_checkpoint(store: StateStore, name: str, symbols: pa.Array) -> Checkpoint | None:
     if not (record := store.load(name)):
         return None
     facts, arrays = record
@@ -70,20 +69,23 @@ def load_checkpoint(store: Store, name: str, symbols: pa.Array) -> Checkpoint | 
     return Checkpoint(name, facts["row"], facts["rows_before"], before, carried)
 
 
-def stage_checkpoint(store: Store, runner: Runner, row: int, before: NDArray[np.int64], symbols: pa.Array) -> str:
+def stage_checkpoint(
+    store: StateStore, runner: Executor, row: int, before: NDArray[np.int64], symbols: pa.Array
+) -> str:
     """Of a runner whose next chunk starts at this row. Gives the record's name."""
-    facts = {"row": row, "rows_before": runner.rows_before, "symbols": symbols.to_pylist()}
-    return store.stage(facts, chain([before], runner.carried()))
+    snapshot = runner.snapshot()
+    facts = {"row": row, "rows_before": snapshot.rows_before, "symbols": symbols.to_pylist()}
+    return store.stage(facts, chain([before], snapshot.arrays))
 
 
 def taking_checkpoints(
-    runner: Runner, rows: Collection[int], symbols: pa.Array, store: Store, names: dict[int, str]
+    runner: Executor, rows: Collection[int], symbols: pa.Array, store: StateStore, names: dict[int, str]
 ) -> Compute:
     """The runner, which also stages a checkpoint before each of the rows, and adds it to `names`."""
 
     def compute(chunk: Chunk) -> Results:
         if chunk.start in rows:
             names[chunk.start] = stage_checkpoint(store, runner, chunk.start, chunk.before, symbols)
-        return runner(chunk)
+        return runner.step(chunk)
 
     return compute

@@ -11,8 +11,8 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 from kunbatch.config import Config
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeMeaning
-from kunbatch.data.keys.market_hours import Clock
-from kunbatch.data.read.point_in_time import Sight
+from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.formula.lower import Program
 from kunbatch.ir.nodes import Node, topological
 from kunbatch.pipeline.job import Job
@@ -52,28 +52,28 @@ def _keys(source: Source) -> list[object]:
     return [*names, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
 
 
-def _hours(clock: Clock) -> list[object]:
-    settings = [getattr(clock.settings, key) for key in _CLOCK_KEYS]
+def _hours(hours: MarketHours) -> list[object]:
+    settings = [getattr(hours.settings, key) for key in _CLOCK_KEYS]
     # Only a night's bars depend on which days are valid.
-    valid_days = clock.valid_days.tolist() if clock.has_nights and clock.valid_days is not None else None
-    return [*settings, clock.early_closes, valid_days]
+    valid_days = hours.valid_days.tolist() if hours.has_nights and hours.valid_days is not None else None
+    return [*settings, hours.early_closes, valid_days]
 
 
 def _meaning(meaning: TimeMeaning) -> list[object]:
-    return [meaning.kind.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_clock]
+    return [meaning.kind.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_zone]
 
 
 def keys_fingerprint(job: Job) -> str:
     """What decides the times and symbols that a file is found to hold."""
     sources = job.tables.sources
     return xxh3_128_hexdigest(
-        ascii([(_keys(source), _where(source), _hours(source.clock)) for source in sources]).encode()
+        ascii([(_keys(source), _where(source), _hours(source.hours)) for source in sources]).encode()
     )
 
 
-def join_rules(sight: Sight) -> list[object]:
+def join_rules(visibility: Visibility) -> list[object]:
     """Return the settings that decide which of a joined table's rows each bar gets."""
-    source, settings = sight.join.source, sight.join.settings
+    source, settings = visibility.join.source, visibility.join.settings
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
     values = sorted(source.aliases.values()), missing_codes(settings)
@@ -84,7 +84,7 @@ def formulas_fingerprint(program: Program) -> dict[str, str]:
     """Formulas count as their graphs, so comments, spacing, and the names and order of `let` do not."""
     terms: dict[Node, str] = {}
     for node in topological([each.node for each in program.results]):
-        term = node.op.name, [terms[arg] for arg in node.args], sorted(node.settings.items())
+        term = node.op.name, [terms[arg] for arg in node.args], sorted(node.attributes.items())
         terms[node] = xxh3_128_hexdigest(ascii(term).encode())
     return {
         "`output.where`": ascii(program.where and terms[program.where.node]),
@@ -114,11 +114,11 @@ def fingerprint(job: Job) -> dict[str, str]:
     target = job.target
     found = {
         "`input.where`": _where(job.tables.bars),
-        "`joins`": list(map(join_rules, job.sights)),
-        "what a joined table's times mean": [sight.meaning.kind.name for sight in job.sights],
+        "`joins`": list(map(join_rules, job.visibilities)),
+        "what a joined table's times mean": [visibility.meaning.kind.name for visibility in job.visibilities],
         "`output.partition`": target.partition,
         "`output.compression`": target.compression,
-        "the key columns": [*_keys(job.tables.bars), *_meaning(job.survey.meaning), str(job.survey.time_type)],
+        "the key columns": [*_keys(job.tables.bars), *_meaning(job.grid.meaning), str(job.grid.time_type)],
         "the table that a column comes from": job.joined_columns,
         "the output's columns": [(field.name, str(field.type)) for field in target.schema],
     }

@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kunbatch.data.read.day_hashes import Ledger
+from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.errors import some_of
 from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
 from kunbatch.incremental.fingerprint import fingerprint
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest
-from kunbatch.incremental.previous_run import Past
+from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 
 
 @dataclass(frozen=True)
-class Redo:
+class RecomputePlan:
     reasons: Sequence[str]
     # The rows to write: from the start of a file to the end of the output, or none.
     rows: range
@@ -27,66 +27,73 @@ class Redo:
     checkpoint: Checkpoint | None = None
     # The input before this row is as the last run read it, and as its ledger says.
     unchanged: int = 0
-    ledger: Ledger | None = None
+    input_record: InputRecord | None = None
     # The files that are as that run left them, from input that is as it was: they can only gain rows and labels.
-    sound: frozenset[str] = frozenset()
+    unchanged_files: frozenset[str] = frozenset()
     # Its checkpoints that still hold.
     checkpoints: Mapping[int, str] = field(default_factory=dict)
 
 
-def redo_all(job: Job, reason: str) -> Redo:
-    return Redo([reason], job.target.rows, job.with_warm_up(job.target.rows))
+def recompute_all(job: Job, reason: str) -> RecomputePlan:
+    return RecomputePlan([reason], job.target.rows, job.with_warm_up(job.target.rows))
 
 
-def decide(job: Job, past: Past, options: Options, scratch: Path | None) -> Redo:
-    earlier, written = past.manifest, past.written
+def decide(job: Job, previous: PreviousRun, options: Options, scratch: Path | None) -> RecomputePlan:
+    earlier, written = previous.manifest, previous.written
     if not written:
-        return redo_all(job, "there is no output yet")
+        return recompute_all(job, "there is no output yet")
     if not earlier:
-        return redo_all(job, "the state is absent, damaged or from another release")
+        return recompute_all(job, "the state is absent, damaged or from another release")
     # Its last digits differ, so no other engine may go on from its files.
     if earlier.engine == "polars":
-        return redo_all(job, "the polars engine wrote last")
+        return recompute_all(job, "the polars engine wrote last")
     now, then = fingerprint(job), earlier.fingerprint
     if edited := [part for part in {**now, **then} if now.get(part) != then.get(part)]:
-        return redo_all(job, f"changed since the last run: {some_of(edited, 5)}")
+        return recompute_all(job, f"changed since the last run: {some_of(edited, 5)}")
 
     target, reasons = job.target, []
     changed = first_change(job, earlier, options, scratch)
     unchanged = job.read.stop if changed is None else changed
     # A label reaches back from the change; and so does what a checkpoint holds of one.
-    final = unchanged if changed is None else changed - job.ahead
+    final = unchanged if changed is None else changed - job.look_ahead
     if changed is not None:
         reasons.append(_input_reason(job, changed, earlier))
 
     periods = target.files
-    intact = {name: period for name, period in earlier.periods.items() if written.get(name) == period.stamp}
+    intact = {name: period for name, period in earlier.periods.items() if written.get(name) == period.signature}
     if strays := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
         reasons.append(f"not as the last run left them: {some_of(strays, 3)}")
     done = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
     starts = [rows.start for name, rows in periods.items() if done.get(name) != rows]
     if not (starts or reasons or written.keys() - periods.keys()):
         nothing = range(target.rows.stop, target.rows.stop)
-        return Redo([], nothing, nothing)
+        return RecomputePlan([], nothing, nothing)
 
     rows = range(min(starts, default=target.file_starts[-1]), target.rows.stop)
     sound = frozenset(name for name, period in intact.items() if period.stop <= min(unchanged, rows.stop))
-    held = {row: name for row, name in earlier.checkpoints.items() if row + job.ahead <= unchanged}
+    held = {row: name for row, name in earlier.checkpoints.items() if row + job.look_ahead <= unchanged}
     warm = job.with_warm_up(rows)
     checkpoint = None
     for row in sorted((row for row in held if warm.start < row <= rows.start), reverse=True):
-        if checkpoint := load_checkpoint(past.store, held[row], job.survey.symbols):
+        if checkpoint := load_checkpoint(previous.store, held[row], job.grid.symbols):
             break
-        reasons.append(f"the checkpoint at {job.survey.days[row]} is damaged or gone")
+        reasons.append(f"the checkpoint at {job.grid.days[row]} is damaged or gone")
         del held[row]
     stream = range(checkpoint.row, rows.stop) if checkpoint else warm
-    return Redo(
-        reasons or ["the output's end has moved"], rows, stream, checkpoint, unchanged, earlier.ledger, sound, held
+    return RecomputePlan(
+        reasons or ["the output's end has moved"],
+        rows,
+        stream,
+        checkpoint,
+        unchanged,
+        earlier.input_record,
+        sound,
+        held,
     )
 
 
 def _input_reason(job: Job, row: int, earlier: Manifest) -> str:
-    days = job.survey.days
+    days = job.grid.days
     if row >= job.read.stop:
         return f"the input that is used now ends on {days[job.read.stop - 1]}"
     if row >= earlier.read.stop:

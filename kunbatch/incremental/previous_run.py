@@ -13,27 +13,27 @@ import pyarrow.parquet as pq
 
 from kunbatch.config import Config
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.data.write.output_folder import Output
+from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.errors import UserError
 from kunbatch.incremental.manifest import load_manifest
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 
 
 def earlier_footers(config: Config) -> Mapping[str, Footer]:
     """They need no lock, as each holds for as long as its file has the same stamp."""
     with suppress(UserError):
-        output = Output(config.output_path(), config.state_path())
-        if manifest := load_manifest(Store.of(output)):
+        output = OutputFolder(config.output_path(), config.state_path())
+        if manifest := load_manifest(StateStore.of(output)):
             return manifest.footers
     return {}
 
 
-class Past:
-    def __init__(self, output: Output) -> None:
-        self.output, self.store = output, Store.of(output)
+class PreviousRun:
+    def __init__(self, output: OutputFolder) -> None:
+        self.output, self.store = output, StateStore.of(output)
         self.manifest = load_manifest(self.store)
-        self.written = output.written(self.manifest.stamps if self.manifest else {})
+        self.written = output.written(self.manifest.signatures if self.manifest else {})
 
     @cached_property
     def last_time(self) -> pa.Array | None:
@@ -43,7 +43,7 @@ class Past:
     def lengths(self, names: Iterable[str] | None = None) -> dict[str, int]:
         """The rows of these written files, or of all."""
         periods = self.manifest.periods if self.manifest else {}
-        known = {name: each.length for name, each in periods.items() if each.stamp == self.written.get(name)}
+        known = {name: each.length for name, each in periods.items() if each.signature == self.written.get(name)}
         return {
             name: known[name] if name in known else pq.read_metadata(self.output.folder / name).num_rows
             for name in (self.written if names is None else names)
@@ -51,7 +51,7 @@ class Past:
 
     def up_to(self, job: Job, day: date) -> Job:
         """`output.where` or `output.end` may have taken the last run beyond its last row."""
-        is_current = self.manifest and self.written == self.manifest.stamps
+        is_current = self.manifest and self.written == self.manifest.signatures
         reached = (
             pa.array(self.manifest.calendar[-1:], pa.timestamp("ns"))
             if self.manifest and is_current

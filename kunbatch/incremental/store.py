@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from kunbatch.data.write.output_folder import Output
+from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.version import __version__
 
 FORMAT = 1
@@ -38,14 +38,14 @@ def _arrays(path: Path) -> Iterator[NDArray[Any]]:
 
 
 @dataclass(frozen=True)
-class Store:
+class StateStore:
     """Nothing is synced: what a power cut damages fails its hash, and then counts as absent."""
 
     folder: Path
     staging: Path
 
     @classmethod
-    def of(cls, output: Output) -> Store:
+    def of(cls, output: OutputFolder) -> StateStore:
         return cls(output.state, output.staging)
 
     def stage(self, facts: object, arrays: Iterable[NDArray[Any]]) -> str:

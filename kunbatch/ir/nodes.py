@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-Setting = int | float | str
+Attribute = int | float | str
 # The look-back of what depends on a symbol's whole history: more rows than any calendar has.
 ALL_ROWS = 1 << 40
 
@@ -18,7 +18,7 @@ class Kind(Enum):
     CONSTANT = auto()
     INPUT = auto()
     # An input that the calendar gives, and so has a value in gaps too.
-    CLOCK = auto()
+    CALENDAR = auto()
     POINTWISE = auto()
     # now(), age() and prev(), which only mean something inside the operator that binds them.
     VARIABLE = auto()
@@ -27,20 +27,20 @@ class Kind(Enum):
     # Reduces the last rows.
     WINDOW = auto()
     # Takes a symbol's rows in order, and carries a state.
-    RUNNING = auto()
+    RECURSIVE = auto()
     # Takes the bars of one time. Its last two arguments are its groups; see ops.group_by.
-    SECTION = auto()
+    CROSS_SECTION = auto()
     # A link of a `by=` chain. It makes nodes, and is in no graph itself.
     STEP = auto()
 
 
-class Slot(Enum):
+class ParameterType(Enum):
     """What an argument is. All but the series are baked into the kernel, with this type whatever their literal's."""
 
     SERIES = "a series"
     WEIGHT = "a weight"
     # Supplied by the clock of the parameter's name, and never written in a formula.
-    CLOCK = "a clock"
+    CALENDAR = "a clock"
     LENGTH = "a window length"
     LAG = "a lag"
     COUNT = "a count"
@@ -51,13 +51,13 @@ class Slot(Enum):
 
     @property
     def is_series(self) -> bool:
-        return self in (Slot.SERIES, Slot.WEIGHT, Slot.CLOCK)
+        return self in (ParameterType.SERIES, ParameterType.WEIGHT, ParameterType.CALENDAR)
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    slot: Slot
+    type: ParameterType
     default: float | None = None
     # Takes any number of arguments; those after it go by name.
     repeats: bool = False
@@ -77,7 +77,7 @@ _LONGEST_FLOAT32_SUM = 64
 
 
 @dataclass(frozen=True)
-class Method:
+class WindowKernelSpec:
     """How a kernel reduces a window: `result` is a method of `accumulator`, or without one a function of the rows."""
 
     accumulator: str | None
@@ -112,7 +112,7 @@ class Op:
     # Pointwise: a C++ expression over {0}, {1}, ... Running and cross-section: the name of a C++ function.
     code: str = ""
     # Both from the node's settings: a window's method, and the fewest values that give it or a group a result.
-    method: Callable[..., Method] | None = None
+    method: Callable[..., WindowKernelSpec] | None = None
     fewest: Callable[..., int] | None = None
     # From the node's settings: what is wrong with them together, if anything.
     objection: Callable[..., str | None] | None = None
@@ -132,21 +132,21 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *args: Node, **settings: Setting) -> Node:
+    def __call__(self, *args: Node, **settings: Attribute) -> Node:
         return Node(self, args, settings)
 
 
 class Node:
     """An operator applied to series and settings. Equal terms are one object, so `is` compares whole formulas."""
 
-    __slots__ = ("__weakref__", "args", "free", "leads", "op", "settings")
-    __match_args__ = ("op", "args", "settings")
+    __slots__ = ("__weakref__", "args", "attributes", "free", "leads", "op")
+    __match_args__ = ("op", "args", "attributes")
     _interned: ClassVar[WeakValueDictionary[object, Node]] = WeakValueDictionary()
     _interning: ClassVar[Lock] = Lock()
 
     op: Op
     args: tuple[Node, ...]
-    settings: dict[str, Any]
+    attributes: dict[str, Any]
     # The kinds of operator that have yet to bind a variable in it. With any, it has no value of its own.
     free: frozenset[Kind]
     # Whether it, or anything under it, reads a later row.
@@ -162,7 +162,7 @@ class Node:
                 unbound = [kind for arg in args[op.binds :] for kind in arg.free]
                 free = frozenset([op.bound_by] if op.bound_by else unbound)
                 leads = op.leads or any(arg.leads for arg in args)
-                facts = {"op": op, "args": tuple(args), "settings": dict(settings), "free": free, "leads": leads}
+                facts = {"op": op, "args": tuple(args), "attributes": dict(settings), "free": free, "leads": leads}
                 for name, value in facts.items():
                     object.__setattr__(node, name, value)
             return node
@@ -178,34 +178,44 @@ class Node:
         return self.op.kind
 
     @property
-    def method(self) -> Method:
+    def method(self) -> WindowKernelSpec:
         assert self.op.method is not None
-        return self.op.method(**self.settings)
+        return self.op.method(**self.attributes)
 
     @property
-    def reach(self) -> int:
+    def look_back(self) -> int:
         """How many rows before the current one this operator reads."""
         match self.kind:
             case Kind.WINDOW:
-                return int(self.settings["n"]) - 1
+                return int(self.attributes["n"]) - 1
             case Kind.SHIFT if not self.op.leads:
-                return int(self.settings["n"])
+                return int(self.attributes["n"])
         return 0
 
     @property
-    def ahead(self) -> int:
+    def look_ahead(self) -> int:
         """How many calendar rows after the current one this operator reads."""
-        return int(self.settings["n"]) if self.op.leads else 0
+        return int(self.attributes["n"]) if self.op.leads else 0
+
+    @property
+    def state_rows(self) -> int:
+        """The number of float64 values that a recursive operator keeps for each symbol."""
+        return self.op.memory
+
+    @property
+    def work_arrays(self) -> int:
+        """The number of scratch arrays that a cross-section needs, including one for each of its series."""
+        return self.op.memory + len(self.series)
 
     @property
     def series(self) -> tuple[Node, ...]:
         """Its arguments, without a cross-section's groups."""
-        return self.args[:-2] if self.kind is Kind.SECTION else self.args
+        return self.args[:-2] if self.kind is Kind.CROSS_SECTION else self.args
 
     @property
-    def baked(self) -> dict[str, Any]:
+    def compile_time_arguments(self) -> dict[str, Any]:
         """The settings that are arguments, in their order."""
-        return {each.name: self.settings[each.name] for each in self.op.parameters if not each.slot.is_series}
+        return {each.name: self.attributes[each.name] for each in self.op.parameters if not each.type.is_series}
 
 
 def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] = lambda node: node.args) -> list[Node]:
@@ -238,7 +248,7 @@ def walked_inputs(node: Node) -> list[Node]:
 
 def current_inputs(node: Node) -> list[Node]:
     """The series that a node reads at the current row."""
-    if node.kind is Kind.RUNNING:
+    if node.kind is Kind.RECURSIVE:
         return [term for term in per_row_terms(node.args) if not term.free]
     if node.kind not in (Kind.SHIFT, Kind.WINDOW):
         return list(node.args)
@@ -255,7 +265,7 @@ def reaches(nodes: Iterable[Node]) -> dict[Node, int]:
     reach: dict[Node, int] = {}
     for node in nodes:
         for series in walked_inputs(node):
-            reach[series] = max(reach.get(series, 0), node.reach)
+            reach[series] = max(reach.get(series, 0), node.look_back)
     return reach
 
 
@@ -263,8 +273,8 @@ def lookbacks(roots: Iterable[Node], running: int = ALL_ROWS) -> dict[Node, int]
     """For each series, how many of a symbol's earlier rows it can depend on. A running operator reads `running`."""
     rows: dict[Node, int] = {}
     for node in topological(roots, series_inputs):
-        walked = node.reach + max((rows[series] for series in walked_inputs(node)), default=0)
-        own = running if node.kind is Kind.RUNNING else 0
+        walked = node.look_back + max((rows[series] for series in walked_inputs(node)), default=0)
+        own = running if node.kind is Kind.RECURSIVE else 0
         rows[node] = min(ALL_ROWS, max([walked, own, *(rows[series] for series in current_inputs(node))]))
     return rows
 
@@ -273,21 +283,21 @@ def lookaheads(roots: Iterable[Node]) -> dict[Node, int]:
     """For each series that leads, how many later rows of the calendar it can depend on."""
     rows: dict[Node, int] = {}
     for node in topological([root for root in roots if root.leads], lambda node: [a for a in node.args if a.leads]):
-        delayed = node.reach if node.kind is Kind.SHIFT else 0
-        rows[node] = max(0, max(rows.get(arg, 0) for arg in node.args) + node.ahead - delayed)
+        delayed = node.look_back if node.kind is Kind.SHIFT else 0
+        rows[node] = max(0, max(rows.get(arg, 0) for arg in node.args) + node.look_ahead - delayed)
     return rows
 
 
 def describe(node: Node, depth: int = 4) -> str:
     """A node as a formula, cut off below a few levels."""
-    match node.kind, node.settings:
-        case Kind.CONSTANT, {"value": value}:
+    match node.kind, node.attributes:
+        case [Kind.CONSTANT, {"value": value}]:
             return f"{value:.12g}" if value == value else "missing"
-        case Kind.INPUT, {"column": column, "equals": text}:
+        case [Kind.INPUT, {"column": column, "equals": text}]:
             return f"({column} == {text!r})"
-        case Kind.INPUT, {"column": column, "digit": digit}:
+        case [Kind.INPUT, {"column": column, "digit": digit}]:
             return f"(digit {digit} of {column})"
-        case Kind.INPUT, {"column": column}:
+        case [Kind.INPUT, {"column": column}]:
             return str(column)
     if depth == 0:
         return "..."
@@ -297,7 +307,7 @@ def describe(node: Node, depth: int = 4) -> str:
             f"({text})" if arg.op.symbol and text != "..." else text for arg, text in zip(node.args, args, strict=True)
         ]
         return f" {symbol} ".join(args) if len(args) == 2 else f"{symbol} {args[0]}"
-    args += [f"{value:.12g}" for value in node.baked.values()]
-    if node.kind is Kind.SECTION and node.args[-2].kind is not Kind.CONSTANT:
+    args += [f"{value:.12g}" for value in node.compile_time_arguments.values()]
+    if node.kind is Kind.CROSS_SECTION and node.args[-2].kind is not Kind.CONSTANT:
         args.append(f"by={describe(node.args[-2], depth - 1)}")
     return f"{node.op.name}({', '.join(args)})"

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kunbatch.ir.nodes import Kind, Method, Node, Op, Parameter, Slot
+from kunbatch.ir.nodes import Kind, Node, Op, Parameter, ParameterType, WindowKernelSpec
 
 Length = int
 Lag = int
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from polars import Series
 
     Weight = Series
-    Clock = Series
+    Calendar = Series
 # Defaults of series, which the references are given as columns.
 NEVER: Any = 0
 EQUAL: Any = 1
@@ -46,14 +46,16 @@ Declare = Callable[[Callable[..., Any]], Op]
 
 def _parameter(each: inspect.Parameter) -> Parameter:
     default = None if each.default is each.empty else each.default
-    return Parameter(each.name, Slot[each.annotation.upper()], default, each.kind is each.VAR_POSITIONAL)
+    return Parameter(each.name, ParameterType[each.annotation.upper()], default, each.kind is each.VAR_POSITIONAL)
 
 
 def operator(kind: Kind, *, name: str | None = None, into: dict[str, Op] = OPERATORS, **facts: Any) -> Declare:
     def declare(reference: Callable[..., Any]) -> Op:
         # What is not annotated with a slot is the reference's view of the data.
         arguments = inspect.signature(reference).parameters.values()
-        parameters = tuple(_parameter(each) for each in arguments if each.annotation.upper() in Slot.__members__)
+        parameters = tuple(
+            _parameter(each) for each in arguments if each.annotation.upper() in ParameterType.__members__
+        )
         doc = " ".join((reference.__doc__ or "").split())
         op = Op(reference.__name__.rstrip("_"), kind, parameters, doc, reference=reference, **facts)
         into[name or op.symbol or op.name] = op
@@ -67,7 +69,9 @@ def pointwise(code: str, *, symbol: str | None = None, name: str | None = None, 
     return operator(Kind.POINTWISE, name=name, code=code, symbol=symbol, ulps=ulps)
 
 
-def window(method: Method | Callable[..., Method], *, fewest: int | Callable[..., int] = 1, ulps: int = 2) -> Declare:
+def window(
+    method: WindowKernelSpec | Callable[..., WindowKernelSpec], *, fewest: int | Callable[..., int] = 1, ulps: int = 2
+) -> Declare:
     """A reduction of the last n rows. Pairing, coverage and `min_periods` are applied around it, for all alike."""
     return operator(
         Kind.WINDOW,
@@ -80,7 +84,7 @@ def window(method: Method | Callable[..., Method], *, fewest: int | Callable[...
 
 def running(code: str, *, carries: int = 1, ulps: int = 0, binds: int = 0) -> Declare:
     """An operator over a symbol's whole history. `code` names its function in kernels/include/running.h."""
-    return operator(Kind.RUNNING, code=code, memory=carries, ulps=ulps, binds=binds)
+    return operator(Kind.RECURSIVE, code=code, memory=carries, ulps=ulps, binds=binds)
 
 
 def section(code: str, *, fewest: int = 1, arrays: int = 0, ulps: int = 2, **facts: Any) -> Declare:
@@ -88,7 +92,7 @@ def section(code: str, *, fewest: int = 1, arrays: int = 0, ulps: int = 2, **fac
 
     Membership and `min_count` are applied around it, for all alike.
     """
-    return operator(Kind.SECTION, code=code, fewest=lambda **_: fewest, memory=arrays, ulps=ulps, **facts)
+    return operator(Kind.CROSS_SECTION, code=code, fewest=lambda **_: fewest, memory=arrays, ulps=ulps, **facts)
 
 
 def takes_min_periods(op: Op) -> bool:
@@ -98,7 +102,9 @@ def takes_min_periods(op: Op) -> bool:
 
 def call_reference(node: Node, view: object, series: Sequence[Series]) -> Any:
     """A node's reference, on these values of its series."""
-    names = [each.name for each in node.op.parameters if each.slot is Slot.WEIGHT]
+    names = [each.name for each in node.op.parameters if each.type is ParameterType.WEIGHT]
     placed = len(series) - len(names)
     assert node.op.reference is not None
-    return node.op.reference(view, *series[:placed], **dict(zip(names, series[placed:], strict=True)), **node.baked)
+    return node.op.reference(
+        view, *series[:placed], **dict(zip(names, series[placed:], strict=True)), **node.compile_time_arguments
+    )

@@ -63,7 +63,7 @@ class Chain:
 
 def _take_step(groups: Groups, step: Node) -> Groups:
     assert step.op.reference is not None
-    result: Groups = step.op.reference(groups, *step.args, **step.settings)
+    result: Groups = step.op.reference(groups, *step.args, **step.attributes)
     return result
 
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from kunbatch.ir.nodes import Kind
 from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, operator, running
 from kunbatch.ops.views.error_bound import Estimate, only_where, times_two_to
-from kunbatch.ops.views.recursive import Runs
+from kunbatch.ops.views.recursive import Histories
 
 if TYPE_CHECKING:
     from polars import Series
 
-    from kunbatch.ops.declare import Clock
+    from kunbatch.ops.declare import Calendar
 
 UNLIMITED: Any = math.inf
 
@@ -25,18 +25,18 @@ def _where_present(x: Series, value: Series) -> Series:
     return value.set(x.is_null(), None)
 
 
-def _total(r: Runs, x: Series, reset: Series | None = None) -> Series:
+def _total(r: Histories, x: Series, reset: Series | None = None) -> Series:
     return r.scan(x, lambda each: each.cum_sum(), reset)
 
 
-def _rows_since(r: Runs, c: Series) -> Series:
+def _rows_since(r: Histories, c: Series) -> Series:
     ones = c.is_null().cast(float).clip(1, 1)
     ever = r.latest(only_where(c, c != 0))
     return _where_present(ever, _total(r, ones, c) - 1)
 
 
 @running("ema", carries=2, ulps=2)
-def ema(r: Runs, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
+def ema(r: Histories, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
     """Exponential mean from the first present value, missing before min_periods. Alpha is 2 / (n + 1) for any n."""
 
     def smoothed(values: Series) -> Series:
@@ -48,14 +48,14 @@ def ema(r: Runs, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
 
 
 @running("cumsum", ulps=2)
-def cumsum(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
+def cumsum(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
     """Sum so far, afresh from a row where reset holds, even if x is missing there."""
     value = _where_present(x, _total(r, x, reset))
     return Estimate(value, lambda: _total(r, value.abs(), reset))
 
 
 @running("cumprod", carries=2, ulps=2)
-def cumprod(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
+def cumprod(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
     """Product so far, afresh from a row where reset holds, even if x is missing there."""
     # Powers of two are taken out so that the running product stays near 1.
     taken = _total(r, x.abs().set((x == 0).fill_null(False), 1).log(2).fill_null(0), reset).round()
@@ -66,18 +66,18 @@ def cumprod(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
 
 
 @running("cummax")
-def cummax(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
+def cummax(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
     """Largest so far, afresh from a row where reset holds, even if x is missing there."""
     return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_max(), reset)))
 
 
 @running("cummin")
-def cummin(r: Runs, x: Series, reset: Series = NEVER) -> Estimate:
+def cummin(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
     """Smallest so far, afresh from a row where reset holds, even if x is missing there."""
     return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_min(), reset)))
 
 
-@operator(Kind.VARIABLE, bound_by=Kind.RUNNING)
+@operator(Kind.VARIABLE, bound_by=Kind.RECURSIVE)
 def prev(last: Any) -> Any:
     """Inside the step of recur: its last present result."""
     return last
@@ -90,43 +90,43 @@ def recur(last: Any, step: Series, first: Series) -> Series:
 
 
 @running("ffill", carries=2)
-def ffill(r: Runs, x: Series, limit: Count = UNLIMITED) -> Estimate:
+def ffill(r: Histories, x: Series, limit: Count = UNLIMITED) -> Estimate:
     """x, or where it is missing its last present value, if that is at most limit rows old; by default however old."""
     is_recent = _rows_since(r, x.is_not_null().cast(float)) <= limit
     return Estimate(only_where(r.latest(x), is_recent))
 
 
 @running("hold")
-def hold(r: Runs, x: Series, c: Series) -> Estimate:
+def hold(r: Histories, x: Series, c: Series) -> Estimate:
     """x as of the last row where c held."""
     return Estimate(r.latest(only_where(x, c != 0), reset=c))
 
 
 @running("bars_since")
-def bars_since(r: Runs, c: Series) -> Estimate:
+def bars_since(r: Histories, c: Series) -> Estimate:
     """Rows since c last held: 0 on that row, and missing before the first."""
     return Estimate(_rows_since(r, c))
 
 
-def _first_bar(r: Runs, period: Series) -> Estimate:
+def _first_bar(r: Histories, period: Series) -> Estimate:
     latest = r.previous(r.scan(period, lambda each: each.cum_max()))
     return Estimate((period > latest.fill_null(-math.inf)).fill_null(False).cast(float))
 
 
 @running("first_bar")
-def new_day(r: Runs, day: Clock) -> Estimate:
+def new_day(r: Histories, day: Calendar) -> Estimate:
     """1 on a symbol's first bar of a day, else 0."""
     return _first_bar(r, day)
 
 
 @running("first_bar")
-def new_month(r: Runs, month: Clock) -> Estimate:
+def new_month(r: Histories, month: Calendar) -> Estimate:
     """1 on a symbol's first bar of a month, else 0."""
     return _first_bar(r, month)
 
 
 @running("parabolic_stop", carries=6, ulps=1)
-def sar(r: Runs, high: Series, low: Series, step: Number = 0.02, limit: Number = 0.2) -> Estimate:
+def sar(r: Histories, high: Series, low: Series, step: Number = 0.02, limit: Number = 0.2) -> Estimate:
     """Parabolic stop and reverse, as in TA-Lib: from the second bar on, and passing over missing ones."""
     highs, lows, step = high.to_numpy(), low.to_numpy(), min(step, limit)
 

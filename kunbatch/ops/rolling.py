@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kunbatch.ir.nodes import Kind, Method, Sums
+from kunbatch.ir.nodes import Kind, Sums, WindowKernelSpec
 from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where, times_two_to
 from kunbatch.ops.views.rolling import Windows
@@ -46,33 +46,33 @@ def age(w: Windows) -> Series:
     return w.age
 
 
-@window(Method("Count", "total"), fewest=0, ulps=0)
+@window(WindowKernelSpec("Count", "total"), fewest=0, ulps=0)
 def ts_count(w: Windows, x: Series, n: Length) -> Estimate:
     """How many of the last n values are present; needs none."""
     return Estimate(w.count)
 
 
-@window(Method("Sum", "total", Sums.LINEAR))
+@window(WindowKernelSpec("Sum", "total", Sums.LINEAR))
 def ts_sum(w: Windows, x: Series, n: Length) -> Estimate:
     """Sum of the last n rows."""
     return Estimate(w.sum(x), lambda: w.sum(x.abs()))
 
 
-@window(Method("Moments", "mean", Sums.LINEAR))
+@window(WindowKernelSpec("Moments", "mean", Sums.LINEAR))
 def ts_mean(w: Windows, x: Series, n: Length) -> Estimate:
     """Mean of the last n rows; exactly their value when they are all equal."""
     c = w.centre(x)
     return Estimate(c.weighted_mean(x.is_not_null().cast(float)), lambda: w.sum(c.offsets.abs()) / w.count)
 
 
-@window(Method("Moments", "decayed_mean", Sums.LINEAR, timed=True))
+@window(WindowKernelSpec("Moments", "decayed_mean", Sums.LINEAR, timed=True))
 def decay_linear(w: Windows, x: Series, n: Length) -> Estimate:
     """Mean with weights n for the current row down to 1."""
     c, weights = w.centre(x), n - w.ages(x)
     return Estimate(c.weighted_mean(weights), lambda: 2 * n * w.sum(c.offsets.abs()) / w.sum(weights))
 
 
-@window(Method("Product", "total", Sums.FLOAT64))
+@window(WindowKernelSpec("Product", "total", Sums.FLOAT64))
 def ts_product(w: Windows, x: Series, n: Length) -> Estimate:
     """Product of the last n rows."""
     # Powers of two are taken out so that the running product stays near 1.
@@ -84,13 +84,13 @@ def ts_product(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, value.abs)
 
 
-@window(Method("Lowest", "value"), ulps=0)
+@window(WindowKernelSpec("Lowest", "value"), ulps=0)
 def ts_min(w: Windows, x: Series, n: Length) -> Estimate:
     """Smallest of the last n rows."""
     return Estimate(w.min(x))
 
 
-@window(Method("Highest", "value"), ulps=0)
+@window(WindowKernelSpec("Highest", "value"), ulps=0)
 def ts_max(w: Windows, x: Series, n: Length) -> Estimate:
     """Largest of the last n rows."""
     return Estimate(w.max(x))
@@ -101,19 +101,19 @@ def _position(w: Windows, x: Series, n: int, extreme: Series) -> Estimate:
     return Estimate(w.history.clip(upper_bound=n) - oldest)
 
 
-@window(Method("Lowest", "position", timed=True), ulps=0)
+@window(WindowKernelSpec("Lowest", "position", timed=True), ulps=0)
 def ts_argmin(w: Windows, x: Series, n: Length) -> Estimate:
     """Where the smallest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
     return _position(w, x, n, w.min(x))
 
 
-@window(Method("Highest", "position", timed=True), ulps=0)
+@window(WindowKernelSpec("Highest", "position", timed=True), ulps=0)
 def ts_argmax(w: Windows, x: Series, n: Length) -> Estimate:
     """Where the largest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
     return _position(w, x, n, w.max(x))
 
 
-@window(Method("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, in_order="RankInOrder"), ulps=0)
+@window(WindowKernelSpec("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, in_order="RankInOrder"), ulps=0)
 def ts_rank(w: Windows, x: Series, n: Length) -> Estimate:
     """The current value's average rank, divided by the count: in (0, 1]."""
     current = w.current(x)
@@ -121,10 +121,10 @@ def ts_rank(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(((below + (equal + 1) * 0.5) / w.count).set(current.is_null(), None))
 
 
-def _quantile_method(n: int, q: float = 0.5, **_: int) -> Method:
+def _quantile_method(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
     position = (n - 1) * q
     from_below, from_above = math.floor(position) + 2, n - math.floor(position)
-    method = Method(
+    method = WindowKernelSpec(
         None, "quantile_by_bisection", setting=q, longest_walk=_LONGEST_BISECTION, in_order="QuantileInOrder"
     )
     if min(from_below, from_above) > _MOST_KEPT:
@@ -153,14 +153,18 @@ def ts_median(w: Windows, x: Series, n: Length) -> Estimate:
     return _quantile(w, x, 0.5)
 
 
-@window(lambda ddof, **_: Method("Moments", "variance", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1)
+@window(
+    lambda ddof, **_: WindowKernelSpec("Moments", "variance", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1
+)
 def ts_var(w: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
     """Variance of the last n rows; exactly 0 when they are all equal. Needs more than ddof values."""
     c = w.centre(x)
     return Estimate(c.squares / (w.count - ddof), lambda: c.offset_squares / (w.count - ddof))
 
 
-@window(lambda ddof, **_: Method("Moments", "deviation", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1)
+@window(
+    lambda ddof, **_: WindowKernelSpec("Moments", "deviation", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1
+)
 def ts_std(w: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
     """Standard deviation of the last n rows. Needs more than ddof values."""
     c = w.centre(x)
@@ -168,7 +172,7 @@ def ts_std(w: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
     return Estimate(value, lambda: value * c.condition)
 
 
-@window(Method("Moments", "zscore", Sums.SQUARES), fewest=2)
+@window(WindowKernelSpec("Moments", "zscore", Sums.SQUARES), fewest=2)
 def ts_zscore(w: Windows, x: Series, n: Length) -> Estimate:
     """The current value less the mean, in deviations (ddof 1); missing when the window is flat."""
     c = w.centre(x)
@@ -176,7 +180,7 @@ def ts_zscore(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: (1 + value.abs()) * c.condition)
 
 
-@window(Method("Moments", "skew", Sums.FLOAT64), fewest=3)
+@window(WindowKernelSpec("Moments", "skew", Sums.FLOAT64), fewest=3)
 def ts_skew(w: Windows, x: Series, n: Length) -> Estimate:
     """Bias-corrected skewness; needs 3 values, not all equal."""
     c, k = w.centre(x), w.count
@@ -184,7 +188,7 @@ def ts_skew(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: 16 * c.standard_moment(c.offsets.abs(), 3))
 
 
-@window(Method("Moments", "kurtosis", Sums.FLOAT64), fewest=4)
+@window(WindowKernelSpec("Moments", "kurtosis", Sums.FLOAT64), fewest=4)
 def ts_kurt(w: Windows, x: Series, n: Length) -> Estimate:
     """Bias-corrected excess kurtosis; needs 4 values, not all equal."""
     c, k = w.centre(x), w.count
@@ -192,7 +196,7 @@ def ts_kurt(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: 64 * c.standard_moment(c.offsets, 4))
 
 
-@window(Method("Comoments", "covariance", Sums.SQUARES), fewest=2)
+@window(WindowKernelSpec("Comoments", "covariance", Sums.SQUARES), fewest=2)
 def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     """Covariance (ddof 1) over the rows where both are present."""
     a, b = w.centre(x), w.centre(y)
@@ -204,7 +208,7 @@ def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     return Estimate(a.products(b) / (w.count - 1), lambda: scale() / (w.count - 1))
 
 
-@window(Method("Comoments", "correlation", Sums.SQUARES), fewest=2)
+@window(WindowKernelSpec("Comoments", "correlation", Sums.SQUARES), fewest=2)
 def ts_corr(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     """Correlation, in [-1, 1] and exactly 1 or -1 for two values; missing when either side is flat."""
     a, b = w.centre(x), w.centre(y)
@@ -212,7 +216,7 @@ def ts_corr(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: a.condition + b.condition)
 
 
-@window(Method("Comoments", "beta", Sums.SQUARES), fewest=2)
+@window(WindowKernelSpec("Comoments", "beta", Sums.SQUARES), fewest=2)
 def ts_beta(w: Windows, y: Series, x: Series, n: Length) -> Estimate:
     """Least-squares slope of y against x; missing when x is flat."""
     a, b = w.centre(y), w.centre(x)
@@ -221,7 +225,7 @@ def ts_beta(w: Windows, y: Series, x: Series, n: Length) -> Estimate:
     )
 
 
-@window(Method("Moments", "slope", Sums.LINEAR, timed=True), fewest=2)
+@window(WindowKernelSpec("Moments", "slope", Sums.LINEAR, timed=True), fewest=2)
 def ts_slope(w: Windows, x: Series, n: Length) -> Estimate:
     """Least-squares slope against row number."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -230,7 +234,7 @@ def ts_slope(w: Windows, x: Series, n: Length) -> Estimate:
     )
 
 
-@window(Method("Moments", "rsquare", Sums.SQUARES, timed=True), fewest=2)
+@window(WindowKernelSpec("Moments", "rsquare", Sums.SQUARES, timed=True), fewest=2)
 def ts_rsquare(w: Windows, x: Series, n: Length) -> Estimate:
     """R² of that fit, in [0, 1]; missing when the window is flat."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -239,7 +243,7 @@ def ts_rsquare(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: c.condition + w.sum(time.x * time.x) / time.squares)
 
 
-@window(Method("Moments", "residual", Sums.LINEAR, timed=True), fewest=2)
+@window(WindowKernelSpec("Moments", "residual", Sums.LINEAR, timed=True), fewest=2)
 def ts_resid(w: Windows, x: Series, n: Length) -> Estimate:
     """The current value less that fit's."""
     c, time = w.centre(x), w.centre(-w.ages(x))
@@ -247,7 +251,7 @@ def ts_resid(w: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: (c.offset_squares / w.count).sqrt() * (1 + time.condition))
 
 
-@window(Method(None, "drawdown", Sums.FLOAT64, longest_walk=math.inf))
+@window(WindowKernelSpec(None, "drawdown", Sums.FLOAT64, longest_walk=math.inf))
 def ts_drawdown(w: Windows, x: Series, n: Length) -> Estimate:
     """The largest 1 - x / peak so far inside the window; 0 if it only rises. Rows whose peak is 0 do not count."""
     peak = w.along(x, "cum_max")

@@ -23,7 +23,7 @@ _SECTION_COST = 2
 _LONG_WINDOW_COST = 100
 
 
-class Sweep(IntEnum):
+class KernelKind(IntEnum):
     """What a kernel does in parallel. Counted back from the last stage, the stages take these in turn."""
 
     # Every row of every symbol: pointwise operators and windows.
@@ -40,20 +40,22 @@ class Sweep(IntEnum):
 
 def is_long(node: Node) -> bool:
     """Whether it is a window that is not walked. A custom reduction's rows differ from window to window, so it is."""
-    if node.kind is not Kind.WINDOW or node.settings["n"] <= node.method.longest_walk:
+    if node.kind is not Kind.WINDOW or node.attributes["n"] <= node.method.longest_walk:
         return False
     return not any(arg.free or arg.kind is Kind.CONSTANT for arg in node.args)
 
 
-def sweep(node: Node) -> Sweep:
+def kernel_kind(node: Node) -> KernelKind:
     if is_long(node):
-        return Sweep.STRETCHES if node.method.in_order else Sweep.BLOCKS
-    return {Kind.SECTION: Sweep.TIMES, Kind.RUNNING: Sweep.SYMBOLS}.get(node.kind, Sweep.CELLS)
+        return KernelKind.STRETCHES if node.method.in_order else KernelKind.BLOCKS
+    return {Kind.CROSS_SECTION: KernelKind.TIMES, Kind.RECURSIVE: KernelKind.SYMBOLS}.get(node.kind, KernelKind.CELLS)
 
 
 def is_at_hand(series: Node, reader: Node) -> bool:
     """Whether a kernel has a series' current row without another kernel's help."""
-    return series.kind in (Kind.CONSTANT, Kind.INPUT) or (series.kind is Kind.CLOCK and reader.kind is not Kind.SECTION)
+    return series.kind in (Kind.CONSTANT, Kind.INPUT) or (
+        series.kind is Kind.CALENDAR and reader.kind is not Kind.CROSS_SECTION
+    )
 
 
 def computed_inputs(node: Node) -> list[Node]:
@@ -70,9 +72,9 @@ def stages(outputs: Sequence[Node]) -> list[list[Node]]:
     for node in reversed(order):
         if node not in distance:
             continue
-        distance[node] += (sweep(node) - distance[node]) % len(Sweep)
+        distance[node] += (kernel_kind(node) - distance[node]) % len(KernelKind)
         waits = [(series, 1) for series in walked_inputs(node)]
-        waits += [(series, int(node.kind is Kind.SECTION)) for series in computed_inputs(node)]
+        waits += [(series, int(node.kind is Kind.CROSS_SECTION)) for series in computed_inputs(node)]
         for series, wait in waits:
             distance[series] = max(distance.get(series, 0), distance[node] + wait)
     by_distance = defaultdict(list)
@@ -108,11 +110,11 @@ def _related(stage: Sequence[Node]) -> list[list[Node]]:
     for node in stage:
         linked = [series for series in computed_inputs(node) if series in leaders]
         if is_long(node):
-            shared = node if node.method.in_order else (node.method.accumulator, node.args, node.settings["n"])
+            shared = node if node.method.in_order else (node.method.accumulator, node.args, node.attributes["n"])
             linked.append(first_reader.setdefault(shared, node))
         elif node.kind is Kind.WINDOW:
             linked += [first_reader.setdefault(series, node) for series in walked_inputs(node)]
-        elif node.kind is Kind.SECTION:
+        elif node.kind is Kind.CROSS_SECTION:
             linked.append(first_reader.setdefault(node.args, node))
         for other in linked:
             leaders[leader(other)] = leader(node)
@@ -137,11 +139,11 @@ def _cut(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
 
 
 def _cost(node: Node, accumulators: set[object]) -> int:
-    if node.kind is Kind.SECTION:
+    if node.kind is Kind.CROSS_SECTION:
         return _SECTION_COST
     if is_long(node):
         return _LONG_WINDOW_COST
-    if node.kind is Kind.RUNNING:
+    if node.kind is Kind.RECURSIVE:
         return _RUNNING_COST + len(per_row_terms(node.args))
     if node.kind is not Kind.WINDOW:
         return _TRANSCENDENTAL_COST if node.op.ulps else 1

@@ -58,6 +58,6 @@ def face_one_way(node: Node) -> Node | None:
 def simplify(roots: Sequence[Node]) -> list[Node]:
     simpler: dict[Node, Node] = {}
     for written in topological(roots):
-        node = Node(written.op, [simpler[arg] for arg in written.args], written.settings)
+        node = Node(written.op, [simpler[arg] for arg in written.args], written.attributes)
         simpler[written] = next(filter(None, (rule(node) for rule in _REWRITES)), node)
     return [simpler[root] for root in roots]

@@ -9,31 +9,33 @@ from dataclasses import replace
 from pathlib import Path
 
 from kunbatch.chunk import Chunk
-from kunbatch.data.read.day_hashes import Digests, Ledger
+from kunbatch.data.read.day_hashes import InputHasher, InputRecord
 from kunbatch.data.read.reader import Reader
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, choose_pace
+from kunbatch.pipeline.options import Options, choose_schedule
 
 
 def read_chunks(
-    job: Job, reader: Reader, rows: range, options: Options, scratch: Path | None, digests: Digests | None = None
+    job: Job, reader: Reader, rows: range, options: Options, scratch: Path | None, digests: InputHasher | None = None
 ) -> Generator[Chunk, None, None]:
     """Return the input's chunks for these rows, with no look-ahead."""
-    pace = choose_pace(job.footprint(job.plan, rows), rows, options, None)
-    return replace(reader, ahead=0).chunks(pace.cuts, replace(pace.room, scratch=scratch), digests)
+    schedule = choose_schedule(job.estimate_memory(job.plan, rows), rows, options, None)
+    return replace(reader, look_ahead=0).chunks(
+        schedule.ranges, replace(schedule.scan_budget, scratch=scratch), digests
+    )
 
 
-def read_ledger(
+def read_input_record(
     job: Job, reader: Reader, rows: range, options: Options, scratch: Path | None
-) -> Generator[tuple[slice, Ledger], None, None]:
+) -> Generator[tuple[slice, InputRecord], None, None]:
     """After each chunk: its rows, and the ledger so far."""
-    digests = Digests(job.survey, rows, len(reader.sights))
+    digests = InputHasher(job.grid, rows, len(reader.visibilities))
     with closing(read_chunks(job, reader, rows, options, scratch, digests)) as chunks:
         for chunk in chunks:
-            yield slice(chunk.start, chunk.start + chunk.rows), digests.ledger
+            yield slice(chunk.start, chunk.start + chunk.rows), digests.input_record
 
 
-def hash_rows(options: Options, scratch: Path | None, job: Job, rows: range) -> Ledger:
+def hash_rows(options: Options, scratch: Path | None, job: Job, rows: range) -> InputRecord:
     """Return the ledger of these rows alone."""
-    ((_, ledger),) = deque(read_ledger(job, job.reader, rows, options, scratch), maxlen=1)
-    return ledger.part(rows)
+    ((_, input_record),) = deque(read_input_record(job, job.reader, rows, options, scratch), maxlen=1)
+    return input_record.part(rows)

@@ -17,23 +17,23 @@ from kunbatch.config import Config, ConfigSource, Overrides, load_config
 from kunbatch.config.field_types import DAY
 from kunbatch.data.dataset.catalog import Tables, open_tables
 from kunbatch.data.dataset.columns import Column
-from kunbatch.data.dataset.grid import Survey, survey_source
-from kunbatch.data.dataset.key_index import Entries, Inventory, take_entries, take_inventory
+from kunbatch.data.dataset.grid import Grid, build_grid
+from kunbatch.data.dataset.key_index import KeyIndex, KeysByFile, build_key_index, index_files
 from kunbatch.data.dataset.opener import Opener
-from kunbatch.data.read.point_in_time import Sight
+from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.reader import Reader
 from kunbatch.data.storage.column_names import USUAL_COLUMNS
 from kunbatch.data.storage.object_store import forget_connections
 from kunbatch.data.storage.output_metadata import make_footer
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.data.write.parquet_writer import Target
-from kunbatch.errors import Place, Problems, UserError
+from kunbatch.data.write.parquet_writer import OutputSpec
+from kunbatch.errors import Diagnostics, SourceSpan, UserError
 from kunbatch.formula.lower import Program, resolve
 from kunbatch.ir.nodes import ALL_ROWS, Node, lookaheads, lookbacks, topological
-from kunbatch.pipeline.chunking import Footprint, footprint
+from kunbatch.pipeline.chunking import MemoryEstimate, estimate_memory
 from kunbatch.pipeline.provenance import provenance
 from kunbatch.plan import Plan, inputs_of, make_plan
-from kunbatch.util.parallel_map import Spread, Threads
+from kunbatch.util.parallel_map import ParallelMap, ThreadMap
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ class Formulas:
         return lookaheads(self.roots)
 
     @property
-    def back(self) -> int:
+    def look_back(self) -> int:
         """The earlier calendar rows that a result can depend on."""
         rows = max(self.lookbacks[root] for root in self.roots)
         # A symbol's last few bars may lie any number of calendar rows back.
         return ALL_ROWS if rows and self.config.settings.skips_gaps else rows
 
     @property
-    def ahead(self) -> int:
+    def look_ahead(self) -> int:
         """The later rows that a chunk needs."""
         return max(self.lookaheads.values(), default=0)
 
@@ -84,44 +84,46 @@ class Job(Formulas):
     wanted: Sequence[Column]
     # By their names in the output.
     kept: Mapping[str, Column]
-    spread: Spread
+    parallel_map: ParallelMap
     # An earlier run's, which spares reading the files that have not changed.
-    known: Inventory | None = None
-    known_joins: Sequence[Entries] = ()
+    known: KeyIndex | None = None
+    known_joins: Sequence[KeysByFile] = ()
     # The input is taken to end with this day, but not before `reached`, the last time that an earlier run saw.
     until: date | None = None
     reached: pa.Array | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """For a worker, which makes the graph again from the config, and reads no key again."""
-        found = {"until": self.until, "reached": self.reached, "inventory": self.inventory, "entries": self.entries}
+        found = {"until": self.until, "reached": self.reached, "key_index": self.key_index, "entries": self.entries}
         return _arrived, (self.config, self.tables, self.threads), found
 
     @property
     def threads(self) -> int:
-        return self.spread.threads
+        return self.parallel_map.threads
 
     @cached_property
-    def inventory(self) -> Inventory:
-        return take_inventory(self.tables.bars, self.spread, self.known)
+    def key_index(self) -> KeyIndex:
+        return build_key_index(self.tables.bars, self.parallel_map, self.known)
 
     @cached_property
-    def entries(self) -> list[Entries]:
+    def entries(self) -> list[KeysByFile]:
         """Of the joined tables."""
         known = self.known_joins or [{} for _ in self.tables.joins]
-        return [take_entries(e.source, self.spread, before) for e, before in zip(self.tables.joins, known, strict=True)]
+        return [
+            index_files(e.source, self.parallel_map, before) for e, before in zip(self.tables.joins, known, strict=True)
+        ]
 
     @property
     def valid_days(self) -> NDArray[np.datetime64] | None:
         return self.tables.calendar.days if self.tables.calendar else None
 
     @cached_property
-    def survey(self) -> Survey:
-        return survey_source(self.tables.bars, self.inventory, self.valid_days)
+    def grid(self) -> Grid:
+        return build_grid(self.tables.bars, self.key_index, self.valid_days)
 
     @cached_property
-    def sights(self) -> list[Sight]:
-        return [Sight(*each, self.survey) for each in zip(self.tables.joins, self.entries, strict=True)]
+    def visibilities(self) -> list[Visibility]:
+        return [Visibility(*each, self.grid) for each in zip(self.tables.joins, self.entries, strict=True)]
 
     @property
     def joined_columns(self) -> dict[str, int]:
@@ -144,65 +146,67 @@ class Job(Formulas):
     @cached_property
     def horizon(self) -> int:
         """The calendar rows that this run can see."""
-        seen = 0 if self.reached is None else self.survey.rows_through(self.reached)
-        return self.survey.last_busy_row(max(self.survey.rows_between(None, self.until).stop, seen)) + 1
+        seen = 0 if self.reached is None else self.grid.rows_through(self.reached)
+        return self.grid.last_busy_row(max(self.grid.rows_between(None, self.until).stop, seen)) + 1
 
     @cached_property
     def reader(self) -> Reader:
         settings = self.config.settings
         return Reader(
             self.tables,
-            self.survey,
-            self.sights,
+            self.grid,
+            self.visibilities,
             self.wanted,
             list(self.kept.values()),
             settings.precision,
             settings.skips_gaps,
-            self.ahead,
+            self.look_ahead,
             self.horizon,
             self.threads,
         )
 
-    def footprint(self, plan: Plan, rows: range, rows_before: int = 0, reader: Reader | None = None) -> Footprint:
+    def estimate_memory(
+        self, plan: Plan, rows: range, rows_before: int = 0, reader: Reader | None = None
+    ) -> MemoryEstimate:
         """`rows_before` are those of the stream that this one goes on with. The reader is by default its own."""
         reader = reader or self.reader
-        ahead, (fixed, per_row) = min(reader.ahead, self.horizon - rows.start - 1), reader.working_bytes
-        needs = footprint(plan, len(self.survey.symbols), rows_before + len(rows), ahead, len(reader.kept))
-        return needs + replace(needs, fixed=fixed + ahead * per_row, per_row=per_row)
+        look_ahead, (fixed, per_row) = min(reader.look_ahead, self.horizon - rows.start - 1), reader.working_bytes
+        needs = estimate_memory(plan, len(self.grid.symbols), rows_before + len(rows), look_ahead, len(reader.kept))
+        return needs + replace(needs, fixed=fixed + look_ahead * per_row, per_row=per_row)
 
     def rows(self, start: date | None = None, end: date | None = None) -> range:
         """The calendar rows that the output holds, narrowed to these days."""
-        output, survey = self.config.output, self.survey
-        configured, asked = survey.rows_between(output.start, output.end), survey.rows_between(start, end)
+        output, grid = self.config.output, self.grid
+        configured, asked = grid.rows_between(output.start, output.end), grid.rows_between(start, end)
         rows = range(max(configured.start, asked.start, output.mask), min(configured.stop, asked.stop, self.horizon))
-        if not survey.has_bars(rows):
-            hint = f"the input has {len(survey.calendar):,} times, from {survey.days[0]} to {survey.days[-1]}"
+        if not grid.has_bars(rows):
+            hint = f"the input has {len(grid.calendar):,} times, from {grid.days[0]} to {grid.days[-1]}"
             raise UserError(f"{'--until, ' if self.until else ''}`start`, `end` and `mask` leave no rows", hint=hint)
         return rows
 
     def with_warm_up(self, rows: range) -> range:
         """Earlier rows than these cannot change any of them."""
-        return range(max(0, rows.start - self.back), rows.stop)
+        return range(max(0, rows.start - self.look_back), rows.stop)
 
     @cached_property
     def read(self) -> range:
         """The calendar rows that the output depends on."""
-        return self.reader.reach(self.with_warm_up(self.target.rows))
+        return self.reader.rows_to_read(self.with_warm_up(self.target.rows))
 
     @cached_property
-    def target(self) -> Target:
-        output, survey, program, bars = self.config.output, self.survey, self.program, self.tables.bars
+    def target(self) -> OutputSpec:
+        output, grid, program, bars = self.config.output, self.grid, self.program, self.tables.bars
         is_daily = output.every == "day"
-        has_many_a_day = survey.is_intraday and not is_daily and self.config.input.resample != DAY
+        has_many_a_day = grid.is_intraday and not is_daily and self.config.input.resample != DAY
         partition = output.partition or ("day" if has_many_a_day else "month")
-        keys = [(bars.time, pa.date32() if is_daily else survey.time_type), (bars.symbol, survey.symbols.type)]
+        keys = [(bars.time, pa.date32() if is_daily else grid.time_type), (bars.symbol, grid.symbols.type)]
         kept = [(name, column.type) for name, column in self.kept.items()]
         values = [(each.name, pa.type_for_alias(self.config.settings.precision)) for each in program.columns]
         footer = provenance(self.config, program, partition) | self._kept_columns()
         schema = pa.schema([*keys, *kept, *values], make_footer(footer))
         counts = len(program.factors), len(program.labels)
-        return Target(
-            survey, self.rows(), schema, *counts, partition, output.compression, is_daily, bool(program.where)
+        return OutputSpec(
+            grid, self.rows(), schema, *counts, partition, output.compression, is_daily, bool(program.where)
         )
 
     def _kept_columns(self) -> dict[str, list[str]]:
@@ -213,9 +217,9 @@ class Job(Formulas):
 
 
 def load_formulas(file: Path, overrides: Overrides) -> Formulas:
-    problems = Problems()
-    config = load_config(file, overrides, problems)
-    return Formulas(config, resolve(config, None, problems))
+    diagnostics = Diagnostics()
+    config = load_config(file, overrides, diagnostics)
+    return Formulas(config, resolve(config, None, diagnostics))
 
 
 def load_job(
@@ -228,37 +232,39 @@ def load_job(
 
     `recall` gives the footers that an earlier run read.
     """
-    problems = Problems()
-    config = load_config(given, overrides, problems)
-    tables = open_input(config, problems, recall(config) if recall else {})
-    return make_job(config, resolve(config, tables.columns() if tables else None, problems), tables, threads, problems)
+    diagnostics = Diagnostics()
+    config = load_config(given, overrides, diagnostics)
+    tables = open_input(config, diagnostics, recall(config) if recall else {})
+    return make_job(
+        config, resolve(config, tables.columns() if tables else None, diagnostics), tables, threads, diagnostics
+    )
 
 
-def open_input(config: Config, problems: Problems, footers: Mapping[str, Footer]) -> Tables | None:
+def open_input(config: Config, diagnostics: Diagnostics, footers: Mapping[str, Footer]) -> Tables | None:
     # An output folder inside the input folder is not input. Only `run` needs there to be one.
     own_folders: list[Path] = []
     with suppress(UserError):
         own_folders = [config.output_path().resolve(), config.state_path().resolve()]
-    with problems.gather():
+    with diagnostics.gather():
         paths = list(config.source_paths())
         if own_folders and own_folders[0] in (path.resolve() for path in paths if isinstance(path, Path)):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
         forget_connections()
-        return open_tables(config, Opener(own_folders, footers), problems)
+        return open_tables(config, Opener(own_folders, footers), diagnostics)
     return None
 
 
-def make_job(config: Config, program: Program, tables: Tables | None, threads: int, problems: Problems) -> Job:
+def make_job(config: Config, program: Program, tables: Tables | None, threads: int, diagnostics: Diagnostics) -> Job:
     """Without `tables`, resolving the program has raised what kept them from being opened."""
     assert tables is not None
     wanted = []
     text_columns = {name.casefold() for name, facts in tables.columns().items() if facts.is_text}
     for node in inputs_of([factor.node for factor in program.results]):
         try:
-            column = tables.wanted(config.settings.precision, **node.settings)
+            column = tables.wanted(config.settings.precision, **node.attributes)
         except UserError as error:
             name, at = _first_reader(node, program)
-            problems.add(UserError(f"{error.message}; {name!r} reads it", at=at, hint=error.hint))
+            diagnostics.add(UserError(f"{error.message}; {name!r} reads it", at=at, hint=error.hint))
             continue
         # Only its values show whether text holds numbers.
         is_parsed = column.is_computed_with and column.name in text_columns
@@ -266,26 +272,28 @@ def make_job(config: Config, program: Program, tables: Tables | None, threads: i
     taken = {tables.bars.time.casefold(): "the time column", tables.bars.symbol.casefold(): "the symbol column"}
     kept = {}
     for each in config.output.keep:
-        with problems.gather():
+        with diagnostics.gather():
             name, column = tables.kept(each)
             # The keys are written anyway, and a column listed twice once.
             if name.casefold() not in taken:
                 kept[name], taken[name.casefold()] = column, "a column in `keep`"
     for factor in program.columns:
         if other := taken.get(factor.name.casefold()):
-            at = factor.definition.included_at or factor.definition.head.place
+            at = factor.definition.included_at or factor.definition.head.span
             kind = "label" if factor in program.labels else "factor"
-            problems.add(UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}"))
-    problems.raise_any()
-    return Job(config, program, tables, wanted, kept, Threads(threads))
+            diagnostics.add(
+                UserError(f"{kind} {factor.name!r} is named like {other}", at=at, hint=f"rename the {kind}")
+            )
+    diagnostics.raise_any()
+    return Job(config, program, tables, wanted, kept, ThreadMap(threads))
 
 
-def _first_reader(column: Node, program: Program) -> tuple[str, Place]:
+def _first_reader(column: Node, program: Program) -> tuple[str, SourceSpan]:
     """Return the name and the place of the first formula that reads an input."""
     reader = next(result for result in program.results if column in topological([result.node]))
-    return reader.name, reader.definition.included_at or reader.definition.formula.place
+    return reader.name, reader.definition.included_at or reader.definition.formula.span
 
 
 def _arrived(config: Config, tables: Tables, threads: int) -> Job:
-    problems = Problems()
-    return make_job(config, resolve(config, tables.columns(), problems), tables, threads, problems)
+    diagnostics = Diagnostics()
+    return make_job(config, resolve(config, tables.columns(), diagnostics), tables, threads, diagnostics)

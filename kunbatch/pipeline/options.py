@@ -10,11 +10,8 @@ from typing import Protocol, TypeVar
 
 from kunbatch.errors import EngineBusyError, EngineUnavailableError
 from kunbatch.pipeline import chunking
-from kunbatch.runtime.engine import Engine, Shape
+from kunbatch.runtime.engine import Engine, StreamShape
 from kunbatch.util.machine import available_threads
-
-ENGINES = ("cuda", "cpu", "polars")
-COMPILED_ENGINES = ("cuda", "cpu")
 
 
 @dataclass(frozen=True)
@@ -90,22 +87,27 @@ def first_that_works(
     raise EngineUnavailableError("; ".join(reasons), hint=hint)
 
 
-def choose_pace(
-    needs: chunking.Footprint,
+def choose_schedule(
+    needs: chunking.MemoryEstimate,
     rows: range,
     options: Options,
     engine: Engine | None,
     files: Sequence[int] = (),
     breaks: Collection[int] = (),
-) -> chunking.Pace:
+) -> chunking.ChunkSchedule:
     asked, default = options.chunk_rows, chunking.default_budget()
     # Half of what is free leaves room for the device's other users.
     if engine and (free := engine.free_memory()) is not None:
         default = min(default, free // 2)
-    return chunking.pace(
+    return chunking.schedule(
         needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads, breaks=breaks
     )
 
 
-def stream_shape(needs: chunking.Footprint, pace: chunking.Pace, rows_before: int = 0) -> Shape:
-    return Shape(needs.symbols, rows_before + sum(map(len, pace.cuts)) + needs.ahead, pace.chunk_rows, needs.ahead)
+def stream_shape(needs: chunking.MemoryEstimate, schedule: chunking.ChunkSchedule, rows_before: int = 0) -> StreamShape:
+    return StreamShape(
+        needs.symbols,
+        rows_before + sum(map(len, schedule.ranges)) + needs.look_ahead,
+        schedule.chunk_rows,
+        needs.look_ahead,
+    )

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.data.write.parquet_writer import Writer
-from kunbatch.util.timer import Stopwatch
+from kunbatch.util.timer import Timer
 
 Item = TypeVar("Item")
 
@@ -22,13 +22,13 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
     def take() -> Item | None:
         return next(items, None)
 
-    def ahead(coming: Future[Item | None]) -> Iterator[Item]:
+    def look_ahead(coming: Future[Item | None]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(take)
             yield item
 
     with ThreadPoolExecutor(1) as pool:
-        yield ahead(pool.submit(take))
+        yield look_ahead(pool.submit(take))
 
 
 @contextmanager
@@ -37,11 +37,11 @@ def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]
 
     def placed(chunk: Chunk) -> Chunk:
         # The chunk keeps them, and the engine would otherwise wait while they are worked out.
-        chunk.places, chunk.has_bar  # noqa: B018
+        chunk.bar_numbers, chunk.has_bar  # noqa: B018
         return chunk
 
-    with closing(chunks), one_ahead(map(placed, chunks)) as ahead:
-        yield ahead
+    with closing(chunks), one_ahead(map(placed, chunks)) as look_ahead:
+        yield look_ahead
 
 
 def stream(
@@ -50,7 +50,7 @@ def stream(
     writer: Writer,
     waiting: int,
     advance: Callable[[int], None],
-    clock: Stopwatch,
+    timer: Timer,
 ) -> int:
     """Gives the bars computed.
 
@@ -66,11 +66,11 @@ def stream(
         advance(rows)
 
     while True:
-        with clock.on("read"):
+        with timer.on("read"):
             chunk = next(chunks, None)
         if chunk is None:
             break
-        with clock.on("compute"):
+        with timer.on("compute"):
             writing.append((chunk.rows, writer.write(*compute(chunk))))
         computed += chunk.bars
         while len(writing) > waiting or (writing and all(future.done() for future in writing[0][1])):

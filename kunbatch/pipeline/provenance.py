@@ -14,7 +14,7 @@ from kunbatch.config import SYNTAXES, Config, Definition, Role
 from kunbatch.config.settings import InputSettings, TableSettings
 from kunbatch.formula.lower import Program
 
-Footer = Mapping[str, Any]
+OutputMetadata = Mapping[str, Any]
 
 # Stands for `output.where` among the names of definitions.
 WHERE = "`where`"
@@ -78,7 +78,7 @@ def _written(definitions: Iterable[Definition]) -> dict[str, object]:
     return written
 
 
-def _wordings(footer: Footer) -> dict[str, list[object]]:
+def _wordings(footer: OutputMetadata) -> dict[str, list[object]]:
     """Return the wording of a footer's formulas, by case-folded name. A function and a series may share one."""
     wordings: dict[str, list[object]] = {f"`{key}`": [footer.get(key)] for key in ("where", "universe", "post")}
     definitions = {head: wording for section in _SECTIONS for head, wording in footer.get(section, {}).items()}
@@ -87,20 +87,20 @@ def _wordings(footer: Footer) -> dict[str, list[object]]:
     return wordings
 
 
-def _reworded(now: Footer, then: Footer) -> tuple[list[str], list[str]]:
+def _reworded(now: OutputMetadata, then: OutputMetadata) -> tuple[list[str], list[str]]:
     """Return the settings, and the formulas, that two footers have in other words or that only one has."""
     wordings, earlier = _wordings(now), _wordings(then)
     settings = [f"`{key}`" for key in _SHARED_SETTINGS if now.get(key) != then.get(key)]
     return settings, [name for name in wordings | earlier if wordings.get(name) != earlier.get(name)]
 
 
-def reworded(now: Footer, then: Footer) -> list[str]:
+def reworded(now: OutputMetadata, then: OutputMetadata) -> list[str]:
     """Return the settings and formulas that differ between two footers, as a message names them."""
     settings, formulas = _reworded(now, then)
     return settings + [name if name.startswith("`") else repr(name) for name in formulas]
 
 
-def edited_formulas(now: Footer, then: Footer) -> set[str]:
+def edited_formulas(now: OutputMetadata, then: OutputMetadata) -> set[str]:
     """Return the case-folded names of the formulas that may give other values now than they did then.
 
     It goes by their wording, and by the names in it, so it needs no state and errs towards naming too many.
@@ -118,12 +118,12 @@ def edited_formulas(now: Footer, then: Footer) -> set[str]:
     return edited | formula_names(now) if settings or edited & {"`universe`", "`post`"} else edited
 
 
-def formula_names(footer: Footer) -> set[str]:
+def formula_names(footer: OutputMetadata) -> set[str]:
     """Return the case-folded names of a footer's formulas, and WHERE."""
     return set(_wordings(footer))
 
 
-def may_be_redefined(now: Footer, then: Footer) -> bool:
+def may_be_redefined(now: OutputMetadata, then: OutputMetadata) -> bool:
     """Return whether the footers are of two releases and use a foreign syntax, whose words a release may correct."""
     wordings = (wording for section in _SECTIONS for wording in now.get(section, {}).values())
     is_foreign = now["syntax"] != SYNTAXES[0] or any(isinstance(each, dict) and "syntax" in each for each in wordings)

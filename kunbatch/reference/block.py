@@ -48,7 +48,7 @@ def apply(node: Node, args: Sequence[pl.Series], precision: str) -> pl.Series:
 
 def constant(node: Node, cells: int, precision: str) -> pl.Series:
     # A full column: polars turns a division by a scalar into a multiplication.
-    return rounded(pl.Series(np.full(cells, node.settings["value"])), precision)
+    return rounded(pl.Series(np.full(cells, node.attributes["value"])), precision)
 
 
 def evaluate_constant(root: Node) -> float | None:
@@ -82,7 +82,7 @@ class Block:
     def earlier(self, node: Node, cells: NDArray[np.integer], ages: NDArray[np.integer]) -> pl.Series:
         """The series on each of these cells' rows that many back, cell by cell."""
         if node.kind is Kind.CONSTANT:
-            values = np.where(ages < self.history[cells, None], node.settings["value"], np.nan)
+            values = np.where(ages < self.history[cells, None], node.attributes["value"], np.nan)
             return rounded(pl.Series(values.ravel()), self.precision)
         series = self.walked[node]
         index = (len(series) - self.cells + self._packed[cells])[:, None] - ages * self.chunk.symbols
@@ -91,8 +91,8 @@ class Block:
     def shifted(self, node: Node) -> Floats:
         (x,) = node.args
         if not node.op.leads:
-            return self.earlier(x, np.arange(self.cells), np.array([node.reach])).to_numpy()
-        return self.current(x).shift(-node.ahead * self.chunk.symbols).to_numpy()
+            return self.earlier(x, np.arange(self.cells), np.array([node.look_back])).to_numpy()
+        return self.current(x).shift(-node.look_ahead * self.chunk.symbols).to_numpy()
 
     def free_term(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
         """An engine's log() or exp() of a variable is an input to its operator's step that its run does not report.

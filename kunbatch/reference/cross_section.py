@@ -7,11 +7,11 @@ import polars as pl
 
 from kunbatch.ir.nodes import Node
 from kunbatch.ops.declare import call_reference
-from kunbatch.ops.views.cross_section import Sections
+from kunbatch.ops.views.cross_section import CrossSections
 from kunbatch.reference.block import FLOAT64_EPSILON, Block, Result, as_series, summing_error
 
 
-def evaluate_section(block: Block, node: Node, with_tolerance: bool) -> Result:
+def evaluate_cross_section(block: Block, node: Node, with_tolerance: bool) -> Result:
     value, tolerance = np.full(block.cells, np.nan), np.zeros(block.cells)
     # Only which bars share a start counts here. The places are for the kernels, and are checked as a step of their own.
     starts, symbols = block.current(node.args[-2]).to_numpy(), block.chunk.symbols
@@ -24,8 +24,8 @@ def evaluate_section(block: Block, node: Node, with_tolerance: bool) -> Result:
     row, symbol = np.divmod(cells, symbols)
     group = row * symbols + starts[cells].astype(np.int64)
     count = np.bincount(group, is_member)[group]
-    needed = node.settings["needed"]
-    view = Sections(pl.Series(row), pl.Series(symbol), pl.Series(group), pl.Series(count), needed, block.epsilon)
+    needed = node.attributes["needed"]
+    view = CrossSections(pl.Series(row), pl.Series(symbol), pl.Series(group), pl.Series(count), needed, block.epsilon)
 
     result, scale = call_reference(node, view, [as_series(np.where(is_member, each, np.nan)) for each in series])
     value[cells] = np.where((count >= needed) & (is_member | node.op.for_whole_group), result.to_numpy(), np.nan)

@@ -12,8 +12,8 @@ import numpy as np
 from kunbatch.chunk import Chunk
 from kunbatch.ir.nodes import Kind, Node, reaches, series_inputs, topological
 from kunbatch.reference.block import Block, Calculate, Floats, Result, apply
-from kunbatch.reference.cross_section import evaluate_section
-from kunbatch.reference.recursive import evaluate_running
+from kunbatch.reference.cross_section import evaluate_cross_section
+from kunbatch.reference.recursive import evaluate_recursive
 from kunbatch.reference.rolling import evaluate_window
 
 
@@ -65,17 +65,17 @@ class Reference:
         match node.kind:
             case Kind.CONSTANT:
                 return Result(block.current(node).to_numpy())
-            case Kind.CLOCK:
-                return Result(block.chunk.clock(node.op.reference))
+            case Kind.CALENDAR:
+                return Result(block.chunk.calendar_input(node.op.reference))
             case Kind.POINTWISE:
                 return Result(apply(node, [block.current(arg) for arg in node.args], self._precision).to_numpy())
             case Kind.SHIFT:
                 return Result(block.shifted(node))
             case Kind.WINDOW:
                 return evaluate_window(block, node, engines is not None)
-            case Kind.RUNNING:
-                return evaluate_running(block, node, self._carried[node], engines)
-        return evaluate_section(block, node, engines is not None)
+            case Kind.RECURSIVE:
+                return evaluate_recursive(block, node, self._carried[node], engines)
+        return evaluate_cross_section(block, node, engines is not None)
 
     def _with_tail(self, node: Node, chunk: Chunk, values: Floats) -> Floats:
         """A series as `Block.walked` holds it. Also keeps each symbol's last own rows for the next chunk."""

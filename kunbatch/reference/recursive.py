@@ -10,14 +10,14 @@ import polars as pl
 
 from kunbatch.ir.nodes import Kind, Node, current_inputs, per_row_terms
 from kunbatch.ops.declare import call_reference
-from kunbatch.ops.views.recursive import Runs
+from kunbatch.ops.views.recursive import Histories
 from kunbatch.reference.block import FLOAT64_EPSILON, Block, Floats, Result, as_series, summing_error
 
 
-def evaluate_running(block: Block, node: Node, carried: list[Any], engines: Floats | None) -> Result:
+def evaluate_recursive(block: Block, node: Node, carried: list[Any], engines: Floats | None) -> Result:
     """`engines` is an engine's own result, when that is being checked."""
     chunk = block.chunk
-    runs = Runs(chunk.all_rows, chunk.own_rows, carried)
+    runs = Histories(chunk.all_rows, chunk.own_rows, carried)
     inputs = {
         series: as_series(chunk.pack(np.where(block.history > 0, block.current(series).to_numpy(), np.nan)))
         for series in current_inputs(node)
@@ -30,7 +30,7 @@ def evaluate_running(block: Block, node: Node, carried: list[Any], engines: Floa
 
 
 def _recursion(
-    block: Block, node: Node, runs: Runs, inputs: Mapping[Node, pl.Series], engines: Floats | None
+    block: Block, node: Node, runs: Histories, inputs: Mapping[Node, pl.Series], engines: Floats | None
 ) -> Floats:
     terms = [term for term in per_row_terms(node.args) if term.free]
 

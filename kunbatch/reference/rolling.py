@@ -31,9 +31,9 @@ def _layout(windows: int, width: int) -> tuple[pl.Series, pl.Series]:
 def evaluate_window(block: Block, node: Node, with_tolerance: bool) -> Result:
     value, tolerance = np.full(block.cells, np.nan), np.zeros(block.cells)
     listed = np.flatnonzero(block.history > 0)
-    width = int(np.clip(block.history.max(), 1, node.settings["n"]))
+    width = int(np.clip(block.history.max(), 1, node.attributes["n"]))
     terms = per_row_terms(node.args)
-    own_sums = node.method.sums is not Sums.NONE and not node.method.in_float64(node.settings["n"])
+    own_sums = node.method.sums is not Sums.NONE and not node.method.in_float64(node.attributes["n"])
 
     batch = math.ceil(_BATCH / width)
     for cells in (listed[start : start + batch] for start in range(0, len(listed), batch)):
@@ -66,5 +66,5 @@ def _reduce(
         args = [arg.set(absent, None) for arg in args]
     windows = replace(windows, count=windows.sum(args[0].is_not_null().cast(pl.Float64)))
     value, scale = call_reference(node, windows, args)
-    covered = rounded(value, block.precision).set(windows.count < node.settings["needed"], None)
+    covered = rounded(value, block.precision).set(windows.count < node.attributes["needed"], None)
     return covered.to_numpy(), windows.count.to_numpy(), scale

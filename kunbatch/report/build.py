@@ -16,25 +16,25 @@ from kunbatch.errors import UserError, some_of
 from kunbatch.pipeline.chunking import default_budget
 from kunbatch.pipeline.job import Formulas
 from kunbatch.pipeline.options import Options, Reporter
-from kunbatch.report.correlation import Likeness
-from kunbatch.report.cross_sections import Groups
+from kunbatch.report.correlation import FactorCorrelation
+from kunbatch.report.cross_sections import GroupCodes
 from kunbatch.report.label_overlap import reaches_as_written, reaches_of
 from kunbatch.report.metrics import FIGURES
-from kunbatch.report.output_reader import RUN_FIRST, Stored, Written, find_written, open_stored
+from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader, find_written, open_stored
 from kunbatch.report.ranks import Places
-from kunbatch.report.render.export import Saved, saving
-from kunbatch.report.scan import Sweep, View
+from kunbatch.report.render.export import ReportFolder, saving
+from kunbatch.report.scan import OutputScan, View
 from kunbatch.report.scores import LabelFacts, Report, Score, strength, summarise, with_q_values
-from kunbatch.report.spill import Spool
+from kunbatch.report.spill import SpillFile
 from kunbatch.report.staleness import Staleness
-from kunbatch.report.universe import Members, universe_to_compute
+from kunbatch.report.universe import UniverseReader, universe_to_compute
 
 _YEAR = "year"
 _NO_REACH = "label {!r} has no lead(), so its overlap is unknown\nhint: if it spans n rows, give a --lag of twice n"
 
 
 @dataclass(frozen=True)
-class Question:
+class ReportOptions:
     by: str | None
     start: date | None
     end: date | None
@@ -48,7 +48,7 @@ class Question:
         return None if self.by is None or self.by.casefold() == _YEAR else self.by
 
 
-def make_report(formulas: Formulas, question: Question, options: Options, reporter: Reporter) -> Report:
+def make_report(formulas: Formulas, question: ReportOptions, options: Options, reporter: Reporter) -> Report:
     written = find_written(formulas.config)
     with ExitStack() as stack:
         saved = stack.enter_context(saving(question.out, formulas.config, written)) if question.out else None
@@ -79,7 +79,7 @@ def make_report(formulas: Formulas, question: Question, options: Options, report
     return report
 
 
-def _refuse_nothing_to_score(formulas: Formulas, written: Written) -> None:
+def _refuse_nothing_to_score(formulas: Formulas, written: OutputFiles) -> None:
     folder = written.output.folder
     if not written.names("labels"):
         add = "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`, and run the config again"
@@ -90,7 +90,7 @@ def _refuse_nothing_to_score(formulas: Formulas, written: Written) -> None:
 
 
 def _as_written(
-    formulas: Formulas, written: Written, changes: Sequence[str]
+    formulas: Formulas, written: OutputFiles, changes: Sequence[str]
 ) -> tuple[Formulas, dict[str, int], list[str]]:
     """Return the formulas to read the output by, its labels' look-ahead, and the warnings, for --as-written."""
     warning = "these scores are of what the last run wrote, which was not checked against the input"
@@ -102,17 +102,17 @@ def _as_written(
     return replace(formulas, config=config), reaches_as_written(config, written), warnings
 
 
-def _views(written: Written, stored: Stored, question: Question, stack: ExitStack) -> list[View]:
+def _views(written: OutputFiles, stored: OutputReader, question: ReportOptions, stack: ExitStack) -> list[View]:
     factors, labels = len(written.names("factors")), len(written.names("labels"))
 
-    def spool() -> Spool:
-        return Spool(stack.enter_context(TemporaryFile()), factors, labels, len(FIGURES) + question.quantiles)
+    def spill() -> SpillFile:
+        return SpillFile(stack.enter_context(TemporaryFile()), factors, labels, len(FIGURES) + question.quantiles)
 
-    whole = View(spool(), likeness=Likeness(factors, len(stored.counts)) if question.out else None)
-    return [whole] if question.column is None else [whole, View(spool(), Groups(question.column))]
+    whole = View(spill(), likeness=FactorCorrelation(factors, len(stored.counts)) if question.out else None)
+    return [whole] if question.column is None else [whole, View(spill(), GroupCodes(question.column))]
 
 
-def _written_column(written: Written, name: str) -> str | None:
+def _written_column(written: OutputFiles, name: str) -> str | None:
     found = [each for each in written.schema.names if each.casefold() == name.casefold()]
     if found and found[0] in written.schema.names[:2]:
         raise UserError(f"--by {name!r} is a key column", hint="go by `year`, or by a column such as the sector")
@@ -121,35 +121,35 @@ def _written_column(written: Written, name: str) -> str | None:
 
 def _sweep(
     formulas: Formulas,
-    written: Written,
-    stored: Stored,
+    written: OutputFiles,
+    stored: OutputReader,
     views: Sequence[View],
-    question: Question,
+    question: ReportOptions,
     options: Options,
     reporter: Reporter,
-) -> tuple[Sweep, Places]:
+) -> tuple[OutputScan, Places]:
     """Also gives each time's row of the calendar. The input is opened only for what the output cannot tell."""
     config, program, column = formulas.config, formulas.program, question.column
     by = None if column is None else _written_column(written, column)
     input_by = None if by else column
     may_skip_rows = question.lag is None and (program.where or config.output.every)
     needs_input = universe_to_compute(program) or input_by is not None or may_skip_rows
-    members = Members(config, input_by, stored, options.threads) if needs_input else None
+    members = UniverseReader(config, input_by, stored, options.threads) if needs_input else None
 
     budget, names = options.memory or default_budget(), (written.names("factors"), written.names("labels"))
     with ExitStack() as stack:
         half = replace(options, memory=options.memory and options.memory // 2)
         look_up = stack.enter_context(members.stream(half, reporter)) if members else None
-        sweep = Sweep(stored, written.schema.names[1], *names, question.quantiles, views, by, look_up)
+        sweep = OutputScan(stored, written.schema.names[1], *names, question.quantiles, views, by, look_up)
         with reporter.progress("scoring", len(stored.counts)) as advance:
             sweep.run(budget // 2 if look_up else budget, bool(options.memory), options.threads, advance)
     return sweep, members.rows if members else np.arange(len(stored.counts))
 
 
-def _groups(sweep: Sweep, by: str | None) -> Mapping[str, Places]:
+def _groups(sweep: OutputScan, by: str | None) -> Mapping[str, Places]:
     """By name, in order: the sections of each, in the last view."""
     view = sweep.views[-1]
-    times, numbers, _ = view.spool.keys()
+    times, numbers, _ = view.spill.keys()
     if view.groups:
         return {name: np.flatnonzero(numbers == number) for number, name in view.groups.names().items()}
     years = sweep.stored.timeline.days[times].astype("datetime64[Y]")
@@ -157,19 +157,19 @@ def _groups(sweep: Sweep, by: str | None) -> Mapping[str, Places]:
 
 
 def _scores(
-    sweep: Sweep,
+    sweep: OutputScan,
     labels: Sequence[LabelFacts],
     groups: Mapping[str, Places],
     calendar_rows: Places,
-    question: Question,
-    saved: Saved | None,
+    question: ReportOptions,
+    saved: ReportFolder | None,
 ) -> Iterator[Score]:
-    in_groups = sweep.views[-1].spool if sweep.views[1:] else None
+    in_groups = sweep.views[-1].spill if sweep.views[1:] else None
     if saved:
         saved.begin(sweep.stored.timeline, question.quantiles, has_groups=bool(in_groups))
     for factor_number, factor in enumerate(sweep.factors):
         for label_number, label in enumerate(labels):
-            whole = sweep.views[0].spool.read(factor_number, label_number)
+            whole = sweep.views[0].spill.read(factor_number, label_number)
             source = in_groups.read(factor_number, label_number) if in_groups else whole
             parts = {name: source.only(sections) for name, sections in groups.items()}
             if saved:
@@ -179,7 +179,7 @@ def _scores(
 
 
 def _report(
-    sweep: Sweep, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None, warnings: Sequence[str]
+    sweep: OutputScan, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None, warnings: Sequence[str]
 ) -> Report:
     whole = sorted((e for e in scores if e.group is None), key=lambda e: (sweep.labels.index(e.label), strength(e)))
     places = {(each.factor, each.label): place for place, each in enumerate(whole)}

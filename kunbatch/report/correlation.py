@@ -7,9 +7,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.report.cross_sections import Sections
-from kunbatch.report.metrics import FEWEST_SYMBOLS
-from kunbatch.report.ranks import Numbers, Sorted
+from kunbatch.report.cross_sections import CrossSectionLayout
+from kunbatch.report.metrics import MIN_SYMBOLS
+from kunbatch.report.ranks import Numbers, SortedColumn
 
 # The work grows with their square, and a larger map cannot be read.
 MOST_FACTORS = 500
@@ -18,7 +18,7 @@ _MOST_TIMES = 100
 _FLAT = 1e-5
 
 
-class Likeness:
+class FactorCorrelation:
     def __init__(self, factors: int, times: int) -> None:
         self.factors, self.every = min(factors, MOST_FACTORS), math.ceil(times / _MOST_TIMES)
         self._totals, self._counts = np.zeros((2, self.factors, self.factors))
@@ -26,7 +26,7 @@ class Likeness:
         # By section of the slab in hand: its first member's place, and the ranks as [factor, member].
         self._ranks: dict[int, tuple[int, NDArray[np.float32]]] = {}
 
-    def begin(self, sections: Sections) -> None:
+    def begin(self, sections: CrossSectionLayout) -> None:
         bounds, chosen = sections.bounds, range(-self._seen % self.every, len(sections.times), self.every)
         self._seen += len(sections.times)
         self._ranks = {
@@ -34,7 +34,7 @@ class Likeness:
             for each in chosen
         }
 
-    def take(self, number: int, factor: Sorted) -> None:
+    def take(self, number: int, factor: SortedColumn) -> None:
         """From any thread."""
         if number >= self.factors:
             return
@@ -52,7 +52,7 @@ class Likeness:
                 variances = squares - totals * totals / counts
                 deviations = np.sqrt(np.where(variances > _FLAT * squares, variances, np.nan))
                 correlations = (ranks @ ranks.T - totals * totals.T / counts) / deviations / deviations.T
-            is_defined = np.isfinite(correlations) & (counts >= FEWEST_SYMBOLS)
+            is_defined = np.isfinite(correlations) & (counts >= MIN_SYMBOLS)
             self._totals += np.where(is_defined, correlations.clip(-1, 1), 0)
             self._counts += is_defined
         self._ranks = {}

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from kunbatch.data.keys.convert import group_keys
 from kunbatch.data.read.external_sort import run_starts
 from kunbatch.errors import UserError
-from kunbatch.report.output_reader import Slab
+from kunbatch.report.output_reader import OutputBatch
 from kunbatch.report.ranks import Places
 from kunbatch.util import limits
 
 
 @dataclass(frozen=True)
-class Sections:
+class CrossSectionLayout:
     # For each member, its row of the slab; and where each section's members start, and then their number.
     rows: Places
     bounds: Places
@@ -35,7 +35,7 @@ class Sections:
         return column.take(self.rows)
 
 
-class Groups:
+class GroupCodes:
     """Numbers the values of the column to group by, as they turn up."""
 
     def __init__(self, column: str) -> None:
@@ -63,19 +63,19 @@ class Groups:
         return {each: texts[each].decode(errors="backslashreplace") for each in order}
 
 
-class Cutter:
+class CrossSectionSplitter:
     """Takes a stream's slabs in order."""
 
     def __init__(self) -> None:
         self._last_symbols: pa.Array | None = None
 
     def cut(
-        self, slab: Slab, symbols: pa.Array, is_member: NDArray[np.bool_], groups: Places | None
-    ) -> Sections | None:
+        self, batch: OutputBatch, symbols: pa.Array, is_member: NDArray[np.bool_], groups: Places | None
+    ) -> CrossSectionLayout | None:
         """None if it has no members."""
         if not len(rows := np.flatnonzero(is_member if groups is None else is_member & (groups >= 0))):
             return None
-        times = np.arange(slab.times.start, slab.times.stop).repeat(np.diff(slab.starts)).take(rows)
+        times = np.arange(batch.times.start, batch.times.stop).repeat(np.diff(batch.starts)).take(rows)
         keys = times * limits.REPORT_GROUPS + (0 if groups is None else groups.take(rows))
         if groups is not None:
             order = keys.argsort(kind="stable")
@@ -84,7 +84,7 @@ class Cutter:
         earlier = self._earlier(symbols.take(rows), time_starts)
         section_times, section_groups = np.divmod(keys.take(starts), limits.REPORT_GROUPS)
         last = len(rows) - int(time_starts[-2])
-        return Sections(rows, np.append(starts, len(rows)), section_times, section_groups, earlier, last)
+        return CrossSectionLayout(rows, np.append(starts, len(rows)), section_times, section_groups, earlier, last)
 
     def _earlier(self, symbols: pa.Array, starts: Places) -> Places:
         before, self._last_symbols = self._last_symbols or symbols[:0], symbols[starts[-2] :]

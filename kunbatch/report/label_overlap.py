@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from kunbatch.config import SYNTAXES, Config, Definition, Overrides, Role, Text
 from kunbatch.config.settings import Checks, OutputSettings, Settings
-from kunbatch.errors import Problems, UserError
+from kunbatch.errors import Diagnostics, UserError
 from kunbatch.formula.lower import resolve
 from kunbatch.pipeline.job import Formulas
-from kunbatch.pipeline.provenance import Footer
-from kunbatch.report.output_reader import RUN_FIRST, Written
+from kunbatch.pipeline.provenance import OutputMetadata
+from kunbatch.report.output_reader import RUN_FIRST, OutputFiles
 
 _HELPER_CALL = re.compile(r"(\b_|__)\w+\(")
 
@@ -22,18 +22,18 @@ def reaches_of(formulas: Formulas) -> dict[str, int]:
     return {label.name: formulas.lookaheads.get(label.node, 0) for label in formulas.program.labels}
 
 
-def reaches_as_written(config: Config, written: Written) -> dict[str, int]:
+def reaches_as_written(config: Config, written: OutputFiles) -> dict[str, int]:
     """Return each label's look-ahead by the formulas in the output's footer, which the config may no longer have."""
     config = replace(config, own=tuple(_definitions(written.footers[-1])), included=(), overrides=Overrides())
     config = replace(config, output=OutputSettings(select=()), checks=Checks(), settings=Settings())
     try:
-        return reaches_of(Formulas(config, resolve(config, None, Problems())))
+        return reaches_of(Formulas(config, resolve(config, None, Diagnostics())))
     except UserError as error:
         message = f"cannot tell how far the labels in {written.output.folder} look ahead: {error.message}"
         raise UserError(message, hint=RUN_FIRST) from error
 
 
-def _definitions(footer: Footer) -> Iterator[Definition]:
+def _definitions(footer: OutputMetadata) -> Iterator[Definition]:
     def text(value: str) -> Text:
         return Text.from_option("the footer", value)
 

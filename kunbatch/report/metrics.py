@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.report.cross_sections import Sections
-from kunbatch.report.ranks import Numbers, Places, Sorted, sort_sections, sums
+from kunbatch.report.cross_sections import CrossSectionLayout
+from kunbatch.report.ranks import Numbers, Places, SortedColumn, sort_sections, sums
 
 # Two symbols correlate perfectly, whatever they do.
-FEWEST_SYMBOLS = 3
+MIN_SYMBOLS = 3
 # As daily.parquet names them. Each quantile's mean label follows.
 FIGURES = ("ic", "rank_ic", "spread", "turnover", "coverage", "symbols", "label_mean")
 _SAFE_EXPONENT = 200
@@ -23,22 +23,26 @@ class Label:
     # Both by place; the ranks are for a factor that is present wherever the label is.
     values: Numbers
     ranks: Numbers
-    sorted: Sorted
+    sorted: SortedColumn
 
 
-def prepare_label(column: NDArray[np.floating], sections: Sections) -> Label:
+def prepare_label(column: NDArray[np.floating], sections: CrossSectionLayout) -> Label:
     ordered = sort_sections(values := sections.of(column), sections.bounds)
     return Label(values.astype(np.float64), _ranks_by_place(ordered, len(values)), ordered)
 
 
-def _ranks_by_place(ordered: Sorted, size: int) -> Numbers:
+def _ranks_by_place(ordered: SortedColumn, size: int) -> Numbers:
     ranks = np.empty(size)
     ranks[ordered.places] = ordered.ranks()
     return ranks
 
 
 def measure(
-    factor: Sorted, labels: Sequence[Label], sections: Sections, quantiles: int, was_top: NDArray[np.bool_]
+    factor: SortedColumn,
+    labels: Sequence[Label],
+    sections: CrossSectionLayout,
+    quantiles: int,
+    was_top: NDArray[np.bool_],
 ) -> tuple[Numbers, NDArray[np.bool_]]:
     """[label, figure, section]; and of the last time's members, which are in the top quantile, for the next slab."""
     # Quantiles are cut before any label is looked at, as they would be on the day.
@@ -63,7 +67,7 @@ def measure(
 
 
 def _against(
-    factor: Sorted, is_present: NDArray[np.bool_], edges: Places, label: Label
+    factor: SortedColumn, is_present: NDArray[np.bool_], edges: Places, label: Label
 ) -> tuple[Numbers, Numbers, Numbers, Places]:
     """Both correlations, over the members that have both values; and each quantile's sum and count of labels."""
     y, theirs, their_ranks = label.values.take(factor.places), label.sorted, label.ranks
@@ -74,7 +78,7 @@ def _against(
         their_ranks = _ranks_by_place(theirs, len(is_present))
 
     bounds, (x_low, x_high), (y_low, y_high) = factor.bounds, factor.ends(), theirs.ends()
-    is_defined = (np.diff(bounds) >= FEWEST_SYMBOLS) & (x_low < x_high) & (y_low < y_high)
+    is_defined = (np.diff(bounds) >= MIN_SYMBOLS) & (x_low < x_high) & (y_low < y_high)
     ic = _correlation(_deviations(factor.values, bounds, x_low, x_high), _deviations(y, bounds, y_low, y_high), bounds)
     rank_ic = _correlation(factor.ranks(), their_ranks.take(factor.places), bounds)
     totals = sums(y, np.append(edges[:, :-1], len(y))).reshape(len(edges), -1)
@@ -97,7 +101,7 @@ def _correlation(x: Numbers, y: Numbers, bounds: Places) -> Numbers:
 
 
 def _turnover(
-    factor: Sorted, starts: Places, sections: Sections, was_top: NDArray[np.bool_]
+    factor: SortedColumn, starts: Places, sections: CrossSectionLayout, was_top: NDArray[np.bool_]
 ) -> tuple[Numbers, NDArray[np.bool_]]:
     """The share of each top quantile, from its start on, that was in none at the time before. Also who is in one."""
     counts = factor.bounds[1:] - starts

@@ -21,20 +21,20 @@ from numpy.typing import NDArray
 from kunbatch.config import Config
 from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.convert import nanoseconds
-from kunbatch.data.keys.market_hours import Clock
-from kunbatch.data.keys.time_axis import Timeline
+from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.keys.zones import to_wall, zone_of
-from kunbatch.data.storage.local_file import Stamp, stamp_of
+from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import BATCH_ROWS, opened, reading
-from kunbatch.data.write.output_folder import Output
+from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.errors import BusyError, UserError
 
 RUN_FIRST = "`kunbatch run` the config first"
 _MOST_OPEN_FILES = 32
 
 
-class Slab:
+class OutputBatch:
     """Any thread may read it. Its files stay open as long as it lives."""
 
     def __init__(self, times: range, starts: NDArray[np.int64], parts: Mapping[Path, range]) -> None:
@@ -70,11 +70,11 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class Written:
+class OutputFiles:
     """The output's files, before any row is read."""
 
-    output: Output
-    stamps: Mapping[str, Stamp]
+    output: OutputFolder
+    signatures: Mapping[str, LocalSignature]
     schema: pa.Schema
     # The distinct ones, the newest last.
     footers: Sequence[Mapping[str, Any]]
@@ -94,16 +94,16 @@ class Written:
         self._check()
 
     def _check(self) -> None:
-        if any(stamp_of(self.output.folder / name) != stamp for name, stamp in self.stamps.items()):
+        if any(signature_of(self.output.folder / name) != signature for name, signature in self.signatures.items()):
             raise BusyError(f"the output {self.output.folder} changed during the report", hint="ask for it again")
 
 
-def find_written(config: Config) -> Written:
-    output = Output(config.output_path(), config.state_path())
-    if not (stamps := output.written()):
+def find_written(config: Config) -> OutputFiles:
+    output = OutputFolder(config.output_path(), config.state_path())
+    if not (signatures := output.written()):
         raise UserError(f"nothing is written in {output.folder}", hint=RUN_FIRST)
     schema, footers = None, list[Mapping[str, Any]]()
-    for path in (output.folder / name for name in stamps):
+    for path in (output.folder / name for name in signatures):
         with opened(path) as file:
             own, footer = file.schema_arrow, footer_in(file.metadata, path) or {}
         schema = schema or own
@@ -111,14 +111,14 @@ def find_written(config: Config) -> Written:
             raise UserError(f"{path} has other columns than the files before it", hint=RUN_FIRST)
         if footer not in footers[-1:]:
             footers.append(footer)
-    return Written(output, stamps, schema, footers)
+    return OutputFiles(output, signatures, schema, footers)
 
 
 @dataclass(frozen=True)
-class Stored:
+class OutputReader:
     """The written times between two days."""
 
-    timeline: Timeline
+    timeline: TimeAxis
     paths: Sequence[Path]
     # For each time: the number of its file, its first row there, and how many it has.
     files: NDArray[np.int64]
@@ -136,11 +136,11 @@ class Stored:
             yield range(start, stop)
             start = stop
 
-    def slab(self, times: range) -> Slab:
+    def batch(self, times: range) -> OutputBatch:
         files, firsts, counts = (each[times.start : times.stop] for each in (self.files, self.firsts, self.counts))
         edges = [0, *np.flatnonzero(np.diff(files)) + 1, len(files)]
         parts = {self.paths[files[a]]: range(firsts[a], firsts[b - 1] + counts[b - 1]) for a, b in pairwise(edges)}
-        return Slab(times, np.cumsum([0, *counts]), parts)
+        return OutputBatch(times, np.cumsum([0, *counts]), parts)
 
 
 def _times_in(path: Path, column: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -163,7 +163,7 @@ def _may_hold(name: str, start: date | None, end: date | None) -> bool:
 
 
 @dataclass(frozen=True)
-class _WrittenTimeline(Timeline):
+class _WrittenTimeline(TimeAxis):
     # For each time: the first and the last day of its file.
     file_days: NDArray[np.datetime64]
 
@@ -183,16 +183,16 @@ def _written_timeline(
     times: NDArray[np.int64], kind: pa.DataType, config: Config, file_days: NDArray[np.datetime64]
 ) -> _WrittenTimeline:
     # A run takes a market's zone for times without a zone only if they are known to be UTC.
-    clock = Clock(config.input).in_utc_by_default()
+    clock = MarketHours(config.input).in_utc_by_default()
     is_intraday = pa.types.is_timestamp(kind) and (clock.picks_bars or config.input.intraday)
     if not is_intraday and not (to_wall(times, zone_of(kind)) % DAY).any():
-        return _WrittenTimeline(times, kind, Clock(), False, file_days)
+        return _WrittenTimeline(times, kind, MarketHours(), False, file_days)
     return _WrittenTimeline(times, kind, clock, is_intraday or bool((clock.wall(times, kind) % DAY).any()), file_days)
 
 
-def open_stored(written: Written, config: Config, start: date | None, end: date | None) -> Stored:
+def open_stored(written: OutputFiles, config: Config, start: date | None, end: date | None) -> OutputReader:
     folder, time = written.output.folder, written.schema.field(0)
-    paths = [folder / name for name in written.stamps if _may_hold(name, start, end)]
+    paths = [folder / name for name in written.signatures if _may_hold(name, start, end)]
     if found := [_times_in(path, time.name) for path in paths]:
         times, counts = map(np.concatenate, zip(*found, strict=True))
         files = np.repeat(np.arange(len(found)), [len(own) for own, _ in found])
@@ -203,7 +203,7 @@ def open_stored(written: Written, config: Config, start: date | None, end: date 
             if rows := whole.rows_between(start, end):
                 own = slice(rows.start, rows.stop)
                 timeline = replace(whole, calendar=times[own], file_days=file_days[own])
-                return Stored(timeline, paths, files[own], firsts[own], counts[own])
-    first, last = (Path(name).stem for name in (min(written.stamps), max(written.stamps)))
+                return OutputReader(timeline, paths, files[own], firsts[own], counts[own])
+    first, last = (Path(name).stem for name in (min(written.signatures), max(written.signatures)))
     between = " between --start and --end" * bool(start or end)
     raise UserError(f"{folder} has no rows{between}", hint=f"its files go from {first} to {last}")

@@ -22,7 +22,7 @@ def sums(values: NDArray[np.floating] | NDArray[np.bool_], bounds: Places) -> Nu
 
 
 @dataclass(frozen=True)
-class Sorted:
+class SortedColumn:
     # Each value's place in the column; and where each section starts, and then the number of values.
     places: Places
     values: Numbers
@@ -30,7 +30,7 @@ class Sorted:
     # For each value: the first and the last index of those that tie with it, added up. It never falls.
     middles: Numbers
 
-    def among(self, indices: Places) -> Sorted:
+    def among(self, indices: Places) -> SortedColumn:
         return _with_ties(self.places.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
 
     def ranks(self) -> Numbers:
@@ -49,7 +49,7 @@ class Sorted:
         return np.asarray(self.middles.searchsorted(2.0 * self.bounds[:-1, None] - 2 + doubled_ranks, "right"))
 
 
-def _with_ties(places: Places, values: Numbers, bounds: Places) -> Sorted:
+def _with_ties(places: Places, values: Numbers, bounds: Places) -> SortedColumn:
     is_new = np.empty(len(values) + 1, bool)
     np.not_equal(values[1:], values[:-1], out=is_new[1:-1])
     is_new[bounds] = True
@@ -59,10 +59,10 @@ def _with_ties(places: Places, values: Numbers, bounds: Places) -> Sorted:
         starts = np.flatnonzero(is_new.take(tied))
         lengths = np.diff(starts, append=len(tied))
         middles[tied] = (2.0 * tied.take(starts) + lengths - 1).repeat(lengths)
-    return Sorted(places, values, bounds, middles)
+    return SortedColumn(places, values, bounds, middles)
 
 
-def sort_sections(column: NDArray[np.floating], bounds: Places) -> Sorted:
+def sort_sections(column: NDArray[np.floating], bounds: Places) -> SortedColumn:
     """Each value's place goes into its lowest bits, as NumPy sorts integers much faster than it finds an order."""
     places = np.flatnonzero(np.isfinite(column))
     bounds, low_bits = places.searchsorted(bounds), (1 << len(column).bit_length()) - 1

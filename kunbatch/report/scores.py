@@ -70,7 +70,7 @@ def _or_null(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Series:
+class FactorSeries:
     """One factor against one label."""
 
     # [figure, section]
@@ -82,8 +82,8 @@ class Series:
     def __getitem__(self, figure: str) -> Numbers:
         return np.asarray(self.figures[FIGURES.index(figure)])
 
-    def only(self, sections: Places) -> Series:
-        return Series(self.figures[:, sections], self.times[sections], self.members[sections])
+    def only(self, sections: Places) -> FactorSeries:
+        return FactorSeries(self.figures[:, sections], self.times[sections], self.members[sections])
 
 
 def _mean(values: Numbers) -> float:
@@ -91,7 +91,7 @@ def _mean(values: Numbers) -> float:
 
 
 def summarise(
-    series: Series, factor: str, label: LabelFacts, group: str | None, calendar_rows: Places, lag: int | None
+    series: FactorSeries, factor: str, label: LabelFacts, group: str | None, calendar_rows: Places, lag: int | None
 ) -> Score:
     """Return a series' score, which has no q-value until `with_q_values` sets it against the other factors'.
 

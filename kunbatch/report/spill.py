@@ -7,12 +7,12 @@ from typing import IO
 
 import numpy as np
 
-from kunbatch.report.cross_sections import Sections
+from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.ranks import Numbers, Places
-from kunbatch.report.scores import Series
+from kunbatch.report.scores import FactorSeries
 
 
-class Spool:
+class SpillFile:
     """Each slab is a block of [factor, label, figure, section]."""
 
     def __init__(self, file: IO[bytes], factors: int, labels: int, figures: int) -> None:
@@ -22,7 +22,7 @@ class Spool:
         self._blocks: list[tuple[int, int]] = []
         self._keys: list[Places] = [np.empty((3, 0), np.int64)]
 
-    def begin(self, sections: Sections) -> None:
+    def begin(self, sections: CrossSectionLayout) -> None:
         self._blocks.append((self._end, len(sections.times)))
         self._keys.append(np.stack([sections.times, sections.groups, np.diff(sections.bounds)]))
         self._end += self._factors * self._labels * self._bytes(len(sections.times))
@@ -43,7 +43,7 @@ class Spool:
         self._keys = [np.concatenate(self._keys, axis=1)] if self._keys[1:] else self._keys
         return self._keys[0]
 
-    def read(self, factor: int, label: int) -> Series:
+    def read(self, factor: int, label: int) -> FactorSeries:
         times, _, members = self.keys()
         figures, done = np.empty((self._figures, len(times))), 0
         for start, sections in self._blocks:
@@ -51,4 +51,4 @@ class Spool:
             data = os.pread(self._descriptor, size, start + (factor * self._labels + label) * size)
             figures[:, done : done + sections] = np.frombuffer(data).reshape(-1, sections)
             done += sections
-        return Series(figures, times, members)
+        return FactorSeries(figures, times, members)

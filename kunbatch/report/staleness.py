@@ -9,17 +9,18 @@ from functools import cached_property
 
 from kunbatch.config import Config
 from kunbatch.data.keys.convert import name_time
-from kunbatch.data.write.diff import Change, ChangedValues, Comparison, Kind
-from kunbatch.errors import Problems, UserError, listing, some_of
+from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison
+from kunbatch.errors import Diagnostics, UserError, listing, some_of
 from kunbatch.formula.lower import Program, resolve
 from kunbatch.incremental.fingerprint import fingerprint, formulas_fingerprint, settings_fingerprint
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest, load_manifest
-from kunbatch.incremental.store import Store
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Formulas, Job, make_job, open_input
-from kunbatch.pipeline.options import ENGINES, Options, Reporter, choose_engine
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.provenance import WHERE, edited_formulas, provenance, reworded
-from kunbatch.report.output_reader import RUN_FIRST, Stored, Written
+from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader
+from kunbatch.runtime.engine import ENGINES
 from kunbatch.validate.stored_output import first_difference
 
 _HINT = f"{RUN_FIRST}, or give the --set that it was run with; --as-written scores it as it is"
@@ -38,7 +39,7 @@ class _Appends:
     def other_changes(self, comparison: Comparison, values: Iterator[ChangedValues]) -> list[Change]:
         """Return a stored file's differences, apart from those and from columns that are yet to be written."""
         found = comparison.differences(self._unless_filled_in(changed, comparison) for changed in values)
-        return [change for change in found if change.kind is not Kind.COLUMNS and not self._is_appended(change)]
+        return [change for change in found if change.kind is not ChangeKind.COLUMNS and not self._is_appended(change)]
 
     def _unless_filled_in(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
         if changed.column not in self.labels:
@@ -47,29 +48,31 @@ class _Appends:
         return changed.only(~(changed.was_null & was_waiting))
 
     def _is_appended(self, change: Change) -> bool:
-        return change.kind is Kind.ADDED and change.time > self.last_time
+        return change.kind is ChangeKind.ADDED and change.time > self.last_time
 
 
 @dataclass(frozen=True)
 class Staleness:
     formulas: Formulas
-    written: Written
-    stored: Stored
+    written: OutputFiles
+    stored: OutputReader
     options: Options
     reporter: Reporter
 
     def check(self) -> list[str]:
         """Refuse an output that is out of date within what is scored, and return notes on the rest."""
-        config, problems = self._config, Problems()
+        config, diagnostics = self._config, Diagnostics()
         try:
-            tables = open_input(config, problems, self._manifest.footers if self._manifest else {})
-            problems.raise_any()
+            tables = open_input(config, diagnostics, self._manifest.footers if self._manifest else {})
+            diagnostics.raise_any()
         except UserError as error:
             self._refuse_config_changes(self.formulas.program)
             return [*self._unwritten(), f"the output was not checked against its input: {error.message}"]
         try:
             assert tables is not None
-            job = make_job(config, resolve(config, tables.columns(), problems), tables, self.options.threads, problems)
+            job = make_job(
+                config, resolve(config, tables.columns(), diagnostics), tables, self.options.threads, diagnostics
+            )
         except UserError as error:
             raise self._stale(f"the config no longer fits the input: {error.message}") from error
         self._refuse_config_changes(job.program)
@@ -108,8 +111,8 @@ class Staleness:
     @cached_property
     def _manifest(self) -> Manifest | None:
         """That of the run which left exactly these files."""
-        manifest = load_manifest(Store.of(self.written.output))
-        return manifest if manifest and manifest.stamps == self.written.stamps else None
+        manifest = load_manifest(StateStore.of(self.written.output))
+        return manifest if manifest and manifest.signatures == self.written.signatures else None
 
     def _stale(self, why: str) -> UserError:
         return UserError(f"{self.written.output.folder} is out of date: {why}", hint=_HINT)
@@ -125,7 +128,7 @@ class Staleness:
 
     def _check_input(self, job: Job) -> list[str]:
         earlier = self._manifest
-        job = earlier.with_inventory(job) if earlier else job
+        job = earlier.with_key_index(job) if earlier else job
         try:
             change = None if self._is_vouched_for(job) else self._first_difference(job)
         except UserError as error:
@@ -133,13 +136,13 @@ class Staleness:
         if change:
             raise self._stale(f"the input or the config has changed since the last run, as in {change.first}")
         if self._rows_written(job) < job.target.rows.stop and not (earlier and job.read == earlier.read):
-            last = name_time(job.survey.times, job.target.rows.stop - 1)
+            last = name_time(job.grid.times, job.target.rows.stop - 1)
             return [f"the input now goes on to {last}; its new bars are not scored\nhint: `kunbatch run` adds them"]
         return []
 
     def _rows_written(self, job: Job) -> int:
         """Return how many calendar rows there are up to the last written time."""
-        return job.survey.rows_through(self.written.output.last_time(self.written.stamps))
+        return job.grid.rows_through(self.written.output.last_time(self.written.signatures))
 
     def _is_vouched_for(self, job: Job) -> bool:
         """Return whether the state shows that all the input which the scored rows read is as it was."""
@@ -147,14 +150,14 @@ class Staleness:
         if not earlier or fingerprint(job) != earlier.fingerprint:
             return False
         changed = first_change(job, earlier, self.options, None)
-        scored_stop = job.survey.rows_through(self.stored.timeline.times[-1:])
-        return changed is None or changed >= min(earlier.read.stop, scored_stop + job.ahead)
+        scored_stop = job.grid.rows_through(self.stored.timeline.times[-1:])
+        return changed is None or changed >= min(earlier.read.stop, scored_stop + job.look_ahead)
 
     def _first_difference(self, job: Job) -> Change | None:
         """Compute the scored days again, and return the first way in which the output differs."""
         days, times = self.stored.timeline.days, self.stored.timeline.times
         scored_days = days[0].item(), days[-1].item()
-        first_waiting = self._rows_written(job) - 1 - job.ahead
+        first_waiting = self._rows_written(job) - 1 - job.look_ahead
         appends = _Appends(self.written.names("labels"), first_waiting, name_time(times, len(times) - 1))
         changes = []
         for name in self._possible_writers():

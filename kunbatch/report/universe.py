@@ -15,17 +15,18 @@ from kunbatch.config import Config, Text
 from kunbatch.data.keys.convert import name_time
 from kunbatch.data.read.external_sort import Cursors
 from kunbatch.data.write.end_of_day import to_write
-from kunbatch.errors import Problems, UserError
+from kunbatch.errors import Diagnostics, UserError
 from kunbatch.formula.lower import Factor, Program, resolve
 from kunbatch.incremental.previous_run import earlier_footers
 from kunbatch.ops.declare import ONE
 from kunbatch.pipeline.job import make_job, open_input
-from kunbatch.pipeline.options import ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.pipeline.options import Options, Reporter, choose_engine, choose_schedule, stream_shape
 from kunbatch.pipeline.overlap import read_ahead
-from kunbatch.report.output_reader import RUN_FIRST, Slab, Stored
+from kunbatch.report.output_reader import RUN_FIRST, OutputBatch, OutputReader
+from kunbatch.runtime.engine import ENGINES
 
 # Of a slab's rows, given their symbols: which are in the universe, and the column to group by.
-LookUp = Callable[[Slab, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
+LookUp = Callable[[OutputBatch, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
 
 
 def universe_to_compute(program: Program) -> Factor | None:
@@ -34,15 +35,15 @@ def universe_to_compute(program: Program) -> Factor | None:
     return None if where and universe and where.node is universe.node else universe
 
 
-class Members:
-    def __init__(self, config: Config, by: str | None, stored: Stored, threads: int) -> None:
-        problems, keep = Problems(), (Text.from_option("--by", by),) if by is not None else ()
+class UniverseReader:
+    def __init__(self, config: Config, by: str | None, stored: OutputReader, threads: int) -> None:
+        diagnostics, keep = Diagnostics(), (Text.from_option("--by", by),) if by is not None else ()
         config = replace(config, output=replace(config.output, keep=keep, start=None, end=None, mask=0))
-        tables = open_input(config, problems, earlier_footers(config))
-        program = resolve(config, tables.columns() if tables else None, problems)
+        tables = open_input(config, diagnostics, earlier_footers(config))
+        program = resolve(config, tables.columns() if tables else None, diagnostics)
         self._universe = universe_to_compute(program)
         only = self._universe or Factor("the universe", ONE, program.columns[0].definition)
-        self._job = make_job(config, Program((only,), (), None, ()), tables, threads, problems)
+        self._job = make_job(config, Program((only,), (), None, ()), tables, threads, diagnostics)
         self._timeline = timeline = stored.timeline
         # Each written time's row of the input's calendar.
         self.rows = self._job.target.rows_of(timeline.calendar)
@@ -60,33 +61,35 @@ class Members:
             yield None
             return
         engine = choose_engine(options, ENGINES, reporter) if self._universe else None
-        first = job.survey.day_start(self.rows[0]) if job.target.is_daily else self.rows[0]
+        first = job.grid.day_start(self.rows[0]) if job.target.is_daily else self.rows[0]
         target = replace(job.target, rows=range(first, self.rows[-1] + 1))
         rows = job.with_warm_up(target.rows)
-        needs = job.footprint(job.plan, rows)
-        pace, reduce = choose_pace(needs, rows, options, engine), to_write(target)
+        needs = job.estimate_memory(job.plan, rows)
+        schedule, reduce = choose_schedule(needs, rows, options, engine), to_write(target)
 
-        with read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks:
-            compute = engine.prepare(job.roots, job.plan, stream_shape(needs, pace))[0] if engine else _everyone
+        with read_ahead(job.reader.chunks(schedule.ranges, schedule.scan_budget)) as chunks:
+            compute = engine.prepare(job.roots, job.plan, stream_shape(needs, schedule)).step if engine else _everyone
             batches = (each for chunk in chunks for each in _batches(*reduce(chunk, compute(chunk)), first))
             cursors = Cursors(iter([batches]), [0])
-            yield lambda slab, symbols: self._look_up(cursors, slab, symbols)
+            yield lambda batch, symbols: self._look_up(cursors, batch, symbols)
         job.tables.check_unchanged()
 
-    def _look_up(self, cursors: Cursors, slab: Slab, symbols: pa.Array) -> tuple[NDArray[np.bool_], pa.Array | None]:
-        survey, rows = self._job.survey, self.rows[slab.times.start : slab.times.stop]
-        columns, width = survey.columns_of(symbols), len(survey.symbols)
-        cells = np.where(columns < 0, -1, (rows * width).repeat(np.diff(slab.starts)) + columns)
+    def _look_up(
+        self, cursors: Cursors, batch: OutputBatch, symbols: pa.Array
+    ) -> tuple[NDArray[np.bool_], pa.Array | None]:
+        grid, rows = self._job.grid, self.rows[batch.times.start : batch.times.stop]
+        columns, width = grid.columns_of(symbols), len(grid.symbols)
+        cells = np.where(columns < 0, -1, (rows * width).repeat(np.diff(batch.starts)) + columns)
         is_found, found = np.zeros(len(cells), bool), []
         # Batch by batch, as `output.where` may have kept few of the bars.
-        for batch in cursors.take_before((rows[-1] + 1) * width):
-            bars = batch["cell"].to_numpy()
+        for members in cursors.take_before((rows[-1] + 1) * width):
+            bars = members["cell"].to_numpy()
             places = np.minimum(bars.searchsorted(cells), len(bars) - 1)
             is_found |= (is_here := bars[places] == cells)
-            found.append(batch.take(places[is_here]))
+            found.append(members.take(places[is_here]))
         if not is_found.all():
             row = int(is_found.argmin())
-            time = name_time(self._timeline.times, slab.times[slab.starts.searchsorted(row, "right") - 1])
+            time = name_time(self._timeline.times, batch.times[batch.starts.searchsorted(row, "right") - 1])
             raise self._vanished(f"for {symbols[row].as_py()!r} at {time}")
         _, is_member, *kept = pa.Table.from_batches(found).columns
         return is_member.to_numpy(), kept[0].combine_chunks() if kept else None

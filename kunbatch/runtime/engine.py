@@ -1,83 +1,99 @@
-"""What an engine is, and what a device must supply to run generated kernels."""
+"""The Engine and Executor protocols, and what each engine can do."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
-from kunbatch.runtime.kernel_cache import Binary
 
-# A NumPy or a CuPy array.
-Buffer = Any
-# Takes the fields of the kernel's argument.
-Launch = Callable[[dict[str, int]], None]
-# Takes a stream's chunks in order.
 Compute = Callable[[Chunk], Results]
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The size of a stream."""
+class Capabilities:
+    """What an engine can do. Callers ask these questions, and never compare an engine's name or class."""
+
+    # Whether it runs the generated kernels. All such engines produce bit-identical values, so one may continue the
+    # output of another. Only they can be validated against the reference.
+    runs_kernels: bool
+    # Whether its executors support `snapshot` and `restore`, which incremental runs and clusters need.
+    can_resume: bool
+    needs_gpu: bool
+
+
+# By engine name, in the order that `auto` tries them. The table is separate from the engines because importing an
+# engine is slow, and because a cluster's driver must plan for an engine that only its workers can open.
+CAPABILITIES = {
+    "cuda": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=True),
+    "cpu": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=False),
+    "polars": Capabilities(runs_kernels=False, can_resume=False, needs_gpu=False),
+}
+ENGINES = tuple(CAPABILITIES)
+KERNEL_ENGINES = tuple(name for name, capabilities in CAPABILITIES.items() if capabilities.runs_kernels)
+
+
+@dataclass(frozen=True)
+class StreamShape:
+    """The size of a stream of chunks, from which an engine sizes its buffers."""
 
     symbols: int
     rows: int
     chunk_rows: int
-    # The most rows that a chunk reads ahead.
-    ahead: int = 0
+    # The most rows of look-ahead that a chunk has beyond its own rows.
+    look_ahead: int = 0
 
 
 @dataclass(frozen=True)
-class Team:
-    """What a kernel's teams would like of a device that has threads and fast memory to give them."""
+class Snapshot:
+    """All that an executor keeps from earlier chunks, so that another executor can continue the stream."""
 
-    threads: int
-    fast_bytes: int = 0
+    # The calendar rows that the stream has computed.
+    rows_before: int
+    # The recursive operators' states, then each look-back buffer. Each is [row, symbol], with the newest row last.
+    # They are produced one at a time to save memory, so read them once, and before the executor's next step.
+    arrays: Iterable[NDArray[np.floating]]
+
+
+class Executor(Protocol):
+    """Runs one plan over one stream of chunks, and keeps the state between the chunks."""
+
+    # The kernels that had to be compiled for it, because they were not in the cache.
+    kernels_compiled: int
+
+    def step(self, chunk: Chunk) -> Results:
+        """Compute the next chunk of the stream."""
+
+    def snapshot(self) -> Snapshot:
+        """Return the state after the last step. The engine must have `can_resume`."""
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Continue from a snapshot of the same plan and symbols. The engine must have `can_resume`."""
 
 
 class Engine(Protocol):
+    """A way to compute plans: kernels on the GPU, kernels on the CPU, or polars."""
+
     name: str
-    # What it runs on, for people.
+    # The hardware or library that it runs on, as shown to the user.
     description: str
 
+    @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES[self.name]
+
     def free_memory(self) -> int | None:
-        """Of its own, if it has any apart from the host's."""
+        """Return the free bytes of the engine's own memory, or None if it uses the host's."""
+        return None
 
     def try_out(self, least_memory: int) -> None:
-        """Raise EngineUnavailableError or EngineBusyError if a job that needs this much memory would fail on it."""
+        """Raise EngineUnavailableError or EngineBusyError if a job that needs this much memory would fail here."""
 
-    def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
-        """Get ready for one stream. Also says how many kernels had to be compiled."""
-
-
-class Device(Protocol):
-    # Whether its kernels can write to the host's memory.
-    is_host: bool
-
-    def load_cells(self, binary: Binary) -> Launch: ...
-
-    def load_teams(self, binary: Binary, team: Team) -> Launch: ...
-
-    def most_teams(self, team: Team) -> int:
-        """How many can work at once."""
-
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
-
-    def host_memory(self, size: int) -> memoryview:
-        """Bytes that results reach at full speed."""
-
-    def address(self, buffer: Buffer) -> int: ...
-
-    def upload(self, to: Buffer, values: NDArray[Any]) -> None: ...
-
-    def fetch(self, buffer: Buffer) -> NDArray[Any]:
-        """Its values, until the next kernel runs."""
-
-    def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
-        """Waits for the kernels before it."""
+    def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> Executor:
+        """Return an executor for one stream, and compile the kernels that it needs."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from kunbatch.codegen.layout import TILE
 from kunbatch.codegen.render import sources
 from kunbatch.codegen.table_kernels import TABLED, tabulate
 from kunbatch.ir.nodes import Node
-from kunbatch.passes.fusion import Sweep
+from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Plan
 from kunbatch.runtime import kernel_cache, launch_config
-from kunbatch.runtime.engine import Buffer, Device, Launch, Shape, Team
+from kunbatch.runtime.device import Buffer, Device, Launch, ThreadBlock
+from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 
 # Far beyond any window, and still counted exactly in float32 with a chunk's rows added.
 _LONGEST_HISTORY = 1 << 23
@@ -28,31 +29,25 @@ def build_plan(plan: Plan, compiler: kernel_cache.Compiler, at_once: int) -> lis
     return kernel_cache.build(compiler, sources(plan), at_once)
 
 
-class CompiledEngine(Device):
+class CompiledEngine(Engine, Device):
     """An engine that runs generated kernels. A subclass is the device."""
 
-    name: str
-    description: str
     compiler: kernel_cache.Compiler
     # How many may run at once.
     compilers: int
 
-    def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Runner, int]:
-        binaries = build_plan(plan, self.compiler, self.compilers)
-        return Runner(self, plan, binaries, shape), sum(not binary.cached for binary in binaries)
-
-    def free_memory(self) -> int | None:
-        return None
+    def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> KernelExecutor:
+        return KernelExecutor(self, plan, build_plan(plan, self.compiler, self.compilers), shape)
 
 
-def _section_team(symbols: int, item: int) -> Team:
+def _section_team(symbols: int, item: int) -> ThreadBlock:
     # Enough to rank by counting, and for a merge, which needs two each of a value and its place.
     fast_bytes = (4 * item + 2) * symbols + 4608
     # Where two teams do not fit a multiprocessor's shared memory, one takes all its threads.
-    return Team(128 if symbols <= 1024 else 512 if fast_bytes <= 112 << 10 else 1024, fast_bytes)
+    return ThreadBlock(128 if symbols <= 1024 else 512 if fast_bytes <= 112 << 10 else 1024, fast_bytes)
 
 
-class _Landings:
+class _PinnedBufferPool:
     """Host memory for results, used again once nothing refers to it. Fresh memory costs more than filling it does."""
 
     def __init__(self, device: Device, size: int) -> None:
@@ -67,33 +62,34 @@ class _Landings:
         return landing
 
 
-class Runner:
+class KernelExecutor:
     """A plan's memory on a device, and the state that it carries from chunk to chunk."""
 
-    def __init__(self, device: Device, plan: Plan, binaries: Sequence[kernel_cache.Binary], shape: Shape) -> None:
+    def __init__(self, device: Device, plan: Plan, binaries: Sequence[kernel_cache.Binary], shape: StreamShape) -> None:
         self._device, self._plan, self._symbols = device, plan, shape.symbols
-        self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.ahead
+        self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.look_ahead
         self._item = np.dtype(plan.precision).itemsize
         self.rows_before = 0
+        self.kernels_compiled = sum(not binary.cached for binary in binaries)
 
         teams = {
-            Sweep.SYMBOLS: Team(TILE),
-            Sweep.BLOCKS: Team(TILE),
-            Sweep.TIMES: _section_team(shape.symbols, self._item),
-            Sweep.STRETCHES: Team(512, 96 << 10),
+            KernelKind.SYMBOLS: ThreadBlock(TILE),
+            KernelKind.BLOCKS: ThreadBlock(TILE),
+            KernelKind.TIMES: _section_team(shape.symbols, self._item),
+            KernelKind.STRETCHES: ThreadBlock(512, 96 << 10),
         }
         self._launches = [
-            device.load_cells(binary) if kernel.sweep is Sweep.CELLS else self._load(binary, teams[kernel.sweep])
+            device.load_cells(binary) if kernel.kind is KernelKind.CELLS else self._load(binary, teams[kernel.kind])
             for kernel, binary in zip(plan.kernels, binaries, strict=False)
         ]
-        self._carry, self._mark = (self._load(binary, Team(256)) for binary in binaries[-2:])
+        self._carry, self._mark = (self._load(binary, ThreadBlock(256)) for binary in binaries[-2:])
 
         tails = layout.tail_rows(plan, shape.rows)
         self._moves, self._moves_after = layout.moves(plan, tails)
         panel_ends = np.cumsum([0, *(room + rows for room in layout.tail_rooms(plan, tails))]) * TILE
         # A stream that starts late has its windows' rows before its first result, so no anchor matters beyond its size.
-        largest = launch_config.Extent(shape.symbols, rows, rows, shape.rows, shape.rows)
-        most_teams = {sweep: device.most_teams(team) for sweep, team in teams.items()}
+        largest = launch_config.ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
+        most_teams = {kernel_kind: device.most_teams(team) for kernel_kind, team in teams.items()}
         self._scratch = launch_config.scratch_bytes(plan, largest, most_teams)
         stride = layout.column_stride(rows * self._width)
         self._buffers = {
@@ -106,19 +102,19 @@ class Runner:
             "anchors": device.zeros((self._width,), np.float64),
             "row_starts": device.zeros((rows + 1,), np.int32),
             "scratch": device.zeros((self._scratch,), np.uint8),
-            "states": self._uploaded(np.full((plan.carried, self._width), np.nan)),
+            "states": self._uploaded(np.full((plan.state_rows, self._width), np.nan)),
             "tails": self._uploaded(np.full((sum(tails.values()), self._width), np.nan, plan.precision)),
             "moves": self._uploaded(self._moves),
         }
         self._tables = [
-            self._uploaded(tabulate(plan, each)[1]) if each.sweep in TABLED else None for each in plan.kernels
+            self._uploaded(tabulate(plan, each)[1]) if each.kind in TABLED else None for each in plan.kernels
         ]
         sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
         self._fixed = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
-        self._landings = _Landings(device, self._output_bytes(stride))
+        self._landings = _PinnedBufferPool(device, self._output_bytes(stride))
         self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
 
-    def _load(self, binary: kernel_cache.Binary, team: Team) -> Launch:
+    def _load(self, binary: kernel_cache.Binary, team: ThreadBlock) -> Launch:
         launch, most = self._device.load_teams(binary, team), self._device.most_teams(team)
 
         def with_teams(fields: dict[str, int]) -> None:
@@ -139,7 +135,11 @@ class Runner:
     def _output_stride(self, chunk: Chunk) -> int:
         return layout.column_stride(chunk.all_rows * self._width if self._plan.per_cell else len(chunk.cells))
 
-    def __call__(self, chunk: Chunk) -> Results:
+    def step(self, chunk: Chunk) -> Results:
+        if not self._plan.outputs:
+            self.upload(chunk)
+            self.launch(chunk, self._buffers["scratch"])
+            return Results([])
         plan, stride, landing = self._plan, self._output_stride(chunk), self._landings.take()
         outputs = landing if self._outputs is None else self._outputs
         self.upload(chunk)
@@ -154,26 +154,23 @@ class Runner:
         values, bitmaps = values[:, : chunk.bars], landing[values.nbytes : used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
 
-    def advance(self, chunk: Chunk) -> None:
-        """For a plan without outputs."""
-        self.upload(chunk)
-        self.launch(chunk, self._buffers["scratch"])
-
     def _carriers(self) -> Iterator[Buffer]:
         """What goes from chunk to chunk, each part as [tile][row][symbol of the tile]."""
         yield self._buffers["states"][None]
         for _, start, rows in self._moves.tolist():
             yield self._buffers["tails"][start : start + rows].reshape(-1, rows, TILE)
 
-    def carried(self) -> Iterator[NDArray[np.floating]]:
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.rows_before, self._fetch_state())
+
+    def _fetch_state(self) -> Iterator[NDArray[np.floating]]:
         """All that the next chunk needs of the earlier ones, as [row, symbol] arrays with the newest row last."""
         for buffer in self._carriers():
             yield self._device.fetch(buffer).swapaxes(0, 1).reshape(buffer.shape[1], self._width)[:, : self._symbols]
 
-    def resume(self, rows_before: int, carried: Iterable[NDArray[np.floating]]) -> None:
-        """Go on from what a stream of the same plan carried after so many rows."""
-        self.rows_before = rows_before
-        for buffer, saved in zip(self._carriers(), carried, strict=True):
+    def restore(self, snapshot: Snapshot) -> None:
+        self.rows_before = snapshot.rows_before
+        for buffer, saved in zip(self._carriers(), snapshot.arrays, strict=True):
             tiles, rows, width = buffer.shape
             # A tail is no longer than its stream, and the two streams differ.
             grid, shared = np.full((rows, self._width), np.nan, buffer.dtype), min(rows, len(saved))
@@ -187,10 +184,13 @@ class Runner:
             return grid.ravel()
 
         upload, buffers, precision = self._device.upload, self._buffers, self._plan.precision
-        clocks = [widened(chunk.pack(chunk.clock(each.op.reference)), precision) for each in self._plan.clocks]
+        clocks = [
+            widened(chunk.pack(chunk.calendar_input(each.op.reference)), precision)
+            for each in self._plan.calendar_inputs
+        ]
         for index, values in enumerate([*chunk.values, *clocks]):
             upload(buffers["columns"][index, : len(values)], values)
-        upload(buffers["bars"][: chunk.all_rows], widened(chunk.places, np.int32, -1).reshape(-1, self._width))
+        upload(buffers["bars"][: chunk.all_rows], widened(chunk.bar_numbers, np.int32, -1).reshape(-1, self._width))
         history = np.clip(chunk.before, -_LONGEST_HISTORY, _LONGEST_HISTORY)
         upload(buffers["history"], widened(history, precision, -_LONGEST_HISTORY))
         # Padded with the last symbol's, so that a tile whose symbols are in step stays so.
@@ -200,7 +200,7 @@ class Runner:
 
     def launch(self, chunk: Chunk, outputs: Buffer) -> dict[str, int]:
         """Start the plan's kernels on the uploaded chunk. Gives the fields that they all had."""
-        extent = launch_config.Extent(
+        extent = launch_config.ChunkExtent(
             chunk.symbols, chunk.all_rows, chunk.rows, self.rows_before, int(chunk.anchors.max())
         )
         fields = self._fixed | {

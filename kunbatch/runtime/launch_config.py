@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kunbatch.codegen.layout import TILE, padded
-from kunbatch.passes.fusion import Sweep
+from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Kernel, Plan
 
 # The fields of Chunk that differ from launch to launch.
@@ -32,7 +32,7 @@ _MARKED_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
-class Extent:
+class ChunkExtent:
     """A chunk, or the largest of a stream."""
 
     symbols: int
@@ -51,19 +51,19 @@ class Extent:
         return min(length - 1, self.rows_before)
 
 
-def launches(plan: Plan, kernel: Kernel, extent: Extent, scratch: int) -> Iterator[Work]:
+def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> Iterator[Work]:
     """In order. One with `team_bytes` may have only as many teams as fit the scratch."""
-    match kernel.sweep:
-        case Sweep.CELLS:
+    match kernel.kind:
+        case KernelKind.CELLS:
             yield {"steps": extent.own_rows if plan.needs_only_bars(kernel) else extent.rows}
-        case Sweep.SYMBOLS:
+        case KernelKind.SYMBOLS:
             yield {"items": extent.tiles, "tasks": len(kernel.groups), "steps": 1}
-        case Sweep.TIMES:
+        case KernelKind.TIMES:
             yield {"items": extent.rows, "tasks": len(kernel.groups), **_section_arrays(kernel, extent.symbols)}
-        case Sweep.BLOCKS:
+        case KernelKind.BLOCKS:
             for task, length in enumerate(_lengths(kernel)):
                 yield from ({"first_task": task, "tasks": 1, **work} for work in _scan(length, extent, scratch))
-        case Sweep.STRETCHES:
+        case KernelKind.STRETCHES:
             for task, length in enumerate(_lengths(kernel)):
                 steps = math.ceil(extent.rows / max(length, _SHORTEST_STRETCH))
                 work = {"first_task": task, "tasks": 1, "items": steps * padded(extent.symbols), "steps": steps}
@@ -75,7 +75,7 @@ def marking(outputs: int, stride: int) -> Work:
 
 
 def _lengths(kernel: Kernel) -> list[int]:
-    return [group[0].settings["n"] for group in kernel.groups]
+    return [group[0].attributes["n"] for group in kernel.groups]
 
 
 def _arrays(count: int, length: int) -> Work:
@@ -85,18 +85,18 @@ def _arrays(count: int, length: int) -> Work:
 
 
 def _section_arrays(kernel: Kernel, symbols: int) -> Work:
-    return _arrays(_SECTION_ARRAYS + max(node.op.memory + len(node.series) for node in kernel.nodes), symbols)
+    return _arrays(_SECTION_ARRAYS + max(node.work_arrays for node in kernel.nodes), symbols)
 
 
-def _order_arrays(length: int, extent: Extent) -> Work:
+def _order_arrays(length: int, extent: ChunkExtent) -> Work:
     return _arrays(_ORDER_ARRAYS, min(extent.back(length) + extent.rows, length + max(length, _SHORTEST_STRETCH)))
 
 
-def _blocks(length: int, extent: Extent) -> range:
+def _blocks(length: int, extent: ChunkExtent) -> range:
     return range(-extent.back(length) // _BLOCK, math.ceil((extent.rows + min(length, extent.anchor)) / _BLOCK))
 
 
-def _scan(length: int, extent: Extent, scratch: int) -> Iterator[Work]:
+def _scan(length: int, extent: ChunkExtent, scratch: int) -> Iterator[Work]:
     blocks = _blocks(length, extent)
     at_once = scratch // (len(blocks) * _BLOCK_BYTES)
     for first in range(0, extent.tiles, at_once):
@@ -109,23 +109,23 @@ def scratch_per_row(plan: Plan, symbols: int) -> int:
     """What a chunk's row adds to the work space."""
     sizes = [0]
     for kernel in plan.kernels:
-        if kernel.sweep is Sweep.TIMES:
+        if kernel.kind is KernelKind.TIMES:
             sizes.append(min(_MOST_TEAMS_PER_ROW, len(kernel.groups)) * _section_arrays(kernel, symbols)["team_bytes"])
-        elif kernel.sweep in (Sweep.BLOCKS, Sweep.STRETCHES):
+        elif kernel.kind in (KernelKind.BLOCKS, KernelKind.STRETCHES):
             sizes.append(_LONG_WINDOW_CELL_BYTES * padded(symbols))
     return max(sizes)
 
 
-def scratch_bytes(plan: Plan, extent: Extent, most_teams: Mapping[Sweep, int]) -> int:
+def scratch_bytes(plan: Plan, extent: ChunkExtent, most_teams: Mapping[KernelKind, int]) -> int:
     """As much as is of use, within the rows' share. Long windows always get enough for one tile or team."""
     least, useful = [0], [0]
     for kernel in plan.kernels:
-        if kernel.sweep is Sweep.TIMES:
-            useful.append(most_teams[kernel.sweep] * _section_arrays(kernel, extent.symbols)["team_bytes"])
-        elif kernel.sweep is Sweep.BLOCKS:
+        if kernel.kind is KernelKind.TIMES:
+            useful.append(most_teams[kernel.kind] * _section_arrays(kernel, extent.symbols)["team_bytes"])
+        elif kernel.kind is KernelKind.BLOCKS:
             least.append(len(_blocks(max(_lengths(kernel)), extent)) * _BLOCK_BYTES)
             useful.append(extent.tiles * least[-1])
-        elif kernel.sweep is Sweep.STRETCHES:
+        elif kernel.kind is KernelKind.STRETCHES:
             least.append(_order_arrays(max(_lengths(kernel)), extent)["team_bytes"])
-            useful.append(most_teams[kernel.sweep] * least[-1])
+            useful.append(most_teams[kernel.kind] * least[-1])
     return max(*least, min(max(useful), scratch_per_row(plan, extent.symbols) * extent.rows))

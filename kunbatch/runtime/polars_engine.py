@@ -1,4 +1,4 @@
-"""The polars engine: the reference, run as an engine where there is no compiler."""
+"""The polars engine, which runs the reference on machines without a compiler."""
 
 from __future__ import annotations
 
@@ -10,28 +10,45 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
 from kunbatch.reference import Reference
-from kunbatch.runtime.engine import Compute, Shape
+from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
 
 
-class PolarsEngine:
+class PolarsEngine(Engine):
+    """Evaluates the graph as written, with no kernels."""
+
     name = "polars"
     description = "the plain fallback: it is slow, and recomputes everything"
-
-    def free_memory(self) -> None:
-        return None
 
     def try_out(self, least_memory: int) -> None:
         """Do nothing, as this engine works on any machine."""
 
-    def prepare(self, roots: Sequence[Node], plan: Plan, shape: Shape) -> tuple[Compute, int]:
-        reference, wanted = Reference(roots, plan.precision), set(roots)
+    def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> Executor:
+        return _PolarsExecutor(roots, plan)
 
-        def compute(chunk: Chunk) -> Results:
-            inputs = {node: chunk.spread(values) for node, values in zip(plan.inputs, chunk.values, strict=True)}
-            steps, cells = reference.advance(chunk, inputs), chunk.cells[: chunk.bars]
-            # Adding 0 turns -0 into 0, as the kernels do.
-            results = {step.node: step.value[cells] + 0 for step in steps if step.node in wanted}
-            values = [results[root] for root in roots]
-            return Results(values, np.stack([np.packbits(~np.isnan(each), bitorder="little") for each in values]))
 
-        return compute, 0
+class _PolarsExecutor:
+    """Steps the reference through a stream. Its state is not laid out like a plan's, so it cannot be saved."""
+
+    kernels_compiled = 0
+
+    def __init__(self, roots: Sequence[Node], plan: Plan) -> None:
+        self._roots = roots
+        self._inputs = plan.inputs
+        self._reference = Reference(roots, plan.precision)
+
+    def step(self, chunk: Chunk) -> Results:
+        inputs = {node: chunk.scatter(values) for node, values in zip(self._inputs, chunk.values, strict=True)}
+        cells = chunk.cells[: chunk.bars]
+        wanted = set(self._roots)
+        steps = self._reference.advance(chunk, inputs)
+        # Adding 0 turns -0 into 0, as the kernels do.
+        results = {step.node: step.value[cells] + 0 for step in steps if step.node in wanted}
+        values = [results[root] for root in self._roots]
+        bitmaps = [np.packbits(~np.isnan(column), bitorder="little") for column in values]
+        return Results(values, np.stack(bitmaps))
+
+    def snapshot(self) -> Snapshot:
+        raise TypeError("the polars engine cannot save its state")
+
+    def restore(self, snapshot: Snapshot) -> None:
+        raise TypeError("the polars engine cannot resume from a saved state")

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     @property
     def workers(self) -> int:
         """Processes, and so the parts to cut work into that has threads of its own."""
@@ -28,7 +28,7 @@ class Spread(Protocol):
 
 
 @dataclass(frozen=True)
-class Threads:
+class ThreadMap:
     threads: int
     workers: int = 1
 

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 Phase = Literal["start", "read", "compile", "compute", "write"]
 
 
-class Stopwatch:
+class Timer:
     """For the one thread that drives a run. What other threads do meanwhile counts only where it waits for them."""
 
     def __init__(self) -> None:

@@ -23,11 +23,12 @@ from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.ir.nodes import Node, describe, series_inputs, topological
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import COMPILED_ENGINES, Options, Reporter, choose_engine, choose_pace, stream_shape
+from kunbatch.pipeline.options import Options, Reporter, choose_engine, choose_schedule, stream_shape
 from kunbatch.pipeline.overlap import read_ahead
 from kunbatch.plan import make_plan
 from kunbatch.reference import Floats, Reference, Step
-from kunbatch.validate.pointwise_probe import Calculator
+from kunbatch.runtime.engine import KERNEL_ENGINES
+from kunbatch.validate.pointwise_probe import PointwiseProbe
 from kunbatch.validate.stored_output import auditing
 
 
@@ -58,7 +59,7 @@ class Drift:
 
 
 @dataclass
-class Verdict:
+class ValidationResult:
     engine: str
     rows: int = 0
     # By operator: its steps, and the largest share of its tolerance that a cell within it used.
@@ -82,32 +83,32 @@ def validate(
     end: date | None = None,
     *,
     written: bool = False,
-) -> Verdict:
+) -> ValidationResult:
     if options.engine == "polars":
         raise UserError("polars is the reference, so it cannot be checked against it", hint="use --engine cuda or cpu")
-    engine = choose_engine(options, COMPILED_ENGINES, reporter)
+    engine = choose_engine(options, KERNEL_ENGINES, reporter)
     judged = job.rows(start, end)
     rows, precision = job.with_warm_up(judged), job.plan.precision
 
-    by_step, whole = Reference(job.roots, precision, Calculator(engine, precision)), Reference(job.roots, precision)
+    by_step, whole = Reference(job.roots, precision, PointwiseProbe(engine, precision)), Reference(job.roots, precision)
     step_plan = make_plan(by_step.nodes, precision, stepwise=True)
-    needs = job.footprint(job.plan, rows) + job.footprint(step_plan, rows)
+    needs = job.estimate_memory(job.plan, rows) + job.estimate_memory(step_plan, rows)
     # Each reference keeps tails of its own.
-    pace = choose_pace(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
-    shape = stream_shape(needs, pace)
-    judge = _Judge(job, judged, Verdict(engine.name, steps=Counter(map(_operator, by_step.nodes))))
+    schedule = choose_schedule(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
+    shape = stream_shape(needs, schedule)
+    judge = _Judge(job, judged, ValidationResult(engine.name, steps=Counter(map(_operator, by_step.nodes))))
     watch = GapWatch(job, judged, sampling_step(job, judged))
 
     with (
-        read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
+        read_ahead(job.reader.chunks(schedule.ranges, schedule.scan_budget)) as chunks,
         auditing(job, judged, (start, end)) if written else nullcontext() as audit,
     ):
-        fused = watch.around(engine.prepare(job.roots, job.plan, shape)[0])
-        stepwise, _ = engine.prepare(by_step.nodes, step_plan, shape)
+        fused = watch.around(engine.prepare(job.roots, job.plan, shape).step)
+        stepwise = engine.prepare(by_step.nodes, step_plan, shape).step
         with reporter.progress("validate", len(rows)) as advance:
             for chunk in chunks:
                 inputs = {
-                    node: chunk.spread(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
+                    node: chunk.scatter(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
                 }
                 own = dict(zip(by_step.nodes, stepwise(chunk).values, strict=True))
                 for step in by_step.advance(chunk, own | inputs):
@@ -133,7 +134,7 @@ def _number(value: np.floating) -> float | None:
 
 
 class _Judge:
-    def __init__(self, job: Job, rows: range, verdict: Verdict) -> None:
+    def __init__(self, job: Job, rows: range, verdict: ValidationResult) -> None:
         self.verdict = verdict
         self._job, self._rows, self._stream_start = job, rows, job.with_warm_up(rows).start
         self._found: dict[tuple[str, Node], Difference] = {}
@@ -164,7 +165,7 @@ class _Judge:
             got, expected = values[first:], own[node][cells]
             wrong = cells[(got != expected) & ~(np.isnan(got) & np.isnan(expected))]
             if len(wrong):
-                self._record("fused", node, chunk, wrong, chunk.spread(values), own[node], np.zeros(len(own[node])))
+                self._record("fused", node, chunk, wrong, chunk.scatter(values), own[node], np.zeros(len(own[node])))
 
     def drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
         cells = chunk.cells[chunk.bars_before(self._rows.start) : chunk.bars]
@@ -193,7 +194,7 @@ class _Judge:
             return
         if (check, node) not in self._found:
             cell = int(wrong[0])
-            time, symbol = self._job.survey.name_cell(chunk.start * chunk.symbols + cell)
+            time, symbol = self._job.grid.name_cell(chunk.start * chunk.symbols + cell)
             factors = [
                 each.name for each in self._job.program.results if node in topological([each.node], series_inputs)
             ]

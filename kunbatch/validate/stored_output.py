@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from kunbatch.chunk import Chunk, Results
-from kunbatch.data.write.diff import Change, ChangedValues, Comparison, Days, Kind, comparing, every_row
+from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Days, comparing, every_row
 from kunbatch.data.write.end_of_day import to_write
-from kunbatch.data.write.output_folder import Output
+from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.data.write.parquet_writer import Writer, left_out
 from kunbatch.errors import UserError
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, Reporter, choose_pace, stream_shape
+from kunbatch.pipeline.options import Options, Reporter, choose_schedule, stream_shape
 from kunbatch.pipeline.overlap import read_ahead
 from kunbatch.runtime.engine import Engine
 
@@ -30,7 +30,7 @@ class Audit:
         self.found: list[Change] = []
         self._job, self._days, self._scratch, self._judge = job, days, scratch, judge
         self._folder = job.config.output_path()
-        self._stored = Output(self._folder, job.config.state_path()).written()
+        self._stored = OutputFolder(self._folder, job.config.state_path()).written()
         if not self._stored:
             raise UserError(f"nothing is written in {self._folder}", hint="`kunbatch run` the config first")
         self._target = replace(job.target, rows=rows)
@@ -52,11 +52,11 @@ class Audit:
             with comparing(self._folder / name, target, self._job.config.output, self._days) as comparison:
                 self.found += self._judge(comparison, comparison.meet_staged(self._scratch))
         else:
-            self.found += every_row(self._scratch / name, Kind.ADDED, target, self._days)
+            self.found += every_row(self._scratch / name, ChangeKind.ADDED, target, self._days)
 
     def finish(self) -> None:
         for name in sorted(self._stored.keys() - self._job.target.files.keys()):
-            self.found += every_row(self._folder / name, Kind.DROPPED, self._job.target, self._days)
+            self.found += every_row(self._folder / name, ChangeKind.DROPPED, self._job.target, self._days)
 
 
 @contextmanager
@@ -74,14 +74,14 @@ def first_difference(
     """Compute these days until a stored file differs, and return its earliest change; None if none differs."""
     judged = job.rows(*days)
     rows = job.with_warm_up(judged)
-    needs = job.footprint(job.plan, rows)
-    pace = choose_pace(needs, rows, options, engine, job.target.file_starts)
+    needs = job.estimate_memory(job.plan, rows)
+    schedule = choose_schedule(needs, rows, options, engine, job.target.file_starts)
     with (
-        read_ahead(job.reader.chunks(pace.cuts, pace.room)) as chunks,
+        read_ahead(job.reader.chunks(schedule.ranges, schedule.scan_budget)) as chunks,
         auditing(job, judged, days, judge) as audit,
         reporter.progress("checking", len(rows)) as advance,
     ):
-        compute, _ = engine.prepare(job.roots, job.plan, stream_shape(needs, pace))
+        compute = engine.prepare(job.roots, job.plan, stream_shape(needs, schedule)).step
         for chunk in chunks:
             audit.add(chunk, compute(chunk))
             advance(chunk.rows)

@@ -17,7 +17,7 @@ WINDOWS = {
     "nested": "ts_max(ts_mean(rank(ts_std(delay(close, 3), 9), by=sector), 12), 7)",
     "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
 }
-RUNNING = {
+RECURSIVE = {
     "over_sections": "ema(rank(ts_mean(close, 5), by=sector), 12) + cumsum(zscore(volume), reset=new_month())",
     "stacked": "ts_mean(ema(ts_mean(rank(cummax(signed)), 80), 30), 6) + sar(close + 1, close - 1)",
     "own": "recur(prev() * 0.99 + fill(delta(signed, 2), 0), close) + bars_since(signed > 2)",
@@ -25,7 +25,7 @@ RUNNING = {
 JOINED = {"joined": "ts_mean(filed, 3) + cumsum(fill(event, 0)) * level + rank(close, by=tier)"}
 LABELS = {"forward": "lead(close, 40) / lead(close, 1) - 1", "around": "ts_mean(rank(lead(close, 2)), 5)"}
 _ALL = {
-    "factors": WINDOWS | RUNNING | JOINED,
+    "factors": WINDOWS | RECURSIVE | JOINED,
     "labels": LABELS | {"smooth": "ema(lead(close, 3), 4)"},
     "joins": [
         {"path": "filings.parquet", "asof": True, "lag": "1d", "max_age": "60d"},

@@ -188,8 +188,8 @@ def test_no_bulk_data_passes_through_the_driver(project, cluster, start):
     """Not even to find the keys, what has changed, or what is restated."""
     prepare(project, "everything")
     blind = """
-import filecmp, pyarrow.parquet as pq, kunbatch.cli, kunbatch.data.storage.file_batches as bundles
-bundles.Bundle.batches = pq.ParquetFile.read = pq.ParquetWriter = filecmp.cmpfiles = None
+import filecmp, pyarrow.parquet as pq, kunbatch.cli, kunbatch.data.storage.file_batches as file_batches
+file_batches.FileBatch.batches = pq.ParquetFile.read = pq.ParquetWriter = filecmp.cmpfiles = None
 kunbatch.cli.main()"""
     finished(start(cluster, python=("-c", blind)))
     bars = MARKET.filter(pc.field("date") < day(ROWS - 1))
@@ -277,10 +277,10 @@ def test_a_node_with_another_kunbatch_or_without_the_engine(project, empty, star
     shutil.copytree(ROOT / "kunbatch", other / "kunbatch")
     (other / "kunbatch" / "version.py").write_text('__version__ = "0.0.9"')
     # Ray itself may be found only through the path that is there already.
-    ahead = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
-    assert_says(refusal(PYTHONPATH=ahead), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
+    look_ahead = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
+    assert_says(refusal(PYTHONPATH=look_ahead), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
     (other / "kunbatch" / "startup.py").unlink()
-    assert_says(refusal(PYTHONPATH=ahead), "node 127.0.0.1", "No module named", "install the same")
+    assert_says(refusal(PYTHONPATH=look_ahead), "node 127.0.0.1", "No module named", "install the same")
     assert_says(refusal(CXX="/nowhere/c++"), "the cpu engine does not work", "node 127.0.0.1", "/nowhere/c++")
     assert_says(refusal(engine="cuda"), "the cuda engine does not work", "no node has a GPU")
     assert not project.out.exists()

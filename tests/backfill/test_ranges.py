@@ -10,7 +10,7 @@ from helpers import assert_same_files, cli, day, ragged_market
 from markets import CONFIGS, MARKET, ROWS, last_night, prepare
 from strategies import Draw
 
-from kunbatch.cluster.state_prepass import first_plan
+from kunbatch.cluster.state_prepass import prepass_plan
 from kunbatch.config import Overrides
 from kunbatch.ir.nodes import describe
 from kunbatch.pipeline.job import load_job
@@ -56,10 +56,10 @@ def test_the_first_pass_has_only_what_running_operators_depend_on(project):
     def passed(**keys):
         factors = ["ts_max(ema(rank(delta(close, 2)), 5), 9) * wild", "rank(ts_std(log(volume), 20))"]
         job = load_job(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides(), 1)
-        plan = first_plan(job)
+        plan = prepass_plan(job)
         operators = {node.op.name for kernel in plan.kernels for node in kernel.nodes}
         assert not plan.outputs and not {"ts_max", "ts_std"} & operators
-        return list(map(describe, plan.inputs)), len(plan.tails)
+        return list(map(describe, plan.inputs)), len(plan.look_back_rows)
 
     assert passed() == (["close"], 1)
     # And what the windows read, though not the windows.
@@ -83,8 +83,8 @@ def test_a_range_replays_its_look_back_and_no_more(project, in_process):
 
 
 def test_long_histories_get_several_ranges_for_each_worker(project, in_process, monkeypatch):
-    monkeypatch.setattr("kunbatch.cluster.partition._FEWEST_CELLS", 1)
-    monkeypatch.setattr("kunbatch.data.storage.parquet_file.PIECE_ROWS", 1)
+    monkeypatch.setattr("kunbatch.cluster.partition.MIN_RANGE_CELLS", 1)
+    monkeypatch.setattr("kunbatch.data.storage.parquet_file.GROUP_RUN_ROWS", 1)
     project.bars(ragged_market(ROWS, 1), row_group_size=2)
     counts = [
         project.config(factors={"f": f"ts_mean(close, {n})"}).summary(*in_process(2), engine="cpu")["cluster"]["ranges"]

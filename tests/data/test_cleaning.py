@@ -54,7 +54,7 @@ def test_where_gives_what_files_without_those_rows_do(tmp_path_factory, conditio
     plain.bars(kept)
     keys = {"factors": FACTORS, "gaps": "skip" if skips else "missing"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parquet_file, "PIECE_ROWS", piece_rows)
+        patch.setattr(parquet_file, "GROUP_RUN_ROWS", piece_rows)
         filtered.config(input={"where": condition}, **keys).run()
     plain.config(**keys).run()
     assert_same_files(filtered.out, plain.out)

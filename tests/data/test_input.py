@@ -18,7 +18,7 @@ def with_column(name, values, table=BARS):
     return table.set_column(table.schema.get_field_index(name), name, pa.array(values))
 
 
-def pieces(key):
+def group_runs(key):
     return [(value, BARS.filter(pc.field(key) == value)) for value in BARS[key].unique().to_pylist()]
 
 
@@ -31,8 +31,8 @@ def clean(tmp_path_factory):
 
 @pytest.mark.parametrize("key", ["date", "symbol"])
 def test_a_key_only_in_hive_folders(project, clean, key):
-    for value, piece in pieces(key):
-        project.bars(piece.drop_columns(key), f"{key}={value}/part-0.parquet")
+    for value, group_run in group_runs(key):
+        project.bars(group_run.drop_columns(key), f"{key}={value}/part-0.parquet")
     assert_same_bits(project.config(factors=FACTORS).run(), clean)
 
 
@@ -43,8 +43,8 @@ def test_a_symbol_in_a_path_is_percent_decoded_text(project):
 
 
 def test_symbols_from_file_names(project, clean):
-    for symbol, piece in pieces("symbol"):
-        project.bars(piece.drop_columns("symbol"), f"{symbol}.parquet")
+    for symbol, group_run in group_runs("symbol"):
+        project.bars(group_run.drop_columns("symbol"), f"{symbol}.parquet")
     assert_same_bits(project.config(input={"symbol_from": "filename"}, factors=FACTORS).run(), clean)
 
 
@@ -194,11 +194,11 @@ def test_input_without_rows_or_clear_keys(project, bars, words):
 def test_input_that_changes_during_the_run_is_for_later(project, monkeypatch):
     project.bars(BARS)
     project.config(factors=FACTORS).run()
-    batches = parquet_file.Piece.batches
+    batches = parquet_file.RowGroupRun.batches
 
     def rewritten_after_reading(file, names):
         yield from batches(file, names)
         project.bars(BARS[:9])
 
-    monkeypatch.setattr(parquet_file.Piece, "batches", rewritten_after_reading)
+    monkeypatch.setattr(parquet_file.RowGroupRun, "batches", rewritten_after_reading)
     assert "changed during the run" in project.refusal(status=3)

@@ -274,7 +274,7 @@ def test_no_joined_value_reaches_a_bar_before_it_was_known(
         output={"start": start, "partition": "year"},
     )
     size = int(rng.choice([1, 9, 1000]))
-    with patch.object(parquet_file, "PIECE_ROWS", size), patch.object(join, "PIECE_ROWS", size):
+    with patch.object(parquet_file, "GROUP_RUN_ROWS", size), patch.object(join, "GROUP_RUN_ROWS", size):
         got = project.run("--chunk-rows", rng.choice([1, 3, 50]), "--memory", rng.choice(["1KB", "1GB"]))
 
     for row in got.to_pylist():
@@ -290,7 +290,10 @@ def test_an_exact_join_reads_only_the_files_that_it_needs(project):
         project.table(f"t/{name}", dated(rows, list(rows)))
     project.config(joins=["t"], factors=["x"]).night()
     project.table("t/newer", dated([39], [39]))
-    with patch.object(pq, "ParquetFile", wraps=pq.ParquetFile) as opens, patch.object(parquet_file, "PIECE_ROWS", 1):
+    with (
+        patch.object(pq, "ParquetFile", wraps=pq.ParquetFile) as opens,
+        patch.object(parquet_file, "GROUP_RUN_ROWS", 1),
+    ):
         assert project.night()["restated"] == 1
     names = {str(call.args[0]).rpartition("/")[2] for call in opens.call_args_list}
     assert "new.parquet" in names and "old.parquet" not in names

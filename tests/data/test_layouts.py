@@ -119,7 +119,7 @@ def test_any_layout_and_types_give_the_same_bits(tmp_path_factory, clean, split,
     project.config(input={"time_unit": "ms"} if times == "epoch" else {}, **KEYS)
     # With the least memory, regrouping spills many runs and no piece is read ahead; with more, some are, and then all.
     sizes = "--chunk-rows", rng.integers(1, 15), "--memory", rng.choice(["1KB", "24KB", "1GB"]), "--threads", 3
-    with patch.object(parquet_file, "PIECE_ROWS", rng.choice([1, 20, 1000])):
+    with patch.object(parquet_file, "GROUP_RUN_ROWS", rng.choice([1, 20, 1000])):
         assert_same_bits(with_plain_keys(project.run(*sizes, engine="cpu")), clean)
 
 
@@ -178,7 +178,7 @@ def test_files_as_other_tools_write_them(project, clean, writer):
 
 def test_only_the_needed_columns_and_row_groups_are_read(project, monkeypatch):
     project.bars(MARKET, row_group_size=20)
-    monkeypatch.setattr(parquet_file, "PIECE_ROWS", 1)
+    monkeypatch.setattr(parquet_file, "GROUP_RUN_ROWS", 1)
     project.config(factors=["close"], output={"start": day(13)})
     with patch.object(pq.ParquetFile, "iter_batches", autospec=True, side_effect=pq.ParquetFile.iter_batches) as reads:
         project.run()

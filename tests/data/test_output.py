@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import day, one_symbol, ragged_market, read_folder
 
-from kunbatch.data.write.output_folder import Output
+from kunbatch.data.write.output_folder import OutputFolder
 
 BARS = ragged_market(rows=40, symbols=5)
 FACTORS = {"f": "ts_mean(close, 3)", "g": "1 / signed"}
@@ -125,7 +125,7 @@ def test_a_copy_of_an_output_file_is_not_taken_for_output(project):
 
 
 def test_a_held_output_is_for_later(project):
-    with Output(project.out, project.folder / "out.state").held():
+    with OutputFolder(project.out, project.folder / "out.state").locked():
         assert "another run" in project.refusal(status=3)
     assert project.summary()["rows_written"] == len(BARS)
 

@@ -19,7 +19,7 @@ from helpers import Project, assert_same_files, assert_says, cli, day, needs_ray
 from pyarrow import fs
 
 from kunbatch.data.storage import parquet_file
-from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.file_batches import FileBatch
 
 USER, SECRET = "the-user", "Top/Secret+Key@1"
 MARKET = ragged_market(rows=1100, symbols=3).select(["date", "symbol", "close"])
@@ -44,7 +44,9 @@ class Server:
         raise TimeoutError(self._command)
 
     def request(self, path, data=None):
-        request = urllib.request.Request(f"http://{self.address}/{path}", data, {"Content-Type": "binary/octet-stream"})
+        request = urllib.request.RunRequest(
+            f"http://{self.address}/{path}", data, {"Content-Type": "binary/octet-stream"}
+        )
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
 
     def stop(self):
@@ -104,11 +106,11 @@ def test_over_a_thousand_objects_night_after_night(project, s3, monkeypatch):
     project.config(input="s3://market/bars/", factors=FACTORS).night()
     assert_as_from_a_disk(project, MARKET.filter(pc.field("date") < day(1099)))
 
-    read, batches, opened = set(), Bundle.batches, parquet_file.opened
+    read, batches, opened = set(), FileBatch.batches, parquet_file.opened
     with monkeypatch.context() as patch:
         patch.setattr(parquet_file, "opened", lambda path, **options: read.add(str(path)) or opened(path, **options))
         patch.setattr(
-            Bundle, "batches", lambda b, names: read.update(e.file.name for e in b.pieces) or batches(b, names)
+            FileBatch, "batches", lambda b, names: read.update(e.file.name for e in b.group_runs) or batches(b, names)
         )
         s3.put(by_day([1099]))
         assert project.night()["reasons"] == [f"new bars from {day(1099)}"]
@@ -150,16 +152,16 @@ def test_a_server_that_stops_during_the_run_is_the_machines_fault(project, s3, m
     s3.put(by_day(range(100)))
     project.config(input="s3://market/bars", factors=FACTORS).night()
     s3.put(by_day(range(100, 300)))
-    reads, batches = count(), Bundle.batches
+    reads, batches = count(), FileBatch.batches
 
-    def stopping(bundle, names):
+    def stopping(file_batch, names):
         # The keys are read, and so are the first values.
         if len(names) > 2 and next(reads) == 2:
             s3.stop()
-        return batches(bundle, names)
+        return batches(file_batch, names)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Bundle, "batches", stopping)
+        patch.setattr(FileBatch, "batches", stopping)
         assert_says(project.refusal(engine="cpu", status=4), "cannot read s3://market/bars", "network")
     s3.start()
     assert project.night()["restated"] == 0
@@ -168,8 +170,8 @@ def test_a_server_that_stops_during_the_run_is_the_machines_fault(project, s3, m
 
 def test_an_object_that_is_replaced_during_the_run_is_for_later(project, s3, monkeypatch):
     s3.put(by_day(range(3)))
-    batches, key = Bundle.batches, next(iter(by_day([1])))
-    monkeypatch.setattr(Bundle, "batches", lambda *args: s3.put({key: by_day([1])[key][:1]}) and batches(*args))
+    batches, key = FileBatch.batches, next(iter(by_day([1])))
+    monkeypatch.setattr(FileBatch, "batches", lambda *args: s3.put({key: by_day([1])[key][:1]}) and batches(*args))
     assert "changed during the run" in project.config(input="s3://market/bars", factors=FACTORS).refusal(status=3)
 
 

@@ -63,7 +63,7 @@ def test_int96_comes_out_in_microseconds_and_a_far_date_does_not_wrap(project, a
 
 @pytest.mark.parametrize("rows_to_a_piece", [1, 1000])
 def test_a_folder_named_null_is_no_group_but_may_be_a_ticker(project, monkeypatch, rows_to_a_piece):
-    monkeypatch.setattr(parquet_file, "PIECE_ROWS", rows_to_a_piece)
+    monkeypatch.setattr(parquet_file, "GROUP_RUN_ROWS", rows_to_a_piece)
     for sector, symbol in (("NULL", "A"), ("NULL", "B"), ("oil", "NULL")):
         project.bars({"date": [day(0)], "close": [1]}, f"sector={sector}/symbol={symbol}/0.parquet")
     project.config(output={"keep": "sector"}, factors={"f": "cs_count(close, by=sector)", "g": 'symbol == "NULL"'})
@@ -171,7 +171,7 @@ def test_two_levels_are_read_unasked(project, clean, monkeypatch, names, form):
         for symbol in frame.columns.levels[1]:
             save(project, frame.loc[:, (slice(None), symbol)], f"bars/x{symbol}.parquet")
     elif form == "small batches":
-        for name in ("PIECE_ROWS", "BATCH_ROWS", "_FEWEST_WIDE_ROWS"):
+        for name in ("GROUP_RUN_ROWS", "BATCH_ROWS", "MIN_WIDE_ROWS"):
             monkeypatch.setattr(parquet_file, name, 3)
         save(project, frame, row_group_size=7)
     else:

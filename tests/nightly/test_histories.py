@@ -18,7 +18,7 @@ WINDOWS = {
     "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
     "section": "ts_sum(rank(delta(close, 1), by=sector), 3) + zscore(volume)",
 }
-RUNNING = {
+RECURSIVE = {
     "smooth": "ema(rank(close), n) + cumsum(signed, reset=new_month())",
     "held": "ffill(close, limit=3) + bars_since(signed > 2) + sar(close + 1, close - 1)",
 }
@@ -43,14 +43,14 @@ REACH = 4
 # By name: how the input is split, whether it has three bars a day, and the config's own keys.
 JOBS = {
     "windows": ("month", False, {"factors": WINDOWS, "labels": LABELS}),
-    "running": ("one", False, {"factors": WINDOWS | RUNNING, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
-    "skipping": ("symbol", False, {"factors": WINDOWS | RUNNING, "labels": LABELS, "gaps": "skip"}),
-    "intraday": ("day", True, {"factors": WINDOWS | RUNNING, "labels": LABELS}),
+    "running": ("one", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
+    "skipping": ("symbol", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS, "gaps": "skip"}),
+    "intraday": ("day", True, {"factors": WINDOWS | RECURSIVE, "labels": LABELS}),
     "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "section": WINDOWS["section"]}}),
     "joins": ("month", False, {"factors": JOINED, "labels": LABELS, "joins": JOINS}),
     "joins-in-windows": ("symbol", False, {"factors": {"f": "delay(fill(event, filed), 2) + level"}, "joins": JOINS}),
     "joins-intraday": ("day", True, {"factors": JOINED, "labels": LABELS, "joins": JOINS, "input": SESSION}),
-    "daily": ("day", True, {"factors": RUNNING, "labels": LABELS, "input": RESAMPLED}),
+    "daily": ("day", True, {"factors": RECURSIVE, "labels": LABELS, "input": RESAMPLED}),
 }
 ROWS = 520
 

@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
 
 from kunbatch.data.storage import listing, output_metadata
-from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.incremental import fingerprint, manifest, store
 
 MAY, APRIL, MARCH = 93, 63, 32
@@ -21,7 +21,7 @@ MAY, APRIL, MARCH = 93, 63, 32
 
 def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
     before = done.stamps()
-    monkeypatch.setattr(Bundle, "batches", None)
+    monkeypatch.setattr(FileBatch, "batches", None)
     monkeypatch.setattr("kunbatch.data.storage.parquet_file.opened", None)
     monkeypatch.setattr("kunbatch.pipeline.options.open_engine", None)
     summary = done.night()
@@ -32,13 +32,13 @@ def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
 
 def test_an_append_reads_computes_and_writes_only_its_month(job, engine, monkeypatch):
     job.night(engine=engine)
-    before, read, batches = job.stamps(), set(), Bundle.batches
+    before, read, batches = job.stamps(), set(), FileBatch.batches
 
-    def noted(bundle, names):
-        read.update(piece.file.path.name for piece in bundle.pieces)
-        return batches(bundle, names)
+    def noted(file_batch, names):
+        read.update(group_run.file.path.name for group_run in file_batch.group_runs)
+        return batches(file_batch, names)
 
-    monkeypatch.setattr(Bundle, "batches", noted)
+    monkeypatch.setattr(FileBatch, "batches", noted)
     summary = job.deliver(101).night(engine=engine)
     assert summary["rows_computed"] == summary["rows_written"] == job.bars_between(MAY, 101)
     assert (summary["reasons"], summary["computed_from"]) == (["new bars from 2024-05-08"], "2024-05-01")
@@ -72,7 +72,7 @@ def test_one_big_file_written_again_is_an_append(project):
 
 def test_a_touched_file_and_an_unused_column_are_no_change(done, monkeypatch):
     assert done.correct(40, "volume").night()["rows_computed"] == 0
-    monkeypatch.setattr(Bundle, "batches", None)
+    monkeypatch.setattr(FileBatch, "batches", None)
     assert done.night()["rows_computed"] == 0
 
 
@@ -122,7 +122,7 @@ def test_a_checkpoint_that_has_read_ahead_to_a_correction_is_taken_again(job):
 def test_no_checkpoint_is_taken_during_a_warm_up(job):
     job.edit(factors=["ts_mean(close, 40)"], labels={}).night()
     for path in job.state.glob("*.arrays"):
-        if "row" in store.Store(job.state, None).load(path.name)[0]:
+        if "row" in store.StateStore(job.state, None).load(path.name)[0]:
             path.unlink()
     # April starts inside May's warm-up.
     assert job.deliver(101).night()["computed_from"] == str(day(MAY - 39))

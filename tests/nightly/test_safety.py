@@ -18,16 +18,16 @@ import pytest
 from helpers import assert_same_files, assert_says, cli, day, process
 from kill_runs import kill_runs
 
-from kunbatch.data.storage.parquet_file import Piece
-from kunbatch.runtime.executor import Runner
+from kunbatch.data.storage.parquet_file import RowGroupRun
+from kunbatch.runtime.executor import KernelExecutor
 
 # Waits in its first chunk until its input is closed.
 PAUSED = """
 import os
 from kunbatch import cli
 from kunbatch.runtime import executor
-compute = executor.Runner.__call__
-executor.Runner.__call__ = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
+compute = executor.KernelExecutor.step
+executor.KernelExecutor.step = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
 cli.main()
 """
 # Waits after compiling, with an NVRTC that leaves the handlers as 12.9 and 13.0 do, whichever is installed.
@@ -114,16 +114,16 @@ def test_input_that_changes_during_a_run_is_not_recorded(done, row):
 
 
 def test_input_that_changes_while_it_is_hashed_is_not_recorded(done, monkeypatch):
-    read, batches = count(), Piece.batches
+    read, batches = count(), RowGroupRun.batches
 
-    def then_correct(piece, names):
-        yield from batches(piece, names)
+    def then_correct(group_run, names):
+        yield from batches(group_run, names)
         # The first reading is of the keys.
         if next(read) == 1:
             done.correct(95)
 
     (done.folder / "bars" / "2024-05.parquet").touch()
-    monkeypatch.setattr(Piece, "batches", then_correct)
+    monkeypatch.setattr(RowGroupRun, "batches", then_correct)
     assert "changed during the run" in done.refusal(status=3, engine="cpu")
     assert done.night()["restated"]
 
@@ -194,7 +194,7 @@ def test_the_host_out_of_memory(done, monkeypatch):
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(Runner, "__call__", fail)
+        patch.setattr(KernelExecutor, "step", fail)
         assert "lower --memory" in done.deliver(110).refusal(status=4, engine="cpu")
     assert done.night()["computed_from"] == "2024-05-01"
 

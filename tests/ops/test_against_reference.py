@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from helpers import one_symbol, ragged_market
-from strategies import POINTWISE, RUNNING, SECTIONS, WINDOWS, arity, call
+from strategies import POINTWISE, RECURSIVE, SECTIONS, WINDOWS, arity, call
 
 PRECISIONS = pytest.mark.parametrize("precision", ["float32", "float64"])
 
@@ -71,7 +71,7 @@ def test_elementary_functions_over_their_whole_range(project, engine, precision)
 @pytest.mark.parametrize("gaps", ["missing", "skip"])
 def test_running_operators(project, engine, market, precision, gaps):
     orders = (["close", "signed"], ["wild", "volume"], ["signed", "close"], ["1", "1"])
-    formulas = {call(op, series[: arity(op)]) for op in RUNNING for series in orders}
+    formulas = {call(op, series[: arity(op)]) for op in RECURSIVE for series in orders}
     formulas |= {
         f"cum{name}({x}, reset=signed > 1)" for name in ("sum", "prod", "max", "min") for x in ("wild", "close")
     }
@@ -79,7 +79,7 @@ def test_running_operators(project, engine, market, precision, gaps):
     formulas |= {"ema(wild, 1)", "ema(close, 200.5, min_periods=30)", "recur(4 * prev() * exp(-prev()) * 5, signed)"}
     keys = {"precision": precision, "gaps": gaps}
     verdict = project.assert_matches_reference(engine, market, sorted(formulas), "--chunk-rows", 120, **keys)
-    assert set(verdict["steps"]) >= {op.name for op in RUNNING}
+    assert set(verdict["steps"]) >= {op.name for op in RECURSIVE}
 
 
 def cross_sections(*groupings):

@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_same_bits, assert_values, day, one_symbol, ragged_market
 from strategies import WINDOWS, arity, call
 
-from kunbatch.passes.fusion import Sweep
+from kunbatch.passes.fusion import KernelKind
 
 SCANNED = [op for op in WINDOWS if op.name not in ("ts_rank", "ts_median", "ts_quantile", "ts_drawdown")]
 # 65 is the shortest; 96 is whole blocks, and 111 as far from that as can be.
@@ -20,8 +20,10 @@ GAPS = pytest.mark.parametrize("gaps", ["missing", "skip"])
 
 def test_these_are_the_long_paths(project):
     plan = project.config(factors=FORMULAS).formulas().plan
-    walked = [node for kernel in plan.kernels if kernel.sweep is Sweep.CELLS for node in kernel.nodes if node.reach]
-    assert not walked and {Sweep.BLOCKS, Sweep.STRETCHES} <= {kernel.sweep for kernel in plan.kernels}
+    walked = [
+        node for kernel in plan.kernels if kernel.kind is KernelKind.CELLS for node in kernel.nodes if node.look_back
+    ]
+    assert not walked and {KernelKind.BLOCKS, KernelKind.STRETCHES} <= {kernel.kind for kernel in plan.kernels}
 
 
 @GAPS

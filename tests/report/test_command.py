@@ -41,7 +41,7 @@ def test_the_same_bits_however_the_output_is_cut(project, reports, market, monke
     project.config(universe="volume > 1e5", output={"partition": partition}, **KEYS).run(
         "--chunk-rows", 50, engine="cpu"
     )
-    monkeypatch.setattr(scan, "_AMPLE_ROWS", 100)
+    monkeypatch.setattr(scan, "AMPLE_BATCH_ROWS", 100)
     assert reports.saved("--by", "sector", "--threads", 3, "--memory", "200MB") == (report, daily)
 
 
@@ -164,9 +164,9 @@ def test_bars_that_have_left_the_input(written, reports, market):
 
 
 def test_an_output_that_changes_meanwhile(written, reports, monkeypatch):
-    run = scan.Sweep.run
+    run = scan.OutputScan.run
     monkeypatch.setattr(
-        scan.Sweep, "run", lambda *args: (run(*args), os.utime(written.out / "2024-02.parquet", (1, 1)))
+        scan.OutputScan, "run", lambda *args: (run(*args), os.utime(written.out / "2024-02.parquet", (1, 1)))
     )
     assert_says(reports.refusal(status=3), "changed during the report")
 

@@ -11,7 +11,7 @@ from helpers import SHARED, day, needs_shared, one_time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kunbatch.report.cross_sections import Sections
+from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.metrics import FIGURES, measure, prepare_label
 from kunbatch.report.newey_west import standard_error
 from kunbatch.report.ranks import sort_sections
@@ -170,7 +170,7 @@ def test_any_sections_at_any_scale(sections, quantiles, scaled):
     (kind, scale), bounds = scaled, np.cumsum([0, *map(len, sections)])
     x, y = np.array([pair for section in sections for pair in section], kind).T
     numbers = np.arange(len(sections))
-    cut = Sections(np.arange(len(x)), bounds, numbers, 0 * numbers, np.full(len(x), -1), len(sections[-1]))
+    cut = CrossSectionLayout(np.arange(len(x)), bounds, numbers, 0 * numbers, np.full(len(x), -1), len(sections[-1]))
     figures, _ = measure(sort_sections(x * scale, bounds), [prepare_label(y, cut)], cut, quantiles, np.zeros(0, bool))
     names = [*FIGURES, *(f"q{q + 1}" for q in range(quantiles))]
     for section, column in zip(sections, figures[0].T, strict=True):

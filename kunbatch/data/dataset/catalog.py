@@ -16,11 +16,11 @@ from kunbatch.data.dataset.opener import Opener
 from kunbatch.data.dataset.resampling import resampled
 from kunbatch.data.dataset.row_filter import RowFilter
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.market_hours import Clock
-from kunbatch.data.keys.trading_days import Calendar, read_calendar
+from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.keys.trading_days import TradingDays, read_calendar
 from kunbatch.data.storage.column_names import is_pandas_index
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.errors import Problems, UserError, listing, nearest, placed_at, some_of
+from kunbatch.errors import Diagnostics, UserError, listing, nearest, placed_at, some_of
 from kunbatch.formula.row_condition import resolve_row_condition
 from kunbatch.ops.inputs import ColumnFacts
 
@@ -35,7 +35,7 @@ class Join:
 class Tables:
     bars: Source
     joins: Sequence[Join]
-    calendar: Calendar | None
+    calendar: TradingDays | None
 
     @property
     def sources(self) -> list[Source]:
@@ -96,13 +96,13 @@ class Tables:
             raise UserError(f"column {spelling!r} is in both {source} and {others[0][0]}", hint=hint)
         return source
 
-    def check_suppliers(self, problems: Problems) -> None:
+    def check_suppliers(self, diagnostics: Diagnostics) -> None:
         """What tools and folders add to any table is only at fault where a formula uses it."""
         incidental = {name.casefold() for each in self.sources for file in each.samples for name in file.from_path}
         incidental |= {join.settings.period.value.casefold() for join in self.joins if join.settings.period}
         for name, ((first, _), *others) in self._suppliers.items():
             if others and not (self._yields(first, name) or name in incidental or is_pandas_index(name)):
-                with problems.gather():
+                with diagnostics.gather():
                     self.supplier(name)
 
     def wanted(self, precision: str, column: str, **settings: Any) -> Column:
@@ -112,7 +112,7 @@ class Tables:
 
     def kept(self, name: Text) -> tuple[str, Column]:
         """Return a kept column's name in the output, and how to read it."""
-        with placed_at(name.place):
+        with placed_at(name.span):
             source = self.supplier(name.value)
             field = source.field(name.value)
             return field.name, _merged(source, Column(name.value, field.type, True), is_kept=True)
@@ -129,59 +129,59 @@ def _merged(source: Source, column: Column, *, is_kept: bool) -> Column:
 def _check_named_columns(source: Source) -> None:
     """Refuse an entry of `missing` or `combine` that fits no column, as it would otherwise do nothing."""
     facts = {name.casefold(): column for name, column in source.columns.items()}
-    combine = source.clock.settings.combine
+    combine = source.hours.settings.combine
     for name in (*(name for name, _ in source.settings.missing if name), *(name for name, _ in combine)):
         if name.value.casefold() not in facts:
             hint = nearest(name.value, source.columns, f"its columns are {listing(source.columns)}")
-            raise UserError(f"{source} has no column {name.value!r}", at=name.place, hint=hint)
+            raise UserError(f"{source} has no column {name.value!r}", at=name.span, hint=hint)
     for column, codes in source.settings.missing:
         for code in codes:
             if column and not (re.fullmatch(NUMBER, code.value) or facts[column.value.casefold()].is_text):
                 message = f"{code.value!r} is no number, and column {column.value!r} holds no text"
-                raise UserError(message, at=code.place, hint="write a code as it is stored, such as -99")
+                raise UserError(message, at=code.span, hint="write a code as it is stored, such as -99")
     for name, rule in combine:
         own = facts[name.value.casefold()]
         if rule not in ("first", "last") and not (own.is_number or own.is_text):
             message = f"column {name.value!r} holds no numbers, so it has no {rule}"
-            raise UserError(message, at=name.place, hint="give it first or last")
+            raise UserError(message, at=name.span, hint="give it first or last")
 
 
-def prepared(source: Source, config: Config, clock: Clock) -> Source:
+def prepared(source: Source, config: Config, hours: MarketHours) -> Source:
     """Return an opened table with its clock and its `where`."""
-    source = source.with_clock(clock)
+    source = source.with_clock(hours)
     _check_named_columns(source)
     if not (formula := source.settings.where):
         return source
     key, precision = "where" if isinstance(source.settings, JoinSettings) else "input.where", config.settings.precision
     condition = resolve_row_condition(config, formula, key, source.columns)
-    with placed_at(formula.place):
+    with placed_at(formula.span):
         return replace(source, where=RowFilter.of(condition, precision, partial(source.wanted, precision)))
 
 
 def _join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) -> Join:
     zones = config.input.timezone
-    clock = Clock(InputSettings(timezone=Zones(settings.timezone or zones.stored, zones.market)))
+    hours = MarketHours(InputSettings(timezone=Zones(settings.timezone or zones.stored, zones.market)))
     source = opener.joined(config.paths(settings), settings, bars)
     if (settings.asof or settings.events) and not source.time:
         hint = f"`asof` and `events` need one: set the join's `time` to one of {listing(source.files[0].types)}"
-        raise UserError(f"{source} has no column named like a time", at=settings.path[0].place, hint=hint)
+        raise UserError(f"{source} has no column named like a time", at=settings.path[0].span, hint=hint)
     for name in (*(name for name, _ in settings.columns), *filter(None, [settings.period])):
-        with placed_at(name.place):
+        with placed_at(name.span):
             source.column(source.files[0], name.value)
-    return Join(prepared(source, config, clock), settings)
+    return Join(prepared(source, config, hours), settings)
 
 
-def open_tables(config: Config, opener: Opener, problems: Problems) -> Tables | None:
+def open_tables(config: Config, opener: Opener, diagnostics: Diagnostics) -> Tables | None:
     """None if a joined one cannot be opened."""
     path = config.calendar_path()
     bars = opener.bars(config.input_paths(), config.input, path)
     calendar = read_calendar(path, bars.time, config.input) if path else None
-    bars = prepared(bars, config, calendar.clock(config.input) if calendar else Clock(config.input))
+    bars = prepared(bars, config, calendar.hours(config.input) if calendar else MarketHours(config.input))
     joins = []
     for settings in config.joins:
-        with problems.gather():
+        with diagnostics.gather():
             joins.append(_join(config, settings, opener, bars))
     if len(joins) < len(config.joins):
         return None
-    (tables := Tables(bars, joins, calendar)).check_suppliers(problems)
+    (tables := Tables(bars, joins, calendar)).check_suppliers(diagnostics)
     return tables

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kunbatch.config.field_types import NUMBER
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import cast, is_text
-from kunbatch.errors import Place, UserError
+from kunbatch.errors import SourceSpan, UserError
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS
 
 # A guess, for a column that is kept or grouped by, which may be text.
@@ -66,7 +66,7 @@ class Column:
     # With this, formulas see only that digit of it.
     digit: int | None = None
     # For text that is read as numbers: the first formula that does so, and where it is written.
-    reader: tuple[str, Place] | None = field(default=None, repr=False)
+    reader: tuple[str, SourceSpan] | None = field(default=None, repr=False)
 
     @property
     def is_computed_with(self) -> bool:

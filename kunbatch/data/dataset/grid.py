@@ -12,36 +12,36 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
-from kunbatch.data.dataset.key_index import SEVERAL_OFFSETS, Inventory, bar_times, spans_with_rows
+from kunbatch.data.dataset.key_index import SEVERAL_OFFSETS, KeyIndex, bar_times, spans_with_rows
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeKind, TimeMeaning, decide_meaning, refuse_unknown_zone
 from kunbatch.data.keys.convert import Keys, as_times, name_time, nanoseconds
-from kunbatch.data.keys.market_hours import Clock
-from kunbatch.data.keys.time_axis import Timeline
-from kunbatch.data.keys.time_spans import Span
+from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.keys.time_axis import TimeAxis
+from kunbatch.data.keys.time_spans import TimeSpan
 from kunbatch.data.keys.trading_days import with_empty_days
 from kunbatch.data.keys.zones import Offsets, Times
-from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.listing import Location
-from kunbatch.data.storage.parquet_file import Piece, cast
+from kunbatch.data.storage.parquet_file import RowGroupRun, cast
 from kunbatch.errors import UserError
 from kunbatch.util.parallel_map import shares
 
 
 @dataclass(frozen=True)
-class Extent:
+class RowExtent:
     rows: range
     in_time_order: bool
 
 
 @dataclass(frozen=True)
-class Survey(Timeline):
+class Grid(TimeAxis):
     # Sorted; a symbol's position here is its column in every panel.
     symbols: pa.Array
     first_rows: NDArray[np.int64]
     # The rows that have bars: all, but for the empty days of `input.calendar`.
     busy_rows: NDArray[np.int64]
-    extents: Mapping[Piece, Extent]
+    extents: Mapping[RowGroupRun, RowExtent]
     meaning: TimeMeaning
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
@@ -103,18 +103,18 @@ class Survey(Timeline):
         return name_time(self.times, row), self.symbols[column].as_py()
 
 
-def survey_source(source: Source, inventory: Inventory, valid_days: NDArray[np.datetime64] | None) -> Survey:
-    spans = spans_with_rows(source, inventory.files)
+def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datetime64] | None) -> Grid:
+    spans = spans_with_rows(source, key_index.files)
     meaning = decide_meaning(source, spans)
-    if not len(inventory.times):
+    if not len(key_index.times):
         hint = "check `session`; and if the times are not the market's own, give `input.timezone`"
         raise UserError(f"no bar of {source} is inside `input.session`", hint=hint)
-    clock = _one_clock(source.clock, meaning, inventory)
-    meaning = replace(meaning, has_one_clock=clock is not None)
-    busy_times = np.unique(meaning.as_written(inventory.times)) if meaning.are_dates else inventory.times
-    timeline = Timeline(busy_times, meaning.written_type, clock or source.clock, not meaning.are_dates)
-    if source.clock.picks_bars:
-        user = "`input.session`" if source.clock.settings.session else "`input.resample`"
+    hours = _one_clock(source.hours, meaning, key_index)
+    meaning = replace(meaning, has_one_zone=hours is not None)
+    busy_times = np.unique(meaning.as_written(key_index.times)) if meaning.are_dates else key_index.times
+    timeline = TimeAxis(busy_times, meaning.written_type, hours or source.hours, not meaning.are_dates)
+    if source.hours.picks_bars:
+        user = "`input.session`" if source.hours.settings.session else "`input.resample`"
         refuse_unknown_zone(source, timeline, meaning, user)
     calendar = busy_times
     if valid_days is not None:
@@ -122,46 +122,46 @@ def survey_source(source: Source, inventory: Inventory, valid_days: NDArray[np.d
         _refuse_invalid_days(source, timeline, valid_days, spans, meaning)
         calendar = with_empty_days(timeline, valid_days)
 
-    inside = {piece: span for piece, span in spans.items() if span.first <= span.last}
+    inside = {group_run: span for group_run, span in spans.items() if span.first <= span.last}
     ends = calendar.searchsorted(meaning.as_written(np.array([(span.first, span.last) for span in inside.values()])))
     extents = {
-        piece: Extent(range(first, last + 1), span.in_time_order)
-        for (piece, span), (first, last) in zip(inside.items(), ends.tolist(), strict=True)
+        group_run: RowExtent(range(first, last + 1), span.in_time_order)
+        for (group_run, span), (first, last) in zip(inside.items(), ends.tolist(), strict=True)
     }
-    return Survey(
+    return Grid(
         calendar=calendar,
         time_type=timeline.time_type,
-        clock=timeline.clock,
+        hours=timeline.hours,
         is_intraday=timeline.is_intraday,
-        symbols=inventory.symbols,
-        first_rows=calendar.searchsorted(meaning.as_written(inventory.listings)),
+        symbols=key_index.symbols,
+        first_rows=calendar.searchsorted(meaning.as_written(key_index.listings)),
         busy_rows=calendar.searchsorted(busy_times),
         extents=extents,
         meaning=meaning,
     )
 
 
-def _one_clock(clock: Clock, meaning: TimeMeaning, inventory: Inventory) -> Clock | None:
+def _one_clock(hours: MarketHours, meaning: TimeMeaning, key_index: KeyIndex) -> MarketHours | None:
     """Return the clock on which the bars' days are counted, or None if their own zones disagree."""
     if meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
-        return Clock()
-    if clock.settings.timezone.market or (len(meaning.zones) < 2 and meaning.greatest_offset is None):
-        return clock
-    if len(meaning.zones) > 1 or (inventory.offsets == SEVERAL_OFFSETS).any():
+        return MarketHours()
+    if hours.settings.timezone.market or (len(meaning.zones) < 2 and meaning.greatest_offset is None):
+        return hours
+    if len(meaning.zones) > 1 or (key_index.offsets == SEVERAL_OFFSETS).any():
         return None
-    steps = np.diff(clock.days(inventory.times + inventory.offsets))
+    steps = np.diff(hours.days(key_index.times + key_index.offsets))
     # An offset tells nothing of when the clock was changed, which decides where that day's longer bars start.
-    changes_within_a_day = ((steps == 0) & (np.diff(inventory.offsets) != 0)).any()
-    if (steps < 0).any() or (clock.settings.resample and changes_within_a_day):
+    changes_within_a_day = ((steps == 0) & (np.diff(key_index.offsets) != 0)).any()
+    if (steps < 0).any() or (hours.settings.resample and changes_within_a_day):
         return None
-    return replace(clock, own_offsets=Offsets.observed(inventory.times, inventory.offsets))
+    return replace(hours, own_offsets=Offsets.observed(key_index.times, key_index.offsets))
 
 
 def _refuse_invalid_days(
     source: Source,
-    timeline: Timeline,
+    timeline: TimeAxis,
     valid_days: NDArray[np.datetime64],
-    spans: Mapping[Piece, Span],
+    spans: Mapping[RowGroupRun, TimeSpan],
     meaning: TimeMeaning,
 ) -> None:
     # Not `timeline.days`, which never go back, and so would hide a Saturday's bar behind Friday's night.
@@ -170,11 +170,11 @@ def _refuse_invalid_days(
         return
     time = timeline.calendar[invalid[0]]
     file = next(
-        piece.file.path
-        for piece, span in spans.items()
+        group_run.file.path
+        for group_run, span in spans.items()
         if span.first - DAY <= time <= span.last + DAY
-        for keys, _ in source.read(Bundle([piece]))
-        if time in meaning.as_written(bar_times(source, keys, piece.file.path))
+        for keys, _ in source.read(FileBatch([group_run]))
+        if time in meaning.as_written(bar_times(source, keys, group_run.file.path))
     )
     message = f"{file} has a bar at {name_time(timeline.times, invalid[0])}, which is on no day of `input.calendar`"
     hint = f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"

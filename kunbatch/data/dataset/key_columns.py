@@ -8,7 +8,7 @@ from kunbatch.config.settings import TableSettings
 from kunbatch.data.dataset.columns import is_number
 from kunbatch.data.storage.column_names import SYMBOL_NAMES, TIME_NAMES, USUAL_COLUMNS, bare_name, is_pandas_index
 from kunbatch.data.storage.parquet_file import InputFile
-from kunbatch.errors import Problems, UserError, listing, placed_at
+from kunbatch.errors import Diagnostics, UserError, listing, placed_at
 
 
 def find_keys(file: InputFile, settings: TableSettings, of_bars: tuple[str, str] | None = None) -> tuple[str, str]:
@@ -16,13 +16,13 @@ def find_keys(file: InputFile, settings: TableSettings, of_bars: tuple[str, str]
 
     A joined table may name them as the bars do, whose keys are `of_bars`. It may lack one, which is then empty.
     """
-    problems, time, symbol = Problems(), "", "symbol"
-    with problems.gather():
+    diagnostics, time, symbol = Diagnostics(), "", "symbol"
+    with diagnostics.gather():
         time = _key(file, settings, "time", of_bars and of_bars[0])
     if not settings.symbol_from:
-        with problems.gather():
+        with diagnostics.gather():
             symbol = _key(file, settings, "symbol", of_bars and of_bars[1])
-    problems.raise_any()
+    diagnostics.raise_any()
     if not (time or symbol):
         message = f"{file.path} has no column named like a time or a symbol"
         raise UserError(message, hint=f"set the join's `time` or `symbol` to one of {listing(file.types)}")
@@ -39,7 +39,7 @@ def _key(file: InputFile, settings: TableSettings, role: str, of_bars: str | Non
     if settings.lacks(role):
         return ""
     if given:
-        with placed_at(given.place):
+        with placed_at(given.span):
             return file.find(given.value, exact_first=True)
     if role == "symbol" and file.layout.symbol_of_columns:
         return file.layout.symbol_of_columns

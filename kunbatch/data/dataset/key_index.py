@@ -18,15 +18,15 @@ from numpy.typing import NDArray
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import NEVER, Keys, common_symbol_type, holds_fractions
 from kunbatch.data.keys.market_hours import OUTSIDE
-from kunbatch.data.keys.time_spans import Span, spans_in
+from kunbatch.data.keys.time_spans import TimeSpan, spans_in
 from kunbatch.data.keys.zones import Times
-from kunbatch.data.storage.file_batches import Bundle, bundled
+from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.listing import Location
-from kunbatch.data.storage.parquet_file import InputFile, Piece, cast, is_text
+from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun, cast, is_text
 from kunbatch.data.storage.prefetch import read_in_order
 from kunbatch.errors import UserError
 from kunbatch.util import limits
-from kunbatch.util.parallel_map import Spread, shares
+from kunbatch.util.parallel_map import ParallelMap, shares
 
 # Keys that may wait before they are merged; merging after every batch would be quadratic.
 _PENDING = 1 << 18
@@ -37,20 +37,20 @@ SEVERAL_OFFSETS = NEVER
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileKeys:
     """A file, with a span for each of its pieces."""
 
     # None if it would not show a change.
-    stamp: tuple[int, ...] | None
-    spans: Sequence[Span]
+    signature: tuple[int, ...] | None
+    spans: Sequence[TimeSpan]
 
 
-Entries = Mapping[str, Entry]
+KeysByFile = Mapping[str, FileKeys]
 
 
 @dataclass(frozen=True)
-class Inventory:
-    files: Entries
+class KeyIndex:
+    files: KeysByFile
     # Sorted, each with the offset that it is written with: 0 unless it is text.
     times: Times
     offsets: Times
@@ -62,39 +62,43 @@ class Inventory:
         return self.symbols.filter(self.listings < time), self.listings[self.listings < time]
 
 
-def spans_of(files: Sequence[InputFile], entries: Entries) -> dict[Piece, Span]:
-    return {piece: span for file in files for piece, span in zip(file.pieces, entries[file.name].spans, strict=True)}
+def spans_of(files: Sequence[InputFile], entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
+    return {
+        group_run: span
+        for file in files
+        for group_run, span in zip(file.group_runs, entries[file.name].spans, strict=True)
+    }
 
 
-def spans_with_rows(source: Source, entries: Entries) -> dict[Piece, Span]:
+def spans_with_rows(source: Source, entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
     """Return the spans of the pieces that have rows, and refuse a table that has none."""
-    if spans := {piece: span for piece, span in spans_of(source.files, entries).items() if span.rows}:
+    if spans := {group_run: span for group_run, span in spans_of(source.files, entries).items() if span.rows}:
         return spans
     if where := source.settings.where:
-        raise UserError(f"`where` leaves no row of {source}", at=where.place, hint="it keeps the rows where it is true")
+        raise UserError(f"`where` leaves no row of {source}", at=where.span, hint="it keeps the rows where it is true")
     raise UserError(f"no rows at all in {source}", hint="all its cells are empty")
 
 
-def touched(before: Entries, now: Entries) -> list[Span]:
+def touched(before: KeysByFile, now: KeysByFile) -> list[TimeSpan]:
     """Those of the files that are new, gone or perhaps changed."""
-    same = {name for name, entry in now.items() if entry.stamp and entry == before.get(name)}
+    same = {name for name, entry in now.items() if entry.signature and entry == before.get(name)}
     entries = [entry for files in (before, now) for name, entry in files.items() if name not in same]
     return [span for entry in entries for span in entry.spans if span.rows]
 
 
-def first_touched(before: Entries, now: Entries) -> int:
+def first_touched(before: KeysByFile, now: KeysByFile) -> int:
     """Later than any time if nothing is."""
     return min((span.first for span in touched(before, now)), default=NEVER)
 
 
 def bar_times(source: Source, keys: Keys, file: Location) -> Times:
     """For each distinct time, that of the bar which it goes into, or OUTSIDE."""
-    if not source.clock.picks_bars:
+    if not source.hours.picks_bars:
         return keys.times
     if not pa.types.is_timestamp(keys.time_type):
         hint = "leave them out for daily bars, or name the column of timestamps in `input.time`"
         raise UserError(f"`session` and `resample` need times of day, and {file} has dates", hint=hint)
-    return source.clock.bar_times(keys.times, keys.time_type, keys.offsets)
+    return source.hours.bar_times(keys.times, keys.time_type, keys.offsets)
 
 
 def _earliest(codes: NDArray[np.int32], times: Times, count: int) -> Times:
@@ -108,70 +112,80 @@ def _earliest(codes: NDArray[np.int32], times: Times, count: int) -> Times:
 class _Seen:
     """What is kept of a batch."""
 
-    spans: Mapping[Piece, Span]
+    spans: Mapping[RowGroupRun, TimeSpan]
     times: Times
     offsets: Times
     symbols: pa.Array
     listings: Times
 
 
-def _look_at(source: Source, bundle: Bundle) -> Iterator[_Seen]:
-    file = bundle.file
-    for keys, _ in source.read(bundle):
+def _look_at(source: Source, file_batch: FileBatch) -> Iterator[_Seen]:
+    file = file_batch.file
+    for keys, _ in source.read(file_batch):
         is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.keys(file)[0] or ""])
-        if is_parsed and bundle.pieces[1:]:
+        if is_parsed and file_batch.group_runs[1:]:
             # One file's text would decide how another's is read.
-            yield from (seen for piece in bundle.pieces for seen in _look_at(source, Bundle([piece])))
+            yield from (
+                seen for group_run in file_batch.group_runs for seen in _look_at(source, FileBatch([group_run]))
+            )
             continue
         distinct = bar_times(source, keys, file.path)
         times, is_inside = distinct.take(keys.time_codes), distinct != OUTSIDE
-        lows = np.where(times == OUTSIDE, NEVER, times) if source.clock.picks_bars else times
-        spans = dict(zip(bundle.pieces, spans_in(keys, distinct, times, lows, source.clock), strict=True))
+        lows = np.where(times == OUTSIDE, NEVER, times) if source.hours.picks_bars else times
+        spans = dict(zip(file_batch.group_runs, spans_in(keys, distinct, times, lows, source.hours), strict=True))
         listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
         offsets = np.zeros_like(distinct) if keys.offsets is None else keys.offsets
         yield _Seen(spans, distinct[is_inside], offsets[is_inside], keys.symbols, listings)
 
 
-def _look_over(threads: int, tallies: bool, source: Source, numbers: Sequence[int]) -> tuple[list[Span], list[_Seen]]:
+def _look_over(
+    threads: int, tallies: bool, source: Source, numbers: Sequence[int]
+) -> tuple[list[TimeSpan], list[_Seen]]:
     """The spans of the pieces with these numbers and, if it `tallies`, their distinct keys."""
     every, tally = list(source.numbers), _Tally(source)
-    pieces = [every[number] for number in numbers]
-    spans = dict.fromkeys(pieces, Span())
-    with closing(read_in_order(bundled(pieces), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
+    group_runs = [every[number] for number in numbers]
+    spans = dict.fromkeys(group_runs, TimeSpan())
+    with closing(read_in_order(batch_files(group_runs), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
         for seen in (seen for batches in looks for seen in batches):
-            spans |= {piece: Span.total([spans[piece], span]) for piece, span in seen.spans.items()}
+            spans |= {group_run: TimeSpan.total([spans[group_run], span]) for group_run, span in seen.spans.items()}
             if tallies:
                 tally.add(seen)
-    return [spans[piece] for piece in pieces], [tally.merge()] if tallies else []
+    return [spans[group_run] for group_run in group_runs], [tally.merge()] if tallies else []
 
 
-def _read(source: Source, pieces: Sequence[Piece], spread: Spread, tally: _Tally | None) -> dict[Piece, Span]:
-    parts = shares([source.numbers[piece] for piece in pieces], spread.workers)
-    found = spread.map(partial(_look_over, spread.threads, tally is not None), source, parts)
+def _read(
+    source: Source, group_runs: Sequence[RowGroupRun], parallel_map: ParallelMap, tally: _Tally | None
+) -> dict[RowGroupRun, TimeSpan]:
+    parts = shares([source.numbers[group_run] for group_run in group_runs], parallel_map.workers)
+    found = parallel_map.map(partial(_look_over, parallel_map.threads, tally is not None), source, parts)
     if tally:
         for seen in (seen for _, keys in found for seen in keys):
             tally.add(seen)
-    return dict(zip(pieces, (span for spans, _ in found for span in spans), strict=True))
+    return dict(zip(group_runs, (span for spans, _ in found for span in spans), strict=True))
 
 
 def _take(
-    source: Source, spread: Spread, before: Entries, tally: _Tally | None
-) -> tuple[dict[str, Entry], dict[Piece, Span]]:
+    source: Source, parallel_map: ParallelMap, before: KeysByFile, tally: _Tally | None
+) -> tuple[dict[str, FileKeys], dict[RowGroupRun, TimeSpan]]:
     """With the spans of the files that were not read again."""
-    same = [file for file in source.files if file.name in before and before[file.name].stamp == file.found.stamp]
+    same = [
+        file for file in source.files if file.name in before and before[file.name].signature == file.found.signature
+    ]
     known = spans_of(same, before)
-    unknown = [each for file in source.files for each in file.pieces if each not in known]
-    spans = known | _read(source, unknown, spread, tally)
+    unknown = [each for file in source.files for each in file.group_runs if each not in known]
+    spans = known | _read(source, unknown, parallel_map, tally)
     entries = {
-        file.name: Entry(file.found.stamp if file.found.is_settled else None, [spans[each] for each in file.pieces])
+        file.name: FileKeys(
+            file.found.signature if file.found.is_settled else None, [spans[each] for each in file.group_runs]
+        )
         for file in source.files
     }
     return entries, known
 
 
-def take_entries(source: Source, spread: Spread, before: Entries) -> Entries:
+def index_files(source: Source, parallel_map: ParallelMap, before: KeysByFile) -> KeysByFile:
     """Of a joined table, whose distinct times may be as many as its rows."""
-    return _take(source, spread, before, None)[0]
+    return _take(source, parallel_map, before, None)[0]
 
 
 def _distinct(times: Times, offsets: Times) -> tuple[Times, Times]:
@@ -229,12 +243,12 @@ class _Tally:
         return common_symbol_type(types)
 
 
-def take_inventory(source: Source, spread: Spread, earlier: Inventory | None) -> Inventory:
+def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex | None) -> KeyIndex:
     tally, before = _Tally(source), earlier.files if earlier else {}
-    files, known = _take(source, spread, before, tally)
+    files, known = _take(source, parallel_map, before, tally)
     if earlier:
         since = first_touched(before, files)
-        _read(source, [piece for piece, span in known.items() if span.last >= since], spread, tally)
+        _read(source, [group_run for group_run, span in known.items() if span.last >= since], parallel_map, tally)
         is_kept = earlier.times < since
         tally.add(_Seen({}, earlier.times[is_kept], earlier.offsets[is_kept], *earlier.listed_before(since)))
     keys = tally.merge()
@@ -242,4 +256,4 @@ def take_inventory(source: Source, spread: Spread, earlier: Inventory | None) ->
     pa.default_memory_pool().release_unused()
 
     order = pc.sort_indices(keys.symbols)
-    return Inventory(files, keys.times, keys.offsets, keys.symbols.take(order), keys.listings[order.to_numpy()])
+    return KeyIndex(files, keys.times, keys.offsets, keys.symbols.take(order), keys.listings[order.to_numpy()])

@@ -13,8 +13,8 @@ from kunbatch.config.settings import TableSettings
 from kunbatch.data.dataset.key_columns import find_keys
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.layouts import Layouts
-from kunbatch.data.storage.listing import Found
-from kunbatch.data.storage.parquet_file import BATCH_ROWS, Footer, InputFile, Piece, as_declared
+from kunbatch.data.storage.listing import ListedFile
+from kunbatch.data.storage.parquet_file import BATCH_ROWS, Footer, InputFile, RowGroupRun, as_declared
 from kunbatch.data.storage.schema_notes import notes_of
 from kunbatch.errors import UserError
 
@@ -23,17 +23,17 @@ _NAME = Path("the frame")
 
 
 @dataclass(frozen=True, eq=False)
-class _HeldFile(InputFile):
+class _MemoryFile(InputFile):
     table: pa.Table
 
     @cached_property
-    def pieces(self) -> list[Piece]:
-        return [_HeldPiece(self, range(1), self.rows)]
+    def group_runs(self) -> list[RowGroupRun]:
+        return [_MemoryGroupRun(self, range(1), self.rows)]
 
 
 @dataclass(frozen=True, eq=False)
-class _HeldPiece(Piece):
-    file: _HeldFile
+class _MemoryGroupRun(RowGroupRun):
+    file: _MemoryFile
 
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         table, types = self.file.table, self.file.types
@@ -42,12 +42,12 @@ class _HeldPiece(Piece):
             yield [as_declared(values, kind).combine_chunks() for values, kind in parts]
 
 
-def _file(table: pa.Table, settings: TableSettings) -> _HeldFile:
+def _file(table: pa.Table, settings: TableSettings) -> _MemoryFile:
     if not len(table):
         raise UserError(f"no rows at all in {_NAME}")
-    found = Found(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
-    footer = Footer(found.stamp, [len(table)], table.schema, notes_of(table.schema, None))
-    return _HeldFile(found, footer, Layouts(settings).file(found, footer).layout, {}, table)
+    found = ListedFile(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
+    footer = Footer(found.signature, [len(table)], table.schema, notes_of(table.schema, None))
+    return _MemoryFile(found, footer, Layouts(settings).file(found, footer).layout, {}, table)
 
 
 def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
@@ -59,7 +59,7 @@ def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
     return pa.Table.from_batches([wide.melt(batch, file.types)])
 
 
-def held_source(table: pa.Table, settings: TableSettings) -> Source:
+def memory_source(table: pa.Table, settings: TableSettings) -> Source:
     """Return a long table as a source."""
     settings = replace(settings, wide=None)
     file = _file(table, settings)

@@ -13,7 +13,7 @@ from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.file_footers import open_files
 from kunbatch.data.storage.file_names import has_parquet_suffix, symbol_in
 from kunbatch.data.storage.layouts import Layouts
-from kunbatch.data.storage.listing import Found, Location, list_files
+from kunbatch.data.storage.listing import ListedFile, Location, list_files
 from kunbatch.data.storage.parquet_file import Footer, InputFile, reading
 from kunbatch.errors import UserError
 
@@ -48,7 +48,7 @@ class Opener:
 
     def _files(
         self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
-    ) -> tuple[list[InputFile], list[Found]]:
+    ) -> tuple[list[InputFile], list[ListedFile]]:
         """Return the files that hold rows, and the hidden ones that look like a symbol's."""
         found = list_files(paths, self.skipped)
         visible = [file for file in found if not file.is_hidden]
@@ -57,7 +57,7 @@ class Opener:
         return files, [file for file in found if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
 
 
-def _names_a_symbol(file: Found, symbol_from: str | None) -> bool:
+def _names_a_symbol(file: ListedFile, symbol_from: str | None) -> bool:
     # macOS leaves a file ._NAME beside each that it copies to another file system.
     if not symbol_from or file.base_name.startswith("._"):
         return False

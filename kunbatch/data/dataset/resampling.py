@@ -15,7 +15,7 @@ from kunbatch.errors import UserError
 
 def resampled(bars: Source, column: Column, *, is_kept: bool) -> Column:
     """Return the column with its rule. Numbers that formulas compute with must have one, as no default is safe."""
-    if not bars.clock.settings.resample:
+    if not bars.hours.settings.resample:
         return column
     rule = _rule(bars, column.name)
     if not rule and column.is_computed_with:
@@ -36,7 +36,7 @@ def resampled(bars: Source, column: Column, *, is_kept: bool) -> Column:
 
 def _rule(bars: Source, name: str) -> str | None:
     """Return the rule that the config gives a column, or else the one for its name in formulas or in the files."""
-    file, stated = bars.files[0], bars.clock.settings.combine
+    file, stated = bars.files[0], bars.hours.settings.combine
     stored = bars.column(file, name)
     by_name = (rule for entry, rule in stated if entry.value.casefold() == name.casefold())
     by_column = (rule for entry, rule in stated if stored.casefold() in bars.names_for(entry.value))

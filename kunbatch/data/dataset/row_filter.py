@@ -38,8 +38,8 @@ class RowFilter:
     def of(cls, condition: Node, precision: str, column_for: Callable[..., Column]) -> RowFilter:
         """Return the filter for a condition. `column_for` makes a Column from an input node's settings."""
         numbers = {node: number for number, node in enumerate(topological([condition]))}
-        steps = [_Step(node.op.name, tuple(numbers[arg] for arg in node.args), node.settings) for node in numbers]
-        return cls(steps, [column_for(**node.settings) for node in numbers if node.kind is Kind.INPUT], precision)
+        steps = [_Step(node.op.name, tuple(numbers[arg] for arg in node.args), node.attributes) for node in numbers]
+        return cls(steps, [column_for(**node.attributes) for node in numbers if node.kind is Kind.INPUT], precision)
 
     def passes(self, stored: Sequence[pa.Array], rows: int, file: Location) -> NDArray[np.bool_]:
         """Return, for each row, whether the condition is present and not 0. `stored` are the values of `columns`."""

@@ -15,16 +15,16 @@ from kunbatch.data.dataset.columns import Column, is_number, is_wide_integer
 from kunbatch.data.dataset.missing_codes import without_codes
 from kunbatch.data.dataset.row_filter import RowFilter
 from kunbatch.data.keys.convert import Keys, read_keys
-from kunbatch.data.keys.market_hours import Clock
+from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.storage.column_names import USUAL_COLUMNS, bare_name
-from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.file_names import natural_order
-from kunbatch.data.storage.listing import Found, Location, first_changed
-from kunbatch.data.storage.parquet_file import InputFile, Layout, Piece, changed, is_text
+from kunbatch.data.storage.listing import ListedFile, Location, first_changed
+from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, changed, is_text
 from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import ColumnFacts
 
-_NO_CLOCK = Clock()
+_NO_CLOCK = MarketHours()
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,9 @@ class Source:
     # As the first file spells them, and so does the output. A joined table may lack one, which is then empty.
     time: str
     symbol: str
-    clock: Clock = _NO_CLOCK
+    hours: MarketHours = _NO_CLOCK
     # Files that would each be a symbol, but are passed over for their names.
-    hidden: Sequence[Found] = ()
+    hidden: Sequence[ListedFile] = ()
     where: RowFilter | None = None
 
     def __str__(self) -> str:
@@ -62,10 +62,13 @@ class Source:
         return list(firsts.values())
 
     @cached_property
-    def numbers(self) -> dict[Piece, int]:
+    def numbers(self) -> dict[RowGroupRun, int]:
         """By their files' names, and then as a file holds them."""
         files = sorted(self.files, key=lambda file: natural_order(file.name))
-        return {piece: number for number, piece in enumerate(piece for file in files for piece in file.pieces)}
+        return {
+            group_run: number
+            for number, group_run in enumerate(group_run for file in files for group_run in file.group_runs)
+        }
 
     def keys(self, file: InputFile) -> list[str | None]:
         return [file.find(name, exact_first=True) if name else None for name in (self.time, self.symbol)]
@@ -74,26 +77,26 @@ class Source:
         alias = self.aliases.get(name.casefold())
         return file.find(alias[1] if alias else name, exact_first=alias is not None)
 
-    def read(self, bundle: Bundle, names: Sequence[str] = ()) -> Iterator[tuple[Keys, list[pa.Array]]]:
+    def read(self, file_batch: FileBatch, names: Sequence[str] = ()) -> Iterator[tuple[Keys, list[pa.Array]]]:
         """Yield batches of the rows that `where` lets through: their keys, and these columns."""
-        for columns, passes in self.read_all_rows(bundle, names):
-            lengths = bundle.lengths(len(columns[0]))
+        for columns, passes in self.read_all_rows(file_batch, names):
+            lengths = file_batch.lengths(len(columns[0]))
             if passes is not None:
                 lengths = np.add.reduceat(passes, np.cumsum([0, *lengths[:-1]]), dtype=np.int64).tolist()
                 columns = [values.filter(passes) for values in columns]
             if any(lengths):
                 time, symbol, *values = columns
                 own = time if self.time else None, symbol if self.symbol else None
-                yield replace(read_keys(*own, self.settings.time_unit, bundle.file.path), lengths=lengths), values
+                yield replace(read_keys(*own, self.settings.time_unit, file_batch.file.path), lengths=lengths), values
 
     def read_all_rows(
-        self, bundle: Bundle, names: Sequence[str] = ()
+        self, file_batch: FileBatch, names: Sequence[str] = ()
     ) -> Iterator[tuple[list[pa.Array], NDArray[np.bool_] | None]]:
         """Yield batches of the time, the symbol and these columns; each with the rows that pass `where`, if any."""
-        file, keys = bundle.file, self.keys(bundle.file)
+        file, keys = file_batch.file, self.keys(file_batch.file)
         tested = [column.name for column in self.where.columns] if self.where else []
         stored = [self.column(file, name) for name in (*names, *tested)]
-        for time, symbol, *columns in bundle.batches([*keys, *stored]):
+        for time, symbol, *columns in file_batch.batches([*keys, *stored]):
             columns = [
                 values if name in keys else without_codes(values, self._codes(name))
                 for name, values in zip(stored, columns, strict=True)
@@ -126,11 +129,11 @@ class Source:
 
         return bool(self.time) and all(map(counts_in_utc, self.samples))
 
-    def with_clock(self, clock: Clock) -> Source:
+    def with_clock(self, hours: MarketHours) -> Source:
         """Return the table on this clock, and stored as UTC if its times are known to be."""
         # pandas writes its own times without a zone as INT96 too, whichever clock they are of.
         is_doubtful = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.samples)
-        return replace(self, clock=clock.in_utc_by_default() if self.counts_in_utc and not is_doubtful else clock)
+        return replace(self, hours=hours.in_utc_by_default() if self.counts_in_utc and not is_doubtful else hours)
 
     def check_unchanged(self) -> None:
         if found := first_changed(self.paths, [file.found for file in self.files]):

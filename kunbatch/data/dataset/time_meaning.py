@@ -18,13 +18,13 @@ from kunbatch.config.field_types import DAY, MINUTE
 from kunbatch.config.settings import InputSettings
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import NEVER, as_times, common_time_type, name_time
-from kunbatch.data.keys.time_axis import Timeline
-from kunbatch.data.keys.time_spans import Midnights, Span, time_types
+from kunbatch.data.keys.time_axis import TimeAxis
+from kunbatch.data.keys.time_spans import Midnights, TimeSpan, time_types
 from kunbatch.data.keys.zones import ZONE_STEP, Offsets, Times, Zone, are_alike, offsets_used, to_wall, zone_of
-from kunbatch.data.storage.parquet_file import Piece
+from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
-Spans = Mapping[Piece, Span]
+Spans = Mapping[RowGroupRun, TimeSpan]
 
 # Midnights with this many rows for each other row are dates. Bars of 12 hours have about one.
 _MOSTLY = 4
@@ -60,7 +60,7 @@ class TimeMeaning:
     # The greatest offset of any zone or text, and at least 0.
     furthest_east: int
     # False if instants are of several zones and the config names none. Days are then counted in the first file's.
-    has_one_clock: bool = True
+    has_one_zone: bool = True
 
     @property
     def are_dates(self) -> bool:
@@ -85,7 +85,7 @@ class TimeMeaning:
 
 def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     """Return what the table's times mean, or refuse them if that is not clear. `spans` all have rows."""
-    types, whole = time_types(spans), Span.total(spans.values())
+    types, whole = time_types(spans), TimeSpan.total(spans.values())
     stored_type = common_time_type(types)
     _refuse_wrong_units(source, spans, whole)
 
@@ -97,11 +97,11 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     has_offsets = whole.offsets != (0, 0)
     offsets = [0, *whole.offsets, *(offset for zone in zones for offset in offsets_used(zone, ends))]
 
-    if source.clock.picks_bars or source.settings.intraday:
+    if source.hours.picks_bars or source.settings.intraday:
         kind = TimeKind.INSTANTS
     elif whole.own_midnights.are_all and len(zones) < 2 and not has_offsets:
         kind = TimeKind.DATES
-    elif whole.market_midnights.are_all and source.clock.settings.timezone.market:
+    elif whole.market_midnights.are_all and source.hours.settings.timezone.market:
         kind = TimeKind.MARKET_DATES
     elif whole.own_midnights.are_all:
         if max(offsets) - min(offsets) >= DAY:
@@ -116,18 +116,18 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     if zones:
         is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones)
     else:
-        stored = source.clock.settings.timezone.stored
+        stored = source.hours.settings.timezone.stored
         is_utc = stored == "UTC" if stored else source.counts_in_utc
     return TimeMeaning(kind, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
 
 
-def refuse_unknown_zone(source: Source, timeline: Timeline, meaning: TimeMeaning, user: str) -> None:
+def refuse_unknown_zone(source: Source, timeline: TimeAxis, meaning: TimeMeaning, user: str) -> None:
     """Refuse bars whose days depend on a zone that the config does not name. `user` is what needs their days."""
-    if not meaning.has_one_clock:
+    if not meaning.has_one_zone:
         zones = f": {', '.join(sorted(meaning.zones))}" if len(meaning.zones) > 1 else ", going by their offsets"
         hint = f"{user} needs one: name the market's in `input.timezone`"
         raise UserError(f"{source} has times in several zones{zones}", hint=hint)
-    if meaning.are_dates or not meaning.is_utc or source.clock.settings.timezone.market or source.clock.picks_bars:
+    if meaning.are_dates or not meaning.is_utc or source.hours.settings.timezone.market or source.hours.picks_bars:
         return
     if np.diff(timeline.calendar // DAY).all():
         message = (
@@ -138,7 +138,7 @@ def refuse_unknown_zone(source: Source, timeline: Timeline, meaning: TimeMeaning
         raise UserError(message, hint=hint)
 
 
-def _shown(time: int, span: Span) -> str:
+def _shown(time: int, span: TimeSpan) -> str:
     """Return one of a span's times as its file has it, where the span tells its offset."""
     least, greatest = span.offsets
     zone = zone_of(span.types[0])
@@ -148,18 +148,22 @@ def _shown(time: int, span: Span) -> str:
     return name_time(as_times(np.array([time]), pa.timestamp("ns", zone and "UTC")), 0)
 
 
-def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Callable[[Span], Midnights]) -> None:
+def _refuse_strays(
+    source: Source, spans: Spans, whole: TimeSpan, midnights_of: Callable[[TimeSpan], Midnights]
+) -> None:
     """Refuse times of day in a table that starts with dates, mostly holds dates, or has a file of dates."""
     midnights = midnights_of(whole)
     starts_with_a_date = midnights.first_other - whole.first >= DAY
     is_mostly_dates = midnights.rows >= _MOSTLY * (whole.rows - midnights.rows)
-    dated = [piece for piece, span in spans.items() if midnights_of(span).are_all and span.last - span.first > DAY]
+    dated = [
+        group_run for group_run, span in spans.items() if midnights_of(span).are_all and span.last - span.first > DAY
+    ]
     if not (starts_with_a_date or is_mostly_dates or dated):
         return
-    piece, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_other)
-    others = f"those of {dated[0].file.path}" if dated and dated[0].file is not piece.file else "other times"
+    group_run, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_other)
+    others = f"those of {dated[0].file.path}" if dated and dated[0].file is not group_run.file else "other times"
     message = (
-        f"{piece.file.path} has the time {_shown(midnights.first_other, span)}, which is no midnight, "
+        f"{group_run.file.path} has the time {_shown(midnights.first_other, span)}, which is no midnight, "
         f"though {others} are midnights and so count as dates"
     )
     switch = "`input.intraday: true`" if isinstance(source.settings, InputSettings) else "the join's `intraday: true`"
@@ -170,11 +174,11 @@ def _refuse_strays(source: Source, spans: Spans, whole: Span, midnights_of: Call
     raise UserError(message, hint=hint)
 
 
-def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
+def _refuse_wrong_units(source: Source, spans: Spans, whole: TimeSpan) -> None:
     """Refuse a file whose times are in 1970, and would be plausible if they counted something larger."""
-    early = Span.total(span for span in spans.values() if span.first < 365 * DAY)
+    early = TimeSpan.total(span for span in spans.values() if span.first < 365 * DAY)
     is_history = early.last - early.first >= DAY
-    for piece, span in spans.items():
+    for group_run, span in spans.items():
         time, time_type = span.own_midnights.first_other, span.types[0]
         if not (pa.types.is_timestamp(time_type) and 0 < time < 365 * DAY):
             continue
@@ -187,7 +191,7 @@ def _refuse_wrong_units(source: Source, spans: Spans, whole: Span) -> None:
         counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
         if counted and not starts_earlier and not is_round:
             shown = _shown(time, span)
-            message = f"{piece.file.path} has the time {time // unit}, which in {time_type.unit} is {shown}"
+            message = f"{group_run.file.path} has the time {time // unit}, which in {time_type.unit} is {shown}"
             hint = f"it seems to count {counted}: give all files one unit, and name it in `time_unit`"
             if counted not in _NANOSECONDS:
                 hint = f"it seems to be {counted}: store it as dates, and leave `time_unit` out"

@@ -26,7 +26,7 @@ _LONGEST_CLOSURE_DAYS = 14
 
 
 @dataclass(frozen=True)
-class Clock:
+class MarketHours:
     settings: InputSettings = field(default_factory=InputSettings)
     # By day since 1970, the time of day at which the session ends, where that is early.
     early_closes: Mapping[int, int] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Clock:
         """Whether the session opens on the evening before its day."""
         return bool(self.settings.session) and self.settings.session[0][0] < 0
 
-    def in_utc_by_default(self) -> Clock:
+    def in_utc_by_default(self) -> MarketHours:
         """Return the clock for times that have no zone but are known to be UTC, unless the config says otherwise."""
         zones = self.settings.timezone
         if zones.stored or not zones.market:
@@ -101,8 +101,8 @@ class Clock:
         if offsets is not None and not self.settings.timezone.market:
             bars = np.empty_like(times)
             for offset in np.unique(offsets).tolist():
-                clock = replace(self, own_offsets=Offsets.fixed(offset))
-                bars[offsets == offset] = clock.bar_times(times[offsets == offset], kind)
+                hours = replace(self, own_offsets=Offsets.fixed(offset))
+                bars[offsets == offset] = hours.bar_times(times[offsets == offset], kind)
             return bars
         bars = self._in_session(times, kind)
         if self.settings.auction:

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.convert import as_times, nanoseconds
-from kunbatch.data.keys.market_hours import Clock
+from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.zones import Times, to_wall, zone_of
 
 
 @dataclass(frozen=True)
-class Timeline:
+class TimeAxis:
     # Sorted, as the files store them.
     calendar: Times
     time_type: pa.DataType
     # For midnights in their own zone it is a plain one, as no zone moves a date.
-    clock: Clock
+    hours: MarketHours
     is_intraday: bool
 
     @cached_property
@@ -31,13 +31,13 @@ class Timeline:
 
     @cached_property
     def wall_times(self) -> NDArray[np.datetime64]:
-        return self.clock.wall(self.calendar, self.time_type).astype("datetime64[ns]")
+        return self.hours.wall(self.calendar, self.time_type).astype("datetime64[ns]")
 
     def from_wall(self, wall: Times) -> Times:
-        return self.clock.from_wall(wall, self.time_type)
+        return self.hours.from_wall(wall, self.time_type)
 
     def _days(self, wall: Times) -> NDArray[np.datetime64]:
-        return (self.clock.days(wall) if self.is_intraday else wall // DAY).astype("datetime64[D]")
+        return (self.hours.days(wall) if self.is_intraday else wall // DAY).astype("datetime64[D]")
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
@@ -52,7 +52,7 @@ class Timeline:
         """Of times in an output file, which another config may have given another type."""
         kind, stored = times.type, nanoseconds(times)
         if pa.types.is_timestamp(kind) and bool(zone_of(kind)) == bool(zone_of(self.time_type)):
-            return self._days(self.clock.wall(stored, kind))
+            return self._days(self.hours.wall(stored, kind))
         return (to_wall(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
 
     def rows_through(self, time: pa.Array) -> int:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.convert import NEVER, Keys
-from kunbatch.data.keys.market_hours import OUTSIDE, Clock
+from kunbatch.data.keys.market_hours import OUTSIDE, MarketHours
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.listing import Location
-from kunbatch.data.storage.parquet_file import Piece
+from kunbatch.data.storage.parquet_file import RowGroupRun
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Midnights:
 
 
 @dataclass(frozen=True)
-class Span:
+class TimeSpan:
     """A piece's times. If it has none inside the session, the first is after the last."""
 
     first: int = NEVER
@@ -49,7 +49,7 @@ class Span:
     offsets: tuple[int, int] = (0, 0)
 
     @classmethod
-    def total(cls, parts: Iterable[Span]) -> Span:
+    def total(cls, parts: Iterable[TimeSpan]) -> TimeSpan:
         """Return the span of these rows, one part after another."""
         spans = [span for span in parts if span.rows]
         if len(spans) < 2:
@@ -68,16 +68,16 @@ class Span:
         )
 
 
-def time_types(spans: Mapping[Piece, Span]) -> dict[pa.DataType, Location]:
+def time_types(spans: Mapping[RowGroupRun, TimeSpan]) -> dict[pa.DataType, Location]:
     """Return the types of the times, each with a file that has it."""
     types: dict[pa.DataType, Location] = {}
-    for piece, span in spans.items():
+    for group_run, span in spans.items():
         for kind in span.types:
-            types.setdefault(kind, piece.file.path)
+            types.setdefault(kind, group_run.file.path)
     return types
 
 
-def spans_in(keys: Keys, distinct: Times, times: Times, lows: Times, clock: Clock) -> list[Span]:
+def spans_in(keys: Keys, distinct: Times, times: Times, lows: Times, hours: MarketHours) -> list[TimeSpan]:
     """Return a span for each piece of a batch.
 
     `distinct` are the bar times of the keys' distinct times, and `times` those of the rows; both may hold OUTSIDE.
@@ -92,17 +92,17 @@ def spans_in(keys: Keys, distinct: Times, times: Times, lows: Times, clock: Cloc
     else:
         firsts = np.minimum.reduceat(lows, starts).tolist()
         lasts = np.maximum.reduceat(times, starts).tolist()
-    in_order = _in_order(times, starts, all_inside=not clock.picks_bars)
+    in_order = _in_order(times, starts, all_inside=not hours.picks_bars)
 
     own = market = _midnights(keys, keys.wall_times, starts, lengths)
-    if clock.settings.timezone.market and clock.can_place(keys.time_type):
-        market = _midnights(keys, clock.wall(keys.times, keys.time_type), starts, lengths)
+    if hours.settings.timezone.market and hours.can_place(keys.time_type):
+        market = _midnights(keys, hours.wall(keys.times, keys.time_type), starts, lengths)
     offsets = (0, 0) if keys.offsets is None else (int(keys.offsets.min()), int(keys.offsets.max()))
 
-    spans = [Span()] * len(keys.lengths)
-    for number, piece in enumerate(compress(range(len(spans)), keys.lengths)):
+    spans = [TimeSpan()] * len(keys.lengths)
+    for number, group_run in enumerate(compress(range(len(spans)), keys.lengths)):
         order = firsts[number], lasts[number], in_order[number]
-        spans[piece] = Span(*order, (keys.time_type,), lengths[number], own[number], market[number], offsets)
+        spans[group_run] = TimeSpan(*order, (keys.time_type,), lengths[number], own[number], market[number], offsets)
     return spans
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from kunbatch.config.field_types import DAY
 from kunbatch.config.settings import InputSettings
 from kunbatch.data.keys.convert import nanoseconds, read_keys
-from kunbatch.data.keys.market_hours import Clock
-from kunbatch.data.keys.time_axis import Timeline
+from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.keys.zones import Times, to_wall, zone_of
 from kunbatch.data.storage.column_names import TIME_NAMES
 from kunbatch.data.storage.listing import Location
@@ -24,21 +24,21 @@ _CLOSE_NAMES = ("close", "market_close")
 
 
 @dataclass(frozen=True)
-class Calendar:
+class TradingDays:
     # Sorted.
     days: NDArray[np.datetime64]
     # By day since 1970: the time of day at which it closes, where that is before the session's end.
     early_closes: dict[int, int]
 
-    def clock(self, settings: InputSettings) -> Clock:
-        return Clock(settings, self.early_closes, self.days.astype(np.int64))
+    def hours(self, settings: InputSettings) -> MarketHours:
+        return MarketHours(settings, self.early_closes, self.days.astype(np.int64))
 
 
 def _is_time(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_time(kind))
 
 
-def read_calendar(path: Location, time: str, settings: InputSettings) -> Calendar:
+def read_calendar(path: Location, time: str, settings: InputSettings) -> TradingDays:
     """The days stand in the file's one column, or in the one named like the input's time or like any."""
     with opened(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
@@ -60,7 +60,7 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Calenda
         wall = to_wall(keys.times, market)
     days = (wall // DAY).astype("datetime64[D]")
     early = _early_closes(days[keys.time_codes], table.column(closes[0]).combine_chunks(), settings) if closes else {}
-    return Calendar(np.unique(days), early)
+    return TradingDays(np.unique(days), early)
 
 
 def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: InputSettings) -> dict[int, int]:
@@ -74,13 +74,13 @@ def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: Inpu
     return dict(zip(numbers[early].tolist(), times[early].tolist(), strict=True))
 
 
-def with_empty_days(timeline: Timeline, valid: NDArray[np.datetime64]) -> Times:
+def with_empty_days(timeline: TimeAxis, valid: NDArray[np.datetime64]) -> Times:
     """The times, and for each valid day between them that has none, the times of day of the last one that has."""
     wall, days = timeline.wall_times.astype(np.int64), timeline.days
     added = [wall[:0]]
     for day in np.setdiff1d(valid[(valid > days[0]) & (valid < days[-1])], days):
         stop = np.searchsorted(days, day)
         model = wall[np.searchsorted(days, days[stop - 1]) : stop]
-        own_days = timeline.clock.session_days(model) if timeline.is_intraday else model // DAY
+        own_days = timeline.hours.session_days(model) if timeline.is_intraday else model // DAY
         added.append(model + (day.astype(np.int64) - own_days) * DAY)
     return np.union1d(timeline.calendar, timeline.from_wall(np.concatenate(added)))

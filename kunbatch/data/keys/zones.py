@@ -110,20 +110,20 @@ def _offsets_around(zone: Zone, times: Times) -> Offsets:
 def to_wall(instants: Times, zone: Zone | None) -> Times:
     if zone is None or zone == "UTC" or not len(instants):
         return instants
-    clock = _offsets_around(zone, instants)
-    return instants + clock.offsets[clock.changes.searchsorted(instants, "right")]
+    hours = _offsets_around(zone, instants)
+    return instants + hours.offsets[hours.changes.searchsorted(instants, "right")]
 
 
 def to_instants(wall: Times, zone: Zone | None, when_twice: str = "earliest") -> Times:
     """Return the instants at which the zone's clock shows these times. One that it skips gives the change's instant."""
     if zone is None or zone == "UTC" or not len(wall):
         return wall
-    clock = _offsets_around(zone, wall)
-    before, after = clock.offsets[:-1], clock.offsets[1:]
-    shown_at_change = clock.changes + (before if when_twice == "earliest" else np.minimum(before, after))
+    hours = _offsets_around(zone, wall)
+    before, after = hours.offsets[:-1], hours.offsets[1:]
+    shown_at_change = hours.changes + (before if when_twice == "earliest" else np.minimum(before, after))
     passed = shown_at_change.searchsorted(wall, "right")
-    last_change = np.append(np.iinfo(np.int64).min, clock.changes)[passed]
-    return np.asarray(np.maximum(wall - clock.offsets[passed], last_change))
+    last_change = np.append(np.iinfo(np.int64).min, hours.changes)[passed]
+    return np.asarray(np.maximum(wall - hours.offsets[passed], last_change))
 
 
 def offsets_used(zone: str, around: Times) -> list[int]:

@@ -17,8 +17,8 @@ from kunbatch.data.dataset.key_index import bar_times
 from kunbatch.data.keys.convert import Keys, as_times, name_time
 from kunbatch.data.keys.market_hours import OUTSIDE
 from kunbatch.data.read.external_sort import Cursors, by_cell, run_starts
-from kunbatch.data.read.scan import Room, Scan
-from kunbatch.data.storage.file_batches import Bundle, bundled
+from kunbatch.data.read.scan import Scan, ScanBudget
+from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile
 from kunbatch.data.storage.prefetch import read_in_order
 
@@ -36,7 +36,7 @@ def with_weights(columns: Sequence[Column]) -> list[Column]:
 class Bars(Scan):
     @property
     def _is_resampled(self) -> bool:
-        return bool(self.source.clock.settings.resample)
+        return bool(self.source.hours.settings.resample)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -45,7 +45,7 @@ class Bars(Scan):
     @cached_property
     def _fan(self) -> int:
         """About how many rows of the files make one bar."""
-        return math.ceil(sum(file.rows for file in self.source.files) / len(self.survey.busy_rows) / self.width)
+        return math.ceil(sum(file.rows for file in self.source.files) / len(self.grid.busy_rows) / self.width)
 
     @property
     def working_bytes(self) -> tuple[int, int]:
@@ -55,16 +55,16 @@ class Bars(Scan):
 
     def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
         times = bar_times(self.source, keys, file.path)
-        cells = self.survey.cells_of(keys, self.survey.rows_of(times))
+        cells = self.grid.cells_of(keys, self.grid.rows_of(times))
         if cells.min() < 0 and (times != OUTSIDE)[keys.time_codes[cells < 0]].any():
             raise file.changed()
         return [cells, keys.times.take(keys.time_codes)] if self._is_resampled else [cells]
 
     @contextmanager
-    def stream(self, rows: range, room: Room) -> Iterator[Callable[[range], pa.Table]]:
+    def stream(self, rows: range, room: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
         """Gives the bars of one part of the rows after another, sorted: their cells, and then the columns."""
-        extents = self.survey.extents.items()
-        reached = {piece: e for piece, e in extents if e.rows.start < rows.stop and e.rows.stop > rows.start}
+        extents = self.grid.extents.items()
+        reached = {group_run: e for group_run, e in extents if e.rows.start < rows.stop and e.rows.stop > rows.start}
         with self.cursors(reached, rows, room) as cursors:
             yield lambda part: (self._resampled if self._is_resampled else self._plain)(cursors, part)
 
@@ -94,35 +94,35 @@ class Bars(Scan):
         keys = [table[name].to_numpy() for name in by]
         if not (repeats := np.logical_and.reduce([key[1:] == key[:-1] for key in keys])).any():
             return table
-        numbers = table["piece"].to_numpy()
+        numbers = table["group_run"].to_numpy()
         if self.source.last_wins:
             return table.take(np.lexsort((numbers, *keys[::-1]))[np.append(~repeats, True)])
         at = int(repeats.argmax())
-        time, symbol = self.survey.name_cell(keys[0][at])
-        time = name_time(as_times(keys[1][at : at + 1], self.survey.time_type), 0) if keys[1:] else time
+        time, symbol = self.grid.name_cell(keys[0][at])
+        time = name_time(as_times(keys[1][at : at + 1], self.grid.time_type), 0) if keys[1:] else time
         hint = "keep one row per time and symbol, or let the later one count with `input.on_duplicate: last`"
         raise self.duplicate(f"{symbol!r} at {time}", numbers[at : at + 2], hint)
 
-    def last_rows_before(self, stream: range, room: Room) -> NDArray[np.int64]:
+    def last_rows_before(self, stream: range, room: ScanBudget) -> NDArray[np.int64]:
         """Per symbol, that of its last bar before the stream, or -1. For one with no bar in it, perhaps a later row.
 
         It reads keys alone, from the stream's end back as far as the longest gap.
         """
-        survey, row = self.survey, stream.start
-        extents = {piece: each for piece, each in survey.extents.items() if each.rows.start < stream.stop}
+        grid, row = self.grid, stream.start
+        extents = {group_run: each for group_run, each in grid.extents.items() if each.rows.start < stream.stop}
         last, goes_on = np.full(self.width, -1), np.zeros(self.width, bool)
 
-        def cells(bundle: Bundle) -> Iterator[NDArray[np.int64]]:
-            return (self.place(keys, bundle.file, range(0))[0] for keys, _ in self.source.read(bundle))
+        def cells(file_batch: FileBatch) -> Iterator[NDArray[np.int64]]:
+            return (self.place(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
 
-        bundles = bundled(sorted(extents, key=lambda piece: -extents[piece].rows.stop))
-        with closing(read_in_order(bundles, cells, self.threads, room.ahead // self.row_bytes)) as found:
-            for bundle in bundles:
-                stop = extents[bundle.pieces[0]].rows.stop
-                if stop <= row and (last[goes_on & (survey.first_rows < row)] >= stop - 1).all():
+        file_batches = batch_files(sorted(extents, key=lambda group_run: -extents[group_run].rows.stop))
+        with closing(read_in_order(file_batches, cells, self.threads, room.look_ahead // self.row_bytes)) as found:
+            for file_batch in file_batches:
+                stop = extents[file_batch.group_runs[0]].rows.stop
+                if stop <= row and (last[goes_on & (grid.first_rows < row)] >= stop - 1).all():
                     break
                 for each in next(found):
                     rows, symbols = np.divmod(each[each >= 0], self.width)
                     goes_on[symbols[rows >= row]] = True
                     np.maximum.at(last, symbols[rows < row], rows[rows < row])
-        return np.where(goes_on, last, len(survey.calendar))
+        return np.where(goes_on, last, len(grid.calendar))

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
 from kunbatch.data.dataset.catalog import Join
-from kunbatch.data.dataset.grid import Survey
-from kunbatch.data.dataset.key_index import Entries, spans_with_rows, touched
+from kunbatch.data.dataset.grid import Grid
+from kunbatch.data.dataset.key_index import KeysByFile, spans_with_rows, touched
 from kunbatch.data.dataset.time_meaning import TimeKind, TimeMeaning, decide_meaning
 from kunbatch.data.keys.convert import NEVER
-from kunbatch.data.keys.time_spans import Span, time_types
+from kunbatch.data.keys.time_spans import TimeSpan, time_types
 from kunbatch.data.keys.zones import Times, to_instants, to_wall, zone_of
-from kunbatch.data.storage.parquet_file import Piece
+from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
 # From the first row that sees each, up to the first that no longer does.
-Reach = tuple[NDArray[np.int64], NDArray[np.int64]]
+VisibleRows = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 # Before the calendar, only a holiday this long can lie between a day and the next.
 _LONGEST_HOLIDAY = 7
@@ -33,13 +33,13 @@ def _plus(times: Times, length: int) -> Times:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Visibility:
     join: Join
-    entries: Entries
-    survey: Survey
+    entries: KeysByFile
+    grid: Grid
 
     @cached_property
-    def spans(self) -> Mapping[Piece, Span]:
+    def spans(self) -> Mapping[RowGroupRun, TimeSpan]:
         return spans_with_rows(self.join.source, self.entries)
 
     @cached_property
@@ -50,12 +50,12 @@ class Sight:
     def time_type(self) -> pa.DataType:
         return self.meaning.stored_type
 
-    def reach(self, times: Times, kind: pa.DataType, offsets: Times | None) -> Reach:
+    def visible_rows(self, times: Times, kind: pa.DataType, offsets: Times | None) -> VisibleRows:
         """Return the rows that can see each of these times. `offsets` are those of text."""
-        settings, rows = self.join.settings, len(self.survey.calendar)
+        settings, rows = self.join.settings, len(self.grid.calendar)
         if not self.join.source.time:
             return np.zeros(len(times), np.int64), np.full(len(times), rows)
-        are_times = self.survey.is_intraday and not self.meaning.are_dates
+        are_times = self.grid.is_intraday and not self.meaning.are_dates
         first, exact, aged = self._by_time(times, kind) if are_times else self._by_day(times, kind, offsets)
         if not (settings.asof or settings.events):
             return first, exact
@@ -63,20 +63,20 @@ class Sight:
 
     def _by_time(self, times: Times, kind: pa.DataType) -> tuple[NDArray[np.int64], ...]:
         """The first row; and the end of an exact match, and of `max_age`."""
-        settings, bars = self.join.settings, self.survey.calendar
+        settings, bars = self.join.settings, self.grid.calendar
         if self._instants is not None:
             bars, times = self._instants, to_instants(times, self._stored(kind), "latest")
         first, exact = bars.searchsorted(_plus(times, settings.lag)), bars.searchsorted(times, "right")
         return first, exact, bars.searchsorted(_plus(times, settings.max_age or 0), "right")
 
     def _stored(self, kind: pa.DataType) -> str | None:
-        return None if zone_of(kind) else self.join.source.clock.settings.timezone.stored
+        return None if zone_of(kind) else self.join.source.hours.settings.timezone.stored
 
     @cached_property
     def _instants(self) -> Times | None:
         """The calendar's. None if the bars and the table have zoneless times of one and the same clock."""
-        survey, kinds = self.survey, (self.survey.time_type, self.time_type)
-        stored = None if zone_of(kinds[0]) else survey.clock.settings.timezone.stored
+        grid, kinds = self.grid, (self.grid.time_type, self.time_type)
+        stored = None if zone_of(kinds[0]) else grid.hours.settings.timezone.stored
         if not any(map(zone_of, kinds)) and stored == self._stored(kinds[1]):
             return None
         if not (zone_of(kinds[0]) or stored):
@@ -84,7 +84,7 @@ class Sight:
             raise UserError(f"the times of {self.join.source} have a zone, and those of the bars have none", hint=hint)
         if not (zone_of(kinds[1]) or self._stored(kinds[1])):
             raise self._needs_zone("those of the bars have one")
-        return to_instants(survey.calendar, stored)
+        return to_instants(grid.calendar, stored)
 
     def _needs_zone(self, but: str) -> UserError:
         hint = "say how they are stored with the join's own `timezone`, such as UTC"
@@ -93,8 +93,8 @@ class Sight:
     @cached_property
     def _bar_times(self) -> Times:
         """On the wall clock, a moment that is inside each bar. A daily bar may be anywhere in its day."""
-        back = self.survey.clock.back * self.survey.is_intraday
-        return np.maximum.accumulate(self.survey.wall_times.astype(np.int64) - back)
+        back = self.grid.hours.back * self.grid.is_intraday
+        return np.maximum.accumulate(self.grid.wall_times.astype(np.int64) - back)
 
     @cached_property
     def _bar_days(self) -> Times:
@@ -102,18 +102,18 @@ class Sight:
 
     def _wall(self, times: Times, kind: pa.DataType, offsets: Times | None, lag: int) -> Times:
         """Return the table's times on the market's clock; without one, on its own or the bars', whichever is ahead."""
-        clock = self.join.source.clock
+        hours = self.join.source.hours
         if self.meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
             return _plus(to_wall(times, zone_of(kind)) if offsets is None else times + offsets, lag)
-        if not clock.can_place(kind):
+        if not hours.can_place(kind):
             raise self._needs_zone("`input.timezone` names the market's")
         if self.meaning.kind is TimeKind.MARKET_DATES or not (zone := zone_of(kind) or self._stored(kind)):
-            return _plus(clock.wall(times, kind), lag)
+            return _plus(hours.wall(times, kind), lag)
         instants = _plus(to_instants(times, self._stored(kind), "latest"), lag)
-        if market := clock.settings.timezone.market:
+        if market := hours.settings.timezone.market:
             return to_wall(instants, market)
         own = to_wall(instants, zone) if offsets is None else instants + offsets
-        return np.asarray(np.max([own, *(to_wall(instants, other) for other in self.survey.meaning.clocks)], axis=0))
+        return np.asarray(np.max([own, *(to_wall(instants, other) for other in self.grid.meaning.clocks)], axis=0))
 
     def _by_day(self, times: Times, kind: pa.DataType, offsets: Times | None) -> tuple[NDArray[np.int64], ...]:
         """Return the same as `_by_time`, where either side has dates."""
@@ -125,35 +125,35 @@ class Sight:
             return self._bar_days.searchsorted(days, "right")
 
         aged = after(day + (settings.max_age or 0) // DAY)
-        if not self.survey.is_intraday and self.meaning.are_dates:
+        if not self.grid.is_intraday and self.meaning.are_dates:
             return bars.searchsorted(known), after(day), aged
-        first = bars.searchsorted(_plus(known, DAY)) if self.survey.is_intraday else after(known // DAY)
+        first = bars.searchsorted(_plus(known, DAY)) if self.grid.is_intraday else after(known // DAY)
         # Friday's row must last through Monday, though the first bars to see it may be those of a night before.
         row = np.minimum(first, len(bars) - 1)
-        next_day = np.maximum(self._bar_days[row], self.survey.days[row].astype(np.int64))
+        next_day = np.maximum(self._bar_days[row], self.grid.days[row].astype(np.int64))
         return first, np.where(day < self._bar_days[0] - _LONGEST_HOLIDAY, 0, after(next_day)), aged
 
-    def _reach_of_ends(self, spans: Sequence[Span], kind: pa.DataType) -> tuple[Reach, Reach]:
+    def _reach_of_ends(self, spans: Sequence[TimeSpan], kind: pa.DataType) -> tuple[VisibleRows, VisibleRows]:
         """Return bounds on the reach of these spans' earliest rows, and on that of their latest."""
         least, greatest = np.array([span.offsets for span in spans], np.int64).T
         has_offsets = least.any() or greatest.any()
         firsts, lasts = np.array([(span.first, span.last) for span in spans], np.int64).T
-        earliest = self.reach(firsts, kind, least if has_offsets else None)
-        return earliest, self.reach(lasts, kind, greatest if has_offsets else None)
+        earliest = self.visible_rows(firsts, kind, least if has_offsets else None)
+        return earliest, self.visible_rows(lasts, kind, greatest if has_offsets else None)
 
-    def pieces(self) -> Iterator[tuple[Piece, range, int, bool]]:
+    def group_runs(self) -> Iterator[tuple[RowGroupRun, range, int, bool]]:
         """Each with the rows at which its own come into sight, the end of their reach, and if they are in order."""
         for kind in time_types(self.spans):
-            spans = {piece: span for piece, span in self.spans.items() if span.types[0] == kind}
+            spans = {group_run: span for group_run, span in self.spans.items() if span.types[0] == kind}
             (first, _), (last, until) = self._reach_of_ends(list(spans.values()), kind)
-            for piece, low, high, end in zip(spans, first.tolist(), last.tolist(), until.tolist(), strict=True):
+            for group_run, low, high, end in zip(spans, first.tolist(), last.tolist(), until.tolist(), strict=True):
                 # With several offsets, a later instant may be of an earlier day.
-                least, greatest = spans[piece].offsets
-                yield piece, range(low, high + 1), end, spans[piece].in_time_order and least == greatest
+                least, greatest = spans[group_run].offsets
+                yield group_run, range(low, high + 1), end, spans[group_run].in_time_order and least == greatest
 
-    def first_touched(self, before: Entries) -> int:
+    def first_touched(self, before: KeysByFile) -> int:
         """The first row that can see, or could, a file that has changed."""
-        spans, row = touched(before, self.entries), len(self.survey.calendar)
+        spans, row = touched(before, self.entries), len(self.grid.calendar)
         if any(bool(zone_of(span.types[0])) != bool(zone_of(self.time_type)) for span in spans):
             return 0
         for kind in {span.types[0] for span in spans}:

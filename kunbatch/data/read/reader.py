@@ -15,40 +15,40 @@ from numpy.typing import NDArray
 from kunbatch.chunk import Chunk
 from kunbatch.data.dataset.catalog import Tables
 from kunbatch.data.dataset.columns import Column
-from kunbatch.data.dataset.grid import Survey
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import group_keys
 from kunbatch.data.read.bars import Bars, with_weights
-from kunbatch.data.read.day_hashes import Digests
-from kunbatch.data.read.join import Joined, with_period
-from kunbatch.data.read.point_in_time import Sight
-from kunbatch.data.read.scan import Room
+from kunbatch.data.read.day_hashes import InputHasher
+from kunbatch.data.read.join import JoinStream, with_period
+from kunbatch.data.read.point_in_time import Visibility
+from kunbatch.data.read.scan import ScanBudget
 
 
 @dataclass(frozen=True)
 class Reader:
     tables: Tables
-    survey: Survey
+    grid: Grid
     # One for each join.
-    sights: Sequence[Sight]
+    visibilities: Sequence[Visibility]
     # The plan's inputs, of which the exact ones are group keys or integers to compare; and `output.keep`.
     wanted: Sequence[Column]
     kept: Sequence[Column]
     precision: str
     skips_gaps: bool
     # The later rows that each chunk brings with it, as far as the horizon, at which the input is taken to end.
-    ahead: int
+    look_ahead: int
     horizon: int
     threads: int
 
-    def reach(self, rows: range) -> range:
+    def rows_to_read(self, rows: range) -> range:
         """All that is read for these rows."""
-        return range(rows.start, min(rows.stop + self.ahead, self.horizon))
+        return range(rows.start, min(rows.stop + self.look_ahead, self.horizon))
 
-    def narrowed(self, wanted: Sequence[Column], sights: Sequence[Sight]) -> Reader:
+    def narrowed(self, wanted: Sequence[Column], visibilities: Sequence[Visibility]) -> Reader:
         """For only these columns, and these of its joins."""
-        tables = replace(self.tables, joins=[each.join for each in sights])
-        return replace(self, tables=tables, sights=sights, wanted=wanted, kept=())
+        tables = replace(self.tables, joins=[each.join for each in visibilities])
+        return replace(self, tables=tables, visibilities=visibilities, wanted=wanted, kept=())
 
     @cached_property
     def _suppliers(self) -> list[Source]:
@@ -59,15 +59,15 @@ class Reader:
 
     @cached_property
     def _bars(self) -> Bars:
-        return Bars(self.tables.bars, self.survey, with_weights(self._columns_of(self.tables.bars)), self.threads)
+        return Bars(self.tables.bars, self.grid, with_weights(self._columns_of(self.tables.bars)), self.threads)
 
     @cached_property
-    def _joins(self) -> list[Joined]:
+    def _joins(self) -> list[JoinStream]:
         return [
-            Joined(
-                each.join.source, self.survey, with_period(each, self._columns_of(each.join.source)), self.threads, each
+            JoinStream(
+                each.join.source, self.grid, with_period(each, self._columns_of(each.join.source)), self.threads, each
             )
-            for each in self.sights
+            for each in self.visibilities
         ]
 
     @property
@@ -79,54 +79,54 @@ class Reader:
     def chunks(
         self,
         cuts: Sequence[range],
-        room: Room,
-        digests: Digests | None = None,
+        room: ScanBudget,
+        digests: InputHasher | None = None,
         earlier_bars: NDArray[np.int64] | None = None,
     ) -> Generator[Chunk, None, None]:
         """One for each of the cuts, which follow one another.
 
         `earlier_bars` counts each symbol's before the first cut, where gaps are skipped.
         """
-        survey, symbols, count = self.survey, len(self.survey.symbols), len(self.wanted)
-        read = self.reach(range(cuts[0].start, cuts[-1].stop))
+        grid, symbols, count = self.grid, len(self.grid.symbols), len(self.wanted)
+        read = self.rows_to_read(range(cuts[0].start, cuts[-1].stop))
         bars_so_far = np.zeros(symbols, np.int64) if earlier_bars is None else earlier_bars
         with self._stream(read, room) as take:
             # The bars that were read ahead, and the row after them.
             held, reached = list[pa.Table](), read.start
             for cut in cuts:
-                start, ahead = cut.start, min(self.ahead, read.stop - cut.stop)
-                if new := range(reached, cut.stop + ahead):
+                start, look_ahead = cut.start, min(self.look_ahead, read.stop - cut.stop)
+                if new := range(reached, cut.stop + look_ahead):
                     held.append(take(new))
                 reached = new.stop
                 cells, *columns = (table := pa.concat_tables(held)).columns
-                exact = [each.is_exact for each in (*self.wanted, *self.kept)] + [False] * len(self.sights)
+                exact = [each.is_exact for each in (*self.wanted, *self.kept)] + [False] * len(self.visibilities)
                 columns = [each if is_exact else each.to_numpy() for each, is_exact in zip(columns, exact, strict=True)]
                 chunk = Chunk(
                     start,
                     len(cut),
-                    bars_so_far if self.skips_gaps else start - survey.first_rows,
+                    bars_so_far if self.skips_gaps else start - grid.first_rows,
                     cells.to_numpy() - start * symbols,
                     tuple(
                         _as_numbers(each, column, self.precision) if each.is_exact else column
                         for each, column in zip(self.wanted, columns, strict=False)
                     ),
                     tuple(columns[count : count + len(self.kept)]),
-                    ahead,
+                    look_ahead,
                     self.skips_gaps,
-                    survey.wall_times[start : self.horizon],
-                    survey.days[start : self.horizon],
+                    grid.wall_times[start : self.horizon],
+                    grid.days[start : self.horizon],
                 )
                 if digests:
                     digests.add(chunk, columns)
-                held = [table.slice(chunk.bars)] if ahead else []
+                held = [table.slice(chunk.bars)] if look_ahead else []
                 if self.skips_gaps:
                     bars_so_far = bars_so_far + chunk.own_rows
                 yield chunk
 
     @contextmanager
-    def _stream(self, rows: range, room: Room) -> Iterator[Callable[[range], pa.Table]]:
+    def _stream(self, rows: range, room: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
         """For one part of the rows after another: the cells, the columns, and for each join whether it had a row."""
-        room = replace(room, ahead=room.ahead // (1 + len(self._joins)))
+        room = replace(room, look_ahead=room.look_ahead // (1 + len(self._joins)))
         with ExitStack() as stack:
             joins = [stack.enter_context(each.stream(rows, room, self._bars)) for each in self._joins]
             bars = stack.enter_context(self._bars.stream(rows, room))

@@ -14,7 +14,7 @@ from pyarrow import fs
 from kunbatch.config import Url
 from kunbatch.data.storage import object_store, parquet_file
 from kunbatch.data.storage.listing import Location
-from kunbatch.data.storage.parquet_file import INT96_UNIT, InputFile, Piece, as_declared, reading
+from kunbatch.data.storage.parquet_file import INT96_UNIT, InputFile, RowGroupRun, as_declared, reading
 from kunbatch.errors import UserError
 
 T = TypeVar("T")
@@ -40,36 +40,36 @@ def as_dataset(paths: Sequence[Location], schema: pa.Schema, encoded: Sequence[s
 
 
 @dataclass(frozen=True, eq=False)
-class Bundle:
+class FileBatch:
     """One piece; or several, each a whole file, with the same columns and in the same store."""
 
-    pieces: Sequence[Piece]
+    group_runs: Sequence[RowGroupRun]
 
     @property
     def file(self) -> InputFile:
-        return self.pieces[0].file
+        return self.group_runs[0].file
 
     @cached_property
     def rows(self) -> int:
-        return sum(piece.rows for piece in self.pieces)
+        return sum(group_run.rows for group_run in self.group_runs)
 
     def lengths(self, rows: int) -> list[int]:
         """Each piece's share of a batch."""
-        return [piece.rows for piece in self.pieces] if self.pieces[1:] else [rows]
+        return [group_run.rows for group_run in self.group_runs] if self.group_runs[1:] else [rows]
 
-    def apply(self, work: Callable[[Bundle], Iterator[T]]) -> Iterator[T]:
+    def apply(self, work: Callable[[FileBatch], Iterator[T]]) -> Iterator[T]:
         """If it fails for several files, it is done for each, so that the error names the right one."""
-        if not self.pieces[1:]:
+        if not self.group_runs[1:]:
             return work(self)
         try:
             return iter(list(work(self)))
         except UserError:
-            return (each for piece in self.pieces for each in work(Bundle([piece])))
+            return (each for group_run in self.group_runs for each in work(FileBatch([group_run])))
 
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         """As a piece's. Several files come as one batch."""
-        if not self.pieces[1:]:
-            yield from self.pieces[0].batches(names)
+        if not self.group_runs[1:]:
+            yield from self.group_runs[0].batches(names)
             return
         with reading(self.file.path):
             table = self._read(self.file.stored(names), encoded := self.file.encoded(names[1]))
@@ -85,34 +85,36 @@ class Bundle:
         fields = [self.file.layout.stored.field(name) for name in names]
         kinds = [pa.dictionary(pa.int32(), pa.binary()) if e.name in encoded else e.type for e in fields]
         schema = pa.schema(zip(names, kinds, strict=True))
-        return as_dataset([piece.file.path for piece in self.pieces], schema, encoded).to_table(use_threads=False)
+        return as_dataset([group_run.file.path for group_run in self.group_runs], schema, encoded).to_table(
+            use_threads=False
+        )
 
     def _column(self, table: pa.Table, name: str | None, symbol: str | None) -> pa.Array:
         if name is None:
             return pa.nulls(self.rows)
         if name not in self.file.from_path:
             return table.column(name).combine_chunks()
-        values = pa.array([piece.file.value_in_path(name, symbol) for piece in self.pieces], pa.string())
+        values = pa.array([group_run.file.value_in_path(name, symbol) for group_run in self.group_runs], pa.string())
         return values.dictionary_encode().take(
-            np.arange(len(self.pieces), dtype=np.int32).repeat(self.lengths(self.rows))
+            np.arange(len(self.group_runs), dtype=np.int32).repeat(self.lengths(self.rows))
         )
 
 
-def _kin(piece: Piece) -> object:
+def _kin(group_run: RowGroupRun) -> object:
     """The same for pieces that can be read together."""
-    file = piece.file
-    return (file.layout, store_of(file.path)) if len(file.pieces) == 1 and not file.layout.wide else piece
+    file = group_run.file
+    return (file.layout, store_of(file.path)) if len(file.group_runs) == 1 and not file.layout.wide else group_run
 
 
-def bundled(pieces: Iterable[Piece]) -> list[Bundle]:
+def batch_files(group_runs: Iterable[RowGroupRun]) -> list[FileBatch]:
     """In the same order."""
-    groups: list[list[Piece]] = []
+    groups: list[list[RowGroupRun]] = []
     rows, kin = 0, None
-    for piece in pieces:
-        rows += piece.rows
-        last_kin, kin = kin, _kin(piece)
-        if kin != last_kin or rows > parquet_file.PIECE_ROWS or len(groups[-1]) == _MOST_FILES:
+    for group_run in group_runs:
+        rows += group_run.rows
+        last_kin, kin = kin, _kin(group_run)
+        if kin != last_kin or rows > parquet_file.GROUP_RUN_ROWS or len(groups[-1]) == _MOST_FILES:
             groups.append([])
-            rows = piece.rows
-        groups[-1].append(piece)
-    return list(map(Bundle, groups))
+            rows = group_run.rows
+        groups[-1].append(group_run)
+    return list(map(FileBatch, groups))

@@ -14,7 +14,7 @@ from kunbatch.config import Url
 from kunbatch.data.storage import object_store
 from kunbatch.data.storage.file_batches import as_dataset, store_of
 from kunbatch.data.storage.layouts import Layouts
-from kunbatch.data.storage.listing import Found
+from kunbatch.data.storage.listing import ListedFile
 from kunbatch.data.storage.parquet_file import Footer, InputFile, damaged, opened
 from kunbatch.data.storage.prefetch import MOST_READERS
 from kunbatch.data.storage.schema_notes import notes_of
@@ -23,21 +23,21 @@ from kunbatch.data.storage.schema_notes import notes_of
 _AT_ONCE, _FEW = 64, 256
 
 
-def _footer(file: Found, metadata: pq.FileMetaData, schema: pa.Schema) -> Footer:
+def _footer(file: ListedFile, metadata: pq.FileMetaData, schema: pa.Schema) -> Footer:
     group_rows = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
     if sum(group_rows) != metadata.num_rows:
         raise damaged(
             file.path, f"its footer counts {metadata.num_rows:,} rows, and its row groups {sum(group_rows):,}"
         )
-    return Footer(file.stamp, group_rows, schema.remove_metadata(), notes_of(schema, metadata))
+    return Footer(file.signature, group_rows, schema.remove_metadata(), notes_of(schema, metadata))
 
 
-def _read_one(file: Found) -> Footer:
+def _read_one(file: ListedFile) -> Footer:
     with opened(file.path) as parquet:
         return _footer(file, parquet.metadata, parquet.schema_arrow)
 
 
-def _read_some(files: Sequence[Found]) -> list[Footer]:
+def _read_some(files: Sequence[ListedFile]) -> list[Footer]:
     """If that fails they are read one by one, so that the error names the right one."""
     if files[1:]:
         with suppress(pa.ArrowException, OSError, UnicodeError):
@@ -49,7 +49,7 @@ def _read_some(files: Sequence[Found]) -> list[Footer]:
     return list(map(_read_one, files))
 
 
-def _read_all(files: Sequence[Found]) -> list[Footer]:
+def _read_all(files: Sequence[ListedFile]) -> list[Footer]:
     is_remote = any(isinstance(file.path, Url) for file in files)
     if len(files) <= _FEW and not is_remote:
         return list(map(_read_one, files))
@@ -62,8 +62,8 @@ def _read_all(files: Sequence[Found]) -> list[Footer]:
         pool.shutdown(cancel_futures=True)
 
 
-def open_files(found: Sequence[Found], known: Mapping[str, Footer], layouts: Layouts) -> list[InputFile]:
+def open_files(found: Sequence[ListedFile], known: Mapping[str, Footer], layouts: Layouts) -> list[InputFile]:
     """Those that hold rows. `known` are an earlier run's footers, by their files' names."""
-    unknown = [file for file in found if file.name not in known or known[file.name].stamp != file.stamp]
+    unknown = [file for file in found if file.name not in known or known[file.name].signature != file.signature]
     footers = {**known, **{file.name: each for file, each in zip(unknown, _read_all(unknown), strict=True)}}
     return [layouts.file(file, footers[file.name]) for file in found if any(footers[file.name].group_rows)]

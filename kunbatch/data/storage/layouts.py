@@ -10,7 +10,7 @@ import pyarrow as pa
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.storage.column_names import SYMBOL_NAMES, TIME_NAMES
 from kunbatch.data.storage.file_names import symbol_in, without_suffix
-from kunbatch.data.storage.listing import Found
+from kunbatch.data.storage.listing import ListedFile
 from kunbatch.data.storage.parquet_file import Footer, InputFile, Layout
 from kunbatch.data.storage.schema_notes import SchemaNotes, is_period
 from kunbatch.data.storage.wide import Wide, levels_of, one_field, two_levels
@@ -29,7 +29,7 @@ def _plain(field: pa.Field, notes: SchemaNotes) -> pa.DataType:
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
-def _symbol_of(file: Found, symbol_from: str) -> str:
+def _symbol_of(file: ListedFile, symbol_from: str) -> str:
     if (symbol := symbol_in(file.base_name, symbol_from)) is None:
         message = f"the name of {file.path} does not match `symbol_from: {symbol_from}`"
         hint = f"the pattern must match all of {without_suffix(file.base_name)!r}; or leave the file out of `path`"
@@ -49,7 +49,7 @@ class Layouts:
         self._symbol_names = {self._symbol.casefold(), *SYMBOL_NAMES}
         self._known: dict[object, list[Layout]] = {}
 
-    def file(self, found: Found, footer: Footer) -> InputFile:
+    def file(self, found: ListedFile, footer: Footer) -> InputFile:
         names = footer.schema.names
         from_path = self._values_in_path(found, names)
         alike = self._known.setdefault((tuple(names), tuple(from_path), footer.notes), [])
@@ -57,9 +57,11 @@ class Layouts:
             alike.append(layout := self._layout(found, footer, from_path))
         if layout.symbol_of_columns:
             from_path.pop(layout.symbol_of_columns, None)
-        return InputFile(found, Footer(footer.stamp, footer.group_rows, layout.stored, footer.notes), layout, from_path)
+        return InputFile(
+            found, Footer(footer.signature, footer.group_rows, layout.stored, footer.notes), layout, from_path
+        )
 
-    def _values_in_path(self, found: Found, stored: Collection[str]) -> dict[str, str | None]:
+    def _values_in_path(self, found: ListedFile, stored: Collection[str]) -> dict[str, str | None]:
         values: dict[str, str | None] = {}
         for key, equals, value in (part.partition("=") for part in found.folders):
             if equals and unquote(key).casefold() not in map(str.casefold, stored):
@@ -69,7 +71,7 @@ class Layouts:
             values["symbol"] = _symbol_of(found, self._settings.symbol_from)
         return values
 
-    def _layout(self, found: Found, footer: Footer, in_path: Collection[str]) -> Layout:
+    def _layout(self, found: ListedFile, footer: Footer, in_path: Collection[str]) -> Layout:
         schema = footer.schema
         fields = [field for field in schema if not (self._settings.symbol_from and field.name.casefold() == "symbol")]
         types = {field.name: _plain(field, footer.notes) for field in fields}
@@ -84,7 +86,7 @@ class Layouts:
             return Layout(schema, {**wide.types, **path_types}, (), wide)
         return Layout(schema, {**wide.types, **path_types, self._symbol: pa.string()}, (), wide, self._symbol)
 
-    def _wide(self, types: Mapping[str, pa.DataType], notes: SchemaNotes, found: Found) -> Wide | None:
+    def _wide(self, types: Mapping[str, pa.DataType], notes: SchemaNotes, found: ListedFile) -> Wide | None:
         if field := self._settings.wide:
             if any(map(levels_of, types)):
                 hint = "leave `wide` out: such columns are read without it"

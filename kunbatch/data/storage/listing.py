@@ -23,19 +23,19 @@ from kunbatch.data.storage.lake_tables import refuse_local_tables, refuse_stored
 from kunbatch.errors import UserError
 
 Location: TypeAlias = Path | Url
-Stamp: TypeAlias = tuple[int, int, int]
+FileSignature: TypeAlias = tuple[int, int, int]
 
 _COARSEST_TICK = 2 * 10**9
 
 
 @dataclass(frozen=True)
-class Found:
+class ListedFile:
     path: Location
     # The same from any working folder.
     name: str
     # Those whose names are searched for hive keys.
     folders: tuple[str, ...]
-    stamp: Stamp
+    signature: FileSignature
     # Whether any later change would alter the stamp.
     is_settled: bool
     # Whether it is passed over for the _ or . that its name starts with.
@@ -49,9 +49,9 @@ class Found:
         if isinstance(self.path, Url):
             # Asked for one object, a store gives whole seconds.
             info = object_store.one_object(self.path)
-            return not info or (info.size, info.mtime_ns // 10**9) != (self.stamp[0], self.stamp[1] // 10**9)
+            return not info or (info.size, info.mtime_ns // 10**9) != (self.signature[0], self.signature[1] // 10**9)
         try:
-            return _stamp(self.path) != self.stamp
+            return _stamp(self.path) != self.signature
         except (FileNotFoundError, NotADirectoryError):
             return True
 
@@ -60,23 +60,23 @@ def is_pattern(text: str) -> bool:
     return bool(re.search(r"[*?\[]", text))
 
 
-def _stamp(path: Path) -> Stamp:
+def _stamp(path: Path) -> FileSignature:
     """With the time of its last change of any kind, which a copy that keeps the modification time cannot set."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _is_settled(stamp: Stamp) -> bool:
+def _is_settled(signature: FileSignature) -> bool:
     """A file system that counts whole seconds gives a second change, soon after the first, the same stamp."""
-    return bool(stamp[2] % 10**9) or time.time_ns() - stamp[2] > _COARSEST_TICK
+    return bool(signature[2] % 10**9) or time.time_ns() - signature[2] > _COARSEST_TICK
 
 
-def list_files(paths: Sequence[Location], skipped: Collection[Path]) -> list[Found]:
+def list_files(paths: Sequence[Location], skipped: Collection[Path]) -> list[ListedFile]:
     """Return each path's files in name order, and none twice. Hidden ones are included, and marked.
 
     `skipped` are resolved folders, such as the run's own output.
     """
-    found: dict[str, Found] = {}
+    found: dict[str, ListedFile] = {}
     for path in paths:
         matches = list(_objects(path) if isinstance(path, Url) else _files(path, skipped))
         if all(file.is_hidden for _, file in matches):
@@ -94,16 +94,16 @@ def list_files(paths: Sequence[Location], skipped: Collection[Path]) -> list[Fou
     return list(found.values())
 
 
-def first_changed(paths: Sequence[Location], files: Sequence[Found]) -> Found | None:
+def first_changed(paths: Sequence[Location], files: Sequence[ListedFile]) -> ListedFile | None:
     """A store is listed again, which takes a thousandth of the requests that asking for each object would."""
     urls = [path for path in paths if isinstance(path, Url)]
-    listed = {name: found.stamp for url in urls for name, found in _objects(url, stamps_only=True)}
+    listed = {name: found.signature for url in urls for name, found in _objects(url, stamps_only=True)}
     return next(
-        (e for e in files if (listed.get(e.name) != e.stamp if isinstance(e.path, Url) else e.has_changed())), None
+        (e for e in files if (listed.get(e.name) != e.signature if isinstance(e.path, Url) else e.has_changed())), None
     )
 
 
-def _files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[str, Found]]:
+def _files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[str, ListedFile]]:
     """Yield the files of a local path, each with its real path, which is the same by whatever link it is reached."""
     root = next((each for each in (path, *path.parents) if each.exists()), path)
     is_one_file = root == path and not path.is_dir()
@@ -118,14 +118,14 @@ def _files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[str, Found]]
             identity = str(file.resolve()) if file.is_symlink() else os.path.join(real, name)  # noqa: PTH118
             full_name = os.path.join(absolute, name)  # noqa: PTH118
             if is_hidden(name) and not is_one_file:
-                yield identity, Found(file, full_name, parts, (0, 0, 0), is_settled=False, is_hidden=True)
+                yield identity, ListedFile(file, full_name, parts, (0, 0, 0), is_settled=False, is_hidden=True)
                 continue
             try:
-                stamp = _stamp(file)
+                signature = _stamp(file)
             except (FileNotFoundError, PermissionError) as error:
                 raise UserError(f"cannot read {file}: {error.strerror}") from None
             real_folders.add(real)
-            yield identity, Found(file, full_name, parts, stamp, _is_settled(stamp))
+            yield identity, ListedFile(file, full_name, parts, signature, _is_settled(signature))
     # A table's own library lists its live files, which may then be named one by one.
     if not is_one_file:
         refuse_local_tables(real_folders)
@@ -177,16 +177,16 @@ def _first_bytes(*parts: str | Path) -> bytes:
         raise UserError(f"cannot read {path} to see whether it is Parquet: {error.strerror}") from None
 
 
-def _objects(url: Url, *, stamps_only: bool = False) -> Iterator[tuple[str, Found]]:
+def _objects(url: Url, *, stamps_only: bool = False) -> Iterator[tuple[str, ListedFile]]:
     """Yield the objects that an address stands for, by the same rules as for files.
 
     With `stamps_only` it opens no object and looks for no table's log, and so also yields those that are not Parquet.
     """
 
-    def found(info: fs.FileInfo, folders: Sequence[str], hidden: bool) -> tuple[str, Found]:
+    def found(info: fs.FileInfo, folders: Sequence[str], hidden: bool) -> tuple[str, ListedFile]:
         file = replace(url, key=_key_of(info))
-        stamp = info.size, info.mtime_ns, info.mtime_ns
-        return str(file), Found(file, str(file), tuple(folders), stamp, _is_settled(stamp), hidden)
+        signature = info.size, info.mtime_ns, info.mtime_ns
+        return str(file), ListedFile(file, str(file), tuple(folders), signature, _is_settled(signature), hidden)
 
     def first_bytes(info: fs.FileInfo) -> bytes:
         return object_store.first_bytes(replace(url, key=_key_of(info)), len(PARQUET_MAGIC)) if info.size else b""

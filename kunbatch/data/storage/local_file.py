@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 # Size and modification time, which a rename, a backup and a change of owner all leave as they are.
-Stamp = str
+LocalSignature = str
 
 
-def stamp_of(path: Path) -> Stamp | None:
+def signature_of(path: Path) -> LocalSignature | None:
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -14,19 +14,19 @@ import pyarrow.parquet as pq
 
 from kunbatch.config import Url
 from kunbatch.data.storage import object_store
-from kunbatch.data.storage.listing import Found, Location, Stamp
+from kunbatch.data.storage.listing import FileSignature, ListedFile, Location
 from kunbatch.data.storage.schema_notes import SchemaNotes
 from kunbatch.data.storage.wide import Wide
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
 # Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
 BATCH_ROWS = 1 << 17
-PIECE_ROWS = 1 << 16
+GROUP_RUN_ROWS = 1 << 16
 # A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
 _FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
 _BUFFER_BYTES, _SMALLEST_BUFFER_BYTES = 1 << 18, 1 << 12
 # A batch of a wide file has at least so many rows, as each of its columns costs a call into Arrow.
-_FEWEST_WIDE_ROWS = 256
+MIN_WIDE_ROWS = 256
 # pyarrow's default is nanoseconds, in which Spark's 9999-12-31 wraps round to 1816.
 INT96_UNIT = "us"
 _MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
@@ -90,7 +90,7 @@ def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
 class Footer:
     """What is used of one. It holds as long as the file has this stamp."""
 
-    stamp: Stamp
+    signature: FileSignature
     group_rows: Sequence[int]
     schema: pa.Schema
     notes: SchemaNotes
@@ -112,7 +112,7 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class InputFile:
-    found: Found
+    found: ListedFile
     footer: Footer
     layout: Layout
     from_path: Mapping[str, str | None]
@@ -156,19 +156,19 @@ class InputFile:
         return self.layout.spellings.setdefault((name, exact_first), found[0])
 
     @cached_property
-    def pieces(self) -> list[Piece]:
-        pieces, first, rows = [], 0, 0
+    def group_runs(self) -> list[RowGroupRun]:
+        group_runs, first, rows = [], 0, 0
         for group, size in enumerate(self.footer.group_rows, 1):
             rows += size * self.width
-            if rows >= PIECE_ROWS or (rows and group == len(self.footer.group_rows)):
-                pieces.append(Piece(self, range(first, group), rows))
+            if rows >= GROUP_RUN_ROWS or (rows and group == len(self.footer.group_rows)):
+                group_runs.append(RowGroupRun(self, range(first, group), rows))
                 first, rows = group, 0
-        return pieces
+        return group_runs
 
     @cached_property
     def metadata(self) -> pq.FileMetaData | None:
         """Only of a file with several pieces, each of which would parse it again."""
-        if len(self.pieces) == 1:
+        if len(self.group_runs) == 1:
             return None
         with opened(self.path) as file:
             return file.metadata
@@ -197,7 +197,7 @@ def changed(path: Location) -> BusyError:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class RowGroupRun:
     """Row groups of one file: as few as are worth a thread's while."""
 
     file: InputFile
@@ -236,7 +236,7 @@ class Piece:
             "pre_buffer": is_remote and self.rows <= _FETCHED_ROWS,
             "page_checksum_verification": True,
         }
-        batch_rows = max(BATCH_ROWS // file.width, _FEWEST_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
+        batch_rows = max(BATCH_ROWS // file.width, MIN_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
         with opened(file.path, metadata=file.metadata, read_dictionary=encoded, **options) as parquet:
             group_rows = file.footer.group_rows
             if parquet.metadata.num_rows != sum(group_rows) or parquet.num_row_groups != len(group_rows):

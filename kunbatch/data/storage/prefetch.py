@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kunbatch.config import Url
 from kunbatch.data.storage import object_store
-from kunbatch.data.storage.file_batches import Bundle
+from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.parquet_file import BATCH_ROWS
 
 T = TypeVar("T")
@@ -21,18 +21,18 @@ _DECODING = 3
 
 
 def read_in_order(
-    bundles: Sequence[Bundle], read: Callable[[Bundle], Iterator[T]], threads: int, most_rows: int
+    file_batches: Sequence[FileBatch], read: Callable[[FileBatch], Iterator[T]], threads: int, most_rows: int
 ) -> Generator[Iterable[T], None, None]:
     """What `read` gives for each bundle. Those read ahead hold at most `most_rows`; a larger one is read lazily."""
-    coming, started, room = deque(bundles), deque[tuple[Future[list[T]], int]](), most_rows
+    coming, started, room = deque(file_batches), deque[tuple[Future[list[T]], int]](), most_rows
 
     def start_more() -> None:
         nonlocal room
         while coming and (rows := coming[0].rows + _DECODING * min(coming[0].rows, BATCH_ROWS)) <= room:
-            started.append((pool.submit(lambda bundle: list(bundle.apply(read)), coming.popleft()), rows))
+            started.append((pool.submit(lambda file_batch: list(file_batch.apply(read)), coming.popleft()), rows))
             room -= rows
 
-    is_remote = any(isinstance(bundle.file.path, Url) for bundle in bundles)
+    is_remote = any(isinstance(file_batch.file.path, Url) for file_batch in file_batches)
     pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else min(threads, MOST_READERS))
     try:
         while coming or started:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kunbatch.data.storage.local_file import Stamp, stamp_of, sync
+from kunbatch.data.storage.local_file import LocalSignature, signature_of, sync
 
 # By name: the file's stamp before and after, or None where there is no file.
-_Moves = Mapping[str, tuple[Stamp | None, Stamp | None]]
+_Moves = Mapping[str, tuple[LocalSignature | None, LocalSignature | None]]
 
 _FORMAT = 1
 _COPY = ".kunbatch-partial"
@@ -44,8 +44,8 @@ class Journal:
             self._apply(arriving, leaving, copied=True)
 
     def _apply(self, arriving: Iterable[str], leaving: Iterable[str], *, copied: bool) -> None:
-        after = {name: stamp_of(self._source(name, copied)) for name in arriving} | dict.fromkeys(leaving)
-        moves = {name: (stamp_of(self.folder / name), stamp) for name, stamp in after.items()}
+        after = {name: signature_of(self._source(name, copied)) for name in arriving} | dict.fromkeys(leaving)
+        moves = {name: (signature_of(self.folder / name), signature) for name, signature in after.items()}
         self._file.write_text(json.dumps({"format": _FORMAT, "copied": copied, "moves": moves}))
         for path in (self._file, self.staging):
             sync(path)
@@ -65,9 +65,9 @@ class Journal:
         try:
             said = json.loads(self._file.read_bytes())
             moves, copied = said["moves"], said["copied"]
-            left = {name: (old, new) for name, (old, new) in moves.items() if stamp_of(self.folder / name) != new}
+            left = {name: (old, new) for name, (old, new) in moves.items() if signature_of(self.folder / name) != new}
             is_intact = said["format"] == _FORMAT and all(
-                stamp_of(self.folder / name) == old and new in (None, stamp_of(self._source(name, copied)))
+                signature_of(self.folder / name) == old and new in (None, signature_of(self._source(name, copied)))
                 for name, (old, new) in left.items()
             )
         except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):

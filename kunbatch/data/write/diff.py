@@ -19,11 +19,11 @@ from kunbatch.config.settings import OutputSettings
 from kunbatch.data.keys.convert import as_times, name_time, read_keys
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
-from kunbatch.data.write.parquet_writer import Target, left_out
+from kunbatch.data.write.parquet_writer import OutputSpec, left_out
 from kunbatch.util.units import show_count
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     """What happens to a row. `validate --json` prints these."""
 
     # Its bar is no longer in the input; or the config no longer asks for it.
@@ -39,13 +39,13 @@ class Kind(StrEnum):
 
 
 _WORDS = {
-    Kind.VANISHED: "a row's bar is no longer in the input",
-    Kind.DROPPED: "a row no longer belongs in the file",
-    Kind.ADDED: "a row is yet to be written",
-    Kind.FACTOR: "factor {} now has another value",
-    Kind.OTHER: "column {} now has another value",
-    Kind.FACTOR_GONE: "factor {} is no longer computed",
-    Kind.COLUMNS: "the config now gives other columns",
+    ChangeKind.VANISHED: "a row's bar is no longer in the input",
+    ChangeKind.DROPPED: "a row no longer belongs in the file",
+    ChangeKind.ADDED: "a row is yet to be written",
+    ChangeKind.FACTOR: "factor {} now has another value",
+    ChangeKind.OTHER: "column {} now has another value",
+    ChangeKind.FACTOR_GONE: "factor {} is no longer computed",
+    ChangeKind.COLUMNS: "the config now gives other columns",
 }
 
 
@@ -53,7 +53,7 @@ _WORDS = {
 class Change:
     """The rows of one file that differ in one way, by the first of them."""
 
-    kind: Kind
+    kind: ChangeKind
     file: str
     rows: int
     time: str
@@ -88,13 +88,13 @@ Positions = NDArray[np.intp]
 class FileRows:
     """A file's keys. Its other columns are read one at a time, so that memory does not grow with their number."""
 
-    def __init__(self, file: pq.ParquetFile, path: Path, target: Target, days: Days) -> None:
+    def __init__(self, file: pq.ParquetFile, path: Path, target: OutputSpec, days: Days) -> None:
         self._file, self._path, self.schema = file, path, file.schema_arrow
         self._times, self._symbols = map(self.column, self.schema.names[:2])
         self.keys = keys = read_keys(self._times, self._symbols, None, path)
         rows = target.rows_of(keys.times)
-        self.cells, self.rows = target.survey.cells_of(keys, rows), rows[keys.time_codes]
-        self._days = target.survey.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
+        self.cells, self.rows = target.grid.cells_of(keys, rows), rows[keys.time_codes]
+        self._days = target.grid.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
         self.counted = self.between(days)
 
     def column(self, name: str) -> pa.Array:
@@ -103,7 +103,7 @@ class FileRows:
     def between(self, days: Days) -> Flags:
         return (self._days >= np.datetime64(days[0] or date.min)) & (self._days <= np.datetime64(days[1] or date.max))
 
-    def changes(self, kind: Kind, where: Flags | bool, column: str | None = None) -> list[Change]:
+    def changes(self, kind: ChangeKind, where: Flags | bool, column: str | None = None) -> list[Change]:
         """Return one change for these rows, or none if there are none."""
         if not len(rows := np.flatnonzero(self.counted & where)):
             return []
@@ -111,7 +111,7 @@ class FileRows:
         return [Change(kind, self._path.name, len(rows), time, symbol, day, column)]
 
 
-def every_row(path: Path, kind: Kind, target: Target, days: Days) -> list[Change]:
+def every_row(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
     """Return the change for a file that only one side has."""
     with reading(path), pq.ParquetFile(path) as file:
         return FileRows(file, path, target, days).changes(kind, True)
@@ -133,7 +133,7 @@ class ChangedValues:
         return ChangedValues(self.column, self.is_factor, *rows)
 
 
-class Tally:
+class RowTally:
     """Collects stored rows over several columns, and remembers the column of the first."""
 
     def __init__(self, stored: FileRows) -> None:
@@ -147,7 +147,7 @@ class Tally:
             found = int(counted[0]), column
             self._first = min(self._first or found, found)
 
-    def changes(self, kind: Kind) -> list[Change]:
+    def changes(self, kind: ChangeKind) -> list[Change]:
         return self._stored.changes(kind, self.flags, self._first[1]) if self._first else []
 
 
@@ -169,7 +169,9 @@ def _nulls(values: pa.Array, positions: Positions) -> Flags:
 class Comparison:
     """A stored file's rows, set against those that a run would leave."""
 
-    def __init__(self, file: pq.ParquetFile, path: Path, target: Target, output: OutputSettings, days: Days) -> None:
+    def __init__(
+        self, file: pq.ParquetFile, path: Path, target: OutputSpec, output: OutputSettings, days: Days
+    ) -> None:
         self._path, self._target, self._output, self._days = path, target, output, days
         self.stored = stored = FileRows(file, path, target, days)
         self.footer = footer_in(file.metadata, path) or {}
@@ -194,7 +196,7 @@ class Comparison:
                 if name == self._path.name:
                     is_added = np.ones(len(staged.cells), bool)
                     is_added[there] = False
-                    self.added = staged.changes(Kind.ADDED, is_added)
+                    self.added = staged.changes(ChangeKind.ADDED, is_added)
                 yield from self._changed_values(staged, here, there)
 
     def _successors(self) -> set[str]:
@@ -224,7 +226,7 @@ class Comparison:
 
     @cached_property
     def _outside_the_config(self) -> Flags:
-        stored, output, clock = self.stored, self._output, self._target.survey.clock
+        stored, output, hours = self.stored, self._output, self._target.grid.hours
         if self.footer.get("every") != output.every:
             return np.ones(len(stored.cells), bool)
         unwanted = ~stored.between((output.start, output.end))
@@ -232,8 +234,8 @@ class Comparison:
         if output.mask > self.footer.get("mask", 0):
             unwanted |= (stored.rows >= 0) & (stored.rows < output.mask)
         times, kind = stored.keys.times, stored.keys.time_type
-        if clock.picks_bars and pa.types.is_timestamp(kind) and clock.can_place(kind):
-            unwanted |= (clock.bar_times(times, kind) != times)[stored.keys.time_codes]
+        if hours.picks_bars and pa.types.is_timestamp(kind) and hours.can_place(kind):
+            unwanted |= (hours.bar_times(times, kind) != times)[stored.keys.time_codes]
         return unwanted
 
     @property
@@ -243,24 +245,26 @@ class Comparison:
 
     def differences(self, values: Iterator[ChangedValues]) -> list[Change]:
         """Return one change for each way in which the file differs. `values` are from `meet_staged`."""
-        factors, others = Tally(self.stored), Tally(self.stored)
+        factors, others = RowTally(self.stored), RowTally(self.stored)
         for changed in values:
             (factors if changed.is_factor else others).add(changed.column, changed.positions)
         vanished = self.vanished
         found = [
             *self.added,
-            *self.stored.changes(Kind.VANISHED, vanished),
-            *self.stored.changes(Kind.DROPPED, self.gone & ~vanished),
-            *factors.changes(Kind.FACTOR),
-            *others.changes(Kind.OTHER),
+            *self.stored.changes(ChangeKind.VANISHED, vanished),
+            *self.stored.changes(ChangeKind.DROPPED, self.gone & ~vanished),
+            *factors.changes(ChangeKind.FACTOR),
+            *others.changes(ChangeKind.OTHER),
         ]
         if lost := [name for name in self.dropped_columns if name in self.footer.get("factors", ())]:
-            return found + self.stored.changes(Kind.FACTOR_GONE, True, lost[0])
-        return found + self.stored.changes(Kind.COLUMNS, not self.stored.schema.equals(self._schema))
+            return found + self.stored.changes(ChangeKind.FACTOR_GONE, True, lost[0])
+        return found + self.stored.changes(ChangeKind.COLUMNS, not self.stored.schema.equals(self._schema))
 
 
 @contextmanager
-def comparing(path: Path, target: Target, output: OutputSettings, days: Days = (None, None)) -> Iterator[Comparison]:
+def comparing(
+    path: Path, target: OutputSpec, output: OutputSettings, days: Days = (None, None)
+) -> Iterator[Comparison]:
     """Open a stored file for comparison. Only rows of these days are reported."""
     with reading(path), pq.ParquetFile(path) as file:
         yield Comparison(file, path, target, output, days)

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from kunbatch.chunk import Chunk, Results
-from kunbatch.data.write.parquet_writer import Target
+from kunbatch.data.write.parquet_writer import OutputSpec
 
 
-def to_write(target: Target) -> Callable[[Chunk, Results], tuple[Chunk, Results]]:
+def to_write(target: OutputSpec) -> Callable[[Chunk, Results], tuple[Chunk, Results]]:
     """What the output holds of each of a stream's chunks, which it must be given in order."""
     return _DayEnds(target) if target.is_daily else lambda chunk, results: (chunk, results)
 
@@ -20,7 +20,7 @@ def to_write(target: Target) -> Callable[[Chunk, Results], tuple[Chunk, Results]
 class _DayEnds:
     """Leaves only those bars, moved to the last row of their day."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: OutputSpec) -> None:
         self._target = target
         # Of the day that goes on in the next chunk: the cells that they are moved to, the results and the kept columns.
         self._cells = np.empty(0, np.int64)
@@ -48,6 +48,8 @@ class _DayEnds:
 
         done = int(cells.searchsorted(first + chunk.rows * symbols))
         self._cells, self._values, self._kept = cells[done:], values[:, done:], [each[done:].chunks for each in kept]
-        ended = replace(chunk, cells=cells[:done] - first, values=(), kept=tuple(each[:done] for each in kept), ahead=0)
+        ended = replace(
+            chunk, cells=cells[:done] - first, values=(), kept=tuple(each[:done] for each in kept), look_ahead=0
+        )
         bitmaps = np.packbits(~np.isnan(values[:, :done]), axis=1, bitorder="little")
         return ended, Results(list(values[:, :done]), bitmaps)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.data.storage.file_names import PARQUET_SUFFIXES, is_hidden
-from kunbatch.data.storage.local_file import Stamp, stamp_of
+from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.storage.output_metadata import added_columns, footer_in
 from kunbatch.data.storage.parquet_file import opened
 from kunbatch.data.write.commit import Journal
@@ -46,7 +46,7 @@ def _refuse_foreign_data(path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputFolder:
     folder: Path
     state: Path
 
@@ -61,19 +61,19 @@ class Output:
         # Outside the output: any stray file there breaks `pl.read_parquet(folder)`.
         return self.state / "kunbatch-staging"
 
-    def written(self, known: Mapping[str, Stamp | None] = {}) -> dict[str, Stamp]:
+    def written(self, known: Mapping[str, LocalSignature | None] = {}) -> dict[str, LocalSignature]:
         """The files of earlier runs. Anyone else's data in the folder is a reason to stop. `known` are ours."""
         ours = {}
         for path in sorted(self.folder.rglob("*")):
             parts = path.relative_to(self.folder).parts
             if any(map(is_hidden, parts)) or not _DATA_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
                 continue
-            stamp = stamp_of(path) if len(parts) == 1 and _OUR_NAME.fullmatch(path.name) else None
-            if not stamp:
+            signature = signature_of(path) if len(parts) == 1 and _OUR_NAME.fullmatch(path.name) else None
+            if not signature:
                 raise _foreign_file(path)
-            if stamp != known.get(path.name):
+            if signature != known.get(path.name):
                 _refuse_foreign_data(path)
-            ours[path.name] = stamp
+            ours[path.name] = signature
         return ours
 
     def last_time(self, names: Iterable[str]) -> pa.Array | None:
@@ -85,7 +85,7 @@ class Output:
         return None
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keeps other runs out, finishes one that was stopped, and gives this one an empty staging folder."""
         with ExitStack() as undo:
             self._lock(undo)
@@ -123,7 +123,7 @@ class Output:
         """Whether a written file's staged twin has the same bytes."""
         return bool(filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)[0])
 
-    def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, Stamp]) -> None:
+    def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, LocalSignature]) -> None:
         """`written` is what the run found at its start."""
         if self.written(written) != written:
             raise BusyError(f"the output {self.folder} changed during the run", hint="run again")

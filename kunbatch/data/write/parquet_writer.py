@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
-from kunbatch.data.dataset.grid import Survey
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.local_file import sync
 
@@ -28,10 +28,10 @@ WRITE_BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputSpec:
     """What is written, and how."""
 
-    survey: Survey
+    grid: Grid
     rows: range
     # Time, symbol, the kept columns, the factors, then the labels.
     schema: pa.Schema
@@ -47,18 +47,18 @@ class Target:
     @cached_property
     def times(self) -> pa.Array:
         """What is written for each calendar row."""
-        return pa.array(self.survey.days) if self.is_daily else self.survey.times
+        return pa.array(self.grid.days) if self.is_daily else self.grid.times
 
     @cached_property
     def day_ends(self) -> NDArray[np.int64]:
         """For each calendar row, the last of its day that is computed."""
-        return np.minimum(self.survey.days.searchsorted(self.survey.days, "right"), self.rows.stop) - 1
+        return np.minimum(self.grid.days.searchsorted(self.grid.days, "right"), self.rows.stop) - 1
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
         """The calendar rows of an output file's distinct times, or -1."""
         if not self.is_daily:
-            return self.survey.rows_of(times)
-        days, known = self.survey.meaning.as_written(times).astype("datetime64[ns]"), self.survey.days
+            return self.grid.rows_of(times)
+        days, known = self.grid.meaning.as_written(times).astype("datetime64[ns]"), self.grid.days
         rows = np.minimum(known.searchsorted(days.astype(known.dtype)), len(known) - 1)
         return np.where(known[rows] == days, np.maximum(self.day_ends[rows], rows), -1)
 
@@ -83,7 +83,7 @@ class Target:
         start, stop = max(rows.start, self.rows.start), min(rows.stop, self.rows.stop)
         if start >= stop:
             return []
-        periods = self.survey.days[start:stop].astype(f"datetime64[{_PERIOD_UNITS[self.partition]}]")
+        periods = self.grid.days[start:stop].astype(f"datetime64[{_PERIOD_UNITS[self.partition]}]")
         cuts = [0, *np.flatnonzero(periods[1:] != periods[:-1]) + 1, len(periods)]
         return [(f"{periods[a]}.parquet", range(start + a, start + b)) for a, b in pairwise(cuts)]
 
@@ -115,7 +115,7 @@ def _made_once(make: Callable[[], pa.RecordBatch]) -> Callable[[], pa.RecordBatc
 class Writer:
     """Takes a stream's chunks in order. Each file is closed once its last row is in, and all are synced at the end."""
 
-    def __init__(self, target: Target, folder: Path, threads: int, *, syncs: bool = True) -> None:
+    def __init__(self, target: OutputSpec, folder: Path, threads: int, *, syncs: bool = True) -> None:
         self._target, self._folder, self._is_syncing = target, folder, syncs
         # Each file's rows so far.
         self.lengths = dict.fromkeys(target.files, 0)
@@ -165,7 +165,7 @@ class Writer:
         target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
         row = cells // chunk.symbols
-        keys = target.times.take(row), target.survey.symbols.take(cells - row * chunk.symbols)
+        keys = target.times.take(row), target.grid.symbols.take(cells - row * chunk.symbols)
         table = pa.Table.from_batches([batch()[bars]])
         for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
             table = table.add_column(place, target.schema.field(place), column)

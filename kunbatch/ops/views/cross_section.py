@@ -20,7 +20,7 @@ COLLINEAR_DIGITS = 4
 
 
 @dataclass(frozen=True)
-class Sections:
+class CrossSections:
     """The bars that have a group, by time and then symbol.
 
     A series here has one value per bar, null for those that are not members. So has a group's figure, but for all.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Runs:
+class Histories:
     """A series here is flattened as [row, symbol], and null where absent."""
 
     rows: int
@@ -50,24 +50,24 @@ class Runs:
         import polars as pl
 
         symbols = len(self.own_rows)
-        slot = self._slot(pl.Series([None] * symbols, dtype=pl.Float64))
-        values = pl.concat([self.carried[slot], x.cast(pl.Float64)])
+        parameter_type = self._slot(pl.Series([None] * symbols, dtype=pl.Float64))
+        values = pl.concat([self.carried[parameter_type], x.cast(pl.Float64)])
         starts = np.zeros(len(values), bool)
         if reset is not None:
             starts[symbols:] = (reset != 0).fill_null(False).to_numpy()
         runs = starts.reshape(-1, symbols).cumsum(axis=0) * symbols + np.arange(symbols)
         frame = pl.DataFrame({"x": values, "run": runs.ravel()})
         result = frame.select(function(pl.col("x")).forward_fill().over("run")).to_series()
-        self.carried[slot] = result.gather(self.own_rows * symbols + np.arange(symbols))
+        self.carried[parameter_type] = result.gather(self.own_rows * symbols + np.arange(symbols))
         return result
 
     def row_by_row(self, step: Callable[[Any, slice], tuple[Any, NDArray[Any]]], carries: int = 1) -> NDArray[Any]:
         """For what polars has no function: `step` takes the state, [carries, symbol], and one row's cells."""
         symbols = len(self.own_rows)
-        slot = self._slot(np.full((carries, symbols), np.nan))
-        state, results = self.carried[slot], []
+        parameter_type = self._slot(np.full((carries, symbols), np.nan))
+        state, results = self.carried[parameter_type], []
         for row in range(self.rows):
             state, result = step(state, slice(row * symbols, (row + 1) * symbols))
-            self.carried[slot] = np.where(row < self.own_rows, state, self.carried[slot])
+            self.carried[parameter_type] = np.where(row < self.own_rows, state, self.carried[parameter_type])
             results.append(result)
         return np.concatenate(results)

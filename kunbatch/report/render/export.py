@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.config import Config
-from kunbatch.data.keys.time_axis import Timeline
+from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.storage.file_names import is_hidden
 from kunbatch.errors import UserError
-from kunbatch.report.correlation import Likeness
+from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.metrics import FIGURES
-from kunbatch.report.output_reader import Written
+from kunbatch.report.output_reader import OutputFiles
 from kunbatch.report.render.html import MARK, Page
-from kunbatch.report.scores import Report, Series
+from kunbatch.report.scores import FactorSeries, Report
 from kunbatch.version import __version__
 
 FORMAT = 1
@@ -28,13 +28,13 @@ _DAILY, _PAGE, _KEY = "daily.parquet", "report.html", b"kunbatch-report"
 _HEAD_BYTES = 1024
 
 
-class Saved:
+class ReportFolder:
     """Is given each factor and label in turn, between `begin` and `finish`."""
 
-    def __init__(self, staging: Path, config: Config, written: Written, stack: ExitStack) -> None:
+    def __init__(self, staging: Path, config: Config, written: OutputFiles, stack: ExitStack) -> None:
         self._staging, self._config, self._written, self._stack = staging, config, written, stack
 
-    def begin(self, timeline: Timeline, quantiles: int, *, has_groups: bool) -> None:
+    def begin(self, timeline: TimeAxis, quantiles: int, *, has_groups: bool) -> None:
         self._times, self._page = timeline.times, Page(self._config.file.name, self._written, timeline)
         self._keys = ["factor", "label", "group"][: 2 + has_groups]
         figures = [*FIGURES, *(f"q{number + 1}" for number in range(quantiles))]
@@ -49,7 +49,7 @@ class Saved:
             pq.ParquetWriter(self._staging / _DAILY, schema, use_dictionary=self._keys)
         )
 
-    def add(self, factor: str, label: str, whole: Series, groups: Mapping[str, Series]) -> None:
+    def add(self, factor: str, label: str, whole: FactorSeries, groups: Mapping[str, FactorSeries]) -> None:
         self._page.add(factor, label, whole)
         parts = [whole, *groups.values()]
         rows = np.arange(len(parts)).repeat([len(each.times) for each in parts])
@@ -58,7 +58,7 @@ class Saved:
         columns = [self._times.take(np.concatenate([e.times for e in parts])), *keys[: len(self._keys)], *figures]
         self._daily.write_table(pa.table(columns, schema=self._daily.schema))
 
-    def finish(self, report: Report, likeness: Likeness) -> None:
+    def finish(self, report: Report, likeness: FactorCorrelation) -> None:
         self._page.save(self._staging / _PAGE, report, likeness)
 
 
@@ -85,7 +85,7 @@ def _would_be_read(file: Path, config: Config) -> bool:
     return False
 
 
-def _check(folder: Path, config: Config, written: Written) -> None:
+def _check(folder: Path, config: Config, written: OutputFiles) -> None:
     elsewhere = "name another folder"
     if any(each.is_file() for each in (folder, *folder.parents)):
         raise UserError(f"--out {folder} is a file, or inside one", hint=f"name a folder; it gets {_DAILY} and {_PAGE}")
@@ -100,11 +100,11 @@ def _check(folder: Path, config: Config, written: Written) -> None:
 
 
 @contextmanager
-def saving(folder: Path, config: Config, written: Written) -> Iterator[Saved]:
+def saving(folder: Path, config: Config, written: OutputFiles) -> Iterator[ReportFolder]:
     _check(folder, config, written)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".kunbatch-", dir=folder) as staging:
         with ExitStack() as stack:
-            yield Saved(Path(staging), config, written, stack)
+            yield ReportFolder(Path(staging), config, written, stack)
         for name in (_DAILY, _PAGE):
             Path(staging, name).replace(folder / name)

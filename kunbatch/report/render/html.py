@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kunbatch.data.keys.time_axis import Timeline
-from kunbatch.report.correlation import Likeness, alike_together
-from kunbatch.report.output_reader import Written
+from kunbatch.data.keys.time_axis import TimeAxis
+from kunbatch.report.correlation import FactorCorrelation, alike_together
+from kunbatch.report.output_reader import OutputFiles
 from kunbatch.report.ranks import Numbers
 from kunbatch.report.render import wording
-from kunbatch.report.scores import Report, Series
+from kunbatch.report.scores import FactorSeries, Report
 from kunbatch.version import __version__
 
 # In the page's head. An earlier page is known by it.
@@ -24,7 +24,7 @@ _FEWEST_POINTS, _MOST_POINTS, _ALL_POINTS = 50, 500, 250_000
 
 
 class Page:
-    def __init__(self, title: str, written: Written, timeline: Timeline) -> None:
+    def __init__(self, title: str, written: OutputFiles, timeline: TimeAxis) -> None:
         self._title, self._formulas, self._timeline = title, written.footers[-1], timeline
         self._factors, times = written.names("factors"), len(timeline.calendar)
         points = np.clip(
@@ -33,12 +33,12 @@ class Page:
         self._shown = np.unique(np.linspace(0, times - 1, points).round().astype(np.int64))
         self._curves: dict[tuple[str, str], Numbers] = {}
 
-    def add(self, factor: str, label: str, series: Series) -> None:
+    def add(self, factor: str, label: str, series: FactorSeries) -> None:
         daily = np.nan_to_num([series["rank_ic"], series["ic"]])
         totals = np.pad(daily, ((0, 0), (1, 0))).cumsum(axis=1)
         self._curves[factor, label] = totals[:, series.times.searchsorted(self._shown, "right")]
 
-    def _data(self, report: Report, likeness: Likeness) -> dict[str, Any]:
+    def _data(self, report: Report, likeness: FactorCorrelation) -> dict[str, Any]:
         """What the page's script draws. Names are only ever values, so that none can be `__proto__`."""
         plain, matrix = report.plain(), likeness.matrix()
         order, groups = alike_together(matrix), dict[tuple[str, str], list[object]]()
@@ -59,7 +59,7 @@ class Page:
             ],
         }
 
-    def save(self, path: Path, report: Report, likeness: Likeness) -> None:
+    def save(self, path: Path, report: Report, likeness: FactorCorrelation) -> None:
         from jinja2 import Environment, PackageLoader, StrictUndefined
         from plotly.offline import get_plotlyjs
 

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kunbatch.report.metrics import FEWEST_SYMBOLS
+from kunbatch.report.metrics import MIN_SYMBOLS
 from kunbatch.report.newey_west import LEVEL
 from kunbatch.report.scores import LabelFacts, Report, Score
 from kunbatch.util.units import show_count
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     field: str
     title: str
     # None for a figure in the label's own unit, which may be of any size.
@@ -32,17 +32,19 @@ class Column:
         return [format(each, style) if math.isfinite(each) else "-" for each in values]
 
 
-RANK_IC = Column("rank_ic", "rank IC", ".4f", "The mean of each time's Spearman correlation with the label")
-T = Column("rank_ic_t", "t", ".2f", "Newey-West t of the rank IC")
+RANK_IC = TableColumn("rank_ic", "rank IC", ".4f", "The mean of each time's Spearman correlation with the label")
+T = TableColumn("rank_ic_t", "t", ".2f", "Newey-West t of the rank IC")
 COLUMNS = (
     RANK_IC,
     T,
-    Column("ic", "IC", ".4f", "The mean of each time's Pearson correlation with the label"),
-    Column("rank_ic_ir", "IR", ".2f", "The rank IC over its standard deviation, not annualised"),
-    Column("spread", "spread", None, "The top quantile's mean label less the bottom one's"),
-    Column("turnover", "turnover", ".0%", "The share of the top quantile that is new since the time before", False),
-    Column("coverage", "coverage", ".0%", "The share of the universe's rows that have the factor", False),
-    Column("times", "times", ",.0f", "How many have an IC", False),
+    TableColumn("ic", "IC", ".4f", "The mean of each time's Pearson correlation with the label"),
+    TableColumn("rank_ic_ir", "IR", ".2f", "The rank IC over its standard deviation, not annualised"),
+    TableColumn("spread", "spread", None, "The top quantile's mean label less the bottom one's"),
+    TableColumn(
+        "turnover", "turnover", ".0%", "The share of the top quantile that is new since the time before", False
+    ),
+    TableColumn("coverage", "coverage", ".0%", "The share of the universe's rows that have the factor", False),
+    TableColumn("times", "times", ",.0f", "How many have an IC", False),
 )
 
 
@@ -66,9 +68,7 @@ def about(label: LabelFacts, report: Report) -> str:
 def verdict(label: LabelFacts, report: Report) -> str:
     scores = [each for each in report.scores if each.label == label.name]
     if not any(each.times for each in scores):
-        return (
-            f"no time has an IC, which needs {FEWEST_SYMBOLS} symbols with a factor and a label that are not all equal"
-        )
+        return f"no time has an IC, which needs {MIN_SYMBOLS} symbols with a factor and a label that are not all equal"
     if not (tested := sum(not math.isnan(each.rank_ic_t) for each in scores)):
         return f"too few times for a t with a lag of {max(each.lag for each in scores):,}"
     found = sum(score.significant for score in scores)
