@@ -5,6 +5,7 @@ import pytest
 from helpers import ROOT, Project, ragged_market
 from hypothesis import HealthCheck, settings
 from in_process import join_cluster
+from nightly import Nightly
 
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.pipeline.options import open_engine
@@ -71,6 +72,19 @@ def nvrtc():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A nightly project before its first run, with bars up to 7 May."""
+    return Nightly(tmp_path).edit().deliver(100)
+
+
+@pytest.fixture
+def done(job):
+    """The nightly project after its first run."""
+    job.night()
+    return job
 
 
 @pytest.fixture(scope="session")

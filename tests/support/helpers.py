@@ -17,7 +17,7 @@ from kunbatch.cli import app
 from kunbatch.config import Overrides
 from kunbatch.pipeline.job import load_formulas
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra `ray`")

@@ -1,4 +1,4 @@
-"""Kills runs with SIGKILL at random moments: `python tests/kill_runs.py --runs 200`.
+"""Kills runs with SIGKILL at random moments: `python tests/support/kill_runs.py --runs 200`.
 
 After each, every file in the output must open and be the old or the new one, and the next run must give a first run's
 bits.

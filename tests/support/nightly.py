@@ -1,5 +1,6 @@
+"""A project that receives new bars each night, for the tests of incremental runs and guards."""
+
 import pyarrow.compute as pc
-import pytest
 from helpers import Project, day, ragged_market
 
 # From 29 January to 27 May 2024, with a bar of S00 on every day.
@@ -40,16 +41,3 @@ class Nightly(Project):
 
     def bars_between(self, start, stop):
         return len(self.market.filter((pc.field("date") >= day(start)) & (pc.field("date") < day(stop))))
-
-
-@pytest.fixture
-def job(tmp_path):
-    """Before its first run, with bars up to 7 May."""
-    return Nightly(tmp_path).edit().deliver(100)
-
-
-@pytest.fixture
-def done(job):
-    """After it."""
-    job.night()
-    return job

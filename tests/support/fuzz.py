@@ -1,4 +1,4 @@
-"""Feeds the config or the formula reader what libFuzzer makes of the examples: `python tests/fuzz.py config 600`.
+"""Fuzz the config reader or the formula reader with libFuzzer: `python tests/support/fuzz.py config 600`.
 
 It needs `atheris`. Any error but a user's, an input that takes ten seconds, or 2 GB of memory ends it with that input.
 """
@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["kunbatch", "yaml", "lark"], enable_loa
     from kunbatch.errors import UserError
     from kunbatch.pipeline.job import load_formulas
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SIGNS = ["&a ", "*a", "<<", ">>", "**", "${X}", "{d}", "s3://a:b@c/", "1e999", "1000000", "5d", "00:00-24:00", "by="]
 
 
