@@ -100,9 +100,11 @@ def messages(project, *options):
     return result.exit_code, [each for each in lines if not each.startswith(("wrote", "time:", "ray:", "compiled"))][1:]
 
 
-def test_warnings_and_progress_are_those_of_a_local_run(project, in_process, monkeypatch):
-    monkeypatch.setattr("kunbatch.guards.gaps._SAMPLE", 1500)
-    project.bars(MARKET.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
+def test_warnings_and_progress_are_those_of_a_local_run(project, in_process):
+    # The warning about gaps samples about 20,000 bars. With several times as many, each range must skip the same ones.
+    market = ragged_market(ROWS, 250, seed=5)
+    assert len(market) > 60_000
+    project.bars(market.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
     project.config(factors=["ts_mean(close, 12)"], gaps="missing")
     status, said = messages(project, "--full")
     assert status == 0 and sum(each.startswith("warning") for each in said) == 2

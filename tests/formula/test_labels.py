@@ -1,5 +1,7 @@
 """Labels see later rows, and nothing else does."""
 
+import time
+
 import pyarrow as pa
 import pytest
 from helpers import assert_same_bits, assert_says, day, one_symbol, read_folder
@@ -125,8 +127,9 @@ def test_a_label_of_another_output_is_refused_as_lead_is(labelled, keys):
 
 
 def test_such_a_label_may_be_a_label_or_be_kept_and_then_stays_one(labelled, monkeypatch):
-    # As for files that are old enough for the state to remember their footers.
-    monkeypatch.setattr("kunbatch.data.storage.listing._is_settled", lambda stamp: True)
+    # An hour later, the files are old enough on any file system for the state to remember their footers.
+    an_hour_later = time.time_ns() + 3600 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: an_hour_later)
     keys = {"joins": ["first"], "output": {"keep": "y"}, "labels": {"twice": "y * 2"}}
     labelled.config(factors={"f": "level"}, **keys).night()
     assert read_folder(labelled.out)["twice"].to_pylist() == [4, 6, None]

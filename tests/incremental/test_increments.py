@@ -2,8 +2,12 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from datetime import time, timedelta
 from decimal import Decimal
+from pathlib import Path
+from time import time_ns
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
 
-from kunbatch.data.storage import listing, output_metadata
+from kunbatch.data.storage import output_metadata
 from kunbatch.data.storage.file_batches import FileBatch
-from kunbatch.incremental import fingerprint, manifest, store
+from kunbatch.incremental import manifest, store
 
 MAY, APRIL, MARCH = 93, 63, 32
 
@@ -85,12 +89,23 @@ def test_a_correction_that_keeps_the_files_size_and_time_is_noticed(project):
     assert path.stat().st_size == before.st_size and project.night()["restated"] == 1
 
 
-def test_a_fresh_stamp_in_whole_seconds_is_not_trusted(project, monkeypatch):
-    stamp = (1, 1, listing.time.time_ns() // 10**9 * 10**9 + 10**11)
-    monkeypatch.setattr(listing, "_stamp", lambda path: stamp)
-    project.bars(one_symbol(close=[1, 2, 3]))
+def test_a_fresh_file_time_in_whole_seconds_is_not_trusted(project, monkeypatch):
+    """On a file system that counts whole seconds, two writes within one second leave the same file signature."""
+    # In the future, so that the file is still fresh however slowly the test runs.
+    second = (time_ns() // 10**9 + 100) * 10**9
+    real_stat = Path.stat
+
+    def stat_in_whole_seconds(path, **options):
+        status = real_stat(path, **options)
+        if path.name != "bars.parquet":
+            return status
+        return os.stat_result(status, {"st_mtime_ns": second, "st_ctime_ns": second})
+
+    monkeypatch.setattr(Path, "stat", stat_in_whole_seconds)
+    plain = {"compression": "none", "write_statistics": False}
+    size = project.bars(one_symbol(close=[1, 2, 3]), **plain).stat().st_size
     project.config(factors=["close"]).night()
-    project.bars(one_symbol(close=[1, 5, 3]))
+    assert project.bars(one_symbol(close=[1, 5, 3]), **plain).stat().st_size == size
     assert project.night()["restated"] == 1
 
 
@@ -214,13 +229,18 @@ def test_a_moved_project_computes_nothing(done, tmp_path_factory):
     assert type(done)(moved).night()["rows_computed"] == 0
 
 
-def test_the_release_is_its_code(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "kunbatch", tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(fingerprint, "_PACKAGE", tmp_path / "copy")
-    seen = {fingerprint.release.__wrapped__()}
-    for name in ("codegen/include/running.h", "passes/simplify.py"):
-        (tmp_path / "copy" / name).write_text("")
-        seen.add(fingerprint.release.__wrapped__())
+def test_the_release_is_its_code(tmp_path):
+    copy = shutil.copytree(ROOT / "kunbatch", tmp_path / "kunbatch")
+
+    def release_of_copy():
+        script = "from kunbatch.incremental.fingerprint import release; print(release())"
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+
+    seen = {release_of_copy()}
+    for path in (min(copy.glob("codegen/include/*.h")), copy / "passes" / "simplify.py"):
+        path.write_bytes(path.read_bytes() + b"\n")
+        seen.add(release_of_copy())
     assert len(seen) == 3
 
 
@@ -254,7 +274,9 @@ def test_the_state_holds_no_pickle_and_stays_bounded(project):
         sizes.append(len(list(project.state.glob("*.arrays"))))
     assert max(sizes) <= 1 + 8 and (project.state / "notes.txt").exists()
     for path in project.state.glob("*.arrays"):
-        assert not any(array.dtype.hasobject for array in store._arrays(path))
+        with path.open("rb") as file:
+            while file.peek(1):
+                assert not np.load(file, allow_pickle=False).dtype.hasobject
 
 
 def test_what_the_polars_engine_wrote_is_not_built_upon(done):

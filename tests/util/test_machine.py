@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,15 +19,23 @@ GB = 1 << 30
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    """Puts this process, on a machine of 64 cores, into made-up cgroups."""
+    """Return a function that puts this process into made-up cgroups, on a machine of 64 cores."""
+    made_up = tmp_path / "cgroup"
+    real_open = Path.open
 
     def enter(memberships, files):
         for name, text in {"self": memberships, **files}.items():
-            (path := tmp_path / "cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+            (path := made_up / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"{text}\n")
 
-    monkeypatch.setattr(machine, "_CGROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "cgroup" / "self")
+    def open_made_up(path, *args, **options):
+        if path == Path("/proc/self/cgroup"):
+            path = made_up / "self"
+        elif path.is_relative_to("/sys/fs/cgroup"):
+            path = made_up / path.relative_to("/sys/fs/cgroup")
+        return real_open(path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", open_made_up)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     return enter
 

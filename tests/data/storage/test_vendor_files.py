@@ -1,5 +1,6 @@
 """Columns and encodings as other tools write them."""
 
+import shutil
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import Project, assert_same_bits, assert_says, day, one_symbol, process, ragged_market, read_folder
 
-from kunbatch.data.storage import file_footers, parquet_file
+from kunbatch.data.storage import parquet_file
 
 pd = pytest.importorskip("pandas")
 _ = None
@@ -25,10 +26,12 @@ def clean(tmp_path_factory):
 
 
 @pytest.fixture(params=["few", "many"])
-def any_count_of_files(request, monkeypatch):
-    """Many footers are read by another call into pyarrow."""
+def any_count_of_files(request, project):
+    """Add files without rows for "many", as the footers of more than 256 files are read by another call to pyarrow."""
     if request.param == "many":
-        monkeypatch.setattr(file_footers, "_FEW", 0)
+        empty = project.bars(BARS[:0], "empty.parquet")
+        for number in range(300):
+            shutil.copy(empty, empty.with_name(f"empty-{number}.parquet"))
 
 
 def by_day(table=BARS):
