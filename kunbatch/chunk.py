@@ -1,4 +1,12 @@
-"""A chunk of bars, and its shapes: long columns, a [time, symbol] grid, and each symbol's rows packed together."""
+"""The chunk of bars that every layer passes on, and the results that an engine computes for it.
+
+A chunk's values have three layouts:
+
+- Columns: one value per bar, sorted by time and then by symbol.
+- The grid: a flattened [time, symbol] array, with NaN where a symbol has no bar.
+- The packed grid: a flattened [symbol's row, symbol] array. With `gaps: skip`, each symbol's bars move up to close
+  its gaps. Otherwise it equals the grid.
+"""
 
 from __future__ import annotations
 
@@ -14,78 +22,92 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Results:
-    """For each root, one value per own bar of a chunk, NaN where it is missing; and Arrow's bitmap of the others.
+    """The values that an engine computed for one chunk, with one array per root of the graph.
 
-    A plan that reports every cell gives one value per cell of the flattened [time, symbol] grid, and no bitmaps.
+    A plan that reports every cell produces one value per cell of the grid instead of one per bar, and no bitmaps.
     """
 
+    # Per root: one value per bar, not counting look-ahead bars. A missing value is NaN.
     values: Sequence[NDArray[np.floating]]
+    # Per root: the Arrow validity bitmap, in which a set bit marks a value that is present.
     bitmaps: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 0), np.uint8))
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """The bars of a run of calendar rows, sorted by time, then symbol.
+    """The bars of consecutive calendar rows, sorted by time and then by symbol.
 
-    A symbol's rows are what its windows count: the calendar's from its first bar on or, if gaps are skipped, its bars.
+    "A symbol's rows" are the rows that its windows count. They are all calendar rows from the symbol's first bar
+    onwards or, with `gaps: skip`, only the rows on which it has a bar.
     """
 
+    # The calendar row at which the chunk starts.
     start: int
+    # The number of calendar rows, not counting look-ahead rows.
     rows: int
-    # Per symbol: its rows before this chunk; negative if its first bar is that many calendar rows away.
+    # Per symbol: the number of its rows before this chunk. A value of -n means that its first bar is n calendar rows
+    # after `start`.
     before: NDArray[np.int64]
-    # Per bar: its place in the flattened grid, its inputs (NaN where null), and its `keep` columns.
+    # Per bar: its index in the grid.
     cells: NDArray[np.int64]
+    # The input columns, with one value per bar and NaN for null.
     values: tuple[NDArray[np.floating], ...]
+    # The columns of `output.keep`, with one value per bar.
     kept: tuple[pa.ChunkedArray, ...] = ()
-    # Further calendar rows, for lead() to read. The arrays hold their bars too, and the next chunk brings them again.
+    # The number of extra calendar rows at the end, for lead() to read. The per-bar arrays include their bars, and the
+    # next chunk repeats those bars.
     look_ahead: int = 0
+    # Whether the config sets `gaps: skip`.
     skips_gaps: bool = False
-    # From `start` to the end of the calendar: as a wall clock shows them, and the market's day of each.
+    # The local time and the market day of each calendar row, from `start` to the end of the calendar.
     times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
     days: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[D]"))
 
     @property
     def symbols(self) -> int:
+        """The number of symbols."""
         return len(self.before)
 
     @property
     def all_rows(self) -> int:
+        """The number of calendar rows, including look-ahead rows."""
         return self.rows + self.look_ahead
 
     @property
     def bars(self) -> int:
-        """Its own, without those read ahead."""
+        """The number of bars, not counting look-ahead bars."""
         return self.bars_before(self.start + self.rows)
 
     def bars_before(self, row: int) -> int:
+        """Return the number of this chunk's bars that come before a calendar row."""
         return int(np.searchsorted(self.cells, (row - self.start) * self.symbols))
 
     def row_starts(self) -> NDArray[np.int32]:
-        """Each time's first bar, and then the number of bars."""
+        """Return the index of each calendar row's first bar, followed by the total number of bars."""
         return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
 
     @cached_property
     def has_bar(self) -> NDArray[np.bool_]:
+        """A [time, symbol] array that is True where the symbol has a bar."""
         grid = np.zeros((self.all_rows, self.symbols), bool)
         grid.ravel()[self.cells] = True
         return grid
 
     @cached_property
     def own_rows(self) -> NDArray[np.int64]:
-        """Per symbol: its rows in this chunk, without those read ahead."""
+        """The number of each symbol's rows in this chunk, not counting look-ahead rows."""
         if self.skips_gaps:
             return np.bincount(self.cells[: self.bars] % self.symbols, minlength=self.symbols)
         return np.full(self.symbols, self.rows)
 
     @property
     def anchors(self) -> NDArray[np.int64]:
-        """Per symbol: a number for its first row here, which is the same however the history is cut."""
+        """The number of each symbol's first row in this chunk, in a numbering that does not depend on chunk sizes."""
         return self.before if self.skips_gaps else np.full(self.symbols, self.start)
 
     @cached_property
     def packed_cells(self) -> NDArray[np.int64]:
-        """Per bar: its place in the flattened [symbol's row, symbol] grid."""
+        """The index of each bar in the packed grid."""
         if not self.skips_gaps:
             return self.cells
         rows = self.has_bar.cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
@@ -93,30 +115,34 @@ class Chunk:
 
     @cached_property
     def bar_numbers(self) -> NDArray[np.int32]:
-        """Per cell of the flattened [symbol's row, symbol] grid: its place among the bars, or -1."""
-        places = np.full(self.all_rows * self.symbols, -1, np.int32)
-        places[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
-        return places
+        """The index of the bar in each cell of the packed grid, or -1 where the cell has no bar."""
+        numbers = np.full(self.all_rows * self.symbols, -1, np.int32)
+        numbers[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
+        return numbers
 
     def history(self) -> NDArray[np.int64]:
-        """Per cell of the grid: the symbol's rows so far, counting this one; below 1 where it is none of them."""
+        """Return, for each cell of the grid, the number of the symbol's rows up to and including that cell.
+
+        The number is below 1 for a cell that is not one of the symbol's rows.
+        """
         if self.skips_gaps:
             return np.where(self.has_bar, self.before + self.has_bar.cumsum(axis=0), 0).ravel()
         return (np.arange(1, self.all_rows + 1)[:, None] + self.before).ravel()
 
     def scatter(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
-        """A column on the flattened grid, NaN where there is no bar."""
+        """Return a column's values laid out on the grid, with NaN where there is no bar."""
         return self._grid(self.cells, values)
 
     def pack(self, grid: NDArray[np.floating]) -> NDArray[np.floating]:
-        """From the flattened [time, symbol] grid to [symbol's row, symbol]."""
+        """Convert values from the grid to the packed grid."""
         return self._grid(self.packed_cells, grid[self.cells]) if self.skips_gaps else grid
 
     def unpack(self, packed: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Convert values from the packed grid to the grid."""
         return self.scatter(packed[self.packed_cells]) if self.skips_gaps else packed
 
     def calendar_input(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[np.float64]:
-        """On the flattened grid, from a function whose result broadcasts to [time, symbol]."""
+        """Return a calendar input's values on the grid. The result of `read` must broadcast to [time, symbol]."""
         assert read is not None
         return np.broadcast_to(read(self), (self.all_rows, self.symbols)).astype(np.float64).ravel()
 

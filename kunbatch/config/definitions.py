@@ -1,4 +1,4 @@
-"""The `params`, `let`, `factors` and `labels` of a config or a library, with each `for` written out."""
+"""Reads the definitions (`params`, `let`, `factors` and `labels`) of a config or a library, and expands each `for`."""
 
 from __future__ import annotations
 
@@ -21,109 +21,133 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class Role(Enum):
-    """By the key that holds such definitions."""
+    """What a definition is for. Each role's value is the config key under which its definitions are listed."""
 
     PARAM = "params"
     LET = "let"
     FACTOR = "factors"
     LABEL = "labels"
-    # The one formula of `universe`, `post` or `output.where`.
+    # A formula that is the value of a setting, such as `universe`, `post` or `output.where`.
     SETTING = None
 
     @property
     def is_written(self) -> bool:
+        """Whether definitions with this role become output columns."""
         return self in (Role.FACTOR, Role.LABEL)
 
 
 _SECTIONS = {role.value: role for role in Role if role.value}
+# The top-level keys that both a config and a library may have.
 KEYS = ("syntax", *_SECTIONS)
-# The first is that of a file that does not say.
+# The first syntax is the default.
 SYNTAXES = ("kunbatch", "alpha101", "qlib")
 SYNTAX = choice(*SYNTAXES)
+# The keys of a definition that is written as a mapping, each with the help that editors show.
 PARTS = {
-    "formula": "What it computes",
-    "for": "Makes one copy per combination of these values, with {name} filled into its name",
-    "description": "For the reader",
-    "post": "Replaces the config's `post`; `none` opts out",
+    "formula": "The formula to compute.",
+    "for": (
+        "Variables with lists of values. The definition is copied for each combination of values, and {name} in "
+        "its name is replaced by that variable's value."
+    ),
+    "description": "Text that describes the definition. It does not affect any value.",
+    "post": "Replaces the config's `post` for this definition. Write `none` to apply no `post`.",
 }
 
 
 def parts_of(role: Role) -> list[str]:
-    """The keys of a definition that is written as a mapping."""
-    return [] if role is Role.PARAM else [part for part in PARTS if part != "post" or role.is_written]
+    """Return the keys that a definition with this role may have when it is written as a mapping."""
+    if role is Role.PARAM:
+        return []
+    return [part for part in PARTS if part != "post" or role.is_written]
 
 
 @dataclass(frozen=True, eq=False)
 class Definition:
+    """A named formula as it is written in a config or a library. Each copy made by a `for` is its own definition."""
+
     role: Role
-    # A name, or for a function its signature.
+    # The definition's name or, for a function, its signature.
     head: Text
     formula: Text
-    # The values that its `for` gave this copy, by case-folded name.
+    # The value of each `for` variable in this copy, by case-folded variable name.
     bindings: Mapping[str, Text]
     syntax: str
     description: str = ""
-    # Its own, in place of the config's.
+    # The definition's own `post`, which replaces the config's.
     post: Text | None = None
+    # Whether the definition ships with kunbatch.
     built_in: bool = False
-    # For one from a library: the `include` that brought it, where its errors point.
+    # For a definition from a built-in library: the `include` entry that names the library. Errors point there.
     included_at: SourceSpan | None = None
 
 
 @dataclass(frozen=True)
 class Library:
+    """The contents of a formula file, either built in or the user's own."""
+
     description: str
     definitions: tuple[Definition, ...]
 
 
 def libraries() -> dict[str, Path]:
+    """Return the file of each built-in library, by library name."""
     return {path.stem: path for path in sorted(_LIBRARY_FOLDER.glob("*.yaml"))}
 
 
 def read_library(path: Path, included_at: SourceSpan | None = None) -> Library:
+    """Read a formula file, and raise all of its errors together."""
     diagnostics = Diagnostics()
     items = read_yaml(path, included_at).section(("description", *KEYS), diagnostics)
     definitions = read_definitions(items, diagnostics)
     diagnostics.raise_any()
     if path.is_relative_to(_LIBRARY_FOLDER):
-        definitions = tuple(replace(each, built_in=True, included_at=included_at) for each in definitions)
-    return Library(items["description"].text().value if "description" in items else "", definitions)
+        definitions = tuple(replace(definition, built_in=True, included_at=included_at) for definition in definitions)
+    description = items["description"].text().value if "description" in items else ""
+    return Library(description, definitions)
 
 
 def read_prelude(syntax: str) -> Library:
-    """The operators of a syntax that are formulas, and need no include."""
+    """Read a syntax's prelude: the formulas that every file in that syntax can use without an `include`."""
     return read_library(_LIBRARY_FOLDER / "syntax" / f"{syntax}.yaml")
 
 
 def read_syntax(items: Mapping[str, YamlNode]) -> str:
-    """A fault here is not gathered: every formula of the file would be reported with it."""
+    """Return the syntax that a file's top-level keys select.
+
+    An invalid syntax is raised at once. If checking went on, every formula in the file would be reported as well.
+    """
     return SYNTAX.read(items["syntax"]) if "syntax" in items else SYNTAXES[0]
 
 
-class _Room(NamedTuple):
-    """What the limits leave a file: so many more definitions, and characters of their names."""
+class _Budget(NamedTuple):
+    """How many more definitions, and characters in their names, a file may have before it exceeds the limits."""
 
     definitions: int
     characters: int
 
 
 def read_definitions(items: Mapping[str, YamlNode], diagnostics: Diagnostics) -> tuple[Definition, ...]:
+    """Return all definitions under a file's top-level keys. Errors are recorded in `diagnostics`."""
     definitions: list[Definition] = []
-    syntax, characters = read_syntax(items), 0
+    syntax = read_syntax(items)
+    characters = 0
     for key, role in _SECTIONS.items():
+        if key not in items:
+            continue
         with diagnostics.gather():
-            for head, item in items[key].entries(diagnostics) if key in items else ():
+            for head, item in items[key].entries(diagnostics):
                 with diagnostics.gather():
-                    room = _Room(limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters)
-                    copies = _expand(role, syntax, head, item, room, diagnostics)
+                    budget = _Budget(limits.DEFINITIONS - len(definitions), limits.NAME_CHARACTERS - characters)
+                    copies = _expand(role, syntax, head, item, budget, diagnostics)
                     definitions += copies
-                    characters += sum(len(each.head.value) for each in copies)
+                    characters += sum(len(copy.head.value) for copy in copies)
     return tuple(definitions)
 
 
 def _expand(
-    role: Role, syntax: str, head: Text, item: YamlNode, room: _Room, diagnostics: Diagnostics
+    role: Role, syntax: str, head: Text, item: YamlNode, budget: _Budget, diagnostics: Diagnostics
 ) -> list[Definition]:
+    """Read one entry, and return a definition for each combination of its `for` values."""
     parts = {"formula": item}
     if item.is_mapping and parts_of(role):
         parts = item.section(parts_of(role), diagnostics)
@@ -133,16 +157,21 @@ def _expand(
     description = parts["description"].text().value if "description" in parts else ""
     post = parts["post"].text() if "post" in parts else None
 
-    loops = (
-        {name.value.casefold(): values for name, values in parts["for"].entries(diagnostics)} if "for" in parts else {}
-    )
-    choices = _choices(head, loops)
-    _check_room(head, choices, room)
-    copies = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
-    return [Definition(role, _fill_in(head, each), formula, each, syntax, description, post) for each in copies]
+    loops = {}
+    if "for" in parts:
+        loops = {name.value.casefold(): values for name, values in parts["for"].entries(diagnostics)}
+    choices = _loop_values(head, loops)
+    _check_budget(head, choices, budget)
+
+    copies = []
+    for values in itertools.product(*choices.values()):
+        bindings = dict(zip(choices, values, strict=True))
+        copies.append(Definition(role, _fill_in(head, bindings), formula, bindings, syntax, description, post))
+    return copies
 
 
-def _choices(head: Text, loops: Mapping[str, YamlNode]) -> dict[str, tuple[Text, ...]]:
+def _loop_values(head: Text, loops: Mapping[str, YamlNode]) -> dict[str, tuple[Text, ...]]:
+    """Return the values of each `for` variable, and check that every {name} in the head has values."""
     choices = {name: values.texts() for name, values in loops.items()}
     for name in _PLACEHOLDER.findall(head.value):
         if name.casefold() not in choices:
@@ -154,20 +183,25 @@ def _choices(head: Text, loops: Mapping[str, YamlNode]) -> dict[str, tuple[Text,
     return choices
 
 
-def _check_room(head: Text, choices: Mapping[str, Sequence[Text]], room: _Room) -> None:
-    """Before any copy is made, as a short `for` can stand for more than memory holds."""
+def _check_budget(head: Text, choices: Mapping[str, Sequence[Text]], budget: _Budget) -> None:
+    """Refuse a `for` that would exceed a size limit.
+
+    This runs before any copy is made, because a short `for` can expand to more than fits in memory.
+    """
     count = math.prod(map(len, choices.values()))
-    if count > room.definitions:
+    if count > budget.definitions:
         hint = "split the factors over several configs"
         raise LimitError(f"more definitions than the limit of {limits.DEFINITIONS:,}", at=head.span, hint=hint)
     if count * len(choices) > limits.TERMS:
         raise LimitError(f"the `for` expands to more than the limit of {limits.TERMS:,} terms", at=head.span)
     longest = {name: max(len(text.value) for text in texts) for name, texts in choices.items()}
     length = len(head.value) + sum(longest[name.casefold()] for name in _PLACEHOLDER.findall(head.value))
-    if count * length > room.characters:
+    if count * length > budget.characters:
         message = f"the names expand to more than the limit of {limits.NAME_CHARACTERS:,} characters"
         raise LimitError(message, at=head.span, hint="use shorter names")
 
 
 def _fill_in(head: Text, bindings: Mapping[str, Text]) -> Text:
-    return replace(head, value=_PLACEHOLDER.sub(lambda name: bindings[name[1].casefold()].value.strip('"'), head.value))
+    """Return the head with each {name} replaced by that variable's value, without its double quotes."""
+    name = _PLACEHOLDER.sub(lambda match: bindings[match[1].casefold()].value.strip('"'), head.value)
+    return replace(head, value=name)

@@ -1,4 +1,4 @@
-"""What a path in a config stands for: a local one, or an address in an object store."""
+"""Resolves a path in a config to a local path or to a URL in an object store."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from kunbatch.config.yaml_nodes import Text
 from kunbatch.errors import CREDENTIALS, UserError
 
 _SCHEMES = ("s3", "gs")
-# A ? is a glob's, unless options follow it.
+# A ? starts the query options only if `name=` follows it. Any other ? is a glob wildcard.
 _URL = re.compile(rf"(\w+)://({CREDENTIALS}@)?([^/?]*)/*(.*?)(\?\w+=.*)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Url:
-    """It shows neither its credentials nor its options, so that it can go into a message or the state."""
+    """An address in an object store.
+
+    Its `str` and `repr` omit the credentials and options, so that it is safe to put in a message or in the state.
+    """
 
     scheme: str
     bucket: str
@@ -29,26 +32,32 @@ class Url:
         return f"{self.scheme}://{self.bucket}/{self.key}"
 
 
-def _expanded(text: Text) -> str:
+def _expand_variables(text: Text) -> str:
+    """Return a path with each ${NAME} replaced by the value of that environment variable."""
+
     def variable(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             at = text.within(*match.span())
-            raise UserError(f"the environment variable {match[1]} is not set", at=at, hint="cron sets almost none")
+            hint = "export it before running. Under cron, set it in the crontab, as cron does not load your profile"
+            raise UserError(f"the environment variable {match[1]} is not set", at=at, hint=hint)
         return os.environ[match[1]]
 
     value = re.sub(r"\$\{(\w+)\}", variable, text.value)
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", value):
-        raise UserError("a path cannot hold a NUL character, or half of one", at=text.span)
+        raise UserError("a path cannot hold a NUL character, or half of a surrogate pair", at=text.span)
     return value
 
 
 def at_home(path: str | os.PathLike[str]) -> Path:
-    """With a leading ~ written out."""
+    """Return the path with a leading ~ expanded to the home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def any_path(text: Text, folder: Path) -> Path | Url:
-    if not (url := _URL.fullmatch(value := _expanded(text))):
+    """Resolve a path that may be local or in an object store. A relative path starts from `folder`."""
+    value = _expand_variables(text)
+    url = _URL.fullmatch(value)
+    if not url:
         return folder / at_home(value)
     scheme, credentials, bucket, key, options = url.groups("")
     if scheme.lower() not in _SCHEMES:
@@ -59,7 +68,9 @@ def any_path(text: Text, folder: Path) -> Path | Url:
 
 
 def local_path(text: Text, folder: Path) -> Path:
-    if isinstance(path := any_path(text, folder), Url):
+    """Resolve a path as `any_path` does, but refuse a path in an object store."""
+    path = any_path(text, folder)
+    if isinstance(path, Url):
         hint = "only input, joins and the calendar can be in an object store; name a local or mounted path"
         raise UserError(f"a path on {path.scheme}:// is not supported here", at=text.span, hint=hint)
     return path

@@ -1,4 +1,7 @@
-"""YAML as a tree of text with places. Scalars stay text here; the key that holds one gives it its type."""
+"""Parses YAML into a tree of nodes that keep their source spans.
+
+Every scalar stays text here. The config key that holds a scalar decides its type (see `field_types`).
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,8 @@ from kunbatch.util import limits
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
 _MERGE_KEY = "<<"
-# By what the parser's complaint or the line holds.
-_PASTED = {
+# Hints for the slips that pasting causes. Each key is looked for in the parser's message and in the source lines.
+_PASTE_HINTS = {
     "'\\t'": "use spaces, not tabs",
     "\N{NO-BREAK SPACE}": "this line or the one before holds a no-break space; type it as a plain space",
     "```": "remove the Markdown fences",
@@ -25,35 +28,42 @@ _PASTED = {
 
 @dataclass(frozen=True)
 class Text:
-    """A scalar, and where it was written."""
+    """A scalar's text, with the source span where it was written."""
 
     value: str
     span: SourceSpan
 
     @classmethod
     def from_option(cls, option: str, value: str) -> Text:
+        """Wrap the value of a command-line option. Errors show the option's name in place of a file name."""
         return cls(value, SourceSpan(option, value, 0, len(value)))
 
     def within(self, start: int, end: int) -> SourceSpan:
-        """The place of a slice of the value, which quotes, escapes and folded lines move about."""
-        source, at = self.span.text, self.span.start
-        first = last = None
+        """Return the source span of `value[start:end]`.
+
+        Quotes, escapes and folded lines shift the value's characters, so each one is searched for in the source.
+        """
+        source = self.span.text
+        position = self.span.start
+        first = None
         for index, character in enumerate(self.value[:end]):
-            found = -1 if character.isspace() else source.find(character, at, self.span.end)
+            found = -1 if character.isspace() else source.find(character, position, self.span.end)
             if found >= 0:
-                at = found + 1
-                if index >= start:
-                    first, last = found if first is None else first, at
-        return SourceSpan(self.span.file, source, at if first is None else first, last or at)
+                position = found + 1
+                if first is None and index >= start:
+                    first = found
+        return SourceSpan(self.span.file, source, position if first is None else first, position)
 
 
 @dataclass(frozen=True)
 class YamlNode:
-    """A YAML node, with the dotted key that leads to it."""
+    """A YAML node, with methods that read it as text, a list or a mapping and report errors at its source span."""
 
     node: yaml.Node
     file: str
+    # The whole text of the file.
     source: str
+    # The dotted key that leads to the node, such as `output.start`. It is empty for the root.
     key: str = ""
 
     @property
@@ -68,11 +78,13 @@ class YamlNode:
     def is_blank(self) -> bool:
         return isinstance(self.node, yaml.ScalarNode) and not self.node.value
 
-    def error(self, wanted: str, hint: str | None = None) -> UserError:
+    def error(self, expected: str, hint: str | None = None) -> UserError:
+        """Return an error that says what this node's value must be."""
         found = f", not {self.node.value!r}" if isinstance(self.node, yaml.ScalarNode) and self.node.value else ""
-        return UserError(f"{self.key or 'the file'} must be {wanted}{found}", at=self.span, hint=hint)
+        return UserError(f"{self.key or 'the file'} must be {expected}{found}", at=self.span, hint=hint)
 
     def text(self) -> Text:
+        """Return the node's text. The node must be a scalar that is not blank."""
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("a single value", "put the value in quotes if it starts with [ or {")
         if not self.node.value.strip():
@@ -80,27 +92,30 @@ class YamlNode:
         return Text(self.node.value, self.span)
 
     def choice(self, *choices: str) -> str:
+        """Return the node's case-folded text, which must be one of the choices."""
         value = self.text().value.casefold()
         if value not in choices:
             raise self.error(" or ".join(choices), nearest(value, choices, f"for example `{choices[0]}`"))
         return value
 
-    def each(self) -> list[YamlNode]:
-        """A list's items; anything else is a list of one."""
+    def as_list(self) -> list[YamlNode]:
+        """Return the items of a list. Any other node counts as a list of one item."""
         if isinstance(self.node, yaml.SequenceNode):
             return [self._child(node, self.key) for node in self.node.value]
         return [self]
 
     def texts(self) -> tuple[Text, ...]:
+        """Return the text of each item of a list. A scalar counts as a list of one item."""
         if self.is_mapping:
             raise self.error("a list", "write it as [a, b]")
-        return tuple(each.text() for each in self.each())
+        return tuple(item.text() for item in self.as_list())
 
     def entries(self, diagnostics: Diagnostics) -> list[tuple[Text, YamlNode]]:
-        """Return a mapping's pairs in order, starting with those that `<<` merges in. A repeated key is a problem."""
+        """Return a mapping's pairs in order, starting with those that `<<` merges in. A repeated key is an error."""
         return list(self._entries(diagnostics, limits.YAML_DEPTH).values())
 
     def _entries(self, diagnostics: Diagnostics, merges_left: int) -> dict[str, tuple[Text, YamlNode]]:
+        """Return a mapping's pairs by key. Its own keys override merged keys, and earlier merges override later."""
         own = self._own_entries(diagnostics)
         if _MERGE_KEY not in own:
             return own
@@ -109,14 +124,16 @@ class YamlNode:
             message = f"`<<` is nested deeper than the limit of {limits.YAML_DEPTH}"
             raise LimitError(message, at=key.span)
         merged: dict[str, tuple[Text, YamlNode]] = {}
-        for source in sources.each():
+        for source in sources.as_list():
             if not source.is_mapping:
                 raise source.error("a mapping, or a list of them", "write `<<: *name`, after a mapping with `&name`")
-            for name, entry in self._child(source.node, self.key)._entries(diagnostics, merges_left - 1).items():
+            inherited = self._child(source.node, self.key)._entries(diagnostics, merges_left - 1)
+            for name, entry in inherited.items():
                 merged.setdefault(name, entry)
         return merged | own
 
     def _own_entries(self, diagnostics: Diagnostics) -> dict[str, tuple[Text, YamlNode]]:
+        """Return the pairs that are written in the mapping itself, by key. A blank node is an empty mapping."""
         if self.is_blank:
             return {}
         if not self.is_mapping:
@@ -129,11 +146,12 @@ class YamlNode:
                     raise UserError("inside { }, a comma ends the formula", at=key.span, hint=_QUOTE_IT)
                 if key.value in entries:
                     raise duplicate("key", key, entries[key.value][0])
-                entries[key.value] = key, self._child(value, f"{self.key}.{key.value}".removeprefix("."))
+                dotted_key = f"{self.key}.{key.value}".removeprefix(".")
+                entries[key.value] = key, self._child(value, dotted_key)
         return entries
 
     def section(self, known: Collection[str], diagnostics: Diagnostics) -> dict[str, YamlNode]:
-        """A mapping with fixed keys. Any other key is a problem."""
+        """Return a mapping's values by key. A key that is not in `known` is recorded as an error and left out."""
         items = {}
         for key, item in self.entries(diagnostics):
             if key.value in known:
@@ -148,16 +166,18 @@ class YamlNode:
 
 
 def duplicate(what: str, again: Text, first: Text) -> UserError:
+    """Return the error for a key or name that is written twice. It points to the second occurrence."""
     hint = f"{first.value!r} is already on line {first.span.line}; rename or remove one"
     return UserError(f"duplicate {what} {again.value!r}", at=again.span, hint=hint)
 
 
 def read_yaml(path: Path, named_at: SourceSpan | None = None) -> YamlNode:
+    """Read and parse a YAML file. Errors about the whole file point to `named_at`, where a config names it."""
     return _parse(_read_text(path, named_at), path, named_at)
 
 
 def as_yaml(keys: Mapping[str, object], path: Path) -> YamlNode:
-    """Python's values as the file that would say them, so that they are read and refused as it would be."""
+    """Convert a Python mapping to YAML and parse it, so that it is read and checked exactly like a config file."""
     source = yaml.safe_dump(_plain(keys, limits.YAML_DEPTH), sort_keys=False, allow_unicode=True, width=1 << 30)
     if len(source) > limits.FILE_BYTES:
         raise _too_large(path)
@@ -165,14 +185,14 @@ def as_yaml(keys: Mapping[str, object], path: Path) -> YamlNode:
 
 
 def _plain(value: object, depth: int) -> object:
-    """A key whose value is None is left out."""
+    """Convert a value to the plain types that YAML can represent. A key whose value is None is left out."""
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         return value if type(value) in (bool, int, float) else str(value)
     if not depth:
         raise LimitError(f"the config is nested deeper than the limit of {limits.YAML_DEPTH}")
     if isinstance(value, Mapping):
-        return {str(key): _plain(each, depth - 1) for key, each in value.items() if each is not None}
-    return [_plain(each, depth - 1) for each in islice(value, limits.FILE_BYTES)]
+        return {str(key): _plain(item, depth - 1) for key, item in value.items() if item is not None}
+    return [_plain(item, depth - 1) for item in islice(value, limits.FILE_BYTES)]
 
 
 def _too_large(path: Path, named_at: SourceSpan | None = None) -> UserError:
@@ -183,22 +203,28 @@ def _parse(source: str, path: Path, named_at: SourceSpan | None = None) -> YamlN
     try:
         root = _Loader(source, str(path)).get_single_node()
     except yaml.MarkedYAMLError as error:
-        # An unclosed quote or bracket is only noticed further down.
-        opened = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
-        mark = (error.context_mark if opened else None) or error.problem_mark
-        at = SourceSpan(str(path), source, mark.index, mark.index + 1) if mark else None
-        # A key that is not taken for one is only noticed on the next line.
-        lines = " ".join(source.split("\n")[: at.line][-2:]) if at else ""
-        hint = next((hint for sign, hint in _PASTED.items() if sign in f"{error.problem} {lines}"), _QUOTE_IT)
-        raise UserError(
-            f"bad YAML: {', '.join(filter(None, [error.context, error.problem]))}", at=at, hint=hint
-        ) from None
+        raise _syntax_error(error, source, path) from None
     if root is None:
         raise UserError(f"{path} is empty", at=named_at, hint="`kunbatch demo` writes a config to start from")
     return YamlNode(root, str(path), source)
 
 
+def _syntax_error(error: yaml.MarkedYAMLError, source: str, path: Path) -> UserError:
+    """Convert the YAML parser's error to a user error that points to the likely cause."""
+    # The parser notices an unclosed quote or bracket only further down, so point to where it was opened.
+    is_unclosed = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
+    mark = error.context_mark if is_unclosed and error.context_mark else error.problem_mark
+    at = SourceSpan(str(path), source, mark.index, mark.index + 1) if mark else None
+    # The parser notices a malformed key only on the next line, so search the previous line too.
+    lines = " ".join(source.split("\n")[: at.line][-2:]) if at else ""
+    evidence = f"{error.problem} {lines}"
+    hint = next((hint for symptom, hint in _PASTE_HINTS.items() if symptom in evidence), _QUOTE_IT)
+    reason = ", ".join(filter(None, [error.context, error.problem]))
+    return UserError(f"bad YAML: {reason}", at=at, hint=hint)
+
+
 def _read_text(path: Path, named_at: SourceSpan | None) -> str:
+    """Return a file's decoded text, without a byte order mark and with Unix line endings."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
@@ -215,16 +241,22 @@ def _read_text(path: Path, named_at: SourceSpan | None) -> str:
 
 
 class _Loader(yaml.BaseLoader):
-    """Refuses tags, which would swallow part of a formula; nesting that would overflow the composer's stack; and
-    aliases that stand for more than can be gone through.
+    """A YAML loader that refuses tags, deep nesting and aliases that expand too far.
+
+    A tag would swallow part of a formula. Deep nesting would overflow the composer's stack. Aliases can expand to
+    more text than kunbatch could read in a reasonable time.
     """
 
     def __init__(self, source: str, file: str) -> None:
         super().__init__(source)
-        self._source, self._file = source, file
-        # Starts and sizes count as if each alias were written out, which so far adds so many characters.
+        self._source = source
+        self._file = file
+        # The number of characters that expanding the aliases seen so far would add. The sizes and offsets below are
+        # counted as if every alias were expanded.
         self._added = 0
+        # The size of each anchor's node.
         self._sizes: dict[str | None, int] = {}
+        # The anchor and start offset of each list or mapping that is still open.
         self._opened: list[tuple[str | None, int]] = []
 
     def get_event(self) -> yaml.Event:
@@ -249,5 +281,5 @@ class _Loader(yaml.BaseLoader):
             raise LimitError(f"YAML is nested deeper than the limit of {limits.YAML_DEPTH}", at=at)
         if self._added > limits.ALIAS_CHARACTERS:
             message = f"YAML aliases stand for more than the limit of {limits.ALIAS_CHARACTERS:,} characters"
-            raise LimitError(message, at=at, hint="name what is repeated under `let`")
+            raise LimitError(message, at=at, hint="define the repeated formula once, under `let`")
         return event

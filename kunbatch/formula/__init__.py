@@ -1,1 +1,5 @@
-"""From the text of formulas to the graph."""
+"""Turns the text of formulas into a graph of nodes.
+
+`lower.resolve` is the entry point. It uses `scope` to collect the definitions, `parse` to build syntax trees, `lookup`
+to find what each name means, `expand` to evaluate the trees, and `build_node` to create the nodes.
+"""

@@ -1,4 +1,7 @@
-"""Formulas to values: each definition once, and each function once for the same arguments."""
+"""Evaluates formulas to constants, graph nodes and grouping chains, expanding the definitions that they use.
+
+Each definition is evaluated once, and each function once per set of arguments.
+"""
 
 from __future__ import annotations
 
@@ -21,38 +24,49 @@ from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.util import limits
 
-# Evaluation reads as recursion but runs on a list: a task yields the task whose value it needs, and is sent that
-# value. None is a term that failed; its error is already recorded, and what contains it fails silently.
+# One step of evaluation. Steps are generators, so that deep formulas cannot overflow Python's stack. Instead of calling
+# another step, a step yields it, and `Evaluator.value` runs it and sends its value in reply.
+# A value of None means that a term failed. Its error is already recorded, so the enclosing terms just return None.
 Expansion: TypeAlias = Generator["Expansion", Value | None, Value | None]
-# Calls in built-in formulas that are decided while the graph is built.
-_LIBRARY_FORMS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
+# The functions that are evaluated at compile time when a built-in formula calls them.
+_COMPILE_TIME_CALLS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
 
 
 @dataclass(frozen=True)
 class _Frame:
-    """The text being evaluated, and the term that led to it."""
+    """A frame of the evaluator's call stack: one formula that is being evaluated."""
 
+    # The definition that the formula belongs to.
     entry: Entry
     text: Text
+    # The frame and the term that used this definition, or None at the top level.
     caller: tuple[_Frame, Term] | None
+    # The values of the definition's arguments and `for` variables.
     names: Mapping[str, Value] = field(default_factory=dict)
 
 
 class Evaluator:
+    """An evaluator of definitions. It caches their values, and records their errors in `diagnostics`."""
+
     def __init__(self, names: Names, builder: NodeBuilder, diagnostics: Diagnostics) -> None:
-        self.names, self.builder, self._diagnostics = names, builder, diagnostics
+        self.names = names
+        self.builder = builder
+        self._diagnostics = diagnostics
         self._values: dict[tuple[Entry, tuple[Value, ...]], Value | None] = {}
         self._trees: dict[Text, Term | None] = {}
-        # Dicts, for their order.
+        # The definitions that are being evaluated now, and all that have been evaluated. Both dicts are ordered sets.
         self._active: dict[Entry, None] = {}
         self.used: dict[Entry, None] = {}
-        # For a definition that reaches lead(): the first thing in it that does, and where.
+        # For each definition that depends on lead(): the first operator or definition in it that looks at later rows,
+        # with the formula and the term that use it.
         self._leads: dict[Entry, tuple[Op | Entry, Text, Term]] = {}
-        self._terms = 0
+        self._term_count = 0
         self._in_universe: Value | None = None
 
     def value(self, entry: Entry, **arguments: Value) -> Value | None:
-        stack, value = [self._definition(entry, None, arguments)], None
+        """Return a definition's value for these arguments, or None if it has an error."""
+        stack = [self._definition(entry, None, arguments)]
+        value = None
         while stack:
             try:
                 stack.append(stack[-1].send(value))
@@ -63,18 +77,26 @@ class Evaluator:
         return value
 
     def check_syntax(self, entry: Entry) -> None:
+        """Parse a definition's formula without evaluating it, and record any syntax error."""
         self._tree(_Frame(entry, entry.definition.formula, None))
 
-    def enter(self, universe: Groups) -> None:
-        """From now on, cross-sections take these, and `in_universe` is no column's name.
+    def set_universe(self, universe: Groups) -> None:
+        """Restrict all later cross-sections to the universe, and make `in_universe` mean membership of it.
 
-        A named series that the universe used keeps its one value.
+        A named series that the universe itself used keeps the value that it already has. Function calls are
+        evaluated again.
         """
-        self.builder.universe, self._in_universe = universe, universe.membership()
-        self._values = {key: value for key, value in self._values.items() if key[0].parameters is None}
+        self.builder.universe = universe
+        self._in_universe = universe.membership()
+        self._values = {
+            (entry, values): value for (entry, values), value in self._values.items() if entry.parameters is None
+        }
 
     def path_to_lead(self, entry: Entry) -> tuple[list[str], SourceSpan] | None:
-        """The names on the way, and the first step's place. None if only the universe or an argument leads."""
+        """Return the chain of names from a definition to lead(), and the source span of the chain's first step.
+
+        Return None if the definition depends on later rows only through the universe or an argument.
+        """
         if entry not in self._leads:
             return None
         step, text, term = self._leads[entry]
@@ -85,33 +107,37 @@ class Evaluator:
         return [*path, step.name], entry.definition.included_at or text.within(*term.span)
 
     def _tree(self, frame: _Frame) -> Term | None:
+        """Return the syntax tree of a frame's formula, or None if it has a syntax error. Each text is parsed once."""
         if frame.text not in self._trees:
             self._trees[frame.text] = None
             try:
                 self._trees[frame.text] = parse(frame.text, frame.entry.definition.syntax)
             except UserError as error:
-                self._diagnostics.add(
-                    UserError(f"in {frame.entry.title}: {error.message}", at=error.at, hint=error.hint)
-                )
+                message = f"in {frame.entry.title}: {error.message}"
+                self._diagnostics.add(UserError(message, at=error.at, hint=error.hint))
         return self._trees[frame.text]
 
     def _formula(self, frame: _Frame) -> Expansion:
+        """Evaluate a frame's whole formula."""
         tree = self._tree(frame)
         return (yield self._term(tree, frame)) if tree else None
 
     def _definition(
         self, entry: Entry, caller: tuple[_Frame, Term] | None, arguments: Mapping[str, Value]
     ) -> Expansion:
+        """Evaluate a definition with these arguments, or return its cached value."""
         key = entry, tuple(arguments.values())
         if key in self._values:
             return self._values[key]
-        self._active[entry] = self.used[entry] = None
+        self._active[entry] = None
+        self.used[entry] = None
         definition = entry.definition
         names = {}
         for name, text in definition.bindings.items():
             names[name] = yield self._formula(_Frame(entry, text, caller))
         value = None
-        if (known := _all_known({**names, **arguments})) is not None:
+        known = _all_known({**names, **arguments})
+        if known is not None:
             value = yield self._formula(_Frame(entry, definition.formula, caller, known))
         if definition.role is Role.PARAM and value is not None and not is_constant(value):
             hint = "a series goes under `let`; text needs quotes of its own, as in '\"Energy\"'"
@@ -122,8 +148,9 @@ class Evaluator:
         return value
 
     def _term(self, term: Term, frame: _Frame) -> Expansion:
-        self._terms += 1
-        if self._terms > limits.TERMS:
+        """Evaluate one term of a syntax tree. If the term has an error, record it and return None."""
+        self._term_count += 1
+        if self._term_count > limits.TERMS:
             message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
             raise LimitError(message, at=frame.text.span, hint="look for functions that call one another")
         try:
@@ -140,8 +167,8 @@ class Evaluator:
                     return (yield from self._name(term, term.text.partition(".")[2].casefold(), frame))
                 case Form.LEVEL:
                     raise TermError(term, f"{term.text} is the paper's notation", "set `syntax: alpha101` in the file")
-                case _ if frame.entry.definition.built_in and term.text in _LIBRARY_FORMS:
-                    return (yield from self._decide(term, frame))
+                case _ if frame.entry.definition.built_in and term.text in _COMPILE_TIME_CALLS:
+                    return (yield from self._compile_time_call(term, frame))
                 case _:
                     return (yield from self._call(term, frame))
         except TermError as error:
@@ -149,6 +176,7 @@ class Evaluator:
             return None
 
     def _name(self, term: Term, name: str, frame: _Frame) -> Expansion:
+        """Evaluate a name. It is an argument or `for` variable, a definition, a built-in word or else a column."""
         if name in frame.names:
             return frame.names[name]
         if found := self.names.series(name, frame.entry):
@@ -159,8 +187,14 @@ class Evaluator:
             return self._in_universe
         return self.names.column(term, name, frame.entry, frame.names)
 
-    def _decide(self, term: Term, frame: _Frame) -> Expansion:
-        """What lets a built-in formula go by a constant argument: only the branch that it takes must make sense."""
+    def _compile_time_call(self, term: Term, frame: _Frame) -> Expansion:
+        """Evaluate one of the calls that let a built-in formula branch on a constant argument.
+
+        - `_refuse(message, hint)` raises an error.
+        - `_is_constant(x)` is 1 if x is a constant, and otherwise 0.
+        - `_one_or_coverage(n)` is the min_periods of a window of length n: 1, unless the config sets `coverage`.
+        - `where` with a constant condition evaluates only the chosen branch, so the other branch may be invalid.
+        """
         if term.text == "_refuse":
             message, hint = term.args
             raise TermError(term, message.text, hint.text)
@@ -174,10 +208,12 @@ class Evaluator:
         if not is_constant(first):
             return (yield from self._call(term, frame, first))
         with blame(term, "its argument"):
-            holds = exact_value(first, ParameterType.NUMBER) != 0
-        return (yield self._term(term.args[1 if holds else 2], frame))
+            is_true = exact_value(first, ParameterType.NUMBER) != 0
+        branch = term.args[1] if is_true else term.args[2]
+        return (yield self._term(branch, frame))
 
     def _call(self, term: Term, frame: _Frame, *evaluated: Value) -> Expansion:
+        """Evaluate a call of an operator or a function. `evaluated` holds any leading arguments' known values."""
         by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False))
         for arg in term.args[len(evaluated) :]:
             by_term[arg] = yield self._term(arg, frame)
@@ -195,19 +231,24 @@ class Evaluator:
                 arguments.refuse_qlib_window(term, callee, known)
             return self.builder.apply(callee, term, given, known)
 
+        # The callee is a function that a config or a library defines.
         parameters = callee.parameters or {}
         optional = [name for name, default in parameters.items() if default]
         given = arguments.match_arguments(term, list(parameters), optional, callee.definition.head.value)
         self._refuse_cycle(callee, term)
         values = {name: by_term[arg] for name, arg in given.items()}
+        # A default is written in the function's head, and may use the other arguments.
         head = _Frame(callee, callee.definition.head, (frame, term))
         for name, default in parameters.items():
             if default and name not in values and (known := _all_known(values)) is not None:
                 values[name] = yield self._term(default, replace(head, names=known))
         known = _all_known({name: values.get(name) for name in parameters})
-        return None if known is None else (yield from self._use(callee, known, term, frame))
+        if known is None:
+            return None
+        return (yield from self._use(callee, known, term, frame))
 
     def _chain(self, links: Mapping[Term, Value | None]) -> Chain | None:
+        """Return the grouping chain `a >> b` from the values of its two sides, or None if either side failed."""
         steps: list[Node] = []
         for term, value in links.items():
             if value is None:
@@ -215,10 +256,11 @@ class Evaluator:
             with blame(term, ">>"):
                 steps += self.builder.chain(value).steps
         if len(steps) > limits.STEPS:
-            raise TermError(term, f"a chain is longer than the limit of {limits.STEPS} steps", "use fewer")
+            raise TermError(term, f"a chain is longer than the limit of {limits.STEPS} steps", "use fewer steps")
         return Chain(tuple(steps))
 
     def _use(self, entry: Entry, arguments: Mapping[str, Value], term: Term, frame: _Frame) -> Expansion:
+        """Evaluate a definition that a term refers to, and record whether the caller depends on lead() through it."""
         self._refuse_cycle(entry, term)
         value = yield self._definition(entry, (frame, term), arguments)
         if entry in self._leads and value is not None and leads(value):
@@ -228,25 +270,33 @@ class Evaluator:
     def _refuse_cycle(self, entry: Entry, term: Term) -> None:
         if entry in self._active:
             active = list(self._active)
-            path = " -> ".join(each.name for each in [*active[active.index(entry) :], entry])
+            cycle = [*active[active.index(entry) :], entry]
+            path = " -> ".join(member.name for member in cycle)
             raise TermError(term, f"a cycle: {path}", f"to mean the input column, write ${term.text}")
 
     def _report(self, error: TermError, frame: _Frame) -> None:
-        """Point at the user's own text, and name the factor and the library function on the way to it."""
-        term, message = error.term, error.message
+        """Record a term's error at the user's own text, even if the term is inside a built-in formula.
+
+        The message names the factor that was being evaluated, and the public library functions that led to the term.
+        """
+        term = error.term
+        message = error.message
         while frame.entry.definition.built_in and frame.caller:
-            message = message if frame.entry.is_private else f"{frame.entry.name}: {message}"
+            if not frame.entry.is_private:
+                message = f"{frame.entry.name}: {message}"
             frame, term = frame.caller
         root = frame
         while root.caller:
             root = root.caller[0]
-        title = frame.entry.title + (f", used by {root.entry.title}" if root.entry is not frame.entry else "")
-        library = frame.entry.definition.included_at if frame.entry.definition.built_in else None
-        at = library or frame.text.within(*term.span)
+        title = frame.entry.title
+        if root.entry is not frame.entry:
+            title += f", used by {root.entry.title}"
+        included_at = frame.entry.definition.included_at if frame.entry.definition.built_in else None
+        at = included_at or frame.text.within(*term.span)
         self._diagnostics.add(UserError(f"in {title}: {message}", at=at, hint=error.hint))
 
 
 def _all_known(values: Mapping[str, Value | None]) -> dict[str, Value] | None:
-    """The values, if none of them failed."""
+    """Return the values if all of them were evaluated, or None if any of them failed."""
     known = {name: value for name, value in values.items() if value is not None}
     return known if len(known) == len(values) else None

@@ -1,6 +1,6 @@
-"""Translations of functions from pandas, WorldQuant BRAIN and Guotai Junan's Alpha191, for hints.
+"""Hints that translate functions of pandas, WorldQuant BRAIN and Guotai Junan's (GTJA) Alpha191 into kunbatch formulas.
 
-BRAIN's meanings are from its users' copies of the manual, as its engine is not public.
+BRAIN's engine is not public, so its meanings are taken from its users' copies of the manual.
 """
 
 from __future__ import annotations
@@ -10,9 +10,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Translation:
+    """The kunbatch formula that matches another tool's function."""
+
+    # The other tool's name, as a possessive such as "BRAIN's".
     source: str
+    # The call as that tool writes it.
     call: str
     formula: str
+    # A caveat to append to the hint.
     remark: str = ""
 
     @property
@@ -21,7 +26,7 @@ class Translation:
         return f"{hint}; {self.remark}" if self.remark else hint
 
 
-_FROM_TODAY = "it counts back from today, and ours from the window's oldest row"
+_FROM_TODAY = "BRAIN counts from the current row, and kunbatch counts from the window's oldest row"
 _DISPUTED = "implementations of it disagree"
 
 _PANDAS = [
@@ -43,7 +48,7 @@ _BRAIN = [
     ("ts_count_nans(x, n)", "n - ts_count(x, n)"),
     ("ts_backfill(x, n)", "ffill(x, limit=n)"),
     ("ts_scale(x, n)", "(x - ts_min(x, n)) / (ts_max(x, n) - ts_min(x, n))"),
-    ("ts_regression(y, x, n)", "y - ts_mean(y, n) - ts_beta(y, x, n) * (x - ts_mean(x, n))", "that is the residual"),
+    ("ts_regression(y, x, n)", "y - ts_mean(y, n) - ts_beta(y, x, n) * (x - ts_mean(x, n))", "this is the residual"),
     ("days_from_last_change(x)", "bars_since(x != delay(x, 1))"),
     ("normalize(x)", "demean(x)"),
     ("regression_neut(y, x)", "neutralize(y, x)"),
@@ -79,20 +84,21 @@ _GTJA = [
     ("REGBETA(y, x, n)", "ts_beta(y, x, n)", "against SEQUENCE(n), it is ts_slope(y, n)"),
     ("HIGHDAY(x, n)", "n - ts_argmax(x, n)", f"{_DISPUTED}: some add 1"),
     ("LOWDAY(x, n)", "n - ts_argmin(x, n)", f"{_DISPUTED}: some add 1"),
-    ("WMA(x, n)", "ts_sum(x * 0.9 ** age(), n) / ts_sum(0.9 ** age(), n)", f"{_DISPUTED}: some take decay_linear"),
-    ("FILTER(x, c)", "where(c, x, missing)", f"{_DISPUTED}: some put 0 for missing"),
+    ("WMA(x, n)", "ts_sum(x * 0.9 ** age(), n) / ts_sum(0.9 ** age(), n)", f"{_DISPUTED}: some use decay_linear"),
+    ("FILTER(x, c)", "where(c, x, missing)", f"{_DISPUTED}: some use 0 in place of missing"),
 ]
 
-# By case-folded name.
+# The translations, by case-folded function name.
 TRANSLATIONS = {
     call.partition("(")[0].casefold(): Translation(source, call, *rest)
     for source, rows in (("pandas'", _PANDAS), ("BRAIN's", _BRAIN), ("GTJA's", _GTJA))
     for call, *rest in rows
 }
 
-# BRAIN has operators of these names too. Its calls never fit our signatures, so the error that they get explains.
+# Hints for names that mean one operator in kunbatch and another in BRAIN. A BRAIN call never matches kunbatch's
+# signature, so it always fails, and its error shows the hint.
 OTHER_MEANINGS = {
     "winsorize": "BRAIN's winsorize(x, std=k) is clip(x, cs_mean(x) - k * cs_std(x), cs_mean(x) + k * cs_std(x))",
-    "ts_quantile": "BRAIN's ts_quantile(x, n) is another thing: ts_rank, mapped to a normal distribution",
+    "ts_quantile": "BRAIN's ts_quantile(x, n) is a different operator: ts_rank, mapped to a normal distribution",
     "bucket": 'for BRAIN\'s bucket(rank(x), range="0, 1, 0.1"), write bucket(x, 10)',
 }

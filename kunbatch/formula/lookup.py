@@ -1,4 +1,4 @@
-"""What a name or a call in a formula means: a definition, a word of the file's syntax, an operator or a column."""
+"""Finds what a name or a call in a formula refers to: a definition, a prelude formula, an operator or a column."""
 
 from __future__ import annotations
 
@@ -17,78 +17,106 @@ from kunbatch.formula.scope import Entry, Scope, helpers, prelude
 from kunbatch.ir.nodes import Node, Op
 
 _OWN_SYNTAX = SYNTAXES[0]
-# The signs that a syntax gives another meaning, each with the function that has it.
+# Per syntax: the signs whose meaning differs from kunbatch's, each with the prelude function that implements it.
 _SIGNS = {"qlib": {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}}
-# The series that a syntax names by a function and its one argument: adv20 is adv(20).
+# Per syntax: the pattern of names that are short for a call with one number. For example, adv20 means adv(20).
 _NUMBERED = {"alpha101": re.compile(r"(adv)([0-9]{1,9})")}
 
 
 class Names:
+    """The names that formulas can use: the definitions in a scope, the built-in functions and the input's columns.
+
+    In each method, `referrer` is the definition whose formula contains the name.
+    """
+
     def __init__(self, scope: Scope, columns: Iterable[str] | None) -> None:
-        """Without `columns`, any name that nothing else has is taken for a column."""
+        """Index the names. If `columns` is None, every otherwise unknown name is accepted as a column."""
         self._scope = scope
         self._columns = None if columns is None else {name.casefold(): name for name in columns}
 
-    def series(self, name: str, user: Entry) -> tuple[Entry, dict[str, Value]] | None:
-        """The definition that a name stands for inside `user`, with its arguments."""
-        syntax = user.definition.syntax
+    def series(self, name: str, referrer: Entry) -> tuple[Entry, dict[str, Value]] | None:
+        """Return the definition that a name refers to, with its arguments, or None if there is no such definition.
+
+        Inside its own definition a name means the input column, so the result is None there too.
+        """
+        syntax = referrer.definition.syntax
         if entry := self._scope.series(name) or prelude(syntax).get((name, False)):
-            return None if entry is user else (entry, {})
+            return None if entry is referrer else (entry, {})
         if syntax in _NUMBERED and (match := _NUMBERED[syntax].fullmatch(name)):
-            entry = self._replacement(match[1], user) or prelude(syntax)[match[1], True]
+            entry = self._replacement(match[1], referrer) or prelude(syntax)[match[1], True]
             return entry, dict.fromkeys(entry.parameters or (), Fraction(match[2]))
         return None
 
-    def _replacement(self, name: str, user: Entry) -> Entry | None:
-        """Return the config's own adv(d), if it has one. Like a series, it holds inside libraries too."""
+    def _replacement(self, name: str, referrer: Entry) -> Entry | None:
+        """Return the config's own adv(d) if `name` is adv. Like a redefined series, it applies in libraries too."""
         defined = self._scope.function(name) if name == "adv" else None
-        return defined if defined and defined is not user and len(defined.parameters or ()) == 1 else None
+        if defined and defined is not referrer and len(defined.parameters or ()) == 1:
+            return defined
+        return None
 
-    def column(self, term: Term, name: str, user: Entry, arguments: Iterable[str]) -> Node:
+    def column(self, term: Term, name: str, referrer: Entry, arguments: Iterable[str]) -> Node:
+        """Return the node of an input column, or raise an error with a hint if the input has no such column."""
         if self._columns is None or name in self._columns:
             return ops.column(column=name)
         if name == "in_universe" and term.form is Form.NAME:
             raise TermError(term, "a cycle: the universe depends on in_universe", "the input has no such column")
-        if user.definition.built_in:
-            hint = f"define {name} under `let` or `input.columns`, or leave out what needs it with `output.select`"
+        if referrer.definition.built_in:
+            hint = f"define {name} under `let` or `input.columns`, or drop the factors that use it with `output.select`"
             raise TermError(term, f"the input has no column {name!r}", hint)
-        columns = self._columns.values()
-        known = [*columns, *arguments, *(each.name for each in self._scope.all_series() if each is not user)]
-        in_capitals = [column for column in columns if column.isupper()]
-        if_wide = "; a table with a column for each symbol needs `wide`" if len(in_capitals) > 1 else ""
-        hint = nearest(name, known, f"the input's columns are {listing(columns)}{if_wide}")
-        if odd := next((each for each in columns if _as_a_name(each) == name and each.casefold() != name), None):
-            hint = f"to call the column {odd!r} that, put `columns: {{{term.text}: {odd}}}` under `input`"
-        elif name in ops.OPERATORS or self._scope.function(name):
-            hint = f"{term.text} is a function: write {term.text}(...)"
-        elif name in ("nan", "null", "none", "true", "false"):
-            hint = "the missing value is written `missing`; true and false are 1 and 0"
+        columns = list(self._columns.values())
+        series = [entry.name for entry in self._scope.all_series() if entry is not referrer]
+        hint = self._unknown_name_hint(term.text, name, columns, [*arguments, *series])
         raise TermError(term, f"unknown name {term.text!r}: no definition or input column has it", hint)
 
-    def callee(self, term: Term, user: Entry) -> Op | Entry:
-        """A definition comes before an operator, so that a new operator breaks no config."""
-        name, syntax = term.text.casefold(), user.definition.syntax
+    def _unknown_name_hint(self, spelling: str, name: str, columns: list[str], defined: list[str]) -> str:
+        for column in columns:
+            if _as_identifier(column) == name and column.casefold() != name:
+                mapping = f"{{{spelling}: {column}}}"
+                return f"to use this name for the column {column!r}, put `columns: {mapping}` under `input`"
+        if name in ops.OPERATORS or self._scope.function(name):
+            return f"{spelling} is a function: write {spelling}(...)"
+        if name in ("nan", "null", "none", "true", "false"):
+            return "the missing value is written `missing`; true and false are 1 and 0"
+        otherwise = f"the input's columns are {listing(columns)}"
+        # Several columns in capitals are probably tickers.
+        if sum(column.isupper() for column in columns) > 1:
+            otherwise += "; a table with a column for each symbol needs `wide`"
+        return nearest(name, [*columns, *defined], otherwise)
+
+    def callee(self, term: Term, referrer: Entry) -> Op | Entry:
+        """Return the operator or function that a call or a sign refers to.
+
+        The user's function takes precedence over an operator of the same name, so that a new operator cannot break a
+        config. The operator takes precedence inside built-in formulas, and inside that function itself.
+        """
+        name = term.text.casefold()
+        syntax = referrer.definition.syntax
         if term.form is Form.SIGN:
-            return prelude(syntax).get((_SIGNS.get(syntax, {}).get(name, ""), True)) or ops.OPERATORS[name]
-        if replacement := self._replacement(name, user):
+            function = _SIGNS.get(syntax, {}).get(name, "")
+            return prelude(syntax).get((function, True)) or ops.OPERATORS[name]
+        if replacement := self._replacement(name, referrer):
             return replacement
-        built_in, defined = _built_in(term, name, user), self._scope.function(name)
-        if defined and defined.is_private and not user.definition.built_in:
+        built_in = _built_in(term, name, referrer)
+        defined = self._scope.function(name)
+        if defined and defined.is_private and not referrer.definition.built_in:
             defined = None
-        if built_in and (user.definition.built_in or defined is user):
+        if built_in and (referrer.definition.built_in or defined is referrer):
             return built_in
         if callee := defined or built_in:
             return callee
-        raise TermError(term, f"unknown function {term.text!r}", self._hint(term.text, syntax))
+        raise TermError(term, f"unknown function {term.text!r}", self._unknown_function_hint(term.text, syntax))
 
-    def _hint(self, spelling: str, syntax: str) -> str:
+    def _unknown_function_hint(self, spelling: str, syntax: str) -> str:
+        """Return a hint that names another syntax with this function, a translation or the closest spelling."""
         name = spelling.casefold()
         translation = TRANSLATIONS.get(name)
         owners = [other for other in SYNTAXES if (name, True) in prelude(other) and name not in helpers()]
         if translation:
-            # Qlib's Count and GTJA's COUNT differ in meaning, and only the letter case tells them apart.
+            # Qlib's Count and GTJA's COUNT differ in meaning, and only the letter case distinguishes them.
             owners = [other for other in owners if prelude(other)[name, True].name == spelling]
-        hints = [f"it belongs to `syntax: {owner}`, which a file sets at its top" for owner in owners[:1]]
+        hints = []
+        if owners:
+            hints.append(f"it belongs to `syntax: {owners[0]}`, which you can set at the top of the file")
         if translation and (not owners or translation.call.startswith(spelling)):
             hints.append(translation.hint)
         if hints:
@@ -96,22 +124,26 @@ class Names:
         if (window := name.replace("rolling_", "ts_")) in ops.OPERATORS:
             return f"did you mean {window!r}?"
         defined = [*prelude(syntax).values(), *prelude(_OWN_SYNTAX).values(), *self._scope.entries.values()]
-        known = [each.name for each in defined if each.parameters is not None and not each.is_private]
-        if name.startswith("ta_") and not any(each.startswith("ta_") for each in known):
+        known = [entry.name for entry in defined if entry.parameters is not None and not entry.is_private]
+        if name.startswith("ta_") and not any(function.startswith("ta_") for function in known):
             return "TA-Lib's functions need `include: [ta]`"
         return nearest(name, [*ops.OPERATORS, *ops.STEPS, *known], "`kunbatch ops` lists them")
 
 
-def _as_a_name(column: str) -> str:
+def _as_identifier(column: str) -> str:
+    """Return the name that a user would probably write for a column, such as adj_close for "Adj Close"."""
     return "_".join(re.findall(r"\w+", column.casefold()))
 
 
-def _built_in(call: Term, name: str, user: Entry) -> Op | Entry | None:
+def _built_in(call: Term, name: str, referrer: Entry) -> Op | Entry | None:
+    """Return the operator or prelude function with this name. The file's own syntax takes precedence."""
     if name.startswith("_"):
-        return helpers().get(name) if user.definition.built_in else None
+        return helpers().get(name) if referrer.definition.built_in else None
     own = ops.OPERATORS.get(name) or ops.STEPS.get(name) or prelude(_OWN_SYNTAX).get((name, True))
-    foreign = prelude(user.definition.syntax).get((name, True))
-    if foreign and own and user.definition.role is Role.SETTING:
-        # Nobody pastes these from Qlib, whose Rank(x, n) would leave `post: rank(x)` no way to be said.
-        return foreign if sum(arg.keyword is None for arg in call.args) >= len(foreign.parameters or ()) else own
+    foreign = prelude(referrer.definition.syntax).get((name, True))
+    if foreign and own and referrer.definition.role is Role.SETTING:
+        # Settings such as `post` are not pasted from Qlib, and Qlib's Rank(x, n) would make `post: rank(x)` impossible
+        # to write. So in a setting, the number of arguments chooses between the two functions.
+        positional = sum(arg.keyword is None for arg in call.args)
+        return foreign if positional >= len(foreign.parameters or ()) else own
     return foreign or own

@@ -1,4 +1,7 @@
-"""A config's factors, labels, row filter and checks as one shared graph, in which only the labels see later rows."""
+"""Builds one shared graph from a config's factors, labels, row filter and checks.
+
+It also enforces the rule that only labels may depend on later rows.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Factor:
-    """A factor, a label, `output.where`, the `universe` or a condition of `checks.require`."""
+    """A named node of the graph: a factor, a label, `output.where`, `universe` or a condition of `checks.require`."""
 
     name: str
     node: Node
@@ -35,88 +38,117 @@ class Factor:
 
 @dataclass(frozen=True)
 class Program:
+    """Everything that a config asks to compute, as named nodes of one graph."""
+
     factors: tuple[Factor, ...]
     labels: tuple[Factor, ...]
-    # 1 for the rows to write.
+    # `output.where`, whose value is 1 on the rows to write.
     where: Factor | None
-    # The other definitions that those use.
+    # The other definitions that the factors, the labels, `output.where` and `universe` use.
     helpers: tuple[Definition, ...]
-    # 1 for its members. A run has no result for it.
+    # `universe`, whose value is 1 for its members. It is not among a run's results.
     universe: Factor | None = None
-    # Those of `checks.require`: 0 on the rows that fail.
+    # The conditions of `checks.require`, whose value is 0 on the rows that fail.
     conditions: tuple[Factor, ...] = ()
 
     @property
     def columns(self) -> tuple[Factor, ...]:
+        """The computed output columns: the factors, followed by the labels."""
         return self.factors + self.labels
 
     @property
     def results(self) -> tuple[Factor, ...]:
-        """What an engine computes, in order."""
-        return (*self.columns, *([self.where] if self.where else []), *self.conditions)
+        """The series that an engine computes, in order: the columns, `output.where` and the conditions."""
+        where = [self.where] if self.where else []
+        return (*self.columns, *where, *self.conditions)
 
 
 def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> Program:
-    """Build a config's graph on these input columns. Without them, any unknown name is taken for a column."""
+    """Build a config's graph for these input columns, and raise all errors together.
+
+    If `columns` is None, every otherwise unknown name is accepted as a column.
+    """
     scope = build_scope(config, diagnostics)
-    # A dict, for its order.
+    # The dict serves as an ordered set.
     selected = dict.fromkeys(select_factors(scope, config.output.select, diagnostics) + scope.with_role(Role.LABEL))
     resolver = _Resolver(config, scope, columns, diagnostics)
-    written = [each for each in map(resolver.column, selected) if each]
+    written = [column for column in map(resolver.column, selected) if column]
     where = resolver.where(config.output.where) if config.output.where else None
-    helpers = [each for each in resolver.used if scope.entries.get(each.key) is each and each not in selected]
-    conditions = tuple(filter(None, (resolver.condition(*named) for named in config.checks.require)))
+    helpers = tuple(
+        entry.definition for entry in resolver.used if scope.entries.get(entry.key) is entry and entry not in selected
+    )
+    required = [resolver.condition(name, formula) for name, formula in config.checks.require]
+    conditions = tuple(condition for condition in required if condition)
     for result in filter(None, (resolver.universe, *written, where, *conditions)):
         resolver.refuse_stored_labels(result)
 
-    # What is not computed tonight needs no columns, but a slip in it should not wait to be found.
-    resolver.check(each for each in scope.entries.values() if not (each.definition.built_in or each in selected))
+    # Definitions that this run does not compute may use absent columns, but their other errors should show up now.
+    resolver.check(entry for entry in scope.entries.values() if not (entry.definition.built_in or entry in selected))
     diagnostics.raise_any()
     if not written:
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
-    factors, labels = (tuple(f for f in written if f.definition.role is role) for role in (Role.FACTOR, Role.LABEL))
-    assert not any(each.node.leads for each in (*factors, where, *conditions) if each)
-    return Program(factors, labels, where, tuple(each.definition for each in helpers), resolver.universe, conditions)
+    factors = tuple(column for column in written if column.definition.role is Role.FACTOR)
+    labels = tuple(column for column in written if column.definition.role is Role.LABEL)
+    assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
+    return Program(factors, labels, where, helpers, resolver.universe, conditions)
 
 
-def _once_known(label: Node) -> Node:
-    """A label waits for all the rows that it can read: `fill` or a partial window must not stand in for the future."""
-    if not (rows := lookaheads([label]).get(label)):
+def _mask_incomplete(label: Node) -> Node:
+    """Return the label, made missing on the last rows, where the calendar ends before its look-ahead does.
+
+    Otherwise `fill` or a partial window would produce a value from future rows that do not exist yet.
+    """
+    rows = lookaheads([label]).get(label)
+    if not rows:
         return label
-    return pointwise.where(pointwise.at_least(calendar.rows_left(), ops.constant(value=float(rows))), label, MISSING)
+    is_complete = pointwise.at_least(calendar.rows_left(), ops.constant(value=float(rows)))
+    return pointwise.where(is_complete, label, MISSING)
 
 
 class _Resolver:
+    """A builder of the `Factor` for each of a config's formulas. A method returns None if the formula has an error."""
+
     def __init__(
         self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics
     ) -> None:
-        settings, self._syntax, self._scope, self._diagnostics = config.settings, config.syntax, scope, diagnostics
+        settings = config.settings
+        self._syntax = config.syntax
+        self._scope = scope
+        self._diagnostics = diagnostics
         facts_by_name = {name.casefold(): facts for name, facts in (columns or {}).items()}
         self._stored_labels = {name: facts.label_of for name, facts in facts_by_name.items() if facts.label_of}
         self._builder = NodeBuilder(settings, facts_by_name)
         self._evaluator = Evaluator(Names(scope, columns), self._builder, diagnostics)
         self.used = self._evaluator.used
         self._post = self._setting("post", settings.post) if settings.post else None
-        entry = self._setting("universe", settings.universe) if settings.universe else None
-        universe = entry and self._take(entry, self._builder.members)
-        self.universe = Factor(entry.name, universe.membership(), entry.definition) if entry and universe else None
-        # With no universe, a column of that name must not lose to a constant 1.
+
+        self.universe: Factor | None = None
+        members = None
+        if settings.universe:
+            entry = self._setting("universe", settings.universe)
+            members = self._evaluate(entry, self._builder.members)
+            if members:
+                self.universe = Factor(entry.name, members.membership(), entry.definition)
+        # Without a universe, `in_universe` would be the constant 1, which must not hide an input column of that name.
         if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
-            self._evaluator.enter(universe or Groups())
+            self._evaluator.set_universe(members or Groups())
 
     def _setting(self, key: str, formula: Text) -> Entry:
+        """Wrap a setting's formula as a definition that is named after its config key."""
         return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, self._syntax), key)
 
-    def _take(
+    def _evaluate(
         self, entry: Entry, convert: Callable[[Value], Result], may_lead: bool = False, **arguments: Value
     ) -> Result | None:
+        """Evaluate a definition and convert its value. Unless `may_lead` is set, depending on lead() is an error."""
         value = self._evaluator.value(entry, **arguments)
         if value is None:
             return None
         if leads(value) and not may_lead and (found := self._evaluator.path_to_lead(entry)):
-            message = f"{entry.title} would see the future: {' -> '.join(found[0])}"
-            self._diagnostics.add(UserError(message, at=found[1], hint="only what is under `labels` may reach lead()"))
+            path, span = found
+            message = f"{entry.title} would see the future: {' -> '.join(path)}"
+            self._diagnostics.add(UserError(message, at=span, hint="only formulas under `labels` may depend on lead()"))
         try:
             return convert(value)
         except UserError as error:
@@ -125,33 +157,39 @@ class _Resolver:
             return None
 
     def column(self, entry: Entry) -> Factor | None:
-        definition, is_label = entry.definition, entry.definition.role is Role.LABEL
+        """Build a factor or a label, with its `post` applied. The config's `post` does not apply to labels."""
+        definition = entry.definition
+        is_label = definition.role is Role.LABEL
         post = None if is_label else self._post
         if definition.post:
             post = Entry(replace(definition, role=Role.SETTING, formula=definition.post), "post")
-        node = self._take(entry, self._builder.result, is_label)
-        if node and post and self._wraps(post.definition.formula):
-            node = self._take(post, self._builder.result, is_label, x=node)
-        return Factor(entry.name, _once_known(node) if is_label else node, definition) if node else None
+        node = self._evaluate(entry, self._builder.result, is_label)
+        if node and post and self._applies(post.definition.formula):
+            node = self._evaluate(post, self._builder.result, is_label, x=node)
+        if not node:
+            return None
+        return Factor(entry.name, _mask_incomplete(node) if is_label else node, definition)
 
-    def _wraps(self, post: Text) -> bool:
+    def _applies(self, post: Text) -> bool:
+        """Return whether a `post` is a formula rather than `none`. Record an error if the formula does not use x."""
         if post.value.strip().casefold() == "none":
             return False
         if not re.search(r"(?<![\w$])x\b", post.value, re.IGNORECASE):
             hint = "x stands for the factor, as in `post: zscore(x)`"
-            self._diagnostics.add(
-                UserError("`post` does not use x, so it would replace the factor", at=post.span, hint=hint)
-            )
+            message = "`post` does not use x, so it would replace the factor"
+            self._diagnostics.add(UserError(message, at=post.span, hint=hint))
         return True
 
     def where(self, formula: Text) -> Factor | None:
+        """Build the row filter `output.where`."""
         entry = self._setting("output.where", formula)
-        members = self._take(entry, self._builder.members)
+        members = self._evaluate(entry, self._builder.members)
         return Factor(entry.name, members.membership(), entry.definition) if members else None
 
     def condition(self, name: Text, formula: Text) -> Factor | None:
+        """Build one condition of `checks.require`."""
         entry = self._setting(f"checks.require.{name.value}", formula)
-        node = self._take(entry, self._builder.result)
+        node = self._evaluate(entry, self._builder.result)
         return Factor(entry.name, node, entry.definition) if node else None
 
     def refuse_stored_labels(self, result: Factor) -> None:
@@ -159,14 +197,19 @@ class _Resolver:
         definition = result.definition
         if definition.role is Role.LABEL or not self._stored_labels:
             return
-        read = (node.attributes["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
-        if name := next((name for name in read if name in self._stored_labels), None):
+        inputs = (node.attributes["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
+        if name := next((name for name in inputs if name in self._stored_labels), None):
             title = Entry(definition, result.name).title
             message = f"{title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
             at = definition.included_at or definition.formula.span
-            self._diagnostics.add(UserError(message, at=at, hint="only what is under `labels` may read a label"))
+            self._diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
 
     def check(self, entries: Iterable[Entry]) -> None:
+        """Record the errors in definitions that the run may not compute.
+
+        Call this last, because afterwards every unknown name is accepted as a numeric column. A function has no
+        arguments to be evaluated with, so only its syntax is checked.
+        """
         self._evaluator.names = Names(self._scope, None)
         self._builder.text_columns = self._builder.other_columns = set()
         for entry in entries:

@@ -1,4 +1,7 @@
-"""Text to a syntax tree. The parser is table-driven, so neither length nor nesting meets Python's stack."""
+"""Parses a formula's text into a syntax tree.
+
+The parser is table-driven, so long or deeply nested formulas cannot overflow Python's stack.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,7 @@ LEVEL.1: /IndClass\.\w+/i
 %ignore /\s+/
 """
 _WORDS = ("or", "and", "not")
+# Alternative signs, each with the name of the operator that it means.
 _SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
 _RENAME_IT = "rename a column with a space in its name: `columns: {adj_close: Adj Close}` under `input`"
 _CHARACTER_HINTS = {
@@ -54,7 +58,7 @@ _CHARACTER_HINTS = {
     "{": "in a formula, write a `for` name without braces",
     '"': "close the quote",
     "'": "close the quote",
-    "$": "a column is $name; Qlib's point-in-time fields, $$name, have no match here",
+    "$": "a column is $name; Qlib's point-in-time fields, $$name, have no match in kunbatch",
     "[": "for an earlier row, write delay(x, n); for two keys, by=a >> b",
     ".": "there are no methods: for x.rolling(n).mean(), write ts_mean(x, n); `kunbatch ops` lists the operators",
     "`": _RENAME_IT,
@@ -64,25 +68,31 @@ _COMPLETE_IT = "check the brackets, the commas and the operators around it"
 
 
 class Form(Enum):
+    """The kind of a term in a syntax tree."""
+
     NUMBER = auto()
     STRING = auto()
     NAME = auto()
+    # An explicit input column, such as $close.
     COLUMN = auto()
-    # IndClass.sector, in the syntax alpha101.
+    # An industry level in the alpha101 syntax, such as IndClass.sector.
     LEVEL = auto()
-    # An operator's sign, which no definition can replace.
+    # An operator written as a sign or a keyword, such as + or `and`. Definitions cannot replace these.
     SIGN = auto()
     CALL = auto()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term:
+    """A node of a formula's syntax tree."""
+
     form: Form
+    # The literal, name or sign, without quotes or a leading $.
     text: str
-    # Of the term's own token: the name or sign, without the arguments.
+    # The start and end of the term's own token in the formula. It does not cover the arguments.
     span: tuple[int, int]
     args: tuple[Term, ...] = ()
-    # Where it is an argument given by name.
+    # For a keyword argument: the name before the =.
     keyword: Term | None = None
 
 
@@ -95,13 +105,17 @@ def _sign(token: Token, *args: Term) -> Term:
 
 
 @v_args(inline=True)
-class _Build(Transformer[Token, Term]):
+class _TermBuilder(Transformer[Token, Term]):
+    """The callbacks that build terms. Lark calls the method that a grammar rule names after its `->`."""
+
     def leaf(self, token: Token) -> Term:
         form = Form[token.type]
         return _term(form, token, token[1:-1] if form is Form.STRING else token.removeprefix("$"))
 
     def unary(self, sign: Token, x: Term) -> Term:
-        return x if sign == "+" else _term(Form.SIGN, sign, "unary -" if sign == "-" else "not", x)
+        if sign == "+":
+            return x
+        return _term(Form.SIGN, sign, "unary -" if sign == "-" else "not", x)
 
     def binary(self, a: Term, sign: Token, b: Term) -> Term:
         return _sign(sign, a, b)
@@ -118,13 +132,20 @@ class _Build(Transformer[Token, Term]):
 
 @cache
 def _parser(words_in_any_case: bool) -> Callable[[str], Term]:
-    grammar = _GRAMMAR + "".join(f'{word.upper()}: "{word}"{"i" * words_in_any_case}\n' for word in _WORDS)
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Build()).parse  # type: ignore[return-value]
+    """Return a parse function. `words_in_any_case` sets whether `and`, `or` and `not` ignore letter case."""
+    flag = "i" if words_in_any_case else ""
+    grammar = _GRAMMAR + "".join(f'{word.upper()}: "{word}"{flag}\n' for word in _WORDS)
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_TermBuilder()).parse  # type: ignore[return-value]
+
+
+def _bracket_depth(formula: str) -> int:
+    """Return the deepest nesting of brackets in a formula."""
+    return max(accumulate((character == "(") - (character == ")") for character in formula))
 
 
 def parse(text: Text, syntax: str | None = None) -> Term:
-    depths = accumulate((each == "(") - (each == ")") for each in text.value)
-    if len(text.value) > limits.FORMULA_DEPTH and max(depths) > limits.FORMULA_DEPTH:
+    """Return a formula's syntax tree, or raise a user error that points to the first syntax error."""
+    if len(text.value) > limits.FORMULA_DEPTH and _bracket_depth(text.value) > limits.FORMULA_DEPTH:
         raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.span)
     try:
         # Qlib's And, Or and Not are functions: `Not(a) * b` must not be read as `not (a * b)`.

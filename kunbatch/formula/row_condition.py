@@ -1,4 +1,4 @@
-"""Builds the graph of a table's `where`, which sees one row of that table and nothing else."""
+"""Builds the graph of a table's `where`, a condition that may use only the columns of a single row."""
 
 from __future__ import annotations
 
@@ -14,27 +14,32 @@ from kunbatch.formula.scope import Entry, Scope, build_scope
 from kunbatch.ir.nodes import Kind, Node, topological
 from kunbatch.ops.inputs import ColumnFacts
 
-_OF_ONE_ROW = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)
+_SINGLE_ROW_KINDS = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)
 
 
 def resolve_row_condition(config: Config, formula: Text, key: str, columns: Mapping[str, ColumnFacts]) -> Node:
-    """Return the condition's graph. It may use `params` and `let`, but a column comes before a definition."""
+    """Return the condition's graph. Errors call the condition by `key`, such as `input.where`.
+
+    The condition may use `params` and `let`. If a column and a definition share a name, the name means the column.
+    """
     facts = {name.casefold(): column for name, column in columns.items()}
-    # The faults of other definitions are reported when the factors are resolved.
+    # Errors in other definitions are discarded here, because they are reported when the factors are resolved.
     entries = build_scope(config, Diagnostics()).entries
     usable = {
         (name, is_function): entry
         for (name, is_function), entry in entries.items()
         if is_function or not (entry.definition.role.is_written or name in facts)
     }
-    diagnostics, builder = Diagnostics(), NodeBuilder(config.settings, facts)
+    diagnostics = Diagnostics()
+    builder = NodeBuilder(config.settings, facts)
     entry = Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, config.syntax), key)
     value = Evaluator(Names(Scope(usable), columns), builder, diagnostics).value(entry)
     diagnostics.raise_any()
     assert value is not None
     with placed_at(formula.span):
         condition = builder.result(value)
-        if other := next((node for node in topological([condition]) if node.kind not in _OF_ONE_ROW), None):
-            hint = "use `universe` or `output.where` for a condition on windows, cross-sections or the clock"
-            raise UserError(f"`{key}` sees only a row's own columns, so it cannot use {other.op.name}()", hint=hint)
+        for node in topological([condition]):
+            if node.kind not in _SINGLE_ROW_KINDS:
+                hint = "use `universe` or `output.where` for a condition on windows, cross-sections or the calendar"
+                raise UserError(f"`{key}` sees only a row's own columns, so it cannot use {node.op.name}()", hint=hint)
     return condition

@@ -1,4 +1,7 @@
-"""Which definition a name means, once includes, the config's own and `--set` are laid over one another."""
+"""Collects a config's definitions by name, and selects the factors to compute.
+
+The config's own definitions override included definitions, and `--set` overrides both.
+"""
 
 from __future__ import annotations
 
@@ -15,25 +18,29 @@ from kunbatch.formula.parse import Form, Term, parse
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A definition, with its head understood."""
+    """A definition whose head has been parsed into a name and, for a function, its parameters."""
 
     definition: Definition
     name: str
-    # For a function: its arguments' case-folded names, each with its default if it has one.
+    # For a function: the default of each parameter (None if it has no default), by case-folded name. None for a series.
     parameters: Mapping[str, Term | None] | None = None
 
     @property
     def key(self) -> tuple[str, bool]:
-        # Functions and series have names of their own, so a factor may be called `sharpe` and use sharpe().
+        """The entry's key in a scope: its case-folded name, and whether it is a function.
+
+        Functions and series have separate namespaces, so a factor named `sharpe` may call sharpe().
+        """
         return self.name.casefold(), self.parameters is not None
 
     @property
     def is_private(self) -> bool:
-        """A built-in formula's helper, which is no part of the public interface."""
+        """Whether this is a helper of the built-in formulas, and so not part of the public interface."""
         return self.definition.built_in and (self.name.startswith("_") or "__" in self.name)
 
     @property
     def title(self) -> str:
+        """The words that identify the definition in error messages, such as "factor 'mom'"."""
         if self.definition.role is Role.SETTING:
             return f"`{self.name}`"
         kinds = {Role.FACTOR: "factor ", Role.LABEL: "label ", Role.PARAM: "parameter "}
@@ -42,24 +49,36 @@ class Entry:
 
 @cache
 def prelude(syntax: str) -> Mapping[tuple[str, bool], Entry]:
-    """What a syntax defines. Its own formulas are in kunbatch's, which every other falls back on."""
+    """Return the definitions that a syntax provides without an `include`, by key.
+
+    Preludes are themselves written in the kunbatch syntax. A name that a prelude lacks has its kunbatch meaning.
+    """
     return {entry.key: entry for entry in map(read_head, read_prelude(syntax).definitions)}
 
 
 @cache
 def helpers() -> Mapping[str, Entry]:
-    """The preludes' functions whose names start with _, which only built-in formulas see."""
-    return {name: each for syntax in SYNTAXES for (name, _), each in prelude(syntax).items() if name.startswith("_")}
+    """Return the prelude functions whose names start with _. Only built-in formulas can call them."""
+    found = {}
+    for syntax in SYNTAXES:
+        for (name, _), entry in prelude(syntax).items():
+            if name.startswith("_"):
+                found[name] = entry
+    return found
 
 
 @dataclass
 class Scope:
+    """The definitions that a config's formulas can use, by `Entry.key`. Look-ups ignore letter case."""
+
     entries: dict[tuple[str, bool], Entry] = field(default_factory=dict)
 
     def series(self, name: str) -> Entry | None:
+        """Return the definition with this name that is not a function, if there is one."""
         return self.entries.get((name.casefold(), False))
 
     def function(self, name: str) -> Entry | None:
+        """Return the function with this name, if there is one."""
         return self.entries.get((name.casefold(), True))
 
     def all_series(self) -> list[Entry]:
@@ -70,6 +89,7 @@ class Scope:
 
 
 def read_head(definition: Definition) -> Entry:
+    """Parse a definition's head. The head of a factor or a label is not parsed, because any text can name a column."""
     head = definition.head
     if definition.role.is_written:
         return Entry(definition, head.value)
@@ -90,6 +110,7 @@ def read_head(definition: Definition) -> Entry:
 
 
 def _file_entries(definitions: Iterable[Definition], diagnostics: Diagnostics) -> dict[tuple[str, bool], Entry]:
+    """Return one file's definitions by key, and record an error for each duplicate name."""
     entries: dict[tuple[str, bool], Entry] = {}
     for definition in definitions:
         with diagnostics.gather():
@@ -104,19 +125,30 @@ def _file_entries(definitions: Iterable[Definition], diagnostics: Diagnostics) -
 
 
 def _wording(entry: Entry) -> tuple[object, ...]:
+    """Return a value that is equal for two definitions if they are written alike."""
     definition = entry.definition
-    texts = (definition.head, definition.formula, *filter(None, [definition.post]), *definition.bindings.values())
-    # Letter case only counts between quotes.
-    plain = [text.value if {'"', "'"} & set(text.value) else "".join(text.value.casefold().split()) for text in texts]
-    return definition.role, definition.syntax, *plain
+    post = [definition.post] if definition.post else []
+    texts = [definition.head, definition.formula, *post, *definition.bindings.values()]
+    return definition.role, definition.syntax, *(_normalised(text.value) for text in texts)
+
+
+def _normalised(formula: str) -> str:
+    """Return a formula without spaces and letter case, unless it contains quoted text, in which both matter."""
+    if '"' in formula or "'" in formula:
+        return formula
+    return "".join(formula.casefold().split())
 
 
 def build_scope(config: Config, diagnostics: Diagnostics) -> Scope:
+    """Merge the included definitions, the config's own definitions and the `--set` values into one scope."""
     scope = Scope()
     own = _file_entries(config.own, diagnostics)
     for definitions in config.included:
         for key, entry in _file_entries(definitions, diagnostics).items():
-            if key not in own and _wording(first := scope.entries.setdefault(key, entry)) != _wording(entry):
+            if key in own:
+                continue
+            first = scope.entries.setdefault(key, entry)
+            if _wording(first) != _wording(entry):
                 message = (
                     f"two includes define {entry.name!r} differently; the other is at {first.definition.head.span}"
                 )
@@ -130,30 +162,35 @@ def build_scope(config: Config, diagnostics: Diagnostics) -> Scope:
 
 
 def _set_param(scope: Scope, assignment: Text) -> None:
+    """Apply one `--set NAME=VALUE`, by replacing that parameter's formula."""
     name, _, value = assignment.value.partition("=")
     if not value.strip():
         raise UserError("--set takes NAME=VALUE", at=assignment.span, hint="for example --set n=30")
     entry = scope.series(name.strip())
     if entry is None or entry.definition.role is not Role.PARAM:
-        params = [each.name for each in scope.with_role(Role.PARAM)]
+        params = [param.name for param in scope.with_role(Role.PARAM)]
         hint = nearest(name, params, f"`params` holds {listing(params) or 'nothing'}")
         raise UserError(f"unknown parameter {name.strip()!r}", at=assignment.within(0, len(name)), hint=hint)
     formula = Text(value, replace(assignment.span, start=len(name) + 1))
-    scope.entries[entry.key] = replace(entry, definition=replace(entry.definition, formula=formula, built_in=False))
+    definition = replace(entry.definition, formula=formula, built_in=False)
+    scope.entries[entry.key] = replace(entry, definition=definition)
 
 
 def select_factors(scope: Scope, patterns: Sequence[Text] | None, diagnostics: Diagnostics) -> list[Entry]:
-    """The factors to compute, in the order of their definitions. Labels are always computed, but may be named."""
+    """Return the factors that the patterns of `output.select` match, in the order of their definitions.
+
+    A pattern may also match a label. That has no effect, because labels are always computed.
+    """
     factors = scope.with_role(Role.FACTOR)
-    written = {each.key[0]: each for each in factors + scope.with_role(Role.LABEL)}
     if patterns is None:
         return factors
+    written = {entry.name.casefold(): entry for entry in factors + scope.with_role(Role.LABEL)}
     chosen: set[Entry] = set()
     for pattern in patterns:
         wanted = pattern.value.casefold()
         matches = [wanted] if wanted in written else fnmatch.filter(written, wanted)
         if not matches:
-            hint = nearest(wanted, (each.name for each in factors), "`kunbatch explain` lists the factors")
+            hint = nearest(wanted, (factor.name for factor in factors), "`kunbatch explain` lists the factors")
             diagnostics.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.span, hint=hint))
         chosen.update(written[name] for name in matches)
-    return [each for each in factors if each in chosen]
+    return [factor for factor in factors if factor in chosen]

@@ -1,13 +1,13 @@
 # The formulas are those of Zura Kakushadze, "101 Formulaic Alphas" (arXiv:1601.00991), term for term and in its
-# notation; only spare brackets are left out. Nothing is filled in or guarded: what is undefined is missing.
-# A correlation of ranks is undefined while either stands still, so that full windows would leave six alphas mostly
-# null. In those, the windows over a correlation are the _sparse ones of the syntax.
+# notation. Only redundant brackets are left out. No value is filled in or guarded, so an undefined result is missing.
+# A correlation of ranks is undefined while either rank is constant, so requiring full windows would leave six alphas
+# mostly null. In those alphas, windows over a correlation use the _sparse functions of syntax/alpha101.yaml.
 description: >-
-  The 101 alphas of Kakushadze's paper. Reads open, high, low, close, volume and vwap; 19 of them also need cap, sector,
-  industry or subindustry.
+  The 101 alphas of Kakushadze's paper. They read open, high, low, close, volume and vwap, and 19 of them also read cap,
+  sector, industry or subindustry.
 syntax: alpha101
 
-# The syntax has these too. Here a config in any syntax can use them.
+# The alpha101 syntax defines these names too. They are repeated here so that a config in any syntax can use them.
 let:
   returns: close / delay(close, 1) - 1
   adv{d}: {formula: adv(d), for: {d: [5, 10, 15, 20, 30, 40, 50, 60, 81, 120, 150, 180]}}

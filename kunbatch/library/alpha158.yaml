@@ -1,8 +1,8 @@
-# The factors are those of Alpha158 in Microsoft's Qlib (0.9.7). Its conventions are spelt out here, and are not part
-# of any operator: one value fills a window, and 1e-12 guards some divisors.
+# The factors are those of Alpha158 in Microsoft's Qlib (0.9.7). Qlib's conventions are written into the
+# formulas, not into any operator: a window requires only one present value, and 1e-12 is added to some divisors.
 description: >-
-  Qlib's Alpha158, with its column names and values: the shape of the bar, and 29 statistics over 5, 10, 20, 30 and
-  60 rows. Reads open, high, low, close, volume and vwap.
+  Qlib's Alpha158, with the same column names and values. It has the shape of the current bar, and 29 statistics over
+  5, 10, 20, 30 and 60 rows. It reads open, high, low, close, volume and vwap.
 
 factors:
   KMID: (close - open) / open
@@ -31,7 +31,7 @@ factors:
   BETA{d}:
     for: *windows
     formula: ts_slope(close, d, min_periods=1) / close
-  # Qlib gives no R² or correlation where a deviation is at most 2e-5.
+  # Qlib returns no R² or correlation where a standard deviation is at most 2e-5.
   RSQR{d}:
     for: *windows
     formula: where(ts_std(close, d, min_periods=1) > 2e-5, ts_rsquare(close, d, min_periods=1), missing)
@@ -58,7 +58,7 @@ factors:
     formula: >-
       (close - ts_min(low, d, min_periods=1))
       / (ts_max(high, d, min_periods=1) - ts_min(low, d, min_periods=1) + 1e-12)
-  # Qlib takes a missing value in the window for the extreme. Here a gap never is one.
+  # Qlib treats a missing value in the window as the maximum or minimum. These formulas never do.
   IMAX{d}:
     for: *windows
     formula: ts_argmax(high, d, min_periods=1) / d
@@ -81,7 +81,7 @@ factors:
             and ts_std(log(volume / delay(volume, 1) + 1), d, min_periods=1) > 2e-5,
             ts_corr(close / delay(close, 1), log(volume / delay(volume, 1) + 1), d, min_periods=1),
             missing)
-  # Qlib counts a comparison with a missing close as 0, in the divisor too.
+  # Qlib counts a comparison with a missing close as 0, and includes that row in the mean's divisor.
   CNTP{d}:
     for: *windows
     formula: ts_mean(fill(close > delay(close, 1), 0), d, min_periods=1)

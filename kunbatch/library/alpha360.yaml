@@ -1,8 +1,8 @@
-# The factors are those of Alpha360 in Microsoft's Qlib (0.9.7). Those of lag 0 are worded as in alpha158, which has
-# four of the same names, so that a config can include both.
+# The factors are those of Alpha360 in Microsoft's Qlib (0.9.7). Four factors of lag 0 have the same names as
+# factors in alpha158. Their formulas are written identically, so that a config can include both libraries.
 description: >-
-  Qlib's Alpha360, with its column names and values: the last 60 bars, with prices over the current close and volumes
-  over the current volume. Reads open, high, low, close, volume and vwap.
+  Qlib's Alpha360, with the same column names and values. It has the last 60 bars, with prices divided by the current
+  close and volumes divided by the current volume. It reads open, high, low, close, volume and vwap.
 
 factors:
   CLOSE{d}:

@@ -1,11 +1,11 @@
 # The names, arguments, defaults and values are those of TA-Lib 0.8 (Mario Fortier and contributors, ta-lib.org).
-# Every window asks for all of its rows, so that `coverage` changes nothing. Names with two underscores are private.
+# Every window requires all of its rows, so `coverage` has no effect. Names with two underscores are private.
 description: >-
-  TA-Lib's indicators as functions, one per output, with its names, arguments and defaults. `gaps: skip` and
-  `precision: float64` give its values.
+  TA-Lib's indicators as functions, one per output, with TA-Lib's names, arguments and defaults. To match TA-Lib's
+  values, set `gaps: skip` and `precision: float64`.
 
 let:
-  # Arguments. A whole period is passed on as it is, because arithmetic on plain numbers is exact.
+  # Argument checks. A whole-number period skips floor() and stays a plain number, on which arithmetic is exact.
   ta__period(n): >-
     not _is_constant(n) ? _refuse("a period must be a constant", "use a number, or a name from `params` or `for`")
     : n < 1 ? _refuse("a period is below 1", "TA-Lib needs 1 or more here")
@@ -18,13 +18,13 @@ let:
   ta__unsigned(a): >-
     ta__number(a) >= 0 ? a : _refuse("a multiplier is negative", "TA-Lib needs 0 or more here")
 
-  # Missing values. TA-Lib starts all lines of a function on one row, and answers 0 / 0 with a constant.
+  # Missing values. TA-Lib starts all outputs of a function on the same row, and returns a constant for 0 / 0.
   ta__with(x, other): where(is_missing(other), missing, x)
   ta__skip(x, rows): "rows > 0 ? where(cumsum(not is_missing(x)) > rows, x, missing) : x"
   ta__ratio(a, b, flat=0): where(b == 0, ta__with(flat, a), a / b)
   ta__held(a, b): recur(where(b == 0, prev(), a / b), ta__ratio(a, b))
   ta__or_zero(value, x, n): fill(value, where(ts_count(x, n) == n, 0, missing))
-  # Prices that tie can differ in the last bits once they are summed, and TA-Lib takes that for no difference.
+  # Sums of prices that should be equal can differ in their last bits. TA-Lib treats such a difference as 0.
   ta__denoised(difference, size): where(abs(difference) <= 1e-14 * size, 0, difference)
 
   ta__sum(x, n): ts_sum(x, n, min_periods=n)
@@ -59,7 +59,7 @@ let:
   ta_tema(x, timeperiod=30):
     formula: 3 * (ta_ema(x, timeperiod) - ta__ema2(x, timeperiod)) + ta__ema3(x, timeperiod)
     description: Triple exponential moving average.
-  # Tillson's four weights sum to 1, so they can weigh small differences in place of prices.
+  # Tillson's four weights sum to 1, so they can be applied to small differences instead of to whole prices.
   ta__t3(e3, n, v): >-
     e3 + 3 * v * (1 + v) * ((1 + v) * (e3 - ta_ema(e3, n)) - v * (e3 - ta__ema2(e3, n)))
     + v * v * v * (e3 - ta__ema3(e3, n))
@@ -85,7 +85,7 @@ let:
       ta__period(timeperiod) == 1 ? x
       : ta__resume(x, ta__square(2 / 31 + (2 / 3 - 2 / 31) * ta_er(x, timeperiod)), delay(x, 1))
     description: Kaufman's adaptive moving average.
-  # Before there is a full period of changes, those so far steer the average.
+  # Until there is a full period of changes, the average uses the changes so far.
   ta__trendiness(change, n): >-
     abs(ta__ratio(ts_sum(change, n, min_periods=1), ts_sum(abs(change), n, min_periods=1)))
   ta_vidya(x, timeperiod=12, cmoperiod=9):
@@ -96,7 +96,7 @@ let:
         ta__period2(cmoperiod))
     description: Chande's variable index dynamic average.
   ta__weighted(x, weight, n): x + ta__sum(weight * (x - now(x)), n) / ta__sum(weight, n)
-  # TA-Lib floors a rounded product, so 0.58 * 50 is 28. abs() turns exact arithmetic into float64's.
+  # TA-Lib floors a float64 product, so 0.58 * 50 becomes 28. abs() forces float64 instead of exact arithmetic.
   ta__crest(offset, last, exact=floor(offset * last)): "abs(offset) * last < exact ? exact - 1 : exact"
   ta__bell(n, sigma, offset): exp(-ta__square((n - 1 - ta__crest(offset, n - 1) - age()) * (sigma / n)) / 2)
   ta_alma(x, timeperiod=9, sigma=6, offset=0.85):
@@ -128,12 +128,12 @@ let:
       ta__period2(timeperiod) / 2 == floor(timeperiod / 2) ? ta__frama(high, low, ta__period2(timeperiod) / 2)
       : _refuse("the period is odd", "the window is split into two halves, so use an even one")
     description: Ehlers' fractal adaptive moving average.
-  # No operator gives a sine. Up to pi / 2, the terms that this series lacks are below float64's rounding.
+  # There is no sine operator, so this is a Taylor series. Up to pi / 2, the omitted terms are below float64 rounding.
   ta__sine(a, s=a * a): >-
     a * (1 - s / 6 * (1 - s / 20 * (1 - s / 42 * (1 - s / 72 * (1 - s / 110 * (1 - s / 156 * (1 - s / 210
     * (1 - s / 272 * (1 - s / 342 * (1 - s / 420))))))))))
   ta__swak_alpha(n, b=4.83 * ta__square(ta__sine(3.141592653589793 / n))): 2 / (1 + sqrt(1 + 2 / b))
-  # A filter with a double pole is two exponential means in a row.
+  # A filter with a double pole equals an exponential mean applied twice.
   ta__twice(x, alpha): ta__smooth(ta__smooth(x, alpha, x), alpha, x)
   ta__pairs(x): (x + fill(delay(x, 1), x)) / 2
   ta_swak_gauss(x, timeperiod=20):
@@ -163,7 +163,7 @@ let:
     : t == 13 ? ta_rma(x, n)
     : t == 14 ? ta_vidya(x, n, (3 * n + 2) / 4)
     : ta_alma(x, n)
-  # The rows before an average's first value.
+  # The number of rows before the first value of a moving average of type t.
   ta__lookback(n, t): >-
     ta__period(n) == 1 or ta__matype(t) == 10 ? 0
     : t == 6 ? ta__period(n)
@@ -171,13 +171,14 @@ let:
     : t == 12 ? floor(3 * (ta__period(n) - 1) / 2)
     : t == 14 ? floor((3 * ta__period(n) + 2) / 4)
     : (ta__period(n) - 1) * (t == 3 ? 2 : t == 4 ? 3 : t == 8 ? 6 : 1)
-  # Where TA-Lib combines averages it seeds them all on the row of the slowest, and a recursive one remembers that.
+  # When TA-Lib combines averages, it starts them all on the first row of the slowest average. The starting row affects
+  # all later values of a recursive average.
   ta__ma_from(x, n, t, row): >-
     t == 0 or t == 2 or t == 5 or t == 9 or t == 10 or t == 11 or t == 15 ? ta_ma(x, n, t)
     : ta_ma(ta__skip(x, row - ta__lookback(n, t)), n, t)
   ta_ma(x, timeperiod=30, matype=0):
     formula: ta__ma(x, ta__period(timeperiod), ta__own(matype, 0))
-    description: The moving average that matype names.
+    description: The moving average of the type that matype selects.
   ta__mavp(x, n, most, t): >-
     t == 10 ? ta__with(x, n)
     : ta__weighted(x, where(age() >= now(n), 0,
@@ -252,10 +253,10 @@ let:
     formula: >-
       (ta_ichimoku_tenkan(high, low, tenkanperiod, kijunperiod, senkoubperiod)
       + ta_midprice(high, low, kijunperiod)) / 2
-    description: Ichimoku's leading span A, on the row that computes it.
+    description: Ichimoku's leading span A, not shifted forward in time.
   ta_ichimoku_senkou_b(high, low, tenkanperiod=9, kijunperiod=26, senkoubperiod=52):
     formula: ta__ichimoku(high, low, senkoubperiod, tenkanperiod, kijunperiod, senkoubperiod)
-    description: Ichimoku's leading span B, on the row that computes it.
+    description: Ichimoku's leading span B, not shifted forward in time.
   ta_sar(high, low, acceleration=0.02, maximum=0.2):
     formula: sar(high, low, acceleration, maximum)
     description: Wilder's parabolic stop and reverse.
@@ -264,12 +265,12 @@ let:
     formula: >-
       ta__max(ta__max(high, ta__period2(timeperiod)) - ta__atrs(high, low, close, timeperiod, multiplier),
       ta__period(stopperiod))
-    description: The Chande Kroll stop that hangs from the highs.
+    description: The Chande Kroll stop that is measured down from the highs.
   ta_cksp_low(high, low, close, timeperiod=10, multiplier=1, stopperiod=9):
     formula: >-
       ta__min(ta__min(low, ta__period2(timeperiod)) + ta__atrs(high, low, close, timeperiod, multiplier),
       ta__period(stopperiod))
-    description: The Chande Kroll stop that stands on the lows.
+    description: The Chande Kroll stop that is measured up from the lows.
   ta__ratchet(band, close): recur(where(band < prev() or delay(close, 1) > prev(), band, prev()), band)
   ta__ceiling(high, low, close, n, k): ta__ratchet(ta_medprice(high, low) + ta__atrs(high, low, close, n, k), close)
   ta__floor(high, low, close, n, k): -ta__ratchet(ta__atrs(high, low, close, n, k) - ta_medprice(high, low), -close)
@@ -279,7 +280,7 @@ let:
     formula: >-
       where(ta_supertrend_trend(high, low, close, timeperiod, multiplier) > 0,
       ta__floor(high, low, close, timeperiod, multiplier), ta__ceiling(high, low, close, timeperiod, multiplier))
-    description: The SuperTrend line, a trailing stop some ATRs from the price.
+    description: The SuperTrend line, a trailing stop at a multiple of the ATR from the price.
   ta_supertrend_trend(high, low, close, timeperiod=10, multiplier=3):
     formula: >-
       ta__side(close,
@@ -305,7 +306,7 @@ let:
     description: 100 times the ratio to the value a period ago.
   ta_trix(x, timeperiod=30):
     formula: ta_roc(ta__ema3(x, timeperiod), 1)
-    description: The one-row change of a thrice smoothed EMA, in percent.
+    description: The one-row change of a triple-smoothed EMA, in percent.
   ta_coppock(x, wmaperiod=10, roc1period=11, roc2period=14):
     formula: ta_wma(ta_roc(x, roc1period) + ta_roc(x, roc2period), wmaperiod)
     description: The Coppock curve.
@@ -348,13 +349,13 @@ let:
     : ta__apart(x, fast, ta__matype(fast_type), slow, ta__matype(slow_type))
   ta_macd(x, fastperiod=12, slowperiod=26, signalperiod=9):
     formula: ta_macdext(x, fastperiod, 1, slowperiod, 1, signalperiod, 1)
-    description: The fast EMA less the slow one.
+    description: The fast EMA minus the slow one.
   ta_macd_signal(x, fastperiod=12, slowperiod=26, signalperiod=9):
     formula: ta_macdext_signal(x, fastperiod, 1, slowperiod, 1, signalperiod, 1)
     description: The signal line of ta_macd.
   ta_macd_hist(x, fastperiod=12, slowperiod=26, signalperiod=9):
     formula: ta_macdext_hist(x, fastperiod, 1, slowperiod, 1, signalperiod, 1)
-    description: ta_macd less its signal line.
+    description: ta_macd minus its signal line.
   ta_macdext(x, fastperiod=12, fastmatype=0, slowperiod=26, slowmatype=0, signalperiod=9, signalmatype=0):
     formula: ta__beside(ta__macd(x, fastperiod, fastmatype, slowperiod, slowmatype), signalperiod, signalmatype)
     description: MACD with a choice of averages.
@@ -365,7 +366,7 @@ let:
     formula: >-
       ta__macd(x, fastperiod, fastmatype, slowperiod, slowmatype)
       - ta_macdext_signal(x, fastperiod, fastmatype, slowperiod, slowmatype, signalperiod, signalmatype)
-    description: ta_macdext less its signal line.
+    description: ta_macdext minus its signal line.
   ta__macdfix(x): ta__smooth(x, 0.15, ta__mean(ta__skip(x, 14), 12)) - ta__smooth(x, 0.075, ta__mean(x, 26))
   ta_macdfix(x, signalperiod=9):
     formula: ta__beside(ta__macdfix(x), signalperiod, 1)
@@ -375,12 +376,12 @@ let:
     description: The signal line of ta_macdfix.
   ta_macdfix_hist(x, signalperiod=9):
     formula: ta__macdfix(x) - ta_macdfix_signal(x, signalperiod)
-    description: ta_macdfix less its signal line.
+    description: ta_macdfix minus its signal line.
   ta__faster(x, a, b, matype): ta_ma(x, min(ta__period2(a), ta__period2(b)), ta__own(matype, 1))
   ta__slower(x, a, b, matype): ta_ma(x, max(ta__period2(a), ta__period2(b)), ta__own(matype, 1))
   ta_apo(x, fastperiod=12, slowperiod=26, matype=1):
     formula: ta__faster(x, fastperiod, slowperiod, matype) - ta__slower(x, fastperiod, slowperiod, matype)
-    description: Absolute price oscillator, the fast average less the slow one.
+    description: Absolute price oscillator, the fast average minus the slow one.
   ta_ppo(x, fastperiod=12, slowperiod=26, matype=1):
     formula: 100 * ta__ratio(ta_apo(x, fastperiod, slowperiod, matype), ta__slower(x, fastperiod, slowperiod, matype))
     description: Percentage price oscillator, ta_apo in percent of the slow average.
@@ -392,25 +393,25 @@ let:
   ta__detrended(x, n): x - ta__mean(x, n)
   ta_ac(high, low, fastperiod=5, slowperiod=34, signalperiod=5):
     formula: ta__detrended(ta_ao(high, low, fastperiod, slowperiod), ta__period2(signalperiod))
-    description: Williams' accelerator oscillator, ta_ao less its mean.
+    description: Williams' accelerator oscillator, ta_ao minus its mean.
   ta_dpo(x, timeperiod=20):
     formula: delay(x, ta__period2(timeperiod) / 2 + 1) - ta__mean(x, timeperiod)
-    description: Detrended price oscillator, on the row that computes it.
+    description: Detrended price oscillator, on the current row and not shifted in time.
   ta_eri_bull(high, low, close, timeperiod=13):
     formula: high - ta_ema(close, timeperiod)
-    description: Elder's bull power, the high less the close's EMA.
+    description: Elder's bull power, the high minus the close's EMA.
   ta_eri_bear(high, low, close, timeperiod=13):
     formula: low - ta_ema(close, timeperiod)
-    description: Elder's bear power, the low less the close's EMA.
+    description: Elder's bear power, the low minus the close's EMA.
   ta_fosc(x, timeperiod=5):
     formula: 100 * ta__ratio(x - delay(ta_tsf(x, timeperiod), 1), x)
-    description: Forecast oscillator, the miss of the last row's ta_tsf in percent.
+    description: Forecast oscillator, the error of the previous row's ta_tsf in percent.
   ta__cci(price, n, size=abs(ta__mean(price, n))): >-
     ta__ratio(ta__denoised(ta__detrended(price, n), size), 0.015 * ta__denoised(ta_avgdev(price, n), size))
   ta_cci(high, low, close, timeperiod=14):
     formula: ta__cci(ta_typprice(high, low, close), ta__period2(timeperiod))
     description: Commodity channel index.
-  # On flat bars an EMA stops some rounding errors short of the price, and that is no distance.
+  # On flat bars an EMA settles a few rounding errors away from the price. That distance must count as 0.
   ta__distance(price, mean): where(fill(delta(price, 1) == 0 and delta(mean, 1) == 0, 0), 0, price - mean)
   ta__wave(price, n, distance=ta__distance(price, ta_ema(price, n))): >-
     ta__ratio(distance, 0.015 * ta_ema(abs(distance), n))
@@ -438,7 +439,7 @@ let:
           ta_stddev(close, bbperiod, ta__unsigned(nbdev)), abs(ta_sma(close, bbperiod) - ta_sma(close, kcperiod)),
           ta_sma(ta_trange(high, low, close), kcperiod), factorwide, factornormal, factornarrow),
         ta__squeeze_line(high, low, close, kcperiod))
-    description: How many of three Keltner channels hold the Bollinger bands; -1 if the bands hold them all.
+    description: How many of three Keltner channels contain the Bollinger bands; -1 if the bands contain all three.
 
   # Momentum Indicators: rises against falls
 
@@ -458,10 +459,10 @@ let:
     description: Chande momentum oscillator, from plain sums.
   ta_er(x, timeperiod=10):
     formula: min(ta__ratio(abs(ta_mom(x, timeperiod)), ta__path(x, timeperiod), 1), 1)
-    description: Kaufman's efficiency ratio, the net change over the sum of the moves.
+    description: Kaufman's efficiency ratio, the net change divided by the sum of the absolute changes.
   ta_vhf(x, timeperiod=28):
     formula: ta__ratio(ta__span(x, x, ta__period2(timeperiod)), ta__path(x, timeperiod))
-    description: Vertical horizontal filter, the range over the sum of the moves.
+    description: Vertical horizontal filter, the range divided by the sum of the absolute changes.
   ta__streak(side): recur(side * (max(side * prev(), 0) + 1), side)
   ta_crsi(x, timeperiod=3, streakperiod=2, rankperiod=100):
     formula: >-
@@ -483,8 +484,8 @@ let:
     description: Intraday momentum index.
   ta_qstick(open, close, timeperiod=10):
     formula: ta_sma(close - open, timeperiod)
-    description: The mean of close less open.
-  # Only in float32 is 1 + 1e-10 equal to 1, and there prices that tie are further apart.
+    description: The mean of close minus open.
+  # 1 + 1e-10 equals 1 only in float32. There, prices that should be equal differ by more, so the tolerance is wider.
   ta__direction(price, coarser=1 + 1.2e7 * (abs(1) + 1e-10 == 1)): >-
     sign(ta__denoised(delta(price, 1), coarser * (abs(price) + abs(delay(price, 1)))))
   ta__mfi(price, volume, n, side=ta__direction(price)): >-
@@ -507,7 +508,7 @@ let:
     description: Williams' ultimate oscillator.
   ta_bop(open, high, low, close):
     formula: ta__ratio(close - open, max(high - low, 0))
-    description: Balance of power, the bar's body over its range.
+    description: Balance of power, the bar's body divided by its range.
   # A running total has its starting value on the first bar, which has no change yet.
   ta__total(change, bar): recur(prev() + change, ta__with(0, bar))
   ta_wad(high, low, close):
@@ -568,7 +569,7 @@ let:
       3 * ta_kdj_k(high, low, close, fastk_period, slowk_period, slowk_matype, slowd_period, slowd_matype)
       - 2 * ta_kdj_d(high, low, close, fastk_period, slowk_period, slowk_matype, slowd_period, slowd_matype)
     description: KDJ's J, 3 K - 2 D.
-  # An unchanged x moves the RSI by rounding alone, which a stochastic would stretch to its whole scale.
+  # If x is unchanged, the RSI moves only by rounding errors, which a stochastic would magnify to its whole scale.
   ta__steady_rsi(x, n): recur(where(delta(x, 1) == 0, prev(), ta_rsi(x, n)), ta_rsi(x, n))
   ta_stochrsi_k(x, timeperiod=14, fastk_period=5, fastd_period=3, fastd_matype=0):
     formula: >-
@@ -606,8 +607,8 @@ let:
     description: Ehlers' Fisher transform.
   ta_fisher_trigger(high, low, timeperiod=10):
     formula: ta__with(fill(delay(ffill(ta_fisher(high, low, timeperiod)), 1), 0), ta_fisher(high, low, timeperiod))
-    description: The value of ta_fisher before this one, and 0 at first.
-  # Of equal extremes TA-Lib takes the newest, and ts_argmax the oldest.
+    description: The previous value of ta_fisher, starting at 0.
+  # Among equal extremes TA-Lib picks the newest, whereas ts_argmax picks the oldest.
   ta__aroon(x, n): 100 / n * (n - ta__min(where(x == now(ta__max(x, n + 1)), age(), n), n + 1))
   ta_aroon_down(high, low, timeperiod=14):
     formula: ta__aroon(-low, ta__period2(timeperiod))
@@ -617,14 +618,14 @@ let:
     description: How recent the highest high is, from 0 to 100.
   ta_aroonosc(high, low, timeperiod=14):
     formula: ta_aroon_up(high, low, timeperiod) - ta_aroon_down(high, low, timeperiod)
-    description: Aroon up less Aroon down.
+    description: Aroon up minus Aroon down.
   ta__peak(x, left, right): 100 * (delay(x, right) > max(ta__max(x, right), delay(ta__max(x, left), right + 1)))
   ta_fractal_high(high, low, leftbars=2, rightbars=2):
     formula: ta__peak(high, ta__period(leftbars), ta__period(rightbars))
-    description: 100 when the high of rightbars ago tops those on both sides of it, else 0.
+    description: 100 if the high of rightbars rows ago is above the highs on both sides of it, otherwise 0.
   ta_fractal_low(high, low, leftbars=2, rightbars=2):
     formula: ta__peak(-low, ta__period(leftbars), ta__period(rightbars))
-    description: 100 when the low of rightbars ago is below those on both sides of it, else 0.
+    description: 100 if the low of rightbars rows ago is below the lows on both sides of it, otherwise 0.
 
   # Momentum Indicators: trend
 
@@ -673,10 +674,10 @@ let:
     formula: >-
       ta__chop(ta__sum(ta__true_high(high, close) - ta__true_low(low, close), ta__period2(timeperiod)),
       ta__span(high, low, timeperiod), ta__period2(timeperiod))
-    description: Choppiness index, against the range of the highs and lows.
+    description: Choppiness index, relative to the range of the highs and lows.
   ta_choptr(high, low, close, timeperiod=14):
     formula: ta_chop(ta__true_high(high, close), ta__true_low(low, close), close, timeperiod)
-    description: Choppiness index, against the range of the true highs and lows.
+    description: Choppiness index, relative to the range of the true highs and lows.
   ta__cti(x, n): clip(sqrt((n * n - 1) / 12) * ta__ratio(ta_linearreg_slope(x, n), ta__std(x, n)), -1, 1)
   ta_cti(x, timeperiod=20):
     formula: ta__cti(x, ta__period2(timeperiod))
@@ -695,13 +696,13 @@ let:
   ta_ad(high, low, close, volume):
     formula: cumsum(ta__flow(high, low, close, volume))
     description: Chaikin's accumulation and distribution line.
-  # A running total less its EMA, without the total, which would outgrow float32.
+  # A running total minus its EMA. The total itself is never computed, because it would grow too large for float32.
   ta__ahead(flow, n): ta__skip(recur((n - 1) / (n + 1) * (prev() + flow), ta__with(0, flow)), n - 1)
   ta_adosc(high, low, close, volume, fastperiod=3, slowperiod=10):
     formula: >-
       ta__ahead(ta__flow(high, low, close, volume), ta__period2(slowperiod))
       - ta__ahead(ta__flow(high, low, close, volume), ta__period2(fastperiod))
-    description: Chaikin's oscillator, the fast EMA of ta_ad less the slow one.
+    description: Chaikin's oscillator, the fast EMA of ta_ad minus the slow one.
   ta_cmf(high, low, close, volume, timeperiod=20):
     formula: >-
       ta__ratio(ta__sum(ta__flow(high, low, close, volume), ta__period2(timeperiod)), ta__sum(volume, timeperiod))
@@ -738,10 +739,10 @@ let:
   ta__index(close, volume, counts): recur(prev() + prev() * counts * ta_rocp(close, 1), ta__with(1000, close + volume))
   ta_nvi(close, volume):
     formula: ta__index(close, volume, delta(volume, 1) < 0)
-    description: Negative volume index, which follows the close from 1000 on bars of falling volume.
+    description: Negative volume index. It starts at 1000, and follows the close on bars where volume falls.
   ta_pvi(close, volume):
     formula: ta__index(close, volume, delta(volume, 1) > 0)
-    description: Positive volume index, which follows the close from 1000 on bars of rising volume.
+    description: Positive volume index. It starts at 1000, and follows the close on bars where volume rises.
   ta_pvo(volume, fastperiod=12, slowperiod=26, matype=1):
     formula: ta_ppo(volume, fastperiod, slowperiod, matype)
     description: Percentage volume oscillator.
@@ -750,7 +751,7 @@ let:
     description: Price volume trend.
   ta_rvol(volume, timeperiod=20):
     formula: volume / delay(ta_sma(volume, timeperiod), 1)
-    description: The volume over its mean in the period before; missing when that is 0.
+    description: The volume divided by its mean over the previous period; missing when that mean is 0.
   ta__vwap(amount, volume): ta__ratio(cumsum(amount), cumsum(ta__with(volume, amount)))
   ta_vwap(high, low, close, volume):
     formula: ta__vwap(ta_typprice(high, low, close) * volume, volume)
@@ -771,7 +772,7 @@ let:
     description: Average true range in percent of the close; as in TA-Lib, a period of 1 gives the plain true range.
   ta_adr(high, low, timeperiod=14):
     formula: ta_sma(high - low, timeperiod)
-    description: The mean of high less low.
+    description: The mean of high minus low.
   ta_bbw(x, timeperiod=20, nbdevup=2, nbdevdn=2, matype=0):
     formula: >-
       100 * ta__ratio(ta_stddev(x, timeperiod, nbdevup + nbdevdn), ta_bbands_middle(x, timeperiod, matype=matype))
@@ -803,7 +804,7 @@ let:
     description: Dorsey's relative volatility index.
   ta_rvir(high, low, timeperiod=14, stddevperiod=10):
     formula: (ta_rvi(high, timeperiod, stddevperiod) + ta_rvi(low, timeperiod, stddevperiod)) / 2
-    description: The mean of the highs' and the lows' ta_rvi.
+    description: The mean of ta_rvi on the highs and ta_rvi on the lows.
 
   # Price Transform
 
@@ -857,7 +858,7 @@ let:
   ta__beta(x, y, n): "n == 1 ? ta__with(0, x + y) : ta__or_zero(ts_beta(y, x, n, min_periods=n), x + y, n)"
   ta_beta(x, y, timeperiod=5):
     formula: ta__beta(ta_rocp(x, 1), ta_rocp(y, 1), ta__period(timeperiod))
-    description: The slope of y's returns against x's, so x is the market; 0 when x's are flat.
+    description: The slope of y's returns against x's returns, so x is the market; 0 when x's returns are constant.
   ta_median(x, timeperiod=30):
     formula: ts_median(x, ta__period2(timeperiod), min_periods=timeperiod)
     description: The median.
@@ -869,7 +870,7 @@ let:
     description: A percentile by nearest rank, with no interpolation.
   ta_percentrank(x, timeperiod=100):
     formula: 100 * ta__sum(x < now(x), ta__period2(timeperiod) + 1) / ta__period2(timeperiod)
-    description: The percentage of the period's earlier values that are below this one.
+    description: The percentage of the period's earlier values that are below the current value.
   ta_linearreg_slope(x, timeperiod=14):
     formula: ts_slope(x, ta__period2(timeperiod), min_periods=timeperiod)
     description: The slope of the least-squares line.
@@ -883,8 +884,8 @@ let:
   ta_tsf(x, timeperiod=14):
     formula: ta__line(x, ta__period2(timeperiod), (ta__period2(timeperiod) + 1) / 2)
     description: Time series forecast, the least-squares line at the next row.
-  # No operator gives an arctangent. For a sixteenth of the angle, the terms that this series lacks are below float64's
-  # rounding.
+  # There is no arctangent operator, so this is a Taylor series for a sixteenth of the angle. At that size, the omitted
+  # terms are below float64 rounding.
   ta__bisect(t): t / (1 + sqrt(1 + t * t))
   ta__small_atan(t, s=t * t): >-
     t * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * (1 / 9 - s * (1 / 11 - s * (1 / 13 - s / 15)))))))

@@ -1,1 +1,1 @@
-"""Small helpers that know nothing of factors: size limits, units, timers, the machine and the process."""
+"""Small helpers that do not depend on factors: limits, units, timers, threads, the machine and the process."""

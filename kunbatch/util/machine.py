@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, inside a container too."""
+"""Finds how many cores and how much memory this process may use, including a container's limits."""
 
 from __future__ import annotations
 
@@ -27,20 +27,23 @@ def available_threads() -> int:
 def memory_limit() -> int | None:
     """Return the lowest memory limit of this process's cgroups, in bytes, or None if they have none."""
     names = "memory.max", "memory.limit_in_bytes"
-    limits = [limit for folder in _cgroup_folders("memory") for name in names for limit in _numbers(folder / name)]
+    limits = []
+    for folder in _cgroup_folders("memory"):
+        for name in names:
+            limits += _numbers(folder / name)
     return min(limits, default=None)
 
 
 def _cgroup_folders(controller: str) -> list[Path]:
-    """Return the folders of this process's cgroups and of those above them, whose limits hold for it too.
+    """Return the folders of this process's cgroups and of their ancestors, whose limits also apply.
 
-    A container mounts its own cgroup at the top, and the folders below may then not exist.
+    A container mounts its own cgroup as the root, so some of the returned folders may not exist.
     """
     folders = []
     with suppress(OSError):
         for line in _MEMBERSHIPS.read_text(errors="surrogateescape").splitlines():
             _, controllers, path = line.split(":", 2)
-            # Version 2 names no controller, and has one tree for all.
+            # Version 2 of cgroups names no controller, because all controllers share one tree.
             if not controllers or controller in controllers.split(","):
                 top = _CGROUPS / controller if controllers else _CGROUPS
                 own = PurePosixPath(path.lstrip("/"))
@@ -49,7 +52,7 @@ def _cgroup_folders(controller: str) -> list[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Return the files' whole numbers. "max" and -1, which stand for no limit, are left out."""
+    """Return the whole numbers in the files, skipping "max" and -1, which mean that there is no limit."""
     try:
         return [int(word) for file in files for word in file.read_text().split() if word.isdigit()]
     except OSError:

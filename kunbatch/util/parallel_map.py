@@ -1,4 +1,4 @@
-"""Where work on bulk data is done: in this process's threads, or by the workers of a cluster."""
+"""The parallel map: an interface for running bulk work on local threads or cluster workers, and its local version."""
 
 from __future__ import annotations
 
@@ -15,32 +15,39 @@ Result = TypeVar("Result")
 
 
 class ParallelMap(Protocol):
+    """A way to apply one function to many items in parallel."""
+
     @property
     def workers(self) -> int:
-        """Processes, and so the parts to cut work into that has threads of its own."""
+        """The number of processes. Split work that starts its own threads into this many parts."""
 
     @property
     def threads(self) -> int:
-        """Of each."""
+        """The number of threads in each process."""
 
     def map(self, work: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
-        """All of it may be pickled; `shared`, which may be large, only once."""
+        """Return `work(shared, item)` for each item, in order.
+
+        All arguments and results must be picklable. `shared` may be large, so it is pickled only once.
+        """
 
 
 @dataclass(frozen=True)
 class ThreadMap:
+    """A parallel map that runs on threads of this process."""
+
     threads: int
     workers: int = 1
 
     def map(self, work: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
         if len(items) == 1:
-            # On this thread, where Ctrl-C can stop it.
+            # A single item runs on the calling thread, so that Ctrl-C can interrupt it.
             return [work(shared, items[0])]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(partial(work, shared), items))
 
 
 def shares(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
-    """At most so many runs of them, as even as can be, and none empty."""
+    """Split the items into at most `count` consecutive, non-empty parts of nearly equal length."""
     ends = sorted({len(items) * number // count for number in range(count + 1)})
     return [items[start:stop] for start, stop in pairwise(ends)]

@@ -1,4 +1,7 @@
-"""What a command does to its own process first. Starting up is a large part of a run at the speed of memory."""
+"""Process-wide settings that shorten start-up and limit memory use.
+
+The computation itself runs at the speed of memory, so start-up is a large part of a run's time.
+"""
 
 from __future__ import annotations
 
@@ -10,27 +13,31 @@ from ctypes import CDLL, byref, c_void_p
 from importlib.util import find_spec
 from threading import Thread
 
-# As in <malloc.h>.
+# The option numbers of mallopt(), as defined in <malloc.h>.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-# Mapping smaller blocks afresh each time would be slow, and glibc takes no higher threshold.
+# The range of the mmap threshold. Mapping smaller blocks on every allocation would be slow, and glibc accepts no
+# higher threshold.
 _LEAST_MAPPED, _MOST_MAPPED = 1 << 20, 32 << 20
 
 
 def tune() -> None:
-    """Before NumPy and pyarrow are imported."""
-    # NumPy's BLAS would start a spinning thread on every core, and no problem here is large enough for two.
+    """Configure BLAS, Arrow's allocator and the garbage collector. Call this before importing NumPy or pyarrow."""
+    # NumPy's BLAS would start a spinning thread on every core, but no matrix here is large enough to use two threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's own allocator keeps memory for every thread that has read or written, beyond any budget.
+    # Arrow's own allocator keeps memory for every thread that has read or written, which would exceed the budget.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # Imports and the graph make many objects and little garbage, so collecting is all cost; at the exit too.
+    # Imports and the graph create many objects but little garbage, so collections only waste time, also at exit.
     gc.set_threshold(200_000)
 
 
 def wake_gpu() -> None:
-    """The driver and its context take as long as the imports, and need no interpreter. CuPy then finds them ready."""
+    """Start loading the CUDA driver and creating its context on a background thread, so that CuPy finds them ready.
+
+    This takes as long as the imports, and can overlap with them because it does not need the interpreter.
+    """
 
     def wake() -> None:
-        # Whatever fails here fails again in the engine, which says why.
+        # A failure is ignored here. It happens again when the engine opens, and the engine explains it.
         with suppress(OSError):
             driver = CDLL("libcuda.so.1")
             driver.cuInit(0)
@@ -47,26 +54,40 @@ def _set_thresholds(mapped: int, trimmed: int) -> None:
 
 
 def give_back_freed_memory(budget: int) -> None:
-    """glibc lets each thread keep up to 64 MiB that it has freed, and a run on many cores has dozens of threads."""
+    """Make glibc return freed memory to the system sooner, with thresholds that scale with the memory budget.
+
+    By default each thread may keep up to 64 MiB that it has freed, and a run on many cores has dozens of threads.
+    """
     size = min(max(budget // 256, _LEAST_MAPPED), _MOST_MAPPED)
     _set_thresholds(size, 2 * size)
 
 
 def keep_freed_memory() -> None:
-    """For threads that free the same small arrays for each column. To fault them in again would double the time."""
+    """Make glibc keep freed memory for reuse.
+
+    This suits threads that allocate and free the same small arrays for each column. Taking page faults on those
+    arrays every time would double the run time.
+    """
     _set_thresholds(4 * _LEAST_MAPPED, _MOST_MAPPED)
 
 
 class _WithoutPandas:
+    """An import hook that makes pandas appear not to be installed."""
+
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)
 
 
 def spare_pandas() -> None:
-    """pyarrow imports pandas to ask whether an array is one of pandas', and remembers if it is not there."""
+    """Stop pyarrow from importing pandas, which is slow.
+
+    pyarrow imports pandas to check whether an array is a pandas object. If that import fails once, pyarrow does not
+    try again, so this function makes the first attempt fail.
+    """
     import pyarrow
 
-    sys.meta_path.insert(0, finder := _WithoutPandas())
+    finder = _WithoutPandas()
+    sys.meta_path.insert(0, finder)
     pyarrow.array([])
     sys.meta_path.remove(finder)

@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Measures how long each phase of a run takes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ Phase = Literal["start", "read", "compile", "compute", "write"]
 
 
 class Timer:
-    """For the one thread that drives a run. What other threads do meanwhile counts only where it waits for them."""
+    """The seconds that the thread driving a run spends in each phase.
+
+    Only that thread may use the timer. Work on other threads counts only while the driving thread waits for it.
+    """
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(get_args(Phase), 0.0)
@@ -21,15 +24,18 @@ class Timer:
     def _switch(self, phase: Phase) -> None:
         now = time.perf_counter()
         self._seconds[self._phase] += now - self._since
-        self._phase, self._since = phase, now
+        self._phase = phase
+        self._since = now
 
     @contextmanager
     def on(self, phase: Phase) -> Iterator[None]:
+        """Count the time in the block towards `phase`, and then return to the enclosing phase."""
         outer = self._phase
         self._switch(phase)
         yield
         self._switch(outer)
 
     def seconds(self) -> dict[str, float]:
+        """Return the seconds spent in each phase so far, rounded to milliseconds."""
         self._switch(self._phase)
         return {phase: round(seconds, 3) for phase, seconds in self._seconds.items()}

@@ -1,4 +1,4 @@
-description: Operators that lose no digit when said as formulas, and so need no kernel.
+description: Operators that are defined as formulas. They lose no precision this way, so they need no kernel.
 let:
   delta(x, n):
     formula: x - delay(x, n)

@@ -1,7 +1,8 @@
 # The names and meanings are those of the expression operators of Microsoft's Qlib (0.9.7). Abs, Sign and Log are
 # kunbatch's own.
 description: >-
-  Qlib's expressions. One value fills a window, a window of 0 expands, and a comparison with a missing value is false.
+  Qlib's expressions. A window requires only one present value, a length of 0 means an expanding window, and a
+  comparison with a missing value is false.
 let:
   _constant(n): >-
     _is_constant(n) ? n : _refuse("a window must be a constant", "for two series, Qlib has Greater and Less")
@@ -32,11 +33,11 @@ let:
   Ne(a, b): fill(a != b, 1)
   If(c, a, b):
     formula: where(fill(c, 1), a, b)
-    description: A missing condition takes the first branch.
+    description: a where c is true or missing, and otherwise b.
 
   Ref(x, n):
     formula: "_whole(n) > 0 ? delay(x, n) : n < 0 ? lead(x, -n) : hold(x, ts_count(1, 2) == 1)"
-    description: A negative n looks ahead, and 0 gives the symbol's first row.
+    description: The value of x n rows earlier. A negative n reads a later row, and 0 reads the symbol's first row.
   Delta(x, n): "x - (_whole(n) > 0 ? delay(x, n) : n < 0 ? lead(x, -n) : hold(x, ts_count(1, 2) == 1))"
   Sum(x, n): "_whole(n) == 0 ? ffill(cumsum(x)) : ts_sum(x, n, min_periods=1)"
   Count(x, n): "_whole(n) == 0 ? cumsum(_present(x)) : ts_count(x, n)"
@@ -47,10 +48,10 @@ let:
   Var(x, n): ts_var(x, _rows(n), min_periods=1)
   Skew(x, n):
     formula: fill(ts_skew(x, _rows(n), min_periods=1), where(ts_count(x, _rows(n)) >= 3, 0, missing))
-    description: 0 on a flat window.
+    description: The skewness over n rows. It is 0 if all values in the window are equal.
   Kurt(x, n):
     formula: fill(ts_kurt(x, _rows(n), min_periods=1), where(ts_count(x, _rows(n)) >= 4, -3, missing))
-    description: -3 on a flat window.
+    description: The excess kurtosis over n rows. It is -3 if all values in the window are equal.
   Med(x, n): ts_median(x, _rows(n), min_periods=1)
   Quantile(x, n, q): ts_quantile(x, _rows(n), q, min_periods=1)
   Mad(x, n):
@@ -58,13 +59,13 @@ let:
     description: The mean absolute deviation about the window's mean.
   Rank(x, n):
     formula: ts_rank(x, _rows(n), min_periods=1)
-    description: Over time, not across symbols.
+    description: The rank of the current value among the symbol's last n rows. It does not rank across symbols.
   IdxMax(x, n):
     formula: ts_argmax(x, _rows(n), min_periods=1)
-    description: Unlike in Qlib, a missing value is never the extreme.
+    description: The position of the window's maximum. Unlike in Qlib, a missing value never counts as the maximum.
   IdxMin(x, n):
     formula: ts_argmin(x, _rows(n), min_periods=1)
-    description: Unlike in Qlib, a missing value is never the extreme.
+    description: The position of the window's minimum. Unlike in Qlib, a missing value never counts as the minimum.
   Slope(x, n): ts_slope(x, _rows(n), min_periods=1)
   Resi(x, n): ts_resid(x, _rows(n), min_periods=1)
   Rsquare(x, n): where(n == 0 or _moves(x, n), ts_rsquare(x, _rows(n), min_periods=1), missing)
@@ -73,12 +74,14 @@ let:
   WMA(x, n):
     formula: >-
       ts_mean(x * (now(_length(n)) - age()), _rows(n), min_periods=1) / (_length(n) * (_length(n) + 1) / 2)
-    description: The linearly weighted mean, divided again by the count.
+    description: The linearly weighted mean over n rows. As in Qlib, it is then divided by the number of values.
   EMA(x, n):
     formula: >-
       _constant(n) > 0 ? _decayed(x, n < 1 ? n : 2 / (n + 1))
       : ts_sum(x * _fading(_length(n)), _rows(n), min_periods=1) / ts_sum(_fading(_length(n)), _rows(n), min_periods=1)
-    description: With the weights so far renormalised; repeated where x is missing. An n below 1 is alpha.
+    description: >-
+      The exponential moving average, with the weights of the values so far scaled to sum to 1. Where x is missing, the
+      previous result is repeated. An n between 0 and 1 is used as alpha.
 
   ChangeInstrument(instrument, x): &other_symbol >-
     _refuse("another instrument's series has no match here", 'try cs_max(where(symbol == "SH000300", close, missing))')
