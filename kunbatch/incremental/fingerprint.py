@@ -1,8 +1,10 @@
-"""All that decides the output, apart from the bars. Each part goes by the words that tell a user it has changed."""
+"""Fingerprints of all that decides the output apart from the bars: the release, the settings and the formulas."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
@@ -21,9 +23,71 @@ from kunbatch.version import __version__
 
 _PACKAGE = Path(__file__).parent.parent
 _CLOCK_KEYS = ("timezone", "stamp", "session", "resample", "auction")
-_PLAIN_INPUT_KEYS = (*_CLOCK_KEYS, "intraday", "on_duplicate", "symbol_from")
+
+
+class Setting(StrEnum):
+    """A part of the fingerprint that belongs to no single factor or label. Most values are config keys."""
+
+    PRECISION = "precision"
+    GAPS = "gaps"
+    INPUT_COLUMNS = "input.columns"
+    INPUT_MISSING = "input.missing"
+    INPUT_COMBINE = "input.combine"
+    INPUT_WIDE = "input.wide"
+    INPUT_TIMEZONE = "input.timezone"
+    INPUT_STAMP = "input.stamp"
+    INPUT_SESSION = "input.session"
+    INPUT_RESAMPLE = "input.resample"
+    INPUT_AUCTION = "input.auction"
+    INPUT_INTRADAY = "input.intraday"
+    INPUT_ON_DUPLICATE = "input.on_duplicate"
+    INPUT_SYMBOL_FROM = "input.symbol_from"
+    INPUT_WHERE = "input.where"
+    JOINS = "joins"
+    OUTPUT_EVERY = "output.every"
+    OUTPUT_START = "output.start"
+    OUTPUT_MASK = "output.mask"
+    OUTPUT_PARTITION = "output.partition"
+    OUTPUT_COMPRESSION = "output.compression"
+    OUTPUT_WHERE = "output.where"
+    CHECKS_REQUIRE = "checks.require"
+    # These follow from the config and the input together, so they have no config key.
+    JOIN_TIME_MEANINGS = "join_time_meanings"
+    KEY_COLUMNS = "key_columns"
+    COLUMN_TABLES = "column_tables"
+    OUTPUT_SCHEMA = "output_schema"
+
+
+# What messages call the settings that have no config key.
+_DESCRIPTIONS = {
+    Setting.JOIN_TIME_MEANINGS: "what a joined table's times mean",
+    Setting.KEY_COLUMNS: "the key columns",
+    Setting.COLUMN_TABLES: "the table that a column comes from",
+    Setting.OUTPUT_SCHEMA: "the output's columns",
+}
 # An edit of one of these may leave a stored row without its bar.
-_PICK_BARS = ("`input.where`", "`input.wide`", "`input.symbol_from`", "`input.auction`")
+_PICK_BARS = (Setting.INPUT_WHERE, Setting.INPUT_WIDE, Setting.INPUT_SYMBOL_FROM, Setting.INPUT_AUCTION)
+# The value of `output.where` depends on every setting but these.
+_UNRELATED_TO_FILTER = (
+    Setting.OUTPUT_EVERY,
+    Setting.OUTPUT_START,
+    Setting.OUTPUT_MASK,
+    Setting.OUTPUT_PARTITION,
+    Setting.OUTPUT_COMPRESSION,
+    Setting.CHECKS_REQUIRE,
+    Setting.COLUMN_TABLES,
+    Setting.OUTPUT_SCHEMA,
+)
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """The settings and formulas of a run, each as a string that changes whenever its meaning does."""
+
+    settings: Mapping[Setting, str]
+    # The hash of each formula's graph, by the name of its output column.
+    factors: Mapping[str, str]
+    labels: Mapping[str, str]
 
 
 @cache
@@ -80,59 +144,90 @@ def join_rules(visibility: Visibility) -> list[object]:
     return [*_keys(source), *_where(source), *rules, period, settings.timezone, *values]
 
 
-def formulas_fingerprint(program: Program) -> dict[str, str]:
+def formulas_fingerprint(program: Program) -> Fingerprint:
     """Formulas count as their graphs, so comments, spacing, and the names and order of `let` do not."""
     terms: dict[Node, str] = {}
     for node in topological([each.node for each in program.results]):
         term = node.op.name, [terms[arg] for arg in node.args], sorted(node.attributes.items())
         terms[node] = xxh3_128_hexdigest(ascii(term).encode())
-    return {
-        "`output.where`": ascii(program.where and terms[program.where.node]),
-        # They decide no output, but checkpoints and day hashes cover what they read.
-        "`checks.require`": ascii([terms[condition.node] for condition in program.conditions]),
-        **{f"factor {each.name!r}": terms[each.node] for each in program.factors},
-        **{f"label {each.name!r}": terms[each.node] for each in program.labels},
-    }
-
-
-def settings_fingerprint(config: Config) -> dict[str, str]:
-    """Those that can be told without the input."""
     settings = {
-        "`precision`": config.settings.precision,
-        "`gaps`": config.settings.gaps_or_default,
-        "`input.columns`": sorted((name.value, column.value) for name, column in config.input.columns),
-        "`input.missing`": missing_codes(config.input),
-        "`input.combine`": sorted((name.value.casefold(), rule) for name, rule in config.input.combine),
-        "`input.wide`": config.input.wide and config.input.wide.value,
-        **{f"`input.{key}`": getattr(config.input, key) for key in _PLAIN_INPUT_KEYS},
-        **{f"`output.{key}`": getattr(config.output, key) for key in ("every", "start", "mask")},
+        Setting.OUTPUT_WHERE: ascii(program.where and terms[program.where.node]),
+        # They decide no output, but checkpoints and day hashes cover what they read.
+        Setting.CHECKS_REQUIRE: ascii([terms[condition.node] for condition in program.conditions]),
     }
-    return {name: ascii(value) for name, value in settings.items()}
+    factors = {factor.name: terms[factor.node] for factor in program.factors}
+    labels = {label.name: terms[label.node] for label in program.labels}
+    return Fingerprint(settings, factors, labels)
 
 
-def fingerprint(job: Job) -> dict[str, str]:
+def settings_fingerprint(config: Config) -> dict[Setting, str]:
+    """Return the fingerprints of the settings that are known without opening the input."""
+    values = {
+        Setting.PRECISION: config.settings.precision,
+        Setting.GAPS: config.settings.gaps_or_default,
+        Setting.INPUT_COLUMNS: sorted((name.value, column.value) for name, column in config.input.columns),
+        Setting.INPUT_MISSING: missing_codes(config.input),
+        Setting.INPUT_COMBINE: sorted((name.value.casefold(), rule) for name, rule in config.input.combine),
+        Setting.INPUT_WIDE: config.input.wide and config.input.wide.value,
+        Setting.INPUT_TIMEZONE: config.input.timezone,
+        Setting.INPUT_STAMP: config.input.stamp,
+        Setting.INPUT_SESSION: config.input.session,
+        Setting.INPUT_RESAMPLE: config.input.resample,
+        Setting.INPUT_AUCTION: config.input.auction,
+        Setting.INPUT_INTRADAY: config.input.intraday,
+        Setting.INPUT_ON_DUPLICATE: config.input.on_duplicate,
+        Setting.INPUT_SYMBOL_FROM: config.input.symbol_from,
+        Setting.OUTPUT_EVERY: config.output.every,
+        Setting.OUTPUT_START: config.output.start,
+        Setting.OUTPUT_MASK: config.output.mask,
+    }
+    return {setting: ascii(value) for setting, value in values.items()}
+
+
+def fingerprint(job: Job) -> Fingerprint:
+    """Return the fingerprint of all the job's settings and formulas."""
     target = job.target
-    found = {
-        "`input.where`": _where(job.tables.bars),
-        "`joins`": list(map(join_rules, job.visibilities)),
-        "what a joined table's times mean": [visibility.meaning.kind.name for visibility in job.visibilities],
-        "`output.partition`": target.partition,
-        "`output.compression`": target.compression,
-        "the key columns": [*_keys(job.tables.bars), *_meaning(job.grid.meaning), str(job.grid.time_type)],
-        "the table that a column comes from": job.joined_columns,
-        "the output's columns": [(field.name, str(field.type)) for field in target.schema],
+    values = {
+        Setting.INPUT_WHERE: _where(job.tables.bars),
+        Setting.JOINS: list(map(join_rules, job.visibilities)),
+        Setting.JOIN_TIME_MEANINGS: [visibility.meaning.kind.name for visibility in job.visibilities],
+        Setting.OUTPUT_PARTITION: target.partition,
+        Setting.OUTPUT_COMPRESSION: target.compression,
+        Setting.KEY_COLUMNS: [*_keys(job.tables.bars), *_meaning(job.grid.meaning), str(job.grid.time_type)],
+        Setting.COLUMN_TABLES: job.joined_columns,
+        Setting.OUTPUT_SCHEMA: [(field.name, str(field.type)) for field in target.schema],
     }
-    of_the_input = {name: ascii(value) for name, value in found.items()}
-    return settings_fingerprint(job.config) | of_the_input | formulas_fingerprint(job.program)
+    from_input = {setting: ascii(value) for setting, value in values.items()}
+    formulas = formulas_fingerprint(job.program)
+    settings = {**settings_fingerprint(job.config), **from_input, **formulas.settings}
+    return Fingerprint(settings, formulas.factors, formulas.labels)
 
 
-def is_filter_edited(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
+def changed_settings(now: Mapping[Setting, str], then: Mapping[Setting, str]) -> list[Setting]:
+    """Return the settings in `now` whose fingerprints differ in `then`."""
+    return [setting for setting, value in now.items() if value != then.get(setting)]
+
+
+def is_filter_edited(now: Fingerprint, then: Fingerprint) -> bool:
     """Return whether two fingerprints differ in anything that `output.where` depends on."""
-    unrelated = ("factor ", "label ", "`checks.", "`output.", "the output's", "the table that")
-    edited = [part for part in now if now[part] != then.get(part)]
-    return any(part == "`output.where`" or not part.startswith(unrelated) for part in edited)
+    return any(setting not in _UNRELATED_TO_FILTER for setting in changed_settings(now.settings, then.settings))
 
 
-def picks_other_bars(now: Mapping[str, str], then: Mapping[str, str]) -> bool:
+def picks_other_bars(now: Fingerprint, then: Fingerprint) -> bool:
     """Return whether two fingerprints differ in a setting that decides which of the files' rows are bars."""
-    return any(now[part] != then.get(part) for part in _PICK_BARS)
+    return any(setting in _PICK_BARS for setting in changed_settings(now.settings, then.settings))
+
+
+def describe_setting(setting: Setting) -> str:
+    """Return the words that name a setting in a message."""
+    return _DESCRIPTIONS.get(setting, f"`{setting}`")
+
+
+def describe_changes(now: Fingerprint, then: Fingerprint) -> list[str]:
+    """Return the words for each difference: the settings, then new or edited columns, then removed columns."""
+    settings = [describe_setting(setting) for setting in changed_settings(now.settings, then.settings)]
+    edited, removed = [], []
+    for kind, graphs, earlier in (("factor", now.factors, then.factors), ("label", now.labels, then.labels)):
+        edited += [f"{kind} {name!r}" for name, graph in graphs.items() if graph != earlier.get(name)]
+        removed += [f"{kind} {name!r}" for name in earlier if name not in graphs]
+    return settings + edited + removed

@@ -9,7 +9,7 @@ from pathlib import Path
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.errors import some_of
 from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
-from kunbatch.incremental.fingerprint import fingerprint
+from kunbatch.incremental.fingerprint import describe_changes, fingerprint
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest
 from kunbatch.incremental.previous_run import PreviousRun
@@ -47,8 +47,7 @@ def decide(job: Job, previous: PreviousRun, options: Options, scratch: Path | No
     # Its last digits differ, so no other engine may go on from its files.
     if earlier.engine == "polars":
         return recompute_all(job, "the polars engine wrote last")
-    now, then = fingerprint(job), earlier.fingerprint
-    if edited := [part for part in {**now, **then} if now.get(part) != then.get(part)]:
+    if edited := describe_changes(fingerprint(job), earlier.fingerprint):
         return recompute_all(job, f"changed since the last run: {some_of(edited, 5)}")
 
     target, reasons = job.target, []

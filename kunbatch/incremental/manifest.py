@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.data.dataset.key_index import FileKeys, KeyIndex, KeysByFile
-from kunbatch.data.keys.time_spans import Midnights, TimeSpan
+from kunbatch.data.dataset.key_index import KeyIndex, KeysByFile
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.storage.local_file import LocalSignature
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.data.storage.schema_notes import SchemaNotes
-from kunbatch.incremental.fingerprint import join_rules, keys_fingerprint, release
+from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint, release
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 
@@ -45,8 +44,14 @@ class JoinSize:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The record of a finished run.
+
+    msgspec saves and loads it by the type annotations of its fields, and of the dataclasses within them. It loads a
+    `Sequence` as a list, so annotate a field that holds a tuple as a tuple.
+    """
+
     engine: str
-    fingerprint: Mapping[str, str]
+    fingerprint: Fingerprint
     keys: str
     key_index: KeyIndex
     joins: Sequence[KeysByFile]
@@ -82,89 +87,99 @@ def join_sizes(job: Job) -> list[JoinSize]:
     return sizes
 
 
-def _span(plain: Sequence[Any]) -> TimeSpan:
-    first, last, in_time_order, types, rows, own, market, offsets = plain
-    kinds = tuple(pa.timestamp(*kind) if kind else pa.date32() for kind in types)
-    return TimeSpan(first, last, in_time_order, kinds, rows, Midnights(*own), Midnights(*market), tuple(offsets))
+class _Attachments:
+    """The values that JSON cannot hold. Each is stored once as an array, and the JSON refers to it by its position."""
+
+    def __init__(self, arrays: Iterable[NDArray[Any]] = ()) -> None:
+        self.arrays = list(arrays)
+        self._positions: dict[object, int] = {}
+        self._decoded: dict[int, object] = {}
+
+    def encode(self, value: object) -> int:
+        """Attach a value, unless it is attached already, and return its position."""
+        # The files of one layout share a schema object, but each file has its own object for the type of its times.
+        key = value if isinstance(value, pa.DataType) else id(value)
+        position = self._positions.setdefault(key, len(self.arrays))
+        if position == len(self.arrays):
+            self.arrays.append(_to_array(value))
+        return position
+
+    def decode(self, kind: type, position: int) -> object:
+        """Return the value at a position. All the references to it get the same object."""
+        if position not in self._decoded:
+            self._decoded[position] = _from_array(kind, self.arrays[position])
+        return self._decoded[position]
 
 
-def _plain_span(span: TimeSpan) -> list[object]:
-    types = [[kind.unit, kind.tz] if pa.types.is_timestamp(kind) else None for kind in span.types]
-    own, market = ([counted.rows, counted.first_other] for counted in (span.own_midnights, span.market_midnights))
-    return [span.first, span.last, span.in_time_order, types, span.rows, own, market, span.offsets]
+def _to_array(value: object) -> NDArray[Any]:
+    """Return a value as a NumPy array. An Arrow value becomes the bytes of Arrow's IPC format."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, range):
+        return np.array([value.start, value.stop, value.step])
+    if isinstance(value, pa.Schema):
+        return np.frombuffer(value.serialize(), np.uint8)
+    if isinstance(value, pa.DataType):
+        return _to_array(pa.schema([("", value)]))
+    if isinstance(value, pa.Array):
+        batch = pa.record_batch([value], [""])
+        return np.frombuffer(b"".join([batch.schema.serialize(), batch.serialize()]), np.uint8)
+    raise TypeError(f"a manifest cannot hold a {type(value).__name__}")
 
 
-def _entries(plain: Mapping[str, Any]) -> KeysByFile:
-    return {
-        name: FileKeys(signature and tuple(signature), list(map(_span, spans)))
-        for name, (signature, spans) in plain.items()
-    }
+def _from_array(kind: type, array: NDArray[Any]) -> Any:
+    """Return the value of this type that `_to_array` turned into the array."""
+    if kind is range:
+        return range(*array.tolist())
+    if kind is pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(array))
+    if kind is pa.DataType:
+        return _from_array(pa.Schema, array).field(0).type
+    if kind is pa.Array:
+        return pa.ipc.open_stream(pa.py_buffer(array)).read_next_batch().column(0)
+    return array
 
 
-def _plain_entries(entries: KeysByFile) -> dict[str, object]:
-    return {name: [entry.signature, list(map(_plain_span, entry.spans))] for name, entry in entries.items()}
+def _to_json(manifest: Manifest, attachments: _Attachments) -> bytes:
+    try:
+        return msgspec.json.encode(manifest, enc_hook=attachments.encode)
+    except UnicodeEncodeError:
+        # A file's path is not valid UTF-8. Only the standard library's slower JSON can write and read such a string.
+        return json.dumps(msgspec.to_builtins(manifest, enc_hook=attachments.encode)).encode()
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _footers(plain: Sequence[Any]) -> dict[str, Footer]:
-    footers: dict[str, Footer] = {}
-    for text, noted, files in plain:
-        schema = pa.ipc.read_schema(pa.py_buffer(b64decode(text)))
-        notes = SchemaNotes(**{key: _frozen(value) for key, value in noted.items()})
-        footers |= {name: Footer(tuple(signature), rows, schema, notes) for name, signature, rows in files}
-    return footers
-
-
-def _plain_footers(footers: Mapping[str, Footer]) -> list[object]:
-    """Group the footers by their schema and notes, which the files of one layout share."""
-    groups: dict[int, tuple[str, object, list[object]]] = {}
-    for name, footer in footers.items():
-        if id(footer.schema) not in groups:
-            groups[id(footer.schema)] = b64encode(footer.schema.serialize()).decode(), asdict(footer.notes), []
-        groups[id(footer.schema)][2].append([name, footer.signature, footer.group_rows])
-    return list(groups.values())
+def _from_json(text: bytes, attachments: _Attachments) -> Manifest:
+    try:
+        return msgspec.json.decode(text, type=Manifest, dec_hook=attachments.decode)
+    except msgspec.DecodeError:
+        # The record has passed its hash, so this is no damage: it has a path that is not valid UTF-8.
+        return msgspec.convert(json.loads(text), Manifest, dec_hook=attachments.decode, str_keys=True)
 
 
 def save_manifest(manifest: Manifest, store: StateStore) -> None:
-    key_index, input_record = manifest.key_index, manifest.input_record
-    facts = {
-        "release": release(),
-        "engine": manifest.engine,
-        "fingerprint": manifest.fingerprint,
-        "keys": manifest.keys,
-        "files": list(map(_plain_entries, [key_index.files, *manifest.joins])),
-        "join_sizes": list(map(astuple, manifest.join_sizes)),
-        "footers": _plain_footers(manifest.footers),
-        "symbols": [key_index.symbols.to_pylist(), str(key_index.symbols.type)],
-        "read": [manifest.read.start, manifest.read.stop],
-        "periods": {name: astuple(period) for name, period in manifest.periods.items()},
-        "checkpoints": list(manifest.checkpoints.items()),
-    }
-    keys = key_index.times, key_index.offsets, key_index.listings
-    arrays = *keys, manifest.calendar, input_record.bars, input_record.matches, input_record.hashes
-    store.commit(store.stage(facts, arrays), manifest.checkpoints.values())
+    """Make this manifest and its checkpoints the store's only records."""
+    attachments = _Attachments()
+    text = np.frombuffer(_to_json(manifest, attachments), np.uint8)
+    name = store.stage({"release": release()}, [text, *attachments.arrays])
+    store.commit(name, manifest.checkpoints.values())
 
 
 def load_manifest(store: StateStore) -> Manifest | None:
-    """None if it is absent, damaged or another release's."""
-    if not (record := store.load_first()) or record[0]["release"] != release():
+    """Return the stored manifest, or None if it is absent, damaged or from another release."""
+    if not (record := store.load_first()):
         return None
-    facts, (times, offsets, listings, calendar, *input_record) = record
-    files, *joins = map(_entries, facts["files"])
-    return Manifest(
-        facts["engine"],
-        facts["fingerprint"],
-        facts["keys"],
-        KeyIndex(files, times, offsets, pa.array(*facts["symbols"]), listings),
-        joins,
-        [JoinSize(*size) for size in facts["join_sizes"]],
-        _footers(facts["footers"]),
-        range(*facts["read"]),
-        calendar,
-        InputRecord(*input_record),
-        {name: Period(*each) for name, each in facts["periods"].items()},
-        dict(facts["checkpoints"]),
-    )
+    facts, arrays = record
+    if facts["release"] != release():
+        return None
+    text = next(arrays).tobytes()
+    manifest = _from_json(text, _Attachments(arrays))
+    _restore_tuples(manifest)
+    return manifest
+
+
+def _restore_tuples(manifest: Manifest) -> None:
+    """Turn each `TimeSpan.types`, which is annotated as a Sequence, into a tuple, so that it equals a fresh one."""
+    for files in (manifest.key_index.files, *manifest.joins):
+        for file_keys in files.values():
+            for span in file_keys.spans:
+                object.__setattr__(span, "types", tuple(span.types))

@@ -12,7 +12,14 @@ from kunbatch.data.keys.convert import name_time
 from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison
 from kunbatch.errors import Diagnostics, UserError, listing, some_of
 from kunbatch.formula.lower import Program, resolve
-from kunbatch.incremental.fingerprint import fingerprint, formulas_fingerprint, settings_fingerprint
+from kunbatch.incremental.fingerprint import (
+    Setting,
+    changed_settings,
+    describe_setting,
+    fingerprint,
+    formulas_fingerprint,
+    settings_fingerprint,
+)
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest, load_manifest
 from kunbatch.incremental.store import StateStore
@@ -25,7 +32,7 @@ from kunbatch.validate.stored_output import first_difference
 
 _HINT = f"{RUN_FIRST}, or give the --set that it was run with; --as-written scores it as it is"
 # They move the output's ends, which may lie outside what is scored.
-_BOUNDS = ("`output.start`", "`output.mask`")
+_BOUNDS = (Setting.OUTPUT_START, Setting.OUTPUT_MASK)
 
 
 @dataclass(frozen=True)
@@ -81,26 +88,37 @@ class Staleness:
     def config_changes(self, program: Program) -> list[str]:
         """Return the settings and definitions that have changed since the run, if a written column depends on one."""
         config, written = self.formulas.config, self.written
-        # A run keeps its files, and so their footers, when a formula is only worded anew. Its state knows that.
-        then = self._manifest.fingerprint if self._manifest else {}
-        graphs = formulas_fingerprint(program)
-        parts = {WHERE: "`output.where`"}
-        for kind in ("factor", "label"):
-            parts |= {name.casefold(): f"{kind} {name!r}" for name in written.names(f"{kind}s")}
-        doubted = {name for name, part in parts.items() if part not in graphs or graphs[part] != then.get(part)}
-
-        settings = settings_fingerprint(config)
-        changes = [part for part in settings if then and part not in _BOUNDS and settings[part] != then.get(part)]
+        changes = []
+        if self._manifest:
+            edited = changed_settings(settings_fingerprint(config), self._manifest.fingerprint.settings)
+            changes = [describe_setting(setting) for setting in edited if setting not in _BOUNDS]
+        doubted = self._possibly_edited(program)
         now = json.loads(json.dumps(provenance(config, program, "")))
         for footer in written.footers:
             if doubted & edited_formulas(now, footer):
                 changes += reworded(now, footer)
             if footer.get("every") != config.output.every:
-                changes.append("`output.every`")
+                changes.append(describe_setting(Setting.OUTPUT_EVERY))
         # A factor that is no longer selected may live on, in the same words, as a helper.
         computed = {column.name for column in program.columns}
         changes += [repr(name) for name in written.names("factors") + written.names("labels") if name not in computed]
         return list(dict.fromkeys(changes))
+
+    def _possibly_edited(self, program: Program) -> set[str]:
+        """Return the case-folded names of the written formulas, and WHERE, unless the state shows them unchanged.
+
+        A run keeps its files, and so their footers, when a formula is only reworded. The state records its graph.
+        """
+        factors, labels = self.written.names("factors"), self.written.names("labels")
+        if not self._manifest:
+            return {WHERE, *(name.casefold() for name in factors + labels)}
+        now, then = formulas_fingerprint(program), self._manifest.fingerprint
+        edited = set()
+        if Setting.OUTPUT_WHERE in changed_settings(now.settings, then.settings):
+            edited.add(WHERE)
+        for names, graphs, earlier in ((factors, now.factors, then.factors), (labels, now.labels, then.labels)):
+            edited |= {name.casefold() for name in names if name not in graphs or graphs[name] != earlier.get(name)}
+        return edited
 
     @cached_property
     def _config(self) -> Config:
