@@ -1,43 +1,45 @@
-"""A graph as a plan: kernels in order, the panels and columns between them, and what is carried from chunk to chunk.
+"""Turns a graph into a plan: the kernels in order, the buffers between them, and the state kept between chunks.
 
-A plan is plain data, the same for the cuda and cpu engines and for any size of input.
+A plan is plain data. It is the same for the cuda and cpu engines, and for any size of input.
+
+Kernels pass series to each other in two kinds of buffer. A panel has a value for each row of each symbol, preceded by
+a look-back buffer of earlier rows. A column has one value for each bar.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
-from kunbatch.ir.nodes import Kind, Node, Op, reaches, topological, walked_inputs
+from kunbatch.ir.nodes import Kind, Node, look_back_buffer_rows, topological, walked_inputs
 from kunbatch.ops import rolling
 from kunbatch.passes import fusion
 from kunbatch.passes.fusion import KernelKind
+from kunbatch.passes.insert_copies import SCATTER, insert_copies
 from kunbatch.passes.simplify import simplify
-
-# A cross-section's result has one value per bar. This is that result on a symbol's rows, missing in gaps.
-_spread = Op("spread", Kind.POINTWISE, code="{0}")
-# A long window's kernel only fills a panel. This takes its result to a column.
-_copy = Op("copy", Kind.POINTWISE, code="{0}")
 
 
 @dataclass(frozen=True)
 class BufferUse:
-    """Series by their place in a pool: those that earlier kernels left, and those that this one leaves."""
+    """One kernel's reads and writes in a pool of buffers. Both map a series to the number of its buffer."""
 
+    # The series that the kernel reads, which earlier kernels wrote.
     loads: Mapping[Node, int]
+    # The series that the kernel writes for later kernels.
     stores: Mapping[Node, int]
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """One kernel of a plan: the nodes that it computes, and the buffers that it reads and writes."""
+
+    # The number of its stage. All kernels of a stage have the same kind.
     stage: int
     groups: tuple[fusion.Group, ...]
-    # A panel has a value for each row of each symbol, after a tail of earlier rows. A column has one for each bar.
     panels: BufferUse
     columns: BufferUse
-    # Series by their output column.
+    # The outputs that it computes, each with the number of its output column.
     writes: Mapping[Node, int]
 
     @property
@@ -51,77 +53,114 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that an engine requires to compute a graph, one chunk at a time."""
+
     precision: str
-    # The first columns, in this order; the pooled ones follow.
+    # The inputs fill the first columns, in this order, and the calendar inputs the next. Pooled columns follow them.
     inputs: tuple[Node, ...]
     calendar_inputs: tuple[Node, ...]
-    # Each distinct result once, and for each root the one that it is.
+    # The distinct results. Roots that simplify to the same node share an output.
     outputs: tuple[Node, ...]
+    # For each root, the index of its result in `outputs`.
     roots: tuple[int, ...]
-    # Whether the outputs have a value for each cell, gaps and rows read ahead included, and not for each bar.
+    # Whether the outputs have a value for each cell, including gaps and look-ahead rows. Otherwise, one for each bar.
     per_cell: bool
     kernels: tuple[Kernel, ...]
+    # The numbers of panels and of columns to allocate.
     panels: int
     columns: int
-    # For each walked series, how many of its last rows the next chunk needs.
+    # For each series that has a look-back buffer, the number of its last rows that the next chunk reads.
     look_back_rows: Mapping[Node, int]
-    # For each running operator, the first of the values that it carries.
+    # For each recursive operator, the offset of its state among the values that are kept for each symbol.
     states: Mapping[Node, int]
 
     @property
     def state_rows(self) -> int:
-        return sum(node.op.memory for node in self.states)
+        """The number of float64 values that all the recursive operators together keep for each symbol."""
+        return sum(node.state_rows for node in self.states)
 
     @property
     def look_back_order(self) -> list[Node]:
-        """As their panels are filled, which is also how they lie in memory and in a checkpoint."""
+        """The series that have look-back buffers, in the order in which kernels fill their panels.
+
+        The buffers lie in this order both in memory and in a checkpoint.
+        """
         return [series for kernel in self.kernels for series in kernel.panels.stores if series in self.look_back_rows]
 
     def needs_only_bars(self, kernel: Kernel) -> bool:
-        """Whether nothing reads its results in gaps or on the rows read ahead."""
+        """Return whether a kernel may skip gaps and look-ahead rows, because nothing reads its results there."""
         return not (self.per_cell or kernel.panels.stores or kernel.columns.stores)
 
 
+def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
+    """Return the plan that computes the roots.
+
+    1. Simplify the graph, using only rewrites that keep every result bit-identical.
+    2. Insert a copy wherever a series must move between a column and a panel.
+    3. Split the graph into stages, so that a series is complete before a window or cross-section reads it.
+    4. Pack each stage into as few kernels as the budget allows.
+    5. Assign a pooled buffer to each series that passes between kernels, and a position to each recursive state.
+
+    A `stepwise` plan is for validation. It skips step 1, so that the graph stays as written, and it reports every cell.
+    """
+    simplified = roots if stepwise else simplify(roots)
+    results = insert_copies(simplified)
+    stages = fusion.split_into_stages(results)
+    packed = fusion.pack_into_kernels(stages)
+    return _assign_buffers(stages, packed, roots=roots, results=results, precision=precision, per_cell=stepwise)
+
+
+def state_plan(plan: Plan, *, with_tails: bool) -> Plan:
+    """Return the part of a plan that computes its recursive states. The new plan has no outputs.
+
+    With `with_tails`, it also fills all of the plan's look-back buffers.
+    """
+    roots = list(plan.states)
+    if with_tails:
+        # A delay by the length of a look-back buffer makes the new plan keep that buffer.
+        roots += [rolling.delay(series, n=rows) for series, rows in plan.look_back_rows.items()]
+    stages = fusion.split_into_stages(roots)
+    packed = fusion.pack_into_kernels(stages)
+    return _assign_buffers(stages, packed, roots=roots, results=[], precision=plan.precision, per_cell=False)
+
+
 def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...]:
-    """In an order that no rewrite changes, so that every plan of the same roots takes the same chunks."""
+    """Return the input nodes, or the nodes of another kind, that the roots depend on.
+
+    They are sorted by name and attributes. No rewrite changes that order, so all plans for the same roots accept the
+    same chunks.
+    """
     found = (node for node in topological(roots) if node.kind is kind)
     return tuple(sorted(found, key=lambda node: (node.op.name, sorted(map(repr, node.attributes.items())))))
 
 
-def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
-    """A stepwise plan is for checking: it keeps the graph as written, and reports every cell."""
-    results = _with_spreads(roots if stepwise else simplify(roots))
-    return _plan(roots, results, results, precision, stepwise)
-
-
-def state_plan(plan: Plan, *, with_tails: bool) -> Plan:
-    """The part of a plan that its running operators depend on, and if asked its tails. It has no outputs."""
-    ends = [
-        *plan.states,
-        *(rolling.delay(series, n=rows) for series, rows in plan.look_back_rows.items() if with_tails),
-    ]
-    return _plan(ends, ends, [], plan.precision, False)
-
-
-def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], precision: str, per_cell: bool) -> Plan:
-    """It reads the inputs of `roots`, computes `ends`, and puts out `results`."""
+def _assign_buffers(
+    stages: Sequence[Sequence[Node]],
+    packed: Sequence[fusion.PackedKernel],
+    *,
+    roots: Sequence[Node],
+    results: Sequence[Node],
+    precision: str,
+    per_cell: bool,
+) -> Plan:
+    """Assign buffers to the packed kernels, and return a plan that reads the inputs of `roots` and writes `results`."""
+    inputs = inputs_of(roots)
+    calendar_inputs = inputs_of(roots, Kind.CALENDAR)
     outputs = {node: index for index, node in enumerate(dict.fromkeys(results))}
-    inputs, calendar_inputs = inputs_of(roots), inputs_of(roots, Kind.CALENDAR)
-    stages = fusion.stages(list(dict.fromkeys(ends)))
-    packed = [(number, groups) for number, stage in enumerate(stages) for groups in fusion.kernels(stage)]
-    nodes = [dict.fromkeys(node for group in groups for node in group) for _, groups in packed]
-    reads = list(map(_reads, nodes))
-    panel_reads, column_reads = [each for each, _ in reads], [each for _, each in reads]
+    nodes = [node for stage in stages for node in stage]
+    look_back_rows = {series: rows for series, rows in look_back_buffer_rows(nodes).items() if rows}
 
-    planned = [node for stage in stages for node in stage]
-    tails = {series: rows for series, rows in reaches(planned).items() if rows}
-    panels, columns = _Pool(panel_reads, 0, tails), _Pool(column_reads, len(inputs) + len(calendar_inputs), {})
+    reads = [_buffer_reads(kernel.nodes) for kernel in packed]
+    panel_pool = _BufferPool([panels for panels, _ in reads], reserved=0, look_back_rows=look_back_rows)
+    reserved = len(inputs) + len(calendar_inputs)
+    column_pool = _BufferPool([columns for _, columns in reads], reserved=reserved, look_back_rows={})
     kernels = []
-    for index, ((stage, groups), own) in enumerate(zip(packed, nodes, strict=True)):
-        writes = {node: outputs[node] for node in own if node in outputs}
-        kernels.append(Kernel(stage, tuple(groups), panels.serve(index, own), columns.serve(index, own), writes))
+    for index, kernel in enumerate(packed):
+        panels = panel_pool.assign(index, kernel.nodes)
+        columns = column_pool.assign(index, kernel.nodes)
+        writes = {node: outputs[node] for node in kernel.nodes if node in outputs}
+        kernels.append(Kernel(kernel.stage, tuple(kernel.groups), panels, columns, writes))
 
-    running = [node for node in planned if node.kind is Kind.RECURSIVE]
     return Plan(
         precision=precision,
         inputs=inputs,
@@ -130,64 +169,74 @@ def _plan(roots: Sequence[Node], ends: Sequence[Node], results: Sequence[Node], 
         roots=tuple(outputs[node] for node in results),
         per_cell=per_cell,
         kernels=tuple(kernels),
-        panels=panels.size,
-        columns=columns.size,
-        look_back_rows=tails,
-        states=dict(zip(running, accumulate((node.op.memory for node in running), initial=0), strict=False)),
+        panels=panel_pool.size,
+        columns=column_pool.size,
+        look_back_rows=look_back_rows,
+        states=_state_offsets(nodes),
     )
 
 
-def _with_spreads(roots: Sequence[Node]) -> list[Node]:
-    """Only cross-sections and spreads then read a cross-section, and no column is a long window."""
-    made: dict[Node, Node] = {}
-
-    def seen_by(reader: Node | None, series: Node) -> Node:
-        by_section = reader is not None and reader.kind is Kind.CROSS_SECTION
-        if fusion.is_long(series) and (by_section or reader is None):
-            return _copy(made[series])
-        return _spread(made[series]) if series.kind is Kind.CROSS_SECTION and not by_section else made[series]
-
-    for node in topological(roots):
-        made[node] = Node(node.op, [seen_by(node, arg) for arg in node.args], node.attributes)
-    return [seen_by(None, root) for root in roots]
+def _state_offsets(nodes: Iterable[Node]) -> dict[Node, int]:
+    """Lay the states of the recursive operators end to end, and return the offset of each."""
+    offsets = {}
+    offset = 0
+    for node in nodes:
+        if node.kind is Kind.RECURSIVE:
+            offsets[node] = offset
+            offset += node.state_rows
+    return offsets
 
 
-def _reads(nodes: Mapping[Node, None]) -> tuple[list[Node], list[Node]]:
-    """The panels and the columns that a kernel of these nodes needs."""
-    panels, columns = list[Node](), list[Node]()
+def _buffer_reads(nodes: Collection[Node]) -> tuple[list[Node], list[Node]]:
+    """Return the series that a kernel of these nodes reads from panels, and those that it reads from columns."""
+    own = set(nodes)
+    panels: list[Node] = []
+    columns: list[Node] = []
     for node in nodes:
         panels += walked_inputs(node)
-        pool = columns if node.kind is Kind.CROSS_SECTION or node.op is _spread else panels
-        pool += [series for series in fusion.computed_inputs(node) if series not in nodes]
+        from_other_kernels = [series for series in fusion.computed_inputs(node) if series not in own]
+        if node.kind is Kind.CROSS_SECTION or node.op is SCATTER:
+            columns += from_other_kernels
+        else:
+            panels += from_other_kernels
     return panels, columns
 
 
-class _Pool:
-    """Gives a series a place from its kernel to its last reader."""
+class _BufferPool:
+    """Assigns numbered buffers to series, and reuses a buffer after the last kernel that reads it."""
 
-    def __init__(self, reads: Sequence[Sequence[Node]], reserved: int, tails: Mapping[Node, int]) -> None:
+    def __init__(self, reads: Sequence[Sequence[Node]], reserved: int, look_back_rows: Mapping[Node, int]) -> None:
+        """`reads` lists the series that each kernel reads. The first `reserved` buffers are never assigned."""
         self.size = reserved
-        self._reads, self._tails = reads, tails
+        self._reads = reads
+        self._look_back_rows = look_back_rows
         self._last_reader = {series: index for index, loaded in enumerate(reads) for series in loaded}
-        self._places: dict[Node, int] = {}
-        # Each place's room for a tail; and the free ones, by that.
-        self._rooms: dict[int, int] = {}
-        self._free: list[tuple[int, int]] = []
+        self._buffers: dict[Node, int] = {}
+        # For each buffer, the number of look-back rows that it has space for.
+        self._capacities: dict[int, int] = {}
+        # The unused buffers, as sorted pairs of (capacity, buffer).
+        self._unused: list[tuple[int, int]] = []
 
-    def serve(self, kernel: int, nodes: Iterable[Node]) -> BufferUse:
-        loads = {series: self._places[series] for series in self._reads[kernel]}
-        stores = {node: self._take(node) for node in nodes if node in self._last_reader}
-        # Only now: a kernel must not write where its other threads still read.
+    def assign(self, kernel: int, nodes: Iterable[Node]) -> BufferUse:
+        """Return the buffers of the kernel with this index, which computes `nodes`. Call it for each kernel in turn."""
+        loads = {series: self._buffers[series] for series in self._reads[kernel]}
+        stores = {node: self._allocate(node) for node in nodes if node in self._last_reader}
+        # Release buffers only after allocating: a kernel must not write to a buffer that its other threads still read.
         for series in loads:
             if self._last_reader[series] == kernel:
-                place = self._places.pop(series)
-                insort(self._free, (self._rooms[place], place))
+                buffer = self._buffers.pop(series)
+                insort(self._unused, (self._capacities[buffer], buffer))
         return BufferUse(loads, stores)
 
-    def _take(self, series: Node) -> int:
-        """The free place with the least room that is enough, or else with the most."""
-        tail = self._tails.get(series, 0)
-        fitting = min(bisect_left(self._free, (tail, 0)), len(self._free) - 1)
-        room, place = self._free.pop(fitting) if self._free else (0, self.size)
-        self._places[series], self._rooms[place], self.size = place, max(room, tail), max(self.size, place + 1)
-        return place
+    def _allocate(self, series: Node) -> int:
+        """Take the smallest unused buffer that is large enough. Failing that, grow the largest, or add a buffer."""
+        rows = self._look_back_rows.get(series, 0)
+        if self._unused:
+            best = min(bisect_left(self._unused, (rows, 0)), len(self._unused) - 1)
+            _, buffer = self._unused.pop(best)
+        else:
+            buffer = self.size
+            self.size += 1
+        self._buffers[series] = buffer
+        self._capacities[buffer] = max(self._capacities.get(buffer, 0), rows)
+        return buffer

@@ -74,7 +74,7 @@ def test_a_kernel_finds_in_the_pool_what_it_reads(tmp_path_factory, factors):
             pool |= {number: series for series, number in buffer_use.stores.items()}
         known = {*kernel.panels.loads, *kernel.columns.loads}
         for group in kernel.groups:
-            # Only over cells do a kernel's groups run one after another.
+            # Only a kernel over cells runs its groups in order, so only there may a group read an earlier one.
             own = known if kernel.kind is KernelKind.CELLS else set(known)
             for node in group:
                 assert not node.free and kernel_kind(node) is kernel.kind and own >= set(computed_inputs(node))
@@ -99,3 +99,6 @@ def test_a_sum_of_5000_terms_plans_and_runs(project, any_engine):
 def test_a_chain_of_5000_definitions_plans(project):
     let = {f"s{k + 1}": f"s{k} + 1" for k in range(5000)}
     assert sum(len(kernel.nodes) for kernel in plan_of(project, "s5000", let=let).kernels) == 5000
+
+
+"""Planning: shared terms, look-back, exact rewrites, fusion and the reuse of buffers."""

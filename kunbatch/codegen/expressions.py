@@ -1,4 +1,4 @@
-"""C++ statements for the series at one cell: where each comes from, and where each goes."""
+"""Writes the C++ statements that load, compute and store the series at one cell."""
 
 from __future__ import annotations
 
@@ -11,12 +11,19 @@ from kunbatch.plan import Kernel, Plan
 
 
 def literal(value: float) -> str:
-    return repr(value) if math.isfinite(value) else "INFINITE" if math.isinf(value) else "NOT_A_NUMBER"
+    """Return a number as a C++ literal or named constant. Negative infinity never occurs."""
+    if math.isnan(value):
+        return "NOT_A_NUMBER"
+    if math.isinf(value):
+        return "INFINITE"
+    return repr(value)
 
 
 def call(node: Node, *first: object) -> str:
-    """The operator's function, on these arguments and then its settings."""
-    return f"{node.op.code}({', '.join([*map(str, first), *map(literal, node.compile_time_arguments.values())])})"
+    """Return a C++ call to a recursive or cross-section operator, on `first` and then its compile-time arguments."""
+    spec = node.op.recursive if node.kind is Kind.RECURSIVE else node.op.cross_section
+    arguments = [*map(str, first), *map(literal, node.compile_time_arguments.values())]
+    return f"{spec.function}({', '.join(arguments)})"
 
 
 def _constant(node: Node) -> str:
@@ -24,36 +31,51 @@ def _constant(node: Node) -> str:
 
 
 class TermWriter:
-    """A subclass writes the operators that read other rows."""
+    """Collects in `lines` the C++ statements for one cell of a kernel, computing each series only once.
+
+    This class writes constants, loads, stores and pointwise operators. A subclass writes the operators that read other
+    rows. In the generated code, `at` is the current `Cell`.
+    """
 
     def __init__(self, plan: Plan, kernel: Kernel) -> None:
         self.lines: list[str] = []
-        self._plan, self._kernel = plan, kernel
-        self._columns = {node: index for index, node in enumerate(plan.inputs + plan.calendar_inputs)} | {
-            **kernel.columns.loads
-        }
+        self._plan = plan
+        self._kernel = kernel
+        # The column number of each series that the kernel can read from a column.
+        self._columns = {node: index for index, node in enumerate(plan.inputs + plan.calendar_inputs)}
+        self._columns.update(kernel.columns.loads)
+        # The C++ variable or literal that holds each series computed so far.
         self._values: dict[Node, str] = {}
         self._numbers = count()
 
     def _operate(self, node: Node) -> str:
+        """Return the C++ expression for an operator that reads other rows."""
         raise NotImplementedError
 
-    def _declare(self, kind: str, prefix: str, value: str) -> str:
+    def _declare(self, cpp_type: str, prefix: str, value: str) -> str:
+        """Add a statement that declares a new C++ variable, and return the variable's name."""
         name = f"{prefix}{next(self._numbers)}"
-        self.lines.append(f"const {kind} {name} = {value};")
+        self.lines.append(f"const {cpp_type} {name} = {value};")
         return name
 
-    def leaves(self, node: Node) -> list[tuple[str, int]]:
-        """The methods of Cell that take a series out of the kernel, each with its place."""
-        kernel, output = self._kernel, "report" if self._plan.per_cell else "output"
-        exits = (("keep", kernel.panels.stores), ("put", kernel.columns.stores), (output, kernel.writes))
-        return [(method, places[node]) for method, places in exits if node in places]
+    def destinations(self, node: Node) -> list[tuple[str, int]]:
+        """Return where the kernel stores a series, as pairs of a `Cell` method and the number of a buffer."""
+        output_method = "report" if self._plan.per_cell else "output"
+        buffers_by_method = {
+            "keep": self._kernel.panels.stores,
+            "put": self._kernel.columns.stores,
+            output_method: self._kernel.writes,
+        }
+        return [(method, buffers[node]) for method, buffers in buffers_by_method.items() if node in buffers]
 
     def finish(self, node: Node) -> None:
+        """Add the statements that compute a node and store it in all its destinations."""
         value = self.value(node)
-        self.lines += [f"at.{method}({place}, {value});" for method, place in self.leaves(node)]
+        self.lines += [f"at.{method}({buffer}, {value});" for method, buffer in self.destinations(node)]
 
     def value(self, root: Node) -> str:
+        """Return the C++ name or literal for a node's value, first adding any statements that it still requires."""
+
         def unknown_inputs(node: Node) -> list[Node]:
             known = node in self._values or node in self._kernel.panels.loads or node in self._columns
             return [] if known else current_inputs(node)
@@ -69,9 +91,10 @@ class TermWriter:
         if node in self._kernel.panels.loads:
             code = f"at.panel({self._kernel.panels.loads[node]})(0)"
         elif node in self._columns:
-            code = f"at.{'clock' if node.kind is Kind.CALENDAR else 'column'}({self._columns[node]})"
+            method = "clock" if node.kind is Kind.CALENDAR else "column"
+            code = f"at.{method}({self._columns[node]})"
         elif node.kind is Kind.POINTWISE:
-            code = node.op.code.format(*(self._values[arg] for arg in node.args))
+            code = node.op.pointwise.expression.format(*(self._values[arg] for arg in node.args))
         else:
             code = self._operate(node)
         return self._declare("real", "v", code)
@@ -83,15 +106,21 @@ class TermWriter:
         series: Callable[[Node], str],
         variable: Callable[[Node], str],
     ) -> list[str]:
-        """Statements for arguments that may hold variables, with each term's name left in `names`."""
+        """Return the statements that evaluate arguments which may be unbound expressions.
+
+        `series` and `variable` return the C++ that reads an ordinary series and a variable such as prev(). The C++ name
+        of every term is added to `names`.
+        """
         lines = []
         for term in per_row_terms(args):
             if term.kind is Kind.CONSTANT:
                 code = _constant(term)
             elif term.kind is Kind.VARIABLE:
                 code = variable(term)
+            elif term.free:
+                code = term.op.pointwise.expression.format(*(names[arg] for arg in term.args))
             else:
-                code = term.op.code.format(*(names[arg] for arg in term.args)) if term.free else series(term)
+                code = series(term)
             names[term] = f"t{next(self._numbers)}"
             lines.append(f"const real {names[term]} = {code};")
         return lines

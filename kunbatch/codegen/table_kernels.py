@@ -1,7 +1,8 @@
-"""The tasks of the kernels that go by a table: cross-sections and long windows.
+"""Writes the C++ for cross-sections and long windows, whose kernels read their numbers from a table at run time.
 
-Tasks that differ only in their numbers share their code. Written out, 300 of them take NVRTC half a minute. The numbers
-are not in the source at all, so most stages of a plan, and most configs, share their kernels too.
+The numbers are buffer numbers, window lengths and min_periods. Groups that differ only in those share one case of the
+kernel's switch. Without that sharing, 300 groups take NVRTC half a minute to compile. The numbers do not appear in the
+source at all, so most stages of a plan, and most configs, also share compiled kernels.
 """
 
 from __future__ import annotations
@@ -12,89 +13,123 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.codegen.expressions import call, literal
-from kunbatch.ir.nodes import Kind, Node, Sums
+from kunbatch.ir.nodes import Kind, Node
+from kunbatch.ir.window_kernel import Sums
 from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
+# The kinds of kernel that read a table.
 TABLED = (KernelKind.TIMES, KernelKind.BLOCKS, KernelKind.STRETCHES)
-_POWERS = {Sums.NONE: 0, Sums.LINEAR: 1, Sums.SQUARES: 2, Sums.FLOAT64: 4}
+# The highest power of the values that a scan must sum.
+_HIGHEST_POWER = {Sums.NONE: 0, Sums.LINEAR: 1, Sums.SQUARES: 2, Sums.FLOAT64: 4}
 
 
 def tabulate(plan: Plan, kernel: Kernel) -> tuple[list[tuple[str, ...]], NDArray[np.int32]]:
-    """The statements of each case; and for each task its case, and then its numbers."""
-    write = {KernelKind.TIMES: _Task.section, KernelKind.BLOCKS: _Task.scan, KernelKind.STRETCHES: _Task.in_order}[
-        kernel.kind
-    ]
-    tasks = [_Task(plan, kernel) for _ in kernel.groups]
-    statements = [tuple(write(task, group)) for task, group in zip(tasks, kernel.groups, strict=True)]
+    """Return the statements of each case of a kernel's switch, and the table that the kernel reads at run time.
+
+    The table has a row for each group. The row holds the number of the group's case, and then the group's numbers.
+    """
+    writers = [_GroupWriter(plan, kernel) for _ in kernel.groups]
+    statements = [tuple(writer.write(group)) for writer, group in zip(writers, kernel.groups, strict=True)]
     cases = sorted(set(statements))
-    table = np.zeros((len(tasks), 1 + max(len(task.numbers) for task in tasks)), np.int32)
-    for row, task, lines in zip(table, tasks, statements, strict=True):
-        row[: 1 + len(task.numbers)] = cases.index(lines), *task.numbers
+    width = 1 + max(len(writer.numbers) for writer in writers)
+    table = np.zeros((len(writers), width), np.int32)
+    for row, writer, lines in zip(table, writers, statements, strict=True):
+        row[: 1 + len(writer.numbers)] = cases.index(lines), *writer.numbers
     return cases, table
 
 
-class _Task:
-    """A group's statements, and the numbers that they find in `own`."""
+class _GroupWriter:
+    """Writes the statements of one group, and collects in `numbers` the values for its row of the table."""
 
     def __init__(self, plan: Plan, kernel: Kernel) -> None:
-        self._plan, self._kernel = plan, kernel
+        self._plan = plan
+        self._kernel = kernel
         self.numbers: list[int] = []
 
-    def _listed(self, number: int) -> str:
+    def write(self, group: Group) -> list[str]:
+        """Return the statements that compute a group and store its results."""
+        match self._kernel.kind:
+            case KernelKind.TIMES:
+                return self._cross_sections(group)
+            case KernelKind.BLOCKS:
+                return self._scanned_windows(group)
+        return self._sorted_window(group)
+
+    def _from_table(self, number: int) -> str:
+        """Add a number to the group's row, which the C++ calls `own`. Return the expression that reads the number."""
         self.numbers.append(number)
         return f"own[{len(self.numbers)}]"
+
+    def _cross_sections(self, group: Group) -> list[str]:
+        """Return the statements for cross-sections that all have the same series and grouping."""
+        first = group[0]
+        columns = [self._column(series) for series in first.series]
+        start = self._column(first.group_start)
+        place = self._column(first.group_place)
+        select_members = f"Section s(row, scratch, series, {len(columns)}, {start}, {place});"
+        unsorted = [node for node in group if not node.op.cross_section.sorts]
+        sorting = [node for node in group if node.op.cross_section.sorts]
+
+        lines = ["const Row row(chunk, item);", f"const Column series[] = {{{', '.join(columns)}}};"]
+        # Sums come before the sort, so they add in symbol order whether or not another factor sorts the members.
+        if unsorted:
+            lines.append(select_members)
+            lines += self._calls(unsorted)
+        if not sorting:
+            return lines
+
+        shortcut = sorting[0].op.cross_section.shortcut
+        if shortcut and len(sorting) == 1 and not first.is_grouped:
+            scratch = "s.scratch" if unsorted else "scratch"
+            lines.append(f"if ({shortcut}(row, {scratch}, series[0], {self._result_column(sorting[0])})) break;")
+        if not unsorted:
+            lines.append(select_members)
+        return [*lines, "s.sort();", *self._calls(sorting)]
 
     def _column(self, series: Node) -> str:
         if series.kind is Kind.CONSTANT:
             return f"Column(scalar({literal(series.attributes['value'])}))"
         number = self._plan.inputs.index(series) if series.kind is Kind.INPUT else self._kernel.columns.loads[series]
-        return f"row.column({self._listed(number)})"
+        return f"row.column({self._from_table(number)})"
 
-    def _result(self, node: Node) -> str:
-        return f"row.result({self._listed(self._kernel.columns.stores[node])}, {node.attributes['needed']})"
+    def _result_column(self, node: Node) -> str:
+        return f"row.result({self._from_table(self._kernel.columns.stores[node])}, {node.min_count})"
 
-    def _sections(self, nodes: Sequence[Node]) -> list[str]:
-        return [f"{call(node, 's', self._result(node))};" for node in nodes]
+    def _calls(self, nodes: Sequence[Node]) -> list[str]:
+        return [f"{call(node, 's', self._result_column(node))};" for node in nodes]
 
-    def section(self, group: Group) -> list[str]:
-        *series, start, place = map(self._column, group[0].args)
-        lines = ["const Row row(chunk, item);", f"const Column series[] = {{{', '.join(series)}}};"]
-        members = [f"Section s(row, scratch, series, {len(series)}, {start}, {place});"]
-        # Sums come first, so that they run in symbol order whether or not another factor wants the members sorted.
-        sorting = [node for node in group if node.op.sorts]
-        if summing := [node for node in group if not node.op.sorts]:
-            lines, members = [*lines, *members, *self._sections(summing)], []
-        if len(sorting) == 1 and (node := sorting[0]).op.shortcut and node.args[-1].kind is Kind.CONSTANT:
-            lines.append(
-                f"if ({node.op.shortcut}(row, {'s.' * bool(summing)}scratch, series[0], {self._result(node)})) break;"
-            )
-        return [*lines, *members, "s.sort();", *self._sections(sorting)] if sorting else lines
-
-    def _panels(self, node: Node) -> list[str]:
-        return [self._listed(self._kernel.panels.loads[arg]) for arg in node.args]
-
-    def _ending(self, node: Node) -> str:
-        return f"{self._listed(self._kernel.panels.stores[node])}, {self._listed(node.attributes['needed'])}"
-
-    def scan(self, group: Group) -> list[str]:
-        methods = [node.method for node in group]
-        powers, timed = max(_POWERS[each.sums] for each in methods), any(each.timed for each in methods)
+    def _scanned_windows(self, group: Group) -> list[str]:
+        """Return the statements for long windows that all have the same series, length and accumulator."""
+        first = group[0]
+        highest_power = max(_HIGHEST_POWER[node.window_kernel.sums] for node in group)
+        reads_ages = "true" if any(node.window_kernel.reads_ages for node in group) else "false"
         results = [
-            f"  at.keep({self._ending(node)}, {float(method.setting)!r}, "
-            f"[&](const Window& w) {{ return sums.{method.result}(w); }});"
-            for node, method in zip(group, methods, strict=True)
+            f"  at.keep({self._result_arguments(node)}, {float(node.window_kernel.constant)!r}, "
+            f"[&](const Window& w) {{ return sums.{node.window_kernel.result}(w); }});"
+            for node in group
         ]
+        length = self._from_table(first.window_length)
+        panels = ", ".join(f"stretch.panel({panel})" for panel in self._input_panels(first))
         return [
-            f"const Stretch stretch(chunk, symbol, step, {self._listed(group[0].attributes['n'])});",
-            f"using S = Summary<{methods[0].accumulator}<wide>, {powers}, {str(timed).lower()}>;",
+            f"const Stretch stretch(chunk, symbol, step, {length});",
+            f"using S = Summary<{first.window_kernel.accumulator}<wide>, {highest_power}, {reads_ages}>;",
             "scan<S>(stretch, [&](const auto& sums, const Ending& at) {",
             *results,
-            f"}}, {', '.join(f'stretch.panel({panel})' for panel in self._panels(group[0]))});",
+            f"}}, {panels});",
         ]
 
-    def in_order(self, group: Group) -> list[str]:
+    def _sorted_window(self, group: Group) -> list[str]:
+        """Return the statement for one long rank or quantile."""
         (node,) = group
-        kind = f"{node.method.in_order}{{{float(node.method.setting)!r}}}"
-        window = f"{self._listed(node.attributes['n'])}, {self._panels(node)[0]}, {self._ending(node)}"
-        return [f"in_order(chunk, item, scratch, {kind}, {window});"]
+        statistic = f"{node.window_kernel.sorting_class}{{{float(node.window_kernel.constant)!r}}}"
+        length = self._from_table(node.window_length)
+        (panel,) = self._input_panels(node)
+        return [f"in_order(chunk, item, scratch, {statistic}, {length}, {panel}, {self._result_arguments(node)});"]
+
+    def _input_panels(self, node: Node) -> list[str]:
+        return [self._from_table(self._kernel.panels.loads[arg]) for arg in node.args]
+
+    def _result_arguments(self, node: Node) -> str:
+        """Return the C++ arguments for a long window's result panel and its min_periods."""
+        return f"{self._from_table(self._kernel.panels.stores[node])}, {self._from_table(node.min_periods)}"

@@ -1,4 +1,4 @@
-"""Matching a call's arguments to a signature."""
+"""Matches the arguments of a call to the parameters of an operator or function, and reports mismatches."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from kunbatch.ops.declare import takes_min_periods
 
 
 class TermError(UserError):
-    """A fault in one term of a formula. The resolver knows the file and the factor, and adds them."""
+    """An error in one term of a formula. The code that expands the formula adds the file and the factor."""
 
     def __init__(self, term: Term, message: str, hint: str | None) -> None:
         super().__init__(message, hint=hint)
@@ -26,20 +26,29 @@ class TermError(UserError):
 
 @contextmanager
 def blame(term: Term, operator: str) -> Iterator[None]:
+    """Turn a UserError raised in the block into a TermError that points at `term` and names the operator."""
     try:
         yield
     except UserError as error:
         raise TermError(term, f"{operator}: {error.message}", error.hint) from None
 
 
-def _shown(each: Parameter) -> str:
-    if each.default is None:
-        return f"{each.name}1, ..." if each.repeats else each.name
-    return f"{each.name}={each.default if math.isfinite(each.default) else 'n'}"
+def _describe_parameter(parameter: Parameter) -> str:
+    if parameter.default is None:
+        return f"{parameter.name}1, ..." if parameter.repeats else parameter.name
+    # An infinite default means no limit, and a formula cannot write it.
+    default = parameter.default if math.isfinite(parameter.default) else "n"
+    return f"{parameter.name}={default}"
+
+
+def _written(declared: Sequence[Parameter]) -> list[Parameter]:
+    """Return the parameters that a formula can pass. Calendar inputs are passed automatically."""
+    return [parameter for parameter in declared if parameter.type is not ParameterType.CALENDAR]
 
 
 def signature(op: Op) -> str:
-    names = [_shown(each) for each in op.parameters if each.type is not ParameterType.CALENDAR]
+    """Return an operator's usage as users see it, such as `ts_var(x, n, ddof=1)` or `a + b`."""
+    names = [_describe_parameter(parameter) for parameter in _written(op.parameters)]
     if op.symbol:
         return f" {op.symbol} ".join(names) if len(names) == 2 else f"{op.symbol} {names[0]}"
     return f"{op.name}({', '.join(names)})"
@@ -48,49 +57,66 @@ def signature(op: Op) -> str:
 def match_arguments(
     call: Term, names: Sequence[str], optional: Collection[str], usage: str, by_name_only: Sequence[str] = ()
 ) -> dict[str, Term]:
+    """Return a call's arguments by parameter name. Raise TermError if they do not match the parameters.
+
+    `names` are the parameters in order, and those in `optional` may be omitted. `by_name_only` are further optional
+    parameters that cannot be passed by position. `usage` is shown in hints.
+    """
     given: dict[str, Term] = {}
-    named = False
+    usage_hint = f"call it as {usage}"
+    after_keyword = False
     for position, arg in enumerate(call.args):
         if arg.keyword:
-            name, named = arg.keyword.text.casefold(), True
+            name = arg.keyword.text.casefold()
+            after_keyword = True
             if name not in (*names, *by_name_only):
-                hint = nearest(name, [*names, *by_name_only], f"it is {usage}")
+                hint = nearest(name, [*names, *by_name_only], usage_hint)
                 raise TermError(arg.keyword, f"{call.text} has no argument {arg.keyword.text!r}", hint)
             if name in given:
-                raise TermError(arg.keyword, f"{call.text} is given {name!r} twice", f"it is {usage}")
-        elif named:
-            raise TermError(arg, f"{call.text}: an argument without a name follows a named one", f"it is {usage}")
+                raise TermError(arg.keyword, f"{call.text} is given {name!r} twice", usage_hint)
+        elif after_keyword:
+            raise TermError(arg, f"{call.text}: an argument without a name follows a named one", usage_hint)
         elif position >= len(names):
-            raise TermError(arg, f"too many arguments for {call.text}", f"it is {usage}")
+            raise TermError(arg, f"too many arguments for {call.text}", usage_hint)
         else:
             name = names[position]
         given[name] = arg
     for name in names:
         if name not in given and name not in optional:
-            raise TermError(call, f"{call.text} lacks its argument {name!r}", f"it is {usage}")
+            raise TermError(call, f"{call.text} lacks its argument {name!r}", usage_hint)
     return given
 
 
-def parameters(call: Term, op: Op) -> list[Parameter]:
-    """An operator's, with one that repeats written out as x1, x2, ... for this call."""
-    repeats = range(1, sum(arg.keyword is None for arg in call.args))
-    return [
-        copy
-        for each in op.parameters
-        for copy in ([replace(each, name=f"{each.name}{k}") for k in repeats] if each.repeats else [each])
-    ]
+def call_parameters(call: Term, op: Op) -> list[Parameter]:
+    """Return an operator's parameters for one call, with a repeating parameter expanded to x1, x2, and so on."""
+    expanded = []
+    for parameter in op.parameters:
+        if parameter.repeats:
+            # It takes every positional argument but the first.
+            positional = sum(arg.keyword is None for arg in call.args)
+            expanded += [replace(parameter, name=f"{parameter.name}{number}") for number in range(1, positional)]
+        else:
+            expanded.append(parameter)
+    return expanded
 
 
 def _named_options(op: Op) -> list[str]:
-    return ["by", "min_count"] if op.kind is Kind.CROSS_SECTION else ["min_periods"] * takes_min_periods(op)
+    """Return the keyword arguments that an operator accepts because of its kind."""
+    if op.kind is Kind.CROSS_SECTION:
+        return ["by", "min_count"]
+    return ["min_periods"] if takes_min_periods(op) else []
 
 
 def match_operator(call: Term, op: Op) -> dict[str, Term]:
-    written = [each for each in parameters(call, op) if each.type is not ParameterType.CALENDAR]
-    optional = [each.name for each in written if each.default is not None]
-    usage = signature(op) + ", with by= and min_count= by name" * (op.kind is Kind.CROSS_SECTION)
+    """Return the arguments of a call to an operator by parameter name. Raise TermError if they do not match."""
+    written = _written(call_parameters(call, op))
+    names = [parameter.name for parameter in written]
+    optional = [parameter.name for parameter in written if parameter.default is not None]
+    usage = signature(op)
+    if op.kind is Kind.CROSS_SECTION:
+        usage += ", and pass by= and min_count= by name"
     try:
-        return match_arguments(call, [each.name for each in written], optional, usage, _named_options(op))
+        return match_arguments(call, names, optional, usage, _named_options(op))
     except TermError as error:
         if op.name in OTHER_MEANINGS:
             error.hint = f"{error.hint}; {OTHER_MEANINGS[op.name]}"

@@ -1,4 +1,4 @@
-"""An operator's node from the values of its arguments, under a config's coverage, gaps and universe."""
+"""Builds the node for a call to an operator, applying the config's coverage, gaps and universe."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from kunbatch import ops
 from kunbatch.config.settings import Settings
 from kunbatch.errors import UserError
-from kunbatch.formula.arguments import TermError, blame, parameters
-from kunbatch.formula.constants import Value, as_series, as_setting, column_name, fold
+from kunbatch.formula.arguments import TermError, blame, call_parameters
+from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
 from kunbatch.formula.integers import IntegerComparer
 from kunbatch.formula.parse import Term
 from kunbatch.ir.nodes import Attribute, Kind, Node, Op, Parameter, ParameterType
@@ -18,14 +18,15 @@ from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.ops.inputs import ColumnFacts
 
-# By the kind of operator that binds them.
+# For error messages: the variables that each kind of operator binds, and where they may appear.
 _VARIABLES = {
-    Kind.WINDOW: ("now() or age()", "now() and age() go inside a ts_* or decay_linear argument"),
-    Kind.RECURSIVE: ("prev()", "prev() goes inside the first argument of recur"),
+    Kind.WINDOW: ("now() or age()", "use now() and age() inside an argument of a ts_* operator or decay_linear"),
+    Kind.RECURSIVE: ("prev()", "use prev() inside the first argument of recur"),
 }
 
 
 def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
+    """Return the node for `column == "text"` or `column != "text"`, or None if the call is anything else."""
     if op in (pointwise.equal, pointwise.unequal):
         for column, text in (values, reversed(values)):
             if isinstance(text, str) and (name := column_name(column)):
@@ -34,51 +35,74 @@ def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
     return None
 
 
-def _bound(node: Node, message: str, binder: Kind | None = None) -> Node:
+def _require_bound(node: Node, message: str, binder: Kind | None = None) -> Node:
+    """Return the node, or raise UserError if it has an unbound variable that the kind `binder` does not bind.
+
+    The names of the variables replace {} in `message`.
+    """
     for kind, (names, hint) in _VARIABLES.items():
         if kind in node.free and kind is not binder:
-            raise UserError(message.format(names), hint=f"{hint}, with only pointwise operators between")
+            raise UserError(message.format(names), hint=f"{hint}, and apply only pointwise operators to the result")
     return node
 
 
+def _check_cross_section_arguments(op: Op, call: Term, attributes: Mapping[str, Attribute]) -> None:
+    """Raise TermError if a cross-section's compile-time arguments contradict each other."""
+    check = op.cross_section.check_arguments
+    if check and (message := check(**attributes)):
+        raise TermError(call, f"{op.name}: {message}", f"`kunbatch ops {op.name}` describes its arguments")
+
+
 class NodeBuilder:
+    """Converts the values of a formula's terms to nodes and groupings, under one config's settings."""
+
     def __init__(self, settings: Settings, columns: Mapping[str, ColumnFacts]) -> None:
-        """`columns` are by case-folded name."""
+        """`columns` is keyed by case-folded column name."""
         self._coverage = settings.coverage
         self._skips_gaps = settings.skips_gaps
         self._integers = IntegerComparer(columns)
+        # The columns that do not hold numbers.
         self.text_columns = {name for name, facts in columns.items() if not facts.is_number}
+        # Those of them that do not hold text either, and so cannot be parsed as numbers.
         self.other_columns = {name for name in self.text_columns if not columns[name].is_text}
-        # What every cross-section starts from.
+        # The grouping that every cross-section starts from.
         self.universe = Groups()
 
     def numbers(self, value: Value) -> Node:
+        """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""
         node = as_series(value)
         if column_name(node) in self.other_columns:
-            hint = "it can only go in by=, or be kept; store it as numbers to compute with it"
+            hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
 
     def result(self, value: Value) -> Node:
-        """A series that has a value of its own."""
-        return _bound(self.numbers(value), "{} stands outside the operator that gives it a value")
+        """Return a value as a complete series: it is numeric, and has no unbound now(), age() or prev()."""
+        return _require_bound(self.numbers(value), "{} stands outside the operator that defines it")
 
     def chain(self, value: Value) -> Chain:
+        """Return a value as a `by=` chain. A column or series becomes one step that splits by its value."""
         if isinstance(value, Chain):
             return value
         if isinstance(value, str):
-            raise UserError(f"the text {value!r} is no grouping", hint="name the column without quotes")
+            raise UserError(f"the text {value!r} is not a grouping", hint="name the column without quotes")
         name = column_name(value)
-        return Chain((group_by.by_value(ops.column(column=name, codes=True) if name else self.result(value)),))
+        # A column is grouped by a code for each distinct value, so that a key of any type is never rounded.
+        key = ops.column(column=name, codes=True) if name else self.result(value)
+        return Chain((group_by.by_value(key),))
 
     def members(self, value: Value) -> Groups:
-        """Those that a condition or a chain keeps, as one group."""
+        """Return a single group whose members are the symbols that a condition or a chain keeps."""
         if isinstance(value, Chain):
             return Groups().among(value.after(self.universe).membership())
         return Groups().among(self.result(value))
 
     def apply(self, op: Op, call: Term, terms: Mapping[str, Term], values: Mapping[str, Value]) -> Value:
-        ordered = [values[each.name] for each in op.parameters if each.name in values]
+        """Return the value of a call to an operator: a folded number, a node, or a chain.
+
+        `values` holds the arguments by parameter name. `terms` holds their syntax, for errors to point at.
+        """
+        ordered = [values[parameter.name] for parameter in op.parameters if parameter.name in values]
         if (folded := fold(op, ordered)) is not None:
             return folded
         if compared := _compare_text(op, ordered) or self._integers.compare(op, ordered):
@@ -87,29 +111,30 @@ class NodeBuilder:
             return op(ops.column(column=name, equals=""))
 
         args: list[Node] = []
-        settings: dict[str, Attribute] = {}
-        for each in parameters(call, op):
-            with blame(terms.get(each.name, call), op.symbol or op.name):
-                if each.type.is_series:
-                    args.append(self._series(op, len(args), each, values.get(each.name)))
+        attributes: dict[str, Attribute] = {}
+        for parameter in call_parameters(call, op):
+            value = values.get(parameter.name)
+            with blame(terms.get(parameter.name, call), op.symbol or op.name):
+                if parameter.type.is_series:
+                    args.append(self._series(op, len(args), parameter, value))
                 else:
-                    settings[each.name] = self._setting(each, values.get(each.name))
-        if op.objection and (objection := op.objection(**settings)):
-            raise TermError(call, f"{op.name}: {objection}", f"`kunbatch ops {op.name}` describes it")
+                    attributes[parameter.name] = self._attribute(parameter, value)
 
         match op.kind:
             case Kind.WINDOW:
                 with blame(terms.get("min_periods", call), op.name):
-                    settings["needed"] = self._needed(op, settings, values.get("min_periods"))
+                    attributes["needed"] = self._min_periods(op, attributes, values.get("min_periods"))
             case Kind.CROSS_SECTION:
-                return self._section(op, args, settings, terms, values)
+                _check_cross_section_arguments(op, call, attributes)
+                return self._cross_section(op, args, attributes, terms, values)
             case Kind.STEP:
-                return Chain((op(*args, **settings),))
+                return Chain((op(*args, **attributes),))
         if op is rolling.lead and self._skips_gaps:
-            return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=settings["n"])
-        return op(*args, **settings)
+            return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=attributes["n"])
+        return op(*args, **attributes)
 
     def _series(self, op: Op, position: int, parameter: Parameter, value: Value | None) -> Node:
+        """Return the node for a series parameter. `value` is None if the call omits the argument."""
         if parameter.type is ParameterType.CALENDAR:
             return ops.INTERNAL[parameter.name]()
         if value is None:
@@ -117,48 +142,56 @@ class NodeBuilder:
             return ops.constant(value=float(parameter.default))
         node = self.numbers(value)
         if op.kind is not Kind.POINTWISE:
-            _bound(node, "its argument holds {}", op.kind if position < op.binds else None)
+            binder = op.kind if position < op.spec.binds else None
+            _require_bound(node, "its argument cannot contain {}", binder)
         if parameter.type is ParameterType.WEIGHT:
+            # A negative weight counts as missing.
             return pointwise.where(pointwise.at_least(node, ZERO), node, MISSING)
         return node
 
-    def _setting(self, parameter: Parameter, value: Value | None) -> float:
+    def _attribute(self, parameter: Parameter, value: Value | None) -> float:
+        """Return the value of a compile-time parameter. `value` is None if the call omits the argument."""
         if value is not None:
-            return as_setting(value, parameter.type)
+            return as_attribute(value, parameter.type)
         assert parameter.default is not None
-        # As it would be if written, so that both are one node.
+        # Give the default the type that a written argument would have, so that both calls become the same node.
         return float(parameter.default) if parameter.type is ParameterType.NUMBER else parameter.default
 
     def one_or_coverage(self, length: Value) -> int:
-        """Return the min_periods of a library's window that needs one value, unless the config sets `coverage`."""
-        return math.ceil(self._coverage * int(as_setting(length, ParameterType.LENGTH))) if self._coverage else 1
+        """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""
+        return math.ceil(self._coverage * int(as_attribute(length, ParameterType.LENGTH))) if self._coverage else 1
 
-    def _needed(self, op: Op, settings: Mapping[str, Attribute], min_periods: Value | None) -> int:
-        assert op.fewest is not None
-        length = int(settings["n"])
-        needed = math.ceil((self._coverage or 1) * length) if takes_min_periods(op) else 0
-        if min_periods is not None:
-            needed = int(as_setting(min_periods, ParameterType.COUNT))
-            if not 1 <= needed <= length:
-                raise UserError(f"min_periods is {needed}", hint=f"it goes from 1 to the window's length, {length}")
-        return max(needed, op.fewest(**settings))
+    def _min_periods(self, op: Op, attributes: Mapping[str, Attribute], given: Value | None) -> int:
+        """Return the number of present values that a window requires. `given` is the call's min_periods=, if any."""
+        length = int(attributes["n"])
+        min_periods = math.ceil((self._coverage or 1) * length) if takes_min_periods(op) else 0
+        if given is not None:
+            min_periods = int(as_attribute(given, ParameterType.COUNT))
+            if not 1 <= min_periods <= length:
+                hint = f"it must be from 1 to the window's length, {length}"
+                raise UserError(f"min_periods is {min_periods}", hint=hint)
+        return max(min_periods, op.window.min_count(**attributes))
 
-    def _section(
+    def _cross_section(
         self,
         op: Op,
         args: Sequence[Node],
-        settings: Mapping[str, Attribute],
+        attributes: Mapping[str, Attribute],
         terms: Mapping[str, Term],
         values: Mapping[str, Value],
     ) -> Value:
-        groups, min_count = self.universe, 0
+        """Return the value of a call to a cross-section, within the universe and the call's by= groups."""
+        groups = self.universe
+        min_count = 0
         if "min_count" in values:
             with blame(terms["min_count"], op.name):
-                min_count = int(as_setting(values["min_count"], ParameterType.COUNT))
+                min_count = int(as_attribute(values["min_count"], ParameterType.COUNT))
         if "by" in values:
             with blame(terms["by"], op.name):
                 groups = self.chain(values["by"]).after(groups)
-        node = groups.apply(op, args[0], *args[1:], min_count=min_count, **settings)
+        node = groups.apply(op, args[0], *args[1:], min_count=min_count, **attributes)
         if op.name in ops.STEPS and "by" not in values:
-            return Chain((ops.STEPS[op.name](*args, **settings, min_count=min_count),), node)
+            # bucket() is both an operator and a step. The place where the value is used decides which applies.
+            step = ops.STEPS[op.name](*args, **attributes, min_count=min_count)
+            return Chain((step,), series=node)
         return node

@@ -1,4 +1,4 @@
-"""What a term can stand for, and how it takes the type of the slot that it is put in."""
+"""The values that a formula's terms can have, exact folding of numbers, and conversion to parameter types."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain
 from kunbatch.util import limits
 
-# A number stays exact until its slot is known, so that 0.29 * 100 rows are 29 and not 28. A str is quoted text.
+# The value of a term: a number, quoted text, a series or a grouping. A number stays an exact fraction until the type of
+# its parameter is known, so that a window of 0.29 * 100 rows has 29 rows and not 28.
 Value = Fraction | str | Node | Chain
 
+# The operators that are folded exactly when all their arguments are numbers.
 _EXACT = {
     pointwise.add: operator.add,
     pointwise.subtract: operator.sub,
@@ -31,14 +33,16 @@ _EXACT = {
     pointwise.equal: operator.eq,
     pointwise.unequal: operator.ne,
 }
+# A fraction whose denominator has this many bits is rounded to float64, so that folding stays fast.
 _MOST_BITS = 4096
 
 
 def number(literal: str) -> Value:
+    """Return the exact value of a numeric literal, or the missing value if it is too large for float64."""
     rounded = float(literal)
     if math.isinf(rounded):
         return MISSING
-    # Fraction would write out every digit of 1e-999999999.
+    # Use the rounded value for a very small or very long literal. Fraction would compute every digit of 1e-999999999.
     return Fraction(literal) if rounded and len(literal) < 100 else Fraction(rounded)
 
 
@@ -55,11 +59,12 @@ def fold(op: Op, values: Sequence[Value]) -> Value | None:
 
 
 def as_series(value: Value) -> Node:
+    """Return a value as a node. Raise UserError for text, and for a grouping that is not also a series."""
     if isinstance(value, str):
         raise UserError(f"arithmetic on the text {value!r}", hint='text can only be compared: column == "text"')
     if isinstance(value, Chain):
         if value.series is None:
-            raise UserError("a grouping is not a series", hint="it goes in by=, `universe` or `output.where`")
+            raise UserError("a grouping is not a series", hint="use it in by=, `universe` or `output.where`")
         return value.series
     return ops.constant(value=float(value)) if isinstance(value, Fraction) else value
 
@@ -72,16 +77,24 @@ def column_name(value: Value) -> str | None:
 
 
 def is_constant(value: Value) -> bool:
+    """Return whether a value is a number, text, or a pointwise expression of numbers."""
     if isinstance(value, Node):
-        return all(each.kind in (Kind.CONSTANT, Kind.POINTWISE) for each in topological([value]))
+        return all(node.kind in (Kind.CONSTANT, Kind.POINTWISE) for node in topological([value]))
     return not isinstance(value, Chain)
 
 
 def leads(value: Value) -> bool:
-    return any(step.leads for step in value.steps) if isinstance(value, Chain) else getattr(value, "leads", False)
+    """Return whether a value reads a later row."""
+    if isinstance(value, Chain):
+        return any(step.leads for step in value.steps)
+    return isinstance(value, Node) and value.leads
 
 
-def as_setting(value: Value, parameter_type: ParameterType) -> int | float:
+def as_attribute(value: Value, parameter_type: ParameterType) -> int | float:
+    """Convert a constant argument to its parameter's type. Raise UserError if it is out of range.
+
+    Lengths, lags, counts and sizes are rounded down to whole numbers.
+    """
     exact = exact_value(value, parameter_type)
     shown = f"{float(exact):.12g}"
     if parameter_type is ParameterType.SHARE:
@@ -94,7 +107,7 @@ def as_setting(value: Value, parameter_type: ParameterType) -> int | float:
         raise UserError(f"{parameter_type.value} of {shown} is below 1", hint="it must be 1 or more")
     if exact < 0:
         hint = (
-            "only a label may see later rows, by lead()"
+            "to read later rows, use lead() in a label"
             if parameter_type is ParameterType.LAG
             else "it must be 0 or more"
         )
@@ -107,14 +120,15 @@ def as_setting(value: Value, parameter_type: ParameterType) -> int | float:
 
 
 def exact_value(value: Value, parameter_type: ParameterType) -> Fraction:
-    """A number, or the value of a term such as sqrt(n) in float64."""
+    """Return a constant argument as a fraction. An expression such as sqrt(n) is evaluated in float64."""
     if isinstance(value, Fraction):
         return value
     if not is_constant(node := as_series(value)):
         raise UserError(
             f"{parameter_type.value} must be a constant", hint="use a number, or a name from `params` or `for`"
         )
-    from kunbatch.reference import evaluate_constant  # polars is slow to import, and most configs never get here
+    # polars is slow to import, and most configs never get here.
+    from kunbatch.reference import evaluate_constant
 
     result = evaluate_constant(node)
     if result is None:

@@ -1,7 +1,7 @@
-"""Exact comparisons of integer columns, on engines that compute in floats.
+"""Rewrites comparisons of integer columns so that they are exact, although engines compute in floats.
 
-A float32 cannot tell 20240103 from 20240104. So the reader splits an integer into digits that a float32 does hold, and
-a comparison goes by the difference of each digit.
+In float32, 20240103 and 20240104 are the same number. So the reader splits each integer into digits that are exact in
+float32, and the comparison is computed from the differences of the digits.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _COMPARISONS = (
     pointwise.greater,
     pointwise.at_least,
 )
-# Operators that work digit by digit, with the positions of the arguments that they copy or add up.
+# The operators that can be applied to each digit separately, with the positions of the arguments that they copy or add.
 _COPYING = {
     rolling.delay: (0,),
     rolling.lead: (0,),
@@ -38,7 +38,7 @@ _COPYING = {
     pointwise.where: (1, 2),
 }
 _ADDING = {pointwise.add: (0, 1), pointwise.subtract: (0, 1), pointwise.negate: (0,)}
-# The digits of more integers could add up to more than a float32 holds exactly.
+# If more integers than this were added, a sum of their digits might not be exact in float32.
 _MOST_ADDED = 4
 _LARGEST_EXACT_FLOAT32 = 1 << 24
 _LARGEST_EXACT_FLOAT64 = 1 << 53
@@ -46,18 +46,21 @@ _LARGEST_EXACT_FLOAT64 = 1 << 53
 
 @dataclass(frozen=True)
 class _Digits:
-    """An integer series as its digits, the lowest first."""
+    """An integer series, split into one series per digit, with the lowest digit first."""
 
     series: Sequence[Node]
-    # Whether a float32 could round it, and how many integers were added up to make it.
+    # Whether float32 might round the whole integer.
     is_wide: bool
+    # The number of integers that were added to produce it.
     added: int = 1
 
 
 def _of_constant(value: Fraction) -> _Digits:
+    """Return the digits of a constant. Any fractional part stays in the lowest digit."""
     rest, lowest = divmod(abs(value), DIGIT_BASE)
     if lowest.denominator > 1 and np.float32(lowest).is_integer():
-        # All numbers between the same two integers compare alike with an integer, and this one is not rounded.
+        # float32 would round this digit to an integer. Any number between the same two integers compares with an
+        # integer in the same way, so use the midpoint, which float32 holds exactly.
         lowest = math.floor(lowest) + Fraction(1, 2)
     highest, middle = divmod(rest, DIGIT_BASE)
     sign = -1 if value < 0 else 1
@@ -70,7 +73,7 @@ def _of_column(name: str) -> _Digits:
 
 
 def _is_safe_to_round(constant: Fraction) -> bool:
-    """Return whether every integer compares with the constant in float32 as it does exactly."""
+    """Return whether comparing any integer with this constant has the same result in float32 as in exact arithmetic."""
     if abs(constant) >= _LARGEST_EXACT_FLOAT32:
         return False
     return constant.denominator == 1 or not np.float32(constant).is_integer()
@@ -82,20 +85,29 @@ def _integer_arguments(node: Node) -> dict[int, Node]:
 
 
 class IntegerComparer:
+    """Builds exact comparisons of integer series, and caches the digits of each series that it has split."""
+
     def __init__(self, columns: Mapping[str, ColumnFacts]) -> None:
-        """`columns` are by case-folded name."""
+        """`columns` is keyed by case-folded column name."""
         self._columns = columns
-        # None for a series that is not made of integers alone.
+        # The digits of each series seen so far, or None if it is not built from integers alone.
         self._digits: dict[Node, _Digits | None] = {}
 
     def compare(self, op: Op, values: Sequence[Value]) -> Node | None:
-        """Return the exact comparison, or None if it is not one of integers, or is exact in floats too."""
+        """Return a node that compares two integer values exactly.
+
+        Return None if `op` is not a comparison of integers, or if the plain float comparison is already exact.
+        """
         if op not in _COMPARISONS:
             return None
-        left, right = self._side(*values), self._side(*reversed(values))
-        if not (left and right and (left.is_wide or right.is_wide)) or left.added + right.added > _MOST_ADDED:
+        left = self._side(values[0], values[1])
+        right = self._side(values[1], values[0])
+        if left is None or right is None:
             return None
-        # A partial result is exact unless it is so large that no lower digit can change its sign.
+        if not (left.is_wide or right.is_wide) or left.added + right.added > _MOST_ADDED:
+            return None
+        # Combine the digits' differences from the highest down. A partial result is rounded only when it is so large
+        # that no lower digit can change its sign, so the sign is always exact.
         *lower, difference = map(pointwise.subtract, left.series, right.series)
         for digit in reversed(lower):
             shifted = pointwise.multiply(difference, ops.constant(value=float(DIGIT_BASE)))
@@ -103,7 +115,7 @@ class IntegerComparer:
         return op(difference, ZERO)
 
     def _side(self, value: Value, other: Value) -> _Digits | None:
-        """Return the digits of one side of a comparison, or None if it has none or needs none."""
+        """Return the digits of `value` for a comparison with `other`, or None if it cannot or need not be split."""
         if isinstance(value, Fraction):
             return _of_constant(value)
         if not isinstance(value, Node):
@@ -111,24 +123,29 @@ class IntegerComparer:
         digits = self._split(value)
         if isinstance(other, Fraction) and _is_safe_to_round(other):
             return digits if digits and digits.added > 1 else None
-        # pandas saves a column of integers as float64 as soon as it holds a null.
-        facts = self._columns.get(name := column_name(value) or "")
+        name = column_name(value) or ""
+        facts = self._columns.get(name)
+        # A float64 column may hold integers: pandas saves an integer column as float64 if it has any null.
         if facts and (facts.is_float64 or facts.is_text) and self._is_wide_integer(other):
             return _of_column(name)
         # Two columns of text may both be dates, such as 20240103.
-        others = self._columns.get(column_name(other) or "")
-        if facts and others and facts.is_text and others.is_text:
+        other_facts = self._columns.get(column_name(other) or "")
+        if facts and other_facts and facts.is_text and other_facts.is_text:
             return _of_column(name)
         return digits
 
     def _is_wide_integer(self, value: Value) -> bool:
+        """Return whether a value is an integer that float32 might round."""
         if isinstance(value, Fraction):
-            # A float64 holds a larger number, such as the marker 1e30, only rounded, so it must meet the rounded one.
+            # A float64 column holds a larger number, such as the marker 1e30, only in rounded form. So such a constant
+            # must be rounded too, and compared as a float.
             return value.denominator == 1 and abs(value) <= _LARGEST_EXACT_FLOAT64
         digits = self._split(value) if isinstance(value, Node) else None
         return bool(digits and digits.is_wide)
 
     def _split(self, root: Node) -> _Digits | None:
+        """Return the digits of a series, or None if it is not built from integers alone."""
+
         def unsplit_arguments(node: Node) -> list[Node]:
             return [] if node in self._digits else list(_integer_arguments(node).values())
 
@@ -138,6 +155,7 @@ class IntegerComparer:
         return self._digits[root]
 
     def _split_one(self, node: Node) -> _Digits | None:
+        """Return the digits of a node whose arguments have already been split."""
         if name := column_name(node):
             return _of_column(name) if name in self._columns and self._columns[name].is_integer else None
         if node.kind is Kind.CONSTANT:
@@ -156,6 +174,8 @@ class IntegerComparer:
             return None
         series = []
         for digit in range(DIGITS):
-            args = [parts[at].series[digit] if at in parts else arg for at, arg in enumerate(node.args)]
+            args = list(node.args)
+            for position, part in parts.items():
+                args[position] = part.series[digit]
             series.append(node.op(*args, **node.attributes))
         return _Digits(series, any(digits.is_wide for digits in parts.values()), added)

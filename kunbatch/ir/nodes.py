@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from threading import Lock
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-Attribute = int | float | str
-# The look-back of what depends on a symbol's whole history: more rows than any calendar has.
-ALL_ROWS = 1 << 40
+from kunbatch.ir.window_kernel import WindowKernelSpec
 
 
 class Kind(Enum):
+    """The kind of an operator. Each kind has a spec class below, which describes it."""
+
     CONSTANT = auto()
     INPUT = auto()
-    # An input that the calendar gives, and so has a value in gaps too.
     CALENDAR = auto()
     POINTWISE = auto()
-    # now(), age() and prev(), which only mean something inside the operator that binds them.
     VARIABLE = auto()
-    # Reads one other row.
     SHIFT = auto()
-    # Reduces the last rows.
     WINDOW = auto()
-    # Takes a symbol's rows in order, and carries a state.
     RECURSIVE = auto()
-    # Takes the bars of one time. Its last two arguments are its groups; see ops.group_by.
     CROSS_SECTION = auto()
-    # A link of a `by=` chain. It makes nodes, and is in no graph itself.
     STEP = auto()
 
 
 class ParameterType(Enum):
-    """What an argument is. All but the series are baked into the kernel, with this type whatever their literal's."""
+    """The type of an operator's parameter. The value is the type's name in error messages.
+
+    A parameter that is not a series is a compile-time constant. Its argument is converted to the parameter's type,
+    however the literal was written.
+    """
 
     SERIES = "a series"
     WEIGHT = "a weight"
-    # Supplied by the clock of the parameter's name, and never written in a formula.
-    CALENDAR = "a clock"
+    # Never written in a formula: the calendar input with the parameter's name is passed automatically.
+    CALENDAR = "a calendar input"
     LENGTH = "a window length"
     LAG = "a lag"
     COUNT = "a count"
@@ -56,88 +55,200 @@ class ParameterType(Enum):
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of an operator."""
+
     name: str
     type: ParameterType
+    # None if the argument is required.
     default: float | None = None
-    # Takes any number of arguments; those after it go by name.
+    # Whether it takes any number of arguments, like *args. Later parameters must then be passed by name.
     repeats: bool = False
 
 
-class Sums(Enum):
-    """What an accumulator adds up, which decides the precision that it needs."""
+class Spec:
+    """The base of the specs. A spec holds the facts about an operator that only its kind has.
 
-    NONE = auto()
-    LINEAR = auto()
-    SQUARES = auto()
-    FLOAT64 = auto()
+    Every node that is built reads the three attributes below, so they have defaults here. The kinds to which one
+    applies declare it as a field.
+    """
 
-
-# Centred sums lose up to n * n / 4 last digits when the newest value is a spike: in float32, 6e-5 at this length.
-_LONGEST_FLOAT32_SUM = 64
+    kind: ClassVar[Kind]
+    # Whether the operator reads the row `n` calendar rows later.
+    leads: bool = False
+    # For a variable, the kind of operator that binds it.
+    bound_by: Kind | None = None
+    # The number of the operator's leading arguments in which it binds variables.
+    binds: int = 0
 
 
 @dataclass(frozen=True)
-class WindowKernelSpec:
-    """How a kernel reduces a window: `result` is a method of `accumulator`, or without one a function of the rows."""
+class ConstantSpec(Spec):
+    """A number, which the node holds in its attribute `value`."""
 
-    accumulator: str | None
-    result: str
-    sums: Sums = Sums.NONE
-    # The one constant besides the length that the result may read, and how many values the accumulator keeps.
-    setting: float = 0
-    capacity: int = 0
-    # Whether the result reads the values' ages.
-    timed: bool = False
-    # A longer window is not walked. It is found in order by the C++ class `in_order` or, without one, by scans.
-    longest_walk: float = _LONGEST_FLOAT32_SUM
-    in_order: str | None = None
+    kind = Kind.CONSTANT
 
-    def in_float64(self, length: int) -> bool:
-        return self.sums is Sums.FLOAT64 or (self.sums is not Sums.NONE and length > _LONGEST_FLOAT32_SUM)
+
+@dataclass(frozen=True)
+class InputSpec(Spec):
+    """A column of the input, which the node names in its attribute `column`."""
+
+    kind = Kind.INPUT
+
+
+@dataclass(frozen=True)
+class CalendarSpec(Spec):
+    """An input that is computed from the calendar, and so can have a value in gaps too."""
+
+    kind = Kind.CALENDAR
+
+
+@dataclass(frozen=True)
+class PointwiseSpec(Spec):
+    """An operator that reads only the current row of one symbol."""
+
+    kind = Kind.POINTWISE
+    # A C++ expression, in which {0}, {1}, ... stand for the arguments.
+    expression: str
+
+
+@dataclass(frozen=True)
+class VariableSpec(Spec):
+    """now(), age() or prev(), which have a value only inside the operator that binds them."""
+
+    kind = Kind.VARIABLE
+    bound_by: Kind
+
+
+@dataclass(frozen=True)
+class ShiftSpec(Spec):
+    """An operator that returns its argument's value on one other row."""
+
+    kind = Kind.SHIFT
+    leads: bool = False
+
+
+@dataclass(frozen=True)
+class WindowSpec(Spec):
+    """An operator that reduces a symbol's last `n` rows. Both functions take the node's attributes as keywords."""
+
+    kind = Kind.WINDOW
+    kernel: Callable[..., WindowKernelSpec]
+    # Returns the smallest number of present values for which the result is defined.
+    min_count: Callable[..., int]
+    # A window has at most two series, and now() and age() may appear in both.
+    binds: int = 2
+
+
+@dataclass(frozen=True)
+class RecursiveSpec(Spec):
+    """An operator that takes a symbol's rows in order, and keeps a state over its whole history."""
+
+    kind = Kind.RECURSIVE
+    # The name of the C++ function that advances the state by one row.
+    function: str
+    # The number of float64 values in each symbol's state.
+    state_size: int
+    binds: int = 0
+
+
+@dataclass(frozen=True)
+class CrossSectionSpec(Spec):
+    """An operator that compares the symbols at one time, within groups."""
+
+    kind = Kind.CROSS_SECTION
+    # The name of the C++ function.
+    function: str
+    # The smallest number of members for which a group's result is defined.
+    min_count: int
+    # The number of scratch arrays that the function uses, besides one for each series.
+    work_arrays: int
+    # Whether the function requires the members to be sorted.
+    sorts: bool
+    # Whether every symbol in the group receives the result, including those that are not members.
+    for_whole_group: bool
+    # A C++ function that tries to compute an ungrouped result without sorting, and returns whether it succeeded.
+    shortcut: str | None
+    # Takes the compile-time arguments as keywords, and returns an error message if they contradict each other.
+    check_arguments: Callable[..., str | None] | None
+    leads: bool = False
+
+
+@dataclass(frozen=True)
+class StepSpec(Spec):
+    """A step of a `by=` chain. It builds other nodes, and never appears in a finished graph itself."""
+
+    kind = Kind.STEP
+
+
+# The value of a node's attribute: a compile-time argument, a constant's value or a column's name.
+Attribute = int | float | str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
-    """Everything about one operator. The decorators in `ops.declare` make these."""
+    """An operator. The decorators in `ops.declare` create operators, and calling an operator builds a node.
+
+    The properties named after a kind return `spec` with its exact type. Use them only on operators of that kind.
+    """
 
     name: str
-    kind: Kind
+    spec: Spec
     parameters: tuple[Parameter, ...] = ()
+    # The description that `kunbatch ops` prints.
     doc: str = ""
-    # How formulas write it, if not by name.
+    # The symbol that formulas use in place of the name, such as "+".
     symbol: str | None = None
+    # The declared function, which computes the operator in float64.
     reference: Callable[..., Any] | None = None
-    # Last digits by which an engine may differ from the reference.
+    # The number of last digits (units in the last place) by which an engine may differ from the reference.
     ulps: int = 0
-    # Pointwise: a C++ expression over {0}, {1}, ... Running and cross-section: the name of a C++ function.
-    code: str = ""
-    # Both from the node's settings: a window's method, and the fewest values that give it or a group a result.
-    method: Callable[..., WindowKernelSpec] | None = None
-    fewest: Callable[..., int] | None = None
-    # From the node's settings: what is wrong with them together, if anything.
-    objection: Callable[..., str | None] | None = None
-    # A variable: the kind of operator that binds it. Such an operator: in how many of its first arguments.
-    bound_by: Kind | None = None
-    binds: int = 0
-    # Whether it reads the row `n` calendar rows later.
-    leads: bool = False
-    # Running: the float64 values that it carries. Cross-section: its work arrays, beside one for each series.
-    memory: int = 0
-    # Cross-sections: whether it needs its members sorted, and whether all with a group's key get its result.
-    sorts: bool = False
-    for_whole_group: bool = False
-    # A C++ function that may find the result without the sort, where there are no groups, and says whether it has.
-    shortcut: str | None = None
 
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *args: Node, **settings: Attribute) -> Node:
-        return Node(self, args, settings)
+    def __call__(self, *args: Node, **attributes: Attribute) -> Node:
+        return Node(self, args, attributes)
+
+    @cached_property
+    def kind(self) -> Kind:
+        return self.spec.kind
+
+    @property
+    def leads(self) -> bool:
+        """Whether the operator reads a later row."""
+        return self.spec.leads
+
+    @property
+    def memory(self) -> int:
+        """The size of a recursive operator's state."""
+        return self.recursive.state_size
+
+    @property
+    def pointwise(self) -> PointwiseSpec:
+        assert isinstance(self.spec, PointwiseSpec), self
+        return self.spec
+
+    @property
+    def window(self) -> WindowSpec:
+        assert isinstance(self.spec, WindowSpec), self
+        return self.spec
+
+    @property
+    def recursive(self) -> RecursiveSpec:
+        assert isinstance(self.spec, RecursiveSpec), self
+        return self.spec
+
+    @property
+    def cross_section(self) -> CrossSectionSpec:
+        assert isinstance(self.spec, CrossSectionSpec), self
+        return self.spec
 
 
 class Node:
-    """An operator applied to series and settings. Equal terms are one object, so `is` compares whole formulas."""
+    """An operator applied to series and attributes.
+
+    Nodes are interned: equal expressions are the same object, so `is` compares whole formulas.
+    """
 
     __slots__ = ("__weakref__", "args", "attributes", "free", "leads", "op")
     __match_args__ = ("op", "args", "attributes")
@@ -145,26 +256,32 @@ class Node:
     _interning: ClassVar[Lock] = Lock()
 
     op: Op
+    # The nodes that it reads. For a cross-section, these are `series`, `group_start` and `group_place`.
     args: tuple[Node, ...]
+    # Its compile-time values. The keys are part of stored fingerprints, so renaming one would restate every output.
     attributes: dict[str, Any]
-    # The kinds of operator that have yet to bind a variable in it. With any, it has no value of its own.
+    # The kinds of operator that must still bind a variable in this expression. If there are any, the expression is
+    # unbound: it has no value of its own, and is evaluated inside the operator that binds it.
     free: frozenset[Kind]
-    # Whether it, or anything under it, reads a later row.
+    # Whether this node, or any node below it, reads a later row.
     leads: bool
 
-    def __new__(cls, op: Op, args: Sequence[Node], settings: dict[str, Any]) -> Node:
-        # By repr, as NaN is not equal to itself. By id, so that freeing a deep graph does not recurse through keys.
-        key = (op, tuple(map(id, args)), repr(sorted(settings.items())))
+    def __new__(cls, op: Op, args: Sequence[Node], attributes: dict[str, Any]) -> Node:
+        # Attributes are compared by repr, because NaN is not equal to itself. Arguments are compared by id, so that
+        # freeing a deep graph does not recurse through the keys.
+        key = (op, tuple(map(id, args)), repr(sorted(attributes.items())))
         with cls._interning:
             node = cls._interned.get(key)
             if node is None:
                 node = cls._interned[key] = super().__new__(cls)
-                unbound = [kind for arg in args[op.binds :] for kind in arg.free]
-                free = frozenset([op.bound_by] if op.bound_by else unbound)
-                leads = op.leads or any(arg.leads for arg in args)
-                facts = {"op": op, "args": tuple(args), "attributes": dict(settings), "free": free, "leads": leads}
-                for name, value in facts.items():
-                    object.__setattr__(node, name, value)
+                spec = op.spec
+                unbound = [kind for arg in args[spec.binds :] for kind in arg.free]
+                initialise = object.__setattr__
+                initialise(node, "op", op)
+                initialise(node, "args", tuple(args))
+                initialise(node, "attributes", dict(attributes))
+                initialise(node, "free", frozenset([spec.bound_by] if spec.bound_by else unbound))
+                initialise(node, "leads", spec.leads or any(arg.leads for arg in args))
             return node
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -178,48 +295,113 @@ class Node:
         return self.op.kind
 
     @property
-    def method(self) -> WindowKernelSpec:
-        assert self.op.method is not None
-        return self.op.method(**self.attributes)
+    def series(self) -> tuple[Node, ...]:
+        """The series that the operator is applied to: its arguments, without a cross-section's grouping."""
+        return self.args[:-2] if self.kind is Kind.CROSS_SECTION else self.args
+
+    @property
+    def compile_time_arguments(self) -> dict[str, Any]:
+        """The arguments that are not series, by name, in the order of the operator's parameters."""
+        names = [parameter.name for parameter in self.op.parameters if not parameter.type.is_series]
+        return {name: self.attributes[name] for name in names}
 
     @property
     def look_back(self) -> int:
-        """How many rows before the current one this operator reads."""
+        """The number of rows before the current one that this operator itself reads."""
         match self.kind:
             case Kind.WINDOW:
-                return int(self.attributes["n"]) - 1
+                return self.window_length - 1
             case Kind.SHIFT if not self.op.leads:
                 return int(self.attributes["n"])
         return 0
 
     @property
     def look_ahead(self) -> int:
-        """How many calendar rows after the current one this operator reads."""
+        """The number of calendar rows after the current one that this operator itself reads."""
         return int(self.attributes["n"]) if self.op.leads else 0
+
+    @property
+    def window_length(self) -> int:
+        """The number of rows in a window, including the current one."""
+        return int(self.attributes["n"])
+
+    @property
+    def window_kernel(self) -> WindowKernelSpec:
+        """The C++ code and constants with which a kernel reduces this window."""
+        return self.op.window.kernel(**self.attributes)
+
+    @property
+    def min_periods(self) -> int:
+        """The number of present values that a window requires. With fewer, its result is missing."""
+        return int(self.attributes["needed"])
 
     @property
     def state_rows(self) -> int:
         """The number of float64 values that a recursive operator keeps for each symbol."""
-        return self.op.memory
+        return self.op.recursive.state_size
+
+    @property
+    def group_start(self) -> Node:
+        """For a cross-section, the series that holds where each bar's group starts. See `ops.group_by.Groups`."""
+        assert self.kind is Kind.CROSS_SECTION, self
+        return self.args[-2]
+
+    @property
+    def group_place(self) -> Node:
+        """For a cross-section, the series that holds each bar's position when the bars are ordered by group."""
+        assert self.kind is Kind.CROSS_SECTION, self
+        return self.args[-1]
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether a cross-section splits the symbols into groups. If not, they all form one group."""
+        return self.group_start.kind is not Kind.CONSTANT
+
+    @property
+    def min_count(self) -> int:
+        """The number of members that a cross-section's group requires. With fewer, its result is missing."""
+        return int(self.attributes["needed"])
 
     @property
     def work_arrays(self) -> int:
-        """The number of scratch arrays that a cross-section needs, including one for each of its series."""
-        return self.op.memory + len(self.series)
+        """The number of scratch arrays that a cross-section uses, including one for each of its series."""
+        return self.op.cross_section.work_arrays + len(self.series)
 
-    @property
-    def series(self) -> tuple[Node, ...]:
-        """Its arguments, without a cross-section's groups."""
-        return self.args[:-2] if self.kind is Kind.CROSS_SECTION else self.args
 
-    @property
-    def compile_time_arguments(self) -> dict[str, Any]:
-        """The settings that are arguments, in their order."""
-        return {each.name: self.attributes[each.name] for each in self.op.parameters if not each.type.is_series}
+def describe(node: Node, depth: int = 4) -> str:
+    """Return a node as the text of a formula, with "..." for everything more than `depth` levels down."""
+    match node.kind, node.attributes:
+        case [Kind.CONSTANT, {"value": value}]:
+            return "missing" if math.isnan(value) else f"{value:.12g}"
+        case [Kind.INPUT, {"column": column, "equals": text}]:
+            return f"({column} == {text!r})"
+        case [Kind.INPUT, {"column": column, "digit": digit}]:
+            return f"(digit {digit} of {column})"
+        case [Kind.INPUT, {"column": column}]:
+            return str(column)
+    if depth == 0:
+        return "..."
+    if symbol := node.op.symbol:
+        operands = [_describe_operand(arg, depth - 1) for arg in node.args]
+        return f" {symbol} ".join(operands) if len(operands) == 2 else f"{symbol} {operands[0]}"
+    args = [describe(series, depth - 1) for series in node.series]
+    args += [f"{value:.12g}" for value in node.compile_time_arguments.values()]
+    if node.kind is Kind.CROSS_SECTION and node.is_grouped:
+        args.append(f"by={describe(node.group_start, depth - 1)}")
+    return f"{node.op.name}({', '.join(args)})"
+
+
+def _describe_operand(node: Node, depth: int) -> str:
+    text = describe(node, depth)
+    return f"({text})" if node.op.symbol and text != "..." else text
+
+
+# The look-back of a series that depends on a symbol's whole history. No calendar has this many rows.
+ALL_ROWS = 1 << 40
 
 
 def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] = lambda node: node.args) -> list[Node]:
-    """Every node under the roots, once, each after its inputs."""
+    """Return the roots and every node below them, once each, with every node after its inputs."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -235,19 +417,22 @@ def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] 
 
 
 def per_row_terms(args: Iterable[Node]) -> list[Node]:
-    """What an operator evaluates at each row it walks: its arguments' free terms and the series right under them."""
+    """Return the terms that an operator with these arguments evaluates on each row that it visits.
+
+    These are the arguments, the unbound expressions inside them, and the series that those expressions read directly.
+    """
     return topological(args, lambda node: node.args if node.free and node.kind is Kind.POINTWISE else ())
 
 
 def walked_inputs(node: Node) -> list[Node]:
-    """The series that a node reads at other rows."""
+    """Return the series that a window or shift reads on rows other than the current one."""
     if node.kind not in (Kind.SHIFT, Kind.WINDOW):
         return []
     return [term for term in per_row_terms(node.args) if not term.free and term.kind is not Kind.CONSTANT]
 
 
 def current_inputs(node: Node) -> list[Node]:
-    """The series that a node reads at the current row."""
+    """Return the series that a node reads only at the current time. For a window, these are the arguments of now()."""
     if node.kind is Kind.RECURSIVE:
         return [term for term in per_row_terms(node.args) if not term.free]
     if node.kind not in (Kind.SHIFT, Kind.WINDOW):
@@ -256,58 +441,42 @@ def current_inputs(node: Node) -> list[Node]:
 
 
 def series_inputs(node: Node) -> list[Node]:
-    """A node's inputs that have a value of their own; its free terms count as part of it."""
+    """Return the series that a node reads. Unbound expressions in its arguments count as part of the node itself."""
     return walked_inputs(node) + current_inputs(node)
 
 
-def reaches(nodes: Iterable[Node]) -> dict[Node, int]:
-    """For each series that the nodes walk, the most rows back that one of them reads it."""
-    reach: dict[Node, int] = {}
+def look_back_buffer_rows(nodes: Iterable[Node]) -> dict[Node, int]:
+    """Return, for each series that these nodes walk, the largest number of earlier rows that any of them reads."""
+    rows: dict[Node, int] = {}
     for node in nodes:
         for series in walked_inputs(node):
-            reach[series] = max(reach.get(series, 0), node.look_back)
-    return reach
+            rows[series] = max(rows.get(series, 0), node.look_back)
+    return rows
 
 
 def lookbacks(roots: Iterable[Node], running: int = ALL_ROWS) -> dict[Node, int]:
-    """For each series, how many of a symbol's earlier rows it can depend on. A running operator reads `running`."""
+    """Return, for each series, the number of a symbol's earlier rows that it can depend on.
+
+    `running` is the look-back that a recursive operator counts as having.
+    """
     rows: dict[Node, int] = {}
     for node in topological(roots, series_inputs):
-        walked = node.look_back + max((rows[series] for series in walked_inputs(node)), default=0)
-        own = running if node.kind is Kind.RECURSIVE else 0
-        rows[node] = min(ALL_ROWS, max([walked, own, *(rows[series] for series in current_inputs(node))]))
+        through_walk = node.look_back + max((rows[series] for series in walked_inputs(node)), default=0)
+        through_current_row = max((rows[series] for series in current_inputs(node)), default=0)
+        through_state = running if node.kind is Kind.RECURSIVE else 0
+        rows[node] = min(ALL_ROWS, max(through_walk, through_current_row, through_state))
     return rows
 
 
 def lookaheads(roots: Iterable[Node]) -> dict[Node, int]:
-    """For each series that leads, how many later rows of the calendar it can depend on."""
+    """Return, for each series that uses lead(), the number of later calendar rows that it can depend on."""
+
+    def leading(nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node.leads]
+
     rows: dict[Node, int] = {}
-    for node in topological([root for root in roots if root.leads], lambda node: [a for a in node.args if a.leads]):
-        delayed = node.look_back if node.kind is Kind.SHIFT else 0
-        rows[node] = max(0, max(rows.get(arg, 0) for arg in node.args) + node.look_ahead - delayed)
+    for node in topological(leading(roots), lambda node: leading(node.args)):
+        through_arguments = max(rows.get(arg, 0) for arg in node.args)
+        delay = node.look_back if node.kind is Kind.SHIFT else 0
+        rows[node] = max(0, through_arguments + node.look_ahead - delay)
     return rows
-
-
-def describe(node: Node, depth: int = 4) -> str:
-    """A node as a formula, cut off below a few levels."""
-    match node.kind, node.attributes:
-        case [Kind.CONSTANT, {"value": value}]:
-            return f"{value:.12g}" if value == value else "missing"
-        case [Kind.INPUT, {"column": column, "equals": text}]:
-            return f"({column} == {text!r})"
-        case [Kind.INPUT, {"column": column, "digit": digit}]:
-            return f"(digit {digit} of {column})"
-        case [Kind.INPUT, {"column": column}]:
-            return str(column)
-    if depth == 0:
-        return "..."
-    args = [describe(arg, depth - 1) for arg in node.series]
-    if symbol := node.op.symbol:
-        args = [
-            f"({text})" if arg.op.symbol and text != "..." else text for arg, text in zip(node.args, args, strict=True)
-        ]
-        return f" {symbol} ".join(args) if len(args) == 2 else f"{symbol} {args[0]}"
-    args += [f"{value:.12g}" for value in node.compile_time_arguments.values()]
-    if node.kind is Kind.CROSS_SECTION and node.args[-2].kind is not Kind.CONSTANT:
-        args.append(f"by={describe(node.args[-2], depth - 1)}")
-    return f"{node.op.name}({', '.join(args)})"

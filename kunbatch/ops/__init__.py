@@ -1,4 +1,4 @@
-"""The operators, each declared once: signature, description, polars reference and kernel fragment."""
+"""The operators, one module per kind. Each is declared once, with its signature, description, reference and C++."""
 
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, rolling
 from kunbatch.ops.declare import INTERNAL, OPERATORS, STEPS, column, constant

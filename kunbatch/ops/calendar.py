@@ -1,4 +1,7 @@
-"""Inputs that the calendar gives. Each is an array that broadcasts to [time, symbol], exact in float32."""
+"""Calendar inputs: series that are computed from the calendar, such as the minute of the day.
+
+Each function returns an array that broadcasts to [time, symbol], with values that are exact in float32.
+"""
 
 from __future__ import annotations
 
@@ -7,55 +10,58 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.ir.nodes import Kind
-from kunbatch.ops.declare import INTERNAL, operator
+from kunbatch.ops.declare import INTERNAL, calendar_input
 
 
 class CalendarRows(Protocol):
-    """A run of calendar rows."""
+    """Consecutive rows of the calendar, such as those of a chunk."""
 
     @property
     def times(self) -> NDArray[np.datetime64]:
-        """As a wall clock shows them, from the first of these rows to the end of the whole calendar."""
+        """The local time of each row, from the first of these rows to the end of the whole calendar."""
 
     @property
     def days(self) -> NDArray[np.datetime64]:
-        """The market's day of each."""
+        """The market's day for each entry of `times`."""
 
     @property
-    def has_bar(self) -> NDArray[np.bool_]: ...
+    def has_bar(self) -> NDArray[np.bool_]:
+        """Whether each cell of the [time, symbol] grid has a bar."""
 
 
 def _period(calendar: CalendarRows, unit: str) -> NDArray[Any]:
+    """Return the number of each bar's day or month since 1970, and NaN in gaps. `unit` is a numpy datetime unit."""
     periods = calendar.days[: len(calendar.has_bar), None].astype(f"datetime64[{unit}]")
     return np.where(calendar.has_bar, periods.astype(np.int64), np.nan)
 
 
-@operator(Kind.CALENDAR)
+@calendar_input()
 def minute_of_day(calendar: CalendarRows) -> NDArray[Any]:
-    """Whole minutes since midnight, in the market's zone: 570 at 09:30."""
-    return calendar.times[: len(calendar.has_bar), None].astype("datetime64[m]").astype(np.int64) % (24 * 60)
+    """The whole minutes since midnight in the market's time zone. For example, 570 at 09:30."""
+    times = calendar.times[: len(calendar.has_bar), None]
+    return times.astype("datetime64[m]").astype(np.int64) % (24 * 60)
 
 
-@operator(Kind.CALENDAR, into=INTERNAL)
+@calendar_input(into=INTERNAL)
 def day(calendar: CalendarRows) -> NDArray[Any]:
-    """The number of a bar's day; missing in a gap."""
+    """The bar's day, counted from 1970. Missing in a gap."""
     return _period(calendar, "D")
 
 
-@operator(Kind.CALENDAR, into=INTERNAL)
+@calendar_input(into=INTERNAL)
 def month(calendar: CalendarRows) -> NDArray[Any]:
-    """The number of a bar's month; missing in a gap."""
+    """The bar's month, counted from 1970. Missing in a gap."""
     return _period(calendar, "M")
 
 
-@operator(Kind.CALENDAR, into=INTERNAL)
+@calendar_input(into=INTERNAL)
 def rows_left(calendar: CalendarRows) -> NDArray[Any]:
-    """How many rows of the calendar come later, as far as float32 counts."""
-    return np.minimum(len(calendar.times) - 1 - np.arange(len(calendar.has_bar)), 1 << 24)[:, None]
+    """The number of later rows in the calendar, capped at 2**24 so that it is exact in float32."""
+    later_rows = len(calendar.times) - 1 - np.arange(len(calendar.has_bar))
+    return np.minimum(later_rows, 1 << 24)[:, None]
 
 
-@operator(Kind.CALENDAR, into=INTERNAL)
+@calendar_input(into=INTERNAL)
 def symbol(calendar: CalendarRows) -> NDArray[Any]:
-    """The symbol's place among all, in their order."""
+    """The symbol's position in the sorted list of all symbols."""
     return np.arange(calendar.has_bar.shape[1])

@@ -1,4 +1,4 @@
-"""Operators across the symbols of one time. Their sums are float64 in either precision."""
+"""Cross-section operators, which compare the symbols at one time. Their sums are float64 in either precision."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, section
+from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, cross_section
 from kunbatch.ops.views.cross_section import CrossSections, least_squares, matrix
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where
 
@@ -15,168 +15,192 @@ if TYPE_CHECKING:
 
     from kunbatch.ops.declare import Calendar, Weight
 
-# Makes a normal sample's median absolute deviation its standard deviation.
-_MAD_TO_DEVIATION = 1.4826
+# For a normal distribution, the standard deviation is this multiple of the median absolute deviation.
+_MAD_TO_STD = 1.4826
 
 
-def _average_rank(g: CrossSections, x: Series) -> Series:
-    return g.select(lambda each: each.rank("average"), x)
+def _average_rank(groups: CrossSections, x: Series) -> Series:
+    return groups.select(lambda values: values.rank("average"), x)
 
 
-def _deviation(g: CrossSections, x: Series) -> Series:
-    return (g.sum(g.deviations(x) ** 2) / (g.count - 1)).sqrt()
+def _standard_deviation(groups: CrossSections, x: Series) -> Series:
+    return (groups.sum(groups.deviations(x) ** 2) / (groups.count - 1)).sqrt()
 
 
-@section("rank", sorts=True, ulps=0, shortcut="rank_by_counting")
-def rank(g: CrossSections, x: Series) -> Estimate:
-    """Average rank divided by the count: in (0, 1]."""
-    return Estimate(_average_rank(g, x) / g.count)
+@cross_section("rank", sorts=True, ulps=0, shortcut="rank_by_counting")
+def rank(groups: CrossSections, x: Series) -> Estimate:
+    """The rank of x in its group, divided by the number of members, so it is in (0, 1]. Ties get their average rank."""
+    return Estimate(_average_rank(groups, x) / groups.count)
 
 
-@section("bucket", sorts=True, ulps=0)
-def bucket(g: CrossSections, x: Series, n: Size) -> Estimate:
-    """ceil(rank(x) * n) in exact arithmetic: from 1 to n. In a by= chain, splits each group by its own quantiles."""
-    return Estimate((_average_rank(g, x) * n / g.count).ceil())
+@cross_section("bucket", sorts=True, ulps=0)
+def bucket(groups: CrossSections, x: Series, n: Size) -> Estimate:
+    """The quantile bucket of x, from 1 to n: ceil(rank(x) * n), computed without rounding. In a by= chain, it splits
+    each group at that group's quantiles.
+    """
+    return Estimate((_average_rank(groups, x) * n / groups.count).ceil())
 
 
-@section("demean", arrays=1)
-def demean(g: CrossSections, x: Series) -> Estimate:
-    """x less its group's mean."""
-    return Estimate(g.deviations(x), lambda: g.range(x))
+@cross_section("demean", work_arrays=1)
+def demean(groups: CrossSections, x: Series) -> Estimate:
+    """x minus the mean of its group."""
+    return Estimate(groups.deviations(x), lambda: groups.range(x))
 
 
-@section("zscore", fewest=2, arrays=2)
-def zscore(g: CrossSections, x: Series) -> Estimate:
-    """x less the mean, in deviations (ddof 1); missing when the group is flat."""
-    deviation = _deviation(g, x)
-    value = g.deviations(x) / deviation
-    return Estimate(value, lambda: (1 + value.abs()) * g.range(x) / deviation)
+@cross_section("zscore", min_count=2, work_arrays=2)
+def zscore(groups: CrossSections, x: Series) -> Estimate:
+    """x minus the mean of its group, divided by the group's standard deviation (ddof 1). Missing if all members are
+    equal.
+    """
+    deviation = _standard_deviation(groups, x)
+    value = groups.deviations(x) / deviation
+    return Estimate(value, lambda: (1 + value.abs()) * groups.range(x) / deviation)
 
 
-@section("scale", arrays=1)
-def scale(g: CrossSections, x: Series, a: Number = 1) -> Estimate:
-    """x, scaled so that the absolute values sum to a."""
-    value = x / g.sum(x.abs()) * a
+@cross_section("scale", work_arrays=1)
+def scale(groups: CrossSections, x: Series, a: Number = 1) -> Estimate:
+    """x, scaled so that the absolute values in its group sum to a."""
+    value = x / groups.sum(x.abs()) * a
     return Estimate(value, value.abs)
 
 
-@section("winsorize", sorts=True, objection=lambda lo, hi: "lo is above hi" if lo > hi else None)
-def winsorize(g: CrossSections, x: Series, lo: Share, hi: Share) -> Estimate:
-    """x, clipped to those quantiles (linear interpolation)."""
-    value = x.clip(g.quantile(x, lo), g.quantile(x, hi))
-    return Estimate(value, lambda: g.around_quantile(x, lo) + g.around_quantile(x, hi))
+def _check_quantile_order(lo: float, hi: float) -> str | None:
+    return "lo is above hi" if lo > hi else None
 
 
-@section("winsorize_mad", sorts=True, arrays=2)
-def winsorize_mad(g: CrossSections, x: Series, k: Number) -> Estimate:
-    """x, clipped to the median plus or minus k * 1.4826 median absolute deviations."""
-    median = g.quantile(x, 0.5)
-    reach = g.quantile((x - median).abs(), 0.5) * (k * _MAD_TO_DEVIATION)
-    return Estimate(x.clip(median - reach, median + reach), lambda: (1 + k) * g.around_quantile(x, 0.5) + reach)
+@cross_section("winsorize", sorts=True, check_arguments=_check_quantile_order)
+def winsorize(groups: CrossSections, x: Series, lo: Share, hi: Share) -> Estimate:
+    """x, clipped to its group's quantiles lo and hi. The quantiles use linear interpolation."""
+    value = x.clip(groups.quantile(x, lo), groups.quantile(x, hi))
+    return Estimate(value, lambda: groups.around_quantile(x, lo) + groups.around_quantile(x, hi))
 
 
-@section("neutralize", arrays=5)
-def neutralize(g: CrossSections, y: Series, *x: Series, weight: Weight = EQUAL) -> Estimate:
-    """Residual of one least-squares fit over all groups, with an intercept for each; collinear inputs are dropped."""
+@cross_section("winsorize_mad", sorts=True, work_arrays=2)
+def winsorize_mad(groups: CrossSections, x: Series, k: Number) -> Estimate:
+    """x, clipped to its group's median plus or minus k * 1.4826 times the median absolute deviation."""
+    median = groups.quantile(x, 0.5)
+    limit = groups.quantile((x - median).abs(), 0.5) * (k * _MAD_TO_STD)
+    return Estimate(x.clip(median - limit, median + limit), lambda: (1 + k) * groups.around_quantile(x, 0.5) + limit)
+
+
+@cross_section("neutralize", work_arrays=5)
+def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQUAL) -> Estimate:
+    """The residual of a weighted least-squares regression of y on the other series. Each group has its own intercept,
+    and all groups share the slopes. Collinear regressors are dropped.
+    """
     columns = [y, *x]
-    deviations = [g.deviations(each, weight) for each in columns]
-    # The heaviest member, on which the sums are centred, is at most `count` mean deviations from the mean.
-    slack = matrix([each.abs() + g.sum(each.abs() * weight) / g.sum(weight) * g.count for each in deviations])
-    centred, levels = matrix(deviations), matrix(columns)
-    weights, rows = weight.to_numpy(), g.row.to_numpy()
+    deviations = [groups.deviations(column, weight) for column in columns]
 
-    value, error = np.full(len(y), np.nan), np.zeros(len(y))
-    fitted = np.flatnonzero(np.isfinite(centred).all(axis=1) & (g.count >= g.needed).to_numpy())
+    def term_size(deviation: Series) -> Series:
+        # The sums are centred on the heaviest member, which is at most `count` mean deviations from the mean.
+        return deviation.abs() + groups.sum(deviation.abs() * weight) / groups.sum(weight) * groups.count
+
+    term_sizes = matrix([term_size(deviation) for deviation in deviations])
+    centred = matrix(deviations)
+    levels = matrix(columns)
+    weights = weight.to_numpy()
+
+    fitted = np.flatnonzero(np.isfinite(centred).all(axis=1) & (groups.count >= groups.min_count).to_numpy())
+    time_boundaries = np.flatnonzero(np.diff(groups.row.to_numpy()[fitted])) + 1
+    value = np.full(len(y), np.nan)
+    error = np.zeros(len(y))
     with np.errstate(all="ignore"):
-        for bars in filter(len, np.split(fitted, np.flatnonzero(np.diff(rows[fitted])) + 1)):
-            value[bars], error[bars] = least_squares(centred[bars], levels[bars], slack[bars], weights[bars], g.epsilon)
+        for bars in filter(len, np.split(fitted, time_boundaries)):
+            value[bars], error[bars] = least_squares(
+                centred[bars], levels[bars], term_sizes[bars], weights[bars], groups.epsilon
+            )
     return Estimate(type(y)(value), lambda: type(y)(error))
 
 
-@section("cs_count", fewest=0, ulps=0, for_whole_group=True)
-def cs_count(g: CrossSections, x: Series) -> Estimate:
-    """How many members the group has; needs none."""
-    return Estimate(g.count)
+@cross_section("cs_count", min_count=0, ulps=0, for_whole_group=True)
+def cs_count(groups: CrossSections, x: Series) -> Estimate:
+    """The number of members in the group. It is 0, not missing, if there are none."""
+    return Estimate(groups.count)
 
 
-@section("cs_sum", arrays=1, for_whole_group=True)
-def cs_sum(g: CrossSections, x: Series) -> Estimate:
-    """The group's sum."""
-    return Estimate(g.sum(x), lambda: g.sum(x.abs()))
+@cross_section("cs_sum", work_arrays=1, for_whole_group=True)
+def cs_sum(groups: CrossSections, x: Series) -> Estimate:
+    """The sum of x over the group."""
+    return Estimate(groups.sum(x), lambda: groups.sum(x.abs()))
 
 
-@section("cs_mean", arrays=3, for_whole_group=True)
-def cs_mean(g: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimate:
-    """The group's mean; exactly their value when all members are equal."""
-    base, shift = g.centre(x, weight)
-    return Estimate(base + shift, lambda: g.range(only_where(x, weight != 0)))
+@cross_section("cs_mean", work_arrays=3, for_whole_group=True)
+def cs_mean(groups: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimate:
+    """The weighted mean of x over the group. If all members are equal, it is exactly their value."""
+    base, shift = groups.centre(x, weight)
+    return Estimate(base + shift, lambda: groups.range(only_where(x, weight != 0)))
 
 
-@section("cs_std", fewest=2, arrays=2, for_whole_group=True)
-def cs_std(g: CrossSections, x: Series) -> Estimate:
-    """The group's standard deviation (ddof 1)."""
-    return Estimate(_deviation(g, x), lambda: g.range(x))
+@cross_section("cs_std", min_count=2, work_arrays=2, for_whole_group=True)
+def cs_std(groups: CrossSections, x: Series) -> Estimate:
+    """The standard deviation of x over the group (ddof 1)."""
+    return Estimate(_standard_deviation(groups, x), lambda: groups.range(x))
 
 
-@section("cs_min", arrays=1, ulps=0, for_whole_group=True)
-def cs_min(g: CrossSections, x: Series) -> Estimate:
-    """The group's smallest."""
-    return Estimate(g.min(x))
+@cross_section("cs_min", work_arrays=1, ulps=0, for_whole_group=True)
+def cs_min(groups: CrossSections, x: Series) -> Estimate:
+    """The smallest x in the group."""
+    return Estimate(groups.min(x))
 
 
-@section("cs_max", arrays=1, ulps=0, for_whole_group=True)
-def cs_max(g: CrossSections, x: Series) -> Estimate:
-    """The group's largest."""
-    return Estimate(g.max(x))
+@cross_section("cs_max", work_arrays=1, ulps=0, for_whole_group=True)
+def cs_max(groups: CrossSections, x: Series) -> Estimate:
+    """The largest x in the group."""
+    return Estimate(groups.max(x))
 
 
-@section("cs_quantile", sorts=True, for_whole_group=True)
-def cs_quantile(g: CrossSections, x: Series, q: Share) -> Estimate:
-    """The group's quantile q, with linear interpolation."""
-    return Estimate(g.quantile(x, q), lambda: g.around_quantile(x, q))
+@cross_section("cs_quantile", sorts=True, for_whole_group=True)
+def cs_quantile(groups: CrossSections, x: Series, q: Share) -> Estimate:
+    """The quantile q of x over the group, with linear interpolation."""
+    return Estimate(groups.quantile(x, q), lambda: groups.around_quantile(x, q))
 
 
-@section("cs_quantile", sorts=True, for_whole_group=True)
-def cs_median(g: CrossSections, x: Series) -> Estimate:
-    """The group's median."""
-    return Estimate(g.quantile(x, 0.5), lambda: g.around_quantile(x, 0.5))
+@cross_section("cs_quantile", sorts=True, for_whole_group=True)
+def cs_median(groups: CrossSections, x: Series) -> Estimate:
+    """The median of x over the group."""
+    return Estimate(groups.quantile(x, 0.5), lambda: groups.around_quantile(x, 0.5))
 
 
-@section("cs_corr", fewest=2, arrays=5, for_whole_group=True)
-def cs_corr(g: CrossSections, x: Series, y: Series) -> Estimate:
-    """The group's correlation, in [-1, 1]; missing when either side is flat."""
-    a, b = _deviation(g, x), _deviation(g, y)
-    value = g.sum(g.deviations(x) * g.deviations(y)) / (g.count - 1) / a / b
-    return Estimate(as_correlation(value, g.count), lambda: g.range(x) / a + g.range(y) / b)
+@cross_section("cs_corr", min_count=2, work_arrays=5, for_whole_group=True)
+def cs_corr(groups: CrossSections, x: Series, y: Series) -> Estimate:
+    """The Pearson correlation of x and y over the group, in [-1, 1]. Missing if x or y is the same for all members."""
+    x_std, y_std = _standard_deviation(groups, x), _standard_deviation(groups, y)
+    value = groups.sum(groups.deviations(x) * groups.deviations(y)) / (groups.count - 1) / x_std / y_std
+    return Estimate(as_correlation(value, groups.count), lambda: groups.range(x) / x_std + groups.range(y) / y_std)
 
 
-def _in_order(g: CrossSections, x: Series, ties: str) -> Series:
-    """Each member's place among those of its time, from 0: by group, then by x."""
-    earlier_groups = g.select(lambda group: group.rank("min"), g.group.set(x.is_null(), None), over=g.row)
-    return earlier_groups + g.select(lambda each: each.rank(ties), x) - 2
+def _sorted_position(groups: CrossSections, x: Series, ties: str) -> Series:
+    """Return each member's position, from 0, when the members at its time are sorted by group and then by x."""
+    earlier_groups = groups.select(
+        lambda group: group.rank("min"), groups.group.set(x.is_null(), None), over=groups.row
+    )
+    return earlier_groups + groups.select(lambda values: values.rank(ties), x) - 2
 
 
-@section("group_start", sorts=True, ulps=0, into=INTERNAL)
-def split(g: CrossSections, key: Series) -> Estimate:
-    """With the bars ordered by group and then key: where those with this bar's group and key start."""
-    return Estimate(_in_order(g, key, "min"))
+@cross_section("group_start", sorts=True, ulps=0, into=INTERNAL)
+def split(groups: CrossSections, key: Series) -> Estimate:
+    """The position of the first bar with this bar's group and key, when the bars are sorted by group and then key."""
+    return Estimate(_sorted_position(groups, key, "min"))
 
 
-@section("group_place", sorts=True, ulps=0, into=INTERNAL)
-def place(g: CrossSections, key: Series) -> Estimate:
-    """Where this bar is in that order; equal ones go by symbol."""
-    return Estimate(_in_order(g, key, "ordinal"))
+@cross_section("group_place", sorts=True, ulps=0, into=INTERNAL)
+def place(groups: CrossSections, key: Series) -> Estimate:
+    """The position of this bar when the bars are sorted by group and then key. Ties are in symbol order."""
+    return Estimate(_sorted_position(groups, key, "ordinal"))
 
 
-@section("among_first", sorts=True, ulps=0, into=INTERNAL)
-def among_smallest(g: CrossSections, x: Series, n: Size) -> Estimate:
-    """1 for the n smallest of a group, else 0; ties go by symbol."""
-    return Estimate(g.select(lambda each: each.rank("ordinal") <= n, x))
+@cross_section("among_first", sorts=True, ulps=0, into=INTERNAL)
+def among_smallest(groups: CrossSections, x: Series, n: Size) -> Estimate:
+    """1 for the n members of each group with the smallest x, else 0. Ties go to the symbol that sorts first."""
+    return Estimate(groups.select(lambda values: values.rank("ordinal") <= n, x))
 
 
-@section("later_bar", fewest=0, ulps=0, for_whole_group=True, leads=True, into=INTERNAL, name="lead over bars")
-def lead(g: CrossSections, x: Series, symbol: Calendar, n: Lag) -> Estimate:
-    """lead() where gaps are skipped, and so a symbol's rows are not the calendar's: x on its bar n times later."""
-    bars = g.row.to_frame("row").with_columns(symbol=g.symbol)
-    later = bars.with_columns(row=g.row - n, x=x)
+@cross_section("later_bar", min_count=0, ulps=0, for_whole_group=True, leads=True, into=INTERNAL, name="lead over bars")
+def lead(groups: CrossSections, x: Series, symbol: Calendar, n: Lag) -> Estimate:
+    """The value of x on the symbol's bar n calendar rows later.
+
+    This replaces the usual lead() with `gaps: skip`, where a symbol's rows are not the calendar's rows.
+    """
+    bars = groups.row.to_frame("row").with_columns(symbol=groups.symbol)
+    later = bars.with_columns(row=groups.row - n, x=x)
     return Estimate(bars.join(later, on=["row", "symbol"], how="left", maintain_order="left")["x"])

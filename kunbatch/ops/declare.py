@@ -1,7 +1,11 @@
-"""The decorators that turn a reference function into an operator.
+"""The decorators that declare operators, one for each kind.
 
-The function's signature gives the arguments, its docstring is what `kunbatch ops` prints, and its body is the float64
-reference. The bodies use only methods of polars series, so a compiled engine starts without importing polars.
+The decorator names the C++ code. The function's signature lists the operator's parameters, its docstring is the text
+that `kunbatch ops` prints, and its body is the float64 reference. The bodies use only methods of polars series, so a
+compiled engine starts without importing polars.
+
+Except for pointwise operators and shifts, the function's first parameter is a view of the data, such as `Windows`. The
+reference passes the view in, and formulas never see it.
 """
 
 from __future__ import annotations
@@ -11,8 +15,27 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kunbatch.ir.nodes import Kind, Node, Op, Parameter, ParameterType, WindowKernelSpec
+from kunbatch.ir.nodes import (
+    CalendarSpec,
+    ConstantSpec,
+    CrossSectionSpec,
+    InputSpec,
+    Kind,
+    Node,
+    Op,
+    Parameter,
+    ParameterType,
+    PointwiseSpec,
+    RecursiveSpec,
+    ShiftSpec,
+    Spec,
+    StepSpec,
+    VariableSpec,
+    WindowSpec,
+)
+from kunbatch.ir.window_kernel import WindowKernelSpec
 
+# The annotations for an operator's parameters. Each is the name of a `ParameterType`, and so is `Series`.
 Length = int
 Lag = int
 Count = int
@@ -25,86 +48,179 @@ if TYPE_CHECKING:
 
     Weight = Series
     Calendar = Series
-# Defaults of series, which the references are given as columns.
+_PARAMETER_TYPES = {parameter_type.name.capitalize(): parameter_type for parameter_type in ParameterType}
+
+# Defaults for series parameters: never reset, and equal weights. The reference receives them as constant columns.
 NEVER: Any = 0
 EQUAL: Any = 1
 
-# By the name or symbol that formulas use. `bucket` is both an operator and a step.
+# The operators and the steps of `by=` chains, by the name or symbol that formulas use. `bucket` is in both.
 OPERATORS: dict[str, Op] = {}
 STEPS: dict[str, Op] = {}
-# Those that formulas cannot name.
+# The operators that formulas cannot name.
 INTERNAL: dict[str, Op] = {}
 
-constant = Op("constant", Kind.CONSTANT)
-ZERO, ONE, MISSING = (constant(value=value) for value in (0.0, 1.0, math.nan))
-# An input column as numbers; with `equals`, whether it holds that text; with `codes`, a number for each distinct value;
-# with `digit`, that digit of an integer. The reader does all three, so no kernel sees text or integers.
-column = Op("column", Kind.INPUT)
+constant = Op("constant", ConstantSpec())
+ZERO = constant(value=0.0)
+ONE = constant(value=1.0)
+MISSING = constant(value=math.nan)
+# An input column, read as numbers. An extra attribute selects another reading:
+#   equals   1 where the column holds this text, else 0
+#   codes    a different number for each distinct value
+#   digit    this digit of an integer
+# The reader does all three conversions, so no kernel sees text or integers.
+column = Op("column", InputSpec())
 
-Declare = Callable[[Callable[..., Any]], Op]
-
-
-def _parameter(each: inspect.Parameter) -> Parameter:
-    default = None if each.default is each.empty else each.default
-    return Parameter(each.name, ParameterType[each.annotation.upper()], default, each.kind is each.VAR_POSITIONAL)
-
-
-def operator(kind: Kind, *, name: str | None = None, into: dict[str, Op] = OPERATORS, **facts: Any) -> Declare:
-    def declare(reference: Callable[..., Any]) -> Op:
-        # What is not annotated with a slot is the reference's view of the data.
-        arguments = inspect.signature(reference).parameters.values()
-        parameters = tuple(
-            _parameter(each) for each in arguments if each.annotation.upper() in ParameterType.__members__
-        )
-        doc = " ".join((reference.__doc__ or "").split())
-        op = Op(reference.__name__.rstrip("_"), kind, parameters, doc, reference=reference, **facts)
-        into[name or op.symbol or op.name] = op
-        return op
-
-    return declare
+Decorator = Callable[[Callable[..., Any]], Op]
 
 
-def pointwise(code: str, *, symbol: str | None = None, name: str | None = None, ulps: int = 0) -> Declare:
-    """An operator on one cell. With no `ulps`, every engine must give the correctly rounded result."""
-    return operator(Kind.POINTWISE, name=name, code=code, symbol=symbol, ulps=ulps)
+def calendar_input(*, into: dict[str, Op] = OPERATORS) -> Decorator:
+    """Declare an input that is computed from the calendar. Every engine calls the function itself."""
+    return _declare(CalendarSpec(), into=into)
+
+
+def pointwise(expression: str, *, symbol: str | None = None, name: str | None = None, ulps: int = 0) -> Decorator:
+    """Declare an operator on one row of one symbol. `expression` is C++, with {0}, {1}, ... for the arguments.
+
+    If `ulps` is 0, every engine must return the correctly rounded result.
+    """
+    return _declare(PointwiseSpec(expression), has_view=False, name=name, symbol=symbol, ulps=ulps)
+
+
+def variable(*, bound_by: Kind) -> Decorator:
+    """Declare a variable, which has a value only inside an operator of the kind `bound_by`."""
+    return _declare(VariableSpec(bound_by))
+
+
+def shift(*, leads: bool = False) -> Decorator:
+    """Declare an operator that reads the row `n` rows earlier or, with `leads`, later."""
+    return _declare(ShiftSpec(leads), has_view=False)
 
 
 def window(
-    method: WindowKernelSpec | Callable[..., WindowKernelSpec], *, fewest: int | Callable[..., int] = 1, ulps: int = 2
-) -> Declare:
-    """A reduction of the last n rows. Pairing, coverage and `min_periods` are applied around it, for all alike."""
-    return operator(
-        Kind.WINDOW,
-        method=method if callable(method) else lambda **_: method,
-        fewest=fewest if callable(fewest) else lambda **_: fewest,
-        ulps=ulps,
-        binds=2,
-    )
+    kernel: WindowKernelSpec | Callable[..., WindowKernelSpec],
+    *,
+    min_count: int | Callable[..., int] = 1,
+    ulps: int = 2,
+) -> Decorator:
+    """Declare a reduction of a symbol's last `n` rows.
 
-
-def running(code: str, *, carries: int = 1, ulps: int = 0, binds: int = 0) -> Declare:
-    """An operator over a symbol's whole history. `code` names its function in kernels/include/running.h."""
-    return operator(Kind.RECURSIVE, code=code, memory=carries, ulps=ulps, binds=binds)
-
-
-def section(code: str, *, fewest: int = 1, arrays: int = 0, ulps: int = 2, **facts: Any) -> Declare:
-    """An operator on one time's groups. `code` names its function in kernels/include/section.h.
-
-    Membership and `min_count` are applied around it, for all alike.
+    `kernel` and `min_count` are each a fixed value, or a function of the node's attributes. The declaration does not
+    have to pair two series' missing values, or apply `coverage` and `min_periods`: that is done for all windows.
     """
-    return operator(Kind.CROSS_SECTION, code=code, fewest=lambda **_: fewest, memory=arrays, ulps=ulps, **facts)
+    spec = WindowSpec(
+        kernel=kernel if callable(kernel) else lambda **_: kernel,
+        min_count=min_count if callable(min_count) else lambda **_: min_count,
+    )
+    return _declare(spec, ulps=ulps)
+
+
+def recursive(function: str, *, state_size: int = 1, binds: int = 0, ulps: int = 0) -> Decorator:
+    """Declare an operator over a symbol's whole history. `function` names its C++ function in codegen/include/."""
+    return _declare(RecursiveSpec(function=function, state_size=state_size, binds=binds), ulps=ulps)
+
+
+def cross_section(
+    function: str,
+    *,
+    min_count: int = 1,
+    work_arrays: int = 0,
+    sorts: bool = False,
+    for_whole_group: bool = False,
+    shortcut: str | None = None,
+    check_arguments: Callable[..., str | None] | None = None,
+    leads: bool = False,
+    ulps: int = 2,
+    name: str | None = None,
+    into: dict[str, Op] = OPERATORS,
+) -> Decorator:
+    """Declare an operator on the groups of symbols at one time. `function` names its C++ function in codegen/include/.
+
+    `CrossSectionSpec` explains the keywords. The declaration does not have to select the members or apply
+    `min_count`: that is done for all cross-sections.
+    """
+    spec = CrossSectionSpec(
+        function=function,
+        min_count=min_count,
+        work_arrays=work_arrays,
+        sorts=sorts,
+        for_whole_group=for_whole_group,
+        shortcut=shortcut,
+        check_arguments=check_arguments,
+        leads=leads,
+    )
+    return _declare(spec, name=name, into=into, ulps=ulps)
+
+
+def chain_step(*, into: dict[str, Op] = STEPS) -> Decorator:
+    """Declare a step of a `by=` chain: a function that takes the previous step's `Groups` and returns new ones."""
+    return _declare(StepSpec(), into=into)
+
+
+def _declare(
+    spec: Spec,
+    *,
+    has_view: bool = True,
+    name: str | None = None,
+    symbol: str | None = None,
+    into: dict[str, Op] = OPERATORS,
+    ulps: int = 0,
+) -> Decorator:
+    """Return a decorator that turns a function into an operator, and registers it in `into`.
+
+    The key in `into` is `name` if given, else `symbol`, else the function's name without a trailing underscore.
+    """
+
+    def decorate(reference: Callable[..., Any]) -> Op:
+        op = Op(
+            name=reference.__name__.rstrip("_"),
+            spec=spec,
+            parameters=_read_parameters(reference, has_view),
+            doc=" ".join((reference.__doc__ or "").split()),
+            symbol=symbol,
+            reference=reference,
+            ulps=ulps,
+        )
+        into[name or symbol or op.name] = op
+        return op
+
+    return decorate
+
+
+def _read_parameters(reference: Callable[..., Any], has_view: bool) -> tuple[Parameter, ...]:
+    """Return an operator's parameters from its function's signature. Raise TypeError if the signature is wrong."""
+    declared = list(inspect.signature(reference).parameters.values())
+    if has_view:
+        if not declared or declared[0].annotation in _PARAMETER_TYPES:
+            raise TypeError(f"{reference.__name__}: the first parameter must be the view of the data, such as Windows")
+        del declared[0]
+
+    parameters = []
+    for parameter in declared:
+        if parameter.annotation not in _PARAMETER_TYPES:
+            raise TypeError(
+                f"{reference.__name__}: annotate the parameter {parameter.name!r} with one of "
+                f"{', '.join(_PARAMETER_TYPES)}, in a module that has `from __future__ import annotations`"
+            )
+        default = None if parameter.default is parameter.empty else parameter.default
+        repeats = parameter.kind is parameter.VAR_POSITIONAL
+        parameters.append(Parameter(parameter.name, _PARAMETER_TYPES[parameter.annotation], default, repeats))
+    return tuple(parameters)
 
 
 def takes_min_periods(op: Op) -> bool:
-    """All windows do, but those that need no value at all."""
-    return op.kind is Kind.WINDOW and bool(op.fewest and op.fewest(**{each.name: 1 for each in op.parameters}))
+    """Return whether an operator accepts `min_periods=`. Every window does, unless it requires no values at all."""
+    if op.kind is not Kind.WINDOW:
+        return False
+    any_arguments = {parameter.name: 1 for parameter in op.parameters}
+    return op.window.min_count(**any_arguments) > 0
 
 
 def call_reference(node: Node, view: object, series: Sequence[Series]) -> Any:
-    """A node's reference, on these values of its series."""
-    names = [each.name for each in node.op.parameters if each.type is ParameterType.WEIGHT]
-    placed = len(series) - len(names)
+    """Call a node's reference function with a view of the data and the values of the node's series."""
+    # Weights come last, and are passed by name because they may follow a parameter that repeats.
+    weight_names = [parameter.name for parameter in node.op.parameters if parameter.type is ParameterType.WEIGHT]
+    first_weight = len(series) - len(weight_names)
+    weights = dict(zip(weight_names, series[first_weight:], strict=True))
     assert node.op.reference is not None
-    return node.op.reference(
-        view, *series[:placed], **dict(zip(names, series[placed:], strict=True)), **node.compile_time_arguments
-    )
+    return node.op.reference(view, *series[:first_weight], **weights, **node.compile_time_arguments)

@@ -1,6 +1,7 @@
-"""Groups, and the steps of a `by=` chain. A step takes the groups of the step before and returns new ones.
+"""Groupings of symbols, and the steps of a `by=` chain that build them.
 
-A step is written with `split`, `among` and any cross-section, so it needs no kernel and no reference of its own.
+A step takes the previous step's groups and returns new ones. It is written with `split`, `among` and cross-sections, so
+it has no kernel and no reference of its own.
 """
 
 from __future__ import annotations
@@ -9,55 +10,59 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-from kunbatch.ir.nodes import Kind, Node, Op
+from kunbatch.ir.nodes import Node, Op
 from kunbatch.ops import cross_section, pointwise
-from kunbatch.ops.declare import INTERNAL, MISSING, ONE, STEPS, ZERO, Size, operator
+from kunbatch.ops.declare import INTERNAL, MISSING, ONE, ZERO, Size, chain_step
 
-# A step's series are nodes, where a reference's are columns.
+# A step builds a graph, so its series are nodes. In the references of other operators, they are polars series.
 Series = Node
 
 
 @dataclass(frozen=True)
 class Groups:
-    """By default, one group of every symbol with a bar."""
+    """A grouping of the symbols at each time. The default is one group of every symbol that has a bar."""
 
-    # With a time's bars ordered by group: where each one's group starts, and its own place. Missing without a group.
-    # Both are series like any other, so a grouping is sorted once for all that use it.
+    # With one time's bars ordered by group, `start` is the position of the first bar in each bar's group, and `place`
+    # is the bar's own position. Both are missing for a bar that has no group. They are ordinary series, so a grouping
+    # is sorted once, however many factors use it.
     start: Node = ZERO
     place: Node = ZERO
-    # The condition for being a member. Those that fail it keep their group, and so get its cs_* figures.
+    # The condition for being a member. A symbol that fails it keeps its group, and receives its cs_* statistics.
     member: Node | None = None
 
-    def apply(self, op: Op, x: Node, *others: Node, min_count: int = 0, **settings: Any) -> Node:
-        """A cross-section of the members."""
-        assert op.fewest is not None
+    def apply(self, op: Op, x: Node, *others: Node, min_count: int = 0, **attributes: Any) -> Node:
+        """Return the node that applies a cross-section operator to the members of each group."""
         members = x if self.member is None else pointwise.where(self.member, x, MISSING)
-        return op(members, *others, self.start, self.place, needed=max(min_count, op.fewest()), **settings)
+        min_count = max(min_count, op.cross_section.min_count)
+        return op(members, *others, self.start, self.place, needed=min_count, **attributes)
 
     def split(self, key: Node) -> Groups:
+        """Return these groups, each split by the value of `key`. Non-members are split too."""
         everyone = replace(self, member=None)
-        return replace(
-            self, start=everyone.apply(cross_section.split, key), place=everyone.apply(cross_section.place, key)
-        )
+        start = everyone.apply(cross_section.split, key)
+        place = everyone.apply(cross_section.place, key)
+        return replace(self, start=start, place=place)
 
     def among(self, condition: Node) -> Groups:
+        """Return these groups with only the members for which `condition` is true."""
         return replace(self, member=condition if self.member is None else pointwise.and_(self.member, condition))
 
     def membership(self) -> Node:
-        """1 for the members of any group, else 0."""
+        """Return a series that is 1 for the members of any group, else 0."""
         grouped = self if self.start is ZERO else self.among(pointwise.at_least(self.start, ZERO))
         return ONE if grouped.member is None else pointwise.fill(pointwise.unequal(grouped.member, ZERO), ZERO)
 
 
 @dataclass(frozen=True)
 class Chain:
-    """Steps that wait for the groups to start from."""
+    """The steps of a `by=` chain, before they are applied to any groups."""
 
     steps: tuple[Node, ...]
-    # What it stands for outside a chain, if its one step is an operator too.
+    # The chain's value outside `by=`, if it has a single step that is also an operator, such as bucket(x, n).
     series: Node | None = None
 
     def after(self, groups: Groups) -> Groups:
+        """Return the groups that result from applying the steps in order, starting from `groups`."""
         return reduce(_take_step, self.steps, groups)
 
 
@@ -67,25 +72,27 @@ def _take_step(groups: Groups, step: Node) -> Groups:
     return result
 
 
-@operator(Kind.STEP, into=INTERNAL)
+@chain_step(into=INTERNAL)
 def by_value(groups: Groups, key: Series) -> Groups:
-    """Splits each group by value: what a column or a series does in a chain."""
+    """Splits each group by the value of key. A column or series in a chain stands for this step."""
     return groups.split(key)
 
 
-@operator(Kind.STEP, into=STEPS)
+@chain_step()
 def only(groups: Groups, c: Series) -> Groups:
-    """In a by= chain or the universe: drops the members for which c does not hold."""
+    """In a by= chain or the universe: keeps only the members for which c is true."""
     return groups.among(c)
 
 
-@operator(Kind.STEP, into=STEPS)
+@chain_step()
 def top(groups: Groups, x: Series, n: Size) -> Groups:
-    """In a by= chain or the universe: keeps each group's n largest; of equal ones, the first by symbol."""
+    """In a by= chain or the universe: keeps the n members of each group with the largest x. Ties go to the symbol that
+    sorts first.
+    """
     return groups.among(groups.apply(cross_section.among_smallest, pointwise.negate(x), n=n))
 
 
-@operator(Kind.STEP, into=STEPS)
+@chain_step()
 def bucket(groups: Groups, x: Series, n: Size, min_count: Size = 1) -> Groups:
-    """In a by= chain: splits each group into n by its own quantiles."""
+    """In a by= chain: splits each group into n buckets, at that group's quantiles of x."""
     return groups.split(groups.apply(cross_section.bucket, x, n=n, min_count=min_count))

@@ -1,23 +1,24 @@
-"""What formulas and the reader agree on about input columns."""
+"""Facts about input columns that both the formula front end and the reader use."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-# A 64-bit integer is compared as this many digits of this base. Each digit has the integer's sign.
+# To be compared exactly, a 64-bit integer is split into this many digits of this base. Each has the integer's sign.
 DIGITS = 3
 DIGIT_BASE = 1 << 21
 
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """What the input's footers say of a column."""
+    """The type and origin of an input column, according to the Parquet footers."""
 
     is_number: bool
-    # Whether any file stores it as text, which is read as numbers where formulas compute with it.
+    # Whether any file stores the column as text. If a formula computes with it, the text is parsed as numbers.
     is_text: bool = False
-    # Whether any file stores it as integers of 32 bits or more; and whether any stores it as float64.
+    # Whether any file stores the column as integers of 32 bits or more.
     is_integer: bool = False
+    # Whether any file stores the column as float64.
     is_float64: bool = False
-    # The path of the kunbatch output in which it is a label, and so holds values from the future.
+    # If the column is a label in a kunbatch output, and so holds values from the future: the path of that output.
     label_of: str | None = None

@@ -1,4 +1,7 @@
-"""Operators on one cell. In the references a missing value is null, which polars' arithmetic passes on."""
+"""Pointwise operators: arithmetic, comparisons, logic and functions of one row of one symbol.
+
+In the references, a missing value is null. Arithmetic in polars propagates nulls.
+"""
 
 from __future__ import annotations
 
@@ -11,47 +14,48 @@ if TYPE_CHECKING:
 
 
 def _choose(condition: Series, a: Series, b: Series) -> Series:
+    """Return a where the condition is true, b where it is false, and null where it is null."""
     return a.zip_with(condition, b).set(condition.is_null(), None)
 
 
-def _holds(x: Series) -> Series:
-    # A number, not a boolean: polars' own logic has `null | true` true.
+def _is_true(x: Series) -> Series:
+    # This returns a number, because polars' boolean logic would make `null | true` true instead of missing.
     return (x != 0).cast(float)
 
 
 @pointwise("finite({0} + {1})", symbol="+")
 def add(a: Series, b: Series) -> Series:
-    """Sum."""
+    """The sum of a and b."""
     return a + b
 
 
 @pointwise("finite({0} - {1})", symbol="-")
 def subtract(a: Series, b: Series) -> Series:
-    """Difference."""
+    """a minus b."""
     return a - b
 
 
 @pointwise("finite({0} * {1})", symbol="*")
 def multiply(a: Series, b: Series) -> Series:
-    """Product."""
+    """The product of a and b."""
     return a * b
 
 
 @pointwise("finite({0} / {1})", symbol="/")
 def divide(a: Series, b: Series) -> Series:
-    """Quotient; missing where b is 0."""
+    """a divided by b. Missing where b is 0."""
     return a / b
 
 
 @pointwise("power({0}, {1})", symbol="**", ulps=2)
 def power(a: Series, b: Series) -> Series:
-    """Power, also written ^; missing for a negative base and a fractional exponent."""
+    """a to the power of b, also written a ^ b. Missing if a is negative and b is not a whole number."""
     return a.pow(b)
 
 
 @pointwise("-{0}", symbol="-", name="unary -")
 def negate(x: Series) -> Series:
-    """The opposite."""
+    """x with its sign reversed."""
     return -x
 
 
@@ -81,26 +85,26 @@ def at_least(a: Series, b: Series) -> Series:
 
 @pointwise("truth({0} == {1}, {0}, {1})", symbol="==")
 def equal(a: Series, b: Series) -> Series:
-    """1 if they are equal, else 0; also compares a text column with "text"."""
+    """1 if a equals b, else 0. You can also compare a text column with "text"."""
     return a == b
 
 
 @pointwise("truth({0} != {1}, {0}, {1})", symbol="!=")
 def unequal(a: Series, b: Series) -> Series:
-    """1 if they differ, else 0; also compares a text column with "text"."""
+    """1 if a differs from b, else 0. You can also compare a text column with "text"."""
     return a != b
 
 
 @pointwise("truth(({0} != 0) & ({1} != 0), {0}, {1})", symbol="and")
 def and_(a: Series, b: Series) -> Series:
-    """1 if neither is 0, else 0; also written & or &&."""
-    return _holds(a) * _holds(b)
+    """1 if both a and b are non-zero, else 0. Also written & or &&."""
+    return _is_true(a) * _is_true(b)
 
 
 @pointwise("truth(({0} != 0) | ({1} != 0), {0}, {1})", symbol="or")
 def or_(a: Series, b: Series) -> Series:
-    """0 if both are 0, else 1; also written | or ||."""
-    return (_holds(a) + _holds(b)) > 0
+    """1 if a or b is non-zero, else 0. Also written | or ||."""
+    return (_is_true(a) + _is_true(b)) > 0
 
 
 @pointwise("truth({0} == 0, {0}, {0})", symbol="not")
@@ -111,25 +115,25 @@ def not_(x: Series) -> Series:
 
 @pointwise("magnitude({0})")
 def abs_(x: Series) -> Series:
-    """Absolute value."""
+    """The absolute value of x."""
     return x.abs()
 
 
 @pointwise("sign_of({0})")
 def sign(x: Series) -> Series:
-    """-1, 0 or 1."""
+    """-1 if x is negative, 0 if it is 0, and 1 if it is positive."""
     return x.sign()
 
 
 @pointwise("logarithm({0})", ulps=1)
 def log(x: Series) -> Series:
-    """Natural logarithm; missing unless x is above 0."""
+    """The natural logarithm of x. Missing if x is 0 or negative."""
     return x.log()
 
 
 @pointwise("logarithm_1p({0})", ulps=2)
 def log1p(x: Series) -> Series:
-    """log(1 + x), accurate for small x."""
+    """log(1 + x), computed so that it stays accurate for small x."""
     return x.log1p()
 
 
@@ -141,49 +145,49 @@ def exp(x: Series) -> Series:
 
 @pointwise("root({0})")
 def sqrt(x: Series) -> Series:
-    """Square root; missing below 0."""
+    """The square root of x. Missing if x is negative."""
     return x.sqrt()
 
 
 @pointwise("hyperbolic_tangent({0})", ulps=4)
 def tanh(x: Series) -> Series:
-    """Hyperbolic tangent."""
+    """The hyperbolic tangent of x."""
     return x.tanh()
 
 
 @pointwise("round_down({0})")
 def floor(x: Series) -> Series:
-    """The largest whole number not above x."""
+    """x rounded down to a whole number."""
     return x.floor()
 
 
 @pointwise("-round_down(-{0})")
 def ceil(x: Series) -> Series:
-    """The smallest whole number not below x."""
+    """x rounded up to a whole number."""
     return x.ceil()
 
 
 @pointwise("only_if(present({0}) & present({1}), smaller({0}, {1}))")
 def min_(a: Series, b: Series) -> Series:
-    """The smaller of two values. For the smallest in a window, see ts_min."""
+    """The smaller of a and b. For the smallest value in a window, use ts_min."""
     return _choose(a < b, a, b)
 
 
 @pointwise("only_if(present({0}) & present({1}), larger({0}, {1}))")
 def max_(a: Series, b: Series) -> Series:
-    """The larger of two values. For the largest in a window, see ts_max."""
+    """The larger of a and b. For the largest value in a window, use ts_max."""
     return _choose(a > b, a, b)
 
 
 @pointwise("only_if(present({0}), select({0} != 0, {1}, {2}))")
 def where(c: Series, a: Series, b: Series) -> Series:
-    """a where c is not 0, else b; the branch not taken may be missing. Also written c ? a : b."""
+    """a where c is non-zero, else b. The branch that is not taken may be missing. Also written c ? a : b."""
     return _choose(c != 0, a, b)
 
 
 @pointwise("select(present({0}), {0}, {1})")
 def fill(x: Series, v: Series) -> Series:
-    """x, or v where x is missing."""
+    """x, with its missing values replaced by v."""
     return x.zip_with(x.is_not_null(), v)
 
 

@@ -1,4 +1,7 @@
-"""Operators over a symbol's whole history. Their states are float64 in either precision, so that none drifts."""
+"""Recursive operators, which keep a state over a symbol's whole history.
+
+The states are float64 in either precision, so that rounding errors do not build up.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.ir.nodes import Kind
-from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, operator, running
+from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, recursive, variable
 from kunbatch.ops.views.error_bound import Estimate, only_where, times_two_to
 from kunbatch.ops.views.recursive import Histories
 
@@ -25,134 +28,159 @@ def _where_present(x: Series, value: Series) -> Series:
     return value.set(x.is_null(), None)
 
 
-def _total(r: Histories, x: Series, reset: Series | None = None) -> Series:
-    return r.scan(x, lambda each: each.cum_sum(), reset)
+def _total(histories: Histories, x: Series, reset: Series | None = None) -> Series:
+    """Return the cumulative sum of x, restarted on each row where `reset` is true."""
+    return histories.scan(x, lambda values: values.cum_sum(), reset)
 
 
-def _rows_since(r: Histories, c: Series) -> Series:
+def _rows_since(histories: Histories, c: Series) -> Series:
+    """Return the number of rows since c was last true, and null before it is first true."""
     ones = c.is_null().cast(float).clip(1, 1)
-    ever = r.latest(only_where(c, c != 0))
-    return _where_present(ever, _total(r, ones, c) - 1)
+    last_true = histories.latest(only_where(c, c != 0))
+    return _where_present(last_true, _total(histories, ones, c) - 1)
 
 
-@running("ema", carries=2, ulps=2)
-def ema(r: Histories, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
-    """Exponential mean from the first present value, missing before min_periods. Alpha is 2 / (n + 1) for any n."""
+@recursive("ema", state_size=2, ulps=2)
+def ema(histories: Histories, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
+    """The exponential moving average of x, starting from its first present value. Alpha is 2 / (n + 1), and n may be
+    fractional. Missing until x has had min_periods values.
+    """
 
-    def smoothed(values: Series) -> Series:
-        return _where_present(x, r.scan(values, lambda each: each.ewm_mean(span=n, adjust=False, ignore_nulls=True)))
+    def smoothed(series: Series) -> Series:
+        means = histories.scan(series, lambda values: values.ewm_mean(span=n, adjust=False, ignore_nulls=True))
+        return _where_present(x, means)
 
-    # polars moves the last mean all the way to x, which is not quite x.
-    value = (x if n == 1 else smoothed(x)).set(_total(r, x.is_not_null()) < min_periods, None)
-    return Estimate(value, lambda: n * smoothed(r.previous(smoothed(x.abs())).fill_null(0) + x.abs()))
-
-
-@running("cumsum", ulps=2)
-def cumsum(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
-    """Sum so far, afresh from a row where reset holds, even if x is missing there."""
-    value = _where_present(x, _total(r, x, reset))
-    return Estimate(value, lambda: _total(r, value.abs(), reset))
+    # With n = 1, polars would compute mean + (x - mean), which can differ from x by rounding.
+    mean = x if n == 1 else smoothed(x)
+    value = mean.set(_total(histories, x.is_not_null()) < min_periods, None)
+    return Estimate(value, lambda: n * smoothed(histories.previous(smoothed(x.abs())).fill_null(0) + x.abs()))
 
 
-@running("cumprod", carries=2, ulps=2)
-def cumprod(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
-    """Product so far, afresh from a row where reset holds, even if x is missing there."""
-    # Powers of two are taken out so that the running product stays near 1.
-    taken = _total(r, x.abs().set((x == 0).fill_null(False), 1).log(2).fill_null(0), reset).round()
-    before = r.previous(taken).fill_null(0).set((reset != 0).fill_null(False), 0)
-    rest = r.scan(times_two_to(x, before - taken), lambda each: each.cum_prod(), reset)
-    value = _where_present(x, times_two_to(rest, taken))
-    return Estimate(value, lambda: value.abs() * _total(r, x.is_not_null(), reset))
+@recursive("cumsum", ulps=2)
+def cumsum(histories: Histories, x: Series, reset: Series = NEVER) -> Estimate:
+    """The cumulative sum of x. It restarts on each row where reset is true, even if x is missing on that row."""
+    value = _where_present(x, _total(histories, x, reset))
+    return Estimate(value, lambda: _total(histories, value.abs(), reset))
 
 
-@running("cummax")
-def cummax(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
-    """Largest so far, afresh from a row where reset holds, even if x is missing there."""
-    return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_max(), reset)))
+@recursive("cumprod", state_size=2, ulps=2)
+def cumprod(histories: Histories, x: Series, reset: Series = NEVER) -> Estimate:
+    """The cumulative product of x. It restarts on each row where reset is true, even if x is missing on that row."""
+    # Powers of two are factored out, so that the partial product stays near 1 and cannot overflow.
+    logs = x.abs().set((x == 0).fill_null(False), 1).log(2).fill_null(0)
+    exponent = _total(histories, logs, reset).round()
+    previous_exponent = histories.previous(exponent).fill_null(0).set((reset != 0).fill_null(False), 0)
+    mantissa = histories.scan(times_two_to(x, previous_exponent - exponent), lambda values: values.cum_prod(), reset)
+    value = _where_present(x, times_two_to(mantissa, exponent))
+    return Estimate(value, lambda: value.abs() * _total(histories, x.is_not_null(), reset))
 
 
-@running("cummin")
-def cummin(r: Histories, x: Series, reset: Series = NEVER) -> Estimate:
-    """Smallest so far, afresh from a row where reset holds, even if x is missing there."""
-    return Estimate(_where_present(x, r.scan(x, lambda each: each.cum_min(), reset)))
+@recursive("cummax")
+def cummax(histories: Histories, x: Series, reset: Series = NEVER) -> Estimate:
+    """The largest x so far. It restarts on each row where reset is true, even if x is missing on that row."""
+    return Estimate(_where_present(x, histories.scan(x, lambda values: values.cum_max(), reset)))
 
 
-@operator(Kind.VARIABLE, bound_by=Kind.RECURSIVE)
+@recursive("cummin")
+def cummin(histories: Histories, x: Series, reset: Series = NEVER) -> Estimate:
+    """The smallest x so far. It restarts on each row where reset is true, even if x is missing on that row."""
+    return Estimate(_where_present(x, histories.scan(x, lambda values: values.cum_min(), reset)))
+
+
+@variable(bound_by=Kind.RECURSIVE)
 def prev(last: Any) -> Any:
-    """Inside the step of recur: its last present result."""
+    """Inside the step argument of recur: the most recent result of that recur that was not missing."""
     return last
 
 
-@running("recur", binds=1)
+@recursive("recur", binds=1)
 def recur(last: Any, step: Series, first: Series) -> Series:
-    """first on the first row where that is present; after that step, in which prev() is the last present result."""
+    """A custom recursion. It starts on the first row where the argument first is present, and returns that value. On
+    later rows it returns step, in which prev() is the most recent result that was not missing.
+    """
     return first.zip_with(last.is_null(), step)
 
 
-@running("ffill", carries=2)
-def ffill(r: Histories, x: Series, limit: Count = UNLIMITED) -> Estimate:
-    """x, or where it is missing its last present value, if that is at most limit rows old; by default however old."""
-    is_recent = _rows_since(r, x.is_not_null().cast(float)) <= limit
-    return Estimate(only_where(r.latest(x), is_recent))
+@recursive("ffill", state_size=2)
+def ffill(histories: Histories, x: Series, limit: Count = UNLIMITED) -> Estimate:
+    """x, with each missing value replaced by the last present value, if that value is at most limit rows old. By
+    default there is no limit.
+    """
+    is_recent = _rows_since(histories, x.is_not_null().cast(float)) <= limit
+    return Estimate(only_where(histories.latest(x), is_recent))
 
 
-@running("hold")
-def hold(r: Histories, x: Series, c: Series) -> Estimate:
-    """x as of the last row where c held."""
-    return Estimate(r.latest(only_where(x, c != 0), reset=c))
+@recursive("hold")
+def hold(histories: Histories, x: Series, c: Series) -> Estimate:
+    """The value that x had on the most recent row where c was true."""
+    return Estimate(histories.latest(only_where(x, c != 0), reset=c))
 
 
-@running("bars_since")
-def bars_since(r: Histories, c: Series) -> Estimate:
-    """Rows since c last held: 0 on that row, and missing before the first."""
-    return Estimate(_rows_since(r, c))
+@recursive("bars_since")
+def bars_since(histories: Histories, c: Series) -> Estimate:
+    """The number of rows since c was last true. It is 0 on a row where c is true, and missing until c is first true."""
+    return Estimate(_rows_since(histories, c))
 
 
-def _first_bar(r: Histories, period: Series) -> Estimate:
-    latest = r.previous(r.scan(period, lambda each: each.cum_max()))
+def _first_bar(histories: Histories, period: Series) -> Estimate:
+    """Return 1 on each bar whose period is later than that of all the symbol's earlier bars, else 0."""
+    latest = histories.previous(histories.scan(period, lambda values: values.cum_max()))
     return Estimate((period > latest.fill_null(-math.inf)).fill_null(False).cast(float))
 
 
-@running("first_bar")
-def new_day(r: Histories, day: Calendar) -> Estimate:
-    """1 on a symbol's first bar of a day, else 0."""
-    return _first_bar(r, day)
+@recursive("first_bar")
+def new_day(histories: Histories, day: Calendar) -> Estimate:
+    """1 on a symbol's first bar of each day, else 0."""
+    return _first_bar(histories, day)
 
 
-@running("first_bar")
-def new_month(r: Histories, month: Calendar) -> Estimate:
-    """1 on a symbol's first bar of a month, else 0."""
-    return _first_bar(r, month)
+@recursive("first_bar")
+def new_month(histories: Histories, month: Calendar) -> Estimate:
+    """1 on a symbol's first bar of each month, else 0."""
+    return _first_bar(histories, month)
 
 
-@running("parabolic_stop", carries=6, ulps=1)
-def sar(r: Histories, high: Series, low: Series, step: Number = 0.02, limit: Number = 0.2) -> Estimate:
-    """Parabolic stop and reverse, as in TA-Lib: from the second bar on, and passing over missing ones."""
-    highs, lows, step = high.to_numpy(), low.to_numpy(), min(step, limit)
+@recursive("parabolic_stop", state_size=6, ulps=1)
+def sar(histories: Histories, high: Series, low: Series, step: Number = 0.02, limit: Number = 0.2) -> Estimate:
+    """The parabolic stop and reverse (SAR), as in TA-Lib. It starts on the second bar, and skips bars whose high or low
+    is missing.
+    """
+    highs, lows = high.to_numpy(), low.to_numpy()
+    step = min(step, limit)
 
     def next_bar(state: NDArray[Any], cells: slice) -> tuple[NDArray[Any], NDArray[Any]]:
         last_high, last_low, long, stop, extreme, rate = state
-        up, down = highs[cells], lows[cells]
-        second = np.isnan(long)
-        long = np.where(second, ~((last_low > down) & (last_low - down > up - last_high)), long == 1)
-        stop = np.where(second, np.where(long, last_low, last_high), stop)
-        extreme, rate = np.where(second, np.where(long, up, down), extreme), np.where(second, step, rate)
-        # On the second bar TA-Lib takes the bar itself for the one before.
-        ceiling = np.where(second, up, np.maximum(up, last_high))
-        floor = np.where(second, down, np.minimum(down, last_low))
+        bar_high, bar_low = highs[cells], lows[cells]
 
-        turns = np.where(long, down <= stop, up >= stop)
-        shown = np.where(turns, np.where(long, np.maximum(extreme, ceiling), np.minimum(extreme, floor)), stop)
-        long = long ^ turns
-        further = np.where(long, up > extreme, down < extreme)
-        rate = np.where(turns, step, np.where(further, np.minimum(rate + step, limit), rate))
-        extreme = np.where(turns | further, np.where(long, up, down), extreme)
-        stop = shown + rate * (extreme - shown)
+        # The first position opens on the second bar. It is short only if the low fell, and by more than the high rose.
+        is_second = np.isnan(long)
+        starts_short = (last_low > bar_low) & (last_low - bar_low > bar_high - last_high)
+        long = np.where(is_second, ~starts_short, long == 1)
+        stop = np.where(is_second, np.where(long, last_low, last_high), stop)
+        extreme = np.where(is_second, np.where(long, bar_high, bar_low), extreme)
+        rate = np.where(is_second, step, rate)
+        # On the second bar, TA-Lib uses that bar in place of the previous bar.
+        ceiling = np.where(is_second, bar_high, np.maximum(bar_high, last_high))
+        floor = np.where(is_second, bar_low, np.minimum(bar_low, last_low))
+
+        # The position reverses when the price touches the stop.
+        reverses = np.where(long, bar_low <= stop, bar_high >= stop)
+        reversed_stop = np.where(long, np.maximum(extreme, ceiling), np.minimum(extreme, floor))
+        result = np.where(reverses, reversed_stop, stop)
+        long = long ^ reverses
+
+        # The next bar's stop moves towards the extreme price, and each new extreme speeds it up.
+        is_new_extreme = np.where(long, bar_high > extreme, bar_low < extreme)
+        rate = np.where(is_new_extreme, np.minimum(rate + step, limit), rate)
+        rate = np.where(reverses, step, rate)
+        extreme = np.where(reverses | is_new_extreme, np.where(long, bar_high, bar_low), extreme)
+        stop = result + rate * (extreme - result)
         stop = np.where(long, np.minimum(stop, floor), np.maximum(stop, ceiling))
 
-        first, absent = np.isnan(last_high), np.isnan(up) | np.isnan(down)
-        after = np.stack([up, down, np.where(first, np.nan, long), stop, extreme, rate])
-        return np.where(absent, state, after), np.where(absent | first, np.nan, shown)
+        is_first = np.isnan(last_high)
+        is_missing = np.isnan(bar_high) | np.isnan(bar_low)
+        next_state = np.stack([bar_high, bar_low, np.where(is_first, np.nan, long), stop, extreme, rate])
+        return np.where(is_missing, state, next_state), np.where(is_missing | is_first, np.nan, result)
 
     with np.errstate(all="ignore"):
-        return Estimate(type(high)(r.row_by_row(next_bar, 6), nan_to_null=True))
+        return Estimate(type(high)(histories.row_by_row(next_bar, state_size=6), nan_to_null=True))

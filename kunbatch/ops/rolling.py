@@ -1,4 +1,7 @@
-"""Operators over a symbol's last rows. The accumulators that they name are in window.h and order.h."""
+"""Window operators and shifts, which read a symbol's last rows.
+
+The C++ accumulators that the declarations name are in the headers under codegen/include/.
+"""
 
 from __future__ import annotations
 
@@ -6,254 +9,288 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kunbatch.ir.nodes import Kind, Sums, WindowKernelSpec
-from kunbatch.ops.declare import Count, Lag, Length, Share, operator, window
+from kunbatch.ir.nodes import Kind
+from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
+from kunbatch.ops.declare import Count, Lag, Length, Share, shift, variable, window
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where, times_two_to
 from kunbatch.ops.views.rolling import Windows
 
 if TYPE_CHECKING:
     from polars import Series
 
-# The most values that a quantile keeps in registers. Past it, passes over the window cost less than insertion.
+# The most values that a quantile keeps in registers. Beyond this, bisecting over the window is faster than insertion.
 _MOST_KEPT = 32
-# Past these lengths, sorting a stretch of rows once costs less than walking every window. A GPU would switch at half
-# of each, and a CPU later.
+# Beyond these window lengths, sorting a stretch of rows once is faster than walking every window. They are a
+# compromise: a GPU breaks even at half of each length, and a CPU at more than the length.
 _LONGEST_WALKED_RANK = 1024
 _LONGEST_BISECTION = 128
 
 
-@operator(Kind.SHIFT)
+@shift()
 def delay(x: Series, n: Lag) -> Series:
-    """x as it was n rows ago; n may be 0."""
+    """The value of x from n rows earlier. n may be 0."""
     return x
 
 
-@operator(Kind.SHIFT, leads=True)
+@shift(leads=True)
 def lead(x: Series, n: Lag) -> Series:
-    """x as it will be n calendar rows later. Only labels may use it."""
+    """The value of x from n calendar rows later. Only labels may use it."""
     return x
 
 
-@operator(Kind.VARIABLE, bound_by=Kind.WINDOW)
-def now(w: Windows, x: Series) -> Series:
-    """Inside a window's argument: x at the window's current row, whichever row is being walked."""
-    return w.each(x)
+@variable(bound_by=Kind.WINDOW)
+def now(windows: Windows, x: Series) -> Series:
+    """Inside a window's argument: the value of x on the current row. It is the same for every row of the window."""
+    return windows.broadcast(x)
 
 
-@operator(Kind.VARIABLE, bound_by=Kind.WINDOW)
-def age(w: Windows) -> Series:
-    """Inside a window's argument: how many rows back the walked row is, 0 for the current one."""
-    return w.age
+@variable(bound_by=Kind.WINDOW)
+def age(windows: Windows) -> Series:
+    """Inside a window's argument: the age of each row of the window. The current row is 0, the row before it is 1, and
+    so on.
+    """
+    return windows.age
 
 
-@window(WindowKernelSpec("Count", "total"), fewest=0, ulps=0)
-def ts_count(w: Windows, x: Series, n: Length) -> Estimate:
-    """How many of the last n values are present; needs none."""
-    return Estimate(w.count)
+@window(WindowKernelSpec("Count", "total"), min_count=0, ulps=0)
+def ts_count(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The number of present values of x in the last n rows. It is 0, not missing, if there are none."""
+    return Estimate(windows.count)
 
 
 @window(WindowKernelSpec("Sum", "total", Sums.LINEAR))
-def ts_sum(w: Windows, x: Series, n: Length) -> Estimate:
-    """Sum of the last n rows."""
-    return Estimate(w.sum(x), lambda: w.sum(x.abs()))
+def ts_sum(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The sum of x over the last n rows."""
+    return Estimate(windows.sum(x), lambda: windows.sum(x.abs()))
 
 
 @window(WindowKernelSpec("Moments", "mean", Sums.LINEAR))
-def ts_mean(w: Windows, x: Series, n: Length) -> Estimate:
-    """Mean of the last n rows; exactly their value when they are all equal."""
-    c = w.centre(x)
-    return Estimate(c.weighted_mean(x.is_not_null().cast(float)), lambda: w.sum(c.offsets.abs()) / w.count)
+def ts_mean(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The mean of x over the last n rows. If all the values are equal, it is exactly that value."""
+    centred = windows.centre(x)
+    value = centred.weighted_mean(x.is_not_null().cast(float))
+    return Estimate(value, lambda: windows.sum(centred.offsets.abs()) / windows.count)
 
 
-@window(WindowKernelSpec("Moments", "decayed_mean", Sums.LINEAR, timed=True))
-def decay_linear(w: Windows, x: Series, n: Length) -> Estimate:
-    """Mean with weights n for the current row down to 1."""
-    c, weights = w.centre(x), n - w.ages(x)
-    return Estimate(c.weighted_mean(weights), lambda: 2 * n * w.sum(c.offsets.abs()) / w.sum(weights))
+@window(WindowKernelSpec("Moments", "decayed_mean", Sums.LINEAR, reads_ages=True))
+def decay_linear(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The weighted mean of x over the last n rows. The weights fall linearly from n on the current row to 1."""
+    centred = windows.centre(x)
+    weights = n - windows.ages(x)
+    value = centred.weighted_mean(weights)
+    return Estimate(value, lambda: 2 * n * windows.sum(centred.offsets.abs()) / windows.sum(weights))
 
 
 @window(WindowKernelSpec("Product", "total", Sums.FLOAT64))
-def ts_product(w: Windows, x: Series, n: Length) -> Estimate:
-    """Product of the last n rows."""
-    # Powers of two are taken out so that the running product stays near 1.
+def ts_product(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The product of x over the last n rows."""
+    # Powers of two are factored out, so that the partial product stays near 1 and cannot overflow.
     logs = x.abs().set(x == 0, 1).log(2).fill_null(0)
-    taken = w.along(logs, "cum_sum").round()
-    step = taken - taken.shift(1).set(w.age == w.width - 1, 0)
-    rest = w.current(w.along(x.fill_null(1) * 2.0**-step, "cum_prod"))
-    value = times_two_to(rest, w.current(taken))
+    exponent = windows.cumulative(logs, "cum_sum").round()
+    exponent_step = exponent - exponent.shift(1).set(windows.age == windows.width - 1, 0)
+    mantissa = windows.current(windows.cumulative(x.fill_null(1) * 2.0**-exponent_step, "cum_prod"))
+    value = times_two_to(mantissa, windows.current(exponent))
     return Estimate(value, value.abs)
 
 
 @window(WindowKernelSpec("Lowest", "value"), ulps=0)
-def ts_min(w: Windows, x: Series, n: Length) -> Estimate:
-    """Smallest of the last n rows."""
-    return Estimate(w.min(x))
+def ts_min(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The smallest value of x in the last n rows."""
+    return Estimate(windows.min(x))
 
 
 @window(WindowKernelSpec("Highest", "value"), ulps=0)
-def ts_max(w: Windows, x: Series, n: Length) -> Estimate:
-    """Largest of the last n rows."""
-    return Estimate(w.max(x))
+def ts_max(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The largest value of x in the last n rows."""
+    return Estimate(windows.max(x))
 
 
-def _position(w: Windows, x: Series, n: int, extreme: Series) -> Estimate:
-    oldest = w.max(only_where(w.age, x == w.each(extreme)))
-    return Estimate(w.history.clip(upper_bound=n) - oldest)
+def _position(windows: Windows, x: Series, n: int, extreme: Series) -> Estimate:
+    """Return the position, from 1, of the oldest row of each window on which x equals `extreme`."""
+    oldest = windows.max(only_where(windows.age, x == windows.broadcast(extreme)))
+    return Estimate(windows.history.clip(upper_bound=n) - oldest)
 
 
-@window(WindowKernelSpec("Lowest", "position", timed=True), ulps=0)
-def ts_argmin(w: Windows, x: Series, n: Length) -> Estimate:
-    """Where the smallest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
-    return _position(w, x, n, w.min(x))
+@window(WindowKernelSpec("Lowest", "position", reads_ages=True), ulps=0)
+def ts_argmin(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The position of the smallest value of x in the last n rows. The window's oldest row is 1, not counting rows
+    before the symbol's first bar. The oldest value wins a tie.
+    """
+    return _position(windows, x, n, windows.min(x))
 
 
-@window(WindowKernelSpec("Highest", "position", timed=True), ulps=0)
-def ts_argmax(w: Windows, x: Series, n: Length) -> Estimate:
-    """Where the largest is: 1 is the window's oldest row since the symbol's first bar, and the oldest wins a tie."""
-    return _position(w, x, n, w.max(x))
+@window(WindowKernelSpec("Highest", "position", reads_ages=True), ulps=0)
+def ts_argmax(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The position of the largest value of x in the last n rows. The window's oldest row is 1, not counting rows before
+    the symbol's first bar. The oldest value wins a tie.
+    """
+    return _position(windows, x, n, windows.max(x))
 
 
-@window(WindowKernelSpec("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, in_order="RankInOrder"), ulps=0)
-def ts_rank(w: Windows, x: Series, n: Length) -> Estimate:
-    """The current value's average rank, divided by the count: in (0, 1]."""
-    current = w.current(x)
-    below, equal = (w.sum(test.cast(float)) for test in (x < w.each(current), x == w.each(current)))
-    return Estimate(((below + (equal + 1) * 0.5) / w.count).set(current.is_null(), None))
+@window(WindowKernelSpec("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, sorting_class="RankInOrder"), ulps=0)
+def ts_rank(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The rank of the current x among the last n rows, divided by the number of present values, so it is in (0, 1].
+    Ties get their average rank.
+    """
+    current = windows.current(x)
+    below = windows.sum((x < windows.broadcast(current)).cast(float))
+    equal = windows.sum((x == windows.broadcast(current)).cast(float))
+    average_rank = below + (equal + 1) * 0.5
+    return Estimate((average_rank / windows.count).set(current.is_null(), None))
 
 
-def _quantile_method(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
+def _quantile_kernel(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
+    """Return the kernel for a quantile: keep the outermost values in registers if they fit, or else bisect."""
     position = (n - 1) * q
-    from_below, from_above = math.floor(position) + 2, n - math.floor(position)
-    method = WindowKernelSpec(
-        None, "quantile_by_bisection", setting=q, longest_walk=_LONGEST_BISECTION, in_order="QuantileInOrder"
+    kept_from_below = math.floor(position) + 2
+    kept_from_above = n - math.floor(position)
+    kept = min(kept_from_below, kept_from_above)
+    bisection = WindowKernelSpec(
+        None, "quantile_by_bisection", constant=q, longest_walk=_LONGEST_BISECTION, sorting_class="QuantileInOrder"
     )
-    if min(from_below, from_above) > _MOST_KEPT:
-        return method
-    accumulator, kept = ("Smallest", from_below) if from_below <= from_above else ("Largest", from_above)
-    # For each row, a bisection costs about as much as keeping twice the most.
-    longest = _LONGEST_BISECTION * 2 * _MOST_KEPT / kept
-    return replace(method, accumulator=accumulator, result="quantile", capacity=kept, longest_walk=longest)
+    if kept > _MOST_KEPT:
+        return bisection
+    accumulator = "Smallest" if kept_from_below <= kept_from_above else "Largest"
+    # Per row, a bisection costs about as much as keeping 2 * _MOST_KEPT values.
+    longest_walk = _LONGEST_BISECTION * 2 * _MOST_KEPT / kept
+    return replace(bisection, accumulator=accumulator, result="quantile", capacity=kept, longest_walk=longest_walk)
 
 
-def _quantile(w: Windows, x: Series, q: float) -> Estimate:
-    position = (w.count - 1).clip(lower_bound=0) * q
-    lower, upper = w.ordered(x, position.floor(), position.ceil())
+def _quantile(windows: Windows, x: Series, q: float) -> Estimate:
+    position = (windows.count - 1).clip(lower_bound=0) * q
+    lower, upper = windows.order_statistics(x, position.floor(), position.ceil())
     return Estimate(lower + (upper - lower) * (position - position.floor()), lambda: lower.abs() + upper.abs())
 
 
-@window(_quantile_method)
-def ts_quantile(w: Windows, x: Series, n: Length, q: Share) -> Estimate:
-    """Quantile q of the last n rows, with linear interpolation."""
-    return _quantile(w, x, q)
+@window(_quantile_kernel)
+def ts_quantile(windows: Windows, x: Series, n: Length, q: Share) -> Estimate:
+    """The quantile q of x over the last n rows, with linear interpolation."""
+    return _quantile(windows, x, q)
 
 
-@window(_quantile_method)
-def ts_median(w: Windows, x: Series, n: Length) -> Estimate:
-    """Median of the last n rows."""
-    return _quantile(w, x, 0.5)
-
-
-@window(
-    lambda ddof, **_: WindowKernelSpec("Moments", "variance", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1
-)
-def ts_var(w: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
-    """Variance of the last n rows; exactly 0 when they are all equal. Needs more than ddof values."""
-    c = w.centre(x)
-    return Estimate(c.squares / (w.count - ddof), lambda: c.offset_squares / (w.count - ddof))
+@window(_quantile_kernel)
+def ts_median(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The median of x over the last n rows."""
+    return _quantile(windows, x, 0.5)
 
 
 @window(
-    lambda ddof, **_: WindowKernelSpec("Moments", "deviation", Sums.SQUARES, ddof), fewest=lambda ddof, **_: ddof + 1
+    lambda ddof, **_: WindowKernelSpec("Moments", "variance", Sums.SQUARES, constant=ddof),
+    min_count=lambda ddof, **_: ddof + 1,
 )
-def ts_std(w: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
-    """Standard deviation of the last n rows. Needs more than ddof values."""
-    c = w.centre(x)
-    value = (c.squares / (w.count - ddof)).sqrt()
-    return Estimate(value, lambda: value * c.condition)
+def ts_var(windows: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
+    """The variance of x over the last n rows. It is exactly 0 if all the values are equal. Requires more than ddof
+    values.
+    """
+    centred = windows.centre(x)
+    return Estimate(centred.squares / (windows.count - ddof), lambda: centred.offset_squares / (windows.count - ddof))
 
 
-@window(WindowKernelSpec("Moments", "zscore", Sums.SQUARES), fewest=2)
-def ts_zscore(w: Windows, x: Series, n: Length) -> Estimate:
-    """The current value less the mean, in deviations (ddof 1); missing when the window is flat."""
-    c = w.centre(x)
-    value = w.current(c.deviations) / (c.squares / (w.count - 1)).sqrt()
-    return Estimate(value, lambda: (1 + value.abs()) * c.condition)
+@window(
+    lambda ddof, **_: WindowKernelSpec("Moments", "deviation", Sums.SQUARES, constant=ddof),
+    min_count=lambda ddof, **_: ddof + 1,
+)
+def ts_std(windows: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
+    """The standard deviation of x over the last n rows. Requires more than ddof values."""
+    centred = windows.centre(x)
+    value = (centred.squares / (windows.count - ddof)).sqrt()
+    return Estimate(value, lambda: value * centred.condition)
 
 
-@window(WindowKernelSpec("Moments", "skew", Sums.FLOAT64), fewest=3)
-def ts_skew(w: Windows, x: Series, n: Length) -> Estimate:
-    """Bias-corrected skewness; needs 3 values, not all equal."""
-    c, k = w.centre(x), w.count
-    value = c.standard_moment(c.deviations, 3) * (k * (k - 1)).sqrt() / (k - 2)
-    return Estimate(value, lambda: 16 * c.standard_moment(c.offsets.abs(), 3))
+@window(WindowKernelSpec("Moments", "zscore", Sums.SQUARES), min_count=2)
+def ts_zscore(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The current x minus its mean over the last n rows, divided by its standard deviation (ddof 1). Missing if all the
+    values are equal.
+    """
+    centred = windows.centre(x)
+    value = windows.current(centred.deviations) / (centred.squares / (windows.count - 1)).sqrt()
+    return Estimate(value, lambda: (1 + value.abs()) * centred.condition)
 
 
-@window(WindowKernelSpec("Moments", "kurtosis", Sums.FLOAT64), fewest=4)
-def ts_kurt(w: Windows, x: Series, n: Length) -> Estimate:
-    """Bias-corrected excess kurtosis; needs 4 values, not all equal."""
-    c, k = w.centre(x), w.count
-    value = ((k + 1) * (c.standard_moment(c.deviations, 4) - 3) + 6) * (k - 1) / ((k - 2) * (k - 3))
-    return Estimate(value, lambda: 64 * c.standard_moment(c.offsets, 4))
+@window(WindowKernelSpec("Moments", "skew", Sums.FLOAT64), min_count=3)
+def ts_skew(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The bias-corrected skewness of x over the last n rows. Requires at least 3 values, not all equal."""
+    centred = windows.centre(x)
+    k = windows.count
+    value = centred.standard_moment(centred.deviations, 3) * (k * (k - 1)).sqrt() / (k - 2)
+    return Estimate(value, lambda: 16 * centred.standard_moment(centred.offsets.abs(), 3))
 
 
-@window(WindowKernelSpec("Comoments", "covariance", Sums.SQUARES), fewest=2)
-def ts_cov(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
-    """Covariance (ddof 1) over the rows where both are present."""
-    a, b = w.centre(x), w.centre(y)
+@window(WindowKernelSpec("Moments", "kurtosis", Sums.FLOAT64), min_count=4)
+def ts_kurt(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The bias-corrected excess kurtosis of x over the last n rows. Requires at least 4 values, not all equal."""
+    centred = windows.centre(x)
+    k = windows.count
+    value = ((k + 1) * (centred.standard_moment(centred.deviations, 4) - 3) + 6) * (k - 1) / ((k - 2) * (k - 3))
+    return Estimate(value, lambda: 64 * centred.standard_moment(centred.offsets, 4))
+
+
+@window(WindowKernelSpec("Comoments", "covariance", Sums.SQUARES), min_count=2)
+def ts_cov(windows: Windows, x: Series, y: Series, n: Length) -> Estimate:
+    """The covariance (ddof 1) of x and y over the last n rows, using the rows where both are present."""
+    a, b = windows.centre(x), windows.centre(y)
 
     def scale() -> Series:
-        # The second is the larger only where a square has underflowed.
-        return (a.offset_squares.sqrt() * b.offset_squares.sqrt()).clip(w.sum((a.offsets * b.offsets).abs()))
+        # The lower bound of the clip takes effect only where a square has underflowed.
+        return (a.offset_squares.sqrt() * b.offset_squares.sqrt()).clip(windows.sum((a.offsets * b.offsets).abs()))
 
-    return Estimate(a.products(b) / (w.count - 1), lambda: scale() / (w.count - 1))
+    return Estimate(a.products(b) / (windows.count - 1), lambda: scale() / (windows.count - 1))
 
 
-@window(WindowKernelSpec("Comoments", "correlation", Sums.SQUARES), fewest=2)
-def ts_corr(w: Windows, x: Series, y: Series, n: Length) -> Estimate:
-    """Correlation, in [-1, 1] and exactly 1 or -1 for two values; missing when either side is flat."""
-    a, b = w.centre(x), w.centre(y)
-    value = as_correlation(a.products(b) / (a.squares.sqrt() * b.squares.sqrt()), w.count)
+@window(WindowKernelSpec("Comoments", "correlation", Sums.SQUARES), min_count=2)
+def ts_corr(windows: Windows, x: Series, y: Series, n: Length) -> Estimate:
+    """The Pearson correlation of x and y over the last n rows, in [-1, 1]. With only two pairs of values, it is exactly
+    1 or -1. Missing if x or y is constant over the window.
+    """
+    a, b = windows.centre(x), windows.centre(y)
+    value = as_correlation(a.products(b) / (a.squares.sqrt() * b.squares.sqrt()), windows.count)
     return Estimate(value, lambda: a.condition + b.condition)
 
 
-@window(WindowKernelSpec("Comoments", "beta", Sums.SQUARES), fewest=2)
-def ts_beta(w: Windows, y: Series, x: Series, n: Length) -> Estimate:
-    """Least-squares slope of y against x; missing when x is flat."""
-    a, b = w.centre(y), w.centre(x)
+@window(WindowKernelSpec("Comoments", "beta", Sums.SQUARES), min_count=2)
+def ts_beta(windows: Windows, y: Series, x: Series, n: Length) -> Estimate:
+    """The least-squares slope of y on x over the last n rows. Missing if x is constant over the window."""
+    a, b = windows.centre(y), windows.centre(x)
     return Estimate(
         a.products(b) / b.squares, lambda: (a.condition + b.condition) * a.squares.sqrt() / b.squares.sqrt()
     )
 
 
-@window(WindowKernelSpec("Moments", "slope", Sums.LINEAR, timed=True), fewest=2)
-def ts_slope(w: Windows, x: Series, n: Length) -> Estimate:
-    """Least-squares slope against row number."""
-    c, time = w.centre(x), w.centre(-w.ages(x))
+@window(WindowKernelSpec("Moments", "slope", Sums.LINEAR, reads_ages=True), min_count=2)
+def ts_slope(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The slope, per row, of the least-squares trend line of x over the last n rows."""
+    centred, time = windows.centre(x), windows.centre(-windows.ages(x))
     return Estimate(
-        c.products(time) / time.squares, lambda: (w.sum(time.x * time.x) * c.offset_squares).sqrt() / time.squares
+        centred.products(time) / time.squares,
+        lambda: (windows.sum(time.x * time.x) * centred.offset_squares).sqrt() / time.squares,
     )
 
 
-@window(WindowKernelSpec("Moments", "rsquare", Sums.SQUARES, timed=True), fewest=2)
-def ts_rsquare(w: Windows, x: Series, n: Length) -> Estimate:
-    """R² of that fit, in [0, 1]; missing when the window is flat."""
-    c, time = w.centre(x), w.centre(-w.ages(x))
-    fit = c.products(time) / (c.squares.sqrt() * time.squares.sqrt())
+@window(WindowKernelSpec("Moments", "rsquare", Sums.SQUARES, reads_ages=True), min_count=2)
+def ts_rsquare(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The R² of the least-squares trend line of x over the last n rows, in [0, 1]. Missing if all the values in the
+    window are equal.
+    """
+    centred, time = windows.centre(x), windows.centre(-windows.ages(x))
+    fit = centred.products(time) / (centred.squares.sqrt() * time.squares.sqrt())
     value = (fit * fit).fill_nan(None).clip(0, 1)
-    return Estimate(value, lambda: c.condition + w.sum(time.x * time.x) / time.squares)
+    return Estimate(value, lambda: centred.condition + windows.sum(time.x * time.x) / time.squares)
 
 
-@window(WindowKernelSpec("Moments", "residual", Sums.LINEAR, timed=True), fewest=2)
-def ts_resid(w: Windows, x: Series, n: Length) -> Estimate:
-    """The current value less that fit's."""
-    c, time = w.centre(x), w.centre(-w.ages(x))
-    value = w.current(c.deviations) - w.current(time.deviations) * c.products(time) / time.squares
-    return Estimate(value, lambda: (c.offset_squares / w.count).sqrt() * (1 + time.condition))
+@window(WindowKernelSpec("Moments", "residual", Sums.LINEAR, reads_ages=True), min_count=2)
+def ts_resid(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The current x minus the current value of its least-squares trend line over the last n rows."""
+    centred, time = windows.centre(x), windows.centre(-windows.ages(x))
+    trend = windows.current(time.deviations) * centred.products(time) / time.squares
+    value = windows.current(centred.deviations) - trend
+    return Estimate(value, lambda: (centred.offset_squares / windows.count).sqrt() * (1 + time.condition))
 
 
 @window(WindowKernelSpec(None, "drawdown", Sums.FLOAT64, longest_walk=math.inf))
-def ts_drawdown(w: Windows, x: Series, n: Length) -> Estimate:
-    """The largest 1 - x / peak so far inside the window; 0 if it only rises. Rows whose peak is 0 do not count."""
-    peak = w.along(x, "cum_max")
-    value = w.max(1 - x / peak.set(peak == 0, None)).fill_null(0).clip(lower_bound=0)
+def ts_drawdown(windows: Windows, x: Series, n: Length) -> Estimate:
+    """The maximum drawdown of x over the last n rows: the largest 1 - x / peak, where peak is the highest x so far in
+    the window. It is 0 if x never falls. Rows where peak is 0 are ignored.
+    """
+    peak = windows.cumulative(x, "cum_max")
+    value = windows.max(1 - x / peak.set(peak == 0, None)).fill_null(0).clip(lower_bound=0)
     return Estimate(value, lambda: 1 + value)

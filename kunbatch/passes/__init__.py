@@ -1,1 +1,1 @@
-"""Passes over the graph: exact simplification, and fusion of nodes into kernels."""
+"""The passes that `plan.make_plan` runs over the graph: simplification, copy insertion and fusion into kernels."""

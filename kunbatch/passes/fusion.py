@@ -1,153 +1,206 @@
-"""Which nodes share a kernel: the graph is cut into stages, and each stage packed into few kernels."""
+"""Decides which nodes share a kernel: splits the graph into stages, and packs each stage into a few kernels."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 
 from kunbatch.ir.nodes import Kind, Node, current_inputs, per_row_terms, series_inputs, topological, walked_inputs
 
-# Nodes that feed one another or read the same series, in an order that computes them. They share loops and sorts.
+# Nodes that feed each other or read the same series, each after its inputs. They share loops and sorts.
 Group = tuple[Node, ...]
 
-# The budget bounds a kernel's registers and compile time, both of which grow faster than its length.
+# The most that one group may cost. This bounds a kernel's registers and compile time, which both grow faster than the
+# kernel's length.
 _KERNEL_BUDGET = 640
-# Groups that share nothing are only put together up to this, which leaves their rare paths room in the registers.
+# Unrelated groups share a kernel only up to this cost, which leaves registers for their rarely taken branches.
 _PACKING_BUDGET = 320
+# Costs are in units of one simple pointwise operator.
 _TRANSCENDENTAL_COST = 12
 _WINDOW_COST = 6
 _ACCUMULATOR_COST = 20
-_RUNNING_COST = 12
-_SECTION_COST = 2
+_RECURSIVE_COST = 12
+_CROSS_SECTION_COST = 2
 _LONG_WINDOW_COST = 100
 
 
 class KernelKind(IntEnum):
-    """What a kernel does in parallel. Counted back from the last stage, the stages take these in turn."""
+    """The items that a kernel processes in parallel.
 
-    # Every row of every symbol: pointwise operators and windows.
+    Counting from the last stage to the first, the stages cycle through these kinds in order. Empty stages are dropped.
+    """
+
+    # Each row of each symbol, for pointwise operators, shifts and short windows.
     CELLS = 0
-    # Every time: cross-sections.
+    # Each time, for cross-sections.
     TIMES = 1
-    # Every symbol: running operators.
+    # Each symbol, for recursive operators.
     SYMBOLS = 2
-    # Every block of a symbol's rows: long windows whose parts merge.
+    # Each block of a symbol's rows, for long windows whose partial results can be merged.
     BLOCKS = 3
-    # Every stretch of a symbol's rows: long ranks and quantiles.
+    # Each stretch of a symbol's rows, for long ranks and quantiles.
     STRETCHES = 4
 
 
-def is_long(node: Node) -> bool:
-    """Whether it is a window that is not walked. A custom reduction's rows differ from window to window, so it is."""
-    if node.kind is not Kind.WINDOW or node.attributes["n"] <= node.method.longest_walk:
+@dataclass(frozen=True)
+class PackedKernel:
+    """The groups that share one kernel, before any buffers are assigned."""
+
+    stage: int
+    groups: list[Group]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for group in self.groups for node in group]
+
+
+def is_long_window(node: Node) -> bool:
+    """Return whether a node is a window that is computed by scans or by sorting, instead of by walking its rows.
+
+    A custom reduction is walked at any length, because the values of its rows differ from one window to the next. A
+    window over a constant is also always walked.
+    """
+    if node.kind is not Kind.WINDOW or node.window_length <= node.window_kernel.longest_walk:
         return False
     return not any(arg.free or arg.kind is Kind.CONSTANT for arg in node.args)
 
 
 def kernel_kind(node: Node) -> KernelKind:
-    if is_long(node):
-        return KernelKind.STRETCHES if node.method.in_order else KernelKind.BLOCKS
-    return {Kind.CROSS_SECTION: KernelKind.TIMES, Kind.RECURSIVE: KernelKind.SYMBOLS}.get(node.kind, KernelKind.CELLS)
+    """Return the kind of kernel that computes a node."""
+    if is_long_window(node):
+        return KernelKind.STRETCHES if node.window_kernel.sorting_class else KernelKind.BLOCKS
+    if node.kind is Kind.CROSS_SECTION:
+        return KernelKind.TIMES
+    if node.kind is Kind.RECURSIVE:
+        return KernelKind.SYMBOLS
+    return KernelKind.CELLS
 
 
 def is_at_hand(series: Node, reader: Node) -> bool:
-    """Whether a kernel has a series' current row without another kernel's help."""
-    return series.kind in (Kind.CONSTANT, Kind.INPUT) or (
-        series.kind is Kind.CALENDAR and reader.kind is not Kind.CROSS_SECTION
-    )
+    """Return whether the reader's kernel can read the series' current row directly, with no kernel computing it."""
+    if series.kind is Kind.CALENDAR:
+        return reader.kind is not Kind.CROSS_SECTION
+    return series.kind in (Kind.CONSTANT, Kind.INPUT)
 
 
 def computed_inputs(node: Node) -> list[Node]:
+    """Return the series that a node reads at the current time and that some kernel must compute."""
     return [series for series in current_inputs(node) if not is_at_hand(series, node)]
 
 
-def stages(outputs: Sequence[Node]) -> list[list[Node]]:
-    """A series must be complete before it is walked or ranked, so its readers come a stage later.
+def split_into_stages(outputs: Sequence[Node]) -> list[list[Node]]:
+    """Return the nodes to compute, as stages in the order in which they run. Each stage has one kind of kernel.
 
-    Each node goes to the latest stage that allows, which brings windows over raw and over computed series together.
+    A series must be complete before a window, shift or cross-section reads it, so those readers go in a later stage.
+    Each node goes in the latest stage possible, which puts windows over inputs and over computed series together.
     """
     order = topological(outputs, series_inputs)
+    # For each node to compute, the number of stages between its own and the last.
     distance = dict.fromkeys(outputs, 0)
     for node in reversed(order):
         if node not in distance:
             continue
+        # Move the node to the nearest stage of its own kind that is no later.
         distance[node] += (kernel_kind(node) - distance[node]) % len(KernelKind)
-        waits = [(series, 1) for series in walked_inputs(node)]
-        waits += [(series, int(node.kind is Kind.CROSS_SECTION)) for series in computed_inputs(node)]
-        for series, wait in waits:
-            distance[series] = max(distance.get(series, 0), distance[node] + wait)
-    by_distance = defaultdict(list)
+        for series in walked_inputs(node):
+            distance[series] = max(distance.get(series, 0), distance[node] + 1)
+        stages_earlier = 1 if node.kind is Kind.CROSS_SECTION else 0
+        for series in computed_inputs(node):
+            distance[series] = max(distance.get(series, 0), distance[node] + stages_earlier)
+
+    stages = defaultdict(list)
     for node in order:
         if node in distance:
-            by_distance[distance[node]].append(node)
-    return [by_distance[each] for each in sorted(by_distance, reverse=True)]
+            stages[distance[node]].append(node)
+    return [stages[stage_distance] for stage_distance in sorted(stages, reverse=True)]
 
 
-def kernels(stage: Sequence[Node]) -> list[list[Group]]:
-    packed: list[list[Group]] = []
-    room = 0
-    for related in _related(stage):
-        for group, cost in _cut(related):
-            if cost > room:
-                packed.append([])
-                room = _PACKING_BUDGET
-            packed[-1].append(group)
-            room -= cost
-    return packed
+def pack_into_kernels(stages: Sequence[Sequence[Node]]) -> list[PackedKernel]:
+    """Return the kernels for all stages, in the order in which they run. Related nodes stay together if they fit."""
+    kernels: list[PackedKernel] = []
+    for number, stage in enumerate(stages):
+        # A kernel never spans two stages, so each stage starts with no budget left.
+        budget = 0
+        for related in _related_sets(stage):
+            for group, cost in _split_by_budget(related):
+                if cost > budget:
+                    kernels.append(PackedKernel(number, []))
+                    budget = _PACKING_BUDGET
+                kernels[-1].groups.append(group)
+                budget -= cost
+    return kernels
 
 
-def _related(stage: Sequence[Node]) -> list[list[Node]]:
-    leaders = {node: node for node in stage}
+def _related_sets(stage: Sequence[Node]) -> list[list[Node]]:
+    """Partition a stage, by union-find, into sets of nodes that feed each other or share work."""
+    parents = {node: node for node in stage}
 
-    def leader(node: Node) -> Node:
-        while leaders[node] is not node:
-            leaders[node] = leaders[leaders[node]]
-            node = leaders[node]
+    def find(node: Node) -> Node:
+        while parents[node] is not node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
         return node
 
-    first_reader: dict[object, Node] = {}
+    first_user: dict[object, Node] = {}
     for node in stage:
-        linked = [series for series in computed_inputs(node) if series in leaders]
-        if is_long(node):
-            shared = node if node.method.in_order else (node.method.accumulator, node.args, node.attributes["n"])
-            linked.append(first_reader.setdefault(shared, node))
-        elif node.kind is Kind.WINDOW:
-            linked += [first_reader.setdefault(series, node) for series in walked_inputs(node)]
-        elif node.kind is Kind.CROSS_SECTION:
-            linked.append(first_reader.setdefault(node.args, node))
+        linked = [series for series in computed_inputs(node) if series in parents]
+        linked += [first_user.setdefault(work, node) for work in _shareable_work(node)]
         for other in linked:
-            leaders[leader(other)] = leader(node)
+            parents[find(other)] = find(node)
+
     sets = defaultdict(list)
     for node in stage:
-        sets[leader(node)].append(node)
+        sets[find(node)].append(node)
     return list(sets.values())
 
 
-def _cut(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
-    """Runs of nodes that fit the budget. No two of them fit it together, so what crosses a cut is stored."""
-    start = total = 0
+def _shareable_work(node: Node) -> Sequence[object]:
+    """Return a key for each scan, walk or sort that a node can share with the other nodes that have the same key."""
+    if is_long_window(node):
+        kernel = node.window_kernel
+        return [] if kernel.sorting_class else [(kernel.accumulator, node.args, node.window_length)]
+    if node.kind is Kind.WINDOW:
+        return walked_inputs(node)
+    if node.kind is Kind.CROSS_SECTION:
+        return [node.args]
+    return []
+
+
+def _split_by_budget(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
+    """Split related nodes into consecutive groups that fit the kernel budget, and yield each group with its cost.
+
+    Two neighbouring groups never fit the budget together. So they land in different kernels, and any series that
+    passes between them is stored in a buffer.
+    """
+    start = 0
+    total = 0
     accumulators: set[object] = set()
     for index, node in enumerate(nodes):
         cost = _cost(node, accumulators)
         if total + cost > _KERNEL_BUDGET and index > start:
             yield tuple(nodes[start:index]), total
+            start = index
+            total = 0
             accumulators.clear()
-            start, total, cost = index, 0, _cost(node, accumulators)
+            cost = _cost(node, accumulators)
         total += cost
     yield tuple(nodes[start:]), total
 
 
 def _cost(node: Node, accumulators: set[object]) -> int:
+    """Return the cost of adding a node to a group that has these accumulators, and add the node's own to the set."""
     if node.kind is Kind.CROSS_SECTION:
-        return _SECTION_COST
-    if is_long(node):
+        return _CROSS_SECTION_COST
+    if is_long_window(node):
         return _LONG_WINDOW_COST
     if node.kind is Kind.RECURSIVE:
-        return _RUNNING_COST + len(per_row_terms(node.args))
+        return _RECURSIVE_COST + len(per_row_terms(node.args))
     if node.kind is not Kind.WINDOW:
+        # The operators that are not correctly rounded are the transcendental functions.
         return _TRANSCENDENTAL_COST if node.op.ulps else 1
-    key = node.method.accumulator, node.args
+    key = node.window_kernel.accumulator, node.args
     if key in accumulators:
         return _WINDOW_COST
     accumulators.add(key)

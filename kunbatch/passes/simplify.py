@@ -1,6 +1,7 @@
-"""Rewrites that change no bit of any result, missing values included. `x - x` is not 0, nor is `x * 0`.
+"""Simplifies the graph with rewrites that keep every result bit-identical, including where it is missing.
 
-The sign of a zero is not a bit of any result: no operator can tell -0 from 0, and the output holds only 0.
+So `x - x` and `x * 0` are not rewritten to 0, because both are missing where x is. A rewrite may change the sign of a
+zero: no operator distinguishes -0 from 0, and the output contains only 0.
 """
 
 from __future__ import annotations
@@ -11,18 +12,23 @@ from kunbatch.ir.nodes import Node, topological
 from kunbatch.ops import pointwise, rolling
 from kunbatch.ops.declare import ONE, ZERO
 
+# A rewrite returns a simpler node with the same values, or None if it does not apply.
 Rewrite = Callable[[Node], Node | None]
 _REWRITES: list[Rewrite] = []
 
 
 def rewrite(rule: Rewrite) -> Rewrite:
+    """Register a rewrite for `simplify`. Its docstring must say why it is exact."""
     _REWRITES.append(rule)
     return rule
 
 
 @rewrite
 def merge_delays(node: Node) -> Node | None:
-    """Both forms read the same cell, so they are missing on the same rows."""
+    """Rewrite delay(delay(x, a), b) to delay(x, a + b), and delay(x, 0) to x.
+
+    This is exact because both forms read the same cell, so they are also missing on the same rows.
+    """
     match node:
         case Node(rolling.delay, [x], {"n": 0}):
             return x
@@ -33,7 +39,10 @@ def merge_delays(node: Node) -> Node | None:
 
 @rewrite
 def drop_identities(node: Node) -> Node | None:
-    """These round nothing, and are missing exactly where x is."""
+    """Rewrite x + 0, x - 0, x * 1, x / 1 and -(-x) to x.
+
+    This is exact because these operations never round, and are missing exactly where x is.
+    """
     match node:
         case Node(pointwise.add | pointwise.subtract, [x, zero]) if zero is ZERO:
             return x
@@ -45,8 +54,11 @@ def drop_identities(node: Node) -> Node | None:
 
 
 @rewrite
-def face_one_way(node: Node) -> Node | None:
-    """`a > b` is `b < a`; written alike, they are one term."""
+def normalise_comparisons(node: Node) -> Node | None:
+    """Rewrite a > b to b < a, and a >= b to b <= a, so that both spellings become one node.
+
+    This is exact because comparisons never round, and both forms are missing where either side is.
+    """
     match node:
         case Node(pointwise.greater, [a, b]):
             return pointwise.less(b, a)
@@ -56,8 +68,17 @@ def face_one_way(node: Node) -> Node | None:
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
+    """Return the roots with the rewrites applied to every node, from the inputs upwards."""
     simpler: dict[Node, Node] = {}
     for written in topological(roots):
         node = Node(written.op, [simpler[arg] for arg in written.args], written.attributes)
-        simpler[written] = next(filter(None, (rule(node) for rule in _REWRITES)), node)
+        simpler[written] = _rewritten(node)
     return [simpler[root] for root in roots]
+
+
+def _rewritten(node: Node) -> Node:
+    """Return the result of the first rewrite that applies to the node, or the node itself."""
+    for rule in _REWRITES:
+        if (result := rule(node)) is not None:
+            return result
+    return node

@@ -1,6 +1,7 @@
-"""The graph as written, evaluated by polars in float64 and rounded to the precision after each operator.
+"""The reference: evaluates the graph as written, with polars in float64, and rounds after each operator.
 
-It knows nothing of plans or kernels. A series is a run of whole calendar rows, flattened as [time, symbol].
+It knows nothing about plans or kernels, so it is an independent check on them. A series here covers consecutive whole
+calendar rows, and is flattened as [time, symbol].
 """
 
 from kunbatch.reference.block import Floats, evaluate_constant

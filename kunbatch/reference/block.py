@@ -1,4 +1,4 @@
-"""The series of one block of rows, and pointwise operators on them."""
+"""The reference's working set for one chunk, and the evaluation of constants, pointwise operators and shifts."""
 
 from __future__ import annotations
 
@@ -13,28 +13,32 @@ from kunbatch.chunk import Chunk
 from kunbatch.ir.nodes import Kind, Node, Op, topological
 
 Floats = NDArray[np.floating]
-# An engine's own result of a pointwise operator on these values.
+# A callback that returns an engine's result for a pointwise operator on the given values.
 Calculate = Callable[[Op, Sequence[Floats]], Floats]
 
 FLOAT64_EPSILON = 2.0**-52
 
 
 class Result(NamedTuple):
+    """An operator's values on a block's cells, with NaN where they are missing."""
+
     value: Floats
-    # How far the rounding of its sums may move an engine's result. Only worked out when asked for.
-    summing: Floats | float = 0.0
+    # A bound on the error that rounding in sums may cause in an engine's result. It is computed only for validation.
+    summing_error: Floats | float = 0.0
 
 
 def summing_error(count: Floats | int, scale: pl.Series, epsilon: float) -> Floats:
-    """A bound for sums of so many terms, whose size in the result's units is `scale`."""
+    """Return a bound on the rounding error of a sum of `count` terms, whose size in the result's units is `scale`."""
     return np.asarray(2 * (count + 4) * epsilon * np.nan_to_num(scale.to_numpy()))
 
 
 def as_series(values: Floats) -> pl.Series:
+    """Return the values as a float64 polars series, with null for NaN."""
     return pl.Series(values.astype(np.float64, copy=False), nan_to_null=True)
 
 
 def rounded(values: pl.Series, precision: str) -> pl.Series:
+    """Round the values to the precision, and return them as float64. Infinities and NaN become null."""
     with np.errstate(over="ignore"):
         numbers = values.cast(pl.Float64).to_numpy().astype(precision)
     numbers[np.isinf(numbers)] = np.nan
@@ -42,16 +46,19 @@ def rounded(values: pl.Series, precision: str) -> pl.Series:
 
 
 def apply(node: Node, args: Sequence[pl.Series], precision: str) -> pl.Series:
+    """Evaluate a pointwise node on the values of its arguments, and round the result to the precision."""
     assert node.op.reference is not None
     return rounded(node.op.reference(*args), precision)
 
 
 def constant(node: Node, cells: int, precision: str) -> pl.Series:
-    # A full column: polars turns a division by a scalar into a multiplication.
+    """Return a constant node's value, rounded to the precision and repeated `cells` times."""
+    # This must be a full column: polars turns division by a scalar into multiplication, which rounds differently.
     return rounded(pl.Series(np.full(cells, node.attributes["value"])), precision)
 
 
 def evaluate_constant(root: Node) -> float | None:
+    """Return the float64 value of a pointwise expression of constants, or None if it is missing."""
     values: dict[Node, pl.Series] = {}
     for node in topological([root]):
         args = [values[arg] for arg in node.args]
@@ -61,26 +68,36 @@ def evaluate_constant(root: Node) -> float | None:
 
 
 class Block:
+    """One chunk's rows, with the series that have been evaluated on them so far."""
+
     def __init__(self, chunk: Chunk, precision: str, calculate: Calculate | None) -> None:
-        self.chunk, self.precision, self.history = chunk, precision, chunk.history()
-        self.cells, self.epsilon = len(self.history), float(np.finfo(precision).eps)
+        self.chunk = chunk
+        self.precision = precision
+        self.epsilon = float(np.finfo(precision).eps)
+        # For each cell, the number of the symbol's rows so far.
+        self.history = chunk.history()
+        self.cells = len(self.history)
+        # The values of the nodes that a later node still reads.
         self.series: dict[Node, Floats] = {}
-        # Those that windows walk, by each symbol's rows. Each ends at the block's last cell, and starts with a NaN that
-        # stands for all the rows before those that it holds.
+        # The series that windows and shifts read, flattened as [symbol's row, symbol]. Each array has a single NaN that
+        # stands for all older rows, then the look-back buffer, and then the block's own cells.
         self.walked: dict[Node, Floats] = {}
+        # For each cell of the [time, symbol] grid, its position in the [symbol's row, symbol] grid.
         self._packed = np.nan_to_num(chunk.unpack(np.arange(float(self.cells)))).astype(np.int64)
         self._calculate = calculate
 
     def last_digit(self, value: Floats) -> Floats:
+        """Return the size of one unit in the last place of each value, in the block's precision."""
         return np.maximum(np.abs(value) * self.epsilon, float(np.finfo(self.precision).smallest_subnormal))
 
     def current(self, node: Node) -> pl.Series:
-        return (
-            constant(node, self.cells, self.precision) if node.kind is Kind.CONSTANT else as_series(self.series[node])
-        )
+        """Return a node's value on every cell of the block."""
+        if node.kind is Kind.CONSTANT:
+            return constant(node, self.cells, self.precision)
+        return as_series(self.series[node])
 
     def earlier(self, node: Node, cells: NDArray[np.integer], ages: NDArray[np.integer]) -> pl.Series:
-        """The series on each of these cells' rows that many back, cell by cell."""
+        """Return a node's values `ages` rows before each of the cells, flattened as [cell, age]."""
         if node.kind is Kind.CONSTANT:
             values = np.where(ages < self.history[cells, None], node.attributes["value"], np.nan)
             return rounded(pl.Series(values.ravel()), self.precision)
@@ -89,18 +106,23 @@ class Block:
         return as_series(series.take(index.ravel(), mode="clip"))
 
     def shifted(self, node: Node) -> Floats:
+        """Evaluate a delay or lead node on every cell of the block."""
         (x,) = node.args
         if not node.op.leads:
             return self.earlier(x, np.arange(self.cells), np.array([node.look_back])).to_numpy()
         return self.current(x).shift(-node.look_ahead * self.chunk.symbols).to_numpy()
 
-    def free_term(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
-        """An engine's log() or exp() of a variable is an input to its operator's step that its run does not report.
+    def evaluate_unbound(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
+        """Evaluate a pointwise node inside an unbound expression, such as log(prev()).
 
-        So ask for it, and take it where it is within its own tolerance. Elsewhere the step will differ.
+        An engine does not report such values, although the enclosing operator's result depends on how they were
+        rounded. So during validation this asks the engine for its value, and uses that value where it is within the
+        pointwise operator's tolerance. Where it is not, the enclosing operator's check will show the difference.
         """
         exact = apply(term, args, self.precision)
         if not (term.op.ulps and self._calculate):
             return exact
-        ours, theirs = exact.to_numpy(), self._calculate(term.op, [arg.to_numpy() for arg in args])
-        return as_series(np.where(np.abs(theirs - ours) <= term.op.ulps * self.last_digit(ours), theirs, ours))
+        expected = exact.to_numpy()
+        from_engine = self._calculate(term.op, [arg.to_numpy() for arg in args])
+        is_close = np.abs(from_engine - expected) <= term.op.ulps * self.last_digit(expected)
+        return as_series(np.where(is_close, from_engine, expected))

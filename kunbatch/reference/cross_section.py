@@ -1,4 +1,4 @@
-"""A cross-section on a block: all its times at once, as groups of one long table."""
+"""Evaluates a cross-section in the reference, for all of a block's times at once, as groups of one long table."""
 
 from __future__ import annotations
 
@@ -12,23 +12,33 @@ from kunbatch.reference.block import FLOAT64_EPSILON, Block, Result, as_series, 
 
 
 def evaluate_cross_section(block: Block, node: Node, with_tolerance: bool) -> Result:
-    value, tolerance = np.full(block.cells, np.nan), np.zeros(block.cells)
-    # Only which bars share a start counts here. The places are for the kernels, and are checked as a step of their own.
-    starts, symbols = block.current(node.args[-2]).to_numpy(), block.chunk.symbols
+    """Return a cross-section's values on every cell of the block and, if requested, their error bounds."""
+    value = np.full(block.cells, np.nan)
+    tolerance = np.zeros(block.cells)
+    # Bars with the same `group_start` form a group. Only kernels use `group_place`, which is validated as its own node.
+    starts = block.current(node.group_start).to_numpy()
     cells = block.chunk.cells[~np.isnan(starts[block.chunk.cells])]
     if not len(cells):
         return Result(value)
 
-    series = np.stack([block.current(each).to_numpy()[cells] for each in node.series])
-    is_member = ~np.isnan(series).any(axis=0)
-    row, symbol = np.divmod(cells, symbols)
-    group = row * symbols + starts[cells].astype(np.int64)
+    arguments = np.stack([block.current(series).to_numpy()[cells] for series in node.series])
+    is_member = ~np.isnan(arguments).any(axis=0)
+    row, symbol = np.divmod(cells, block.chunk.symbols)
+    group = row * block.chunk.symbols + starts[cells].astype(np.int64)
     count = np.bincount(group, is_member)[group]
-    needed = node.attributes["needed"]
-    view = CrossSections(pl.Series(row), pl.Series(symbol), pl.Series(group), pl.Series(count), needed, block.epsilon)
+    view = CrossSections(
+        row=pl.Series(row),
+        symbol=pl.Series(symbol),
+        group=pl.Series(group),
+        count=pl.Series(count),
+        min_count=node.min_count,
+        epsilon=block.epsilon,
+    )
 
-    result, scale = call_reference(node, view, [as_series(np.where(is_member, each, np.nan)) for each in series])
-    value[cells] = np.where((count >= needed) & (is_member | node.op.for_whole_group), result.to_numpy(), np.nan)
+    member_values = [as_series(np.where(is_member, values, np.nan)) for values in arguments]
+    result, scale = call_reference(node, view, member_values)
+    has_result = (count >= node.min_count) & (is_member | node.op.cross_section.for_whole_group)
+    value[cells] = np.where(has_result, result.to_numpy(), np.nan)
     if with_tolerance and scale:
         tolerance[cells] = summing_error(count, scale(), FLOAT64_EPSILON)
     return Result(value, tolerance)

@@ -1,4 +1,4 @@
-"""Every node of a graph in turn, over consecutive blocks of rows."""
+"""The reference's main loop: evaluates every node of a graph in order, one chunk after another."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kunbatch.chunk import Chunk
-from kunbatch.ir.nodes import Kind, Node, reaches, series_inputs, topological
+from kunbatch.ir.nodes import Kind, Node, look_back_buffer_rows, series_inputs, topological
 from kunbatch.reference.block import Block, Calculate, Floats, Result, apply
 from kunbatch.reference.cross_section import evaluate_cross_section
 from kunbatch.reference.recursive import evaluate_recursive
@@ -19,49 +19,60 @@ from kunbatch.reference.rolling import evaluate_window
 
 @dataclass(frozen=True)
 class Step:
-    """One operator's result, NaN where missing, and how far an engine's may be from it."""
+    """The reference's result for one node on one chunk."""
 
     node: Node
+    # NaN where the result is missing.
     value: Floats
+    # How far an engine's value may differ. None unless the engine's value was given.
     tolerance: Floats | None
 
 
 class Reference:
-    """Keeps the rows that later windows reach back to, and the running operators' states."""
+    """Evaluates a graph on consecutive chunks. It keeps the look-back buffers and recursive states between them."""
 
     def __init__(self, roots: Sequence[Node], precision: str, calculate: Calculate | None = None) -> None:
         self.nodes = topological(roots, series_inputs)
-        self._precision, self._calculate = precision, calculate
-        self._reach = reaches(self.nodes)
+        self._precision = precision
+        self._calculate = calculate
+        self._look_back_rows = look_back_buffer_rows(self.nodes)
         self._last_reader = {series: node for node in self.nodes for series in series_inputs(node)}
-        self._tails: dict[Node, Floats] = {}
-        self._carried: defaultdict[Node, list[Any]] = defaultdict(list)
+        self._look_back_buffers: dict[Node, Floats] = {}
+        self._states: defaultdict[Node, list[Any]] = defaultdict(list)
 
     def advance(self, chunk: Chunk, given: Mapping[Node, Floats]) -> Iterator[Step]:
-        """Every node's result on the next chunk's cells.
+        """Yield every node's result on the cells of the next chunk.
 
-        `given` holds the inputs. If it holds other nodes too, their readers take those values in place of the
-        reference's own, and each step comes with its tolerance: that checks an engine one operator at a time.
+        `given` holds the values of the inputs. It may also hold an engine's values for other nodes. Later nodes then
+        read those values in place of the reference's own, and each step has a tolerance. This checks an engine one
+        operator at a time.
         """
         block = Block(chunk, self._precision, self._calculate)
         for node in self.nodes:
-            engines = None if node.kind is Kind.INPUT else given.get(node)
-            exact, summing = Result(given[node]) if node.kind is Kind.INPUT else self._evaluate(block, node, engines)
+            if node.kind is Kind.INPUT:
+                engine_values = None
+                result = Result(given[node])
+            else:
+                engine_values = given.get(node)
+                result = self._evaluate(block, node, engine_values)
             with np.errstate(over="ignore"):
-                value = exact.astype(self._precision)
+                value = result.value.astype(self._precision)
             value[(block.history <= 0) | np.isinf(value)] = np.nan
-            yield Step(node, value, None if engines is None else node.op.ulps * block.last_digit(value) + summing)
+            tolerance = None
+            if engine_values is not None:
+                tolerance = node.op.ulps * block.last_digit(value) + result.summing_error
+            yield Step(node, value, tolerance)
 
             if node in self._last_reader:
-                block.series[node] = value if engines is None else engines
-            if node in self._reach:
-                block.walked[node] = self._with_tail(node, chunk, block.series[node])
+                block.series[node] = value if engine_values is None else engine_values
+            if node in self._look_back_rows:
+                block.walked[node] = self._prepend_look_back(node, chunk, block.series[node])
             for series in series_inputs(node):
                 if self._last_reader[series] is node:
                     block.series.pop(series, None)
                     block.walked.pop(series, None)
 
-    def _evaluate(self, block: Block, node: Node, engines: Floats | None) -> Result:
+    def _evaluate(self, block: Block, node: Node, engine_values: Floats | None) -> Result:
         match node.kind:
             case Kind.CONSTANT:
                 return Result(block.current(node).to_numpy())
@@ -72,16 +83,18 @@ class Reference:
             case Kind.SHIFT:
                 return Result(block.shifted(node))
             case Kind.WINDOW:
-                return evaluate_window(block, node, engines is not None)
+                return evaluate_window(block, node, engine_values is not None)
             case Kind.RECURSIVE:
-                return evaluate_recursive(block, node, self._carried[node], engines)
-        return evaluate_cross_section(block, node, engines is not None)
+                return evaluate_recursive(block, node, self._states[node], engine_values)
+        return evaluate_cross_section(block, node, engine_values is not None)
 
-    def _with_tail(self, node: Node, chunk: Chunk, values: Floats) -> Floats:
-        """A series as `Block.walked` holds it. Also keeps each symbol's last own rows for the next chunk."""
+    def _prepend_look_back(self, node: Node, chunk: Chunk, values: Floats) -> Floats:
+        """Return a series in the layout of `Block.walked`, and save its look-back buffer for the next chunk."""
         packed = chunk.pack(values).reshape(-1, chunk.symbols)
-        tail = self._tails.get(node, packed[:0])
-        rows = np.concatenate([tail, packed])
-        wanted = len(tail) + chunk.own_rows + np.arange(-min(self._reach[node], len(tail) + chunk.rows), 0)[:, None]
-        self._tails[node] = np.where(wanted >= 0, np.take_along_axis(rows, wanted.clip(0), axis=0), np.nan)
+        buffer = self._look_back_buffers.get(node, packed[:0])
+        rows = np.concatenate([buffer, packed])
+        # The next buffer ends at each symbol's last row in this chunk, not counting the look-ahead rows.
+        next_length = min(self._look_back_rows[node], len(buffer) + chunk.rows)
+        wanted = len(buffer) + chunk.own_rows + np.arange(-next_length, 0)[:, None]
+        self._look_back_buffers[node] = np.where(wanted >= 0, np.take_along_axis(rows, wanted.clip(0), axis=0), np.nan)
         return np.concatenate([[np.nan], rows.ravel()])

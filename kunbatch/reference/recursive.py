@@ -1,4 +1,4 @@
-"""A running operator on a block."""
+"""Evaluates a recursive operator in the reference, one block at a time."""
 
 from __future__ import annotations
 
@@ -14,40 +14,47 @@ from kunbatch.ops.views.recursive import Histories
 from kunbatch.reference.block import FLOAT64_EPSILON, Block, Floats, Result, as_series, summing_error
 
 
-def evaluate_recursive(block: Block, node: Node, carried: list[Any], engines: Floats | None) -> Result:
-    """`engines` is an engine's own result, when that is being checked."""
+def evaluate_recursive(block: Block, node: Node, states: list[Any], engine_values: Floats | None) -> Result:
+    """Return a recursive operator's values on every cell of the block, and update its `states` in place.
+
+    During validation, `engine_values` holds the engine's result for this node. Otherwise it is None.
+    """
     chunk = block.chunk
-    runs = Histories(chunk.all_rows, chunk.own_rows, carried)
-    inputs = {
-        series: as_series(chunk.pack(np.where(block.history > 0, block.current(series).to_numpy(), np.nan)))
-        for series in current_inputs(node)
-    }
-    if node.op.binds:
-        return Result(chunk.unpack(_recursion(block, node, runs, inputs, engines)))
-    value, scale = call_reference(node, runs, [inputs[arg] for arg in node.args])
-    summing = chunk.unpack(summing_error(0, scale(), FLOAT64_EPSILON)) if scale and engines is not None else 0.0
-    return Result(chunk.unpack(value.to_numpy()), summing)
+    histories = Histories(chunk.all_rows, chunk.own_rows, states)
+    inputs: dict[Node, pl.Series] = {}
+    for series in current_inputs(node):
+        since_first_bar = np.where(block.history > 0, block.current(series).to_numpy(), np.nan)
+        inputs[series] = as_series(chunk.pack(since_first_bar))
+    if node.op.recursive.binds:
+        return Result(chunk.unpack(_evaluate_recur(block, node, histories, inputs, engine_values)))
+    value, scale = call_reference(node, histories, [inputs[arg] for arg in node.args])
+    if scale is None or engine_values is None:
+        return Result(chunk.unpack(value.to_numpy()))
+    return Result(chunk.unpack(value.to_numpy()), chunk.unpack(summing_error(0, scale(), FLOAT64_EPSILON)))
 
 
-def _recursion(
-    block: Block, node: Node, runs: Histories, inputs: Mapping[Node, pl.Series], engines: Floats | None
+def _evaluate_recur(
+    block: Block, node: Node, histories: Histories, inputs: Mapping[Node, pl.Series], engine_values: Floats | None
 ) -> Floats:
-    terms = [term for term in per_row_terms(node.args) if term.free]
+    """Evaluate a recursion that is written with prev(). The result is flattened as [symbol's row, symbol]."""
+    unbound_terms = [term for term in per_row_terms(node.args) if term.free]
 
     def result(last: pl.Series, cells: slice) -> Floats:
         values = {series: whole[cells] for series, whole in inputs.items()}
-        for term in terms:
+        for term in unbound_terms:
             args = [values[arg] for arg in term.args]
-            values[term] = (
-                call_reference(term, last, args) if term.kind is Kind.VARIABLE else block.free_term(term, args)
-            )
+            if term.kind is Kind.VARIABLE:
+                values[term] = call_reference(term, last, args)
+            else:
+                values[term] = block.evaluate_unbound(term, args)
         return np.asarray(call_reference(node, last, [values[arg] for arg in node.args]).to_numpy())
 
     def next_row(state: Floats, cells: slice) -> tuple[Floats, Floats]:
         row = result(as_series(state[0]), cells)
         return np.where(np.isnan(row), state, row), row
 
-    if engines is None:
-        return runs.row_by_row(next_row)
-    # A recursion can magnify a last digit without bound, so each row is checked from the engine's own row before.
-    return result(runs.previous(as_series(block.chunk.pack(engines))), slice(None))
+    if engine_values is None:
+        return histories.row_by_row(next_row)
+    # A recursion can magnify a rounding error without limit. So validation computes each row from the engine's own
+    # previous result.
+    return result(histories.previous(as_series(block.chunk.pack(engine_values))), slice(None))

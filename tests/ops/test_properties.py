@@ -1,4 +1,4 @@
-"""Random formulas on ragged markets: the engine matches the reference, and nothing but the past decides a bit."""
+"""Random formulas on ragged markets: the engine matches the reference, and values depend only on the past."""
 
 import random
 import re
@@ -55,13 +55,13 @@ def test_random_formulas(project, engine, source, seed):
     whole = project.run("--threads", 1, engine=engine)
     assert_same_bits(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
 
-    # Night by night, the last from a checkpoint.
+    # Nightly runs produce the same output. The last one starts from a checkpoint.
     shutil.rmtree(project.out)
     nights = [project.night("--until", day(row), engine=engine) for row in (20, 84, 89)]
     assert nights[-1]["rows_computed"] < len(market)
     assert_same_bits(read_folder(project.out), whole)
 
-    # Other later rows, in which other symbols list, and fewer factors.
+    # Early values do not depend on later rows, on symbols that list later, or on which factors are selected.
     early = pc.field("date") < day(60)
     project.bars(market.filter(early))
     project.bars(ragged_market(75, 40, seed).filter(~early), "later.parquet")
@@ -77,19 +77,20 @@ def test_every_operator_has_a_reference_and_a_description():
 
 
 def test_the_random_formulas_cover_all_that_ops_lists(project):
-    """Each word by the source that has it, and each operator by the graph: those that users cannot name too."""
-    computed, said = set(), {}
+    """Check names in the formulas' text, and operators in the graph, which also covers the internal operators."""
+    computed, words = set(), {}
     for source in SOURCES:
         formulas = project.config(**draw_config(source, 0)).formulas()
         computed |= {node.op for node in topological(formulas.roots)}
-        texts = [each.definition.formula.value for each in formulas.program.results if not each.definition.built_in]
-        said[source] = {*re.findall(r"\w+|>>", " ".join(texts)), *(each.name for each in formulas.program.results)}
-        said[source] |= {each.head.value for each in formulas.program.helpers}
+        results = formulas.program.results
+        texts = [result.definition.formula.value for result in results if not result.definition.built_in]
+        words[source] = {*re.findall(r"\w+|>>", " ".join(texts)), *(result.name for result in results)}
+        words[source] |= {helper.head.value for helper in formulas.program.helpers}
 
     assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
-    for article in ops.help_entries():
-        if article.kind in ("library", "syntax"):
-            members = [each for each in ops.members(article.name) if ": _refuse(" not in each.details[0]]
-            assert members and {each.name for each in members} - said[article.name] == set()
-        elif article.name not in OPERATORS:
-            assert article.name in said["operators"]
+    for entry in ops.help_entries():
+        if entry.kind in ("library", "syntax"):
+            members = [member for member in ops.members(entry.name) if ": _refuse(" not in member.details[0]]
+            assert members and {member.name for member in members} - words[entry.name] == set()
+        elif entry.name not in OPERATORS:
+            assert entry.name in words["operators"]

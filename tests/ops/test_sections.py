@@ -10,8 +10,8 @@ import pytest
 from helpers import assert_same_bits, assert_values, day, one_time
 
 from kunbatch import ops
-from kunbatch.ir.nodes import Kind, describe
-from kunbatch.ops.declare import operator
+from kunbatch.ir.nodes import describe
+from kunbatch.ops.declare import chain_step
 from kunbatch.ops.group_by import Groups, Series
 
 _ = None
@@ -41,7 +41,7 @@ EXPECTED = {
     "cs_median(x, by=g)": [4, 4, 4, 5.5, 5.5, 5.5, _],
     "cs_quantile(x, 0.9)": [7.5] * 7,
     "cs_corr(x, w, by=g)": [*[-5 / math.sqrt(28)] * 3, 1, 1, 1, _],
-    # Those that a step drops keep their group, and so its figures.
+    # A symbol that a step drops keeps its group, and so receives the group's statistics.
     "cs_sum(x, by=g >> only(w > 0))": [5, 5, 5, 9, 9, 9, _],
     "rank(x, by=only(w > 0) >> g)": [1, 0.5, _, 1, _, _, _],
     "demean(w, by=g >> top(x, 1))": [0, _, _, 0, _, _, _],
@@ -71,7 +71,7 @@ def test_values(project, any_engine):
 def test_the_universe_says_who_takes_part(project, any_engine, universe, members):
     formulas = ["in_universe", "rank(w) > 0", "cs_count(w)", "w"]
     results = list(project.evaluate(any_engine, BARS, formulas, universe=universe).values())
-    assert results == [members, [each or _ for each in members], [sum(members)] * 7, BARS["w"].to_pylist()]
+    assert results == [members, [member or _ for member in members], [sum(members)] * 7, BARS["w"].to_pylist()]
 
 
 @pytest.mark.parametrize(("keys", "count"), [({}, 3), ({"universe": "in_universe"}, 2)])
@@ -87,7 +87,7 @@ def test_a_named_cross_section_that_the_universe_uses_takes_everyone(project):
     let = {"everyone": "cs_count(w)", "count(y)": "cs_count(y)"}
     keys = {"let": let, "universe": "everyone + count(w) == 14 and w > 2"}
     results = project.evaluate("polars", BARS, ["everyone", "count(w)", "cs_count(w)"], **keys)
-    assert [set(each) for each in results.values()] == [{7}, {2}, {2}]
+    assert [set(values) for values in results.values()] == [{7}, {2}, {2}]
 
 
 def test_a_named_grouping_is_the_chain_it_names_and_is_sorted_once(project):
@@ -106,7 +106,7 @@ def test_a_named_grouping_is_the_chain_it_names_and_is_sorted_once(project):
 def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeypatch):
     monkeypatch.setattr(ops, "STEPS", dict(ops.STEPS))
 
-    @operator(Kind.STEP, into=ops.STEPS)
+    @chain_step(into=ops.STEPS)
     def above_mean(groups: "Groups", x: "Series"):
         return groups.among(ops.pointwise.greater(groups.apply(ops.cross_section.demean, x), ops.constant(value=0.0)))
 
@@ -162,10 +162,10 @@ def test_a_regressor_that_differs_from_another_only_by_float32_rounding_is_dropp
 
 def test_correlations_of_two_values_tie(project, any_engine, market):
     formulas = ["abs(ts_corr(close, volume, 2))", "abs(cs_corr(close, wild, by=sector >> top(close + 0 * wild, 2)))"]
-    assert [set(each) for each in project.evaluate(any_engine, market, formulas).values()] == [{1, _}] * 2
+    assert [set(values) for values in project.evaluate(any_engine, market, formulas).values()] == [{1, _}] * 2
 
 
-def test_those_who_are_not_members_change_no_bit(project, engine):
+def test_results_are_bit_identical_without_the_non_members(project, engine):
     rng = np.random.default_rng(0)
     bars = one_time(x=rng.normal(size=3000), y=rng.normal(size=3000), g=rng.integers(3, size=3000))
     factors = ["zscore(x)", "cs_sum(x, by=g)", "neutralize(x, y, by=g)"]

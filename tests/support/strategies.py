@@ -1,4 +1,4 @@
-"""Formulas over every declared operator and library function, so that a new one is tested without being listed here."""
+"""Random formulas over every declared operator and library function, so new ones are tested automatically."""
 
 from hypothesis import strategies as st
 
@@ -21,17 +21,19 @@ COLUMNS = ["close", "volume", "signed", "wild"]
 
 
 def arity(op):
-    return sum(each.type is ParameterType.SERIES and each.default is None for each in op.parameters)
+    """Return the number of series that an operator requires."""
+    return sum(parameter.type is ParameterType.SERIES and parameter.default is None for parameter in op.parameters)
 
 
 def call(op, series, n=5, q=0.8, min_periods=None, **named):
+    """Return the text of a call to an operator. `n` and `q` fill its required compile-time parameters."""
     if op.symbol:
         return f"({f' {op.symbol} '.join(series)})" if len(series) == 2 else f"({op.symbol} {series[0]})"
-    required = [each for each in op.parameters if each.default is None and not each.type.is_series]
+    required = [parameter for parameter in op.parameters if parameter.default is None and not parameter.type.is_series]
     compile_time_arguments = [
-        {"lo": q / 2}.get(each.name, q) if each.type is ParameterType.SHARE else n for each in required
+        {"lo": q / 2}.get(parameter.name, q) if parameter.type is ParameterType.SHARE else n for parameter in required
     ]
-    if min_periods and (takes_min_periods(op) or "min_periods" in (each.name for each in op.parameters)):
+    if min_periods and (takes_min_periods(op) or "min_periods" in (parameter.name for parameter in op.parameters)):
         named["min_periods"] = min(min_periods, n)
     extra = [f"{name}={value}" for name, value in named.items() if value is not None]
     return f"{op.name}({', '.join([*series, *map(str, compile_time_arguments), *extra])})"
@@ -51,13 +53,13 @@ EVERY_OPERATOR = [
 
 
 def functions(entries):
-    """Those that users can call, and that do more than refuse."""
+    """Return the definitions that are public functions, except those that only raise an error."""
     return [
-        each
-        for each in entries
-        if each.parameters is not None
-        and not each.is_private
-        and not each.definition.formula.value.startswith("_refuse")
+        entry
+        for entry in entries
+        if entry.parameters is not None
+        and not entry.is_private
+        and not entry.definition.formula.value.startswith("_refuse")
     ]
 
 
@@ -66,7 +68,7 @@ def library_functions(name):
 
 
 class Draw:
-    """Formulas from a random source. Only those that may lead are fit for a label alone."""
+    """Draws formulas from a random source. With `may_lead` they may use lead(), and so are valid only as labels."""
 
     def __init__(self, rng, may_lead=False):
         self.rng = rng
@@ -76,7 +78,7 @@ class Draw:
         return value() if self.rng.random() < 0.5 else None
 
     def formula(self, depth=3, inside=None):
-        """`inside` is the kind of operator whose variables may stand here."""
+        """Return a random formula. `inside` is the kind of operator whose variables may appear in it."""
         rng = self.rng
         if inside and rng.random() < 0.3:
             return "prev()" if inside is Kind.RECURSIVE else rng.choice(["age()", f"now({self.formula(depth - 1)})"])
@@ -93,13 +95,18 @@ class Draw:
 
     def operator(self, op, depth=3, inside=None):
         rng = self.rng
-        count = arity(op) + (rng.choice([-1, 0, 0, 2]) if any(each.repeats for each in op.parameters) else 0)
-        binders = [inside if op.kind is Kind.POINTWISE else op.kind if k < op.binds else None for k in range(count)]
+        count = arity(op)
+        if any(parameter.repeats for parameter in op.parameters):
+            count += rng.choice([-1, 0, 0, 2])
+        if op.kind is Kind.POINTWISE:
+            binders = [inside] * count
+        else:
+            binders = [op.kind if position < op.spec.binds else None for position in range(count)]
         series = [self.formula(depth - 1, binder) for binder in binders]
         optional = {
-            each.name: self.sometimes(lambda each=each: self.option(each, depth - 1))
-            for each in op.parameters
-            if each.default is not None and each.name != "min_periods"
+            parameter.name: self.sometimes(lambda parameter=parameter: self.option(parameter, depth - 1))
+            for parameter in op.parameters
+            if parameter.default is not None and parameter.name != "min_periods"
         }
         if op.kind is Kind.CROSS_SECTION:
             optional |= {"by": self.sometimes(lambda: self.chain(depth - 1)), "min_count": rng.choice([None, None, 3])}
@@ -108,7 +115,9 @@ class Draw:
 
     def option(self, parameter, depth):
         if parameter.type.is_series:
-            return f"{self.formula(depth)}{' > 1' * (parameter.type is ParameterType.SERIES)}"
+            formula = self.formula(depth)
+            # An optional series that is not a weight is a condition, such as `reset`.
+            return f"{formula} > 1" if parameter.type is ParameterType.SERIES else formula
         return self.rng.choice([0.05, 0.3, 2] if parameter.type is ParameterType.NUMBER else [1, 2, 4])
 
     def step(self, op, depth=1):
@@ -127,7 +136,7 @@ class Draw:
         return f"{entry.name}({', '.join(str(numbers.get(name) or rng.choice(COLUMNS)) for name in required)})"
 
     def every_operator(self):
-        """Each operator, step and word at least once."""
+        """Return formulas that together use each operator, step and keyword at least once."""
         return [
             *(self.operator(op) for op in self.operators),
             *(f"demean(close, by=sector >> {self.step(op)})" for op in STEPS.values()),

@@ -1,4 +1,4 @@
-"""The reference's view of many cross-sections at once."""
+"""The view that the references of cross-sections are written in: the groups of many times at once."""
 
 from __future__ import annotations
 
@@ -14,87 +14,108 @@ from kunbatch.ops.views.error_bound import only_where
 if TYPE_CHECKING:
     from polars import Expr, Series
 
-# A regressor is dropped if the ones before leave less of it than this share of its spread, or than so many last digits.
+# A regressor is dropped as collinear if the part that earlier regressors do not explain is less than this share of its
+# standard deviation, or less than this many last digits of its magnitude.
 COLLINEAR_SHARE = 1e-6
 COLLINEAR_DIGITS = 4
 
 
 @dataclass(frozen=True)
 class CrossSections:
-    """The bars that have a group, by time and then symbol.
+    """The bars that belong to a group, sorted by time and then symbol, with statistics over their groups.
 
-    A series here has one value per bar, null for those that are not members. So has a group's figure, but for all.
+    Every series here has one value per bar. An operator's arguments are null for non-members. A statistic is repeated
+    on every bar of its group, including the non-members.
     """
 
+    # Each bar's row and symbol in the [time, symbol] grid.
     row: Series
     symbol: Series
-    # A number for each group of each time, which rises with the groups' order.
+    # A number that identifies each bar's time and group. It increases in the order of the groups.
     group: Series
-    # The members of each bar's group, and how many it needs.
+    # The number of members in each bar's group.
     count: Series
-    needed: int
+    # The number of members that a group requires.
+    min_count: int
+    # The machine epsilon of the config's precision.
     epsilon: float
 
     def select(self, expression: Callable[..., Expr], *series: Series, over: Series | None = None) -> Series:
+        """Evaluate a polars expression of the series within each group, or within each value of `over`."""
         import polars as pl
 
-        frame = pl.DataFrame({str(index): each for index, each in enumerate(series)})
+        frame = pl.DataFrame({str(index): values for index, values in enumerate(series)})
         frame = frame.with_columns(over=self.group if over is None else over)
         result = expression(*(pl.col(str(index)) for index in range(len(series))))
         return frame.select(result.over("over").cast(pl.Float64)).to_series()
 
     def sum(self, x: Series) -> Series:
-        return self.select(lambda each: each.sum(), x)
+        return self.select(lambda values: values.sum(), x)
 
     def min(self, x: Series) -> Series:
-        return self.select(lambda each: each.min(), x)
+        return self.select(lambda values: values.min(), x)
 
     def max(self, x: Series) -> Series:
-        return self.select(lambda each: each.max(), x)
+        return self.select(lambda values: values.max(), x)
 
     def range(self, x: Series) -> Series:
         return self.max(x) - self.min(x)
 
     def quantile(self, x: Series, q: float) -> Series:
-        return self.select(lambda each: each.quantile(q, "linear"), x)
+        return self.select(lambda values: values.quantile(q, "linear"), x)
 
     def around_quantile(self, x: Series, q: float) -> Series:
-        """The size of the two values that it lies between."""
-        return self.select(lambda each: each.quantile(q, "lower").abs() + each.quantile(q, "higher").abs(), x)
+        """Return the sum of the absolute values of the two members that the quantile lies between."""
+        return self.select(lambda values: values.quantile(q, "lower").abs() + values.quantile(q, "higher").abs(), x)
 
     def centre(self, x: Series, weight: Series) -> tuple[Series, Series]:
-        """A member's value and the mean's distance from it, which is exactly 0 in a flat group."""
+        """Return each group's weighted mean in two parts: the heaviest member's value, and the mean's offset from it.
+
+        The offset is exactly 0 if all members are equal.
+        """
         heaviest = self.min(only_where(x, weight == self.max(weight)))
         return heaviest, self.sum((x - heaviest) * weight) / self.sum(weight)
 
     def deviations(self, x: Series, weight: Series | None = None) -> Series:
-        base, shift = self.centre(x, x.clip(1, 1) if weight is None else weight)
+        """Return x minus the mean of its group, weighted if `weight` is given."""
+        if weight is None:
+            # This is 1 for members and null for the others.
+            weight = x.clip(1, 1)
+        base, shift = self.centre(x, weight)
         return x - base - shift
 
 
 def least_squares(
-    centred: NDArray[Any], levels: NDArray[Any], slack: NDArray[Any], weights: NDArray[Any], epsilon: float
+    centred: NDArray[Any], levels: NDArray[Any], term_sizes: NDArray[Any], weights: NDArray[Any], epsilon: float
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """One time's residuals of the first column against the others, by LAPACK, and the size of their errors.
+    """Regress the first column on the others, for one time. Return the residuals and the scale of their errors.
 
-    `levels` are the columns before centring, and `slack` the size of the terms that centring summed.
+    The regression is solved by LAPACK. `levels` are the columns before centring, and `term_sizes` are the sizes of the
+    terms that the centring summed.
     """
-    roots = np.sqrt(weights)[:, None]
-    weighted = centred * roots
-    spreads, sizes, blurs = (np.linalg.norm(each * roots, axis=0) for each in (centred, levels, slack))
+    root_weights = np.sqrt(weights)[:, None]
+    weighted = centred * root_weights
+    centred_norms = np.linalg.norm(weighted, axis=0)
+    level_norms = np.linalg.norm(levels * root_weights, axis=0)
+    term_norms = np.linalg.norm(term_sizes * root_weights, axis=0)
+
     kept: list[int] = []
     for column in range(1, centred.shape[1]):
         if len(kept) < len(centred):
-            left = abs(np.linalg.qr(weighted[:, [*kept, column]]).R[-1, -1])
-            if left > np.hypot(COLLINEAR_SHARE * spreads[column], COLLINEAR_DIGITS * epsilon * sizes[column]):
+            unexplained = abs(np.linalg.qr(weighted[:, [*kept, column]]).R[-1, -1])
+            rounding = COLLINEAR_DIGITS * epsilon * level_norms[column]
+            if unexplained > np.hypot(COLLINEAR_SHARE * centred_norms[column], rounding):
                 kept.append(column)
     if not kept:
-        return centred[:, 0], slack[:, 0]
-    slopes, _, _, singular = np.linalg.lstsq(weighted[:, kept] / spreads[kept], weighted[:, 0], rcond=0)
-    blur = (blurs[0] + spreads[0] * (blurs[kept] / spreads[kept]).sum()) / singular[-1] ** 2
-    residuals = centred[:, 0] - (centred[:, kept] / spreads[kept]) @ slopes
-    return residuals, slack[:, 0] + (slack[:, kept] / spreads[kept]).sum(axis=1) * blur
+        return centred[:, 0], term_sizes[:, 0]
+
+    norms = centred_norms[kept]
+    slopes, _, _, singular_values = np.linalg.lstsq(weighted[:, kept] / norms, weighted[:, 0], rcond=0)
+    residuals = centred[:, 0] - (centred[:, kept] / norms) @ slopes
+    slope_error = (term_norms[0] + centred_norms[0] * (term_norms[kept] / norms).sum()) / singular_values[-1] ** 2
+    return residuals, term_sizes[:, 0] + (term_sizes[:, kept] / norms).sum(axis=1) * slope_error
 
 
 def matrix(columns: Sequence[Series]) -> NDArray[Any]:
-    return np.column_stack([each.to_numpy() for each in columns])
+    """Return the series as the columns of a numpy array, with NaN for null."""
+    return np.column_stack([column.to_numpy() for column in columns])

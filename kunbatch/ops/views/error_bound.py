@@ -1,4 +1,4 @@
-"""What the references of windows, running operators and cross-sections share: their result, and some arithmetic."""
+"""The result type and numeric helpers shared by the references of windows, recursive operators and cross-sections."""
 
 from __future__ import annotations
 
@@ -10,25 +10,26 @@ if TYPE_CHECKING:
 
 
 class Estimate(NamedTuple):
-    """An operator's value, and the size of the terms that were summed for it, which rounding errors grow with."""
+    """A reference's result: the operator's value, and the scale that an engine's rounding error grows with."""
 
     value: Series
+    # Returns the size of the terms that were summed. Only validation calls it. None if the operator sums nothing.
     scale: Callable[[], Series] | None = None
 
 
 def only_where(x: Series, condition: Series) -> Series:
-    """Null where the condition is false, or is null itself."""
+    """Return x where the condition is true, and null where it is false or null."""
     return x.set(~condition.fill_null(False), None)
 
 
 def times_two_to(x: Series, exponent: Series) -> Series:
-    """In two halves, since the power alone may not fit where the product does."""
+    """Return x * 2**exponent. It multiplies in two halves, as the power may overflow where the product does not."""
     exponent = exponent.clip(-2000, 2000)
     half = (exponent * 0.5).floor()
     return x * 2.0**half * 2.0 ** (exponent - half)
 
 
 def as_correlation(value: Series, count: Series) -> Series:
-    """Without the rounding that would take it past a bound, or off the bound where there are only two points."""
+    """Remove rounding errors from a correlation: clip it to [-1, 1], and make it exactly 1 or -1 for two points."""
     value = value.fill_nan(None).clip(-1, 1)
     return value.sign().zip_with(count == 2, value)

@@ -1,4 +1,4 @@
-"""The reference's view of every symbol's rows in order, with what it carries from one block of rows to the next."""
+"""The view that the references of recursive operators are written in: each symbol's rows in order, with state."""
 
 from __future__ import annotations
 
@@ -15,59 +15,71 @@ if TYPE_CHECKING:
 
 @dataclass
 class Histories:
-    """A series here is flattened as [row, symbol], and null where absent."""
+    """A block of every symbol's rows, with scans that continue from the previous block.
 
+    Every series here is flattened as [row, symbol], and is null where a value is missing.
+    """
+
+    # The number of rows in the block, including the look-ahead rows.
     rows: int
-    # Per symbol: the rows that belong to this block. Later ones are read ahead, and leave nothing behind.
+    # For each symbol, the number of rows that belong to this block. Later rows are look-ahead, and change no state.
     own_rows: NDArray[np.int64]
-    # What each scan left in the block before, in the order of the calls, which is the same in every block.
-    carried: list[Any]
+    # The state of each scan at the end of the previous block. Scans are matched to their states by the order of the
+    # calls, which is the same in every block.
+    states: list[Any]
     _calls: int = field(default=0, init=False)
 
-    def _slot(self, first: Any) -> int:
-        if self._calls == len(self.carried):
-            self.carried.append(first)
+    def _next_state_index(self, initial: Any) -> int:
+        """Return the index of this call's state in `states`. In the first block, also add its initial value."""
+        if self._calls == len(self.states):
+            self.states.append(initial)
         self._calls += 1
         return self._calls - 1
 
     def scan(self, x: Series, function: Callable[[Expr], Expr], reset: Series | None = None) -> Series:
-        """A cumulative function of polars that goes on from its own last result, and afresh where `reset` holds.
+        """Apply a cumulative polars function to each symbol's rows, continuing from its result in the previous block.
 
-        The result is repeated on the rows where x is missing.
+        The function restarts on each row where `reset` is true. Where x is missing, the previous result is repeated.
         """
         return self._scan(x, function, reset)[len(self.own_rows) :]
 
     def latest(self, x: Series, reset: Series | None = None) -> Series:
-        """The last present value up to each row, but none from before a row where `reset` holds."""
-        return self.scan(x, lambda each: each, reset)
+        """Return the last present value up to each row, ignoring all values before a row where `reset` is true."""
+        return self.scan(x, lambda values: values, reset)
 
     def previous(self, x: Series) -> Series:
-        """The last present value before each row."""
-        return self._scan(x, lambda each: each, None)[: len(x)]
+        """Return the last present value before each row."""
+        return self._scan(x, lambda values: values, None)[: len(x)]
 
     def _scan(self, x: Series, function: Callable[[Expr], Expr], reset: Series | None) -> Series:
-        """With the carried row first."""
+        """Return the result of `scan`, preceded by one row with the previous block's last result."""
         import polars as pl
 
         symbols = len(self.own_rows)
-        parameter_type = self._slot(pl.Series([None] * symbols, dtype=pl.Float64))
-        values = pl.concat([self.carried[parameter_type], x.cast(pl.Float64)])
+        index = self._next_state_index(pl.Series([None] * symbols, dtype=pl.Float64))
+        values = pl.concat([self.states[index], x.cast(pl.Float64)])
         starts = np.zeros(len(values), bool)
         if reset is not None:
             starts[symbols:] = (reset != 0).fill_null(False).to_numpy()
+        # Each symbol's rows between two resets get a number of their own.
         runs = starts.reshape(-1, symbols).cumsum(axis=0) * symbols + np.arange(symbols)
         frame = pl.DataFrame({"x": values, "run": runs.ravel()})
         result = frame.select(function(pl.col("x")).forward_fill().over("run")).to_series()
-        self.carried[parameter_type] = result.gather(self.own_rows * symbols + np.arange(symbols))
+        self.states[index] = result.gather(self.own_rows * symbols + np.arange(symbols))
         return result
 
-    def row_by_row(self, step: Callable[[Any, slice], tuple[Any, NDArray[Any]]], carries: int = 1) -> NDArray[Any]:
-        """For what polars has no function: `step` takes the state, [carries, symbol], and one row's cells."""
+    def row_by_row(self, step: Callable[[Any, slice], tuple[Any, NDArray[Any]]], state_size: int = 1) -> NDArray[Any]:
+        """Run a recursion for which polars has no function, one row at a time, and return all its results.
+
+        `step` takes the state, shaped [state_size, symbol], and the slice of one row's cells. It returns the next state
+        and that row's results.
+        """
         symbols = len(self.own_rows)
-        parameter_type = self._slot(np.full((carries, symbols), np.nan))
-        state, results = self.carried[parameter_type], []
+        index = self._next_state_index(np.full((state_size, symbols), np.nan))
+        state = self.states[index]
+        results = []
         for row in range(self.rows):
             state, result = step(state, slice(row * symbols, (row + 1) * symbols))
-            self.carried[parameter_type] = np.where(row < self.own_rows, state, self.carried[parameter_type])
+            self.states[index] = np.where(row < self.own_rows, state, self.states[index])
             results.append(result)
         return np.concatenate(results)

@@ -1,7 +1,8 @@
-"""The reference's view of many windows at once.
+"""The view that the references of window operators are written in: many windows at once.
 
-polars' rolling functions keep running sums, which leave a residue: zeros do not sum to 0, and a flat price is off its
-own mean. So every window is laid out in full, and reduced on its own.
+The rolling functions of polars update a sum as the window moves, which leaves rounding residue: a window of zeros does
+not sum to 0, and a constant price differs from its own mean. So here every window is laid out in full and reduced
+separately.
 """
 
 from __future__ import annotations
@@ -19,17 +20,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows of `width` rows, end to end, each with its oldest row first.
+    """Windows of `width` rows, laid end to end, each with its oldest row first.
 
-    A series here has one value per row, null where absent; a reduction has one value per window.
+    A series here has one value per row, and is null where a value is missing. A reduction has one value per window.
     """
 
     width: int
-    # Per row: its window's number, and how many rows back it is.
+    # For each row, the number of its window.
     owner: Series
+    # For each row, its age in the window: 0 for the current row.
     age: Series
-    # Per window: the values present, and the rows since the symbol's first bar.
+    # For each window, the number of present values.
     count: Series
+    # For each window, the number of the symbol's rows so far, including the current row.
     history: Series
 
     def _split(self, x: Series) -> ArrayNameSpace:
@@ -45,31 +48,34 @@ class Windows:
         return self._split(x).max()
 
     def current(self, x: Series) -> Series:
+        """Return the value on each window's current row, which may be null."""
         return x.gather_every(self.width, self.width - 1)
 
     def newest(self, x: Series) -> Series:
-        # A window with no value borrows its neighbour's here, and is then blanked for its count.
+        """Return the newest present value in each window."""
+        # An empty window picks up the previous window's value here. Its count of 0 makes its result missing later.
         return self.current(x.fill_null(strategy="forward"))
 
-    def ordered(self, x: Series, *positions: Series) -> list[Series]:
-        """The values at these positions of each window, once sorted."""
-        # polars sorts each window as a series of its own, which takes many times as long. NaN sorts last.
+    def order_statistics(self, x: Series, *positions: Series) -> list[Series]:
+        """Sort each window, and return the values at these positions, counted from 0."""
+        # numpy is many times faster here than polars, which sorts each window as a separate series. NaN sorts last.
         rows = np.sort(x.to_numpy().reshape(-1, self.width))
-        every = np.arange(len(rows))
-        return [type(x)(rows[every, position.cast(int).to_numpy()], nan_to_null=True) for position in positions]
+        windows = np.arange(len(rows))
+        return [type(x)(rows[windows, position.cast(int).to_numpy()], nan_to_null=True) for position in positions]
 
-    def along(self, x: Series, function: str) -> Series:
-        """A cumulative function of polars, started afresh in each window."""
+    def cumulative(self, x: Series, function: str) -> Series:
+        """Apply the cumulative polars function with this name, restarting it in each window."""
         import polars as pl
 
         frame = pl.DataFrame({"x": x, "owner": self.owner})
         return frame.select(getattr(pl.col("x"), function)().over("owner")).to_series()
 
-    def each(self, reduced: Series) -> Series:
-        """A window's figure on each of its rows."""
+    def broadcast(self, reduced: Series) -> Series:
+        """Repeat each window's value on all of its rows."""
         return reduced.gather(self.owner)
 
     def ages(self, x: Series) -> Series:
+        """Return the age of each row on which x is present, and null on the other rows."""
         return self.age.set(x.is_null(), None)
 
     def centre(self, x: Series) -> Centred:
@@ -78,7 +84,10 @@ class Windows:
 
 @dataclass(frozen=True)
 class Centred:
-    """A series about its windows' means, found from the newest value so that a flat window is exactly flat."""
+    """A series centred on the mean of each window, with the sums that moments are computed from.
+
+    The mean is computed relative to the newest value, so the deviations of a constant window are exactly 0.
+    """
 
     windows: Windows
     x: Series
@@ -89,36 +98,42 @@ class Centred:
 
     @cached_property
     def offsets(self) -> Series:
-        return self.x - self.windows.each(self.newest)
+        """Each value minus the newest present value in its window."""
+        return self.x - self.windows.broadcast(self.newest)
 
     @cached_property
     def deviations(self) -> Series:
-        return self.offsets - self.windows.each(self.windows.sum(self.offsets) / self.windows.count)
+        """Each value minus the mean of its window."""
+        return self.offsets - self.windows.broadcast(self.windows.sum(self.offsets) / self.windows.count)
 
     @cached_property
     def squares(self) -> Series:
-        # Far outside the promised range they overflow, and a quotient by them must not pass for 0.
+        """Each window's sum of squared deviations."""
+        # The squares overflow far outside the supported range. A division by them must then be missing, and not 0.
         total = self.products(self)
         return total.set(total.is_infinite(), None)
 
     @cached_property
     def offset_squares(self) -> Series:
+        """Each window's sum of squared offsets."""
         return self.windows.sum(self.offsets * self.offsets)
 
     @property
     def condition(self) -> Series:
-        """How much larger the squares about the newest value are than those about the mean: from 1 to the count."""
+        """The ratio of `offset_squares` to `squares`, which rounding errors grow with. It is from 1 to the count."""
         return (self.offset_squares / self.squares).fill_nan(1)
 
     def products(self, other: Centred) -> Series:
+        """Return each window's sum of the products of the two series' deviations."""
         return self.windows.sum(self.deviations * other.deviations)
 
     def standard_moment(self, terms: Series, order: int) -> Series:
-        """The mean of a power of the terms, in units of the deviation with ddof 0."""
-        standard = terms / self.windows.each((self.squares / self.windows.count).sqrt())
+        """Return each window's mean of (terms / s) ** order, where s is the standard deviation with ddof 0."""
+        standard = terms / self.windows.broadcast((self.squares / self.windows.count).sqrt())
         return self.windows.sum(standard**order) / self.windows.count
 
     def weighted_mean(self, weights: Series) -> Series:
-        shift, total = self.windows.sum(self.offsets * weights), self.windows.sum(weights)
-        # One division at the end, so that equal counts of 0 and 1 give equal means.
+        shift = self.windows.sum(self.offsets * weights)
+        total = self.windows.sum(weights)
+        # Divide only once, at the end, so that windows with the same numbers of 0s and 1s have identical means.
         return self.newest.zip_with(shift == 0, (self.newest * total + shift) / total)

@@ -1,0 +1,45 @@
+"""The window kernel spec: which C++ accumulator reduces a window, in what precision, and up to what length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+# Centred sums lose up to n * n / 4 last digits when the newest value is a spike. In float32, that is a relative error
+# of 6e-5 at this length.
+_LONGEST_FLOAT32_SUM = 64
+
+
+class Sums(Enum):
+    """The terms that an accumulator adds up. They decide the precision of its sums."""
+
+    NONE = auto()
+    LINEAR = auto()
+    SQUARES = auto()
+    # Higher powers or products, which are kept in float64 at any window length.
+    FLOAT64 = auto()
+
+
+@dataclass(frozen=True)
+class WindowKernelSpec:
+    """The C++ code and constants with which a kernel reduces a window."""
+
+    # The C++ class that collects the window's values, if the operator uses one.
+    accumulator: str | None
+    # The accumulator's method that returns the result. Without an accumulator, a C++ function of the window's rows.
+    result: str
+    sums: Sums = Sums.NONE
+    # The only constant besides the window length that the result may read, such as ddof or the quantile.
+    constant: float = 0
+    # The number of values that the accumulator keeps, for quantiles.
+    capacity: int = 0
+    # Whether the result depends on the age of each value in the window.
+    reads_ages: bool = False
+    # The longest window that is computed by walking its rows. Longer windows use `sorting_class`, or else scans.
+    longest_walk: float = _LONGEST_FLOAT32_SUM
+    # The C++ class that computes a long window from a sorted stretch of rows.
+    sorting_class: str | None = None
+
+    def sums_in_float64(self, length: int) -> bool:
+        """Return whether a window of this length keeps its sums in float64 even when the precision is float32."""
+        return self.sums is Sums.FLOAT64 or (self.sums is not Sums.NONE and length > _LONGEST_FLOAT32_SUM)
