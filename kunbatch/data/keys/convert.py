@@ -1,4 +1,4 @@
-"""Times and symbols as files store them, brought to one form each. A time becomes nanoseconds since 1970."""
+"""Converts stored times and symbols to one form each: nanoseconds since 1970, and text or integers."""
 
 from __future__ import annotations
 
@@ -18,65 +18,98 @@ from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import UserError
 
-# Their type in the output, and their nanoseconds.
-_Times = tuple[pa.DataType, NDArray[np.int64]]
+# Parsed times: the type that they have in the output, and their values in nanoseconds since 1970.
+_ParsedTimes = tuple[pa.DataType, Times]
 
-# The time of a row in a table without times, and one later than any.
-ALWAYS, NEVER = -np.iinfo(np.int64).max // DAY * DAY + 2 * DAY, np.iinfo(np.int64).max
-_ISO_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
+# A time later than any real time.
+NEVER = np.iinfo(np.int64).max
+# A midnight earlier than any real time. It is the time of every row of a table that has no time column.
+ALWAYS = -NEVER // DAY * DAY + 2 * DAY
+# The types that ISO text is parsed as, in the order in which they are tried.
+_ISO_TYPES = (
+    pa.date32(),
+    pa.timestamp("us"),
+    pa.timestamp("ns"),
+    pa.timestamp("us", "UTC"),
+    pa.timestamp("ns", "UTC"),
+)
 _TIME_HINT = "times may be dates, timestamps, ISO text, yyyymmdd, or epoch integers with `input.time_unit`"
+_SYMBOL_HINT = "symbols must be text or whole numbers"
 
 
 @dataclass(frozen=True)
 class Keys:
-    """A batch's distinct times and symbols, and for each row which of them it has. Some symbols may have no row."""
+    """The times and symbols of a batch of rows, dictionary-encoded."""
 
+    # The type that the times have in the output.
     time_type: pa.DataType
+    # The distinct times, in nanoseconds since 1970.
     times: NDArray[np.int64]
+    # For each row, the index of its time in `times`.
     time_codes: NDArray[np.int32]
+    # The distinct symbols. The array may be a file's own dictionary, so some of the symbols may have no row.
     symbols: pa.Array
+    # For each row, the index of its symbol in `symbols`.
     symbol_codes: NDArray[np.int32]
-    # The rows that come from each piece.
+    # The number of rows that come from each row-group run of the file batch.
     lengths: Sequence[int]
-    # For each distinct time: the offset that it is written with. None unless some text has one besides that of UTC.
+    # For times stored as text: the UTC offset that each distinct time is written with. None if all offsets are zero.
     offsets: Times | None = None
 
     @property
     def wall_times(self) -> Times:
-        """The distinct times as their own clocks show them."""
+        """The distinct times as local times, in their own zone or at their own offsets."""
         return to_wall(self.times, zone_of(self.time_type)) if self.offsets is None else self.times + self.offsets
 
 
 def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None, file: Location) -> Keys:
-    """A joined table may lack one of the two. All its rows then have the same."""
-    times, symbols = _whole(times, "time", file), _whole(symbols, "symbol", file)
-    for role, values, other in (("time", times, symbols), ("symbol", symbols, times)):
-        if values is not None and values.null_count:
-            row = pc.index(values.is_null(), True).as_py()
-            beside = "" if other is None else f", beside {_shown(other.slice(row, 1))}"
-            raise UserError(f"{file} has a row with a null {role}{beside}", hint="remove or repair that row")
+    """Check a batch's time and symbol columns, and convert them to Keys. `unit` is the `time_unit` setting.
+
+    A joined table may lack one of the two columns, which is then None. All its rows get the time ALWAYS, or the empty
+    symbol.
+    """
+    times = _as_integers(times, "time", file)
+    symbols = _as_integers(symbols, "symbol", file)
+    _refuse_nulls(times, "time", symbols, file)
+    _refuse_nulls(symbols, "symbol", times, file)
     rows = len(symbols or ()) if times is None else len(times)
-    names, symbol_codes = (pa.array([""]), np.zeros(rows, np.int32)) if symbols is None else _symbols(symbols, file)
+    if symbols is None:
+        names = pa.array([""])
+        symbol_codes = np.zeros(rows, np.int32)
+    else:
+        names, symbol_codes = _encode_symbols(symbols, file)
     if times is None:
         return Keys(pa.date32(), np.array([ALWAYS]), np.zeros(rows, np.int32), names, symbol_codes, [rows])
-    distinct, time_codes = _distinct_times(times, file)
-    kind, instants = _typed_times(distinct, unit, file)
-    offsets = _offsets(distinct, instants) if is_text(distinct.type) and zone_of(kind) else None
-    return Keys(kind, instants, time_codes, names, symbol_codes, [rows], offsets)
+    distinct, time_codes = _encode_times(times, file)
+    time_type, instants = _parse_times(distinct, unit, file)
+    offsets = _text_offsets(distinct, instants) if is_text(distinct.type) and zone_of(time_type) else None
+    return Keys(time_type, instants, time_codes, names, symbol_codes, [rows], offsets)
 
 
 def holds_fractions(kind: pa.DataType) -> bool:
+    """Return whether a type is a float or a decimal."""
     return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _whole(values: pa.Array | None, role: str, file: Location) -> pa.Array | None:
-    """Return keys that are floats or decimals as integers. R, Stata and SQL exports store identifiers that way."""
+def _refuse_nulls(values: pa.Array | None, role: str, other_key: pa.Array | None, file: Location) -> None:
+    """Raise a UserError if a key column has a null. The message identifies the row by its other key."""
+    if values is not None and values.null_count:
+        row = pc.index(values.is_null(), True).as_py()
+        beside = "" if other_key is None else f", beside {_show_value(other_key.slice(row, 1))}"
+        raise UserError(f"{file} has a row with a null {role}{beside}", hint="remove or repair that row")
+
+
+def _as_integers(values: pa.Array | None, role: str, file: Location) -> pa.Array | None:
+    """Convert a key column of floats or decimals to integers, and return any other column unchanged.
+
+    Exports from R, Stata and SQL store identifiers in such types. `role` is "time" or "symbol".
+    """
     if values is None or not holds_fractions(values.type):
         return values
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
         is_null = np.isnan(numbers)
-        # From this size on, a float stands for several integers, and two symbols may have become one.
+        # From this magnitude on, several integers round to the same float, so two symbols may have been merged.
         is_rounded = np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
         is_bad = ~is_null & (is_rounded | (numbers != np.floor(numbers)))
         if not is_bad.any():
@@ -85,51 +118,58 @@ def _whole(values: pa.Array | None, role: str, file: Location) -> pa.Array | Non
         with suppress(pa.ArrowInvalid):
             return values.cast(pa.int64())
         is_bad = [value is not None and (value % 1 != 0 or abs(value) >= NEVER) for value in values.to_pylist()]
-    example = _shown(values.slice(int(np.argmax(is_bad)), 1))
+    example = _show_value(values.slice(int(np.argmax(is_bad)), 1))
     message = f"{file} has the {role} {example}, of type {values.type}, which is no exact whole number"
-    raise UserError(message, hint=_TIME_HINT if role == "time" else "symbols must be text or whole numbers")
+    raise UserError(message, hint=_TIME_HINT if role == "time" else _SYMBOL_HINT)
 
 
-def _shown(value: pa.Array) -> str:
-    """Of an array of one, whatever it holds."""
+def _show_value(value: pa.Array) -> str:
+    """Format the only element of an array for a message, whatever its type."""
     try:
         return str(value.cast(pa.string())[0].as_py())
     except pa.ArrowException:
         return " ".join(value.to_string().strip("[]").split())
 
 
-def _distinct_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
+def _encode_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
+    """Return the distinct values of a time column, still unparsed, and each row's index into them."""
     kind = times.type
     if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
-        raise UserError(f"{file} has the time {_shown(times[:1])}, of type {kind}, which is no date", hint=_TIME_HINT)
+        message = f"{file} has the time {_show_value(times[:1])}, of type {kind}, which can hold no date"
+        raise UserError(message, hint=_TIME_HINT)
     if (zone := zone_of(kind)) and not rules_of(zone):
         hint = "write it again with a zone such as America/New_York or UTC"
-        raise UserError(f"{file} has times in {zone!r}, which is no known time zone", hint=hint)
-    times = pc.dictionary_encode(times)
-    return times.dictionary, times.indices.to_numpy()
+        raise UserError(f"{file} has times in {zone!r}, which is not a known time zone", hint=hint)
+    encoded = pc.dictionary_encode(times)
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def _offsets(texts: pa.Array, instants: Times) -> Times | None:
-    wall = pc.replace_substring_regex(texts.cast(pa.string()), r"(Z|[+-]\d\d(:?\d\d)?)$", "")
-    offsets = nanoseconds(wall.cast(pa.timestamp("ns"))) - instants
+def _text_offsets(texts: pa.Array, instants: Times) -> Times | None:
+    """Return the UTC offset that each text is written with, or None if all the offsets are zero."""
+    without_offsets = pc.replace_substring_regex(texts.cast(pa.string()), r"(Z|[+-]\d\d(:?\d\d)?)$", "")
+    offsets = nanoseconds(without_offsets.cast(pa.timestamp("ns"))) - instants
     return offsets if offsets.any() else None
 
 
-def _symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
+def _encode_symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
+    """Return the distinct values of a symbol column, and each row's index into them."""
     if not (pa.types.is_dictionary(symbols.type) or is_text(symbols.type) or pa.types.is_integer(symbols.type)):
-        message = f"{file} has symbols of type {symbols.type}, such as {_shown(symbols[:1])}"
-        raise UserError(message, hint="symbols must be text or whole numbers")
-    symbols = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
+        message = f"{file} has symbols of type {symbols.type}, such as {_show_value(symbols[:1])}"
+        raise UserError(message, hint=_SYMBOL_HINT)
+    encoded = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
     try:
-        names = cast(symbols.dictionary, pa.string()) if is_text(symbols.dictionary.type) else symbols.dictionary
+        names = cast(encoded.dictionary, pa.string()) if is_text(encoded.dictionary.type) else encoded.dictionary
         names.validate(full=True)
     except pa.ArrowInvalid:
         raise UserError(f"{file} has a symbol that is not UTF-8 text", hint="write it again as UTF-8") from None
-    return names, symbols.indices.to_numpy()
+    return names, encoded.indices.to_numpy()
 
 
 def group_keys(keys: pa.Array) -> pa.Array:
-    """Equal where they name the same group, and null where they name none."""
+    """Normalise the values of a group column, so that rows of one group have equal keys.
+
+    In a column of floats, -0 becomes 0. NaN and infinities become null, which means that the row is in no group.
+    """
     if not pa.types.is_floating(keys.type):
         return keys
     keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
@@ -138,49 +178,59 @@ def group_keys(keys: pa.Array) -> pa.Array:
 
 
 def nanoseconds(times: pa.Array) -> NDArray[np.int64]:
+    """Convert an array of dates or timestamps to nanoseconds since 1970."""
     zone = zone_of(times.type)
     return np.asarray(cast(times, pa.timestamp("ns", zone)).view(pa.int64()).to_numpy())
 
 
 def as_times(times: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
+    """Convert nanoseconds since 1970 to an array of the date or timestamp type `kind`."""
     return pa.array(times).cast(pa.timestamp("ns", zone_of(kind))).cast(kind)
 
 
 def name_time(times: pa.Array, index: int) -> str:
-    """In ISO form. By way of microseconds: with nanoseconds, pyarrow's answer depends on whether pandas is there."""
+    """Return `times[index]` as ISO text, to the microsecond."""
     time = times.slice(index, 1)
     if pa.types.is_timestamp(time.type):
+        # How pyarrow converts nanoseconds to Python depends on whether pandas is installed.
         time = time.cast(pa.timestamp("us", time.type.tz), safe=False)
     return str(time[0].as_py().isoformat())
 
 
-def _typed_times(values: pa.Array, unit: str | None, file: Location) -> _Times:
-    if (typed := _parse(values, unit)) is not None:
-        return typed
+def _parse_times(values: pa.Array, unit: str | None, file: Location) -> _ParsedTimes:
+    """Parse distinct stored times. If they cannot be parsed, raise a UserError that shows the offending values."""
+    if (parsed := _try_parse(values, unit)) is not None:
+        return parsed
     for index in range(len(values)):
-        if _parse(value := values.slice(index, 1), unit) is None:
-            message = f"{file} has the time {_shown(value)!r}, which is no date from 1678 to 2261"
+        value = values.slice(index, 1)
+        if _try_parse(value, unit) is None:
+            message = f"{file} has the time {_show_value(value)!r}, which matches no date from 1678 to 2261"
             if unit and pa.types.is_integer(values.type):
                 raise UserError(message, hint=f"`time_unit` is {unit}: give all files one unit, and name it there")
             raise UserError(message, hint=_TIME_HINT)
-    odd = bisect_left(range(len(values)), True, key=lambda last: _parse(values[: last + 1], unit) is None)
-    examples = " and ".join(repr(_shown(values.slice(index, 1))) for index in (0, odd))
+    # Every value parses alone, so the values mix formats. Find the first value that conflicts with those before it.
+    conflict = bisect_left(range(len(values)), True, key=lambda last: _try_parse(values[: last + 1], unit) is None)
+    examples = " and ".join(repr(_show_value(values.slice(index, 1))) for index in (0, conflict))
     message = f"{file} mixes ways of writing times, as in {examples}"
-    raise UserError(message, hint="write them all alike: all with a zone, or all without")
+    raise UserError(message, hint="write them all in the same way: all with a zone, or all without")
 
 
-def _parse(values: pa.Array, unit: str | None) -> _Times | None:
-    kinds = _ISO_TYPES
+def _try_parse(values: pa.Array, unit: str | None) -> _ParsedTimes | None:
+    """Parse stored times as the first type that suits all of them. Return None if no type does."""
+    candidates: Sequence[pa.DataType]
     try:
         if pa.types.is_integer(values.type) and unit:
-            values, kinds = values.cast(pa.int64()), (pa.timestamp(unit),)
+            values = values.cast(pa.int64())
+            candidates = [pa.timestamp(unit)]
         elif pa.types.is_integer(values.type) or is_text(values.type):
+            # Rewrite yyyymmdd as an ISO date.
             values = pc.replace_substring_regex(values.cast(pa.string()), r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+            candidates = _ISO_TYPES
         else:
-            kinds = (values.type if pa.types.is_timestamp(values.type) else pa.date32(),)
+            candidates = [values.type if pa.types.is_timestamp(values.type) else pa.date32()]
     except pa.ArrowInvalid:
         return None
-    for kind in kinds:
+    for kind in candidates:
         try:
             return kind, nanoseconds(cast(values, kind))
         except pa.ArrowInvalid:
@@ -189,23 +239,27 @@ def _parse(values: pa.Array, unit: str | None) -> _Times | None:
 
 
 def common_time_type(files: dict[pa.DataType, Location]) -> pa.DataType:
-    """The type of the output's times, from those of the input's, each with a file that has it."""
-    stamps = [kind for kind in files if pa.types.is_timestamp(kind)]
-    if not stamps:
+    """Return the type of the output's time column. `files` maps each time type in the input to a file that has it."""
+    timestamp_types = [kind for kind in files if pa.types.is_timestamp(kind)]
+    if not timestamp_types:
         return pa.date32()
-    zoned = [kind for kind in stamps if kind.tz]
-    if zoned and (plain := [kind for kind in files if kind not in zoned]):
-        message = (
-            f"the times of {files[zoned[0]]} have a zone ({zoned[0].tz}), and those of {files[plain[0]]} have none"
+    zoned = [kind for kind in timestamp_types if kind.tz]
+    naive = [kind for kind in files if kind not in zoned]
+    if zoned and naive:
+        raise UserError(
+            f"the times of {files[zoned[0]]} have a zone ({zoned[0].tz}), and those of {files[naive[0]]} have none",
+            hint="such times cannot be sorted together: write them all with a zone, or all without",
         )
-        raise UserError(message, hint="no one order of them is right: write them all with a zone, or all without")
-    # Parquet has no unit of seconds.
-    unit = max(["ms", *(kind.unit for kind in stamps)], key=["s", "ms", "us", "ns"].index)
-    return pa.timestamp(unit, stamps[0].tz)
+    # Use the finest unit of the input, but at least milliseconds, as Parquet has no unit of seconds.
+    units = ["ms", *(kind.unit for kind in timestamp_types)]
+    finest = max(units, key=["s", "ms", "us", "ns"].index)
+    return pa.timestamp(finest, timestamp_types[0].tz)
 
 
 def common_symbol_type(files: dict[pa.DataType, Location]) -> pa.DataType:
-    if pa.string() in files and (numbers := [kind for kind in files if kind != pa.string()]):
-        message = f"the symbols of {files[pa.string()]} are text, and those of {files[numbers[0]]} are integers"
+    """Return the type of the output's symbol column. `files` maps each symbol type in the input to a file with it."""
+    integer_types = [kind for kind in files if kind != pa.string()]
+    if pa.string() in files and integer_types:
+        message = f"the symbols of {files[pa.string()]} are text, and those of {files[integer_types[0]]} are integers"
         raise UserError(message, hint="1 and '000001' may or may not be one symbol: write them all with one type")
     return next(iter(files)) if len(files) == 1 else pa.int64()

@@ -1,6 +1,7 @@
-"""The market's clock: a bar's time of day and its day, whether it is in the session, and which longer bar it joins.
+"""Applies market hours to times: finds a row's local time, its trading day, and the bar that it belongs to, if any.
 
-Times stay as the files store them. Those without a zone are instants only if `timezone.stored` says where they are.
+Times stay as the files store them. Times without a zone become instants only if `timezone.stored` names their zone.
+A "wall" time is a local time in the market's zone, counted in nanoseconds since 1970 as if that zone were UTC.
 """
 
 from __future__ import annotations
@@ -17,31 +18,37 @@ from kunbatch.config.settings import InputSettings
 from kunbatch.data.keys.zones import Offsets, Times, Zone, to_instants, to_wall, zone_of
 from kunbatch.errors import UserError
 
-# The time of a row that no bar is made of.
+# The bar time of a row that lies outside the session, and so belongs to no bar.
 OUTSIDE = np.iinfo(np.int64).min
-# In a session that opens the evening before, the bars before this time of day are the night's.
+# In a session that opens on the evening before its day, the night lasts until this time of day.
 _NIGHT_ENDS = 8 * 60 * MINUTE
-# A night further than this from the next valid day is outside the calendar, and not before a holiday.
+# If the next valid day is further away than this, a night counts as outside the calendar, not as the eve of a holiday.
 _LONGEST_CLOSURE_DAYS = 14
 
 
 @dataclass(frozen=True)
 class MarketHours:
+    """The rules for a market's times: the settings `timezone`, `session`, `resample`, `stamp`, `auction`, `calendar`.
+
+    The methods that take a `kind` expect the Arrow type of the times, which says whether they have a zone.
+    """
+
     settings: InputSettings = field(default_factory=InputSettings)
-    # By day since 1970, the time of day at which the session ends, where that is early.
+    # For each day that closes early, in days since 1970: the closing time, in nanoseconds since midnight.
     early_closes: Mapping[int, int] = field(default_factory=dict)
-    # The days of `input.calendar`, since 1970 and sorted.
+    # The days of `input.calendar`, sorted, in days since 1970.
     valid_days: Times | None = None
-    # For text with offsets: those offsets, which stand in for a zone.
+    # For times stored as text with UTC offsets: those offsets, which are used in place of a zone.
     own_offsets: Offsets | None = None
 
     @property
     def picks_bars(self) -> bool:
+        """Whether `session` or `resample` is set, so that rows may be dropped or merged into longer bars."""
         return bool(self.settings.session or self.settings.resample)
 
     @property
     def back(self) -> int:
-        """From a bar's time to a moment inside it."""
+        """The nanoseconds to subtract from a bar's time to get a moment inside the bar: 1 for `stamp: end`, else 0."""
         return int(self.settings.stamp == "end")
 
     @property
@@ -50,17 +57,24 @@ class MarketHours:
         return bool(self.settings.session) and self.settings.session[0][0] < 0
 
     def in_utc_by_default(self) -> MarketHours:
-        """Return the clock for times that have no zone but are known to be UTC, unless the config says otherwise."""
+        """Return the market hours for times that have no zone but are known to be UTC.
+
+        `timezone.stored` becomes UTC if the config sets `timezone.market` and does not set `timezone.stored` itself.
+        """
         zones = self.settings.timezone
         if zones.stored or not zones.market:
             return self
         return replace(self, settings=replace(self.settings, timezone=replace(zones, stored="UTC")))
 
     def can_place(self, kind: pa.DataType) -> bool:
+        """Return whether times of this type can be converted to the market's local time."""
         return bool(zone_of(kind) or self.settings.timezone.stored or not self.settings.timezone.market)
 
     def _zones(self, kind: pa.DataType) -> tuple[Zone | None, Zone | None]:
-        """That which turns stored times into instants, and that which turns those into the market's times of day."""
+        """Return two zones: one converts stored times to instants, the other instants to the market's local times.
+
+        None means that the step needs no conversion.
+        """
         zones = self.settings.timezone
         if not self.can_place(kind):
             raise UserError(
@@ -69,26 +83,35 @@ class MarketHours:
             )
         if zone_of(kind):
             return None, zones.market or self.own_offsets or zone_of(kind)
-        return (None, None) if zones.market in (None, zones.stored) else (zones.stored, zones.market)
+        if zones.market in (None, zones.stored):
+            return None, None
+        return zones.stored, zones.market
 
     def wall(self, times: Times, kind: pa.DataType) -> Times:
-        stored, market = self._zones(kind)
-        return to_wall(to_instants(times, stored), market)
+        """Convert stored times to the market's local times."""
+        stored_zone, market_zone = self._zones(kind)
+        return to_wall(to_instants(times, stored_zone), market_zone)
 
     def from_wall(self, wall: Times, kind: pa.DataType) -> Times:
-        stored, market = self._zones(kind)
-        return to_wall(to_instants(wall, market), stored)
+        """Convert the market's local times to stored times."""
+        stored_zone, market_zone = self._zones(kind)
+        return to_wall(to_instants(wall, market_zone), stored_zone)
 
     def session_days(self, wall: Times) -> Times:
-        """Return the day, since 1970, on which each time's session would end if every day had one."""
+        """Return the day on which each local time's session ends, in days since 1970, ignoring the calendar."""
         opening = self.settings.session[0][0] if self.has_nights else 0
         return (wall - self.back - opening) // DAY
 
     def is_night(self, wall: Times) -> NDArray[np.bool_]:
-        return (wall - self.back - self.session_days(wall) * DAY < _NIGHT_ENDS) & self.has_nights
+        """Return for each local time whether it lies in the night of a session that opens the evening before."""
+        since_midnight = wall - self.back - self.session_days(wall) * DAY
+        return (since_midnight < _NIGHT_ENDS) & self.has_nights
 
     def days(self, wall: Times) -> Times:
-        """Return each time's trading day, since 1970. A night belongs to the next valid day: Friday's to Monday."""
+        """Return each local time's trading day, in days since 1970.
+
+        A night belongs to the next valid day of the calendar, so Friday night belongs to Monday.
+        """
         days = self.session_days(wall)
         if self.valid_days is None or not self.has_nights:
             return days
@@ -97,45 +120,58 @@ class MarketHours:
         return np.where(self.is_night(wall) & is_before_a_closure, next_valid, days)
 
     def bar_times(self, times: Times, kind: pa.DataType, offsets: Times | None = None) -> Times:
-        """Return, for each time, that of the bar which it goes into, or OUTSIDE. `offsets` are those of text."""
+        """Return for each stored time the time of the bar that it belongs to, or OUTSIDE.
+
+        For times stored as text, `offsets` holds the UTC offset that each time is written with.
+        """
         if offsets is not None and not self.settings.timezone.market:
             bars = np.empty_like(times)
             for offset in np.unique(offsets).tolist():
                 hours = replace(self, own_offsets=Offsets.fixed(offset))
-                bars[offsets == offset] = hours.bar_times(times[offsets == offset], kind)
+                has_offset = offsets == offset
+                bars[has_offset] = hours.bar_times(times[has_offset], kind)
             return bars
-        bars = self._in_session(times, kind)
+        bars = self._session_bar_times(times, kind)
         if self.settings.auction:
-            # Of the rows outside, only one at an opening is inside a moment later.
-            bars[bars == OUTSIDE] = self._in_session(times[bars == OUTSIDE] + 1, kind)
+            # Try the rows outside the session again, a nanosecond later. That admits only the rows at an opening time.
+            is_outside = bars == OUTSIDE
+            bars[is_outside] = self._session_bar_times(times[is_outside] + 1, kind)
         return bars
 
-    def _in_session(self, times: Times, kind: pa.DataType) -> Times:
-        stored, market = self._zones(kind)
-        instants = to_instants(times, stored)
-        wall, inner = to_wall(instants, market), instants - self.back
-        edges = self._edges(self.session_days(wall), market)
+    def _session_bar_times(self, times: Times, kind: pa.DataType) -> Times:
+        """Return for each stored time the time of its bar, or OUTSIDE, by `session` and `resample` alone."""
+        stored_zone, market_zone = self._zones(kind)
+        instants = to_instants(times, stored_zone)
+        wall = to_wall(instants, market_zone)
+        inside_bar = instants - self.back
+        width = self.settings.resample
         bars = np.full(len(times), OUTSIDE)
-        if self.settings.resample == DAY:
-            whole_day = self._edges(self.days(wall), market)
-            day_stamps = to_wall(whole_day[-1][1] if self.back else whole_day[0][0], stored)
-        for opens, closes in edges:
-            inside, own = (opens <= inner) & (inner < closes), times
-            if self.settings.resample == DAY:
-                own = day_stamps
-            elif width := self.settings.resample:
-                # By the time since the opening, so that a clock that is put back merges no two hours.
-                own = to_wall(np.minimum(opens + ((inner - opens) // width + self.back) * width, closes), stored)
-            bars[inside] = own[inside]
+        if width == DAY:
+            day_parts = self._session_parts(self.days(wall), market_zone)
+            day_opens = day_parts[0][0]
+            day_closes = day_parts[-1][1]
+            daily_bar_times = to_wall(day_closes if self.back else day_opens, stored_zone)
+        for opens, closes in self._session_parts(self.session_days(wall), market_zone):
+            if width == DAY:
+                bar_times = daily_bar_times
+            elif width:
+                # Bars are counted in elapsed time from the opening, so the end of summer time does not merge two hours.
+                # With `stamp: end`, a bar's time is one width after its start, but no later than the close.
+                widths_since_opening = (inside_bar - opens) // width + self.back
+                bar_times = to_wall(np.minimum(opens + widths_since_opening * width, closes), stored_zone)
+            else:
+                bar_times = times
+            is_in_part = (opens <= inside_bar) & (inside_bar < closes)
+            bars[is_in_part] = bar_times[is_in_part]
         return bars
 
-    def _edges(self, days: Times, market: Zone | None) -> list[tuple[Times, Times]]:
-        """Return, for each part of the session, the instants at which it opens and closes on these days."""
-        distinct, which = np.unique(days, return_inverse=True)
-        early = np.array([self.early_closes.get(day, DAY) for day in distinct.tolist()], np.int64)
+    def _session_parts(self, days: Times, market_zone: Zone | None) -> list[tuple[Times, Times]]:
+        """Return, for each part of the session, the instants at which it opens and closes on each of these days."""
+        distinct_days, day_codes = np.unique(days, return_inverse=True)
+        latest_closes = np.array([self.early_closes.get(day, DAY) for day in distinct_days.tolist()], np.int64)
 
         def instants(time_of_day: int | Times) -> Times:
-            return to_instants(distinct * DAY + time_of_day, market)[which]
+            return to_instants(distinct_days * DAY + time_of_day, market_zone)[day_codes]
 
         parts = self.settings.session or ((0, DAY),)
-        return [(instants(start), instants(np.minimum(end, early))) for start, end in parts]
+        return [(instants(start), instants(np.minimum(end, latest_closes))) for start, end in parts]

@@ -1,4 +1,4 @@
-"""The calendar's rows, and the market's day and time of day for each."""
+"""Maps between the rows of the calendar, their stored times, and the market's local times and trading days."""
 
 from __future__ import annotations
 
@@ -18,58 +18,73 @@ from kunbatch.data.keys.zones import Times, to_wall, zone_of
 
 @dataclass(frozen=True)
 class TimeAxis:
-    # Sorted, as the files store them.
+    """The calendar: the sorted, distinct times of the bars. A calendar row is an index into these times."""
+
+    # The times as the files store them, in nanoseconds since 1970.
     calendar: Times
     time_type: pa.DataType
-    # For midnights in their own zone it is a plain one, as no zone moves a date.
+    # If all times are midnights in their own zone, they are dates. These hours then have no zone that could shift them.
     hours: MarketHours
     is_intraday: bool
 
     @cached_property
     def times(self) -> pa.Array:
+        """The time of each calendar row, as an Arrow array of `time_type`."""
         return as_times(self.calendar, self.time_type)
 
     @cached_property
     def wall_times(self) -> NDArray[np.datetime64]:
+        """The market's local time for each calendar row."""
         return self.hours.wall(self.calendar, self.time_type).astype("datetime64[ns]")
 
     def from_wall(self, wall: Times) -> Times:
+        """Convert the market's local times to stored times."""
         return self.hours.from_wall(wall, self.time_type)
 
     def _days(self, wall: Times) -> NDArray[np.datetime64]:
-        return (self.hours.days(wall) if self.is_intraday else wall // DAY).astype("datetime64[D]")
+        """Return the trading day of each local time."""
+        days = self.hours.days(wall) if self.is_intraday else wall // DAY
+        return days.astype("datetime64[D]")
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
-        # A clock that is put back across midnight must not reopen yesterday's file.
+        """The trading day of each calendar row. The days never decrease."""
+        # The end of summer time can move local time across midnight. That must not reopen the previous day's file.
         return np.maximum.accumulate(self._days(self.wall_times.astype(np.int64)))
 
     @cached_property
     def ends_day(self) -> NDArray[np.bool_]:
+        """For each calendar row, whether it is the last row of its trading day."""
         return np.append(self.days[1:] != self.days[:-1], True)
 
     def days_of(self, times: pa.Array) -> NDArray[np.datetime64]:
-        """Of times in an output file, which another config may have given another type."""
-        kind, stored = times.type, nanoseconds(times)
+        """Return the trading days of times from an output file. Another config may have given them another type."""
+        kind = times.type
+        stored = nanoseconds(times)
         if pa.types.is_timestamp(kind) and bool(zone_of(kind)) == bool(zone_of(self.time_type)):
             return self._days(self.hours.wall(stored, kind))
         return (to_wall(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
 
     def rows_through(self, time: pa.Array) -> int:
-        """How many there are up to an output file's one time. A date counts whole."""
+        """Return the number of calendar rows up to and including a time. A date includes all the rows of its day.
+
+        `time` is an array of one element, from an output file.
+        """
         if pa.types.is_date(time.type):
             return int(self.days.searchsorted(self.days_of(time)[0], "right"))
         return int(self.calendar.searchsorted(nanoseconds(time)[0], "right"))
 
     def rows_between(self, start: date | None, end: date | None) -> range:
+        """Return the calendar rows of the trading days from `start` to `end`, both included. None means no limit."""
         first = np.searchsorted(self.days, np.datetime64(start)) if start else 0
-        return range(first, np.searchsorted(self.days, np.datetime64(end), "right") if end else len(self.calendar))
+        stop = np.searchsorted(self.days, np.datetime64(end), "right") if end else len(self.calendar)
+        return range(first, stop)
 
     def day_start(self, row: int) -> int:
-        """The first row of this row's day. The row after the calendar starts one too."""
+        """Return the first row of this row's trading day. A row beyond the calendar is returned unchanged."""
         return int(self.days.searchsorted(self.days[row])) if row < len(self.days) else row
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
-        """Calendar rows, or -1."""
+        """Return the calendar row of each time, or -1 for a time that is not in the calendar."""
         rows = np.minimum(np.searchsorted(self.calendar, times), len(self.calendar) - 1)
         return np.where(self.calendar[rows] == times, rows, -1)

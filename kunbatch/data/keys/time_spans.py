@@ -1,4 +1,4 @@
-"""What the pass over a table's keys keeps of each piece's times."""
+"""Summarises the times in each row-group run for the key index: their range, order, types and midnights."""
 
 from __future__ import annotations
 
@@ -20,56 +20,65 @@ from kunbatch.data.storage.parquet_file import RowGroupRun
 
 @dataclass(frozen=True)
 class Midnights:
-    """How many rows are at midnight on one clock, and the earliest time that is not."""
+    """A count of the rows whose time is midnight in one zone. It shows whether timestamps really stand for dates."""
 
+    # The number of rows at midnight.
     rows: int = 0
+    # The earliest time that is not a midnight, or NEVER if there is none.
     first_other: int = NEVER
 
     @classmethod
     def total(cls, parts: Sequence[Midnights]) -> Midnights:
+        """Combine the counts of several sets of rows."""
         return cls(sum(part.rows for part in parts), min(part.first_other for part in parts))
 
     @property
     def are_all(self) -> bool:
+        """Whether every row is at midnight."""
         return self.first_other == NEVER
 
 
 @dataclass(frozen=True)
 class TimeSpan:
-    """A piece's times. If it has none inside the session, the first is after the last."""
+    """A summary of the times in a row-group run. The manifest stores it for the next run."""
 
+    # The earliest and the latest bar time. If no row is inside the session, `first` is greater than `last`.
     first: int = NEVER
     last: int = OUTSIDE
+    # Whether the rows inside the session are sorted by bar time.
     in_time_order: bool = True
+    # The types that the times were parsed as.
     types: Sequence[pa.DataType] = ()
+    # The number of rows, including those outside the session.
     rows: int = 0
+    # The midnights in the times' own zone, and in the market's zone.
     own_midnights: Midnights = Midnights()
     market_midnights: Midnights = Midnights()
-    # The least and the greatest of the offsets that its times are written with, where they are text.
+    # For times stored as text: the least and the greatest UTC offset that they are written with.
     offsets: tuple[int, int] = (0, 0)
 
     @classmethod
     def total(cls, parts: Iterable[TimeSpan]) -> TimeSpan:
-        """Return the span of these rows, one part after another."""
+        """Combine the spans of consecutive sets of rows, given in row order."""
         spans = [span for span in parts if span.rows]
         if len(spans) < 2:
             return spans[0] if spans else cls()
-        inside = [span for span in spans if span.first <= span.last]
-        follow_on = all(earlier.last <= later.first for earlier, later in pairwise(inside))
+        in_session = [span for span in spans if span.first <= span.last]
+        are_ascending = all(earlier.last <= later.first for earlier, later in pairwise(in_session))
         return cls(
-            min(span.first for span in spans),
-            max(span.last for span in spans),
-            follow_on and all(span.in_time_order for span in spans),
-            tuple(dict.fromkeys(kind for span in spans for kind in span.types)),
-            sum(span.rows for span in spans),
-            Midnights.total([span.own_midnights for span in spans]),
-            Midnights.total([span.market_midnights for span in spans]),
-            (min(span.offsets[0] for span in spans), max(span.offsets[1] for span in spans)),
+            first=min(span.first for span in spans),
+            last=max(span.last for span in spans),
+            in_time_order=are_ascending and all(span.in_time_order for span in spans),
+            types=tuple(dict.fromkeys(kind for span in spans for kind in span.types)),
+            rows=sum(span.rows for span in spans),
+            own_midnights=Midnights.total([span.own_midnights for span in spans]),
+            market_midnights=Midnights.total([span.market_midnights for span in spans]),
+            offsets=(min(span.offsets[0] for span in spans), max(span.offsets[1] for span in spans)),
         )
 
 
 def time_types(spans: Mapping[RowGroupRun, TimeSpan]) -> dict[pa.DataType, Location]:
-    """Return the types of the times, each with a file that has it."""
+    """Return the types of the times in these spans, each with the first file that has it."""
     types: dict[pa.DataType, Location] = {}
     for group_run, span in spans.items():
         for kind in span.types:
@@ -77,51 +86,69 @@ def time_types(spans: Mapping[RowGroupRun, TimeSpan]) -> dict[pa.DataType, Locat
     return types
 
 
-def spans_in(keys: Keys, distinct: Times, times: Times, lows: Times, hours: MarketHours) -> list[TimeSpan]:
-    """Return a span for each piece of a batch.
+def spans_in(keys: Keys, distinct: Times, times: Times, times_for_min: Times, hours: MarketHours) -> list[TimeSpan]:
+    """Return one span for each row-group run of a batch.
 
-    `distinct` are the bar times of the keys' distinct times, and `times` those of the rows; both may hold OUTSIDE.
-    `lows` are `times` with NEVER in its place.
+    `distinct` holds the bar time of each of the keys' distinct times, and `times` holds the bar time of each row. Both
+    may contain OUTSIDE. `times_for_min` is `times` with NEVER in place of OUTSIDE, so that a minimum skips those rows.
     """
+    # The lengths and first rows of the row-group runs that have any rows.
     lengths = list(filter(None, keys.lengths))
     starts = np.cumsum([0, *lengths[:-1]])
     if len(lengths) == 1:
-        # From the distinct times, as each pass over all rows queues for the interpreter.
-        inside = distinct[distinct != OUTSIDE]
-        firsts, lasts = [int(inside.min(initial=NEVER))], [int(inside.max(initial=OUTSIDE))]
+        # Use the few distinct times: after every pass over all rows, a thread has to queue for the interpreter lock.
+        in_session = distinct[distinct != OUTSIDE]
+        firsts = [int(in_session.min(initial=NEVER))]
+        lasts = [int(in_session.max(initial=OUTSIDE))]
     else:
-        firsts = np.minimum.reduceat(lows, starts).tolist()
+        firsts = np.minimum.reduceat(times_for_min, starts).tolist()
         lasts = np.maximum.reduceat(times, starts).tolist()
-    in_order = _in_order(times, starts, all_inside=not hours.picks_bars)
+    in_order = _in_order(times, starts, all_in_session=not hours.picks_bars)
 
-    own = market = _midnights(keys, keys.wall_times, starts, lengths)
+    own_midnights = _count_midnights(keys, keys.wall_times, starts, lengths)
     if hours.settings.timezone.market and hours.can_place(keys.time_type):
-        market = _midnights(keys, hours.wall(keys.times, keys.time_type), starts, lengths)
+        market_midnights = _count_midnights(keys, hours.wall(keys.times, keys.time_type), starts, lengths)
+    else:
+        market_midnights = own_midnights
     offsets = (0, 0) if keys.offsets is None else (int(keys.offsets.min()), int(keys.offsets.max()))
 
     spans = [TimeSpan()] * len(keys.lengths)
-    for number, group_run in enumerate(compress(range(len(spans)), keys.lengths)):
-        order = firsts[number], lasts[number], in_order[number]
-        spans[group_run] = TimeSpan(*order, (keys.time_type,), lengths[number], own[number], market[number], offsets)
+    non_empty_positions = compress(range(len(spans)), keys.lengths)
+    for index, position in enumerate(non_empty_positions):
+        spans[position] = TimeSpan(
+            first=firsts[index],
+            last=lasts[index],
+            in_time_order=in_order[index],
+            types=(keys.time_type,),
+            rows=lengths[index],
+            own_midnights=own_midnights[index],
+            market_midnights=market_midnights[index],
+            offsets=offsets,
+        )
     return spans
 
 
-def _midnights(keys: Keys, wall: Times, starts: NDArray[np.int64], lengths: Sequence[int]) -> list[Midnights]:
+def _count_midnights(keys: Keys, wall: Times, starts: NDArray[np.int64], lengths: Sequence[int]) -> list[Midnights]:
+    """Count the midnights in each row-group run. `wall` holds the local time of each of the keys' distinct times."""
     is_midnight = wall % DAY == 0
     if is_midnight.all():
         return [Midnights(rows) for rows in lengths]
-    others = np.where(is_midnight, NEVER, keys.times)
+    other_times = np.where(is_midnight, NEVER, keys.times)
     if len(lengths) == 1 and not is_midnight.any():
-        return [Midnights(0, int(others.min()))]
+        return [Midnights(0, int(other_times.min()))]
     counts = np.add.reduceat(is_midnight.take(keys.time_codes), starts, dtype=np.int64)
-    return list(map(Midnights, counts.tolist(), np.minimum.reduceat(others.take(keys.time_codes), starts).tolist()))
+    first_others = np.minimum.reduceat(other_times.take(keys.time_codes), starts)
+    return list(map(Midnights, counts.tolist(), first_others.tolist()))
 
 
-def _in_order(times: Times, starts: NDArray[np.int64], *, all_inside: bool) -> list[bool]:
-    """Return, for each piece, whether its times inside the session are in order."""
-    if not all_inside:
+def _in_order(times: Times, starts: NDArray[np.int64], *, all_in_session: bool) -> list[bool]:
+    """Return for each row-group run whether its rows inside the session are sorted by time."""
+    if not all_in_session:
         rows = np.flatnonzero(times != OUTSIDE)
-        times, starts = times[rows], rows.searchsorted(starts)
-    steps = np.flatnonzero(times[1:] < times[:-1]) + 1
-    # A step back in time does no harm where a piece starts.
-    return list((steps.searchsorted(starts, "right") >= steps.searchsorted([*starts[1:], len(times)])).tolist())
+        times = times[rows]
+        starts = rows.searchsorted(starts)
+    stops = [*starts[1:], len(times)]
+    # These rows are earlier than the row before them. A run is sorted if it has no such row after its first row.
+    descents = np.flatnonzero(times[1:] < times[:-1]) + 1
+    is_sorted = descents.searchsorted(starts, "right") >= descents.searchsorted(stops)
+    return list(is_sorted.tolist())

@@ -1,4 +1,4 @@
-"""`input.calendar`: the days on which there may be bars, and should be; and when each of them closes."""
+"""Reads `input.calendar`, which lists the valid trading days and their early closes, and fills days without bars."""
 
 from __future__ import annotations
 
@@ -25,62 +25,107 @@ _CLOSE_NAMES = ("close", "market_close")
 
 @dataclass(frozen=True)
 class TradingDays:
-    # Sorted.
+    """The contents of `input.calendar`. Bars are allowed only on these days, and are expected on each of them."""
+
+    # The valid days, sorted.
     days: NDArray[np.datetime64]
-    # By day since 1970: the time of day at which it closes, where that is before the session's end.
+    # For each day that closes before the session's end, in days since 1970: the close, in nanoseconds since midnight.
     early_closes: dict[int, int]
 
     def hours(self, settings: InputSettings) -> MarketHours:
+        """Return the market hours of these settings, with this calendar's days and early closes."""
         return MarketHours(settings, self.early_closes, self.days.astype(np.int64))
 
 
-def _is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_time(kind))
-
-
 def read_calendar(path: Location, time: str, settings: InputSettings) -> TradingDays:
-    """The days stand in the file's one column, or in the one named like the input's time or like any."""
+    """Read the file of `input.calendar`. `time` is the name of the input's time column."""
     with opened(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-        names = schema.names
-        own, usual = ([name for name in names if name.casefold() in each] for each in ([time.casefold()], TIME_NAMES))
-        if len(found := own or usual or names) != 1 or not rows:
-            what = f"no one column of days among {listing(names)}" if rows else "no rows"
-            hint = "give it a row for each valid day, in a column `date`"
-            raise UserError(f"the calendar {path} has {what}", hint=hint)
-        closes = [e.name for e in schema if settings.session and e.name.casefold() in _CLOSE_NAMES and _is_time(e.type)]
-        table = file.read([*found, *closes[:1]])
-    column = table.column(found[0]).combine_chunks()
-    column = as_declared(column, pa.date32()) if found[0] in notes_of(schema, None).day_periods else column
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    keys = read_keys(column, pa.array(np.arange(1, len(column) + 1)), None, path)
-    wall, market = keys.wall_times, settings.timezone.market
-    # Midnights are dates, and a calendar without a zone is in the market's own time.
-    if market and zone_of(keys.time_type) and (wall % DAY).any():
-        wall = to_wall(keys.times, market)
+        schema = file.schema_arrow
+        if not file.metadata.num_rows:
+            raise _bad_calendar(path, "no rows")
+        day_name = _day_column(schema.names, time, path)
+        close_name = _close_column(schema) if settings.session else None
+        table = file.read([day_name, close_name] if close_name else [day_name])
+
+    column = table.column(day_name).combine_chunks()
+    if day_name in notes_of(schema, None).day_periods:
+        column = as_declared(column, pa.date32())
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    # Row numbers take the place of symbols, so that the error for a null day shows its row.
+    row_numbers = pa.array(np.arange(1, len(column) + 1))
+    keys = read_keys(column, row_numbers, None, path)
+
+    wall = keys.wall_times
+    market_zone = settings.timezone.market
+    # Two kinds of time are not converted: midnights, which stand for dates, and times without a zone, which are local.
+    if market_zone and zone_of(keys.time_type) and (wall % DAY).any():
+        wall = to_wall(keys.times, market_zone)
     days = (wall // DAY).astype("datetime64[D]")
-    early = _early_closes(days[keys.time_codes], table.column(closes[0]).combine_chunks(), settings) if closes else {}
-    return TradingDays(np.unique(days), early)
+    early_closes = {}
+    if close_name:
+        early_closes = _early_closes(days[keys.time_codes], table.column(close_name).combine_chunks(), settings)
+    return TradingDays(np.unique(days), early_closes)
+
+
+def _bad_calendar(path: Location, problem: str) -> UserError:
+    return UserError(f"the calendar {path} has {problem}", hint="give it a row for each valid day, in a column `date`")
+
+
+def _day_column(names: list[str], time: str, path: Location) -> str:
+    """Return the name of the calendar's column of days.
+
+    That is the column named like the input's time column; failing that, the column with one of the usual names for a
+    time; and failing that, the file's only column.
+    """
+    like_the_input = [name for name in names if name.casefold() == time.casefold()]
+    usual = [name for name in names if name.casefold() in TIME_NAMES]
+    candidates = like_the_input or usual or names
+    if len(candidates) != 1:
+        raise _bad_calendar(path, f"no one column of days among {listing(names)}")
+    return candidates[0]
+
+
+def _close_column(schema: pa.Schema) -> str | None:
+    """Return the name of the calendar's column of closing times, or None if it has none."""
+    for field in schema:
+        holds_times = pa.types.is_timestamp(field.type) or pa.types.is_time(field.type)
+        if holds_times and field.name.casefold() in _CLOSE_NAMES:
+            return str(field.name)
+    return None
 
 
 def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: InputSettings) -> dict[int, int]:
-    numbers, closes = days.astype(np.int64)[closes.is_valid().to_numpy(zero_copy_only=False)], closes.drop_null()
+    """Return the closing time of each day that closes before the session's end. Both arrays have an entry per row."""
+    has_close = closes.is_valid().to_numpy(zero_copy_only=False)
+    day_numbers = days.astype(np.int64)[has_close]
+    closes = closes.drop_null()
     if pa.types.is_time(closes.type):
-        times = closes.cast(pa.time64("ns")).view(pa.int64()).to_numpy()
+        times_of_day = closes.cast(pa.time64("ns")).view(pa.int64()).to_numpy()
     else:
-        zone = zone_of(closes.type)
-        times = to_wall(nanoseconds(closes), zone and (settings.timezone.market or zone)) - numbers * DAY
-    early = times < settings.session[-1][1]
-    return dict(zip(numbers[early].tolist(), times[early].tolist(), strict=True))
+        # A timestamp without a zone is already in the market's local time.
+        own_zone = zone_of(closes.type)
+        zone = (settings.timezone.market or own_zone) if own_zone else None
+        times_of_day = to_wall(nanoseconds(closes), zone) - day_numbers * DAY
+    _, session_end = settings.session[-1]
+    is_early = times_of_day < session_end
+    return dict(zip(day_numbers[is_early].tolist(), times_of_day[is_early].tolist(), strict=True))
 
 
-def with_empty_days(timeline: TimeAxis, valid: NDArray[np.datetime64]) -> Times:
-    """The times, and for each valid day between them that has none, the times of day of the last one that has."""
-    wall, days = timeline.wall_times.astype(np.int64), timeline.days
-    added = [wall[:0]]
-    for day in np.setdiff1d(valid[(valid > days[0]) & (valid < days[-1])], days):
-        stop = np.searchsorted(days, day)
-        model = wall[np.searchsorted(days, days[stop - 1]) : stop]
-        own_days = timeline.hours.session_days(model) if timeline.is_intraday else model // DAY
-        added.append(model + (day.astype(np.int64) - own_days) * DAY)
-    return np.union1d(timeline.calendar, timeline.from_wall(np.concatenate(added)))
+def with_empty_days(axis: TimeAxis, valid: NDArray[np.datetime64]) -> Times:
+    """Return the times of the axis, with times added for each valid day that has no bars.
+
+    Only days between the first and the last day of the axis are filled. Such a day gets the same times of day as the
+    latest earlier day that has bars.
+    """
+    wall = axis.wall_times.astype(np.int64)
+    days = axis.days
+    valid_between = valid[(valid > days[0]) & (valid < days[-1])]
+    added = [np.empty(0, np.int64)]
+    for empty_day in np.setdiff1d(valid_between, days):
+        stop = np.searchsorted(days, empty_day)
+        start = np.searchsorted(days, days[stop - 1])
+        template = wall[start:stop]
+        template_days = axis.hours.session_days(template) if axis.is_intraday else template // DAY
+        added.append(template + (empty_day.astype(np.int64) - template_days) * DAY)
+    return np.union1d(axis.calendar, axis.from_wall(np.concatenate(added)))

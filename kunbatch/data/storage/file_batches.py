@@ -1,4 +1,4 @@
-"""Reading small files together, in one call into Arrow, so that a file costs the interpreter next to nothing."""
+"""Groups small Parquet files into batches that Arrow reads in one call, to avoid Python overhead for each file."""
 
 from __future__ import annotations
 
@@ -19,102 +19,129 @@ from kunbatch.errors import UserError
 
 T = TypeVar("T")
 
-_MOST_FILES = 64
+_MAX_FILES_PER_BATCH = 64
 
 
 def store_of(path: Location) -> Url | None:
+    """Return the address of the bucket that contains a file, or None for a local file."""
     return replace(path, key="") if isinstance(path, Url) else None
 
 
-def as_dataset(paths: Sequence[Location], schema: pa.Schema, encoded: Sequence[str] = ()) -> Any:
-    """Of files in one store."""
-    # A run without small files need not wait for it.
+def as_dataset(paths: Sequence[Location], schema: pa.Schema, dictionary_columns: Sequence[str] = ()) -> Any:
+    """Return an Arrow dataset of Parquet files. The files must all be local, or all be in one bucket."""
+    # This import is slow, and a run without small files does not use it.
     import pyarrow.dataset as ds
 
-    places = [object_store.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
-    options = {"pre_buffer": bool(places[0][0]), "page_checksum_verification": True, "arrow_extensions_enabled": True}
-    parquet = ds.ParquetFileFormat(dictionary_columns=encoded, coerce_int96_timestamp_unit=INT96_UNIT, **options)
-    return ds.FileSystemDataset.from_paths(
-        [each for _, each in places], schema, parquet, places[0][0] or fs.LocalFileSystem()
+    located = [object_store.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
+    store = located[0][0]
+    names = [name for _, name in located]
+    file_format = ds.ParquetFileFormat(
+        dictionary_columns=dictionary_columns,
+        coerce_int96_timestamp_unit=INT96_UNIT,
+        pre_buffer=bool(store),
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
     )
+    return ds.FileSystemDataset.from_paths(names, schema, file_format, store or fs.LocalFileSystem())
 
 
 @dataclass(frozen=True, eq=False)
 class FileBatch:
-    """One piece; or several, each a whole file, with the same columns and in the same store."""
+    """The rows that one thread reads at a time: a single row-group run, or several small files.
+
+    If there are several files, each is one whole row-group run, and all have the same columns and the same store.
+    """
 
     group_runs: Sequence[RowGroupRun]
 
     @property
     def file(self) -> InputFile:
+        """The first file. All the files of the batch share its layout."""
         return self.group_runs[0].file
 
     @cached_property
     def rows(self) -> int:
+        """The total number of rows. For a wide file, this is an upper limit."""
         return sum(group_run.rows for group_run in self.group_runs)
 
+    @property
+    def _has_several_files(self) -> bool:
+        return len(self.group_runs) > 1
+
     def lengths(self, rows: int) -> list[int]:
-        """Each piece's share of a batch."""
-        return [group_run.rows for group_run in self.group_runs] if self.group_runs[1:] else [rows]
+        """Return how many rows each row-group run contributes to a batch of `rows` rows from `batches`."""
+        return [group_run.rows for group_run in self.group_runs] if self._has_several_files else [rows]
 
     def apply(self, work: Callable[[FileBatch], Iterator[T]]) -> Iterator[T]:
-        """If it fails for several files, it is done for each, so that the error names the right one."""
-        if not self.group_runs[1:]:
+        """Call `work` on this batch, and return its results.
+
+        If it raises a UserError on several files, it is repeated file by file, so that the error names the right file.
+        """
+        if not self._has_several_files:
             return work(self)
         try:
             return iter(list(work(self)))
         except UserError:
-            return (each for group_run in self.group_runs for each in work(FileBatch([group_run])))
+            return (result for group_run in self.group_runs for result in work(FileBatch([group_run])))
 
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
-        """As a piece's. Several files come as one batch."""
-        if not self.group_runs[1:]:
+        """Yield the named columns in batches, as `RowGroupRun.batches` does. Several files arrive as one batch."""
+        if not self._has_several_files:
             yield from self.group_runs[0].batches(names)
             return
+        symbol = names[1]
         with reading(self.file.path):
-            table = self._read(self.file.stored(names), encoded := self.file.encoded(names[1]))
+            dictionary_columns = self.file.encoded(symbol)
+            table = self._read(self.file.stored(names), dictionary_columns)
             if len(table) != self.rows:
                 raise UserError(self.file.changed().message)
-            columns = [self._column(table, name, names[1]) for name in names]
-            kinds = [pa.null() if name is None else self.file.types[name] for name in names]
-            kinds[1] = columns[1].type if encoded or names[1] in self.file.from_path else kinds[1]
-            columns = list(map(as_declared, columns, kinds))
+            columns = [self._column(table, name, symbol) for name in names]
+            types = [pa.null() if name is None else self.file.types[name] for name in names]
+            if dictionary_columns or symbol in self.file.from_path:
+                # The symbol column is dictionary-encoded, and stays so.
+                types[1] = columns[1].type
+            columns = list(map(as_declared, columns, types))
         yield columns
 
-    def _read(self, names: Sequence[str], encoded: Sequence[str]) -> pa.Table:
+    def _read(self, names: Sequence[str], dictionary_columns: Sequence[str]) -> pa.Table:
+        """Read these stored columns from all the files, in one call into Arrow."""
         fields = [self.file.layout.stored.field(name) for name in names]
-        kinds = [pa.dictionary(pa.int32(), pa.binary()) if e.name in encoded else e.type for e in fields]
-        schema = pa.schema(zip(names, kinds, strict=True))
-        return as_dataset([group_run.file.path for group_run in self.group_runs], schema, encoded).to_table(
-            use_threads=False
-        )
+        dictionary_type = pa.dictionary(pa.int32(), pa.binary())
+        types = [dictionary_type if field.name in dictionary_columns else field.type for field in fields]
+        schema = pa.schema(zip(names, types, strict=True))
+        paths = [group_run.file.path for group_run in self.group_runs]
+        return as_dataset(paths, schema, dictionary_columns).to_table(use_threads=False)
 
     def _column(self, table: pa.Table, name: str | None, symbol: str | None) -> pa.Array:
+        """Return one column of the batch: from the stored data, from the files' paths, or as nulls if unnamed."""
         if name is None:
             return pa.nulls(self.rows)
         if name not in self.file.from_path:
             return table.column(name).combine_chunks()
         values = pa.array([group_run.file.value_in_path(name, symbol) for group_run in self.group_runs], pa.string())
-        return values.dictionary_encode().take(
-            np.arange(len(self.group_runs), dtype=np.int32).repeat(self.lengths(self.rows))
-        )
+        file_of_row = np.arange(len(self.group_runs), dtype=np.int32).repeat(self.lengths(self.rows))
+        return values.dictionary_encode().take(file_of_row)
 
 
-def _kin(group_run: RowGroupRun) -> object:
-    """The same for pieces that can be read together."""
+def _batching_key(group_run: RowGroupRun) -> object:
+    """Return a value that is equal for two row-group runs only if they can be read together."""
     file = group_run.file
-    return (file.layout, store_of(file.path)) if len(file.group_runs) == 1 and not file.layout.wide else group_run
+    if len(file.group_runs) == 1 and not file.layout.wide:
+        return file.layout, store_of(file.path)
+    return group_run
 
 
 def batch_files(group_runs: Iterable[RowGroupRun]) -> list[FileBatch]:
-    """In the same order."""
-    groups: list[list[RowGroupRun]] = []
-    rows, kin = 0, None
+    """Group consecutive row-group runs into file batches, keeping their order."""
+    batches: list[list[RowGroupRun]] = []
+    rows = 0
+    previous_key = None
     for group_run in group_runs:
         rows += group_run.rows
-        last_kin, kin = kin, _kin(group_run)
-        if kin != last_kin or rows > parquet_file.GROUP_RUN_ROWS or len(groups[-1]) == _MOST_FILES:
-            groups.append([])
+        key = _batching_key(group_run)
+        if key != previous_key or rows > parquet_file.GROUP_RUN_ROWS or len(batches[-1]) == _MAX_FILES_PER_BATCH:
+            batches.append([])
             rows = group_run.rows
-        groups[-1].append(group_run)
-    return list(map(FileBatch, groups))
+        batches[-1].append(group_run)
+        previous_key = key
+    return list(map(FileBatch, batches))

@@ -1,4 +1,4 @@
-"""What a file's name says: whether it is Parquet, where it sorts, and which symbol it holds."""
+"""Interprets file names: which files count as input (Parquet only), how they sort, and which symbol a name holds."""
 
 from __future__ import annotations
 
@@ -7,28 +7,35 @@ from collections.abc import Callable
 from functools import cache
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
+# The bytes with which every Parquet file starts.
 PARQUET_MAGIC = b"PAR1"
 _PARQUET = "|".join(map(re.escape, PARQUET_SUFFIXES))
-# pandas' manual names its example file df.parquet.gzip. The codec is that of the pages, not of the file.
+# pandas' manual names its example file df.parquet.gzip. Such a file is ordinary Parquet with compressed pages.
 _SUFFIX = re.compile(rf"({_PARQUET})(\.(gzip|gz|snappy|zstd|zst|lz4|brotli|br))?$", re.IGNORECASE)
+# Hive writes files with names such as 000000_0, which have no suffix.
 _HIVE_PART = re.compile(r"[0-9]{6}_[0-9]+(_copy_[0-9]+)?")
-# Backups and unfinished downloads start as Parquet files do, so their first bytes must not decide.
+# Backups and unfinished downloads also start with the Parquet magic bytes, so they must be excluded by name.
 _COPY = re.compile(rf"({_PARQUET})\W|~$|\.(tmp|temp|part|partial|bak|backup|old|orig|inprogress)$", re.IGNORECASE)
-# Looking into each would cost an object store a request.
+# These files are skipped without being opened, because in an object store each would cost a request.
 _OTHER_FORMAT = re.compile(r"\.(csv|tsv|json|jsonl|txt|md|log|ya?ml|zip|crc|checksum|avro)(\.\w+)?$", re.IGNORECASE)
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 
 
 def is_hidden(name: str) -> bool:
+    """Return whether a file or folder is hidden, which means that its name starts with an underscore or a dot."""
     return name.startswith(("_", "."))
 
 
 def has_parquet_suffix(name: str) -> bool:
+    """Return whether a name ends in a Parquet suffix, which a codec's suffix such as .gzip may follow."""
     return bool(_SUFFIX.search(name))
 
 
 def is_parquet(name: str, first_bytes: Callable[[], bytes]) -> bool:
-    """Return whether a file in a folder is one to read. It is opened only if its name does not tell."""
+    """Return whether a file in a folder counts as Parquet input.
+
+    `first_bytes` reads the start of the file. It is called only if the name alone does not decide.
+    """
     if has_parquet_suffix(name) or _HIVE_PART.fullmatch(name):
         return True
     if is_hidden(name) or _COPY.search(name) or _OTHER_FORMAT.search(name):
@@ -38,21 +45,25 @@ def is_parquet(name: str, first_bytes: Callable[[], bytes]) -> bool:
 
 def natural_order(path: str) -> tuple[list[str], str]:
     """Return a sort key that compares numbers by value, so that fix-10 comes after fix-9."""
-    return re.sub(r"[0-9]+", lambda number: number[0].zfill(_LONGEST_NAME), path).split("/"), path
+    padded = re.sub(r"[0-9]+", lambda number: number[0].zfill(_MAX_NAME_LENGTH), path)
+    return padded.split("/"), path
 
 
 def without_suffix(name: str) -> str:
+    """Return a file name without its Parquet suffix."""
     return _SUFFIX.sub("", name)
 
 
 @cache
-def _regex(pattern: str) -> re.Pattern[str]:
+def _compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Translate a `symbol_from` pattern into a regular expression whose first group captures the symbol."""
     wildcards = {"{symbol}": "(.+?)", "*": ".*", "?": "."}
     parts = re.split(r"(\{symbol\}|\*|\?)", pattern)
     return re.compile("".join(wildcards.get(part) or re.escape(part) for part in parts), re.DOTALL)
 
 
 def symbol_in(name: str, symbol_from: str) -> str | None:
-    """Return the symbol that a file's name holds, or None if the name does not match the pattern."""
-    match = _regex("{symbol}" if symbol_from == "filename" else symbol_from).fullmatch(without_suffix(name))
+    """Return the symbol in a file's name, or None if the name does not match the `symbol_from` pattern."""
+    pattern = "{symbol}" if symbol_from == "filename" else symbol_from
+    match = _compile_pattern(pattern).fullmatch(without_suffix(name))
     return match[1] if match else None

@@ -1,4 +1,4 @@
-"""Which files a path stands for, and whether they have changed."""
+"""Expands input paths, folders and globs into lists of files, and detects files that change afterwards."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,34 +22,44 @@ from kunbatch.data.storage.file_names import PARQUET_MAGIC, is_hidden, is_parque
 from kunbatch.data.storage.lake_tables import refuse_local_tables, refuse_stored_tables
 from kunbatch.errors import UserError
 
+# A local path, or an address in an object store.
 Location: TypeAlias = Path | Url
+# A file's size, modification time and status change time (ctime), with the times in nanoseconds.
+# An object in a store has no ctime, so its modification time appears twice.
 FileSignature: TypeAlias = tuple[int, int, int]
 
-_COARSEST_TICK = 2 * 10**9
+_SECOND = 10**9
+# The coarsest resolution with which a file system records times.
+_COARSEST_RESOLUTION = 2 * _SECOND
 
 
 @dataclass(frozen=True)
 class ListedFile:
+    """An input file as it was when it was listed. Its contents have not been read yet."""
+
     path: Location
-    # The same from any working folder.
+    # The absolute path or full address. It does not depend on the working folder.
     name: str
-    # Those whose names are searched for hive keys.
+    # The names of the enclosing folders that are searched for hive keys such as year=2024.
     folders: tuple[str, ...]
     signature: FileSignature
-    # Whether any later change would alter the stamp.
+    # Whether any later change to the file is certain to alter its signature.
     is_settled: bool
-    # Whether it is passed over for the _ or . that its name starts with.
+    # Whether the file is skipped because its name starts with an underscore or a dot.
     is_hidden: bool = False
 
     @property
     def base_name(self) -> str:
+        """The file's name without its folders."""
         return self.name.rpartition("/")[2]
 
     def has_changed(self) -> bool:
+        """Return whether the file has been changed or removed since it was listed."""
         if isinstance(self.path, Url):
-            # Asked for one object, a store gives whole seconds.
-            info = object_store.one_object(self.path)
-            return not info or (info.size, info.mtime_ns // 10**9) != (self.signature[0], self.signature[1] // 10**9)
+            info = object_store.object_info(self.path)
+            size, modified, _ = self.signature
+            # A request for a single object returns its time in whole seconds, while a listing may be more precise.
+            return not info or (info.size, info.mtime_ns // _SECOND) != (size, modified // _SECOND)
         try:
             return _stamp(self.path) != self.signature
         except (FileNotFoundError, NotADirectoryError):
@@ -57,89 +67,117 @@ class ListedFile:
 
 
 def is_pattern(text: str) -> bool:
+    """Return whether a path contains a glob wildcard."""
     return bool(re.search(r"[*?\[]", text))
 
 
 def _stamp(path: Path) -> FileSignature:
-    """With the time of its last change of any kind, which a copy that keeps the modification time cannot set."""
+    """Return a local file's signature.
+
+    It includes the ctime because a copy can preserve the modification time (`cp -p`), but cannot set the ctime.
+    """
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_settled(signature: FileSignature) -> bool:
-    """A file system that counts whole seconds gives a second change, soon after the first, the same stamp."""
-    return bool(signature[2] % 10**9) or time.time_ns() - signature[2] > _COARSEST_TICK
+    """Return whether any later change to a file is certain to alter this signature.
+
+    On a file system that records whole seconds, two changes in quick succession can leave the same signature. So the
+    ctime must either have a fraction of a second, or be old enough.
+    """
+    _, _, ctime = signature
+    return bool(ctime % _SECOND) or time.time_ns() - ctime > _COARSEST_RESOLUTION
 
 
 def list_files(paths: Sequence[Location], skipped: Collection[Path]) -> list[ListedFile]:
-    """Return each path's files in name order, and none twice. Hidden ones are included, and marked.
+    """Return the files that the paths match: path by path, sorted by name within each path, and without duplicates.
 
-    `skipped` are resolved folders, such as the run's own output.
+    Hidden files are included, and marked as hidden. `skipped` holds the resolved paths of folders to ignore, such as
+    the run's own output. Raise a UserError if a path matches no visible file.
     """
     found: dict[str, ListedFile] = {}
     for path in paths:
-        matches = list(_objects(path) if isinstance(path, Url) else _files(path, skipped))
+        matches = list(_list_objects(path) if isinstance(path, Url) else _list_local_files(path, skipped))
         if all(file.is_hidden for _, file in matches):
-            is_folder = isinstance(path, Path) and path.is_dir()
-            message = (
-                f"no Parquet file in {path}" if is_folder else f"the input {path} does not exist or matches nothing"
-            )
-            hint = "check the bucket and the key" if isinstance(path, Url) else None
-            if matches:
-                hint = f"{matches[0][1].path} is hidden, and is read only if a path names it in full"
-            raise UserError(message, hint=hint or "paths in a config are relative to the config file")
+            raise _no_files(path, [file for _, file in matches])
         for identity, file in sorted(matches, key=lambda match: natural_order(match[1].name)):
             if identity not in found or found[identity].is_hidden:
                 found[identity] = file
     return list(found.values())
 
 
+def _no_files(path: Location, hidden: Sequence[ListedFile]) -> UserError:
+    """Return the error for a path that matches no file, or only these hidden files."""
+    if isinstance(path, Path) and path.is_dir():
+        message = f"no Parquet file in {path}"
+    else:
+        message = f"the input {path} does not exist or matches nothing"
+    if hidden:
+        hint = f"{hidden[0].path} is hidden, and is read only if a path names it in full"
+    elif isinstance(path, Url):
+        hint = "check the bucket and the key"
+    else:
+        hint = "paths in a config are relative to the config file"
+    return UserError(message, hint=hint)
+
+
 def first_changed(paths: Sequence[Location], files: Sequence[ListedFile]) -> ListedFile | None:
-    """A store is listed again, which takes a thousandth of the requests that asking for each object would."""
-    urls = [path for path in paths if isinstance(path, Url)]
-    listed = {name: found.signature for url in urls for name, found in _objects(url, stamps_only=True)}
-    return next(
-        (e for e in files if (listed.get(e.name) != e.signature if isinstance(e.path, Url) else e.has_changed())), None
-    )
+    """Return the first of `files` that has changed since it was listed from `paths`, or None if none has.
+
+    An object store is listed again, which takes a thousandth of the requests that checking each object would take.
+    """
+    signatures = {}
+    for path in paths:
+        if isinstance(path, Url):
+            signatures.update({name: file.signature for name, file in _list_objects(path, signatures_only=True)})
+    for file in files:
+        has_changed = signatures.get(file.name) != file.signature if isinstance(file.path, Url) else file.has_changed()
+        if has_changed:
+            return file
+    return None
 
 
-def _files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[str, ListedFile]]:
-    """Yield the files of a local path, each with its real path, which is the same by whatever link it is reached."""
-    root = next((each for each in (path, *path.parents) if each.exists()), path)
+def _list_local_files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[str, ListedFile]]:
+    """Yield the files that a local path matches, each with its real path, which identifies it across symbolic links."""
+    # The longest leading part of the path that exists. The rest is treated as a glob.
+    root = next((ancestor for ancestor in (path, *path.parents) if ancestor.exists()), path)
     is_one_file = root == path and not path.is_dir()
     real_folders = set()
-    for folder, names in _matches(root, path.relative_to(root), skipped):
-        # Not Path.resolve, which would follow links, and change the order of names.
-        absolute = os.path.abspath(folder)  # noqa: PTH100
-        real = folder.resolve()
-        parts = folder.relative_to(root.parent).parts
+    for folder, names in _expand_glob(root, path.relative_to(root), skipped):
+        # Path.resolve would follow links, which would change the order of the names.
+        absolute_folder = os.path.abspath(folder)  # noqa: PTH100
+        real_folder = folder.resolve()
+        hive_folders = folder.relative_to(root.parent).parts
         for name in names:
             file = folder / name
-            identity = str(file.resolve()) if file.is_symlink() else os.path.join(real, name)  # noqa: PTH118
-            full_name = os.path.join(absolute, name)  # noqa: PTH118
+            identity = str(file.resolve()) if file.is_symlink() else os.path.join(real_folder, name)  # noqa: PTH118
+            full_name = os.path.join(absolute_folder, name)  # noqa: PTH118
             if is_hidden(name) and not is_one_file:
-                yield identity, ListedFile(file, full_name, parts, (0, 0, 0), is_settled=False, is_hidden=True)
+                yield identity, ListedFile(file, full_name, hive_folders, (0, 0, 0), is_settled=False, is_hidden=True)
                 continue
             try:
                 signature = _stamp(file)
             except (FileNotFoundError, PermissionError) as error:
                 raise UserError(f"cannot read {file}: {error.strerror}") from None
-            real_folders.add(real)
-            yield identity, ListedFile(file, full_name, parts, signature, _is_settled(signature))
-    # A table's own library lists its live files, which may then be named one by one.
+            real_folders.add(real_folder)
+            yield identity, ListedFile(file, full_name, hive_folders, signature, _is_settled(signature))
+    # A single file inside a lake table is allowed: the user may have taken the live files from the table's own library.
     if not is_one_file:
         refuse_local_tables(real_folders)
 
 
-def _matches(root: Path, pattern: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, list[str]]]:
-    """Yield folders under `root`, each with the names of the files in it that the glob stands for."""
+def _expand_glob(root: Path, pattern: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, list[str]]]:
+    """Yield folders under `root`, each with the names of the files in it that the glob `pattern` matches."""
     patterns = [pattern]
     if pattern.name.startswith("*") and pattern.name != "**":
-        # A glob's * does not match a leading dot.
+        # A glob's * does not match a leading dot, but hidden files must be listed too.
         patterns.append(pattern.with_name(f".{pattern.name}"))
-    # Path.glob has no ** that matches files before Python 3.13.
-    globbed = (match for each in patterns for match in glob.glob(str(each), root_dir=root, recursive=True))  # noqa: PTH207
-    for match in map(Path, globbed) if pattern.parts else [pattern]:
+    # Before Python 3.13, the ** of Path.glob does not match files.
+    search = partial(glob.glob, root_dir=root, recursive=True)
+    globbed = chain.from_iterable(search(str(variant)) for variant in patterns)
+    matches = map(Path, globbed) if pattern.parts else [pattern]
+    for match in matches:
         target = root / match
         is_folder = target.is_dir()
         is_in_hidden_folder = any(map(is_hidden, match.parts if is_folder else match.parts[:-1]))
@@ -152,22 +190,25 @@ def _matches(root: Path, pattern: Path, skipped: Collection[Path]) -> Iterator[t
 
 
 def _walk(top: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, list[str]]]:
+    """Yield `top` and each visible folder below it, with the names of its Parquet files. Links are followed."""
+
     def refuse(error: OSError) -> None:
         raise UserError(f"cannot list {error.filename}: {error.strerror}")
 
     seen = set(skipped)
-    for folder, folders, names in os.walk(top, onerror=refuse, followlinks=True):
+    for folder, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
         if (resolved := Path(folder).resolve()) in seen:
-            folders.clear()
+            subfolders.clear()
             continue
         seen.add(resolved)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        subfolders[:] = sorted(name for name in subfolders if not is_hidden(name))
         yield Path(folder), [name for name in names if is_parquet(name, partial(_first_bytes, folder, name))]
 
 
 def _first_bytes(*parts: str | Path) -> bytes:
+    """Return enough of a local file's first bytes to recognise Parquet. `parts` are joined to form its path."""
     path = Path(*parts)
-    # Opening a pipe would wait for its writer.
+    # Opening a named pipe would block until something writes to it.
     if not path.is_file():
         return b""
     try:
@@ -177,13 +218,14 @@ def _first_bytes(*parts: str | Path) -> bytes:
         raise UserError(f"cannot read {path} to see whether it is Parquet: {error.strerror}") from None
 
 
-def _objects(url: Url, *, stamps_only: bool = False) -> Iterator[tuple[str, ListedFile]]:
-    """Yield the objects that an address stands for, by the same rules as for files.
+def _list_objects(url: Url, *, signatures_only: bool = False) -> Iterator[tuple[str, ListedFile]]:
+    """Yield the objects that an address matches, each with its own address. The rules are those for local files.
 
-    With `stamps_only` it opens no object and looks for no table's log, and so also yields those that are not Parquet.
+    With `signatures_only`, no object is opened and lake tables are not refused. The result then also includes objects
+    that are not Parquet.
     """
 
-    def found(info: fs.FileInfo, folders: Sequence[str], hidden: bool) -> tuple[str, ListedFile]:
+    def entry(info: fs.FileInfo, folders: Sequence[str], hidden: bool) -> tuple[str, ListedFile]:
         file = replace(url, key=_key_of(info))
         signature = info.size, info.mtime_ns, info.mtime_ns
         return str(file), ListedFile(file, str(file), tuple(folders), signature, _is_settled(signature), hidden)
@@ -191,36 +233,44 @@ def _objects(url: Url, *, stamps_only: bool = False) -> Iterator[tuple[str, List
     def first_bytes(info: fs.FileInfo) -> bytes:
         return object_store.first_bytes(replace(url, key=_key_of(info)), len(PARQUET_MAGIC)) if info.size else b""
 
+    # The key is split into a prefix without wildcards, and the glob that follows it.
     parts = list(filter(None, url.key.split("/")))
-    plain = list(takewhile(lambda part: not is_pattern(part), parts))
-    root, pattern = replace(url, key="/".join(plain)), parts[len(plain) :]
-    # One who may read an object need not be allowed to list its bucket.
-    if plain and not pattern and not url.key.endswith("/") and (single := object_store.one_object(root)):
-        yield found(single, (), hidden=False)
+    prefix = list(takewhile(lambda part: not is_pattern(part), parts))
+    pattern = parts[len(prefix) :]
+    root = replace(url, key="/".join(prefix))
+    # A user who may read an object does not always have permission to list its bucket, so try the object first.
+    if prefix and not pattern and not url.key.endswith("/") and (single := object_store.object_info(root)):
+        yield entry(single, (), hidden=False)
         return
-    listed, matched = object_store.objects_under(root), []
+    listed = object_store.objects_under(root)
+    matched = []
     for info in listed:
-        below = info.path.split("/")[1 + len(plain) :]
-        *folders, name = below
-        ends = _ends_of_matches(below, pattern)
-        is_taken = stamps_only or (len(below) in ends and not url.key.endswith("*"))
-        if ends and not any(map(is_hidden, folders)) and (is_taken or is_parquet(name, partial(first_bytes, info))):
+        below_root = info.path.split("/")[1 + len(prefix) :]
+        *folders, name = below_root
+        match_lengths = _match_lengths(below_root, pattern)
+        if not match_lengths or any(map(is_hidden, folders)):
+            continue
+        # A glob that matches the file's own name, and does not end in *, selects the file whatever its suffix.
+        is_named = len(below_root) in match_lengths and not url.key.endswith("*")
+        if signatures_only or is_named or is_parquet(name, partial(first_bytes, info)):
             matched.append(_key_of(info))
-            yield found(info, [*plain[-1:], *folders], is_hidden(name))
-    if matched and not stamps_only:
+            yield entry(info, [*prefix[-1:], *folders], is_hidden(name))
+    if matched and not signatures_only:
         refuse_stored_tables(root, list(map(_key_of, listed)), matched)
 
 
 def _key_of(info: fs.FileInfo) -> str:
+    """Return an object's key, which is its path without the bucket."""
     return str(info.path.partition("/")[2])
 
 
-def _ends_of_matches(names: Sequence[str], pattern: Sequence[str]) -> set[int]:
-    """The numbers of leading names that the glob matches."""
-    ends = {0}
+def _match_lengths(names: Sequence[str], pattern: Sequence[str]) -> set[int]:
+    """Return every n for which the glob `pattern` matches the first n parts of a path. Both are split at slashes."""
+    lengths = {0}
     for part in pattern:
         if part == "**":
-            ends = set(range(min(ends, default=len(names) + 1), len(names) + 1))
+            shortest = min(lengths, default=len(names) + 1)
+            lengths = set(range(shortest, len(names) + 1))
         else:
-            ends = {end + 1 for end in ends if end < len(names) and fnmatchcase(names[end], part)}
-    return ends
+            lengths = {length + 1 for length in lengths if length < len(names) and fnmatchcase(names[length], part)}
+    return lengths

@@ -1,13 +1,14 @@
-"""Of a file that kunbatch has written: whether it is still the same, and getting it onto the disk."""
+"""Detects changes to the local files that kunbatch writes, and flushes those files to disk."""
 
 import os
 from pathlib import Path
 
-# Size and modification time, which a rename, a backup and a change of owner all leave as they are.
+# A file's size and modification time, as text. A rename, a backup or a change of owner alters neither of them.
 LocalSignature = str
 
 
 def signature_of(path: Path) -> LocalSignature | None:
+    """Return a file's signature, or None if the file does not exist."""
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -16,6 +17,7 @@ def signature_of(path: Path) -> LocalSignature | None:
 
 
 def sync(path: Path) -> None:
+    """Flush a file, or the entries of a folder, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""One of the input's Parquet files, and reading columns from it."""
+"""Reads the columns of one Parquet input file. Other input formats subclass its InputFile and RowGroupRun."""
 
 from __future__ import annotations
 
@@ -19,56 +19,72 @@ from kunbatch.data.storage.schema_notes import SchemaNotes
 from kunbatch.data.storage.wide import Wide
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
-# Large, as each call into Arrow hands the interpreter's lock to another thread, which costs more than a small one does.
+# The number of rows that one call into Arrow decodes. It is large because every call hands Python's global interpreter
+# lock to another thread, and the handover costs more than decoding a small batch does.
 BATCH_ROWS = 1 << 17
+# Consecutive row groups are combined into one row-group run until it has at least this many rows.
 GROUP_RUN_ROWS = 1 << 16
-# A store is asked for a row group of up to so many rows at once, and for a larger one in parts of so many bytes.
-_FETCHED_ROWS, _FETCHED_BYTES = 1 << 20, 4 << 20
-_BUFFER_BYTES, _SMALLEST_BUFFER_BYTES = 1 << 18, 1 << 12
-# A batch of a wide file has at least so many rows, as each of its columns costs a call into Arrow.
+# In an object store, each row group is fetched whole if its row-group run has at most this many rows.
+_MAX_PRE_BUFFERED_ROWS = 1 << 20
+# The sizes of the read buffers. Larger row groups in an object store are fetched one buffer at a time.
+_REMOTE_BUFFER_BYTES = 4 << 20
+_LOCAL_BUFFER_BYTES = 1 << 18
+_MIN_BUFFER_BYTES = 1 << 12
+# The least number of stored rows in a batch of a wide file, where each of the many columns costs a call into Arrow.
 MIN_WIDE_ROWS = 256
-# pyarrow's default is nanoseconds, in which Spark's 9999-12-31 wraps round to 1816.
+# The unit for INT96 timestamps. In pyarrow's default, nanoseconds, Spark's 9999-12-31 overflows and becomes 1816.
 INT96_UNIT = "us"
-_MAP_IT = "name the one to use, in its exact spelling, under `input.columns`"
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Return whether a type is one of Arrow's string or binary types."""
     texts = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
     return kind in texts
 
 
 def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
-    """Without a call into Arrow where there is nothing to do."""
+    """Cast an array to a type. If it has that type already, save the call into Arrow."""
     return values if values.type == kind else values.cast(kind, safe=safe)
 
 
 def as_declared(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Return a stored column in the type that its file's Layout gives it."""
+    """Convert a stored column to the type that its file's Layout declares for it."""
     if kind == pa.date32() and not pa.types.is_date(values.type) and not pa.types.is_dictionary(values.type):
-        # A pandas Period. Arrow casts only 32-bit integers to dates.
+        # The column is a pandas Period, stored as a 64-bit count of days. Arrow casts only 32-bit integers to dates.
         values = values.cast(pa.int64()).cast(pa.int32())
     return cast(values, kind)
 
 
 def damaged(path: Location, cause: str) -> UserError:
-    hint = "if it is still being copied, run again when it is whole; otherwise fetch it again or remove it"
+    """Return the error for a file that cannot be decoded as Parquet."""
+    hint = "if it is still being copied, run again when the copy is complete; otherwise fetch it again or remove it"
     return UserError(f"{path} is damaged or not Parquet: {cause}", hint=hint)
+
+
+def changed(path: Location) -> BusyError:
+    """Return the error for an input file that has changed since the run listed it."""
+    return BusyError(f"{path} changed during the run", hint="run again once the input is complete")
+
+
+def repeated_column(path: Location, name: str) -> UserError:
+    """Return the error for a file in which two columns have the same name."""
+    return UserError(f"{path} has two columns named {name!r}", hint="write it again with one column of that name")
 
 
 @contextmanager
 def reading(path: Location) -> Iterator[None]:
-    """Turns what pyarrow raises for a file into an error that names it."""
+    """Turn an exception that pyarrow raises while reading a file into an error that names the file."""
     try:
         yield
     except MemoryError:
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        if isinstance(path, Url) and (failure := object_store.failure(error, path)):
-            raise failure from error
-        # pyarrow reports damage as an OSError too, but without a number.
+        if isinstance(path, Url) and (store_error := object_store.store_error(error, path)):
+            raise store_error from error
+        # pyarrow also reports a damaged file as an OSError, but then without an errno.
         if isinstance(error, OSError) and error.errno:
-            kind = UserError if isinstance(error, FileNotFoundError | PermissionError) else MachineError
-            raise kind(f"cannot read {path}: {os.strerror(error.errno)}") from error
+            error_class = UserError if isinstance(error, FileNotFoundError | PermissionError) else MachineError
+            raise error_class(f"cannot read {path}: {os.strerror(error.errno)}") from error
         cause = " ".join(str(error).split())
         if isinstance(error, pa.ArrowNotImplementedError) or "Not yet implemented" in cause:
             hint = "write it again with your library's default settings"
@@ -78,6 +94,7 @@ def reading(path: Location) -> Iterator[None]:
 
 @contextmanager
 def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
+    """Open a local or remote Parquet file, with errors that name it. `options` are passed to `pq.ParquetFile`."""
     store, name = object_store.locate(path) if isinstance(path, Url) else (None, path)
     with (
         reading(path),
@@ -88,9 +105,11 @@ def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
 
 @dataclass(frozen=True)
 class Footer:
-    """What is used of one. It holds as long as the file has this stamp."""
+    """The parts of an input file's Parquet footer that kunbatch uses. The manifest stores them for the next run."""
 
+    # The footer is valid for as long as the file has this signature.
     signature: FileSignature
+    # The number of rows in each row group.
     group_rows: Sequence[int]
     schema: pa.Schema
     notes: SchemaNotes
@@ -98,23 +117,30 @@ class Footer:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The columns of all the files that have the same ones."""
+    """The columns of a file. All the files of a table that have the same columns share one Layout."""
 
+    # The schema as the file stores it.
     stored: pa.Schema
-    # Every column, those that only a file's path gives included.
+    # The type of every column of the long table, including the columns that come from the file's path.
     types: Mapping[str, pa.DataType]
+    # The names that more than one stored column has.
     repeated: Collection[str]
-    # For files with columns for each symbol; and the name of the symbol in their long form, unless the path gives it.
+    # For a wide file: how its columns map to symbols and fields.
     wide: Wide | None = None
+    # For a wide file: the name of the symbol column of its long form. None if the path supplies the symbol.
     symbol_of_columns: str | None = None
+    # A cache of the results of `InputFile.find`, by its arguments.
     spellings: dict[tuple[str, bool], str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class InputFile:
+    """An input file whose footer has been read. Its rows are read through its `group_runs`."""
+
     found: ListedFile
     footer: Footer
     layout: Layout
+    # The columns that the file's path supplies, each with its value.
     from_path: Mapping[str, str | None]
 
     @property
@@ -123,129 +149,159 @@ class InputFile:
 
     @property
     def name(self) -> str:
+        """The file's absolute path or full address."""
         return self.found.name
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
+        """The type of every column of the file as a long table, by name."""
         return self.layout.types
 
     @property
     def width(self) -> int:
-        """How many rows of the long table a stored row can give."""
+        """The most rows of the long table that one stored row can produce: a wide file's number of symbols, or 1."""
         return len(self.layout.wide.symbols) if self.layout.wide else 1
 
     @property
     def rows(self) -> int:
-        """At most so many, as a wide file's empty cells give none."""
+        """The number of rows as a long table. For a wide file this is an upper limit, as empty cells produce no row."""
         return sum(self.footer.group_rows) * self.width
 
     def find(self, name: str, *, exact_first: bool) -> str:
-        """Return the file's own spelling of a column. Qlib's $close is found as close, if no other column is."""
-        if known := self.layout.spellings.get((name, exact_first)):
-            return known
-        found = [each for each in self.types if each.casefold() == name.casefold()]
-        found = [name] if exact_first and name in found else found
-        found = found or [column for column in self.types if column.casefold() == f"${name.casefold()}"]
-        if not found:
+        """Return the file's own spelling of a column name. Raise a UserError unless exactly one column matches.
+
+        Case is ignored, but with `exact_first` a column of exactly this spelling wins over the others. The name close
+        also finds Qlib's $close, if it matches no other column.
+        """
+        if cached := self.layout.spellings.get((name, exact_first)):
+            return cached
+        matches = [column for column in self.types if column.casefold() == name.casefold()]
+        if exact_first and name in matches:
+            matches = [name]
+        if not matches:
+            matches = [column for column in self.types if column.casefold() == f"${name.casefold()}"]
+        if not matches:
             hint = nearest(name, self.types, f"its columns are {listing(self.types)}")
             raise UserError(f"{self.path} has no column {name!r}", hint=hint)
-        if len(found) > 1:
-            raise UserError(f"{self.path} has several columns that {name!r} could mean: {listing(found)}", hint=_MAP_IT)
-        if found[0] in self.layout.repeated:
-            raise UserError(f"{self.path} has two columns named {found[0]!r}", hint="write it again with one")
-        return self.layout.spellings.setdefault((name, exact_first), found[0])
+        if len(matches) > 1:
+            message = f"{self.path} has several columns that {name!r} could mean: {listing(matches)}"
+            raise UserError(message, hint="name the column to use, in its exact spelling, under `input.columns`")
+        if matches[0] in self.layout.repeated:
+            raise repeated_column(self.path, matches[0])
+        return self.layout.spellings.setdefault((name, exact_first), matches[0])
 
     @cached_property
     def group_runs(self) -> list[RowGroupRun]:
-        group_runs, first, rows = [], 0, 0
-        for group, size in enumerate(self.footer.group_rows, 1):
-            rows += size * self.width
-            if rows >= GROUP_RUN_ROWS or (rows and group == len(self.footer.group_rows)):
-                group_runs.append(RowGroupRun(self, range(first, group), rows))
-                first, rows = group, 0
+        """The file's row groups, combined into runs. Each run but the last has at least GROUP_RUN_ROWS rows."""
+        group_runs = []
+        start = 0
+        rows = 0
+        for stop, stored_rows in enumerate(self.footer.group_rows, 1):
+            rows += stored_rows * self.width
+            is_last = stop == len(self.footer.group_rows)
+            if rows >= GROUP_RUN_ROWS or (rows and is_last):
+                group_runs.append(RowGroupRun(self, range(start, stop), rows))
+                start = stop
+                rows = 0
         return group_runs
 
     @cached_property
     def metadata(self) -> pq.FileMetaData | None:
-        """Only of a file with several pieces, each of which would parse it again."""
+        """The parsed Parquet footer, kept so that each row-group run need not parse it. None if there is one run."""
         if len(self.group_runs) == 1:
             return None
         with opened(self.path) as file:
             return file.metadata
 
     def stored(self, names: Sequence[str | None]) -> list[str]:
-        """Those that the file itself holds, each once."""
+        """Return the names that must be read from the file's data rather than from its path, without duplicates."""
         return list(dict.fromkeys(name for name in names if name is not None and name not in self.from_path))
 
     def encoded(self, symbol: str | None) -> list[str]:
-        """Return the columns to read as the file's dictionary: a symbol that is text, which spares hashing it."""
+        """Return the columns to read as dictionary arrays: the symbol column if it is stored as text, or none.
+
+        Reusing the file's own dictionary saves hashing the symbol of every row.
+        """
         if not symbol or self.layout.wide or symbol in self.from_path or symbol in self.footer.notes.delta_encoded:
             return []
         return [symbol] if is_text(self.types[symbol]) else []
 
     def value_in_path(self, name: str, symbol: str | None) -> str | None:
-        """Return what the path says of a column. DuckDB names the folder of nulls NULL, which may be a ticker too."""
+        """Return the value that the file's path supplies for a column. `symbol` names the symbol column.
+
+        DuckDB writes a null as NULL in a folder's name. In the symbol column NULL stays text, as it may be a ticker.
+        """
         value = self.from_path[name]
         return None if value == "NULL" and name != symbol else value
 
     def changed(self) -> BusyError:
+        """Return the error to raise if this file has changed during the run."""
         return changed(self.path)
-
-
-def changed(path: Location) -> BusyError:
-    return BusyError(f"{path} changed during the run", hint="run again once the input is complete")
 
 
 @dataclass(frozen=True, eq=False)
 class RowGroupRun:
-    """Row groups of one file: as few as are worth a thread's while."""
+    """Consecutive row groups of one file: the smallest amount of input that is worth a task for a thread."""
 
     file: InputFile
+    # The indices of the row groups.
     groups: range
+    # The number of rows as a long table. For a wide file this is an upper limit.
     rows: int
 
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
-        """The first two are the time and the symbol. A joined table may lack one, which then comes as nulls."""
-        file, is_remote = self.file, isinstance(self.file.path, Url)
-        # To ask a store first would be one more request for each piece.
+        """Yield the rows in batches, each with one array for each of the named columns.
+
+        The first two names are the time and the symbol. A joined table may lack one of the two. Its name is then None,
+        and its array holds nulls. Raise a BusyError if the file has changed since it was listed.
+        """
+        file = self.file
+        is_remote = isinstance(file.path, Url)
+        # A remote file is not checked first, as that would cost one more request for each row-group run.
         if not is_remote and file.found.has_changed():
             raise file.changed()
         try:
-            yield from self._batches(names, is_remote)
+            yield from self._long_batches(names, is_remote)
         except UserError:
             if file.found.has_changed():
                 raise file.changed() from None
             raise
 
-    def _batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
-        file, wide = self.file, self.file.layout.wide
-        own = file.stored(names)
-        for batch in self._stored_batches(wide.stored(own) if wide else own, file.encoded(names[1]), is_remote):
+    def _long_batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
+        """Yield the named columns in batches, converting a wide file to long form."""
+        file = self.file
+        wide = file.layout.wide
+        from_data = file.stored(names)
+        stored_names = wide.stored(from_data) if wide else from_data
+        for batch in self._stored_batches(stored_names, file.encoded(names[1]), is_remote):
             if wide:
-                batch = wide.melt(batch, own)
+                batch = wide.melt(batch, from_data)
             if batch.num_rows:
                 yield [self._column(batch, names, position) for position in range(len(names))]
 
-    def _stored_batches(self, stored: list[str], encoded: list[str], is_remote: bool) -> Iterator[pa.RecordBatch]:
+    def _stored_batches(
+        self, names: list[str], dictionary_columns: list[str], is_remote: bool
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield batches of columns as the file stores them, checking that the file still matches its footer."""
         file = self.file
-        # Buffered page by page, so that a row group larger than memory is no obstacle.
-        buffer_bytes = _FETCHED_BYTES if is_remote else _BUFFER_BYTES
+        # Reading goes through a buffer, page by page, so a row group may be larger than memory.
+        buffer_bytes = _REMOTE_BUFFER_BYTES if is_remote else _LOCAL_BUFFER_BYTES
         options = {
-            # Each column has a buffer of its own, and a wide file has thousands.
-            "buffer_size": max(buffer_bytes // file.width, _SMALLEST_BUFFER_BYTES),
-            "pre_buffer": is_remote and self.rows <= _FETCHED_ROWS,
+            # Each column has a buffer of its own, and a wide file has thousands of columns.
+            "buffer_size": max(buffer_bytes // file.width, _MIN_BUFFER_BYTES),
+            "pre_buffer": is_remote and self.rows <= _MAX_PRE_BUFFERED_ROWS,
             "page_checksum_verification": True,
         }
         batch_rows = max(BATCH_ROWS // file.width, MIN_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
-        with opened(file.path, metadata=file.metadata, read_dictionary=encoded, **options) as parquet:
+        with opened(file.path, metadata=file.metadata, read_dictionary=dictionary_columns, **options) as parquet:
             group_rows = file.footer.group_rows
             if parquet.metadata.num_rows != sum(group_rows) or parquet.num_row_groups != len(group_rows):
                 raise file.changed()
-            # pyarrow holds on to what it has read until its iterator ends.
+            # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
             for group in self.groups:
                 rows = 0
-                for batch in parquet.iter_batches(batch_rows, [group], stored, use_threads=False):
-                    if not set(stored) <= set(batch.schema.names):
+                for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
+                    if not set(names) <= set(batch.schema.names):
                         raise file.changed()
                     rows += batch.num_rows
                     yield batch
@@ -253,10 +309,12 @@ class RowGroupRun:
                     raise damaged(file.path, f"its footer counts {group_rows[group]:,} rows in a row group of {rows:,}")
 
     def _column(self, batch: pa.RecordBatch, names: Sequence[str | None], position: int) -> pa.Array:
+        """Return the column `names[position]` for a batch: from the batch itself, from the path, or as nulls."""
         if (name := names[position]) is None:
             return pa.nulls(batch.num_rows)
         if name in self.file.from_path:
             return pa.repeat(pa.scalar(self.file.value_in_path(name, names[1]), pa.string()), batch.num_rows)
-        values, kind = batch.column(name), self.file.types[name]
-        is_encoded_symbol = position == 1 and pa.types.is_dictionary(values.type) and is_text(kind)
-        return values if is_encoded_symbol else as_declared(values, kind)
+        values = batch.column(name)
+        declared_type = self.file.types[name]
+        is_encoded_symbol = position == 1 and pa.types.is_dictionary(values.type) and is_text(declared_type)
+        return values if is_encoded_symbol else as_declared(values, declared_type)

@@ -1,4 +1,4 @@
-"""Reading several pieces of the input at once, and taking them in order."""
+"""Reads several file batches in parallel, within a memory budget, and returns the results in order."""
 
 from __future__ import annotations
 
@@ -14,33 +14,45 @@ from kunbatch.data.storage.parquet_file import BATCH_ROWS
 
 T = TypeVar("T")
 
-# More would wait for the interpreter's lock, and each holds memory of its own.
-MOST_READERS = 8
-# While a batch is decoded, its pages and temporaries are about this many times its size.
-_DECODING = 3
+# More threads would only wait for Python's global interpreter lock, and each thread uses memory of its own.
+MAX_READERS = 8
+# While a batch is being decoded, its pages and temporary arrays take about this many times the batch's own memory.
+_DECODING_OVERHEAD = 3
 
 
 def read_in_order(
     file_batches: Sequence[FileBatch], read: Callable[[FileBatch], Iterator[T]], threads: int, most_rows: int
 ) -> Generator[Iterable[T], None, None]:
-    """What `read` gives for each bundle. Those read ahead hold at most `most_rows`; a larger one is read lazily."""
-    coming, started, room = deque(file_batches), deque[tuple[Future[list[T]], int]](), most_rows
+    """Yield the results of `read` for each file batch in order, while threads prefetch the following batches.
 
-    def start_more() -> None:
-        nonlocal room
-        while coming and (rows := coming[0].rows + _DECODING * min(coming[0].rows, BATCH_ROWS)) <= room:
-            started.append((pool.submit(lambda file_batch: list(file_batch.apply(read)), coming.popleft()), rows))
-            room -= rows
+    The prefetched batches together take at most the memory of `most_rows` rows. A batch that exceeds this budget on
+    its own is not prefetched: it is read lazily, as the caller iterates over its results.
+    """
+    waiting = deque(file_batches)
+    # The future of each prefetched batch, with the share of the budget that the batch takes.
+    started: deque[tuple[Future[list[T]], int]] = deque()
+    budget = most_rows
+
+    def read_whole(file_batch: FileBatch) -> list[T]:
+        return list(file_batch.apply(read))
 
     is_remote = any(isinstance(file_batch.file.path, Url) for file_batch in file_batches)
-    pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else min(threads, MOST_READERS))
+    pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else min(threads, MAX_READERS))
     try:
-        while coming or started:
-            start_more()
+        while waiting or started:
+            while waiting and (cost := _cost_in_rows(waiting[0])) <= budget:
+                started.append((pool.submit(read_whole, waiting.popleft()), cost))
+                budget -= cost
             if started:
-                room += started[0][1]
+                budget += started[0][1]
+                # No variable refers to the future, so its result is freed as soon as the caller is done with it.
                 yield started.popleft()[0].result()
             else:
-                yield coming.popleft().apply(read)
+                yield waiting.popleft().apply(read)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _cost_in_rows(file_batch: FileBatch) -> int:
+    """Return the memory that prefetching a file batch takes, measured in rows."""
+    return file_batch.rows + _DECODING_OVERHEAD * min(file_batch.rows, BATCH_ROWS)

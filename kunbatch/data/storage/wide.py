@@ -1,6 +1,7 @@
-"""Tables with columns for each symbol, and how they become long ones.
+"""Converts wide tables, which have columns for each symbol, to long tables with one row for each time and symbol.
 
-There are two kinds: those of `input.wide`, which hold one field, and pandas' columns of two levels, as from yfinance.
+There are two kinds of wide table. With `input.wide`, a table holds one field, such as close, and each column is named
+after a symbol. A pandas table with columns of two levels, as from yfinance, names a field and a symbol in each column.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from kunbatch.data.storage.column_names import SYMBOL_NAMES, USUAL_COLUMNS, is_p
 from kunbatch.data.storage.listing import Location
 from kunbatch.errors import UserError, listing
 
-# pandas stores the column ("Close", "AAPL") under the text of that tuple.
+# pandas stores the column ("Close", "AAPL") under the text of that tuple. Each level is quoted text or an integer.
 _LEVEL = r"""(?:'([^']*)'|"([^"]*)"|([0-9]+))"""
 _TWO_LEVELS = re.compile(rf"\({_LEVEL}, {_LEVEL}\)")
 _FIELD_LEVEL_NAMES = ("price", "field", "attribute")
@@ -26,21 +27,31 @@ _FIELD_LEVEL_NAMES = ("price", "field", "attribute")
 
 @dataclass(frozen=True, eq=False)
 class Wide:
+    """The mapping from the columns of a wide file to the symbols and fields of its long form."""
+
     symbols: Sequence[str]
-    # By field, and then by symbol: the stored column.
+    # `cells[field][symbol]` is the name of the stored column that has this field for this symbol.
     cells: Mapping[str, Mapping[str, str]]
-    # The columns that all symbols share, such as the time: each name with its stored column.
+    # The columns that all symbols share, such as the time. Maps each name in the long form to the stored name.
     shared: Mapping[str, str]
-    # Of the long table's columns, apart from the symbol's.
+    # The types of the long form's columns, except for the symbol column.
     types: Mapping[str, pa.DataType]
 
     def stored(self, names: Collection[str]) -> list[str]:
-        """Return the columns to read for these names. All fields are read, as any of them makes a row a bar."""
-        shared = [column for name, column in self.shared.items() if name in names]
-        return shared + [column for columns in self.cells.values() for column in columns.values()]
+        """Return the stored columns to read in order to produce these columns of the long form.
+
+        All fields are always read, because a symbol has a bar at a time if any of its fields has a value.
+        """
+        stored_names = [column for name, column in self.shared.items() if name in names]
+        for by_symbol in self.cells.values():
+            stored_names.extend(by_symbol.values())
+        return stored_names
 
     def melt(self, batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
-        """Return the long form of some rows, with these columns. The one that is not stored is the symbol."""
+        """Return the long form of a batch of stored rows, with the columns `names`.
+
+        The name that is neither a field nor a shared column is taken to be the symbol column.
+        """
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         fields = {field: self._stacked(field, columns, len(batch)) for field in self.cells}
         has_bar = np.logical_or.reduce([_is_filled(values) for values in fields.values()])
@@ -56,89 +67,109 @@ class Wide:
         return pa.record_batch(long)
 
     def _stacked(self, field: str, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        """Return a field's cells, one symbol after another."""
-        own = {symbol: columns[column] for symbol, column in self.cells[field].items()}
+        """Return a field's columns as one array, symbol after symbol. A symbol that lacks the field has nulls."""
+        by_symbol = {symbol: columns[column] for symbol, column in self.cells[field].items()}
         kind = self.types[field]
-        parts = [own[symbol] if symbol in own else pa.nulls(rows, kind) for symbol in self.symbols]
+        parts = [by_symbol[symbol] if symbol in by_symbol else pa.nulls(rows, kind) for symbol in self.symbols]
         return pa.concat_arrays([part if part.type == kind else part.cast(kind, safe=False) for part in parts])
 
 
 def _is_filled(cells: pa.Array) -> NDArray[np.bool_]:
+    """Return for each cell whether it has a value. Null, NaN and empty text count as no value."""
     is_empty = pc.equal(cells, "").fill_null(True) if cells.type == pa.string() else cells.is_null(nan_is_null=True)
     return np.asarray(~is_empty.to_numpy(zero_copy_only=False))
 
 
-def _wide(
-    cells: Mapping[str, Mapping[str, str]], shared: Mapping[str, str], stored: Mapping[str, pa.DataType], file: Location
+def _build_layout(
+    cells: Mapping[str, Mapping[str, str]],
+    shared: Mapping[str, str],
+    stored_types: Mapping[str, pa.DataType],
+    file: Location,
 ) -> Wide:
-    types = {name: stored[column] for name, column in shared.items()}
-    for field, columns in cells.items():
-        by_type = {stored[column]: column for column in columns.values()}
+    """Build a Wide, choosing for each field one type that can hold the columns of all its symbols."""
+    types = {name: stored_types[column] for name, column in shared.items()}
+    for field, by_symbol in cells.items():
+        column_of_type = {stored_types[column]: column for column in by_symbol.values()}
         try:
-            schemas = [pa.schema([(field, kind)]) for kind in by_type]
+            schemas = [pa.schema([(field, kind)]) for kind in column_of_type]
             types[field] = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
         except pa.ArrowException:
-            kinds = " and ".join(f"{column!r} holds {kind}" for kind, column in by_type.items())
-            message = f"{file} is read as a column of {field!r} for each symbol, but {kinds}"
-            raise UserError(message, hint="give all the symbols' columns one type") from None
-    symbols = list(dict.fromkeys(symbol for columns in cells.values() for symbol in columns))
+            examples = " and ".join(f"{column!r} holds {kind}" for kind, column in column_of_type.items())
+            message = f"{file} is read as a column of {field!r} for each symbol, but {examples}"
+            raise UserError(message, hint="store all the symbols' columns with one type") from None
+    symbols = list(dict.fromkeys(symbol for by_symbol in cells.values() for symbol in by_symbol))
     return Wide(symbols, cells, shared, types)
 
 
-def one_field(field: str, types: Mapping[str, pa.DataType], time_names: Collection[str], file: Location) -> Wide:
-    """Return the layout that `wide` asks for: every column but the time is a symbol's."""
+def one_field_layout(field: str, types: Mapping[str, pa.DataType], time_names: Collection[str], file: Location) -> Wide:
+    """Return the layout for the `wide` setting: each column, except times and a pandas index, is one symbol's field."""
 
     def is_shared(name: str) -> bool:
-        # TIME is a ticker too.
+        # TIME is also a ticker, so a column of floats is never taken for the time.
         is_time = name.casefold() in time_names and not pa.types.is_floating(types[name])
         return is_time or is_pandas_index(name) or pa.types.is_timestamp(types[name]) or pa.types.is_date(types[name])
 
     shared = {name: name for name in types if is_shared(name)}
-    if not (symbols := [name for name in types if name not in shared]):
-        raise UserError(f"{file} has no column besides {listing(shared)}", hint="`wide` needs one for each symbol")
-    return _wide({field: {symbol: symbol for symbol in symbols}}, shared, types, file)
+    symbols = [name for name in types if name not in shared]
+    if not symbols:
+        hint = "with `wide`, the file needs a column for each symbol"
+        raise UserError(f"{file} has no column besides {listing(shared)}", hint=hint)
+    return _build_layout({field: {symbol: symbol for symbol in symbols}}, shared, types, file)
 
 
 def levels_of(name: str) -> tuple[str, str] | None:
-    """Return the two levels of a column's name, or None if it has not two."""
+    """Return the two levels of a column name such as ('Close', 'AAPL'), or None for any other name."""
     if not (match := _TWO_LEVELS.fullmatch(name)):
         return None
-    parts = match.groups("")
-    return "".join(parts[:3]), "".join(parts[3:])
+    # Each level has three alternative groups, and only one of them matches.
+    groups = match.groups("")
+    return "".join(groups[:3]), "".join(groups[3:])
 
 
-def two_levels(types: Mapping[str, pa.DataType], level_names: Sequence[str], file: Location) -> Wide | None:
-    """Return the layout of columns that are named by a field and a symbol, in either order; or None if none is."""
-    shared, pairs = {}, {}
+def two_level_layout(types: Mapping[str, pa.DataType], level_names: Sequence[str], file: Location) -> Wide | None:
+    """Return the layout of columns that name a field and a symbol, in either order. Return None if no column does."""
+    shared = {}
+    levels_by_column = {}
     for name in types:
         levels = levels_of(name)
         if levels and all(levels):
-            pairs[name] = levels
+            levels_by_column[name] = levels
         else:
-            # reset_index() gives the time an empty second level.
+            # After pandas' reset_index(), the time column has two levels, of which the second is empty.
             shared["".join(levels or name)] = name
-    if not pairs:
+    if not levels_by_column:
         return None
-    field_level = _field_level(pairs, level_names, file)
+    field_level = _field_level(levels_by_column, level_names, file)
     cells: dict[str, dict[str, str]] = {}
-    for name, levels in pairs.items():
-        cells.setdefault(levels[field_level], {})[levels[1 - field_level]] = name
-    return _wide(cells, shared, types, file)
+    for name, levels in levels_by_column.items():
+        field = levels[field_level]
+        symbol = levels[1 - field_level]
+        cells.setdefault(field, {})[symbol] = name
+    return _build_layout(cells, shared, types, file)
 
 
-def _field_level(pairs: Mapping[str, tuple[str, str]], level_names: Sequence[str], file: Location) -> int:
-    """Return which of the two levels names the fields."""
-    for level, name in enumerate(name.casefold().removesuffix("s") for name in level_names[:2]):
-        if name in SYMBOL_NAMES or name in _FIELD_LEVEL_NAMES:
-            return 1 - level if name in SYMBOL_NAMES else level
+def _field_level(levels_by_column: Mapping[str, tuple[str, str]], level_names: Sequence[str], file: Location) -> int:
+    """Return which level, 0 or 1, names the fields.
+
+    The names of the levels decide, if they are recognised. Otherwise it is the level whose labels look more like the
+    usual columns of a bar.
+    """
+    for level, level_name in enumerate(level_names[:2]):
+        singular = level_name.casefold().removesuffix("s")
+        if singular in SYMBOL_NAMES:
+            return 1 - level
+        if singular in _FIELD_LEVEL_NAMES:
+            return level
     scores = []
-    for labels in zip(*pairs.values(), strict=True):
-        usual = [label for label in set(labels) if label.casefold().removeprefix("adj ") in USUAL_COLUMNS]
-        # OPEN and LOW are tickers too, and tickers are written in capitals.
-        scores.append((sum(not label.isupper() for label in usual), len(usual) / len(set(labels))))
+    for labels in zip(*levels_by_column.values(), strict=True):
+        distinct = set(labels)
+        usual = [label for label in distinct if label.casefold().removeprefix("adj ") in USUAL_COLUMNS]
+        # OPEN and LOW are also tickers. As tickers are in capitals, a label such as Open is the stronger evidence.
+        not_in_capitals = sum(not label.isupper() for label in usual)
+        scores.append((not_in_capitals, len(usual) / len(distinct)))
     if scores[0] == scores[1]:
-        message = f"{file} has columns of two levels, such as {next(iter(pairs))}, and either could be the symbol"
-        raise UserError(
-            message, hint="name the symbols' level Ticker in the frame's `columns.names`, and save it again"
-        )
+        example = next(iter(levels_by_column))
+        message = f"{file} has columns of two levels, such as {example}, and either could be the symbol"
+        hint = "set the name of the symbols' level to Ticker in the frame's `columns.names`, and save it again"
+        raise UserError(message, hint=hint)
     return scores.index(max(scores))

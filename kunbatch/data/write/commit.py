@@ -1,4 +1,8 @@
-"""Changing several files of a folder as one: once the first has moved, this process or the next moves the rest."""
+"""Moves staged files into the output folder as one change, with a journal that lets an interrupted move be finished.
+
+The journal is written before any file moves. Once the first file has moved, either this process or the next run moves
+the rest. If no file has moved, the next run discards the change.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,22 @@ from pathlib import Path
 
 from kunbatch.data.storage.local_file import LocalSignature, signature_of, sync
 
-# By name: the file's stamp before and after, or None where there is no file.
+# For each file name, the output file's signature before and after the change. None means that there is no file.
 _Moves = Mapping[str, tuple[LocalSignature | None, LocalSignature | None]]
 
+# The version of the journal's format.
 _FORMAT = 1
-_COPY = ".kunbatch-partial"
+# The suffix of a staged file's hidden copy inside the output folder.
+_COPY_SUFFIX = ".kunbatch-partial"
 
 
 @dataclass(frozen=True)
 class Journal:
+    """Applies a change to the output folder, and finishes or discards a change that was interrupted."""
+
+    # The output folder.
     folder: Path
+    # The staging folder, which contains the new files and the journal's own file.
     staging: Path
 
     @property
@@ -28,30 +38,35 @@ class Journal:
         return self.staging / "journal.json"
 
     def _source(self, name: str, copied: bool) -> Path:
-        return self.folder / f".{name}{_COPY}" if copied else self.staging / name
+        """Return the path that a new file moves from: the staged file, or its hidden copy in the output folder."""
+        return self.folder / f".{name}{_COPY_SUFFIX}" if copied else self.staging / name
 
     def apply(self, arriving: Iterable[str], leaving: Iterable[str]) -> None:
-        """Move the staged files of these names in, and remove those."""
-        arriving, leaving = sorted(arriving), sorted(leaving)
+        """Move the staged files named in `arriving` into the output folder, and delete the files named in `leaving`."""
+        arriving = sorted(arriving)
+        leaving = sorted(leaving)
         try:
-            self._apply(arriving, leaving, copied=False)
+            self._record_and_move(arriving, leaving, copied=False)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            # The folder is a mount point. All copies are made first, so a full disk leaves the earlier files alone.
+            # The output folder is on another file system, so the files must be copied there. All copies are made
+            # before any file is replaced, so that a full disk leaves the existing output intact.
             for name in arriving:
                 sync(shutil.copyfile(self.staging / name, self._source(name, copied=True)))
-            self._apply(arriving, leaving, copied=True)
+            self._record_and_move(arriving, leaving, copied=True)
 
-    def _apply(self, arriving: Iterable[str], leaving: Iterable[str], *, copied: bool) -> None:
+    def _record_and_move(self, arriving: Iterable[str], leaving: Iterable[str], *, copied: bool) -> None:
+        """Write the journal, flush it to disk, and then make the moves that it lists."""
         after = {name: signature_of(self._source(name, copied)) for name in arriving} | dict.fromkeys(leaving)
         moves = {name: (signature_of(self.folder / name), signature) for name, signature in after.items()}
         self._file.write_text(json.dumps({"format": _FORMAT, "copied": copied, "moves": moves}))
-        for path in (self._file, self.staging):
-            sync(path)
+        sync(self._file)
+        sync(self.staging)
         self._move(moves, copied)
 
     def _move(self, moves: _Moves, copied: bool) -> None:
+        """Replace or delete each file, flush the output folder, and delete the journal."""
         for name, (_, after) in moves.items():
             if after:
                 self._source(name, copied).replace(self.folder / name)
@@ -60,24 +75,35 @@ class Journal:
         sync(self.folder)
         self._file.unlink()
 
-    def _left_to_do(self) -> tuple[_Moves, bool] | None:
-        """Of moves that have begun, if each file is as they found or made it: none but their own is ever replaced."""
+    def _remaining_moves(self) -> tuple[_Moves, bool] | None:
+        """Return the remaining moves of an interrupted change, and whether they move from copies.
+
+        Return None if there is no readable journal, if no file has moved yet, or if any file is not as the journal
+        expects. The last rule ensures that a file which someone else has written since is never replaced.
+        """
         try:
-            said = json.loads(self._file.read_bytes())
-            moves, copied = said["moves"], said["copied"]
-            left = {name: (old, new) for name, (old, new) in moves.items() if signature_of(self.folder / name) != new}
-            is_intact = said["format"] == _FORMAT and all(
-                signature_of(self.folder / name) == old and new in (None, signature_of(self._source(name, copied)))
-                for name, (old, new) in left.items()
-            )
+            journal = json.loads(self._file.read_bytes())
+            moves = journal["moves"]
+            copied = journal["copied"]
+            if journal["format"] != _FORMAT:
+                return None
+            remaining = {}
+            for name, (before, after) in moves.items():
+                current = signature_of(self.folder / name)
+                if current == after:
+                    continue
+                if current != before or after not in (None, signature_of(self._source(name, copied))):
+                    return None
+                remaining[name] = before, after
         except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             return None
-        return (left, copied) if is_intact and len(left) < len(moves) else None
+        has_begun = len(remaining) < len(moves)
+        return (remaining, copied) if has_begun else None
 
-    def settle(self) -> None:
-        """Finish what has begun, and throw away what has not, with the staging folder."""
-        if left := self._left_to_do():
-            self._move(*left)
+    def recover(self) -> None:
+        """Finish a change whose moves have begun. Then delete the staging folder and any leftover copies."""
+        if remaining := self._remaining_moves():
+            self._move(*remaining)
         shutil.rmtree(self.staging, ignore_errors=True)
-        for path in self.folder.glob(f".*{_COPY}"):
+        for path in self.folder.glob(f".*{_COPY_SUFFIX}"):
             path.unlink()

@@ -1,4 +1,4 @@
-"""How a file that an earlier run wrote differs from the staged ones."""
+"""Compares a stored output file, which an earlier run wrote, with the staged files that would replace it."""
 
 from __future__ import annotations
 
@@ -22,249 +22,336 @@ from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.parquet_writer import OutputSpec, left_out
 from kunbatch.util.units import show_count
 
+# The first and the last trading day of a range, both included. None means no limit.
+Days = tuple[date | None, date | None]
+# One boolean for each row.
+Flags = NDArray[np.bool_]
+# The indices of rows in a file.
+Positions = NDArray[np.intp]
+
 
 class ChangeKind(StrEnum):
-    """What happens to a row. `validate --json` prints these."""
+    """The ways in which a row of the output can change. `validate --json` prints these values."""
 
-    # Its bar is no longer in the input; or the config no longer asks for it.
+    # The row's bar is no longer in the input.
     VANISHED = "vanished"
+    # The config no longer selects the row.
     DROPPED = "dropped"
+    # The row is new.
     ADDED = "added"
-    # A factor that both runs hold gets another value; or a label or a kept column does.
+    # A factor that both the stored and the staged file have gets another value.
     FACTOR = "factor"
+    # A label or a kept column gets another value.
     OTHER = "other"
-    # A factor is no longer written; or the columns differ in another way.
+    # A factor is no longer written.
     FACTOR_GONE = "factor_gone"
+    # The columns differ in some other way.
     COLUMNS = "columns"
 
 
-_WORDS = {
+_DESCRIPTIONS = {
     ChangeKind.VANISHED: "a row's bar is no longer in the input",
     ChangeKind.DROPPED: "a row no longer belongs in the file",
     ChangeKind.ADDED: "a row is yet to be written",
     ChangeKind.FACTOR: "factor {} now has another value",
     ChangeKind.OTHER: "column {} now has another value",
     ChangeKind.FACTOR_GONE: "factor {} is no longer computed",
-    ChangeKind.COLUMNS: "the config now gives other columns",
+    ChangeKind.COLUMNS: "the config now produces other columns",
 }
 
 
 @dataclass(frozen=True)
 class Change:
-    """The rows of one file that differ in one way, by the first of them."""
+    """One kind of change to one file: the number of rows that it affects, and the first of those rows."""
 
     kind: ChangeKind
+    # The file's name, without its folder.
     file: str
+    # The number of affected rows.
     rows: int
+    # The time (as ISO text), the symbol and the trading day of the first affected row.
     time: str
     symbol: str | int
-    # The market's.
     day: str
+    # The column that changes in that row, if the change concerns a column.
     column: str | None = None
 
     @property
     def row(self) -> str:
+        """The symbol and the time of the first affected row, for a message."""
         return f"{self.symbol!r} at {self.time}"
 
     @property
     def first(self) -> str:
-        """What happens, and to which row first."""
-        return f"{self.file}: {_WORDS[self.kind].format(repr(self.column))}, first for {self.row}"
+        """A message that describes the change and names its first row, without the number of rows."""
+        description = _DESCRIPTIONS[self.kind].format(repr(self.column))
+        return f"{self.file}: {description}, first for {self.row}"
 
     def __str__(self) -> str:
         return f"{self.first}; {show_count(self.rows, 'row')} in all"
 
 
 def combined(changes: Sequence[Change]) -> Change:
-    """Return the earliest of the changes, with the rows of all of them."""
-    return replace(min(changes, key=lambda change: change.time), rows=sum(change.rows for change in changes))
-
-
-Days = tuple[date | None, date | None]
-Flags = NDArray[np.bool_]
-Positions = NDArray[np.intp]
+    """Return the earliest of the changes, with its number of rows set to the total of all of them."""
+    earliest = min(changes, key=lambda change: change.time)
+    return replace(earliest, rows=sum(change.rows for change in changes))
 
 
 class FileRows:
-    """A file's keys. Its other columns are read one at a time, so that memory does not grow with their number."""
+    """The rows of an open output file, located on the current run's grid.
+
+    Only the time and the symbol are kept in memory. Other columns are read one at a time, so memory use does not grow
+    with the number of factors.
+    """
 
     def __init__(self, file: pq.ParquetFile, path: Path, target: OutputSpec, days: Days) -> None:
-        self._file, self._path, self.schema = file, path, file.schema_arrow
+        self._file = file
+        self._path = path
+        self.schema = file.schema_arrow
         self._times, self._symbols = map(self.column, self.schema.names[:2])
-        self.keys = keys = read_keys(self._times, self._symbols, None, path)
-        rows = target.rows_of(keys.times)
-        self.cells, self.rows = target.grid.cells_of(keys, rows), rows[keys.time_codes]
+        keys = read_keys(self._times, self._symbols, None, path)
+        self.keys = keys
+        calendar_rows = target.rows_of(keys.times)
+        # Each row's cell in the grid, and its calendar row. They are negative where the grid has no place for the row.
+        self.cells = target.grid.cells_of(keys, calendar_rows)
+        self.rows = calendar_rows[keys.time_codes]
+        # Each row's trading day.
         self._days = target.grid.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
+        # Whether each row lies within `days`. Changes to other rows are not reported.
         self.counted = self.between(days)
 
     def column(self, name: str) -> pa.Array:
+        """Read one column of the file."""
         return self._file.read([name], use_threads=False).column(name).combine_chunks()
 
     def between(self, days: Days) -> Flags:
-        return (self._days >= np.datetime64(days[0] or date.min)) & (self._days <= np.datetime64(days[1] or date.max))
+        """Return for each row whether its trading day lies in this range."""
+        first, last = days
+        return (self._days >= np.datetime64(first or date.min)) & (self._days <= np.datetime64(last or date.max))
 
     def changes(self, kind: ChangeKind, where: Flags | bool, column: str | None = None) -> list[Change]:
-        """Return one change for these rows, or none if there are none."""
-        if not len(rows := np.flatnonzero(self.counted & where)):
+        """Return a list of one Change for the counted rows that `where` selects, or an empty list if there are none."""
+        positions = np.flatnonzero(self.counted & where)
+        if not len(positions):
             return []
-        time, symbol, day = name_time(self._times, rows[0]), self._symbols[rows[0]].as_py(), str(self._days[rows[0]])
-        return [Change(kind, self._path.name, len(rows), time, symbol, day, column)]
+        first = positions[0]
+        change = Change(
+            kind=kind,
+            file=self._path.name,
+            rows=len(positions),
+            time=name_time(self._times, first),
+            symbol=self._symbols[first].as_py(),
+            day=str(self._days[first]),
+            column=column,
+        )
+        return [change]
 
 
 def every_row(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
-    """Return the change for a file that only one side has."""
+    """Return a change that covers all of a file's rows within `days`, for a file that is only stored or only staged."""
     with reading(path), pq.ParquetFile(path) as file:
         return FileRows(file, path, target, days).changes(kind, True)
 
 
 @dataclass(frozen=True)
 class ChangedValues:
-    """The stored rows in which a column gets another value."""
+    """The rows of a stored file in which one column gets another value."""
 
     column: str
     is_factor: bool
+    # The rows' positions in the stored file.
     positions: Positions
-    # For each of them.
+    # For each of these rows, whether the stored value is null, and whether the new value is null.
     was_null: Flags
     is_null: Flags
 
     def only(self, chosen: Flags) -> ChangedValues:
-        rows = self.positions[chosen], self.was_null[chosen], self.is_null[chosen]
-        return ChangedValues(self.column, self.is_factor, *rows)
+        """Return the subset of these rows that `chosen` selects. It has one flag for each entry of `positions`."""
+        return replace(
+            self, positions=self.positions[chosen], was_null=self.was_null[chosen], is_null=self.is_null[chosen]
+        )
 
 
 class RowTally:
-    """Collects stored rows over several columns, and remembers the column of the first."""
+    """Collects the stored rows that change in any of several columns, and remembers the column of the first row."""
 
     def __init__(self, stored: FileRows) -> None:
         self._stored = stored
+        # For each stored row, whether it has been added.
         self.flags = np.zeros(len(stored.cells), bool)
+        # The position and the column of the first counted row.
         self._first: tuple[int, str] | None = None
 
     def add(self, column: str, positions: Positions) -> None:
+        """Record that a column changes in the stored rows at these positions, which are sorted."""
         self.flags[positions] = True
-        if len(counted := positions[self._stored.counted[positions]]):
-            found = int(counted[0]), column
-            self._first = min(self._first or found, found)
+        counted = positions[self._stored.counted[positions]]
+        if len(counted):
+            candidate = int(counted[0]), column
+            self._first = min(self._first or candidate, candidate)
 
     def changes(self, kind: ChangeKind) -> list[Change]:
-        return self._stored.changes(kind, self.flags, self._first[1]) if self._first else []
+        """Return a list of one Change for the collected rows, or an empty list if none of them is counted."""
+        if not self._first:
+            return []
+        _, column = self._first
+        return self._stored.changes(kind, self.flags, column)
 
 
-def _differ(before: pa.Array, after: pa.Array, here: Positions, there: Positions) -> Flags:
-    if pa.types.is_floating(before.type) and pa.types.is_floating(after.type):
-        old, new = before.to_numpy(zero_copy_only=False)[here], after.to_numpy(zero_copy_only=False)[there]
+def _differ(stored: pa.Array, staged: pa.Array, stored_positions: Positions, staged_positions: Positions) -> Flags:
+    """Return for each pair of positions whether the two values differ. Two missing values count as equal."""
+    if pa.types.is_floating(stored.type) and pa.types.is_floating(staged.type):
+        old = stored.to_numpy(zero_copy_only=False)[stored_positions]
+        new = staged.to_numpy(zero_copy_only=False)[staged_positions]
         return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
-    before, after = before.take(here), after.take(there)
-    if before.equals(after):
-        return np.zeros(len(here), bool)
-    # By repr, as a NaN in a list is not equal to itself.
-    return np.array([repr(a) != repr(b) for a, b in zip(before.to_pylist(), after.to_pylist(), strict=True)], bool)
+    stored = stored.take(stored_positions)
+    staged = staged.take(staged_positions)
+    if stored.equals(staged):
+        return np.zeros(len(stored_positions), bool)
+    # The values are compared by their repr, because a NaN inside a list is not equal to itself.
+    pairs = zip(stored.to_pylist(), staged.to_pylist(), strict=True)
+    return np.array([repr(before) != repr(after) for before, after in pairs], bool)
 
 
 def _nulls(values: pa.Array, positions: Positions) -> Flags:
+    """Return for each position whether the value there is null."""
     return np.asarray(values.is_null().to_numpy(zero_copy_only=False)[positions])
 
 
 class Comparison:
-    """A stored file's rows, set against those that a run would leave."""
+    """Compares the rows of one stored file with the rows that the current run would write."""
 
     def __init__(
         self, file: pq.ParquetFile, path: Path, target: OutputSpec, output: OutputSettings, days: Days
     ) -> None:
-        self._path, self._target, self._output, self._days = path, target, output, days
-        self.stored = stored = FileRows(file, path, target, days)
+        self._path = path
+        self._target = target
+        self._output = output
+        self._days = days
+        stored = FileRows(file, path, target, days)
+        self.stored = stored
         self.footer = footer_in(file.metadata, path) or {}
-        # Until it meets the staged files, it knows only the rows whose time or symbol has no place in the output.
+        # For each stored row, whether the run would remove it. Until `meet_staged` has run, this marks only the rows
+        # whose time or symbol has no place in the new output.
         self.gone = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
-        # Of those that go, the ones whose bars `output.where` now keeps out.
+        # For each stored row, whether it is removed because `output.where` now excludes its bar.
         self.filtered = np.zeros(len(stored.cells), bool)
+        # The change for the rows that the staged file of the same name adds, if there are any.
         self.added: list[Change] = []
-        self._schema = stored.schema
+        self._new_schema = stored.schema
 
     def meet_staged(self, staging: Path) -> Iterator[ChangedValues]:
-        """Yield the changed values, a column at a time. Afterwards, `gone`, `filtered` and `added` are complete."""
+        """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
+
+        `gone`, `filtered` and `added` are complete only after the iterator is exhausted.
+        """
         self.gone[:] = True
-        for name in sorted(name for name in {*self._successors(), self._path.name} if (staging / name).exists()):
-            if left_out(staging, name).exists():
-                self.filtered |= np.isin(self.stored.cells, np.fromfile(left_out(staging, name), np.int64))
-            with pq.ParquetFile(staging / name) as file:
-                staged = FileRows(file, staging / name, self._target, self._days)
-                _, here, there = np.intersect1d(self.stored.cells, staged.cells, return_indices=True)
-                self.gone[here] = False
-                self._schema = staged.schema
+        for name in sorted({*self._successors(), self._path.name}):
+            staged_path = staging / name
+            if not staged_path.exists():
+                continue
+            side_file = left_out(staging, name)
+            if side_file.exists():
+                self.filtered |= np.isin(self.stored.cells, np.fromfile(side_file, np.int64))
+            with pq.ParquetFile(staged_path) as file:
+                staged = FileRows(file, staged_path, self._target, self._days)
+                _, stored_positions, staged_positions = np.intersect1d(
+                    self.stored.cells, staged.cells, return_indices=True
+                )
+                self.gone[stored_positions] = False
+                self._new_schema = staged.schema
                 if name == self._path.name:
                     is_added = np.ones(len(staged.cells), bool)
-                    is_added[there] = False
+                    is_added[staged_positions] = False
                     self.added = staged.changes(ChangeKind.ADDED, is_added)
-                yield from self._changed_values(staged, here, there)
+                yield from self._changed_values(staged, stored_positions, staged_positions)
 
     def _successors(self) -> set[str]:
-        """Return the files that its times go to, which have other names after a change of `partition`."""
+        """Return the names of the files that now cover the stored file's times. They change if `partition` changes."""
         known = self.stored.rows[self.stored.rows >= 0]
         rows = range(known.min(initial=self._target.rows.stop), known.max(initial=0) + 1)
         return {name for name, _ in self._target.periods(rows)}
 
-    def _changed_values(self, staged: FileRows, here: Positions, there: Positions) -> Iterator[ChangedValues]:
+    def _changed_values(
+        self, staged: FileRows, stored_positions: Positions, staged_positions: Positions
+    ) -> Iterator[ChangedValues]:
+        """Yield the changed values of each column that both files have. The positions pair the rows with equal keys."""
         factors = {*self._target.computed[: self._target.factors], *self.footer.get("factors", ())}
         stored_names = set(self.stored.schema.names[2:])
-        for column in (name for name in self._target.schema.names[2:] if name in stored_names):
-            before, after = self.stored.column(column), staged.column(column)
-            if (differs := _differ(before, after, here, there)).any():
-                was_null, is_null = _nulls(before, here[differs]), _nulls(after, there[differs])
-                yield ChangedValues(column, column in factors, here[differs], was_null, is_null)
+        for column in self._target.schema.names[2:]:
+            if column not in stored_names:
+                continue
+            before = self.stored.column(column)
+            after = staged.column(column)
+            differs = _differ(before, after, stored_positions, staged_positions)
+            if differs.any():
+                positions = stored_positions[differs]
+                was_null = _nulls(before, positions)
+                is_null = _nulls(after, staged_positions[differs])
+                yield ChangedValues(column, column in factors, positions, was_null, is_null)
 
     @property
     def dropped_columns(self) -> list[str]:
-        wanted = set(self._target.schema.names[2:])
-        return [name for name in self.stored.schema.names[2:] if name not in wanted]
+        """The stored file's columns that the run no longer writes."""
+        new_names = set(self._target.schema.names[2:])
+        return [name for name in self.stored.schema.names[2:] if name not in new_names]
 
     @property
     def unwanted(self) -> Flags:
-        """The rows that go because of `start`, `end`, `mask`, `every`, `session` or `resample`."""
+        """The stored rows that are removed because of `start`, `end`, `mask`, `every`, `session` or `resample`."""
         return self.gone & self._outside_the_config & ~self.filtered
 
     @cached_property
     def _outside_the_config(self) -> Flags:
-        stored, output, hours = self.stored, self._output, self._target.grid.hours
+        """For each stored row, whether the current settings exclude it, whatever the input contains."""
+        stored = self.stored
+        output = self._output
+        hours = self._target.grid.hours
         if self.footer.get("every") != output.every:
             return np.ones(len(stored.cells), bool)
-        unwanted = ~stored.between((output.start, output.end))
-        # The same mask hides stored rows only if the calendar has lost times before them.
+        excluded = ~stored.between((output.start, output.end))
+        # Only a longer mask counts. If an unchanged mask hides stored rows, the input has lost times before them.
         if output.mask > self.footer.get("mask", 0):
-            unwanted |= (stored.rows >= 0) & (stored.rows < output.mask)
-        times, kind = stored.keys.times, stored.keys.time_type
-        if hours.picks_bars and pa.types.is_timestamp(kind) and hours.can_place(kind):
-            unwanted |= (hours.bar_times(times, kind) != times)[stored.keys.time_codes]
-        return unwanted
+            excluded |= (stored.rows >= 0) & (stored.rows < output.mask)
+        times = stored.keys.times
+        time_type = stored.keys.time_type
+        if hours.picks_bars and pa.types.is_timestamp(time_type) and hours.can_place(time_type):
+            is_no_bar_time = hours.bar_times(times, time_type) != times
+            excluded |= is_no_bar_time[stored.keys.time_codes]
+        return excluded
 
     @property
     def vanished(self) -> Flags:
-        """The rows that go because bars have left the input."""
+        """The stored rows that are removed because their bars are no longer in the input."""
         return self.gone & ~self.unwanted & ~self.filtered
 
     def differences(self, values: Iterator[ChangedValues]) -> list[Change]:
-        """Return one change for each way in which the file differs. `values` are from `meet_staged`."""
-        factors, others = RowTally(self.stored), RowTally(self.stored)
+        """Return one Change for each way in which the file differs. `values` is the iterator from `meet_staged`."""
+        factors = RowTally(self.stored)
+        others = RowTally(self.stored)
         for changed in values:
-            (factors if changed.is_factor else others).add(changed.column, changed.positions)
+            tally = factors if changed.is_factor else others
+            tally.add(changed.column, changed.positions)
         vanished = self.vanished
-        found = [
+        changes = [
             *self.added,
             *self.stored.changes(ChangeKind.VANISHED, vanished),
             *self.stored.changes(ChangeKind.DROPPED, self.gone & ~vanished),
             *factors.changes(ChangeKind.FACTOR),
             *others.changes(ChangeKind.OTHER),
         ]
-        if lost := [name for name in self.dropped_columns if name in self.footer.get("factors", ())]:
-            return found + self.stored.changes(ChangeKind.FACTOR_GONE, True, lost[0])
-        return found + self.stored.changes(ChangeKind.COLUMNS, not self.stored.schema.equals(self._schema))
+        dropped_factors = [name for name in self.dropped_columns if name in self.footer.get("factors", ())]
+        if dropped_factors:
+            changes += self.stored.changes(ChangeKind.FACTOR_GONE, True, dropped_factors[0])
+        elif not self.stored.schema.equals(self._new_schema):
+            changes += self.stored.changes(ChangeKind.COLUMNS, True)
+        return changes
 
 
 @contextmanager
 def comparing(
     path: Path, target: OutputSpec, output: OutputSettings, days: Days = (None, None)
 ) -> Iterator[Comparison]:
-    """Open a stored file for comparison. Only rows of these days are reported."""
+    """Open a stored file for comparison. Only changes to rows within `days` are reported."""
     with reading(path), pq.ParquetFile(path) as file:
         yield Comparison(file, path, target, output, days)

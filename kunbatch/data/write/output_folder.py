@@ -1,4 +1,4 @@
-"""The output folder: who holds it, and what in it is ours."""
+"""Locks the output folder, checks that kunbatch wrote all the data in it, and publishes staged files to it."""
 
 from __future__ import annotations
 
@@ -21,18 +21,22 @@ from kunbatch.data.storage.parquet_file import opened
 from kunbatch.data.write.commit import Journal
 from kunbatch.errors import BusyError, UserError, listing
 
-# Tools that copy a table keep its metadata, so the footer alone does not make a file ours.
-_OUR_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
-_OTHER_DATA = "arrow avro csv db duckdb feather h5 hdf5 ipc jsonl ndjson npy npz orc pickle pkl sqlite tsv xls xlsx"
-_DATA_SUFFIXES = {*PARQUET_SUFFIXES, *(f".{each}" for each in _OTHER_DATA.split())}
+# An output file is named after its year, month or day. The name is checked as well as the footer, because tools that
+# copy a table keep its metadata, so a user's own copy can have kunbatch's footer.
+_OUTPUT_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
+_OTHER_FORMATS = "arrow avro csv db duckdb feather h5 hdf5 ipc jsonl ndjson npy npz orc pickle pkl sqlite tsv xls xlsx"
+# Files with these suffixes count as data. Other files in the output folder, such as a README, are ignored.
+_DATA_SUFFIXES = {*PARQUET_SUFFIXES, *(f".{suffix}" for suffix in _OTHER_FORMATS.split())}
 
 
 def _foreign_file(path: Path) -> UserError:
+    """Return the error for a data file in the output folder that is not a readable kunbatch output."""
     message = f"the output folder holds {path}, which kunbatch did not write, or which is damaged"
     return UserError(message, hint="choose another folder, or move the file away; it is never deleted")
 
 
 def _refuse_foreign_data(path: Path) -> None:
+    """Raise a UserError unless kunbatch wrote this file and all of its columns."""
     try:
         metadata = pq.read_metadata(path)
         names = metadata.schema.to_arrow_schema().names
@@ -47,6 +51,8 @@ def _refuse_foreign_data(path: Path) -> None:
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """The output folder, together with its state folder, which contains the lock file and the staging folder."""
+
     folder: Path
     state: Path
 
@@ -54,77 +60,94 @@ class OutputFolder:
         if self.state.resolve().is_relative_to(self.folder.resolve()):
             raise UserError(f"the state folder {self.state} is inside the output", hint="move `output.state` elsewhere")
         if self.folder.exists() and not self.folder.is_dir():
-            raise UserError(f"the output {self.folder} is a file", hint="name a folder; it gets a file per period")
+            hint = "name a folder instead: kunbatch writes one file for each period into it"
+            raise UserError(f"the output {self.folder} is a file", hint=hint)
 
     @property
     def staging(self) -> Path:
-        # Outside the output: any stray file there breaks `pl.read_parquet(folder)`.
+        """The folder in which a run writes its files before it publishes them."""
+        # It is outside the output folder, where any stray file would break `pl.read_parquet(folder)`.
         return self.state / "kunbatch-staging"
 
     def written(self, known: Mapping[str, LocalSignature | None] = {}) -> dict[str, LocalSignature]:
-        """The files of earlier runs. Anyone else's data in the folder is a reason to stop. `known` are ours."""
-        ours = {}
+        """Return the signatures of the files that earlier runs wrote, by file name.
+
+        Raise a UserError if the folder contains data that kunbatch did not write. A file whose signature matches the
+        entry in `known` is trusted without being opened.
+        """
+        signatures = {}
         for path in sorted(self.folder.rglob("*")):
             parts = path.relative_to(self.folder).parts
             if any(map(is_hidden, parts)) or not _DATA_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
                 continue
-            signature = signature_of(path) if len(parts) == 1 and _OUR_NAME.fullmatch(path.name) else None
+            has_output_name = len(parts) == 1 and _OUTPUT_NAME.fullmatch(path.name)
+            signature = signature_of(path) if has_output_name else None
             if not signature:
                 raise _foreign_file(path)
             if signature != known.get(path.name):
                 _refuse_foreign_data(path)
-            ours[path.name] = signature
-        return ours
+            signatures[path.name] = signature
+        return signatures
 
     def last_time(self, names: Iterable[str]) -> pa.Array | None:
-        """The latest time in these files, as an array of one."""
+        """Return the latest time in these output files as an array of one element, or None if they have no rows."""
         for path in sorted((self.folder / name for name in names), reverse=True):
             with opened(path) as file:
-                if len(times := file.read(file.schema_arrow.names[:1], use_threads=False).column(0)):
-                    return times[-1:].combine_chunks()
+                times = file.read(file.schema_arrow.names[:1], use_threads=False).column(0)
+            if len(times):
+                return times[-1:].combine_chunks()
         return None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other runs out, finishes one that was stopped, and gives this one an empty staging folder."""
-        with ExitStack() as undo:
-            self._lock(undo)
+        """Lock the output against other runs, finish any interrupted commit, and create an empty staging folder.
+
+        On exit, the staging folder is deleted and the locks are released.
+        """
+        with ExitStack() as cleanup:
+            self._lock(cleanup)
             journal = Journal(self.folder, self.staging)
-            journal.settle()
-            undo.callback(journal.settle)
-            # A killed run's workers may still have been writing in their own folders there.
+            journal.recover()
+            cleanup.callback(journal.recover)
+            # The folder may still exist, if a killed run's workers were writing to their own subfolders meanwhile.
             self.staging.mkdir(exist_ok=True)
             yield
 
-    def _lock(self, undo: ExitStack) -> None:
-        """Both locks end with the process. The state's also holds across the hosts of a network disk.
+    def _lock(self, cleanup: ExitStack) -> None:
+        """Lock both the state folder and the output folder, or raise a BusyError. Both locks end with the process.
 
-        The folder's own holds against a config that names another state folder, and when the state folder is deleted.
+        The lock file in the state folder also works between the hosts of a network disk. The lock on the output folder
+        also works against a config that names another state folder, and after the state folder has been deleted.
         """
         busy = BusyError(f"another run holds the output {self.folder}", hint="try again when it has finished")
         self.state.mkdir(parents=True, exist_ok=True)
         try:
-            undo.enter_context(filelock.FileLock(self.state / "kunbatch.lock").acquire(blocking=False))
+            cleanup.enter_context(filelock.FileLock(self.state / "kunbatch.lock").acquire(blocking=False))
         except filelock.Timeout:
             raise busy from None
         is_new = not self.folder.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
-        undo.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        cleanup.callback(os.close, descriptor)
         if not filelock.lock_descriptor(descriptor, blocking=False):
             raise busy
         if is_new:
-            undo.callback(self._remove_if_empty)
+            cleanup.callback(self._remove_if_empty)
 
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
             self.folder.rmdir()
 
     def is_staged_alike(self, name: str) -> bool:
-        """Whether a written file's staged twin has the same bytes."""
-        return bool(filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)[0])
+        """Return whether the staged file of this name has exactly the same bytes as the file in the output folder."""
+        equal, _, _ = filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)
+        return bool(equal)
 
     def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, LocalSignature]) -> None:
-        """`written` is what the run found at its start."""
+        """Move the staged files named in `arriving` into the output and delete those in `leaving`, as one change.
+
+        `written` holds the signatures that the run found at its start. Raise a BusyError if the folder has changed.
+        """
         if self.written(written) != written:
             raise BusyError(f"the output {self.folder} changed during the run", hint="run again")
         Journal(self.folder, self.staging).apply(arriving, leaving)

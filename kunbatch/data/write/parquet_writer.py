@@ -1,4 +1,4 @@
-"""Results as Parquet files in a staging folder, one per period, several written at once."""
+"""Writes results to Parquet files in a staging folder: one file for each period, and several files in parallel."""
 
 from __future__ import annotations
 
@@ -21,176 +21,214 @@ from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.local_file import sync
 
+# numpy's datetime unit for each value of `output.partition`.
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
-_SYNCS_AT_ONCE = 16
-# With pyarrow's 1,024, writing takes a tenth longer.
+_SYNC_THREADS = 16
+# The number of values that pyarrow encodes at a time. With its default of 1,024, writing takes a tenth longer.
 WRITE_BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """What is written, and how."""
+    """Describes the output: its rows and columns, and how they are divided into files."""
 
     grid: Grid
+    # The calendar rows to write.
     rows: range
-    # Time, symbol, the kept columns, the factors, then the labels.
+    # The columns, in this order: the time, the symbol, the kept columns, the factors, the labels.
     schema: pa.Schema
+    # The number of factors, and the number of labels.
     factors: int
     labels: int
+    # The period that one file covers: "day", "month" or "year".
     partition: str
     compression: str
-    # Whether only each symbol's last bar of the day is written. It then counts as on the day's last row.
+    # Whether only each symbol's last bar of the day is written. That bar then counts as being on the day's last row.
     is_daily: bool
-    # Whether the result after the labels is `output.where`.
+    # Whether `output.where` is set. Its values are then one more result, after the labels.
     is_filtered: bool
 
     @cached_property
     def times(self) -> pa.Array:
-        """What is written for each calendar row."""
+        """The value of the output's time column for each calendar row."""
         return pa.array(self.grid.days) if self.is_daily else self.grid.times
 
     @cached_property
     def day_ends(self) -> NDArray[np.int64]:
-        """For each calendar row, the last of its day that is computed."""
-        return np.minimum(self.grid.days.searchsorted(self.grid.days, "right"), self.rows.stop) - 1
+        """For each calendar row, the last row of its trading day, but no later than the last row to write."""
+        day_stops = self.grid.days.searchsorted(self.grid.days, "right")
+        return np.minimum(day_stops, self.rows.stop) - 1
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
-        """The calendar rows of an output file's distinct times, or -1."""
+        """Return the calendar row of each of an output file's distinct times, or -1 if it is not in the calendar."""
         if not self.is_daily:
             return self.grid.rows_of(times)
-        days, known = self.grid.meaning.as_written(times).astype("datetime64[ns]"), self.grid.days
-        rows = np.minimum(known.searchsorted(days.astype(known.dtype)), len(known) - 1)
-        return np.where(known[rows] == days, np.maximum(self.day_ends[rows], rows), -1)
+        file_days = self.grid.meaning.as_written(times).astype("datetime64[ns]")
+        grid_days = self.grid.days
+        rows = np.minimum(grid_days.searchsorted(file_days.astype(grid_days.dtype)), len(grid_days) - 1)
+        return np.where(grid_days[rows] == file_days, np.maximum(self.day_ends[rows], rows), -1)
 
     @property
     def computed(self) -> list[str]:
+        """The names of the factors, followed by the names of the labels."""
         return list(self.schema.names[-self.factors - self.labels :])
 
     def wanted_bars(self, results: Results) -> NDArray[np.floating] | None:
-        """Return the result that is 1 for the bars to write, or None if all are written."""
+        """Return the values of `output.where`, which are 1 for the bars to write, or None if all bars are written."""
         return results.values[self.factors + self.labels] if self.is_filtered else None
 
     @cached_property
     def files(self) -> dict[str, range]:
+        """The calendar rows of each output file, by file name and in time order."""
         return dict(self.periods(self.rows))
 
     @property
     def file_starts(self) -> list[int]:
+        """The first calendar row of each output file."""
         return [rows.start for rows in self.files.values()]
 
     def periods(self, rows: range) -> list[tuple[str, range]]:
-        """The files that these calendar rows go to, each with its share of them."""
-        start, stop = max(rows.start, self.rows.start), min(rows.stop, self.rows.stop)
+        """Split calendar rows by output file, and return each file's name and rows. Unwritten rows are left out."""
+        start = max(rows.start, self.rows.start)
+        stop = min(rows.stop, self.rows.stop)
         if start >= stop:
             return []
         periods = self.grid.days[start:stop].astype(f"datetime64[{_PERIOD_UNITS[self.partition]}]")
-        cuts = [0, *np.flatnonzero(periods[1:] != periods[:-1]) + 1, len(periods)]
-        return [(f"{periods[a]}.parquet", range(start + a, start + b)) for a, b in pairwise(cuts)]
+        period_starts = np.flatnonzero(periods[1:] != periods[:-1]) + 1
+        boundaries = [0, *period_starts, len(periods)]
+        return [(f"{periods[low]}.parquet", range(start + low, start + high)) for low, high in pairwise(boundaries)]
 
 
 def left_out(folder: Path, name: str) -> Path:
-    """Beside a staged file: the cells, as int64, of the bars that `output.where` kept out of it."""
+    """Return the path of the side file that lists the bars which `output.where` excluded from a staged file.
+
+    The side file contains the bars' cells in the grid, as raw int64 values.
+    """
     return folder / f"{name}.left-out"
 
 
-def _column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
-    """On the engine's own memory."""
+def _wrap_column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
+    """Wrap an engine's result and its validity bitmap as an Arrow array, without copying them."""
     column = pa.Array.from_buffers(kind, len(values), [pa.py_buffer(bitmap), pa.py_buffer(values)])
-    # Asking for the count also stores it, and the Parquet writer takes a shortcut where it is known to be 0.
+    # Reading the null count also caches it, and the Parquet writer is faster if it knows that the count is 0.
     column.null_count  # noqa: B018
     return column
 
 
-def _made_once(make: Callable[[], pa.RecordBatch]) -> Callable[[], pa.RecordBatch]:
-    """By the first writer that needs it, so that the engine does not wait for it."""
-    lock, made = Lock(), cache(make)
+def _lazily(make: Callable[[], pa.RecordBatch]) -> Callable[[], pa.RecordBatch]:
+    """Return a thread-safe function that calls `make` on its first use, and afterwards returns the same batch."""
+    lock = Lock()
+    cached = cache(make)
 
     def get() -> pa.RecordBatch:
         with lock:
-            return made()
+            return cached()
 
     return get
 
 
 class Writer:
-    """Takes a stream's chunks in order. Each file is closed once its last row is in, and all are synced at the end."""
+    """Writes the results of a stream's chunks to staged files, on background threads. Use it as a context manager.
+
+    The chunks must be passed in order. Each file is closed after its last row. With `syncs`, the file is then flushed
+    to disk, and leaving the context waits for all the flushes.
+    """
 
     def __init__(self, target: OutputSpec, folder: Path, threads: int, *, syncs: bool = True) -> None:
-        self._target, self._folder, self._is_syncing = target, folder, syncs
-        # Each file's rows so far.
+        self._target = target
+        self._folder = folder
+        self._is_syncing = syncs
+        # The number of rows written to each file so far.
         self.lengths = dict.fromkeys(target.files, 0)
-        self._pool = ThreadPoolExecutor(threads)
-        # Waiting for the disk takes neither a core nor a chunk's memory.
-        self._disk = ThreadPoolExecutor(_SYNCS_AT_ONCE)
+        self._write_pool = ThreadPoolExecutor(threads)
+        # Flushes have a pool of their own, because waiting for the disk uses neither a core nor a chunk's memory.
+        self._sync_pool = ThreadPoolExecutor(_SYNC_THREADS)
         self._syncs: list[Future[None]] = []
-        self._open: dict[str, pq.ParquetWriter] = {}
-        self._latest: dict[str, Future[None]] = {}
+        self._open_files: dict[str, pq.ParquetWriter] = {}
+        # The most recent write to each file. The next write to that file waits for it, which keeps the rows in order.
+        self._last_writes: dict[str, Future[None]] = {}
 
     def __enter__(self) -> Writer:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._pool.shutdown(cancel_futures=True)
-        self._disk.shutdown(cancel_futures=error is not None)
-        self._open.clear()
-        for each in () if error else self._syncs:
-            each.result()
+        self._write_pool.shutdown(cancel_futures=True)
+        self._sync_pool.shutdown(cancel_futures=error is not None)
+        self._open_files.clear()
+        if not error:
+            for future in self._syncs:
+                future.result()
 
     def write(self, chunk: Chunk, results: Results) -> list[Future[None]]:
-        """Start writing a chunk's results, and return a future for each file that they go to."""
-        batch, futures = _made_once(partial(self._batch, results)), []
+        """Start writing a chunk's results, and return one future for each file that they go to."""
+        # The first writer thread that uses the batch builds it, so that the engine does not have to wait for that.
+        get_batch = _lazily(partial(self._computed_columns, results))
         wanted = self._target.wanted_bars(results)
+        futures = []
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
-            work = partial(self._append, name, rows, chunk, batch, wanted, self._latest.get(name))
-            # A pool holds a task's arguments until after its future is done. The engine, which by then wants the
-            # results' memory back, would allocate more. So the task takes its work out of a list.
-            futures.append(self._pool.submit(lambda only: only.pop()(), [work]))
-            self._latest[name] = futures[-1]
+            work = partial(self._append, name, rows, chunk, get_batch, wanted, self._last_writes.get(name))
+            # A pool still refers to a task's arguments just after the task's future is done. By then the engine wants
+            # to reuse the results' memory, and would allocate more instead. So the task pops its work from a list,
+            # which leaves the pool with a reference to an empty list only.
+            future = self._write_pool.submit(lambda box: box.pop()(), [work])
+            self._last_writes[name] = future
+            futures.append(future)
         return futures
 
-    def _batch(self, results: Results) -> pa.RecordBatch:
-        kind, computed = self._target.schema.types[-1], self._target.computed
-        columns = [_column(kind, *each) for each in zip(results.values[: len(computed)], results.bitmaps, strict=False)]
-        return pa.record_batch(columns, computed)
+    def _computed_columns(self, results: Results) -> pa.RecordBatch:
+        """Return a chunk's factors and labels as a record batch, without copying them."""
+        kind = self._target.schema.types[-1]
+        names = self._target.computed
+        pairs = zip(results.values[: len(names)], results.bitmaps, strict=False)
+        return pa.record_batch([_wrap_column(kind, values, bitmap) for values, bitmap in pairs], names)
 
     def _append(
         self,
         name: str,
         rows: range,
         chunk: Chunk,
-        batch: Callable[[], pa.RecordBatch],
+        get_batch: Callable[[], pa.RecordBatch],
         wanted: NDArray[np.floating] | None,
-        before: Future[None] | None,
+        previous_write: Future[None] | None,
     ) -> None:
-        target, bars = self._target, slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
+        """Append a chunk's bars in these calendar rows to one file, opening or closing the file where necessary."""
+        target = self._target
+        bars = slice(chunk.bars_before(rows.start), chunk.bars_before(rows.stop))
         cells = chunk.cells[bars] + chunk.start * chunk.symbols
-        row = cells // chunk.symbols
-        keys = target.times.take(row), target.grid.symbols.take(cells - row * chunk.symbols)
-        table = pa.Table.from_batches([batch()[bars]])
-        for place, column in enumerate([*keys, *(kept[bars] for kept in chunk.kept)]):
-            table = table.add_column(place, target.schema.field(place), column)
+        calendar_rows = cells // chunk.symbols
+        times = target.times.take(calendar_rows)
+        symbols = target.grid.symbols.take(cells - calendar_rows * chunk.symbols)
+        kept = [column[bars] for column in chunk.kept]
+        table = pa.Table.from_batches([get_batch()[bars]])
+        for position, column in enumerate([times, symbols, *kept]):
+            table = table.add_column(position, target.schema.field(position), column)
 
-        if before:
-            before.result()
+        if previous_write:
+            previous_write.result()
         else:
-            # Dictionaries and statistics on factor columns would make writing twenty times slower, and files larger.
-            others = target.schema.names[: -len(target.computed)]
-            self._open[name] = pq.ParquetWriter(
-                self._folder / name,
-                target.schema,
-                compression=target.compression,
-                use_dictionary=others,
-                write_statistics=others,
-                write_batch_size=WRITE_BATCH_ROWS,
-            )
+            self._open_files[name] = self._create_file(name)
         if wanted is not None:
             table = table.filter(wanted[bars] == 1)
             with left_out(self._folder, name).open("ab") as file:
                 file.write(cells[wanted[bars] != 1].tobytes())
         self.lengths[name] += len(table)
         if len(table):
-            self._open[name].write_table(table)
+            self._open_files[name].write_table(table)
         if rows.stop == target.files[name].stop:
-            self._open.pop(name).close()
+            self._open_files.pop(name).close()
             if self._is_syncing:
-                self._syncs.append(self._disk.submit(sync, self._folder / name))
+                self._syncs.append(self._sync_pool.submit(sync, self._folder / name))
+
+    def _create_file(self, name: str) -> pq.ParquetWriter:
+        """Create a staged file and return its Parquet writer."""
+        target = self._target
+        # Dictionaries and statistics on factor columns would make writing twenty times slower, and the files larger.
+        keys_and_kept = target.schema.names[: -len(target.computed)]
+        return pq.ParquetWriter(
+            self._folder / name,
+            target.schema,
+            compression=target.compression,
+            use_dictionary=keys_and_kept,
+            write_statistics=keys_and_kept,
+            write_batch_size=WRITE_BATCH_ROWS,
+        )
