@@ -1,4 +1,4 @@
-"""A column as a run needs it: its type, and what becomes of several of its values that fall on one bar."""
+"""Converts an input column to the type that a run uses, and merges several of its values that fall on one bar."""
 
 from __future__ import annotations
 
@@ -17,143 +17,176 @@ from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import SourceSpan, UserError
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS
 
-# A guess, for a column that is kept or grouped by, which may be text.
+# The estimated size of one value of a column that is kept or grouped by. It is a guess, as the column may be text.
 EXACT_BYTES = 16
-_ARITHMETIC = ("sum", "mean", "product", "weighted")
+# The merge rules that compute a new value. The other rules choose one of the existing values.
+_ARITHMETIC_RULES = ("sum", "mean", "product", "weighted")
 
 
-def is_number(kind: pa.DataType) -> bool:
+def is_number(data_type: pa.DataType) -> bool:
+    """Return whether the type holds integers, floats, decimals or booleans."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(test(kind) for test in tests)
+    return any(test(data_type) for test in tests)
 
 
-def is_wide_integer(kind: pa.DataType) -> bool:
-    """Return whether the type holds whole numbers, of which a float32 would round some."""
-    return bool(kind.bit_width >= 32 if pa.types.is_integer(kind) else pa.types.is_decimal(kind) and kind.scale == 0)
+def is_wide_integer(data_type: pa.DataType) -> bool:
+    """Return whether the type holds whole numbers that may be too large for float32 to represent exactly."""
+    if pa.types.is_integer(data_type):
+        return bool(data_type.bit_width >= 32)
+    return bool(pa.types.is_decimal(data_type) and data_type.scale == 0)
 
 
 def digit_of(values: pa.Array, digit: int) -> NDArray[np.float64]:
-    """Return one digit of each value, with the value's sign, and NaN for a null. Digit 0 is the lowest."""
-    rest = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else floats(values)
+    """Return one digit of each value in base DIGIT_BASE, with the value's sign, or NaN for a null.
+
+    Digit 0 is the least significant.
+    """
+    shifted = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else as_float64(values)
     with np.errstate(invalid="ignore"):
         for _ in range(digit):
-            rest = (rest - np.fmod(rest, DIGIT_BASE)) // DIGIT_BASE
-        own = rest if digit == DIGITS - 1 else np.fmod(rest, DIGIT_BASE)
-    return np.where(values.is_valid().to_numpy(zero_copy_only=False), own, np.nan)
+            shifted = (shifted - np.fmod(shifted, DIGIT_BASE)) // DIGIT_BASE
+        digits = shifted if digit == DIGITS - 1 else np.fmod(shifted, DIGIT_BASE)
+    return np.where(values.is_valid().to_numpy(zero_copy_only=False), digits, np.nan)
 
 
-def _rounded(values: pa.Array, kind: pa.DataType) -> pa.Array:
+def _rounded(values: pa.Array, data_type: pa.DataType) -> pa.Array:
+    """Return the values cast to a type, rounded if the type cannot represent them exactly."""
     if pa.types.is_decimal(values.type):
-        # Through text: the direct cast can miss the nearest float, and then 10.07 is not equal to its literal.
+        # Decimals are converted through text. The direct cast can miss the nearest float, and then a stored 10.07
+        # would not equal the literal 10.07.
         values = values.cast(pa.string())
-    return cast(values, kind, safe=False)
+    return cast(values, data_type, safe=False)
 
 
-def floats(values: pa.Array) -> NDArray[np.float64]:
+def as_float64(values: pa.Array) -> NDArray[np.float64]:
+    """Return the values as a NumPy array of float64, with NaN for a null."""
     return np.asarray(_rounded(values, pa.float64()).to_numpy(zero_copy_only=False))
 
 
 @dataclass(frozen=True)
 class Column:
+    """How to read one input column: its name, its target type, and its rule for merging rows.
+
+    The stored fingerprint of a `where` filter includes this class's repr, so renaming a field counts as a config edit.
+    """
+
     name: str
     type: pa.DataType
-    # Whether it keeps its values, as a key or for the output. If not, it is rounded to `type`.
+    # True if the values must stay unchanged, as for a group key or an output column. If False, they are rounded to
+    # `type`.
     is_exact: bool = False
-    # With this, it is 1 where it holds that text.
+    # If set, the column is read as 1 where it equals this text, and as 0 where it holds other text.
     equals: str | None = None
-    # Of several values: first, last, max, min, sum, mean, product or weighted.
+    # How to merge several values on one bar: first, last, max, min, sum, mean, product or weighted.
     rule: str = "last"
-    # With this, formulas see only that digit of it.
+    # If set, formulas see only this digit of each value. See `digit_of`.
     digit: int | None = None
-    # For text that is read as numbers: the first formula that does so, and where it is written.
+    # For text that is parsed as numbers: the name and source span of the first formula that reads it, for errors.
     reader: tuple[str, SourceSpan] | None = field(default=None, repr=False)
 
     @property
     def is_computed_with(self) -> bool:
-        """Whether formulas take it as numbers, and not as text or a group's key."""
+        """Whether formulas use the column as numbers, rather than as text or as a group key."""
         return self.equals is None and (self.digit is not None or not self.is_exact)
 
     def merged_by(self, rule: str) -> Column:
+        """Return the column with this merge rule, and with a type that can hold the merged values.
+
+        A column that is not numeric accepts only "first". For any other rule it is returned unchanged.
+        """
         if rule != "first" and (self.equals is not None or not is_number(self.type)):
             return self
-        if self.is_exact and rule in _ARITHMETIC:
-            is_whole = pa.types.is_integer(self.type) and rule == "sum"
-            return replace(self, rule=rule, type=pa.int64() if is_whole else pa.float64())
+        if self.is_exact and rule in _ARITHMETIC_RULES:
+            stays_integer = pa.types.is_integer(self.type) and rule == "sum"
+            return replace(self, rule=rule, type=pa.int64() if stays_integer else pa.float64())
         return replace(self, rule=rule)
 
     @property
     def read_as(self) -> pa.DataType:
-        """What is added up is rounded only afterwards."""
-        return pa.float64() if self.rule in _ARITHMETIC and not self.is_exact else self.type
+        """The type of the values before merging. Arithmetic rules work in float64 and round only their result."""
+        return pa.float64() if self.rule in _ARITHMETIC_RULES and not self.is_exact else self.type
 
     @property
     def bytes(self) -> int:
+        """The estimated size of one value in memory."""
         return EXACT_BYTES if self.is_exact else int(self.read_as.byte_width)
 
     def read(self, values: pa.Array, file: Location) -> pa.Array:
+        """Convert stored values to the type `read_as`. Errors name `file`."""
         if self.equals is not None:
             values = pc.equal(values.cast(pa.binary()), self.equals.encode(errors="surrogatepass"))
         elif is_text(values.type) and is_number(self.type):
-            return self._parsed(values, file)
-        if not self.is_exact or (self.rule in _ARITHMETIC and self.type == pa.float64()):
+            return self._parse_numbers(values, file)
+        if not self.is_exact or (self.rule in _ARITHMETIC_RULES and self.type == pa.float64()):
             return _rounded(values, self.read_as)
         try:
             return cast(values, self.type)
         except pa.ArrowException as error:
             message = f"column {self.name!r} of {file} cannot be read unchanged as {self.type}: {error}"
-            raise UserError(message, hint="give it one type in all files") from None
+            raise UserError(message, hint="write the column with one type in all files") from None
 
-    def _parsed(self, texts: pa.Array, file: Location) -> pa.Array:
-        """Return numbers that are stored as text. Empty text is missing."""
+    def _parse_numbers(self, texts: pa.Array, file: Location) -> pa.Array:
+        """Parse numbers that are stored as text. Empty text becomes null."""
         with suppress(pa.ArrowInvalid):
             return texts.cast(self.read_as)
         texts = pc.replace_substring_regex(texts, r"^\s+|\s+$", "")
         texts = pc.if_else(pc.equal(pc.binary_length(texts), 0), None, texts)
         with suppress(pa.ArrowInvalid):
             return texts.cast(self.read_as)
-        odd = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^({NUMBER}|[+-]?(nan|inf))$", ignore_case=True)))
-        message = f"column {self.name!r} of {file} holds {odd[0].as_py()!r}, which is no plain decimal number"
+        is_valid = pc.match_substring_regex(texts, f"^({NUMBER}|[+-]?(nan|inf))$", ignore_case=True)
+        first_invalid = texts.filter(pc.invert(is_valid))[0].as_py()
+        message = f"column {self.name!r} of {file} holds {first_invalid!r}, which is no plain decimal number"
         hint = (
             "write numbers as 1234.5, or list a code under `missing`, as in {ret: [C]}. Other text can be compared, "
             'as in column == "text", or go in by='
         )
         if not self.reader:
             raise UserError(message, hint=hint)
-        raise UserError(f"{message}; {self.reader[0]!r} reads it", at=self.reader[1], hint=hint)
+        formula_name, span = self.reader
+        raise UserError(f"{message}; {formula_name!r} reads it", at=span, hint=hint)
 
     def for_formulas(self, values: pa.Array, precision: str) -> NDArray[np.floating]:
-        """Return the numbers that formulas see of what was read: the values, or one digit of each."""
+        """Convert the result of `read` to the numbers that formulas see: the values, or one digit of each value."""
         if self.digit is None:
             return np.asarray(values.to_numpy(zero_copy_only=False))
         with np.errstate(over="ignore"):
             return digit_of(values, self.digit).astype(precision)
 
     def merge(self, values: pa.Array, starts: NDArray[np.intp], weights: NDArray[np.float64] | None = None) -> pa.Array:
-        """One value for each run of them, from those that are present. It depends on nothing outside the run."""
-        numbers = floats(values) if is_number(values.type) else None
-        present = values.is_valid().to_numpy(zero_copy_only=False) if numbers is None else np.isfinite(numbers)
-        if numbers is not None and self.rule in _ARITHMETIC:
-            exact = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else numbers
-            return _rounded(self._add_up(exact, present, starts, weights), self.type)
-        if numbers is not None and self.rule in ("max", "min"):
-            best = (np.fmax if self.rule == "max" else np.fmin).reduceat(np.where(present, numbers, np.nan), starts)
-            present = numbers == best.repeat(np.diff(starts, append=len(values)))
-        choose, absent = (np.minimum, len(values)) if self.rule == "first" else (np.maximum, -1)
-        chosen = choose.reduceat(np.where(present, np.arange(len(values)), absent), starts)
-        return values.take(pa.array(chosen, mask=chosen == absent))
+        """Merge each group of consecutive values into one value by the column's rule, skipping missing values.
 
-    def _add_up(
+        `starts` holds the index of each group's first value. A group's result depends on no value outside the group.
+        """
+        numbers = as_float64(values) if is_number(values.type) else None
+        present = values.is_valid().to_numpy(zero_copy_only=False) if numbers is None else np.isfinite(numbers)
+        if numbers is not None and self.rule in _ARITHMETIC_RULES:
+            exact = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else numbers
+            return _rounded(self._aggregate(exact, present, starts, weights), self.type)
+
+        # The other rules choose the first or the last of each group's candidates.
+        is_candidate = present
+        if numbers is not None and self.rule in ("max", "min"):
+            extreme_of = np.fmax if self.rule == "max" else np.fmin
+            extremes = extreme_of.reduceat(np.where(present, numbers, np.nan), starts)
+            is_candidate = numbers == extremes.repeat(np.diff(starts, append=len(values)))
+        choose, no_index = (np.minimum, len(values)) if self.rule == "first" else (np.maximum, -1)
+        chosen = choose.reduceat(np.where(is_candidate, np.arange(len(values)), no_index), starts)
+        return values.take(pa.array(chosen, mask=chosen == no_index))
+
+    def _aggregate(
         self, numbers: NDArray[Any], present: NDArray[np.bool_], starts: NDArray[np.intp], weights: Any
     ) -> pa.Array:
+        """Apply an arithmetic rule to each group. A group with no value, or with no finite result, produces null."""
         with np.errstate(all="ignore"):
             if self.rule == "weighted":
                 present = present & np.isfinite(weights)
-                total, weight = (np.add.reduceat(np.where(present, x, 0), starts) for x in (numbers * weights, weights))
-                result = total / weight
+                total = np.add.reduceat(np.where(present, numbers * weights, 0), starts)
+                result = total / np.add.reduceat(np.where(present, weights, 0), starts)
             elif self.rule == "mean":
                 total = np.add.reduceat(np.where(present, numbers, 0), starts)
                 result = total / np.add.reduceat(present, starts, dtype=np.int64)
             else:
-                step = np.add if self.rule == "sum" else np.multiply
-                result = step.reduceat(np.where(present, numbers, step.identity), starts)
-        return pa.array(result, mask=~(np.logical_or.reduceat(present, starts) & np.isfinite(result)))
+                operation = np.add if self.rule == "sum" else np.multiply
+                result = operation.reduceat(np.where(present, numbers, operation.identity), starts)
+        has_value = np.logical_or.reduceat(present, starts)
+        return pa.array(result, mask=~(has_value & np.isfinite(result)))

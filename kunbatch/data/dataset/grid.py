@@ -1,8 +1,11 @@
-"""The input's grid: the calendar, the symbols, and the rows that each piece covers."""
+"""Builds the [time, symbol] grid of the bars, and maps times and symbols to its rows, columns and cells.
+
+A cell is an index into the flattened grid: calendar row * number of symbols + the symbol's column.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -27,155 +30,203 @@ from kunbatch.data.storage.parquet_file import RowGroupRun, cast
 from kunbatch.errors import UserError
 from kunbatch.util.parallel_map import shares
 
+# Stands for an unknown row or column while a cell is computed. Any sum that includes it is negative, and adding it to
+# itself does not overflow.
+_OFF_GRID = -(1 << 62)
+
 
 @dataclass(frozen=True)
 class RowExtent:
+    """The calendar rows that a row-group run covers, and whether the run is sorted by time."""
+
     rows: range
     in_time_order: bool
 
 
 @dataclass(frozen=True)
 class Grid(TimeAxis):
-    # Sorted; a symbol's position here is its column in every panel.
+    """The calendar rows and the symbols of the bars, and the rows that each row-group run covers."""
+
+    # The symbols, sorted. A symbol's position here is its column in every panel.
     symbols: pa.Array
+    # For each symbol, the calendar row of its first bar.
     first_rows: NDArray[np.int64]
-    # The rows that have bars: all, but for the empty days of `input.calendar`.
+    # The calendar rows that have a bar. Only the empty days of `input.calendar` have none.
     busy_rows: NDArray[np.int64]
+    # The calendar rows of each row-group run that has a bar.
     extents: Mapping[RowGroupRun, RowExtent]
     meaning: TimeMeaning
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
+        """Return the calendar row of each stored time, or -1 if the calendar lacks the time."""
         return super().rows_of(self.meaning.as_written(times))
 
     def rows_through(self, time: pa.Array) -> int:
+        """Return the number of calendar rows up to and including one time from an output file."""
         return super().rows_through(self._as_written(time))
 
     def days_of(self, times: pa.Array) -> NDArray[np.datetime64]:
+        """Return the market's day for each time from an output file."""
         return super().days_of(self._as_written(times))
 
     def _as_written(self, times: pa.Array) -> pa.Array:
-        """Return an earlier output's timestamps as dates, if the input's midnights are now written so."""
+        """Convert an earlier output's timestamps to dates, if the input's midnights are now written as dates."""
         if self.meaning.written_type == self.meaning.stored_type or pa.types.is_date(times.type):
             return times
         return as_times(self.meaning.as_written(nanoseconds(times)), self.time_type)
 
     def last_busy_row(self, stop: int) -> int:
-        """Before `stop`, or -1."""
+        """Return the last calendar row before `stop` that has a bar, or -1 if there is none."""
         count = self.busy_rows.searchsorted(stop)
         return int(self.busy_rows[count - 1]) if count else -1
 
     def has_bars(self, rows: range) -> bool:
+        """Return whether any of these calendar rows has a bar."""
         return self.last_busy_row(rows.stop) >= rows.start
 
     def whole_days(self, rows: range, count: int) -> list[range]:
-        """The rows in at most so many parts, each of which but the first starts a day."""
+        """Split calendar rows into at most `count` ranges, without splitting a day between two ranges."""
         starts = {max(rows.start, self.day_start(part[0])) for part in shares(rows, count)}
-        return [range(*ends) for ends in pairwise([*sorted(starts), rows.stop])]
+        return [range(start, stop) for start, stop in pairwise([*sorted(starts), rows.stop])]
 
     def columns_of(self, symbols: pa.Array) -> NDArray[np.int64]:
-        """Return each symbol's position, or -1. An integer matches its plain text, as in a folder permno=10001."""
-        kind = pa.string() if pa.string() in (symbols.type, self.symbols.type) else pa.int64()
-        kind = symbols.type if symbols.type == self.symbols.type else kind
-        found = pc.index_in(cast(symbols, kind, safe=False), cast(self.symbols, kind, safe=False))
-        return np.asarray((found.fill_null(-1) if found.null_count else found).to_numpy(), np.int64)
+        """Return each symbol's column in the grid, or -1 if the bars lack the symbol.
+
+        An integer matches the same number as text, such as the symbol in the folder name permno=10001.
+        """
+        if symbols.type == self.symbols.type:
+            common_type = symbols.type
+        elif pa.string() in (symbols.type, self.symbols.type):
+            common_type = pa.string()
+        else:
+            common_type = pa.int64()
+        columns = pc.index_in(cast(symbols, common_type, safe=False), cast(self.symbols, common_type, safe=False))
+        if columns.null_count:
+            columns = columns.fill_null(-1)
+        return np.asarray(columns.to_numpy(), np.int64)
 
     def refuse_padded_symbols(self, symbols: pa.Array, file: Location) -> None:
-        """Refuse a joined file whose symbols would match the bars' only without their leading zeros."""
-        if (symbols.type == pa.string()) == (self.symbols.type == pa.string()):
+        """Refuse a joined file whose symbols match those of the bars only if leading zeros are ignored."""
+        file_has_text = symbols.type == pa.string()
+        if file_has_text == (self.symbols.type == pa.string()):
             return
-        texts, numbers = (symbols, self.symbols) if symbols.type == pa.string() else (self.symbols, symbols)
+        texts, numbers = (symbols, self.symbols) if file_has_text else (self.symbols, symbols)
         padded = texts.filter(pc.match_substring_regex(texts, r"^0[0-9]+$"))
-        if len(alike := padded.filter(pc.is_in(pc.utf8_ltrim(padded, "0"), numbers.cast(pa.string())))):
-            text = alike[0].as_py()
-            ours, theirs = (text, int(text)) if texts is symbols else (int(text), text)
-            message = f"{file} has the symbol {ours!r}, and the bars have {theirs!r}"
-            raise UserError(message, hint="they may or may not be one symbol: write both with one type")
+        ambiguous = padded.filter(pc.is_in(pc.utf8_ltrim(padded, "0"), numbers.cast(pa.string())))
+        if len(ambiguous):
+            text = ambiguous[0].as_py()
+            in_file, in_bars = (text, int(text)) if file_has_text else (int(text), text)
+            message = f"{file} has the symbol {in_file!r}, and the bars have {in_bars!r}"
+            hint = "they may or may not be the same symbol: write the symbols of both tables with one type"
+            raise UserError(message, hint=hint)
 
     def cells_of(self, keys: Keys, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Each row's place in the flattened [time, symbol] grid, or -1. `rows` are those of the distinct times."""
-        columns, nowhere = self.columns_of(keys.symbols), -(1 << 62)
-        cells = np.where(rows >= 0, rows * len(self.symbols), nowhere).take(keys.time_codes)
-        cells += np.where(columns >= 0, columns, nowhere).take(keys.symbol_codes)
+        """Return the cell of each row of a batch, or -1 if its time or symbol is not in the grid.
+
+        `rows` holds the calendar row of each distinct time in `keys`, or -1.
+        """
+        columns = self.columns_of(keys.symbols)
+        cells = np.where(rows >= 0, rows * len(self.symbols), _OFF_GRID).take(keys.time_codes)
+        cells += np.where(columns >= 0, columns, _OFF_GRID).take(keys.symbol_codes)
         return np.asarray(np.maximum(cells, -1, out=cells))
 
     def name_cell(self, cell: int) -> tuple[str, str | int]:
+        """Return a cell's time and symbol, for a message."""
         row, column = divmod(cell, len(self.symbols))
         return name_time(self.times, row), self.symbols[column].as_py()
 
 
 def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datetime64] | None) -> Grid:
+    """Build the grid from the key index of the bars. `valid_days` holds the days of `input.calendar`, if it is set."""
     spans = spans_with_rows(source, key_index.files)
     meaning = decide_meaning(source, spans)
     if not len(key_index.times):
-        hint = "check `session`; and if the times are not the market's own, give `input.timezone`"
+        hint = "check `session`. If the times are not in the market's local time, set `input.timezone`"
         raise UserError(f"no bar of {source} is inside `input.session`", hint=hint)
-    hours = _one_clock(source.hours, meaning, key_index)
-    meaning = replace(meaning, has_one_zone=hours is not None)
-    busy_times = np.unique(meaning.as_written(key_index.times)) if meaning.are_dates else key_index.times
-    timeline = TimeAxis(busy_times, meaning.written_type, hours or source.hours, not meaning.are_dates)
-    if source.hours.picks_bars:
-        user = "`input.session`" if source.hours.settings.session else "`input.resample`"
-        refuse_unknown_zone(source, timeline, meaning, user)
-    calendar = busy_times
-    if valid_days is not None:
-        refuse_unknown_zone(source, timeline, meaning, "`input.calendar`")
-        _refuse_invalid_days(source, timeline, valid_days, spans, meaning)
-        calendar = with_empty_days(timeline, valid_days)
 
-    inside = {group_run: span for group_run, span in spans.items() if span.first <= span.last}
-    ends = calendar.searchsorted(meaning.as_written(np.array([(span.first, span.last) for span in inside.values()])))
-    extents = {
-        group_run: RowExtent(range(first, last + 1), span.in_time_order)
-        for (group_run, span), (first, last) in zip(inside.items(), ends.tolist(), strict=True)
-    }
+    hours = _hours_in_one_zone(source.hours, meaning, key_index)
+    meaning = replace(meaning, has_one_zone=hours is not None)
+    times_with_bars = np.unique(meaning.as_written(key_index.times)) if meaning.are_dates else key_index.times
+    axis = TimeAxis(times_with_bars, meaning.written_type, hours or source.hours, is_intraday=not meaning.are_dates)
+    if source.hours.picks_bars:
+        feature = "`input.session`" if source.hours.settings.session else "`input.resample`"
+        refuse_unknown_zone(source, axis, meaning, feature)
+
+    calendar = times_with_bars
+    if valid_days is not None:
+        refuse_unknown_zone(source, axis, meaning, "`input.calendar`")
+        _refuse_invalid_days(source, axis, valid_days, spans, meaning)
+        calendar = with_empty_days(axis, valid_days)
+
     return Grid(
         calendar=calendar,
-        time_type=timeline.time_type,
-        hours=timeline.hours,
-        is_intraday=timeline.is_intraday,
+        time_type=axis.time_type,
+        hours=axis.hours,
+        is_intraday=axis.is_intraday,
         symbols=key_index.symbols,
         first_rows=calendar.searchsorted(meaning.as_written(key_index.listings)),
-        busy_rows=calendar.searchsorted(busy_times),
-        extents=extents,
+        busy_rows=calendar.searchsorted(times_with_bars),
+        extents=_row_extents(spans, calendar, meaning),
         meaning=meaning,
     )
 
 
-def _one_clock(hours: MarketHours, meaning: TimeMeaning, key_index: KeyIndex) -> MarketHours | None:
-    """Return the clock on which the bars' days are counted, or None if their own zones disagree."""
+def _row_extents(
+    spans: Mapping[RowGroupRun, TimeSpan], calendar: Times, meaning: TimeMeaning
+) -> dict[RowGroupRun, RowExtent]:
+    """Return the calendar rows of each row-group run that has a bar inside the session."""
+    in_session = {group_run: span for group_run, span in spans.items() if span.first <= span.last}
+    time_bounds = np.array([(span.first, span.last) for span in in_session.values()])
+    row_bounds = calendar.searchsorted(meaning.as_written(time_bounds))
+    return {
+        group_run: RowExtent(range(first, last + 1), span.in_time_order)
+        for (group_run, span), (first, last) in zip(in_session.items(), row_bounds.tolist(), strict=True)
+    }
+
+
+def _hours_in_one_zone(hours: MarketHours, meaning: TimeMeaning, key_index: KeyIndex) -> MarketHours | None:
+    """Return the market hours that define the bars' days, or None if the bars' own zones or offsets disagree."""
     if meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
         return MarketHours()
     if hours.settings.timezone.market or (len(meaning.zones) < 2 and meaning.greatest_offset is None):
         return hours
     if len(meaning.zones) > 1 or (key_index.offsets == SEVERAL_OFFSETS).any():
         return None
-    steps = np.diff(hours.days(key_index.times + key_index.offsets))
-    # An offset tells nothing of when the clock was changed, which decides where that day's longer bars start.
-    changes_within_a_day = ((steps == 0) & (np.diff(key_index.offsets) != 0)).any()
-    if (steps < 0).any() or (hours.settings.resample and changes_within_a_day):
+    day_steps = np.diff(hours.days(key_index.times + key_index.offsets))
+    # Offsets do not reveal the exact moment at which daylight saving began or ended. If that was within a trading day,
+    # the boundaries of that day's resampled bars are unknown.
+    changes_within_a_day = ((day_steps == 0) & (np.diff(key_index.offsets) != 0)).any()
+    if (day_steps < 0).any() or (hours.settings.resample and changes_within_a_day):
         return None
     return replace(hours, own_offsets=Offsets.observed(key_index.times, key_index.offsets))
 
 
 def _refuse_invalid_days(
     source: Source,
-    timeline: TimeAxis,
+    axis: TimeAxis,
     valid_days: NDArray[np.datetime64],
     spans: Mapping[RowGroupRun, TimeSpan],
     meaning: TimeMeaning,
 ) -> None:
-    # Not `timeline.days`, which never go back, and so would hide a Saturday's bar behind Friday's night.
-    days = timeline.days_of(timeline.times)
-    if not len(invalid := np.flatnonzero(~np.isin(days, valid_days))):
+    """Refuse a bar whose day is not in `input.calendar`."""
+    # `axis.days` would be wrong here, as it never decreases. Friday's night session belongs to Monday, so a stray bar
+    # on Saturday would be counted as Monday's too.
+    days = axis.days_of(axis.times)
+    invalid_rows = np.flatnonzero(~np.isin(days, valid_days))
+    if not len(invalid_rows):
         return
-    time = timeline.calendar[invalid[0]]
-    file = next(
-        group_run.file.path
-        for group_run, span in spans.items()
-        if span.first - DAY <= time <= span.last + DAY
-        for keys, _ in source.read(FileBatch([group_run]))
-        if time in meaning.as_written(bar_times(source, keys, group_run.file.path))
-    )
-    message = f"{file} has a bar at {name_time(timeline.times, invalid[0])}, which is on no day of `input.calendar`"
+    file = next(_files_with_time(source, spans, meaning, axis.calendar[invalid_rows[0]]))
+    message = f"{file} has a bar at {name_time(axis.times, invalid_rows[0])}, which is on no day of `input.calendar`"
     hint = f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"
     raise UserError(message, hint=hint)
+
+
+def _files_with_time(
+    source: Source, spans: Mapping[RowGroupRun, TimeSpan], meaning: TimeMeaning, time: int
+) -> Iterator[Location]:
+    """Yield the files that have a bar at a time of the calendar. This reads their keys again."""
+    for group_run, span in spans.items():
+        if span.first - DAY <= time <= span.last + DAY:
+            for keys, _ in source.read(FileBatch([group_run])):
+                if time in meaning.as_written(bar_times(source, keys, group_run.file.path)):
+                    yield group_run.file.path

@@ -1,6 +1,8 @@
-"""One pass over a table's keys alone, which gives each piece's place in time; and for the bars, all times and symbols.
+"""Builds the key index, in one pass over the time and symbol columns of a table.
 
-Given an earlier pass, only the pieces that reach the earliest time of a changed file are read.
+For every table, the pass finds the time span of each row-group run. For the bars, it also collects all distinct times
+and symbols. If the index of a previous run is available, the pass reads only the changed files, and the row-group runs
+that end at or after the earliest time in a changed file.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -28,41 +31,50 @@ from kunbatch.errors import UserError
 from kunbatch.util import limits
 from kunbatch.util.parallel_map import ParallelMap, shares
 
-# Keys that may wait before they are merged; merging after every batch would be quadratic.
-_PENDING = 1 << 18
-# Pieces leave only their distinct keys, so that many may be read ahead.
-_ROWS_AHEAD = 1 << 24
-# In place of the offset of a time that is written with more than one.
+# The number of keys that may be buffered before they are merged. Merging after every batch would take quadratic time.
+_MAX_UNMERGED_KEYS = 1 << 18
+# The number of rows that may be prefetched. It can be large, as only the distinct keys of a batch stay in memory.
+_PREFETCH_ROWS = 1 << 24
+# Replaces the UTC offset of a time that the files write with more than one offset.
 SEVERAL_OFFSETS = NEVER
 
 
 @dataclass(frozen=True)
 class FileKeys:
-    """A file, with a span for each of its pieces."""
+    """The index entry of one file: its signature and its time spans. The manifest stores these fields."""
 
-    # None if it would not show a change.
+    # The file signature, or None if the signature might not reveal a later change.
     signature: tuple[int, ...] | None
+    # The time span of each of the file's row-group runs.
     spans: Sequence[TimeSpan]
 
 
+# The index entries of a table, by file name.
 KeysByFile = Mapping[str, FileKeys]
 
 
 @dataclass(frozen=True)
 class KeyIndex:
+    """The distinct times and symbols of the bars, and an entry for each file. The manifest stores these fields."""
+
     files: KeysByFile
-    # Sorted, each with the offset that it is written with: 0 unless it is text.
+    # The distinct bar times, sorted.
     times: Times
+    # For each time, the UTC offset that it is written with. This is 0 unless the time is stored as text.
     offsets: Times
-    # Sorted, each with the time of its first bar.
+    # The distinct symbols, sorted.
     symbols: pa.Array
+    # For each symbol, the time of its first bar.
     listings: Times
 
     def listed_before(self, time: int) -> tuple[pa.Array, Times]:
-        return self.symbols.filter(self.listings < time), self.listings[self.listings < time]
+        """Return the symbols whose first bar is before `time`, and the times of those first bars."""
+        is_earlier = self.listings < time
+        return self.symbols.filter(is_earlier), self.listings[is_earlier]
 
 
-def spans_of(files: Sequence[InputFile], entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
+def _spans_of(files: Sequence[InputFile], entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
+    """Return the indexed time span of each row-group run in these files."""
     return {
         group_run: span
         for file in files
@@ -71,46 +83,50 @@ def spans_of(files: Sequence[InputFile], entries: KeysByFile) -> dict[RowGroupRu
 
 
 def spans_with_rows(source: Source, entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
-    """Return the spans of the pieces that have rows, and refuse a table that has none."""
-    if spans := {group_run: span for group_run, span in spans_of(source.files, entries).items() if span.rows}:
+    """Return the time spans of the row-group runs that have rows, and refuse a table that has no rows."""
+    if spans := {group_run: span for group_run, span in _spans_of(source.files, entries).items() if span.rows}:
         return spans
     if where := source.settings.where:
-        raise UserError(f"`where` leaves no row of {source}", at=where.span, hint="it keeps the rows where it is true")
+        hint = "check the condition: `where` keeps only the rows for which it is true"
+        raise UserError(f"`where` leaves no row of {source}", at=where.span, hint=hint)
     raise UserError(f"no rows at all in {source}", hint="all its cells are empty")
 
 
-def touched(before: KeysByFile, now: KeysByFile) -> list[TimeSpan]:
-    """Those of the files that are new, gone or perhaps changed."""
-    same = {name for name, entry in now.items() if entry.signature and entry == before.get(name)}
-    entries = [entry for files in (before, now) for name, entry in files.items() if name not in same]
-    return [span for entry in entries for span in entry.spans if span.rows]
+def changed_spans(before: KeysByFile, now: KeysByFile) -> list[TimeSpan]:
+    """Return the old and the new time spans of the files that were added, removed or possibly changed."""
+    unchanged = {name for name, entry in now.items() if entry.signature and entry == before.get(name)}
+    changed = [entry for name, entry in (*before.items(), *now.items()) if name not in unchanged]
+    return [span for entry in changed for span in entry.spans if span.rows]
 
 
 def first_touched(before: KeysByFile, now: KeysByFile) -> int:
-    """Later than any time if nothing is."""
-    return min((span.first for span in touched(before, now)), default=NEVER)
+    """Return the earliest time in a file that was added, removed or possibly changed, or NEVER if there is none."""
+    return min((span.first for span in changed_spans(before, now)), default=NEVER)
 
 
 def bar_times(source: Source, keys: Keys, file: Location) -> Times:
-    """For each distinct time, that of the bar which it goes into, or OUTSIDE."""
+    """Return, for each distinct time in `keys`, the time of the bar that it belongs to.
+
+    A time outside the session maps to OUTSIDE.
+    """
     if not source.hours.picks_bars:
         return keys.times
     if not pa.types.is_timestamp(keys.time_type):
-        hint = "leave them out for daily bars, or name the column of timestamps in `input.time`"
+        hint = "remove both keys for daily bars, or name the column of timestamps in `input.time`"
         raise UserError(f"`session` and `resample` need times of day, and {file} has dates", hint=hint)
     return source.hours.bar_times(keys.times, keys.time_type, keys.offsets)
 
 
-def _earliest(codes: NDArray[np.int32], times: Times, count: int) -> Times:
-    """NEVER for a name that is only in a file's dictionary."""
-    earliest = np.full(count, NEVER)
-    np.minimum.at(earliest, codes, times)
-    return earliest
+def _first_times(symbol_codes: NDArray[np.int32], times: Times, symbol_count: int) -> Times:
+    """Return each symbol's earliest time, or NEVER for a symbol that is in a file's dictionary but has no row."""
+    first_times = np.full(symbol_count, NEVER)
+    np.minimum.at(first_times, symbol_codes, times)
+    return first_times
 
 
 @dataclass(frozen=True)
-class _Seen:
-    """What is kept of a batch."""
+class _KeySummary:
+    """The time spans and the distinct keys of some rows. The key fields are those of `KeyIndex`, but unsorted."""
 
     spans: Mapping[RowGroupRun, TimeSpan]
     times: Times
@@ -119,140 +135,181 @@ class _Seen:
     listings: Times
 
 
-def _look_at(source: Source, file_batch: FileBatch) -> Iterator[_Seen]:
+def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySummary]:
+    """Read the keys of a file batch, and yield a summary of each batch of rows."""
     file = file_batch.file
     for keys, _ in source.read(file_batch):
         is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.keys(file)[0] or ""])
-        if is_parsed and file_batch.group_runs[1:]:
-            # One file's text would decide how another's is read.
-            yield from (
-                seen for group_run in file_batch.group_runs for seen in _look_at(source, FileBatch([group_run]))
-            )
+        if is_parsed and len(file_batch.group_runs) > 1:
+            # Times that are text are parsed file by file. Otherwise one file would decide how another is read.
+            for group_run in file_batch.group_runs:
+                yield from _summarise_batches(source, FileBatch([group_run]))
             continue
-        distinct = bar_times(source, keys, file.path)
-        times, is_inside = distinct.take(keys.time_codes), distinct != OUTSIDE
-        lows = np.where(times == OUTSIDE, NEVER, times) if source.hours.picks_bars else times
-        spans = dict(zip(file_batch.group_runs, spans_in(keys, distinct, times, lows, source.hours), strict=True))
-        listings = _earliest(keys.symbol_codes, lows, len(keys.symbols))
-        offsets = np.zeros_like(distinct) if keys.offsets is None else keys.offsets
-        yield _Seen(spans, distinct[is_inside], offsets[is_inside], keys.symbols, listings)
+        distinct_times = bar_times(source, keys, file.path)
+        row_times = distinct_times.take(keys.time_codes)
+        # OUTSIDE is less than every time, so it must be replaced before a minimum is taken.
+        times_for_min = np.where(row_times == OUTSIDE, NEVER, row_times) if source.hours.picks_bars else row_times
+        spans = spans_in(keys, distinct_times, row_times, times_for_min, source.hours)
+        offsets = np.zeros_like(distinct_times) if keys.offsets is None else keys.offsets
+        in_session = distinct_times != OUTSIDE
+        yield _KeySummary(
+            spans=dict(zip(file_batch.group_runs, spans, strict=True)),
+            times=distinct_times[in_session],
+            offsets=offsets[in_session],
+            symbols=keys.symbols,
+            listings=_first_times(keys.symbol_codes, times_for_min, len(keys.symbols)),
+        )
 
 
-def _look_over(
-    threads: int, tallies: bool, source: Source, numbers: Sequence[int]
-) -> tuple[list[TimeSpan], list[_Seen]]:
-    """The spans of the pieces with these numbers and, if it `tallies`, their distinct keys."""
-    every, tally = list(source.numbers), _Tally(source)
-    group_runs = [every[number] for number in numbers]
+def _read_keys_on_worker(
+    threads: int, collects_keys: bool, source: Source, group_run_numbers: Sequence[int]
+) -> tuple[list[TimeSpan], _KeySummary | None]:
+    """Return the time spans of the row-group runs with these numbers and, if `collects_keys`, their distinct keys."""
+    all_group_runs = list(source.group_run_numbers)
+    group_runs = [all_group_runs[number] for number in group_run_numbers]
     spans = dict.fromkeys(group_runs, TimeSpan())
-    with closing(read_in_order(batch_files(group_runs), partial(_look_at, source), threads, _ROWS_AHEAD)) as looks:
-        for seen in (seen for batches in looks for seen in batches):
-            spans |= {group_run: TimeSpan.total([spans[group_run], span]) for group_run, span in seen.spans.items()}
-            if tallies:
-                tally.add(seen)
-    return [spans[group_run] for group_run in group_runs], [tally.merge()] if tallies else []
+    collector = _KeyCollector(source)
+    summaries = read_in_order(batch_files(group_runs), partial(_summarise_batches, source), threads, _PREFETCH_ROWS)
+    with closing(summaries):
+        for summary in chain.from_iterable(summaries):
+            for group_run, span in summary.spans.items():
+                spans[group_run] = TimeSpan.total([spans[group_run], span])
+            if collects_keys:
+                collector.add(summary)
+    return [spans[group_run] for group_run in group_runs], collector.merge() if collects_keys else None
 
 
-def _read(
-    source: Source, group_runs: Sequence[RowGroupRun], parallel_map: ParallelMap, tally: _Tally | None
+def _read_keys(
+    source: Source, group_runs: Sequence[RowGroupRun], parallel_map: ParallelMap, collector: _KeyCollector | None
 ) -> dict[RowGroupRun, TimeSpan]:
-    parts = shares([source.numbers[group_run] for group_run in group_runs], parallel_map.workers)
-    found = parallel_map.map(partial(_look_over, parallel_map.threads, tally is not None), source, parts)
-    if tally:
-        for seen in (seen for _, keys in found for seen in keys):
-            tally.add(seen)
-    return dict(zip(group_runs, (span for spans, _ in found for span in spans), strict=True))
+    """Read the keys of row-group runs in parallel, add them to `collector` if there is one, and return the spans."""
+    numbers_by_worker = shares([source.group_run_numbers[group_run] for group_run in group_runs], parallel_map.workers)
+    read = partial(_read_keys_on_worker, parallel_map.threads, collector is not None)
+    spans = []
+    for worker_spans, summary in parallel_map.map(read, source, numbers_by_worker):
+        spans += worker_spans
+        if collector and summary:
+            collector.add(summary)
+    return dict(zip(group_runs, spans, strict=True))
 
 
-def _take(
-    source: Source, parallel_map: ParallelMap, before: KeysByFile, tally: _Tally | None
+def _update_entries(
+    source: Source, parallel_map: ParallelMap, before: KeysByFile, collector: _KeyCollector | None
 ) -> tuple[dict[str, FileKeys], dict[RowGroupRun, TimeSpan]]:
-    """With the spans of the files that were not read again."""
-    same = [
+    """Read the keys of the new and the changed files.
+
+    Return an entry for every file of the table, and the spans that were reused from `before` without reading.
+    """
+    unchanged = [
         file for file in source.files if file.name in before and before[file.name].signature == file.found.signature
     ]
-    known = spans_of(same, before)
-    unknown = [each for file in source.files for each in file.group_runs if each not in known]
-    spans = known | _read(source, unknown, parallel_map, tally)
-    entries = {
-        file.name: FileKeys(
-            file.found.signature if file.found.is_settled else None, [spans[each] for each in file.group_runs]
-        )
-        for file in source.files
-    }
-    return entries, known
+    reused = _spans_of(unchanged, before)
+    to_read = [group_run for file in source.files for group_run in file.group_runs if group_run not in reused]
+    spans = reused | _read_keys(source, to_read, parallel_map, collector)
+    entries = {}
+    for file in source.files:
+        signature = file.found.signature if file.found.is_settled else None
+        entries[file.name] = FileKeys(signature, [spans[group_run] for group_run in file.group_runs])
+    return entries, reused
 
 
 def index_files(source: Source, parallel_map: ParallelMap, before: KeysByFile) -> KeysByFile:
-    """Of a joined table, whose distinct times may be as many as its rows."""
-    return _take(source, parallel_map, before, None)[0]
+    """Return the index entries of a joined table, reusing those in `before` for unchanged files.
+
+    The distinct keys are not collected, as a joined table may have as many distinct times as rows.
+    """
+    entries, _ = _update_entries(source, parallel_map, before, None)
+    return entries
 
 
-def _distinct(times: Times, offsets: Times) -> tuple[Times, Times]:
-    """Return the distinct times, each with its one offset or SEVERAL_OFFSETS."""
+def _distinct_times(times: Times, offsets: Times) -> tuple[Times, Times]:
+    """Return the distinct times and their offsets. A time that has more than one offset gets SEVERAL_OFFSETS."""
     distinct = np.unique(times)
-    merged = np.zeros_like(distinct)
+    distinct_offsets = np.zeros_like(distinct)
     if offsets.any():
-        which = distinct.searchsorted(times)
-        merged[which] = offsets
-        merged[which[merged[which] != offsets]] = SEVERAL_OFFSETS
-    return distinct, merged
+        positions = distinct.searchsorted(times)
+        distinct_offsets[positions] = offsets
+        disagrees = distinct_offsets[positions] != offsets
+        distinct_offsets[positions[disagrees]] = SEVERAL_OFFSETS
+    return distinct, distinct_offsets
 
 
-class _Tally:
-    """The distinct keys so far, in memory that grows with the calendar and the symbols, not with the bars."""
+class _KeyCollector:
+    """Collects distinct times and symbols. Its memory grows with their number, not with the number of bars."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.times, self.offsets, self.listings = ([np.empty(0, np.int64)] for _ in range(3))
-        self.symbols: list[pa.Array] = []
-        self._pending = 0
+        # Each list holds the result of the last merge, followed by the arrays that were added since.
+        self._times: list[Times] = [np.empty(0, np.int64)]
+        self._offsets: list[Times] = [np.empty(0, np.int64)]
+        self._listings: list[Times] = [np.empty(0, np.int64)]
+        self._symbols: list[pa.Array] = []
+        self._unmerged_keys = 0
 
-    def add(self, seen: _Seen) -> None:
-        self.times.append(seen.times)
-        self.offsets.append(seen.offsets)
-        self.symbols.append(seen.symbols)
-        self.listings.append(seen.listings)
-        self._pending += len(seen.times) + len(seen.symbols)
-        if self._pending > _PENDING + len(self.times[0]):
+    def add(self, summary: _KeySummary) -> None:
+        """Buffer the keys of a summary, and merge the buffers once they are large."""
+        self._times.append(summary.times)
+        self._offsets.append(summary.offsets)
+        self._symbols.append(summary.symbols)
+        self._listings.append(summary.listings)
+        self._unmerged_keys += len(summary.times) + len(summary.symbols)
+        if self._unmerged_keys > _MAX_UNMERGED_KEYS + len(self._times[0]):
             self.merge()
 
-    def merge(self) -> _Seen:
-        kind = self._symbol_type
-        parts = [pa.array([], kind), *(cast(part, kind, safe=False) for part in self.symbols)]
-        symbols = pc.dictionary_encode(pa.concat_arrays(parts))
-        listings = _earliest(symbols.indices.to_numpy(), np.concatenate(self.listings), len(symbols.dictionary))
-        self.symbols, self.listings = [symbols.dictionary.filter(listings < NEVER)], [listings[listings < NEVER]]
-        times, offsets = _distinct(np.concatenate(self.times), np.concatenate(self.offsets))
-        self.times, self.offsets, self._pending = [times], [offsets], 0
-        if len(self.symbols[0]) > limits.SYMBOLS:
+    def merge(self) -> _KeySummary:
+        """Remove duplicates from the buffers, and return all distinct keys so far."""
+        symbol_type = self._symbol_type
+        parts = [pa.array([], symbol_type), *(cast(part, symbol_type, safe=False) for part in self._symbols)]
+        encoded = pc.dictionary_encode(pa.concat_arrays(parts))
+        first_times = _first_times(encoded.indices.to_numpy(), np.concatenate(self._listings), len(encoded.dictionary))
+        has_bar = first_times < NEVER
+        symbols = encoded.dictionary.filter(has_bar)
+        listings = first_times[has_bar]
+        times, offsets = _distinct_times(np.concatenate(self._times), np.concatenate(self._offsets))
+
+        self._times = [times]
+        self._offsets = [offsets]
+        self._symbols = [symbols]
+        self._listings = [listings]
+        self._unmerged_keys = 0
+        if len(symbols) > limits.SYMBOLS:
             message = f"{self._source} has more symbols than the limit of {limits.SYMBOLS:,}"
-            raise UserError(message, hint=f"check that {self._source.symbol!r} is the symbol, or split the market")
-        return _Seen({}, times, offsets, self.symbols[0], self.listings[0])
+            hint = f"check that {self._source.symbol!r} is the symbol column, or split the market"
+            raise UserError(message, hint=hint)
+        return _KeySummary({}, times, offsets, symbols, listings)
 
     @cached_property
     def _symbol_type(self) -> pa.DataType:
+        """The type that can hold the symbols of all files."""
         types: dict[pa.DataType, Location] = {}
         for file in self._source.samples:
-            kind = file.types[self._source.keys(file)[1] or ""]
-            # Any other type is refused when its file is read.
-            if is_text(kind):
+            data_type = file.types[self._source.keys(file)[1] or ""]
+            # A type that no branch matches is refused when its file is read.
+            if is_text(data_type):
                 types.setdefault(pa.string(), file.path)
-            elif pa.types.is_integer(kind) or holds_fractions(kind):
-                types.setdefault(pa.int64() if holds_fractions(kind) else kind, file.path)
+            elif holds_fractions(data_type):
+                types.setdefault(pa.int64(), file.path)
+            elif pa.types.is_integer(data_type):
+                types.setdefault(data_type, file.path)
         return common_symbol_type(types)
 
 
 def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex | None) -> KeyIndex:
-    tally, before = _Tally(source), earlier.files if earlier else {}
-    files, known = _take(source, parallel_map, before, tally)
+    """Return the key index of the bars, reusing the part of an `earlier` index that precedes every changed file."""
+    collector = _KeyCollector(source)
+    before = earlier.files if earlier else {}
+    files, reused = _update_entries(source, parallel_map, before, collector)
     if earlier:
-        since = first_touched(before, files)
-        _read(source, [group_run for group_run, span in known.items() if span.last >= since], parallel_map, tally)
-        is_kept = earlier.times < since
-        tally.add(_Seen({}, earlier.times[is_kept], earlier.offsets[is_kept], *earlier.listed_before(since)))
-    keys = tally.merge()
-    # What the readers have freed would otherwise stay with the process, on top of the budget.
+        # The index does not record which file a key came from. So all keys from the first change on are read again,
+        # even those of unchanged files.
+        first_change = first_touched(before, files)
+        overlapping = [group_run for group_run, span in reused.items() if span.last >= first_change]
+        _read_keys(source, overlapping, parallel_map, collector)
+        is_unchanged = earlier.times < first_change
+        symbols, listings = earlier.listed_before(first_change)
+        collector.add(_KeySummary({}, earlier.times[is_unchanged], earlier.offsets[is_unchanged], symbols, listings))
+    keys = collector.merge()
+    # Arrow would otherwise keep the memory that the reader threads have freed, on top of the memory budget.
     pa.default_memory_pool().release_unused()
 
     order = pc.sort_indices(keys.symbols)

@@ -1,4 +1,4 @@
-"""Opens a table: lists its files, reads their footers, and finds its keys."""
+"""Opens a table: lists its files, reads their footers, and finds its key columns."""
 
 from __future__ import annotations
 
@@ -18,47 +18,68 @@ from kunbatch.data.storage.parquet_file import Footer, InputFile, reading
 from kunbatch.errors import UserError
 
 
-def _is_same(path: Location, other: Location) -> bool:
-    return str(path) == str(other) if isinstance(path, Url) or isinstance(other, Url) else path.samefile(other)
+def _is_same_file(path: Location, other: Location) -> bool:
+    if isinstance(path, Url) or isinstance(other, Url):
+        return str(path) == str(other)
+    return path.samefile(other)
 
 
 def _without_calendar(files: list[InputFile], calendar: Location) -> list[InputFile]:
-    """It may lie among the bars. It may also be bars itself, such as an index's, and then shares more than a time."""
+    """Return the files of the bars without the calendar file, which may be stored in the same folder.
+
+    The calendar file may itself hold bars, such as those of an index. It is kept if it is the only file, or if it
+    shares more columns with the other files than just the time.
+    """
     with reading(calendar):
-        own = [file for file in files if _is_same(calendar, file.path)]
-    others = [file for file in files if file not in own]
-    columns = {name.casefold() for file in others for name in file.types if name not in file.from_path}
-    return others if own and others and sum(name.casefold() in columns for name in own[0].types) < 2 else files
+        calendar_files = [file for file in files if _is_same_file(calendar, file.path)]
+    others = [file for file in files if file not in calendar_files]
+    if not (calendar_files and others):
+        return files
+    bar_columns = {name.casefold() for file in others for name in file.types if name not in file.from_path}
+    shared_columns = sum(name.casefold() in bar_columns for name in calendar_files[0].types)
+    return others if shared_columns < 2 else files
 
 
 @dataclass(frozen=True)
 class Opener:
-    # Resolved folders that hold no input, and an earlier run's footers.
+    """Opens the bars and the joined tables of one config."""
+
+    # The resolved paths of folders that are not searched for input.
     skipped: Collection[Path]
+    # The footers that a previous run has read, by file name.
     footers: Mapping[str, Footer]
 
-    def bars(self, paths: Sequence[Location], settings: TableSettings, calendar: Location | None) -> Source:
-        files, hidden = self._files(paths, settings, None)
-        files = _without_calendar(files, calendar) if calendar else files
-        return Source(paths, files, settings, *find_keys(files[0], settings), hidden=hidden)
+    def open_bars(self, paths: Sequence[Location], settings: TableSettings, calendar: Location | None) -> Source:
+        """Open the table of bars. `calendar` is the path in `input.calendar`, if that is set."""
+        files, hidden = self._open_files(paths, settings, None)
+        if calendar:
+            files = _without_calendar(files, calendar)
+        time, symbol = find_keys(files[0], settings)
+        return Source(paths, files, settings, time, symbol, hidden=hidden)
 
-    def joined(self, paths: Sequence[Location], settings: TableSettings, bars: Source) -> Source:
-        files, hidden = self._files(paths, settings, bars.time)
-        return Source(paths, files, settings, *find_keys(files[0], settings, (bars.time, bars.symbol)), hidden=hidden)
+    def open_joined(self, paths: Sequence[Location], settings: TableSettings, bars: Source) -> Source:
+        """Open a joined table, whose key columns may have the same names as those of the bars."""
+        files, hidden = self._open_files(paths, settings, bars.time)
+        time, symbol = find_keys(files[0], settings, (bars.time, bars.symbol))
+        return Source(paths, files, settings, time, symbol, hidden=hidden)
 
-    def _files(
+    def _open_files(
         self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
     ) -> tuple[list[InputFile], list[ListedFile]]:
-        """Return the files that hold rows, and the hidden ones that look like a symbol's."""
-        found = list_files(paths, self.skipped)
-        visible = [file for file in found if not file.is_hidden]
-        if not (files := open_files(visible, self.footers, Layouts(settings, bars_time))):
-            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint="check the job that writes them")
-        return files, [file for file in found if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
+        """Return the files that have rows, and the hidden files from whose names `symbol_from` would read a symbol."""
+        listed = list_files(paths, self.skipped)
+        visible = [file for file in listed if not file.is_hidden]
+        files = open_files(visible, self.footers, Layouts(settings, bars_time))
+        if not files:
+            hint = "check the job that writes these files"
+            raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint=hint)
+        hidden = [file for file in listed if file.is_hidden and _names_a_symbol(file, settings.symbol_from)]
+        return files, hidden
 
 
 def _names_a_symbol(file: ListedFile, symbol_from: str | None) -> bool:
-    # macOS leaves a file ._NAME beside each that it copies to another file system.
+    """Return whether `symbol_from` would read a symbol from the file's name."""
+    # macOS writes a file ._NAME beside each file that it copies to another file system.
     if not symbol_from or file.base_name.startswith("._"):
         return False
     return has_parquet_suffix(file.base_name) and symbol_in(file.base_name, symbol_from) is not None

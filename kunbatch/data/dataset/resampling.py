@@ -1,4 +1,4 @@
-"""Chooses the rule by which `resample` merges each column's rows."""
+"""Chooses the rule by which `resample` merges each column's rows into longer bars."""
 
 from __future__ import annotations
 
@@ -13,33 +13,46 @@ from kunbatch.data.storage.parquet_file import is_text
 from kunbatch.errors import UserError
 
 
-def resampled(bars: Source, column: Column, *, is_kept: bool) -> Column:
-    """Return the column with its rule. Numbers that formulas compute with must have one, as no default is safe."""
+def with_resampling_rule(bars: Source, column: Column, *, is_kept: bool) -> Column:
+    """Return a column of the bars with its merge rule for `resample`.
+
+    A column that formulas use as numbers must have a known rule, as no default is safe. Other columns default to last.
+    """
     if not bars.hours.settings.resample:
         return column
-    rule = _rule(bars, column.name)
+    rule = _find_rule(bars, column.name)
     if not rule and column.is_computed_with:
         hint = (
-            f"say so in `input.combine`, as in {{{column.name}: sum}}: first, last, min, max, sum or mean. "
-            f"Or give it a usual name in `input.columns`, as in {{volume: {column.name}}}"
+            f"set its rule in `input.combine`, as in {{{column.name}: sum}}: first, last, min, max, sum or mean. "
+            f"Or map it to a usual name in `input.columns`, as in {{volume: {column.name}}}"
         )
         raise UserError(f"`resample` does not know how to merge the column {column.name!r}", hint=hint)
     if rule == "weighted":
         try:
-            bars.check("volume", as_text=False)
+            bars.check_type("volume", as_text=False)
         except UserError as error:
             raise UserError(f"`resample` weights vwap by volume, and {error.message}", hint=error.hint) from None
     if is_kept and is_text(column.type) and rule not in (None, "first", "last"):
+        # The rule works on numbers, so the text has to be parsed.
         column = replace(column, type=pa.float64())
     return column.merged_by(rule or "last")
 
 
-def _rule(bars: Source, name: str) -> str | None:
-    """Return the rule that the config gives a column, or else the one for its name in formulas or in the files."""
-    file, stated = bars.files[0], bars.hours.settings.combine
-    stored = bars.column(file, name)
-    by_name = (rule for entry, rule in stated if entry.value.casefold() == name.casefold())
-    by_column = (rule for entry, rule in stated if stored.casefold() in bars.names_for(entry.value))
-    usual = (USUAL_COLUMNS.get(bare_name(spelling)) for spelling in (name, stored))
-    of_a_key = "last" if stored in bars.keys(file) else None
-    return next(filter(None, (*by_name, *by_column, *usual)), of_a_key)
+def _find_rule(bars: Source, name: str) -> str | None:
+    """Return a column's rule from `input.combine`, or else the usual rule for its name, or else None.
+
+    At both steps, the column's name in formulas takes precedence over its name in the files.
+    """
+    file = bars.files[0]
+    stored_name = bars.column(file, name)
+    configured = bars.hours.settings.combine
+    for entry, rule in configured:
+        if entry.value.casefold() == name.casefold():
+            return rule
+    for entry, rule in configured:
+        if stored_name.casefold() in bars.stored_names_for(entry.value):
+            return rule
+    for spelling in (name, stored_name):
+        if usual_rule := USUAL_COLUMNS.get(bare_name(spelling)):
+            return usual_rule
+    return "last" if stored_name in bars.keys(file) else None

@@ -1,4 +1,8 @@
-"""`where`: a pointwise condition, worked out on each batch as it is read."""
+"""Implements a table's `where`: evaluates a pointwise condition on each batch of rows as it is read.
+
+The stored fingerprint of a run includes the repr of `RowFilter` and `_Step`. Renaming either class or one of its fields
+therefore counts as an edit of every config that has a `where`.
+"""
 
 from __future__ import annotations
 
@@ -20,45 +24,55 @@ _OPERATORS = {op.name: op for op in (ops.constant, ops.column, *ops.OPERATORS.va
 
 @dataclass(frozen=True)
 class _Step:
-    """A node, with its arguments as the numbers of earlier steps. Nodes themselves cannot be sent to a worker."""
+    """One node of the condition as plain data, as nodes themselves cannot be sent to a worker."""
 
     operator: str
+    # The indices of the earlier steps that compute the arguments.
     args: tuple[int, ...]
+    # The node's attributes.
     settings: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class RowFilter:
+    """A `where` condition, as a list of steps that the reference operators evaluate."""
+
+    # In the order of evaluation. The last step is the condition itself.
     steps: Sequence[_Step]
-    # One for each step that is an input, in their order.
+    # The column that each input step reads, in the order of the steps.
     columns: Sequence[Column]
     precision: str
 
     @classmethod
     def of(cls, condition: Node, precision: str, column_for: Callable[..., Column]) -> RowFilter:
-        """Return the filter for a condition. `column_for` makes a Column from an input node's settings."""
-        numbers = {node: number for number, node in enumerate(topological([condition]))}
-        steps = [_Step(node.op.name, tuple(numbers[arg] for arg in node.args), node.attributes) for node in numbers]
-        return cls(steps, [column_for(**node.attributes) for node in numbers if node.kind is Kind.INPUT], precision)
+        """Return the filter for a condition. `column_for` makes a Column from an input node's attributes."""
+        indices = {node: index for index, node in enumerate(topological([condition]))}
+        steps = [_Step(node.op.name, tuple(indices[arg] for arg in node.args), node.attributes) for node in indices]
+        columns = [column_for(**node.attributes) for node in indices if node.kind is Kind.INPUT]
+        return cls(steps, columns, precision)
 
     def passes(self, stored: Sequence[pa.Array], rows: int, file: Location) -> NDArray[np.bool_]:
-        """Return, for each row, whether the condition is present and not 0. `stored` are the values of `columns`."""
-        # A run without `where` need not wait for polars.
+        """Return, for each row, whether the condition is neither missing nor 0.
+
+        `stored` holds the file's values for each of `columns`.
+        """
+        # Imported here, so that a run without `where` does not wait for polars to load.
         from kunbatch.reference.block import as_series, rounded
 
         inputs = zip(self.columns, stored, strict=True)
-        last_reader = {arg: number for number, step in enumerate(self.steps) for arg in step.args}
+        last_use = {arg: index for index, step in enumerate(self.steps) for arg in step.args}
         results: dict[int, Any] = {}
-        for number, step in enumerate(self.steps):
+        for index, step in enumerate(self.steps):
             op = _OPERATORS[step.operator]
             if op.kind is Kind.INPUT:
                 column, values = next(inputs)
-                exact = as_series(column.for_formulas(column.read(values, file), self.precision))
+                unrounded = as_series(column.for_formulas(column.read(values, file), self.precision))
             elif op.reference:
-                exact = op.reference(*(results[arg] for arg in step.args))
+                unrounded = op.reference(*(results[arg] for arg in step.args))
             else:
-                exact = as_series(np.full(rows, step.settings["value"]))
-            results[number] = rounded(exact, self.precision)
-            for arg in {arg for arg in step.args if last_reader[arg] == number}:
-                del results[arg]
+                unrounded = as_series(np.full(rows, step.settings["value"]))
+            results[index] = rounded(unrounded, self.precision)
+            for arg in set(step.args):
+                if last_use[arg] == index:
+                    del results[arg]
         return np.asarray(results[len(self.steps) - 1].fill_null(0).to_numpy() != 0)

@@ -1,4 +1,4 @@
-"""Files as one table: which columns are its keys, and what each name means in each file."""
+"""Presents a set of files as one table: resolves column names and types across the files, and reads batches of rows."""
 
 from __future__ import annotations
 
@@ -24,19 +24,22 @@ from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, c
 from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import ColumnFacts
 
-_NO_CLOCK = MarketHours()
+_DEFAULT_HOURS = MarketHours()
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """One input table, either the bars or a joined table: its files, its key columns and its settings."""
+
     paths: Sequence[Location]
     files: Sequence[InputFile]
     settings: TableSettings
-    # As the first file spells them, and so does the output. A joined table may lack one, which is then empty.
+    # The names of the key columns, as the first file spells them. The output uses the same spelling. A joined table may
+    # lack one key, whose name is then "".
     time: str
     symbol: str
-    hours: MarketHours = _NO_CLOCK
-    # Files that would each be a symbol, but are passed over for their names.
+    hours: MarketHours = _DEFAULT_HOURS
+    # The files that `symbol_from` would read as symbols, but that are skipped because their names mark them as hidden.
     hidden: Sequence[ListedFile] = ()
     where: RowFilter | None = None
 
@@ -45,83 +48,98 @@ class Source:
 
     @cached_property
     def aliases(self) -> dict[str, tuple[str, str]]:
-        """By case-folded name: the name as the config spells it, and the files' column."""
+        """The entries of the setting `columns`, as pairs of the name in formulas and the name in the files.
+
+        The key is the case-folded name in formulas.
+        """
         return {name.value.casefold(): (name.value, column.value) for name, column in self.settings.columns}
 
     @property
     def last_wins(self) -> bool:
-        """Whether of two rows with the same keys the later counts, and is no error."""
+        """Whether the later of two rows with the same keys is used. If not, such rows are an error."""
         return self.settings.on_duplicate == "last"
 
     @cached_property
     def samples(self) -> list[InputFile]:
-        """The first file of each layout."""
-        firsts: dict[Layout, InputFile] = {}
+        """The first file of each layout. Files of one layout have the same columns, so checking one is enough."""
+        first_files: dict[Layout, InputFile] = {}
         for file in self.files:
-            firsts.setdefault(file.layout, file)
-        return list(firsts.values())
+            first_files.setdefault(file.layout, file)
+        return list(first_files.values())
 
     @cached_property
-    def numbers(self) -> dict[RowGroupRun, int]:
-        """By their files' names, and then as a file holds them."""
+    def group_run_numbers(self) -> dict[RowGroupRun, int]:
+        """A number for each row-group run, in the natural order of the file names and then in the order in the file."""
         files = sorted(self.files, key=lambda file: natural_order(file.name))
-        return {
-            group_run: number
-            for number, group_run in enumerate(group_run for file in files for group_run in file.group_runs)
-        }
+        group_runs = (group_run for file in files for group_run in file.group_runs)
+        return {group_run: number for number, group_run in enumerate(group_runs)}
 
     def keys(self, file: InputFile) -> list[str | None]:
+        """Return a file's names for the time and the symbol column, with None for a key that the table lacks."""
         return [file.find(name, exact_first=True) if name else None for name in (self.time, self.symbol)]
 
     def column(self, file: InputFile, name: str) -> str:
-        alias = self.aliases.get(name.casefold())
-        return file.find(alias[1] if alias else name, exact_first=alias is not None)
+        """Return a file's name for the column that formulas call `name`, and refuse a file that lacks the column."""
+        if alias := self.aliases.get(name.casefold()):
+            _, stored_name = alias
+            return file.find(stored_name, exact_first=True)
+        return file.find(name, exact_first=False)
 
     def read(self, file_batch: FileBatch, names: Sequence[str] = ()) -> Iterator[tuple[Keys, list[pa.Array]]]:
-        """Yield batches of the rows that `where` lets through: their keys, and these columns."""
+        """Yield batches of the rows that pass `where`, each as its keys and the named columns."""
         for columns, passes in self.read_all_rows(file_batch, names):
             lengths = file_batch.lengths(len(columns[0]))
             if passes is not None:
-                lengths = np.add.reduceat(passes, np.cumsum([0, *lengths[:-1]]), dtype=np.int64).tolist()
+                starts = np.cumsum([0, *lengths[:-1]])
+                lengths = np.add.reduceat(passes, starts, dtype=np.int64).tolist()
                 columns = [values.filter(passes) for values in columns]
             if any(lengths):
-                time, symbol, *values = columns
-                own = time if self.time else None, symbol if self.symbol else None
-                yield replace(read_keys(*own, self.settings.time_unit, file_batch.file.path), lengths=lengths), values
+                times, symbols, *values = columns
+                keys = read_keys(
+                    times if self.time else None,
+                    symbols if self.symbol else None,
+                    self.settings.time_unit,
+                    file_batch.file.path,
+                )
+                yield replace(keys, lengths=lengths), values
 
     def read_all_rows(
         self, file_batch: FileBatch, names: Sequence[str] = ()
     ) -> Iterator[tuple[list[pa.Array], NDArray[np.bool_] | None]]:
-        """Yield batches of the time, the symbol and these columns; each with the rows that pass `where`, if any."""
-        file, keys = file_batch.file, self.keys(file_batch.file)
-        tested = [column.name for column in self.where.columns] if self.where else []
-        stored = [self.column(file, name) for name in (*names, *tested)]
-        for time, symbol, *columns in file_batch.batches([*keys, *stored]):
-            columns = [
-                values if name in keys else without_codes(values, self._codes(name))
-                for name, values in zip(stored, columns, strict=True)
-            ]
-            passes = self.where.passes(columns[len(names) :], len(time), file.path) if self.where else None
-            yield [time, symbol, *columns[: len(names)]], passes
+        """Yield unfiltered batches, each as its columns and a mask of the rows that pass `where`.
 
-    def names_for(self, name: str) -> set[str]:
-        """Return the case-folded names that the files may have for a name in the config."""
+        The columns are the time, the symbol and then the named columns. The mask is None if the table has no `where`.
+        """
+        file = file_batch.file
+        key_names = self.keys(file)
+        where_names = [column.name for column in self.where.columns] if self.where else []
+        stored_names = [self.column(file, name) for name in (*names, *where_names)]
+        for times, symbols, *columns in file_batch.batches([*key_names, *stored_names]):
+            columns = [
+                values if name in key_names else without_codes(values, self._missing_codes(name))
+                for name, values in zip(stored_names, columns, strict=True)
+            ]
+            passes = self.where.passes(columns[len(names) :], len(times), file.path) if self.where else None
+            yield [times, symbols, *columns[: len(names)]], passes
+
+    def stored_names_for(self, name: str) -> set[str]:
+        """Return the case-folded names that the files may use for a column that the config calls `name`."""
         if alias := self.aliases.get(name.casefold()):
-            return {alias[1].casefold(), f"${alias[1].casefold()}"}
+            _, name = alias
         return {name.casefold(), f"${name.casefold()}"}
 
-    def _codes(self, column: str) -> list[str]:
-        """Return the values that `missing` lists for a column of a file."""
+    def _missing_codes(self, stored_name: str) -> list[str]:
+        """Return the codes that `missing` lists for a column of a file."""
         return [
             code.value
             for name, codes in self.settings.missing
-            if name is None or column.casefold() in self.names_for(name.value)
+            if name is None or stored_name.casefold() in self.stored_names_for(name.value)
             for code in codes
         ]
 
     @cached_property
     def counts_in_utc(self) -> bool:
-        """Whether the times are of a kind that has no zone but counts in UTC: epoch integers, or INT96."""
+        """Whether all times have a type that names no zone but is UTC by convention: epoch integers or INT96."""
 
         def counts_in_utc(file: InputFile) -> bool:
             time = self.keys(file)[0] or ""
@@ -129,33 +147,53 @@ class Source:
 
         return bool(self.time) and all(map(counts_in_utc, self.samples))
 
-    def with_clock(self, hours: MarketHours) -> Source:
-        """Return the table on this clock, and stored as UTC if its times are known to be."""
-        # pandas writes its own times without a zone as INT96 too, whichever clock they are of.
-        is_doubtful = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.samples)
-        return replace(self, hours=hours.in_utc_by_default() if self.counts_in_utc and not is_doubtful else hours)
+    def with_market_hours(self, hours: MarketHours) -> Source:
+        """Return the table with these market hours. If its times are known to be UTC, that is their default zone."""
+        # pandas also writes times without a zone as INT96, and those may be local times.
+        may_be_local = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.samples)
+        if self.counts_in_utc and not may_be_local:
+            hours = hours.in_utc_by_default()
+        return replace(self, hours=hours)
 
     def check_unchanged(self) -> None:
-        if found := first_changed(self.paths, [file.found for file in self.files]):
-            raise changed(found.path)
+        """Raise an error if any of the table's files has changed since it was listed."""
+        if changed_file := first_changed(self.paths, [file.found for file in self.files]):
+            raise changed(changed_file.path)
 
     @cached_property
     def implied_names(self) -> set[str]:
-        """The case-folded names that no column has, but that stand for one of Qlib's: close for $close."""
-        stored = {name.casefold() for file in self.samples for name in file.types}
-        return set(map(bare_name, stored)) - stored - self.aliases.keys()
+        """The case-folded names that stand for a Qlib column, such as close for $close, and name no other column."""
+        stored_names = {name.casefold() for file in self.samples for name in file.types}
+        return set(map(bare_name, stored_names)) - stored_names - self.aliases.keys()
 
     @cached_property
     def columns(self) -> dict[str, ColumnFacts]:
-        """The columns that formulas can use, by name. `check` goes through file by file."""
-        kinds: dict[str, set[pa.DataType]] = {}
-        spellings: dict[str, str] = {}
+        """The columns that formulas can use, by name.
+
+        A column is included if any file has it. `check_type` later checks that every file has it, with a usable type.
+        """
+        stored = self._stored_columns()
+        by_folded_name = {name.casefold(): facts for name, facts in stored.items()}
+        columns = {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases}
+        for name, stored_name in self.aliases.values():
+            columns[name] = by_folded_name.get(stored_name.casefold(), ColumnFacts(is_number=True))
+        # A text column with a usual name, such as close, counts as numbers. is_missing() then parses it too, and so
+        # treats empty text as missing.
+        prices = [name for name, facts in columns.items() if facts.is_text and bare_name(name) in USUAL_COLUMNS]
+        return columns | {name: replace(columns[name], is_number=True) for name in prices}
+
+    def _stored_columns(self) -> dict[str, ColumnFacts]:
+        """Return the columns of all files, each under its first spelling and under any implied name."""
+        types_by_name: dict[str, set[pa.DataType]] = {}
+        first_spellings: dict[str, str] = {}
         for file in self.samples:
-            for name, kind in file.types.items():
-                for spelling in [name, name[1:]] if bare_name(name) in self.implied_names else [name]:
-                    kinds.setdefault(spellings.setdefault(spelling.casefold(), spelling), set()).add(kind)
+            for name, data_type in file.types.items():
+                spellings = [name, name[1:]] if bare_name(name) in self.implied_names else [name]
+                for spelling in spellings:
+                    first_spelling = first_spellings.setdefault(spelling.casefold(), spelling)
+                    types_by_name.setdefault(first_spelling, set()).add(data_type)
         labels = {name.casefold() for file in self.samples for name in file.footer.notes.labels}
-        stored = {
+        return {
             name: ColumnFacts(
                 is_number=any(map(is_number, types)) or types == {pa.null()},
                 is_text=any(map(is_text, types)),
@@ -163,57 +201,62 @@ class Source:
                 is_float64=pa.float64() in types,
                 label_of=str(self) if name.casefold() in labels else None,
             )
-            for name, types in kinds.items()
+            for name, types in types_by_name.items()
         }
-        aliased = {
-            name: stored.get(spellings.get(column.casefold(), ""), ColumnFacts(is_number=True))
-            for name, column in self.aliases.values()
-        }
-        columns = {name: facts for name, facts in stored.items() if name.casefold() not in self.aliases} | aliased
-        # Text under a name such as close is numbers to is_missing() too, so that empty text is missing.
-        prices = [name for name, facts in columns.items() if facts.is_text and bare_name(name) in USUAL_COLUMNS]
-        return columns | {name: replace(columns[name], is_number=True) for name in prices}
 
-    def check(self, column: str, *, as_text: bool) -> None:
+    def check_type(self, column: str, *, as_text: bool) -> None:
+        """Refuse a file in which a column is absent, or cannot be read as numbers or, if `as_text`, as text."""
         for file in self.samples:
-            kind = file.types[name := self.column(file, column)]
-            if not (pa.types.is_null(kind) or is_text(kind) or (is_number(kind) and not as_text)):
-                message = f"column {name!r} of {file.path} holds {kind}, not {'text' if as_text else 'numbers'}"
-                raise UserError(
-                    message, hint="compare numbers without quotes" if as_text else "store it as a numeric type"
-                )
+            stored_name = self.column(file, column)
+            data_type = file.types[stored_name]
+            if pa.types.is_null(data_type) or is_text(data_type) or (is_number(data_type) and not as_text):
+                continue
+            expected = "text" if as_text else "numbers"
+            hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
+            raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not {expected}", hint=hint)
 
     def wanted(
         self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
     ) -> Column:
-        """Return how to read the column for an input node with these settings, which `ops.column` describes."""
+        """Return how to read the column for an input node with these attributes, which `ops.column` describes."""
         if codes:
-            return Column(column, self.key_type(column), True)
-        self.check(column, as_text=equals is not None)
+            return Column(column, self.key_type(column), is_exact=True)
+        self.check_type(column, as_text=equals is not None)
         if digit is None:
             return Column(column, pa.type_for_alias(precision), equals=equals)
         has_text = any(is_text(file.types[self.column(file, column)]) for file in self.samples)
-        kind = pa.float64() if has_text else self.key_type(column)
-        kind = pa.int64() if pa.types.is_decimal(kind) and kind.scale == 0 else kind
-        return Column(column, kind, True, digit=digit)
+        data_type = pa.float64() if has_text else self.key_type(column)
+        if pa.types.is_decimal(data_type) and data_type.scale == 0:
+            data_type = pa.int64()
+        return Column(column, data_type, is_exact=True, digit=digit)
 
     def field(self, name: str) -> pa.Field:
-        """A column's name in the output, and the one type that holds all its values unchanged."""
-        fields = [(column := self.column(file, name), file.types[column]) for file in self.samples]
-        kind = fields[0][1]
-        for file, (_, other) in zip(self.samples, fields, strict=True):
+        """Return a column's name in the output, with a type that holds the values of all files unchanged."""
+        stored_names = [self.column(file, name) for file in self.samples]
+        common_type = self.samples[0].types[stored_names[0]]
+        for file, stored_name in zip(self.samples, stored_names, strict=True):
+            file_type = file.types[stored_name]
             try:
-                schemas = [pa.schema([(name, each)]) for each in (kind, other)]
-                kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+                schemas = [pa.schema([(name, common_type)]), pa.schema([(name, file_type)])]
+                common_type = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
             except pa.ArrowException:
-                message = f"the files give {name!r} types that do not mix: {other} in {file.path}, and {kind} before"
-                raise UserError(message, hint="write it with one type in all files") from None
-        spelling = name if name.casefold() in self.implied_names else fields[0][0]
-        return pa.field(self.aliases.get(name.casefold(), [spelling])[0], kind)
+                message = (
+                    f"column {name!r} has types that do not mix: {file_type} in {file.path}, "
+                    f"and {common_type} in earlier files"
+                )
+                raise UserError(message, hint="write the column with one type in all files") from None
+        if alias := self.aliases.get(name.casefold()):
+            output_name, _ = alias
+        elif name.casefold() in self.implied_names:
+            output_name = name
+        else:
+            output_name = stored_names[0]
+        return pa.field(output_name, common_type)
 
     def key_type(self, name: str) -> pa.DataType:
+        """Return the type in which to read a column whose values are compared exactly, such as a group key."""
         field = self.field(name)
         if pa.types.is_nested(field.type):
             message = f"column {field.name!r} holds {field.type}, which cannot be grouped by"
-            raise UserError(message, hint="a group's key is text, a number or a date")
+            raise UserError(message, hint="group by a column of text, numbers or dates")
         return pa.float64() if pa.types.is_floating(field.type) else field.type

@@ -1,7 +1,7 @@
-"""Decides what a table's times mean: dates or instants, and on which clock. Bars and joined tables are judged alike.
+"""Decides whether a table's times are dates or instants, and in which zone. Bars and joins follow the same rules.
 
-Times that are all midnights are dates. A table that looks like dates but for some rows is refused, because reading
-all of it as instants would change what its earlier rows meant.
+Times that are all midnights are dates. A table that holds dates apart from a few rows is refused, because reading all
+of it as instants would change the meaning of its earlier rows.
 """
 
 from __future__ import annotations
@@ -26,40 +26,49 @@ from kunbatch.errors import UserError
 
 Spans = Mapping[RowGroupRun, TimeSpan]
 
-# Midnights with this many rows for each other row are dates. Bars of 12 hours have about one.
-_MOSTLY = 4
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-# The integers that stand for the years 1980 to 2100, by what they count.
-_PLAUSIBLE = {
+# A table is mostly dates if it has at least this many midnights for each other time. 12-hour bars have about one.
+_MIDNIGHTS_PER_OTHER_TIME = 4
+_NANOSECONDS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# For each way of storing a time as an integer, the integers that stand for the years 1980 to 2100.
+_PLAUSIBLE_INTEGERS = {
     "days": range(3_652, 47_482),
     "yyyymmdd": range(1980_01_01, 2100_01_01),
     "s": range(315 * 10**6, 4_102 * 10**6),
     "ms": range(315 * 10**9, 4_102 * 10**9),
     "us": range(315 * 10**12, 4_102 * 10**12),
 }
+_END_OF_1970 = 365 * DAY
 
 
 class TimeKind(Enum):
+    """Whether a table's times are instants or dates, and in which zone the dates are midnights."""
+
     INSTANTS = auto()
-    # Midnights: in the table's one zone, or with none; in the market's zone; or each in one of several zones.
+    # All times are midnights in the table's only zone, or the table has no zone.
     DATES = auto()
+    # All times are midnights in the market's zone.
     MARKET_DATES = auto()
+    # Each time is a midnight in its own zone, and the zones differ.
     DATES_OF_SEVERAL_ZONES = auto()
 
 
 @dataclass(frozen=True)
 class TimeMeaning:
+    """The interpretation of a table's times: dates or instants, with their type and their zones."""
+
     kind: TimeKind
-    # The one type that holds all the times as they are stored. Text with offsets is held in UTC.
+    # The type that can hold all times as they are stored. Text with UTC offsets is converted to UTC.
     stored_type: pa.DataType
-    # The zones of those types, of which none shows the same clock as another.
+    # The zones of the files' time types. Of several zones that show the same local times, only the first is listed.
     zones: Sequence[str]
-    # The greatest offset in text, if any text has one besides that of UTC.
+    # The greatest UTC offset of the times that are stored as text, or None if no such time has an offset other than 0.
     greatest_offset: int | None
+    # Whether all times are known to be in UTC.
     is_utc: bool
-    # The greatest offset of any zone or text, and at least 0.
+    # The greatest UTC offset of any zone or text, and at least 0.
     furthest_east: int
-    # False if instants are of several zones and the config names none. Days are then counted in the first file's.
+    # False if the times are instants in several zones and the config names no market zone. Days are then counted in the
+    # zone of the first file.
     has_one_zone: bool = True
 
     @property
@@ -68,133 +77,164 @@ class TimeMeaning:
 
     @property
     def written_type(self) -> pa.DataType:
+        """The type of the time column in the output."""
         return pa.date32() if self.kind is TimeKind.DATES_OF_SEVERAL_ZONES else self.stored_type
 
     @property
-    def clocks(self) -> list[Zone]:
-        """The table's zones, and for text a fixed zone with its greatest offset."""
+    def all_zones(self) -> list[Zone]:
+        """The table's named zones and, if it has text with offsets, a fixed zone with the greatest offset."""
         return [*self.zones] if self.greatest_offset is None else [*self.zones, Offsets.fixed(self.greatest_offset)]
 
     def as_written(self, times: Times) -> Times:
-        """Return stored times as the output has them. Those that already are so stay as they are."""
+        """Convert stored times to the times in the output. Converting them a second time changes nothing.
+
+        The two differ only for midnights of several zones, which are written as plain dates.
+        """
         if self.kind is not TimeKind.DATES_OF_SEVERAL_ZONES:
             return times
-        # No zone is a day behind the furthest east, so each one's midnight is still that date there.
+        # No zone is a whole day behind the easternmost zone, so every midnight has the same date in that zone.
         return np.asarray((np.minimum(times, NEVER - DAY) + self.furthest_east) // DAY * DAY)
 
 
 def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
-    """Return what the table's times mean, or refuse them if that is not clear. `spans` all have rows."""
-    types, whole = time_types(spans), TimeSpan.total(spans.values())
+    """Return what a table's times mean, or refuse the table if that is unclear. Every span must have rows."""
+    types = time_types(spans)
+    total = TimeSpan.total(spans.values())
     stored_type = common_time_type(types)
-    _refuse_wrong_units(source, spans, whole)
+    _refuse_wrong_units(source, spans, total)
 
-    ends = np.array([whole.first, whole.last])
+    time_bounds = np.array([total.first, total.last])
     zones: list[str] = []
-    for zone in filter(None, map(zone_of, types)):
-        if not any(are_alike(zone, other, ends) for other in zones):
+    for time_type in types:
+        zone = zone_of(time_type)
+        if zone and not any(are_alike(zone, other, time_bounds) for other in zones):
             zones.append(zone)
-    has_offsets = whole.offsets != (0, 0)
-    offsets = [0, *whole.offsets, *(offset for zone in zones for offset in offsets_used(zone, ends))]
+    has_offsets = total.offsets != (0, 0)
+    offsets = [0, *total.offsets]
+    for zone in zones:
+        offsets.extend(offsets_used(zone, time_bounds))
 
     if source.hours.picks_bars or source.settings.intraday:
         kind = TimeKind.INSTANTS
-    elif whole.own_midnights.are_all and len(zones) < 2 and not has_offsets:
+    elif total.own_midnights.are_all and len(zones) < 2 and not has_offsets:
         kind = TimeKind.DATES
-    elif whole.market_midnights.are_all and source.hours.settings.timezone.market:
+    elif total.market_midnights.are_all and source.hours.settings.timezone.market:
         kind = TimeKind.MARKET_DATES
-    elif whole.own_midnights.are_all:
+    elif total.own_midnights.are_all:
         if max(offsets) - min(offsets) >= DAY:
-            message = f"{source} has midnights of zones that are a whole day apart, so an instant may be of two dates"
+            message = f"{source} has midnights of zones that are a whole day apart, so one instant may mean two dates"
             raise UserError(message, hint="store the times as dates")
         kind = TimeKind.DATES_OF_SEVERAL_ZONES
     else:
-        for midnights_of in map(attrgetter, ("market_midnights", "own_midnights")):
-            _refuse_strays(source, spans, whole, midnights_of)
+        _refuse_times_among_dates(source, spans, total, attrgetter("market_midnights"))
+        _refuse_times_among_dates(source, spans, total, attrgetter("own_midnights"))
         kind = TimeKind.INSTANTS
 
     if zones:
-        is_utc = not has_offsets and all(are_alike(zone, "UTC", ends) for zone in zones)
+        is_utc = not has_offsets and all(are_alike(zone, "UTC", time_bounds) for zone in zones)
     else:
-        stored = source.hours.settings.timezone.stored
-        is_utc = stored == "UTC" if stored else source.counts_in_utc
-    return TimeMeaning(kind, stored_type, zones, whole.offsets[1] if has_offsets else None, is_utc, max(offsets))
+        stored_zone = source.hours.settings.timezone.stored
+        is_utc = stored_zone == "UTC" if stored_zone else source.counts_in_utc
+    greatest_offset = total.offsets[1] if has_offsets else None
+    return TimeMeaning(kind, stored_type, zones, greatest_offset, is_utc, furthest_east=max(offsets))
 
 
-def refuse_unknown_zone(source: Source, timeline: TimeAxis, meaning: TimeMeaning, user: str) -> None:
-    """Refuse bars whose days depend on a zone that the config does not name. `user` is what needs their days."""
+def refuse_unknown_zone(source: Source, axis: TimeAxis, meaning: TimeMeaning, feature: str) -> None:
+    """Refuse bars whose days depend on a zone that the config does not name.
+
+    `feature` names the setting or function that uses the days, for the message.
+    """
     if not meaning.has_one_zone:
-        zones = f": {', '.join(sorted(meaning.zones))}" if len(meaning.zones) > 1 else ", going by their offsets"
-        hint = f"{user} needs one: name the market's in `input.timezone`"
-        raise UserError(f"{source} has times in several zones{zones}", hint=hint)
+        detail = f": {', '.join(sorted(meaning.zones))}" if len(meaning.zones) > 1 else ", judging by their offsets"
+        hint = f"{feature} needs one zone: name the market's zone in `input.timezone`"
+        raise UserError(f"{source} has times in several zones{detail}", hint=hint)
     if meaning.are_dates or not meaning.is_utc or source.hours.settings.timezone.market or source.hours.picks_bars:
         return
-    if np.diff(timeline.calendar // DAY).all():
+    has_one_time_a_day = np.diff(axis.calendar // DAY).all()
+    if has_one_time_a_day:
         message = (
-            f"{source} has one time a day, in UTC, such as {name_time(timeline.times, 0)}. "
-            f"If that is a local midnight it may be of another day, and {user} needs the day"
+            f"{source} has one time a day, in UTC, such as {name_time(axis.times, 0)}. "
+            f"If that is a local midnight, its local date may differ from its UTC date, and {feature} needs the day"
         )
-        hint = "name the market's zone, as in `input.timezone: {stored: UTC, market: Asia/Tokyo}`; UTC if that is meant"
+        hint = (
+            "name the market's zone, as in `input.timezone: {stored: UTC, market: Asia/Tokyo}`. "
+            "If the UTC date is right, name UTC as the market's zone"
+        )
         raise UserError(message, hint=hint)
 
 
-def _shown(time: int, span: TimeSpan) -> str:
-    """Return one of a span's times as its file has it, where the span tells its offset."""
-    least, greatest = span.offsets
+def _format_time(time: int, span: TimeSpan) -> str:
+    """Format a time of a span for a message: in its own zone if that is known, and otherwise as it is stored."""
+    least_offset, greatest_offset = span.offsets
     zone = zone_of(span.types[0])
-    if least == greatest and (least or zone not in (None, "UTC")):
-        wall = to_wall(np.array([time]), Offsets.fixed(least) if least else zone)
-        return f"{name_time(as_times(wall, pa.timestamp('ns')), 0)} in its own zone"
-    return name_time(as_times(np.array([time]), pa.timestamp("ns", zone and "UTC")), 0)
+    if least_offset == greatest_offset and (least_offset or zone not in (None, "UTC")):
+        local_time = to_wall(np.array([time]), Offsets.fixed(least_offset) if least_offset else zone)
+        return f"{name_time(as_times(local_time, pa.timestamp('ns')), 0)} in its own zone"
+    return name_time(as_times(np.array([time]), pa.timestamp("ns", "UTC" if zone else None)), 0)
 
 
-def _refuse_strays(
-    source: Source, spans: Spans, whole: TimeSpan, midnights_of: Callable[[TimeSpan], Midnights]
+def _refuse_times_among_dates(
+    source: Source, spans: Spans, total: TimeSpan, midnights_of: Callable[[TimeSpan], Midnights]
 ) -> None:
-    """Refuse times of day in a table that starts with dates, mostly holds dates, or has a file of dates."""
-    midnights = midnights_of(whole)
-    starts_with_a_date = midnights.first_other - whole.first >= DAY
-    is_mostly_dates = midnights.rows >= _MOSTLY * (whole.rows - midnights.rows)
-    dated = [
-        group_run for group_run, span in spans.items() if midnights_of(span).are_all and span.last - span.first > DAY
+    """Refuse times of day in a table that starts with dates, mostly holds dates, or has a file of dates.
+
+    `midnights_of` selects the zone in which a midnight counts as a date: the market's or the table's own.
+    """
+    midnights = midnights_of(total)
+    starts_with_a_date = midnights.first_other - total.first >= DAY
+    is_mostly_dates = midnights.rows >= _MIDNIGHTS_PER_OTHER_TIME * (total.rows - midnights.rows)
+    files_of_dates = [
+        group_run.file
+        for group_run, span in spans.items()
+        if midnights_of(span).are_all and span.last - span.first > DAY
     ]
-    if not (starts_with_a_date or is_mostly_dates or dated):
+    if not (starts_with_a_date or is_mostly_dates or files_of_dates):
         return
     group_run, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_other)
-    others = f"those of {dated[0].file.path}" if dated and dated[0].file is not group_run.file else "other times"
+    if files_of_dates and files_of_dates[0] is not group_run.file:
+        other_times = f"the times of {files_of_dates[0].path}"
+    else:
+        other_times = "other times"
     message = (
-        f"{group_run.file.path} has the time {_shown(midnights.first_other, span)}, which is no midnight, "
-        f"though {others} are midnights and so count as dates"
+        f"{group_run.file.path} has the time {_format_time(midnights.first_other, span)}, which is not a midnight, "
+        f"though {other_times} are midnights and so count as dates"
     )
-    switch = "`input.intraday: true`" if isinstance(source.settings, InputSettings) else "the join's `intraday: true`"
+    setting = "`input.intraday: true`" if isinstance(source.settings, InputSettings) else "the join's `intraday: true`"
     hint = (
-        "correct or remove the rows that have a time of day. If all are midnights in the market's zone, name it in "
-        f"`input.timezone`; if the midnights are times of day too, set {switch}"
+        "correct or remove the rows that have a time of day. If all times are midnights in the market's zone, name "
+        f"that zone in `input.timezone`. If the midnights are times of day too, set {setting}"
     )
     raise UserError(message, hint=hint)
 
 
-def _refuse_wrong_units(source: Source, spans: Spans, whole: TimeSpan) -> None:
-    """Refuse a file whose times are in 1970, and would be plausible if they counted something larger."""
-    early = TimeSpan.total(span for span in spans.values() if span.first < 365 * DAY)
-    is_history = early.last - early.first >= DAY
+def _refuse_wrong_units(source: Source, spans: Spans, total: TimeSpan) -> None:
+    """Refuse a file whose times fall in 1970, but would be plausible in a larger unit or as yyyymmdd."""
+    early = TimeSpan.total(span for span in spans.values() if span.first < _END_OF_1970)
+    early_times_span_a_day = early.last - early.first >= DAY
     for group_run, span in spans.items():
-        time, time_type = span.own_midnights.first_other, span.types[0]
-        if not (pa.types.is_timestamp(time_type) and 0 < time < 365 * DAY):
+        time = span.own_midnights.first_other
+        time_type = span.types[0]
+        if not (pa.types.is_timestamp(time_type) and 0 < time < _END_OF_1970):
             continue
-        unit = _NANOSECONDS[time_type.unit]
-        # A count of rows starts near 0, and so does history that passes through 1970. Real times are round.
-        starts_earlier = whole.own_midnights.first_other < _PLAUSIBLE["days"].start * unit
+        unit = _NANOSECONDS_PER_UNIT[time_type.unit]
+        integer = time // unit
+        likely_unit = next((name for name, integers in _PLAUSIBLE_INTEGERS.items() if integer in integers), None)
+        # Row numbers that serve as times start near 0, and real history that passes through 1970 starts no later.
+        starts_near_zero = total.own_midnights.first_other < _PLAUSIBLE_INTEGERS["days"].start * unit
+        # Real times are round. But one day in 125 is round by chance in the wrong unit, so epoch times count as real
+        # only if they also span at least a day.
         step = ZONE_STEP if source.counts_in_utc else MINUTE
-        # One day in 125 is round by chance, so epochs must also go on for more than a day.
-        is_round = not (time % step or span.last % step) and (is_history or not source.counts_in_utc)
-        counted = next((name for name, integers in _PLAUSIBLE.items() if time // unit in integers), None)
-        if counted and not starts_earlier and not is_round:
-            shown = _shown(time, span)
-            message = f"{group_run.file.path} has the time {time // unit}, which in {time_type.unit} is {shown}"
-            hint = f"it seems to count {counted}: give all files one unit, and name it in `time_unit`"
-            if counted not in _NANOSECONDS:
-                hint = f"it seems to be {counted}: store it as dates, and leave `time_unit` out"
-            elif not source.settings.time_unit:
-                hint = f"it seems to count {counted}: convert it in that unit, or keep the integers and set `time_unit`"
-            raise UserError(message, hint=hint)
+        is_round = time % step == 0 and span.last % step == 0
+        looks_real = is_round and (early_times_span_a_day or not source.counts_in_utc)
+        if not likely_unit or starts_near_zero or looks_real:
+            continue
+
+        if likely_unit not in _NANOSECONDS_PER_UNIT:
+            hint = f"it seems to be {likely_unit}: store it as dates, and leave `time_unit` out"
+        elif source.settings.time_unit:
+            hint = f"it seems to count {likely_unit}: write all files in one unit, and name it in `time_unit`"
+        else:
+            hint = f"it seems to count {likely_unit}: convert it in that unit, or keep the integers and set `time_unit`"
+        shown = _format_time(time, span)
+        message = f"{group_run.file.path} has the time {integer}, which in {time_type.unit} is {shown}"
+        raise UserError(message, hint=hint)

@@ -1,4 +1,4 @@
-"""The bars of a run of calendar rows: one to a cell, inside the session, and merged into longer ones if asked."""
+"""Reads the bars of a range of calendar rows: applies the session, resolves duplicates and resamples."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.data.dataset.columns import Column, floats
+from kunbatch.data.dataset.columns import Column, as_float64
 from kunbatch.data.dataset.key_index import bar_times
 from kunbatch.data.keys.convert import Keys, as_times, name_time
 from kunbatch.data.keys.market_hours import OUTSIDE
@@ -22,107 +22,155 @@ from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile
 from kunbatch.data.storage.prefetch import read_in_order
 
+# The column by which resampling weights vwap.
 _WEIGHTS = Column("volume", pa.float64())
-# As batches, joined up, sorted, and the sort's own indices.
-_RAW_COPIES = 4
+# Resampling has this many copies of its input in memory: the batches, their concatenation, the sorted table and the
+# sort's indices.
+_RESAMPLING_COPIES = 4
 
 
 def with_weights(columns: Sequence[Column]) -> list[Column]:
-    """They are read last, and are not handed on."""
-    return [*columns, *[_WEIGHTS] * any(each.rule == "weighted" for each in columns)]
+    """Return the columns, followed by the volume if any of them is resampled by a weighted mean.
+
+    The added column is only used for merging, and is not part of a chunk.
+    """
+    if any(column.rule == "weighted" for column in columns):
+        return [*columns, _WEIGHTS]
+    return list(columns)
 
 
 @dataclass(frozen=True)
-class Bars(Scan):
+class BarScan(Scan):
+    """A scan of the bars, which produces at most one bar for each cell of the grid."""
+
     @property
     def _is_resampled(self) -> bool:
         return bool(self.source.hours.settings.resample)
 
     @property
-    def notes(self) -> Sequence[str]:
-        return ["time"] * self._is_resampled
+    def extra_columns(self) -> Sequence[str]:
+        """When resampling, `time`: each row's stored time, which orders the rows within a bar."""
+        return ["time"] if self._is_resampled else []
 
     @cached_property
-    def _fan(self) -> int:
-        """About how many rows of the files make one bar."""
+    def _rows_per_bar(self) -> int:
+        """An estimate of how many rows of the files are merged into one bar."""
         return math.ceil(sum(file.rows for file in self.source.files) / len(self.grid.busy_rows) / self.width)
 
     @property
     def working_bytes(self) -> tuple[int, int]:
-        """What resampling holds: in any case, and for each calendar row of a chunk."""
-        row = _RAW_COPIES * self.row_bytes * self.width * self._is_resampled
-        return row * self._fan, row
+        """The memory estimate for resampling: fixed bytes, and bytes for each calendar row of a chunk."""
+        if not self._is_resampled:
+            return 0, 0
+        per_row = _RESAMPLING_COPIES * self.row_bytes * self.width
+        return per_row * self._rows_per_bar, per_row
 
-    def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+    def locate(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+        """Return the cell of each row of a batch, or -1 outside the session, followed by the extra columns."""
         times = bar_times(self.source, keys, file.path)
         cells = self.grid.cells_of(keys, self.grid.rows_of(times))
+        # The grid was built from these files. So if a row inside the session has no cell, its file has changed since.
         if cells.min() < 0 and (times != OUTSIDE)[keys.time_codes[cells < 0]].any():
             raise file.changed()
         return [cells, keys.times.take(keys.time_codes)] if self._is_resampled else [cells]
 
     @contextmanager
-    def stream(self, rows: range, room: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
-        """Gives the bars of one part of the rows after another, sorted: their cells, and then the columns."""
-        extents = self.grid.extents.items()
-        reached = {group_run: e for group_run, e in extents if e.rows.start < rows.stop and e.rows.stop > rows.start}
-        with self.cursors(reached, rows, room) as cursors:
-            yield lambda part: (self._resampled if self._is_resampled else self._plain)(cursors, part)
+    def stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
+        """Open the bars of `rows`, and yield a function that reads them. Call it with consecutive parts of `rows`.
 
-    def _take(self, cursors: Cursors, stop: int) -> pa.Table:
-        return pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema)
+        The function returns a table that is sorted by cell. Its first column is the cell, and `columns` follow.
+        """
+        overlapping = {
+            group_run: extent
+            for group_run, extent in self.grid.extents.items()
+            if extent.rows.start < rows.stop and extent.rows.stop > rows.start
+        }
+        read = self._read_resampled if self._is_resampled else self._read_unchanged
+        with self.cursors(overlapping, rows, budget) as cursors:
+            yield partial(read, cursors)
 
-    def _plain(self, cursors: Cursors, rows: range) -> pa.Table:
-        return self._distinct(by_cell(self._take(cursors, rows.stop)), ["cell"]).remove_column(1)
+    def _take_sorted(self, cursors: Cursors, stop: int) -> pa.Table:
+        """Take the remaining rows before the calendar row `stop`, and sort them by cell."""
+        return by_cell(pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema))
 
-    def _resampled(self, cursors: Cursors, rows: range) -> pa.Table:
-        """In steps that each hold no more rows of the files than the chunk has cells."""
-        step, parts = max(1, len(rows) // self._fan), []
+    def _read_unchanged(self, cursors: Cursors, rows: range) -> pa.Table:
+        """Return the bars of the next calendar rows, without resampling."""
+        return self._without_duplicates(self._take_sorted(cursors, rows.stop), ["cell"]).drop_columns("group_run")
+
+    def _read_resampled(self, cursors: Cursors, rows: range) -> pa.Table:
+        """Return the resampled bars of the next calendar rows.
+
+        To limit memory, this works in steps that each read about as many rows of the files as the chunk has cells.
+        """
+        step = max(1, len(rows) // self._rows_per_bar)
+        parts = []
         for start in range(rows.start, rows.stop, step):
-            table = by_cell(self._take(cursors, min(start + step, rows.stop)))
-            cells, times = (table[name].to_numpy() for name in ("cell", "time"))
-            if ((cells[1:] == cells[:-1]) & (times[1:] < times[:-1])).any():
+            table = self._take_sorted(cursors, min(start + step, rows.stop))
+            cells = table["cell"].to_numpy()
+            times = table["time"].to_numpy()
+            is_unordered_within_a_bar = ((cells[1:] == cells[:-1]) & (times[1:] < times[:-1])).any()
+            if is_unordered_within_a_bar:
                 table = table.take(np.lexsort((times, cells)))
-            cell, _, _, *columns = (each.combine_chunks() for each in self._distinct(table, ["cell", "time"]).columns)
-            starts = run_starts(cell.to_numpy())
-            weights = floats(columns[-1]) if _WEIGHTS in self.columns[-1:] else None
-            merged = [each.merge(values, starts, weights) for each, values in zip(self.columns, columns, strict=True)]
-            parts.append(pa.table([cell.take(starts), *merged], ["cell", *self.schema.names[3:]]))
+            table = self._without_duplicates(table, ["cell", "time"])
+
+            cell_column = table["cell"].combine_chunks()
+            arrays = [table[name].combine_chunks() for name in self.value_names]
+            starts = run_starts(cell_column.to_numpy())
+            weights = as_float64(arrays[-1]) if _WEIGHTS in self.columns[-1:] else None
+            merged = [column.merge(array, starts, weights) for column, array in zip(self.columns, arrays, strict=True)]
+            parts.append(pa.table([cell_column.take(starts), *merged], ["cell", *self.value_names]))
         return pa.concat_tables(parts)
 
-    def _distinct(self, table: pa.Table, by: Sequence[str]) -> pa.Table:
-        """Of rows sorted by these columns. Those that tie within a piece are in the order that the piece has them."""
-        keys = [table[name].to_numpy() for name in by]
-        if not (repeats := np.logical_and.reduce([key[1:] == key[:-1] for key in keys])).any():
-            return table
-        numbers = table["group_run"].to_numpy()
-        if self.source.last_wins:
-            return table.take(np.lexsort((numbers, *keys[::-1]))[np.append(~repeats, True)])
-        at = int(repeats.argmax())
-        time, symbol = self.grid.name_cell(keys[0][at])
-        time = name_time(as_times(keys[1][at : at + 1], self.grid.time_type), 0) if keys[1:] else time
-        hint = "keep one row per time and symbol, or let the later one count with `input.on_duplicate: last`"
-        raise self.duplicate(f"{symbol!r} at {time}", numbers[at : at + 2], hint)
+    def _without_duplicates(self, table: pa.Table, key_names: Sequence[str]) -> pa.Table:
+        """Keep the last of several rows with the same keys if `on_duplicate` allows it, and otherwise refuse them.
 
-    def last_rows_before(self, stream: range, room: ScanBudget) -> NDArray[np.int64]:
-        """Per symbol, that of its last bar before the stream, or -1. For one with no bar in it, perhaps a later row.
-
-        It reads keys alone, from the stream's end back as far as the longest gap.
+        The table must be sorted by the key columns. Duplicates within a row-group run must be in their stored order.
         """
-        grid, row = self.grid, stream.start
-        extents = {group_run: each for group_run, each in grid.extents.items() if each.rows.start < stream.stop}
-        last, goes_on = np.full(self.width, -1), np.zeros(self.width, bool)
+        keys = [table[name].to_numpy() for name in key_names]
+        equals_next = np.logical_and.reduce([key[1:] == key[:-1] for key in keys])
+        if not equals_next.any():
+            return table
+        group_run_numbers = table["group_run"].to_numpy()
+        if self.source.last_wins:
+            # lexsort sorts by its last key first.
+            order = np.lexsort((group_run_numbers, *keys[::-1]))
+            return table.take(order[np.append(~equals_next, True)])
+        index = int(equals_next.argmax())
+        time, symbol = self.grid.name_cell(keys[0][index])
+        if len(keys) > 1:
+            # When resampling, the message names the row's stored time, not the time of its bar.
+            time = name_time(as_times(keys[1][index : index + 1], self.grid.time_type), 0)
+        hint = "keep one row per time and symbol, or set `input.on_duplicate: last` to use the later row"
+        raise self.duplicate_error(f"{symbol!r} at {time}", group_run_numbers[index : index + 2], hint)
 
-        def cells(file_batch: FileBatch) -> Iterator[NDArray[np.int64]]:
-            return (self.place(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
+    def last_rows_before(self, rows: range, budget: ScanBudget) -> NDArray[np.int64]:
+        """Return, for each symbol, the calendar row of its last bar before `rows`, or -1 if it has no such bar.
 
-        file_batches = batch_files(sorted(extents, key=lambda group_run: -extents[group_run].rows.stop))
-        with closing(read_in_order(file_batches, cells, self.threads, room.look_ahead // self.row_bytes)) as found:
-            for file_batch in file_batches:
+        For a symbol that has no bar in `rows`, the result may instead be the length of the calendar. Only the key
+        columns are read, backwards from the end of `rows`, and only as far as the longest gap requires.
+        """
+        grid = self.grid
+        extents = {group_run: extent for group_run, extent in grid.extents.items() if extent.rows.start < rows.stop}
+        last_rows = np.full(self.width, -1)
+        has_later_bar = np.zeros(self.width, bool)
+
+        def read_cells(file_batch: FileBatch) -> Iterator[NDArray[np.int64]]:
+            return (self.locate(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
+
+        latest_first = batch_files(sorted(extents, key=lambda group_run: -extents[group_run].rows.stop))
+        prefetch_rows = budget.prefetch_bytes // self.row_bytes
+        with closing(read_in_order(latest_first, read_cells, self.threads, prefetch_rows)) as results:
+            for file_batch in latest_first:
+                # All unread bars are before `stop`. Reading ends once none of them can be the last bar of a symbol that
+                # has bars both before `rows` and later.
                 stop = extents[file_batch.group_runs[0]].rows.stop
-                if stop <= row and (last[goes_on & (grid.first_rows < row)] >= stop - 1).all():
-                    break
-                for each in next(found):
-                    rows, symbols = np.divmod(each[each >= 0], self.width)
-                    goes_on[symbols[rows >= row]] = True
-                    np.maximum.at(last, symbols[rows < row], rows[rows < row])
-        return np.where(goes_on, last, len(grid.calendar))
+                if stop <= rows.start:
+                    spans_the_start = has_later_bar & (grid.first_rows < rows.start)
+                    if (last_rows[spans_the_start] >= stop - 1).all():
+                        break
+                for cells in next(results):
+                    bar_rows, symbols = np.divmod(cells[cells >= 0], self.width)
+                    is_earlier = bar_rows < rows.start
+                    has_later_bar[symbols[~is_earlier]] = True
+                    np.maximum.at(last_rows, symbols[is_earlier], bar_rows[is_earlier])
+        return np.where(has_later_bar, last_rows, len(grid.calendar))

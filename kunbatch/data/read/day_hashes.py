@@ -1,4 +1,8 @@
-"""A hash of each day's bars, as a run reads them. It depends on no file, chunk or symbol without a bar that day."""
+"""Builds the input record, the row counts and day hashes by which a later run detects changed input.
+
+A day's hash covers its bars as the run reads them. It does not depend on how the input is split into files or chunks,
+nor on symbols that have no bar on that day. The hashes are stored, so the bytes that enter them must not change.
+"""
 
 from __future__ import annotations
 
@@ -22,84 +26,119 @@ Values: TypeAlias = NDArray[Any] | pa.ChunkedArray
 
 @dataclass(frozen=True)
 class InputRecord:
-    """For each calendar row up to the last that was read: its bars, those that each join matched, and, on a day's
-    last row, that day's hash.
-    """
+    """Row counts and day hashes for each calendar row, up to the last row that was read. The manifest stores it."""
 
+    # For each calendar row, the number of bars.
     bars: NDArray[np.int32]
+    # For each join and calendar row, the number of bars that the join matched.
     matches: NDArray[np.int32]
+    # For the last calendar row of each day, the day's hash. Other rows hold 0.
     hashes: NDArray[np.uint64]
 
     @classmethod
     def blank(cls, rows: int, joins: int) -> InputRecord:
+        """Return a record of zeros for this number of calendar rows and joins."""
         return cls(np.zeros(rows, np.int32), np.zeros((joins, rows), np.int32), np.zeros(rows, np.uint64))
 
     @classmethod
     def end_to_end(cls, parts: Sequence[InputRecord]) -> InputRecord:
-        columns = zip(*((each.bars, each.matches, each.hashes) for each in parts), strict=True)
-        return cls(*(np.concatenate(each, axis=-1) for each in columns))
+        """Concatenate the records of consecutive ranges of calendar rows."""
+        return cls(
+            np.concatenate([part.bars for part in parts]),
+            np.concatenate([part.matches for part in parts], axis=-1),
+            np.concatenate([part.hashes for part in parts]),
+        )
 
     def part(self, rows: range) -> InputRecord:
-        own = slice(rows.start, rows.stop)
-        return InputRecord(self.bars[own], self.matches[:, own], self.hashes[own])
+        """Return the record of only these calendar rows."""
+        selected = slice(rows.start, rows.stop)
+        return InputRecord(self.bars[selected], self.matches[:, selected], self.hashes[selected])
 
 
 class InputHasher:
-    """Fills in a ledger for `rows` from a stream's chunks."""
+    """Fills in an input record for `rows` from consecutive chunks."""
 
     def __init__(self, grid: Grid, rows: range, joins: int) -> None:
         self.input_record = InputRecord.blank(rows.stop, joins)
-        # The first row that is yet to be added.
-        self._reached = rows.start
+        # The first calendar row that has not been added yet.
+        self._next_row = rows.start
         self._ends_day = np.append(grid.ends_day[: max(rows.stop - 1, 0)], True)
-        # A corrected calendar or offset can move a bar to another day or time of day, and leave its values.
-        self._clock = [grid.days.view(np.int64), grid.wall_times.view(np.int64)]
-        self._names = np.array([xxh3_64_intdigest(str(each).encode()) for each in grid.symbols.to_pylist()], np.uint64)
-        # A day may go on in the next chunk, so each run of bytes has a hash of its own until the day ends.
-        self._open: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
+        # Days and local times are hashed too. A corrected calendar or UTC offset can move a bar to another day or time
+        # of day without changing its values.
+        self._calendar_columns = [grid.days.view(np.int64), grid.wall_times.view(np.int64)]
+        self._symbol_hashes = np.array(
+            [xxh3_64_intdigest(str(symbol).encode()) for symbol in grid.symbols.to_pylist()], np.uint64
+        )
+        # The running hashes of the current day, by column and by the column's buffer. A day may continue in the next
+        # chunk, so one shared hash would depend on the chunk boundaries.
+        self._running_hashes: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
 
     def add(self, chunk: Chunk, columns: Sequence[Values]) -> None:
-        """Takes the rows read ahead too, and passes over those that it has. The joins' matches are the last columns."""
-        first, stop = self._reached, chunk.start + chunk.all_rows
+        """Count and hash a chunk's rows, including its look-ahead rows. Rows that were already added are skipped.
+
+        `columns` holds the columns that were read, followed by a mask of the matched bars for each join.
+        """
+        first = self._next_row
+        stop = chunk.start + chunk.all_rows
         if first >= stop:
             return
-        # A time's bars are in the order of their symbols, so the sum of the names' hashes says whose each is.
-        starts, whose = chunk.row_starts(), np.einsum("ts,s->t", chunk.has_bar, self._names)
-        self.input_record.bars[first:stop] = np.diff(starts[first - chunk.start :])
-        for counts, matched in zip(self.input_record.matches[::-1], columns[::-1], strict=False):
-            counts[first:stop] = np.diff(np.flatnonzero(matched).searchsorted(starts[first - chunk.start :]))
-        cuts = [first, *(np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1).tolist(), stop]
-        for low, high in pairwise(cuts):
-            rows = slice(low - chunk.start, high - chunk.start)
-            bars = slice(starts[rows.start], starts[rows.stop])
-            hours = [times[low:high] for times in self._clock]
-            for number, values in enumerate([whose[rows], *hours, *(each[bars] for each in columns)]):
-                for part, run in enumerate(_runs(values)):
-                    self._open[number, part].update(run)
-            if self._ends_day[high - 1]:
-                parts = (self._open.pop(key).digest() for key in sorted(self._open))
-                self.input_record.hashes[high - 1] = xxh3_64_intdigest(b"".join(parts))
-        self._reached = stop
+        row_starts = chunk.row_starts()
+        new_row_starts = row_starts[first - chunk.start :]
+        self.input_record.bars[first:stop] = np.diff(new_row_starts)
+        for counts, is_matched in zip(self.input_record.matches[::-1], columns[::-1], strict=False):
+            counts[first:stop] = np.diff(np.flatnonzero(is_matched).searchsorted(new_row_starts))
+
+        # The sum of the symbols' hashes identifies the set of symbols that have a bar on a row. A row's bars are sorted
+        # by symbol, so that set also determines which symbol each value belongs to.
+        symbol_sums = np.einsum("ts,s->t", chunk.has_bar, self._symbol_hashes)
+        day_starts = np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1
+        for day_start, day_stop in pairwise([first, *day_starts.tolist(), stop]):
+            rows = slice(day_start - chunk.start, day_stop - chunk.start)
+            bars = slice(row_starts[rows.start], row_starts[rows.stop])
+            day_columns = [
+                symbol_sums[rows],
+                *(column[day_start:day_stop] for column in self._calendar_columns),
+                *(column[bars] for column in columns),
+            ]
+            for column_index, values in enumerate(day_columns):
+                for buffer_index, buffer in enumerate(_buffers_to_hash(values)):
+                    self._running_hashes[column_index, buffer_index].update(buffer)
+            if self._ends_day[day_stop - 1]:
+                self.input_record.hashes[day_stop - 1] = self._finish_day()
+        self._next_row = stop
+
+    def _finish_day(self) -> int:
+        """Combine the running hashes into the day's hash, and reset them for the next day."""
+        parts = [self._running_hashes.pop(key).digest() for key in sorted(self._running_hashes)]
+        return xxh3_64_intdigest(b"".join(parts))
 
 
-def _runs(values: Values) -> Iterator[Any]:
-    """Runs of bytes that say all of the values, and that go on in the same way however the values are cut."""
+def _buffers_to_hash(values: Values) -> Iterator[Any]:
+    """Yield byte buffers that together determine the values.
+
+    If the values are split into slices, concatenating the slices' nth buffers produces the nth buffer of the whole.
+    """
     if isinstance(values, np.ndarray):
         yield values
         return
-    # What lies under a null is arbitrary.
+    # Arrow leaves arbitrary bytes under a null, so the null mask and the valid values are hashed separately.
     array = values.combine_chunks()
     yield array.is_valid().to_numpy(zero_copy_only=False)
     if array.null_count == len(array):
         return
-    array, kind = array.drop_null(), array.type
-    if is_text(kind) or pa.types.is_decimal(kind):
-        text = (array if is_text(kind) else array.cast(pa.string())).cast(pa.large_binary())
-        ends = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, 8 * text.offset)
-        yield from (np.diff(ends), text.buffers()[2][ends[0] : ends[-1]])
-    elif pa.types.is_boolean(kind):
+    data_type = array.type
+    array = array.drop_null()
+    if is_text(data_type) or pa.types.is_decimal(data_type):
+        if pa.types.is_decimal(data_type):
+            array = array.cast(pa.string())
+        text = array.cast(pa.large_binary())
+        _, offset_buffer, data_buffer = text.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, 8 * text.offset)
+        yield np.diff(offsets)
+        yield data_buffer[offsets[0] : offsets[-1]]
+    elif pa.types.is_boolean(data_type):
         yield array.to_numpy(zero_copy_only=False)
-    elif pa.types.is_primitive(kind):
-        yield array.buffers()[1].slice(array.offset * kind.byte_width, len(array) * kind.byte_width)
+    elif pa.types.is_primitive(data_type):
+        yield array.buffers()[1].slice(array.offset * data_type.byte_width, len(array) * data_type.byte_width)
     else:
         yield "".join(f"{value!r}," for value in array.to_pylist()).encode()

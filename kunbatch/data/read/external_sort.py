@@ -1,6 +1,6 @@
-"""Streams of rows in time order: cutting one at a time, and making some from rows in any order, out of core.
+"""Sorts rows by cell, through spill files if they exceed the memory budget, and reads sorted streams up to a time.
 
-Rows are Arrow tables whose first column is the cell, that is, calendar row times symbols plus symbol.
+Rows are Arrow tables or batches whose first column is the cell: calendar row * number of symbols + the symbol's column.
 """
 
 from __future__ import annotations
@@ -15,112 +15,148 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_DENSE = 4
-_MOST_SORTERS = 4
-# Short runs are sorted while the next are read, and in the processor's cache. But each costs every chunk a step.
-_AMPLE_RUN, _FEW_RUNS = 1 << 19, 64
+# Rows are scattered into position, instead of sorted, if their range of cells has fewer cells than this for each row.
+_MAX_CELLS_PER_ROW = 4
+_MAX_SORT_THREADS = 4
+# Short sorted runs are fast: they stay in the processor's cache, and are sorted while the next rows are read. But every
+# chunk has to visit every run. So runs have about _TARGET_RUN_ROWS rows, or more if there would be over _TARGET_RUNS.
+_TARGET_RUN_ROWS = 1 << 19
+_TARGET_RUNS = 64
+_MIN_SPILL_BATCH_ROWS = 256
 
 
 class _Cursor:
+    """A read position in one stream of batches that is sorted by time."""
+
     def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
         self._batches = iter(batches)
-        self._held: pa.RecordBatch | None = None
+        # The rows of the current batch that have not been taken yet.
+        self._remainder: pa.RecordBatch | None = None
 
     @property
     def has_more(self) -> bool:
-        return self._held is not None
+        """Whether the last call of `take_before` stopped before the end of the stream."""
+        return self._remainder is not None
 
     def take_before(self, cell: int) -> Iterator[pa.RecordBatch]:
-        while (batch := self._held or next(self._batches, None)) is not None:
-            # Symbols may be in any order within a time. `cell` starts a time, so a binary search still finds it.
+        """Yield the remaining rows before `cell`, which must be the first cell of a calendar row."""
+        while (batch := self._remainder or next(self._batches, None)) is not None:
+            # Symbols may be in any order within a time. A binary search still works, because `cell` starts a time.
             count = int(np.searchsorted(batch.column(0).to_numpy(), cell))
-            self._held = batch.slice(count) or None
+            self._remainder = batch.slice(count) or None
             if count:
                 yield batch.slice(0, count)
-            if self._held:
+            if self._remainder:
                 return
 
 
 class Cursors:
-    """Hands out the rows of some streams up to a time. They come by their first cells, and none is opened early."""
+    """Reads several streams of batches together, up to a given time. Each stream must be sorted by time.
+
+    `first_cells` holds a lower bound on each stream's cells, in ascending order. A stream is opened only once reading
+    passes its bound.
+    """
 
     def __init__(self, streams: Iterator[Iterable[pa.RecordBatch]], first_cells: Iterable[int]) -> None:
-        self._streams, self._first_cells = streams, deque(first_cells)
+        self._streams = streams
+        self._first_cells = deque(first_cells)
         self._open: list[_Cursor] = []
 
     def take_before(self, cell: int) -> Iterator[pa.RecordBatch]:
-        """To be taken to its end."""
-        earlier, self._open = self._open, []
-        for cursor in chain(earlier, self._opening_before(cell)):
+        """Yield the remaining rows before `cell`, stream by stream. The caller must exhaust the iterator."""
+        already_open = self._open
+        self._open = []
+        for cursor in chain(already_open, self._open_streams_before(cell)):
             yield from cursor.take_before(cell)
-            self._open += [cursor] * cursor.has_more
+            if cursor.has_more:
+                self._open.append(cursor)
 
-    def _opening_before(self, cell: int) -> Iterator[_Cursor]:
+    def _open_streams_before(self, cell: int) -> Iterator[_Cursor]:
+        """Yield a cursor for each unopened stream that may start before `cell`."""
         while self._first_cells and self._first_cells[0] < cell:
             self._first_cells.popleft()
             yield _Cursor(next(self._streams))
 
 
 def run_starts(values: NDArray[np.integer]) -> NDArray[np.intp]:
-    """Where each run of equal values starts."""
+    """Return the index at which each run of equal values starts."""
     return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
 
 
 def by_cell(table: pa.Table) -> pa.Table:
-    """Rows with the same cell keep their order."""
+    """Return the table sorted by its first column, the cell. Rows with the same cell keep their order."""
     cells = table.column(0).to_numpy()
     if (cells[1:] >= cells[:-1]).all():
         return table
     low, high = int(cells.min()), int(cells.max())
-    if high - low < _DENSE * len(cells) < 1 << 31:
-        # Putting each in its place is several times faster than sorting, and works if no two have the same.
+    if high - low < _MAX_CELLS_PER_ROW * len(cells) < 1 << 31:
+        # Scattering each row to its position is several times faster than sorting. It works if all cells are distinct.
         order = np.full(high - low + 1, -1, np.int32)
         order[cells - low] = np.arange(len(cells), dtype=np.int32)
-        if len(order := order[order >= 0]) == len(cells):
+        order = order[order >= 0]
+        if len(order) == len(cells):
             return table.take(order)
     return table.take(np.argsort(cells, kind="stable"))
 
 
-def regroup(batches: Iterable[pa.RecordBatch], rows: int, memory: int, scratch: Path, threads: int) -> Cursors:
-    """Sorts a part of the rows at a time, and leaves each such run in a file. `rows` is at least the total."""
-    sorters, runs = min(threads, _MOST_SORTERS), list[Future[Iterator[pa.RecordBatch]]]()
-    with ThreadPoolExecutor(sorters) as pool:
-        # Sorting needs the rows three times over: as read, joined up, and in order.
-        for number, part in enumerate(_parts(batches, rows, memory // (3 * sorters + 1))):
-            if number >= sorters:
-                runs[number - sorters].result()
-            runs.append(pool.submit(_spill, part, rows, scratch / f"{number}.arrow"))
+def external_sort(
+    batches: Iterable[pa.RecordBatch], total_rows: int, budget_bytes: int, scratch: Path, threads: int
+) -> Cursors:
+    """Split rows into runs, sort each run into a spill file in `scratch`, and return cursors over the sorted runs.
+
+    `total_rows` is an upper bound on the number of rows.
+    """
+    sort_threads = min(threads, _MAX_SORT_THREADS)
+    # Each thread has three copies of its run: as read, concatenated and sorted. One further run is being read.
+    max_run_bytes = budget_bytes // (3 * sort_threads + 1)
+    sorted_runs: list[Future[Iterator[pa.RecordBatch]]] = []
+    with ThreadPoolExecutor(sort_threads) as pool:
+        for index, run in enumerate(_split_into_runs(batches, total_rows, max_run_bytes)):
+            if index >= sort_threads:
+                # Waiting for a free thread keeps unsorted runs from piling up in memory.
+                sorted_runs[index - sort_threads].result()
+            sorted_runs.append(pool.submit(_sort_and_spill, run, total_rows, scratch / f"{index}.arrow"))
     pa.default_memory_pool().release_unused()
-    return Cursors((run.result() for run in runs), [0] * len(runs))
+    return Cursors((sorted_run.result() for sorted_run in sorted_runs), [0] * len(sorted_runs))
 
 
-def _parts(batches: Iterable[pa.RecordBatch], rows: int, most_bytes: int) -> Iterator[list[pa.RecordBatch]]:
-    part, size, count = [], 0, 0
+def _split_into_runs(
+    batches: Iterable[pa.RecordBatch], total_rows: int, max_bytes: int
+) -> Iterator[list[pa.RecordBatch]]:
+    """Yield consecutive lists of batches. A list ends once it exceeds `max_bytes` or the target number of rows."""
+    max_rows = max(_TARGET_RUN_ROWS, total_rows // _TARGET_RUNS)
+    run = []
+    run_bytes = run_rows = 0
     for batch in batches:
-        part.append(batch)
-        size, count = size + batch.nbytes, count + len(batch)
-        if size > most_bytes or count > max(_AMPLE_RUN, rows // _FEW_RUNS):
-            yield part
-            part, size, count = [], 0, 0
-    if part:
-        yield part
+        run.append(batch)
+        run_bytes += batch.nbytes
+        run_rows += len(batch)
+        if run_bytes > max_bytes or run_rows > max_rows:
+            yield run
+            run = []
+            run_bytes = run_rows = 0
+    if run:
+        yield run
 
 
-def _spill(part: list[pa.RecordBatch], rows: int, path: Path) -> Iterator[pa.RecordBatch]:
-    table = pa.Table.from_batches(part).combine_chunks()
-    part.clear()
+def _sort_and_spill(run: list[pa.RecordBatch], total_rows: int, path: Path) -> Iterator[pa.RecordBatch]:
+    """Sort a run, write it to a spill file, and return an iterator over the file. `run` is emptied to free memory."""
+    table = pa.Table.from_batches(run).combine_chunks()
+    run.clear()
     table = by_cell(table)
-    ends = [0]
+    # The reader has one batch of every run in memory. With this size, those batches together are about one run.
+    batch_rows = max(_MIN_SPILL_BATCH_ROWS, len(table) ** 2 // total_rows)
+    offsets = [0]
     with pa.OSFile(str(path), "wb") as file:
-        # One batch of every run together is then no larger than one run.
-        for batch in table.to_batches(max(256, len(table) ** 2 // rows)):
-            ends.append(ends[-1] + file.write(batch.serialize()))
-    return _read_run(path, table.schema, ends)
+        for batch in table.to_batches(batch_rows):
+            offsets.append(offsets[-1] + file.write(batch.serialize()))
+    return _read_spill_file(path, table.schema, offsets)
 
 
-def _read_run(path: Path, schema: pa.Schema, ends: list[int]) -> Iterator[pa.RecordBatch]:
-    for start, end in pairwise(ends):
-        # Opened for each batch, as there may be more runs than a process can have open files.
+def _read_spill_file(path: Path, schema: pa.Schema, offsets: list[int]) -> Iterator[pa.RecordBatch]:
+    """Yield the batches of a spill file. `offsets` holds the byte boundaries of the batches."""
+    for start, end in pairwise(offsets):
+        # The file is opened again for each batch, as the number of runs may exceed the limit on open files.
         with pa.OSFile(str(path)) as file:
             file.seek(start)
             data = file.read_buffer(end - start)

@@ -1,4 +1,8 @@
-"""A joined table's row for each bar. It streams beside the bars, and holds about one row per symbol between chunks."""
+"""Finds the row of a joined table that each bar gets, for exact, as-of and event joins.
+
+The table is streamed beside the bars, and about one row per symbol stays in memory between chunks. The rules for when a
+row becomes visible and when it expires are in `point_in_time`.
+"""
 
 from __future__ import annotations
 
@@ -15,203 +19,293 @@ from numpy.typing import NDArray
 from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import RowExtent
 from kunbatch.data.keys.convert import Keys, as_times, name_time
-from kunbatch.data.read.bars import Bars
+from kunbatch.data.read.bars import BarScan
 from kunbatch.data.read.external_sort import Cursors, by_cell, run_starts
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import Scan, ScanBudget
 from kunbatch.data.storage.parquet_file import GROUP_RUN_ROWS, InputFile, is_text
 from kunbatch.errors import UserError
 
-# From some calendar rows and their bars' cells: the columns, and then whether each bar has a row.
-Attach = Callable[[range, NDArray[np.int64]], list[pa.Array]]
+# A function that joins one chunk. It takes the next calendar rows and the cells of their bars. It returns the joined
+# columns, with one value for each bar, followed by a mask of the bars that matched a row.
+JoinChunk = Callable[[range, NDArray[np.int64]], list[pa.Array]]
 
-# As batches, joined up, ranked, and the grid of ranks.
-_COPIES = 4
+# A join has this many copies of its rows in memory: the batches, their concatenation, the ranked table and the grid of
+# ranks.
+_JOIN_COPIES = 4
 
 
 def with_period(visibility: Visibility, columns: Sequence[Column]) -> list[Column]:
-    """It is read last, and is not handed on."""
+    """Return the columns, followed by the join's `period` column if it has one.
+
+    The added column is only used for ranking rows, and is not part of a chunk.
+    """
     period = visibility.join.settings.period
-    return [*columns, *([Column(period.value, visibility.join.source.key_type(period.value), True)] if period else [])]
+    if not period:
+        return list(columns)
+    return [*columns, Column(period.value, visibility.join.source.key_type(period.value), is_exact=True)]
 
 
 @dataclass(frozen=True)
-class JoinStream(Scan):
-    """A row's cell is on the first calendar row that sees it, or on the stream's first if that is later."""
+class JoinScan(Scan):
+    """A scan of a joined table, which puts each row on the first calendar row to which it is visible.
+
+    A row that became visible before the scan's first calendar row is put on that first row.
+    """
 
     visibility: Visibility
-    # For events: per symbol, the last calendar row whose events have had their bar before the stream starts.
-    delivered: NDArray[np.int64] | None = None
+    # For an event join that starts after the first calendar row: the calendar row of each symbol's last bar before the
+    # scan. An event that was visible on that row has already been applied to an earlier bar.
+    applied_through: NDArray[np.int64] | None = None
 
     @property
-    def notes(self) -> Sequence[str]:
-        return "time", "until"
+    def extra_columns(self) -> Sequence[str]:
+        """`time`, each row's stored time, and `expiry`, the first calendar row that may no longer use the row."""
+        return "time", "expiry"
 
     @property
     def working_bytes(self) -> int:
-        """For each calendar row of a chunk."""
-        return _COPIES * self.row_bytes * self.width
+        """The memory estimate for the join, in bytes for each calendar row of a chunk."""
+        return _JOIN_COPIES * self.row_bytes * self.width
 
     @cached_property
-    def _own(self) -> Sequence[Column]:
-        return self.columns[: -1 if self.visibility.join.settings.period else None]
+    def _result_names(self) -> Sequence[str]:
+        """The names of the value columns that become part of a chunk: all except the period."""
+        return self.value_names[:-1] if self.visibility.join.settings.period else self.value_names
 
-    def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+    def locate(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+        """Return the cell of each row of a batch, or -1 if no bar can use the row, followed by the extra columns."""
         if self.source.symbol:
             self.grid.refuse_padded_symbols(keys.symbols, file.path)
-        first, until = self.visibility.visible_rows(keys.times, keys.time_type, keys.offsets)
-        # An expired row can still hide the restatement of an older period.
-        is_used = (until > np.maximum(first, rows.start)) | bool(self.visibility.join.settings.period)
-        row = np.where(is_used, np.maximum(first, rows.start), -1)
-        cells = self.grid.cells_of(keys, row) if self.source.symbol else row.take(keys.time_codes)
-        if self.delivered is not None:
-            cells[first.take(keys.time_codes) <= self.delivered[cells % self.width]] = -1
-        return [cells, keys.times.take(keys.time_codes), until.take(keys.time_codes)]
+        first_visible, expiry = self.visibility.visible_rows(keys.times, keys.time_type, keys.offsets)
+        calendar_rows = np.maximum(first_visible, rows.start)
+        # With `period`, expired rows are kept, as such a row still outranks a restatement of an older period.
+        if not self.visibility.join.settings.period:
+            calendar_rows = np.where(expiry > calendar_rows, calendar_rows, -1)
+        cells = self.grid.cells_of(keys, calendar_rows) if self.source.symbol else calendar_rows.take(keys.time_codes)
+        if self.applied_through is not None:
+            is_applied = first_visible.take(keys.time_codes) <= self.applied_through[cells % self.width]
+            cells[is_applied] = -1
+        return [cells, keys.times.take(keys.time_codes), expiry.take(keys.time_codes)]
 
     @contextmanager
-    def stream(self, rows: range, room: ScanBudget, bars: Bars) -> Iterator[Attach]:
-        """For one part of the rows after another."""
-        settings, scan, oldest = self.visibility.join.settings, self, 0
+    def stream(self, rows: range, budget: ScanBudget, bars: BarScan) -> Iterator[JoinChunk]:
+        """Open the table for `rows`, and yield a function that joins it. Call it with consecutive parts of `rows`."""
+        settings = self.visibility.join.settings
+        scan = self
+        # Rows that became visible before this calendar row are not read.
+        oldest_row = 0
         if settings.events and rows.start:
-            by_time = np.array([self.grid.last_busy_row(rows.start)])
-            delivered = bars.last_rows_before(rows, room) if self.source.symbol else by_time
-            scan, oldest = replace(self, delivered=delivered), int(delivered.min()) + 1
-        extents = {
-            group_run: RowExtent(range(max(seen.start, rows.start), max(seen.stop, rows.start + 1)), in_time_order)
-            for group_run, seen, until, in_time_order in self.visibility.group_runs()
-            if seen.start < rows.stop and seen.stop > oldest and (until > rows.start or settings.period)
-        }
-        with scan.cursors(extents, rows, room) as cursors:
-            yield (_Events if settings.events else _Latest)(scan, cursors).attach
+            if self.source.symbol:
+                applied_through = bars.last_rows_before(rows, budget)
+            else:
+                applied_through = np.array([self.grid.last_busy_row(rows.start)])
+            scan = replace(self, applied_through=applied_through)
+            oldest_row = int(applied_through.min()) + 1
 
-    def ranked(self, table: pa.Table) -> pa.Table:
-        """In an order in which each row replaces those of its symbol before it."""
-        cells, period = table["cell"].to_numpy(), self.visibility.join.settings.period
-        # A later cell of a symbol has a later time.
-        if not period and (cells[1:] > cells[:-1]).all():
+        extents = {}
+        for group_run, first_visible, expiry, in_time_order in self.visibility.group_runs():
+            overlaps = first_visible.start < rows.stop and first_visible.stop > oldest_row
+            if overlaps and (expiry > rows.start or settings.period):
+                calendar_rows = range(max(first_visible.start, rows.start), max(first_visible.stop, rows.start + 1))
+                extents[group_run] = RowExtent(calendar_rows, in_time_order)
+        with scan.cursors(extents, rows, budget) as cursors:
+            join = _EventJoin(scan, cursors) if settings.events else _AsOfJoin(scan, cursors)
+            yield join.join_chunk
+
+    def ranked(self, batches: Sequence[pa.RecordBatch]) -> pa.Table:
+        """Return the rows in rank order, in which each row supersedes the earlier rows of its symbol.
+
+        Rows rank by period, if the join has one, and then by time. Duplicates are refused, unless `on_duplicate` says
+        to keep the last.
+        """
+        table = by_cell(pa.Table.from_batches(batches, self.schema))
+        cells = table["cell"].to_numpy()
+        has_period = bool(self.visibility.join.settings.period)
+        # Of two cells of a symbol, the later cell has the later time. So distinct cells are already in rank order.
+        if not has_period and (cells[1:] > cells[:-1]).all():
             return table
-        keys = [cells % self.width, table["time"].to_numpy(), *([self._period_ranks(table)] if period else [])]
+        # lexsort sorts by its last key first.
+        keys = [cells % self.width, table["time"].to_numpy()]
+        if has_period:
+            keys.append(self._period_ranks(table))
         order = np.lexsort((table["group_run"].to_numpy(), *keys))
-        repeats = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
-        if repeats.any() and not self.source.last_wins:
-            raise self._duplicate(table.take(order[int(repeats.argmax()) :][:2]))
-        return table.take(order[np.append(~repeats, True)] if len(order) else order)
+        equals_next = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+        if equals_next.any() and not self.source.last_wins:
+            index = int(equals_next.argmax())
+            raise self._duplicate_rows_error(table.take(order[index : index + 2]))
+        if len(order):
+            order = order[np.append(~equals_next, True)]
+        return table.take(order)
 
     def _period_ranks(self, table: pa.Table) -> NDArray[np.uint64]:
+        """Return the dense rank of each row's period, and refuse a period that is missing or cannot be ordered."""
         periods = table.column(-1).combine_chunks()
-        is_sound = pc.invert(periods.is_null(nan_is_null=True))
         if is_text(periods.type):
-            # Q1 2024 and 03/31/2024 do not sort in time order.
-            is_sound = pc.match_substring_regex(periods, r"^[A-Za-z ]*[0-9]{4}").fill_null(False)
-        if (at := pc.index(is_sound, False).as_py()) >= 0:
-            file = list(self.source.numbers)[table["group_run"][at].as_py()].file.path
+            # The year must come first, as text such as Q1 2024 or 03/31/2024 does not sort in time order.
+            is_valid = pc.match_substring_regex(periods, r"^[A-Za-z ]*[0-9]{4}").fill_null(False)
+        else:
+            is_valid = pc.invert(periods.is_null(nan_is_null=True))
+        index = pc.index(is_valid, False).as_py()
+        if index >= 0:
+            file = self.path_of(table["group_run"][index].as_py())
+            message = f"{file} has the period {periods[index].as_py()!r} for {self.describe_row(table, index)}"
             hint = "a period is a date, a number, or text that starts with its year, such as 2024Q1"
-            raise UserError(f"{file} has the period {periods[at].as_py()!r} for {self.name(table[at:])}", hint=hint)
+            raise UserError(message, hint=hint)
         return np.asarray(pc.rank(periods, tiebreaker="dense"))
 
-    def name(self, table: pa.Table) -> str:
-        """Of the first row."""
-        symbol = repr(self.grid.symbols[table["cell"][0].as_py() % self.width].as_py())
-        time = self.source.time and name_time(as_times(table["time"][:1].to_numpy(), self.visibility.time_type), 0)
-        return " at ".join(filter(None, [self.source.symbol and symbol, time]))
+    def describe_row(self, table: pa.Table, index: int) -> str:
+        """Return a row's keys for a message, such as "'A' at 2024-01-02"."""
+        keys = []
+        if self.source.symbol:
+            keys.append(repr(self.grid.symbols[table["cell"][index].as_py() % self.width].as_py()))
+        if self.source.time:
+            time = table["time"][index : index + 1].to_numpy()
+            keys.append(name_time(as_times(time, self.visibility.time_type), 0))
+        return " at ".join(keys)
 
-    def _duplicate(self, twins: pa.Table) -> UserError:
-        hint = "keep one row for each, or let the later one count with the join's `on_duplicate: last`"
-        if absent := "time" * (not self.source.time) or "symbol" * (not self.source.symbol):
-            hint = (
-                f"no column is named like a {absent}; if there is one, set the join's `{absent}`, and otherwise {hint}"
-            )
-        elif self.visibility.join.settings.asof and not self.visibility.join.settings.period:
-            hint = f"if they are for different periods, set the join's `period`; otherwise {hint}"
-        return self.duplicate(self.name(twins), twins["group_run"].to_pylist(), hint)
+    def _duplicate_rows_error(self, duplicates: pa.Table) -> UserError:
+        """Return the error for two rows with the same keys, with a hint at the likeliest cause."""
+        settings = self.visibility.join.settings
+        hint = "keep one of the rows, or set the join's `on_duplicate: last` to use the later row"
+        if not (self.source.time and self.source.symbol):
+            key = "symbol" if self.source.time else "time"
+            hint = f"no column is named like a {key}; if the table has one, set the join's `{key}`; otherwise {hint}"
+        elif settings.asof and not settings.period:
+            hint = f"if the rows are for different periods, set the join's `period`; otherwise {hint}"
+        return self.duplicate_error(self.describe_row(duplicates, 0), duplicates["group_run"].to_pylist(), hint)
 
-    def columns_at(self, table: pa.Table, rows: NDArray[np.integer]) -> list[pa.Array]:
-        """A bar without a row has -1."""
-        chosen = pa.array(rows, mask=rows < 0)
-        return [*(table[str(index)].take(chosen) for index in range(len(self._own))), pa.array(rows >= 0)]
+    def gather(self, table: pa.Table, indices: NDArray[np.integer]) -> list[pa.Array]:
+        """Return the joined columns for a chunk's bars, followed by a mask of the bars that matched a row.
 
-    def local(self, cells: NDArray[np.int64], rows: range) -> NDArray[np.int64]:
-        """The bars' places in this table's grid for these rows."""
-        return (cells if self.source.symbol else cells // len(self.grid.symbols)) - rows.start * self.width
+        `indices` holds each bar's row in `table`, or -1 for a bar without a row.
+        """
+        chosen = pa.array(indices, mask=indices < 0)
+        return [*(table[name].take(chosen) for name in self._result_names), pa.array(indices >= 0)]
 
-    def own_places(self, table: pa.Table, rows: range) -> NDArray[np.int64]:
-        """Those of its own rows; one that has waited is on the first."""
+    def bar_positions(self, cells: NDArray[np.int64], rows: range) -> NDArray[np.int64]:
+        """Return each bar's position in the chunk's grid, which has the flattened shape [len(rows), width]."""
+        if not self.source.symbol:
+            cells = cells // len(self.grid.symbols)
+        return cells - rows.start * self.width
+
+    def row_positions(self, table: pa.Table, rows: range) -> NDArray[np.int64]:
+        """Return each joined row's position in the chunk's grid. A row from an earlier chunk is on the first row."""
         cells = table["cell"].to_numpy()
         return np.asarray(np.maximum(cells - rows.start * self.width, cells % self.width))
 
 
-class _Latest:
-    """Each bar gets its symbol's highest-ranking row so far, unless it has expired, as an exact one does at once."""
+class _AsOfJoin:
+    """Matches each bar to the highest-ranking visible row of its symbol, unless that row has expired.
 
-    def __init__(self, scan: JoinStream, cursors: Cursors) -> None:
-        self._scan, self._cursors, self._held = scan, cursors, scan.schema.empty_table()
+    An exact join is the special case in which every row expires at once.
+    """
 
-    def _ranked(self, batches: Sequence[pa.RecordBatch]) -> pa.Table:
-        return self._scan.ranked(by_cell(pa.Table.from_batches(batches, self._scan.schema)))
+    def __init__(self, scan: JoinScan, cursors: Cursors) -> None:
+        self._scan = scan
+        self._cursors = cursors
+        # The state between chunks: the highest-ranking row so far of each symbol.
+        self._best_rows = scan.schema.empty_table()
 
-    def attach(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
-        scan, batches, count = self._scan, self._held.to_batches(), 0
-        grid = np.full((len(rows), scan.width), -1, np.int32)
+    def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
+        """Return the joined columns and the match mask for the bars of the next calendar rows."""
+        scan = self._scan
+        table = self._read_ranked(rows)
+
+        # A row's index in the table is its rank. A running maximum down each symbol's column finds every cell's row.
+        ranks = np.full((len(rows), scan.width), -1, np.int32)
+        np.maximum.at(ranks.ravel(), scan.row_positions(table, rows), np.arange(len(table), dtype=np.int32))
+        np.maximum.accumulate(ranks, axis=0, out=ranks)
+        last_ranks = ranks[-1]
+        self._best_rows = table.take(np.sort(last_ranks[last_ranks >= 0]))
+
+        positions = scan.bar_positions(cells, rows)
+        chosen = ranks.ravel()[positions]
+        # A bar without a row has the index -1, which selects the appended 0 and so counts as expired.
+        expiry = np.append(table["expiry"].to_numpy(), 0)
+        is_unexpired = expiry[chosen] > rows.start + positions // scan.width
+        return scan.gather(table, np.where(is_unexpired, chosen, -1))
+
+    def _read_ranked(self, rows: range) -> pa.Table:
+        """Return the best rows of earlier chunks and the rows that become visible on `rows`, in rank order."""
+        scan = self._scan
+        batches = self._best_rows.to_batches()
+        buffered_rows = 0
         for batch in self._cursors.take_before(rows.stop * scan.width):
             batches.append(batch)
-            # All the history before the stream falls on its first row; and a table may be finer than the bars.
-            if (count := count + len(batch)) > grid.size + GROUP_RUN_ROWS:
-                table = self._ranked(batches)
-                _, from_the_end = np.unique(table["cell"].to_numpy()[::-1], return_index=True)
-                batches, count = table.take(len(table) - 1 - from_the_end).to_batches(), 0
-        table = self._ranked(batches)
-
-        np.maximum.at(grid.ravel(), scan.own_places(table, rows), np.arange(len(table), dtype=np.int32))
-        np.maximum.accumulate(grid, axis=0, out=grid)
-        self._held = table.take(np.sort(grid[-1][grid[-1] >= 0]))
-        places = scan.local(cells, rows)
-        chosen, until = grid.ravel()[places], np.append(table["until"].to_numpy(), 0)
-        return scan.columns_at(table, np.where(until[chosen] > rows.start + places // scan.width, chosen, -1))
+            buffered_rows += len(batch)
+            # There may be far more rows than cells: all history before the scan falls on its first calendar row, and a
+            # table may be finer than the bars. To limit memory, keep only the best row of each cell.
+            if buffered_rows > len(rows) * scan.width + GROUP_RUN_ROWS:
+                table = scan.ranked(batches)
+                _, indices_from_end = np.unique(table["cell"].to_numpy()[::-1], return_index=True)
+                batches = table.take(len(table) - 1 - indices_from_end).to_batches()
+                buffered_rows = 0
+        return scan.ranked(batches)
 
 
-class _Events:
-    """Each row goes to one bar: its symbol's next."""
+class _EventJoin:
+    """Applies each row to one bar: the first bar of its symbol to which the row is visible."""
 
-    def __init__(self, scan: JoinStream, cursors: Cursors) -> None:
-        self._scan, self._cursors, self._waiting = scan, cursors, scan.schema.empty_table()
+    def __init__(self, scan: JoinScan, cursors: Cursors) -> None:
+        self._scan = scan
+        self._cursors = cursors
+        # The state between chunks: the visible events whose symbols have had no bar since.
+        self._waiting = scan.schema.empty_table()
 
-    def attach(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
-        scan, combine = self._scan, self._scan.visibility.join.settings.combine
-        batches = [*self._waiting.to_batches(), *self._cursors.take_before(rows.stop * scan.width)]
-        table = scan.ranked(by_cell(pa.Table.from_batches(batches, scan.schema)))
-        places, size = scan.local(cells, rows), len(rows) * scan.width
-        next_bars = np.full(size, size, np.int32)
-        next_bars[places] = places
+    def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
+        """Return the joined columns and the match mask for the bars of the next calendar rows."""
+        scan = self._scan
+        events = scan.ranked([*self._waiting.to_batches(), *self._cursors.take_before(rows.stop * scan.width)])
+        positions = scan.bar_positions(cells, rows)
+        grid_size = len(rows) * scan.width
+
+        # Find each event's target: the position of its symbol's next bar, or `grid_size` if this chunk has none.
+        next_bars = np.full(grid_size, grid_size, np.int32)
+        next_bars[positions] = positions
         next_bars = np.minimum.accumulate(next_bars.reshape(len(rows), -1)[::-1], axis=0)[::-1]
-        targets = next_bars[np.divmod(scan.own_places(table, rows), scan.width)]
+        targets = next_bars[np.divmod(scan.row_positions(events, rows), scan.width)]
 
-        is_fresh = table["until"].to_numpy() > rows.start + targets // scan.width
-        self._waiting = table.filter(is_fresh & (targets == size))
-        order = np.flatnonzero(is_fresh & (targets < size))
+        # Events without a target wait for the next chunk. The stable sort keeps each bar's events in rank order.
+        is_unexpired = events["expiry"].to_numpy() > rows.start + targets // scan.width
+        self._waiting = events.filter(is_unexpired & (targets == grid_size))
+        order = np.flatnonzero(is_unexpired & (targets < grid_size))
         order = order[np.argsort(targets[order], kind="stable")]
-        table, targets = table.take(order), targets[order]
-        starts = run_starts(targets)
-        if not combine:
-            self._refuse_crowds(table, targets + np.int64(rows.start * scan.width))
-        ends = np.append(starts[1:], len(table))[: len(starts)] - 1
-        merged = [
-            table[str(index)].take(ends)
-            if each.rule == "last"
-            else each.merge(table[str(index)].combine_chunks(), starts)
-            for index, each in enumerate(scan.columns)
-        ]
-        grid = np.full(size, -1, np.int32)
-        grid[targets[starts]] = np.arange(len(starts))
-        return scan.columns_at(pa.table(merged, scan.schema.names[4:]), grid[places])
+        events = events.take(order)
+        targets = targets[order]
+        if not scan.visibility.join.settings.combine:
+            self._refuse_events_on_one_bar(events, targets + np.int64(rows.start * scan.width))
 
-    def _refuse_crowds(self, table: pa.Table, cells: NDArray[np.int64]) -> None:
-        """But on a symbol's first bar, which gets all that came before it. There the latest counts."""
-        scan, grid = self._scan, self._scan.grid
+        starts = run_starts(targets)
+        merged_indices = np.full(grid_size, -1, np.int32)
+        merged_indices[targets[starts]] = np.arange(len(starts))
+        return scan.gather(self._merge_events(events, starts), merged_indices[positions])
+
+    def _merge_events(self, events: pa.Table, starts: NDArray[np.intp]) -> pa.Table:
+        """Merge the events of each bar into one row. `starts` holds the index of each bar's first event."""
+        last_events = np.append(starts[1:], len(events))[: len(starts)] - 1
+        merged = []
+        for name, column in zip(self._scan.value_names, self._scan.columns, strict=True):
+            if column.rule == "last":
+                # The last event's value is used even if it is null, which `Column.merge` would skip.
+                merged.append(events[name].take(last_events))
+            else:
+                merged.append(column.merge(events[name].combine_chunks(), starts))
+        return pa.table(merged, self._scan.value_names)
+
+    def _refuse_events_on_one_bar(self, events: pa.Table, cells: NDArray[np.int64]) -> None:
+        """Refuse two events that fall on the same bar. `cells` holds the cell of each event's bar, sorted.
+
+        A symbol's first bar is exempt, as all earlier events fall on it. That bar uses the latest event.
+        """
+        scan = self._scan
         rows, symbols = np.divmod(cells, scan.width)
-        is_later = rows > (grid.first_rows[symbols] if scan.source.symbol else 0)
-        if (crowded := (cells[1:] == cells[:-1]) & is_later[1:]).any():
-            at = int(crowded.argmax())
-            events = " and ".join(scan.name(table[each:]) for each in (at, at + 1))
-            bar = name_time(grid.times, rows[at])
-            hint = "say what the bar gets with the join's `combine`: product for splits, sum for dividends, or last"
-            raise UserError(f"two events of {scan.source}, {events}, fall on the one bar at {bar}", hint=hint)
+        first_rows = scan.grid.first_rows[symbols] if scan.source.symbol else 0
+        is_after_first_bar = rows > first_rows
+        collides_with_next = (cells[1:] == cells[:-1]) & is_after_first_bar[1:]
+        if collides_with_next.any():
+            index = int(collides_with_next.argmax())
+            both = f"{scan.describe_row(events, index)} and {scan.describe_row(events, index + 1)}"
+            bar_time = name_time(scan.grid.times, rows[index])
+            hint = "set the join's `combine` to merge them: product for splits, sum for dividends, or last"
+            raise UserError(f"two events of {scan.source}, {both}, fall on the same bar at {bar_time}", hint=hint)

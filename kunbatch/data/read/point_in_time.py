@@ -1,4 +1,8 @@
-"""Which calendar rows can see a joined row. No bar can that might be earlier than it."""
+"""Point-in-time rules for joins: the range of bars that may use each joined row.
+
+No bar may use a row that could have become known after the bar. So when a date leaves the order unclear, the row waits
+for a later bar. docs/joins.md lists the cases.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from numpy.typing import NDArray
 from kunbatch.config.field_types import DAY
 from kunbatch.data.dataset.catalog import Join
 from kunbatch.data.dataset.grid import Grid
-from kunbatch.data.dataset.key_index import KeysByFile, spans_with_rows, touched
+from kunbatch.data.dataset.key_index import KeysByFile, changed_spans, spans_with_rows
 from kunbatch.data.dataset.time_meaning import TimeKind, TimeMeaning, decide_meaning
 from kunbatch.data.keys.convert import NEVER
 from kunbatch.data.keys.time_spans import TimeSpan, time_types
@@ -21,142 +25,204 @@ from kunbatch.data.keys.zones import Times, to_instants, to_wall, zone_of
 from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
-# From the first row that sees each, up to the first that no longer does.
-VisibleRows = tuple[NDArray[np.int64], NDArray[np.int64]]
+Rows = NDArray[np.int64]
+# For each joined row: the first calendar row that may use it, and its expiry, the first row that may no longer use it.
+VisibleRows = tuple[Rows, Rows]
 
-# Before the calendar, only a holiday this long can lie between a day and the next.
-_LONGEST_HOLIDAY = 7
+# The trading days before the calendar starts are unknown. A row that is older than the first bar by more than this
+# number of days is assumed not to be from the previous trading day.
+_LONGEST_HOLIDAY_DAYS = 7
 
 
-def _plus(times: Times, length: int) -> Times:
-    return np.asarray(np.minimum(times, NEVER - 2 * DAY - length) + length)
+def _add_duration(times: Times, duration: int) -> Times:
+    """Return the times plus a duration, capped two days below NEVER so that adding a UTC offset cannot overflow."""
+    return np.asarray(np.minimum(times, NEVER - 2 * DAY - duration) + duration)
 
 
 @dataclass(frozen=True)
 class Visibility:
+    """The point-in-time visibility of one joined table: maps the times of its rows to calendar rows of the bars."""
+
     join: Join
+    # The index entries of the joined table's files.
     entries: KeysByFile
+    # The grid of the bars.
     grid: Grid
 
     @cached_property
     def spans(self) -> Mapping[RowGroupRun, TimeSpan]:
+        """The time span of each row-group run of the joined table that has rows."""
         return spans_with_rows(self.join.source, self.entries)
 
     @cached_property
     def meaning(self) -> TimeMeaning:
+        """The interpretation of the joined table's times: dates or instants, and in which zone."""
         return decide_meaning(self.join.source, self.spans)
 
     @property
     def time_type(self) -> pa.DataType:
+        """The type that can hold all of the joined table's times."""
         return self.meaning.stored_type
 
-    def visible_rows(self, times: Times, kind: pa.DataType, offsets: Times | None) -> VisibleRows:
-        """Return the rows that can see each of these times. `offsets` are those of text."""
-        settings, rows = self.join.settings, len(self.grid.calendar)
+    def visible_rows(self, times: Times, time_type: pa.DataType, offsets: Times | None) -> VisibleRows:
+        """Return the first calendar row and the expiry for joined rows with these times.
+
+        `offsets` holds the UTC offsets of times that are stored as text.
+        """
+        settings = self.join.settings
+        calendar_end = len(self.grid.calendar)
         if not self.join.source.time:
-            return np.zeros(len(times), np.int64), np.full(len(times), rows)
-        are_times = self.grid.is_intraday and not self.meaning.are_dates
-        first, exact, aged = self._by_time(times, kind) if are_times else self._by_day(times, kind, offsets)
+            return np.zeros(len(times), np.int64), np.full(len(times), calendar_end)
+        if self.grid.is_intraday and not self.meaning.are_dates:
+            first, exact_expiry, age_expiry = self._match_by_instant(times, time_type)
+        else:
+            first, exact_expiry, age_expiry = self._match_by_day(times, time_type, offsets)
         if not (settings.asof or settings.events):
-            return first, exact
-        return first, np.full(len(times), rows) if settings.max_age is None else aged
+            return first, exact_expiry
+        if settings.max_age is None:
+            return first, np.full(len(times), calendar_end)
+        return first, age_expiry
 
-    def _by_time(self, times: Times, kind: pa.DataType) -> tuple[NDArray[np.int64], ...]:
-        """The first row; and the end of an exact match, and of `max_age`."""
-        settings, bars = self.join.settings, self.grid.calendar
-        if self._instants is not None:
-            bars, times = self._instants, to_instants(times, self._stored(kind), "latest")
-        first, exact = bars.searchsorted(_plus(times, settings.lag)), bars.searchsorted(times, "right")
-        return first, exact, bars.searchsorted(_plus(times, settings.max_age or 0), "right")
+    def _match_by_instant(self, times: Times, time_type: pa.DataType) -> tuple[Rows, Rows, Rows]:
+        """Return the first visible row, the expiry in an exact join, and the expiry by `max_age`.
 
-    def _stored(self, kind: pa.DataType) -> str | None:
-        return None if zone_of(kind) else self.join.source.hours.settings.timezone.stored
+        This applies when both the bars and the joined table have times of day.
+        """
+        settings = self.join.settings
+        bar_times = self.grid.calendar
+        if self._bar_instants is not None:
+            bar_times = self._bar_instants
+            times = to_instants(times, self._configured_zone(time_type), "latest")
+        first = bar_times.searchsorted(_add_duration(times, settings.lag))
+        exact_expiry = bar_times.searchsorted(times, "right")
+        age_expiry = bar_times.searchsorted(_add_duration(times, settings.max_age or 0), "right")
+        return first, exact_expiry, age_expiry
+
+    def _configured_zone(self, time_type: pa.DataType) -> str | None:
+        """Return the zone that the config sets for the joined table's times, or None if the type has its own zone."""
+        return None if zone_of(time_type) else self.join.source.hours.settings.timezone.stored
 
     @cached_property
-    def _instants(self) -> Times | None:
-        """The calendar's. None if the bars and the table have zoneless times of one and the same clock."""
-        grid, kinds = self.grid, (self.grid.time_type, self.time_type)
-        stored = None if zone_of(kinds[0]) else grid.hours.settings.timezone.stored
-        if not any(map(zone_of, kinds)) and stored == self._stored(kinds[1]):
+    def _bar_instants(self) -> Times | None:
+        """The calendar's times as UTC instants. Raises an error if the zone of only one side is known.
+
+        None if neither side's type has a zone and both are stored in the same local time, so that they compare as is.
+        """
+        bars_type_zone = zone_of(self.grid.time_type)
+        bars_configured_zone = None if bars_type_zone else self.grid.hours.settings.timezone.stored
+        table_type_zone = zone_of(self.time_type)
+        table_configured_zone = self._configured_zone(self.time_type)
+        if not (bars_type_zone or table_type_zone) and bars_configured_zone == table_configured_zone:
             return None
-        if not (zone_of(kinds[0]) or stored):
-            hint = "say how the bars' are stored, as in `input.timezone: {stored: UTC, market: America/New_York}`"
+        if not (bars_type_zone or bars_configured_zone):
+            hint = "set the zone of the bars' times, as in `input.timezone: {stored: UTC, market: America/New_York}`"
             raise UserError(f"the times of {self.join.source} have a zone, and those of the bars have none", hint=hint)
-        if not (zone_of(kinds[1]) or self._stored(kinds[1])):
-            raise self._needs_zone("those of the bars have one")
-        return to_instants(grid.calendar, stored)
+        if not (table_type_zone or table_configured_zone):
+            raise self._missing_zone_error("those of the bars have one")
+        return to_instants(self.grid.calendar, bars_configured_zone)
 
-    def _needs_zone(self, but: str) -> UserError:
-        hint = "say how they are stored with the join's own `timezone`, such as UTC"
-        return UserError(f"the times of {self.join.source} have no zone, and {but}", hint=hint)
+    def _missing_zone_error(self, conflict: str) -> UserError:
+        hint = "set the join's own `timezone` to the zone in which they are stored, such as UTC"
+        return UserError(f"the times of {self.join.source} have no zone, and {conflict}", hint=hint)
 
     @cached_property
-    def _bar_times(self) -> Times:
-        """On the wall clock, a moment that is inside each bar. A daily bar may be anywhere in its day."""
-        back = self.grid.hours.back * self.grid.is_intraday
-        return np.maximum.accumulate(self.grid.wall_times.astype(np.int64) - back)
+    def _bar_local_times(self) -> Times:
+        """For each calendar row, a local time inside its bar. For a daily bar, this may be any time of its day."""
+        step_into_bar = self.grid.hours.back if self.grid.is_intraday else 0
+        return np.maximum.accumulate(self.grid.wall_times.astype(np.int64) - step_into_bar)
 
     @cached_property
     def _bar_days(self) -> Times:
-        return self._bar_times // DAY
+        """For each calendar row, its local date in days since 1970. In a night session this is not the trading day."""
+        return self._bar_local_times // DAY
 
-    def _wall(self, times: Times, kind: pa.DataType, offsets: Times | None, lag: int) -> Times:
-        """Return the table's times on the market's clock; without one, on its own or the bars', whichever is ahead."""
+    def _local_times(self, times: Times, time_type: pa.DataType, offsets: Times | None, lag: int) -> Times:
+        """Return the joined table's times plus `lag`, in the market's local time.
+
+        If the config names no market zone, use the table's zone or the bars' zone, whichever has the later local time.
+        """
         hours = self.join.source.hours
         if self.meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
-            return _plus(to_wall(times, zone_of(kind)) if offsets is None else times + offsets, lag)
-        if not hours.can_place(kind):
-            raise self._needs_zone("`input.timezone` names the market's")
-        if self.meaning.kind is TimeKind.MARKET_DATES or not (zone := zone_of(kind) or self._stored(kind)):
-            return _plus(hours.wall(times, kind), lag)
-        instants = _plus(to_instants(times, self._stored(kind), "latest"), lag)
-        if market := hours.settings.timezone.market:
-            return to_wall(instants, market)
-        own = to_wall(instants, zone) if offsets is None else instants + offsets
-        return np.asarray(np.max([own, *(to_wall(instants, other) for other in self.grid.meaning.clocks)], axis=0))
+            midnights = to_wall(times, zone_of(time_type)) if offsets is None else times + offsets
+            return _add_duration(midnights, lag)
+        if not hours.can_place(time_type):
+            raise self._missing_zone_error("`input.timezone` names the market's zone")
+        zone = zone_of(time_type) or self._configured_zone(time_type)
+        if self.meaning.kind is TimeKind.MARKET_DATES or not zone:
+            return _add_duration(hours.wall(times, time_type), lag)
+        instants = _add_duration(to_instants(times, self._configured_zone(time_type), "latest"), lag)
+        if market_zone := hours.settings.timezone.market:
+            return to_wall(instants, market_zone)
+        in_table_zone = to_wall(instants, zone) if offsets is None else instants + offsets
+        in_bar_zones = [to_wall(instants, bar_zone) for bar_zone in self.grid.meaning.all_zones]
+        return np.asarray(np.max([in_table_zone, *in_bar_zones], axis=0))
 
-    def _by_day(self, times: Times, kind: pa.DataType, offsets: Times | None) -> tuple[NDArray[np.int64], ...]:
-        """Return the same as `_by_time`, where either side has dates."""
-        settings, bars = self.join.settings, self._bar_times
-        day = self._wall(times, kind, offsets, 0) // DAY
-        known = self._wall(times, kind, offsets, settings.lag)
+    def _first_rows_after(self, days: Times) -> Rows:
+        """Return, for each local date, the first calendar row on a later date."""
+        return self._bar_days.searchsorted(days, "right")
 
-        def after(days: Times) -> NDArray[np.int64]:
-            return self._bar_days.searchsorted(days, "right")
+    def _match_by_day(self, times: Times, time_type: pa.DataType, offsets: Times | None) -> tuple[Rows, Rows, Rows]:
+        """Return the first visible row, the expiry in an exact join, and the expiry by `max_age`.
 
-        aged = after(day + (settings.max_age or 0) // DAY)
+        This applies when the bars, the joined table or both have dates.
+        """
+        settings = self.join.settings
+        bar_times = self._bar_local_times
+        days = self._local_times(times, time_type, offsets, 0) // DAY
+        known_at = self._local_times(times, time_type, offsets, settings.lag)
+        age_expiry = self._first_rows_after(days + (settings.max_age or 0) // DAY)
         if not self.grid.is_intraday and self.meaning.are_dates:
-            return bars.searchsorted(known), after(day), aged
-        first = bars.searchsorted(_plus(known, DAY)) if self.grid.is_intraday else after(known // DAY)
-        # Friday's row must last through Monday, though the first bars to see it may be those of a night before.
-        row = np.minimum(first, len(bars) - 1)
-        next_day = np.maximum(self._bar_days[row], self.grid.days[row].astype(np.int64))
-        return first, np.where(day < self._bar_days[0] - _LONGEST_HOLIDAY, 0, after(next_day)), aged
+            return bar_times.searchsorted(known_at), self._first_rows_after(days), age_expiry
 
-    def _reach_of_ends(self, spans: Sequence[TimeSpan], kind: pa.DataType) -> tuple[VisibleRows, VisibleRows]:
-        """Return bounds on the reach of these spans' earliest rows, and on that of their latest."""
-        least, greatest = np.array([span.offsets for span in spans], np.int64).T
-        has_offsets = least.any() or greatest.any()
-        firsts, lasts = np.array([(span.first, span.last) for span in spans], np.int64).T
-        earliest = self.visible_rows(firsts, kind, least if has_offsets else None)
-        return earliest, self.visible_rows(lasts, kind, greatest if has_offsets else None)
+        # Only one side has times of day, so the order within a day is unknown and the row waits for the next day.
+        if self.grid.is_intraday:
+            first = bar_times.searchsorted(_add_duration(known_at, DAY))
+        else:
+            first = self._first_rows_after(known_at // DAY)
+        # In an exact join, the row lasts through the next trading day. Friday's row must last through Monday, even if
+        # the first bars to use it are in a night session before Monday.
+        first_in_calendar = np.minimum(first, len(bar_times) - 1)
+        next_day = np.maximum(self._bar_days[first_in_calendar], self.grid.days[first_in_calendar].astype(np.int64))
+        is_too_old = days < self._bar_days[0] - _LONGEST_HOLIDAY_DAYS
+        return first, np.where(is_too_old, 0, self._first_rows_after(next_day)), age_expiry
+
+    def _visibility_bounds(self, spans: Sequence[TimeSpan], time_type: pa.DataType) -> tuple[VisibleRows, VisibleRows]:
+        """Return a lower and an upper bound on `visible_rows` for the rows of each span."""
+        least_offsets, greatest_offsets = np.array([span.offsets for span in spans], np.int64).T
+        has_offsets = least_offsets.any() or greatest_offsets.any()
+        first_times, last_times = np.array([(span.first, span.last) for span in spans], np.int64).T
+        lower = self.visible_rows(first_times, time_type, least_offsets if has_offsets else None)
+        upper = self.visible_rows(last_times, time_type, greatest_offsets if has_offsets else None)
+        return lower, upper
 
     def group_runs(self) -> Iterator[tuple[RowGroupRun, range, int, bool]]:
-        """Each with the rows at which its own come into sight, the end of their reach, and if they are in order."""
-        for kind in time_types(self.spans):
-            spans = {group_run: span for group_run, span in self.spans.items() if span.types[0] == kind}
-            (first, _), (last, until) = self._reach_of_ends(list(spans.values()), kind)
-            for group_run, low, high, end in zip(spans, first.tolist(), last.tolist(), until.tolist(), strict=True):
-                # With several offsets, a later instant may be of an earlier day.
-                least, greatest = spans[group_run].offsets
-                yield group_run, range(low, high + 1), end, spans[group_run].in_time_order and least == greatest
+        """Yield each row-group run of the joined table, with three facts about its rows.
+
+        The facts are the range of calendar rows in which the rows become visible, their latest expiry, and whether they
+        are stored in the order in which they become visible.
+        """
+        for time_type in time_types(self.spans):
+            spans = {group_run: span for group_run, span in self.spans.items() if span.types[0] == time_type}
+            (firsts, _), (lasts, expiries) = self._visibility_bounds(list(spans.values()), time_type)
+            bounds = zip(firsts.tolist(), lasts.tolist(), expiries.tolist(), strict=True)
+            for (group_run, span), (first, last, expiry) in zip(spans.items(), bounds, strict=True):
+                # With several UTC offsets, a later instant may have an earlier local date.
+                least_offset, greatest_offset = span.offsets
+                is_ordered = span.in_time_order and least_offset == greatest_offset
+                yield group_run, range(first, last + 1), expiry, is_ordered
 
     def first_touched(self, before: KeysByFile) -> int:
-        """The first row that can see, or could, a file that has changed."""
-        spans, row = touched(before, self.entries), len(self.grid.calendar)
+        """Return the first calendar row that a change in the joined table's files since `before` can affect.
+
+        This covers both the old and the new rows of those files. Without a change, it is the length of the calendar.
+        """
+        spans = changed_spans(before, self.entries)
+        # Old times with a zone cannot be compared with new times without one, or the reverse, so any row may differ.
         if any(bool(zone_of(span.types[0])) != bool(zone_of(self.time_type)) for span in spans):
             return 0
-        for kind in {span.types[0] for span in spans}:
-            (first, _), _ = self._reach_of_ends([span for span in spans if span.types[0] == kind], kind)
-            row = min(row, int(first.min()))
-        return row
+        first_row = len(self.grid.calendar)
+        for time_type in {span.types[0] for span in spans}:
+            spans_of_type = [span for span in spans if span.types[0] == time_type]
+            (firsts, _), _ = self._visibility_bounds(spans_of_type, time_type)
+            first_row = min(first_row, int(firsts.min()))
+        return first_row

@@ -1,4 +1,4 @@
-"""The input as a stream of chunks: the bars, with the columns that are joined to them."""
+"""Reads the input as a stream of chunks: the bars, together with the columns that are joined to them."""
 
 from __future__ import annotations
 
@@ -18,141 +18,183 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import group_keys
-from kunbatch.data.read.bars import Bars, with_weights
-from kunbatch.data.read.day_hashes import InputHasher
-from kunbatch.data.read.join import JoinStream, with_period
+from kunbatch.data.read.bars import BarScan, with_weights
+from kunbatch.data.read.day_hashes import InputHasher, Values
+from kunbatch.data.read.join import JoinScan, with_period
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import ScanBudget
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Reads a chosen set of columns from the input tables into chunks."""
+
     tables: Tables
     grid: Grid
-    # One for each join.
+    # The point-in-time visibility of each join.
     visibilities: Sequence[Visibility]
-    # The plan's inputs, of which the exact ones are group keys or integers to compare; and `output.keep`.
+    # The plan's input columns. An exact column is a group key, or an integer that formulas compare.
     wanted: Sequence[Column]
+    # The columns in `output.keep`.
     kept: Sequence[Column]
     precision: str
     skips_gaps: bool
-    # The later rows that each chunk brings with it, as far as the horizon, at which the input is taken to end.
+    # The number of later calendar rows that each chunk includes, for lead() to read.
     look_ahead: int
+    # The calendar row at which the input is treated as ending. The look-ahead stops there too.
     horizon: int
     threads: int
 
     def rows_to_read(self, rows: range) -> range:
-        """All that is read for these rows."""
+        """Return these calendar rows, extended by the look-ahead."""
         return range(rows.start, min(rows.stop + self.look_ahead, self.horizon))
 
     def narrowed(self, wanted: Sequence[Column], visibilities: Sequence[Visibility]) -> Reader:
-        """For only these columns, and these of its joins."""
-        tables = replace(self.tables, joins=[each.join for each in visibilities])
+        """Return a reader for only these columns and these joins, without the columns in `output.keep`."""
+        tables = replace(self.tables, joins=[visibility.join for visibility in visibilities])
         return replace(self, tables=tables, visibilities=visibilities, wanted=wanted, kept=())
 
     @cached_property
+    def _columns(self) -> list[Column]:
+        """All columns that are read: the plan's inputs, followed by the kept columns."""
+        return [*self.wanted, *self.kept]
+
+    @cached_property
     def _suppliers(self) -> list[Source]:
-        return [self.tables.supplier(each.name) for each in (*self.wanted, *self.kept)]
+        """The table that supplies each of `_columns`."""
+        return [self.tables.supplier(column.name) for column in self._columns]
 
     def _columns_of(self, source: Source) -> list[Column]:
-        return [each for each, own in zip((*self.wanted, *self.kept), self._suppliers, strict=True) if own is source]
+        return [column for column, supplier in zip(self._columns, self._suppliers, strict=True) if supplier is source]
 
     @cached_property
-    def _bars(self) -> Bars:
-        return Bars(self.tables.bars, self.grid, with_weights(self._columns_of(self.tables.bars)), self.threads)
+    def _bars(self) -> BarScan:
+        return BarScan(self.tables.bars, self.grid, with_weights(self._columns_of(self.tables.bars)), self.threads)
 
     @cached_property
-    def _joins(self) -> list[JoinStream]:
-        return [
-            JoinStream(
-                each.join.source, self.grid, with_period(each, self._columns_of(each.join.source)), self.threads, each
-            )
-            for each in self.visibilities
-        ]
+    def _joins(self) -> list[JoinScan]:
+        scans = []
+        for visibility in self.visibilities:
+            source = visibility.join.source
+            columns = with_period(visibility, self._columns_of(source))
+            scans.append(JoinScan(source, self.grid, columns, self.threads, visibility))
+        return scans
 
     @property
     def working_bytes(self) -> tuple[int, int]:
-        """What resampling and joining hold: in any case, and for each calendar row of a chunk."""
+        """The memory estimate for resampling and joining: fixed bytes, and bytes for each calendar row of a chunk."""
         fixed, per_row = self._bars.working_bytes
-        return fixed, per_row + max((each.working_bytes for each in self._joins), default=0)
+        return fixed, per_row + max((join.working_bytes for join in self._joins), default=0)
 
     def chunks(
         self,
-        cuts: Sequence[range],
-        room: ScanBudget,
-        digests: InputHasher | None = None,
+        ranges: Sequence[range],
+        budget: ScanBudget,
+        hasher: InputHasher | None = None,
         earlier_bars: NDArray[np.int64] | None = None,
     ) -> Generator[Chunk, None, None]:
-        """One for each of the cuts, which follow one another.
+        """Yield a chunk for each range of calendar rows. The ranges must be consecutive.
 
-        `earlier_bars` counts each symbol's before the first cut, where gaps are skipped.
+        Each chunk is also added to `hasher`, if there is one. With `gaps: skip`, `earlier_bars` holds the number of
+        bars that each symbol has before the first range.
         """
-        grid, symbols, count = self.grid, len(self.grid.symbols), len(self.wanted)
-        read = self.rows_to_read(range(cuts[0].start, cuts[-1].stop))
-        bars_so_far = np.zeros(symbols, np.int64) if earlier_bars is None else earlier_bars
-        with self._stream(read, room) as take:
-            # The bars that were read ahead, and the row after them.
-            held, reached = list[pa.Table](), read.start
-            for cut in cuts:
-                start, look_ahead = cut.start, min(self.look_ahead, read.stop - cut.stop)
-                if new := range(reached, cut.stop + look_ahead):
-                    held.append(take(new))
-                reached = new.stop
-                cells, *columns = (table := pa.concat_tables(held)).columns
-                exact = [each.is_exact for each in (*self.wanted, *self.kept)] + [False] * len(self.visibilities)
-                columns = [each if is_exact else each.to_numpy() for each, is_exact in zip(columns, exact, strict=True)]
-                chunk = Chunk(
-                    start,
-                    len(cut),
-                    bars_so_far if self.skips_gaps else start - grid.first_rows,
-                    cells.to_numpy() - start * symbols,
-                    tuple(
-                        _as_numbers(each, column, self.precision) if each.is_exact else column
-                        for each, column in zip(self.wanted, columns, strict=False)
-                    ),
-                    tuple(columns[count : count + len(self.kept)]),
-                    look_ahead,
-                    self.skips_gaps,
-                    grid.wall_times[start : self.horizon],
-                    grid.days[start : self.horizon],
-                )
-                if digests:
-                    digests.add(chunk, columns)
-                held = [table.slice(chunk.bars)] if look_ahead else []
+        rows_to_read = self.rows_to_read(range(ranges[0].start, ranges[-1].stop))
+        bars_so_far = np.zeros(len(self.grid.symbols), np.int64) if earlier_bars is None else earlier_bars
+        # Exact columns stay Arrow arrays. The other columns and the joins' match masks become NumPy arrays.
+        stays_arrow = [column.is_exact for column in self._columns] + [False] * len(self.visibilities)
+        with self._stream(rows_to_read, budget) as read:
+            # A chunk's look-ahead bars are also the first bars of the next chunk, so they are buffered.
+            buffered: list[pa.Table] = []
+            next_row = rows_to_read.start
+            for rows in ranges:
+                look_ahead = min(self.look_ahead, rows_to_read.stop - rows.stop)
+                new_rows = range(next_row, rows.stop + look_ahead)
+                if new_rows:
+                    buffered.append(read(new_rows))
+                next_row = new_rows.stop
+
+                table = pa.concat_tables(buffered)
+                cells, *columns = table.columns
+                columns = [
+                    values if is_arrow else values.to_numpy()
+                    for values, is_arrow in zip(columns, stays_arrow, strict=True)
+                ]
+                chunk = self._make_chunk(rows, look_ahead, cells, columns, bars_so_far)
+                if hasher:
+                    hasher.add(chunk, columns)
+
+                buffered = [table.slice(chunk.bars)] if look_ahead else []
                 if self.skips_gaps:
                     bars_so_far = bars_so_far + chunk.own_rows
                 yield chunk
 
+    def _make_chunk(
+        self,
+        rows: range,
+        look_ahead: int,
+        cells: pa.ChunkedArray,
+        columns: Sequence[Values],
+        bars_so_far: NDArray[np.int64],
+    ) -> Chunk:
+        """Return the chunk for `rows`. `columns` starts with the values of each of `_columns`."""
+        grid = self.grid
+        inputs = tuple(
+            _as_numbers(column, values, self.precision) if column.is_exact else values
+            for column, values in zip(self.wanted, columns, strict=False)
+        )
+        return Chunk(
+            start=rows.start,
+            rows=len(rows),
+            before=bars_so_far if self.skips_gaps else rows.start - grid.first_rows,
+            cells=cells.to_numpy() - rows.start * len(grid.symbols),
+            values=inputs,
+            kept=tuple(columns[len(self.wanted) : len(self._columns)]),
+            look_ahead=look_ahead,
+            skips_gaps=self.skips_gaps,
+            times=grid.wall_times[rows.start : self.horizon],
+            days=grid.days[rows.start : self.horizon],
+        )
+
     @contextmanager
-    def _stream(self, rows: range, room: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
-        """For one part of the rows after another: the cells, the columns, and for each join whether it had a row."""
-        room = replace(room, look_ahead=room.look_ahead // (1 + len(self._joins)))
+    def _stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
+        """Open all tables for `rows`, and yield a function that reads them. Call it with consecutive parts of `rows`.
+
+        The function returns a table with a row for each bar: its cell, `_columns`, and whether each join matched it.
+        """
+        budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
         with ExitStack() as stack:
-            joins = [stack.enter_context(each.stream(rows, room, self._bars)) for each in self._joins]
-            bars = stack.enter_context(self._bars.stream(rows, room))
+            joins = [stack.enter_context(scan.stream(rows, budget, self._bars)) for scan in self._joins]
+            read_bars = stack.enter_context(self._bars.stream(rows, budget))
 
-            def take(part: range) -> pa.Table:
-                cells, *own = bars(part).columns
+            def read(part: range) -> pa.Table:
+                cells, *bar_columns = read_bars(part).columns
                 cells = cells.to_numpy()
-                joined = [attach(part, cells) for attach in joins]
-                supplies = dict(zip(self.tables.sources, map(iter, [own, *joined]), strict=True))
-                columns = [cells, *(next(supplies[source]) for source in self._suppliers), *(e[-1] for e in joined)]
-                return pa.table(columns, list(map(str, range(len(columns)))))
+                join_results = [join_chunk(part, cells) for join_chunk in joins]
+                # Each table returns its columns in the order of `_columns`, so they can be taken one by one.
+                unused = dict(zip(self.tables.sources, map(iter, [bar_columns, *join_results]), strict=True))
+                values = [next(unused[source]) for source in self._suppliers]
+                match_masks = [result[-1] for result in join_results]
+                columns = [cells, *values, *match_masks]
+                return pa.table(columns, [str(index) for index in range(len(columns))])
 
-            yield take
+            yield read
 
 
 def _as_numbers(column: Column, values: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
-    """Return what kernels see of a column that was read unrounded."""
+    """Convert an exact column to the floats that kernels read: group codes, or one digit of each integer."""
     if column.digit is None:
-        return _codes(values, precision)
+        return _group_codes(values, precision)
     return column.for_formulas(values.combine_chunks(), precision)
 
 
-def _codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
-    """A number for each distinct key. They hold within one chunk, which is all that a cross-section sees."""
+def _group_codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
+    """Return a float that identifies each row's group, or NaN if the row's key is missing.
+
+    The codes are consistent only within one chunk. That is enough, as a cross-section never spans two chunks.
+    """
     keys = group_keys(keys.combine_chunks())
-    numbers = pc.dictionary_encode(keys).indices.fill_null(0).to_numpy()
-    # Successive floats from 1 up: there are 2^30 of them, where whole numbers are exact only up to 2^24.
-    codes = (numbers + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
+    indices = pc.dictionary_encode(keys).indices.fill_null(0).to_numpy()
+    # The codes are consecutive float32 values from 1 upwards. There are 2^30 of those, whereas whole numbers are exact
+    # in float32 only up to 2^24.
+    codes = (indices + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
     return np.where(keys.is_valid().to_numpy(zero_copy_only=False), codes, np.nan)

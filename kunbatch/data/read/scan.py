@@ -1,4 +1,7 @@
-"""A table's rows in time order, whatever the order of its files, each with its cell in the grid."""
+"""Reads a table's rows in time order, whatever the order of its files, and tags each row with its cell in the grid.
+
+This is the part of reading that the bars and the joined tables share.
+"""
 
 from __future__ import annotations
 
@@ -19,28 +22,37 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import Grid, RowExtent
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import Keys
-from kunbatch.data.read.external_sort import Cursors, by_cell, regroup
+from kunbatch.data.read.external_sort import Cursors, by_cell, external_sort
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
+from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun
 from kunbatch.data.storage.prefetch import read_in_order
 from kunbatch.errors import UserError
 
-# Each open piece holds a batch and a page of every column. With more at one time, the table is regrouped instead.
-_MOST_OPEN_GROUP_RUNS = 4
+# Each open file batch keeps a batch of rows and a page of every column in memory. If more than this number would be
+# open at once, the table goes through an external sort instead.
+_MAX_OPEN_FILE_BATCHES = 4
 
 
 @dataclass(frozen=True)
 class ScanBudget:
-    """Bytes for pieces that are read ahead; and for regrouping a table that is split by symbol or unsorted."""
+    """The memory that a scan may use, and the folder for its spill files."""
 
-    look_ahead: int
-    regrouping: int
+    # The bytes for row-group runs that are prefetched.
+    prefetch_bytes: int
+    # The bytes for the external sort of a table that is unsorted or split by symbol.
+    sort_bytes: int
+    # The parent folder for spill files. None means the system's temporary folder.
     scratch: Path | None = None
 
 
 @dataclass(frozen=True)
 class Scan(ABC):
-    """Its batches have the columns `cell` and `group_run`, then `notes`, then the table's own."""
+    """Reads some columns of one table as batches in time order. A subclass decides the cell of each row.
+
+    A batch has the columns `cell`, `group_run` (the number of the row's row-group run), `extra_columns` and
+    `value_names`, in that order.
+    """
 
     source: Source
     grid: Grid
@@ -49,81 +61,109 @@ class Scan(ABC):
 
     @property
     def width(self) -> int:
-        """The cells of a calendar row."""
+        """The number of cells in a calendar row: one for each symbol, or just one if the table has no symbols."""
         return len(self.grid.symbols) if self.source.symbol else 1
 
     @property
     @abstractmethod
-    def notes(self) -> Sequence[str]:
-        """The names of further int64 columns."""
+    def extra_columns(self) -> Sequence[str]:
+        """The names of the int64 columns that the subclass adds to each batch."""
 
     @abstractmethod
-    def place(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
-        """Each row's cell, which is negative if it has none, and its notes."""
+    def locate(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
+        """Return the cell of each row of a batch, followed by the extra columns. A negative cell drops the row.
+
+        `rows` are the calendar rows that the scan covers.
+        """
+
+    @cached_property
+    def value_names(self) -> list[str]:
+        """The name in a batch of each of `columns`. It is the position, as a column may be read in several ways."""
+        return [str(index) for index in range(len(self.columns))]
 
     @cached_property
     def schema(self) -> pa.Schema:
-        own = [(str(index), each.read_as) for index, each in enumerate(self.columns)]
-        return pa.schema(
-            [("cell", pa.int64()), ("group_run", pa.int32()), *((e, pa.int64()) for e in self.notes), *own]
-        )
+        """The schema of the scan's batches."""
+        extra_fields = [(name, pa.int64()) for name in self.extra_columns]
+        value_fields = [(name, column.read_as) for name, column in zip(self.value_names, self.columns, strict=True)]
+        return pa.schema([("cell", pa.int64()), ("group_run", pa.int32()), *extra_fields, *value_fields])
 
     @property
     def row_bytes(self) -> int:
-        return 12 + 8 * len(self.notes) + sum(each.bytes for each in self.columns)
+        """The estimated size of one row of a batch. The columns `cell` and `group_run` take 12 bytes."""
+        return 12 + 8 * len(self.extra_columns) + sum(column.bytes for column in self.columns)
 
     @contextmanager
-    def cursors(self, extents: Mapping[RowGroupRun, RowExtent], rows: range, room: ScanBudget) -> Iterator[Cursors]:
-        """Over what these pieces hold for these calendar rows."""
+    def cursors(self, extents: Mapping[RowGroupRun, RowExtent], rows: range, budget: ScanBudget) -> Iterator[Cursors]:
+        """Open these row-group runs, and yield cursors over their rows that fall on the calendar rows `rows`.
+
+        The files are streamed if their layout allows it. Otherwise they first go through an external sort.
+        """
         file_batches = batch_files(sorted(extents, key=lambda group_run: extents[group_run].rows.start))
-        starts = [extents[file_batch.group_runs[0]].rows.start for file_batch in file_batches]
-        # Those that a cut before each row would leave half read.
-        opened = np.zeros(len(self.grid.calendar) + 2, np.int32)
-        for start, file_batch in zip(starts, file_batches, strict=True):
-            opened[start + 1] += 1
-            opened[max(extents[group_run].rows.stop for group_run in file_batch.group_runs)] -= 1
-        streams = opened.cumsum().max() <= _MOST_OPEN_GROUP_RUNS and all(
-            each.group_runs[1:] or extents[each.group_runs[0]].in_time_order for each in file_batches
+        first_rows = [extents[file_batch.group_runs[0]].rows.start for file_batch in file_batches]
+        can_stream = self._can_stream(file_batches, extents)
+
+        # An external sort ends before the first chunk is computed, so it can prefetch within its own budget.
+        prefetch_bytes = budget.prefetch_bytes if can_stream else budget.sort_bytes // 3
+        read = partial(self._read_batches, rows)
+        streams = read_in_order(file_batches, read, self.threads, prefetch_bytes // self.row_bytes)
+        with closing(streams), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=budget.scratch) as folder:
+            if can_stream:
+                sorted_streams = (
+                    self._sort_in_memory(stream) if len(file_batch.group_runs) > 1 else stream
+                    for file_batch, stream in zip(file_batches, streams, strict=True)
+                )
+                yield Cursors(sorted_streams, [row * self.width for row in first_rows])
+            else:
+                total_rows = sum(group_run.rows for group_run in extents)
+                sort_bytes = budget.sort_bytes - prefetch_bytes
+                yield external_sort(chain.from_iterable(streams), total_rows, sort_bytes, Path(folder), self.threads)
+
+    def _can_stream(self, file_batches: Sequence[FileBatch], extents: Mapping[RowGroupRun, RowExtent]) -> bool:
+        """Return whether few file batches overlap in time, and each is sorted by time or can be sorted in memory."""
+        # The running sum of this array is the number of file batches that are half read when a chunk starts at a row.
+        open_changes = np.zeros(len(self.grid.calendar) + 2, np.int32)
+        for file_batch in file_batches:
+            start = extents[file_batch.group_runs[0]].rows.start
+            stop = max(extents[group_run].rows.stop for group_run in file_batch.group_runs)
+            open_changes[start + 1] += 1
+            open_changes[stop] -= 1
+        if open_changes.cumsum().max() > _MAX_OPEN_FILE_BATCHES:
+            return False
+        # A batch of several files is small and is read in one call, so its order does not matter.
+        return all(
+            len(file_batch.group_runs) > 1 or extents[file_batch.group_runs[0]].in_time_order
+            for file_batch in file_batches
         )
 
-        # Regrouping is over before the first chunk, and so has its room to itself.
-        look_ahead = room.look_ahead if streams else room.regrouping // 3
-        batches = read_in_order(file_batches, partial(self._batches, rows), self.threads, look_ahead // self.row_bytes)
-        with closing(batches), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=room.scratch) as folder:
-            if streams:
-                ordered = (
-                    self._sorted(e) if file_batch.group_runs[1:] else e
-                    for file_batch, e in zip(file_batches, batches, strict=True)
-                )
-                yield Cursors(ordered, [start * self.width for start in starts])
-            else:
-                total = sum(group_run.rows for group_run in extents)
-                yield regroup(
-                    chain.from_iterable(batches), total, room.regrouping - look_ahead, Path(folder), self.threads
-                )
-
-    def _sorted(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    def _sort_in_memory(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         return list(by_cell(pa.Table.from_batches(batches, self.schema)).to_batches())
 
-    def _batches(self, rows: range, file_batch: FileBatch) -> Iterator[pa.RecordBatch]:
-        file, first, end = file_batch.file, rows.start * self.width, rows.stop * self.width
-        numbers = np.array([self.source.numbers[group_run] for group_run in file_batch.group_runs], np.int32)
-        for keys, values in self.source.read(file_batch, [each.name for each in self.columns]):
-            cells, *notes = self.place(keys, file, rows)
+    def _read_batches(self, rows: range, file_batch: FileBatch) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of a file batch that fall on these calendar rows, as batches with the scan's schema."""
+        file = file_batch.file
+        start_cell = rows.start * self.width
+        stop_cell = rows.stop * self.width
+        numbers = np.array([self.source.group_run_numbers[group_run] for group_run in file_batch.group_runs], np.int32)
+        for keys, stored in self.source.read(file_batch, [column.name for column in self.columns]):
+            cells, *extras = self.locate(keys, file, rows)
             low, high = cells.min(), cells.max()
-            if high < first or low >= end:
+            if high < start_cell or low >= stop_cell:
                 continue
-            arrays = [pa.array(each) for each in (cells, numbers.repeat(keys.lengths), *notes)]
-            arrays += [each.read(column, file.path) for each, column in zip(self.columns, values, strict=True)]
+            arrays = [pa.array(values) for values in (cells, numbers.repeat(keys.lengths), *extras)]
+            arrays += [column.read(values, file.path) for column, values in zip(self.columns, stored, strict=True)]
             batch = pa.record_batch(arrays, schema=self.schema)
-            if low < first or high >= end:
-                batch = batch.filter((cells >= first) & (cells < end))
+            if low < start_cell or high >= stop_cell:
+                batch = batch.filter((cells >= start_cell) & (cells < stop_cell))
             if len(batch):
                 yield batch
 
-    def duplicate(self, what: str, numbers: Iterable[int], hint: str) -> UserError:
-        """`numbers` are those of the two pieces."""
-        group_runs = list(self.source.numbers)
-        first, second = (group_runs[number].file.path for number in sorted(numbers))
+    def path_of(self, group_run_number: int) -> Location:
+        """Return the path of the file that holds the row-group run with this number."""
+        return list(self.source.group_run_numbers)[group_run_number].file.path
+
+    def duplicate_error(self, row_description: str, group_run_numbers: Iterable[int], hint: str) -> UserError:
+        """Return the error for a row that occurs twice. `group_run_numbers` identifies where the two copies are."""
+        first, second = map(self.path_of, sorted(group_run_numbers))
         where = f"twice in {first}" if first == second else f"in both {first} and {second}"
-        return UserError(f"duplicate row: {what} is {where}", hint=hint)
+        return UserError(f"duplicate row: {row_description} is {where}", hint=hint)
