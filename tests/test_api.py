@@ -203,6 +203,7 @@ assert len(kunbatch.compute(pq.read_table("bars"), {{"f": "log(ts_mean(wild, 20)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_the_interface(tmp_path):
     api = pytest.importorskip("mypy.api")
     (program := tmp_path / "program.py").write_text("""\

@@ -23,6 +23,7 @@ def check(name, engine, *options, cases=CASES):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("bad_")])
 def test_case(name, any_engine):
     check(name, any_engine)
@@ -30,22 +31,26 @@ def test_case(name, any_engine):
         check(name, any_engine, "--chunk-rows", "7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("bad_")])
 def test_refusal(name, any_engine):
     check(name, any_engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in VENDOR.glob("*/case.yaml")))
 def test_vendors_files(name, any_engine):
     check(name, any_engine, cases=VENDOR)
 
 
+@pytest.mark.slow
 def test_alpha158_on_real_bars(project, engine):
     project.config(input=str(US_STOCKS), include=["alpha158"])
     assert project.run(engine=engine).shape == (108_592, 160)
     assert project.verdict(engine, *SUMMER, status=0)["steps"]["ts_corr"] == 10
 
 
+@pytest.mark.slow
 def test_no_alpha_of_the_101_is_constant_or_mostly_null_on_real_bars(project, engine):
     project.file.write_bytes((ROOT / "configs" / "alpha101.yaml").read_bytes())
     result = project.run("--input", US_STOCKS, "--output", project.out, engine=engine)

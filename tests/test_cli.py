@@ -153,6 +153,7 @@ def test_demo_overwrites_nothing_of_the_users(project):
     assert (project.folder / "bars" / "bars.parquet").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
     write_market(tmp_path / "market", symbols=30, days=300)

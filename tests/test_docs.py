@@ -107,6 +107,7 @@ def save(block):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_examples(page, folder, request):
     if page.name == "vendors.md":
@@ -133,6 +134,7 @@ def test_examples(page, folder, request):
     assert not written, "no example uses these files"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [each for each in PAGES if "```yaml" in text(each)], ids=lambda path: path.name)
 def test_examples_compile_for_a_gpu(page, nvrtc, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -159,6 +161,7 @@ def test_each_vendors_config_gives_the_right_returns(vendor, any_engine, tmp_pat
         assert result["volume"].to_pylist() == [30] * 8
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("KUNBATCH_TEST_INSTALL" not in os.environ, reason="downloads packages: set KUNBATCH_TEST_INSTALL")
 @pytest.mark.parametrize("install", INSTALLS, ids=lambda line: line.split()[3])
 def test_the_readme_from_a_fresh_install(install, tmp_path, monkeypatch):
@@ -174,6 +177,7 @@ def test_the_readme_from_a_fresh_install(install, tmp_path, monkeypatch):
     assert "reversal" in Path("report/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_examples_in_help(folder, request):
     shutil.copy("kunbatch-demo/config.yaml", folder)
     for command in app.registered_commands:
@@ -183,6 +187,7 @@ def test_the_examples_in_help(folder, request):
             run_line(line.strip(), request)
 
 
+@pytest.mark.slow
 def test_completion_in_bash(tmp_path):
     in_bash("kunbatch --install-completion", tmp_path)
 

@@ -21,7 +21,7 @@ from markets import CONFIGS, MARKET, ROWS, last_night, prepare
 
 from benchmarks.loopback import loopback
 
-pytestmark = needs_ray
+pytestmark = [pytest.mark.slow, needs_ray]
 # So slow that a run can be caught in the middle.
 SLOWLY = "--chunk-rows", 1
 # In each of Python's processes: notes the hosts that it asks for, and keeps it from any but this one.

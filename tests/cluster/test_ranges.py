@@ -33,6 +33,7 @@ def test_any_cut_gives_the_files_and_the_state_of_a_local_run(project, engine, i
     assert_same_files(project.out, project.folder / "fresh")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", ["missing", "skip"])
 def test_random_formulas(project, engine, in_process, gaps, seed):
     rng = random.Random(f"ranges {gaps} {seed}")

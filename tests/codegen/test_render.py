@@ -31,6 +31,7 @@ def test_cross_sections_that_differ_only_in_their_columns_share_their_code(proje
     assert render(plan, plan.kernels[1]).count("s.sort()") == 1 and len(plan.kernels[1].groups) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_compiles_for_a_gpu_with_no_data(nvrtc, config, tmp_path, monkeypatch):
     monkeypatch.delenv("BARS", raising=False)

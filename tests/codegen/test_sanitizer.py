@@ -8,6 +8,8 @@ import pytest
 from helpers import ragged_market
 from strategies import EVERY_OPERATOR
 
+pytestmark = pytest.mark.slow
+
 # Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
 UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]

@@ -58,10 +58,12 @@ def waiting(script, *args):
         yield running
 
 
+@pytest.mark.slow
 def test_killed_runs(tmp_path):
     assert kill_runs(tmp_path, 9, "cpu", 0).total() == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_signal(done, engine, number, status, monkeypatch):
     # So that the run compiles first, which may touch the handlers.
@@ -75,6 +77,7 @@ def test_a_signal(done, engine, number, status, monkeypatch):
     done.assert_as_if_rebuilt()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_wait_after_compiling(job, nvrtc, number, monkeypatch):
     monkeypatch.setenv("KUNBATCH_CACHE", str(job.folder / "cache"))
@@ -166,6 +169,7 @@ def in_a_small_disk(job, script):
     return subprocess.run([*unshare, f"{mount}; {run}; {script}"], cwd=job.folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["disk/state", "state"], ids=["same-disk", "mount-point"])
 def test_a_full_disk(job, state):
     job.edit(output={"path": "disk/out", "state": state})
@@ -177,6 +181,7 @@ def test_a_full_disk(job, state):
     job.assert_as_if_rebuilt()
 
 
+@pytest.mark.slow
 def test_an_output_that_cannot_be_written(job):
     job.edit(output={"path": "disk/out", "state": "state"})
     script = "mount -o remount,ro disk; run; mount -o remount,rw disk; run --until 2024-03-20; cp -r disk/out before"
@@ -265,6 +270,7 @@ class Publishing:
         assert_same_files(self.job.out, self.after / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mount_point", [False, True])
 def test_a_kill_at_each_step_of_publishing(job, monkeypatch, mount_point):
     it, moments = Publishing(job, monkeypatch, mount_point=mount_point), []
@@ -276,6 +282,7 @@ def test_a_kill_at_each_step_of_publishing(job, monkeypatch, mount_point):
         it.assert_finished_by_the_next_run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mount_point", [False, True])
 @pytest.mark.parametrize(("fault", "status"), [(OSError(errno.EIO, "Input/output error"), 4), (SystemExit(143), 143)])
 def test_a_fault_at_each_step_of_publishing(job, monkeypatch, mount_point, fault, status):

@@ -17,6 +17,8 @@ from helpers import ROOT, read_folder
 
 from kunbatch.commands.demo import market
 
+pytestmark = pytest.mark.slow
+
 AIRFLOW = os.environ.get("KUNBATCH_TEST_AIRFLOW")
 MONDAY, HOLIDAY = date(2024, 7, 1), date(2024, 7, 4)
 

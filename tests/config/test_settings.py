@@ -1,5 +1,5 @@
 import pytest
-from helpers import assert_says, one_symbol, read_folder
+from helpers import assert_says, evaluate, one_symbol, read_folder
 
 F = {"f": "close"}
 
@@ -82,9 +82,7 @@ def test_paths_follow_the_config_and_options_follow_the_working_folder(project, 
     assert len(read_folder(elsewhere / "here")) == 3
 
 
-def test_coverage_is_counted_exactly(project):
+def test_coverage_is_counted_exactly():
     # In floating point 0.28 * 25 is a little over 7, and would ask for 8.
     bars = one_symbol(close=[1] * 8)
-    assert project.evaluate("polars", bars, ["ts_sum(close, 25)"], coverage=0.28) == {
-        "ts_sum(close, 25)": [None] * 6 + [7, 8]
-    }
+    assert evaluate("polars", bars, ["ts_sum(close, 25)"], coverage=0.28) == {"ts_sum(close, 25)": [None] * 6 + [7, 8]}

@@ -111,6 +111,7 @@ def test_merge_keys_yield_to_earlier_ones_and_to_the_mappings_own(project):
     assert project.run().select(["x", "y", "z"]).to_pydict() == {"y": [1, 2, 4], "z": [7] * 3, "x": [3] * 3}
 
 
+@pytest.mark.slow
 def test_a_flood_of_faults_is_cut_short(project):
     message = refusal(project, PATHS + "factors:\n" + "".join(f"  name{n}: nam{n}e\n" for n in range(3000)))
     assert message.count("error: ") == 20 and message.endswith("... and perhaps more errors\n")

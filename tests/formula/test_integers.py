@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from helpers import day, one_symbol, one_time
+from helpers import day, evaluate, one_symbol, one_time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,16 +35,16 @@ def test_dates_as_integers(project, any_engine, kind):
     assert project.evaluate(any_engine, bars, EXPECTED, "--chunk-rows", 2, joins=[other]) == EXPECTED
 
 
-def test_integers_that_pandas_saved_as_floats(project, engine):
+def test_integers_that_pandas_saved_as_floats(engine):
     expected = {"expiry == 20240104": [0, 1, 1, _, 0], "front != expiry": [1, 0, 0, _, 1]}
     expected |= {"expiry >= 20240104": [0, 1, 1, _, 1], "front < expiry": [0, 0, 0, _, 1]}
     bars = one_symbol(expiry=DAYS).append_column("front", pa.array([20240104] * 5))
-    assert project.evaluate(engine, bars, expected) == expected
+    assert evaluate(engine, bars, expected) == expected
 
 
-def test_a_float_is_equal_to_its_own_literal_however_large(project, engine):
+def test_a_float_is_equal_to_its_own_literal_however_large(engine):
     expected = {"x == 1e30": [1, 0], "x > 1e30": [0, 0]}
-    assert project.evaluate(engine, one_symbol(x=[1e30, 1]), expected) == expected
+    assert evaluate(engine, one_symbol(x=[1e30, 1]), expected) == expected
 
 
 def test_a_column_with_fractions_in_only_some_files(project):

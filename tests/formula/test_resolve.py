@@ -1,6 +1,6 @@
 import pyarrow as pa
 import pytest
-from helpers import assert_says, cli, one_symbol
+from helpers import assert_says, cli, evaluate, one_symbol
 
 from kunbatch.ir.nodes import describe
 
@@ -90,9 +90,9 @@ def test_only_selected_factors_need_their_columns(project):
     assert_says(message, "alpha056", "no column 'cap'", "`let`", "output.select")
 
 
-def test_a_text_column_can_be_compared(project, any_engine):
+def test_a_text_column_can_be_compared(any_engine):
     formulas = ['sector == "Energy"', "'energy' != sector", "ts_sum(sector == s, 3, min_periods=1)"]
-    results = project.evaluate(any_engine, BARS, formulas, params={"s": '"Energy"'})
+    results = evaluate(any_engine, BARS, formulas, params={"s": '"Energy"'})
     assert list(results.values()) == [[1, None, 0], [1, None, 0], [1, 1, 1]]
 
 

@@ -1,7 +1,7 @@
 """Formulas pasted from the paper of the 101 alphas, and from Qlib."""
 
 import pytest
-from helpers import SHARED, assert_same_bits, assert_says, assert_values, needs_shared, one_symbol
+from helpers import SHARED, assert_same_bits, assert_says, assert_values, evaluate, needs_shared, one_symbol
 
 _ = None
 
@@ -90,8 +90,8 @@ QLIB = {
 }
 
 
-def test_qlibs_meanings(project, any_engine):
-    assert_values(project.evaluate(any_engine, one_symbol(x=[2, 4, _, 1, 1, 1]), QLIB, syntax="qlib"), QLIB)
+def test_qlibs_meanings(any_engine):
+    assert_values(evaluate(any_engine, one_symbol(x=[2, 4, _, 1, 1, 1]), QLIB, syntax="qlib"), QLIB)
 
 
 @needs_shared

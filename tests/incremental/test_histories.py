@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 import pytest
 from helpers import day, ragged_market, read_folder
 
+pytestmark = pytest.mark.slow
+
 WINDOWS = {
     "short": "ts_std(close, n) / ts_mean(delay(close, 2), 7)",
     "long": "ts_corr(close, volume, 70) + ts_median(signed, 90)",

@@ -194,11 +194,13 @@ def test_signatures_are_talibs():
             assert list(function.defaults.items()) == list(abstract(name).parameters.items()), function.name
 
 
+@pytest.mark.slow
 def test_defaults(project):
     # A coverage that would let one value fill any window.
     assert_matches(project, [(name, {}) for name in indicators()], coverage=0.01)
 
 
+@pytest.mark.slow
 def test_other_arguments(project):
     """Periods that all differ and have a fraction, with the fast one longer than the slow one."""
 
@@ -214,6 +216,7 @@ def test_other_arguments(project):
     assert_matches(project, list(calls.items()))
 
 
+@pytest.mark.slow
 def test_a_gap_is_missing_and_passes(project):
     """A bar of nulls is what `gaps: missing` makes of a gap, and needs no kernels but those of the defaults."""
     whole, gap = symbols()["PLAIN"], 120
@@ -223,6 +226,7 @@ def test_a_gap_is_missing_and_passes(project):
     assert [formula for formula, values in results.items() if np.isnan(values["GAP"][-50:]).any()] == []
 
 
+@pytest.mark.slow
 def test_values_that_no_market_gives(project):
     """Series need not be prices, and vendors' bars do not always hold their own close."""
     rng = np.random.default_rng(2)
@@ -262,6 +266,7 @@ def test_special_cases(project):
     assert_matches(project, calls, market=symbols(75), engine="polars")
 
 
+@pytest.mark.slow
 def test_matypes(project):
     calls = [("MA", {"timeperiod": n, "matype": each}) for each in MATYPES for n in (1, 2, 7)]
     calls += [("BBANDS", {"timeperiod": 7, "matype": each}) for each in MATYPES]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import one_symbol, ragged_market
+from helpers import one_symbol, ragged_market, slow_case
 from strategies import POINTWISE, RECURSIVE, SECTIONS, WINDOWS, arity, call
 
-PRECISIONS = pytest.mark.parametrize("precision", ["float32", "float64"])
+PRECISIONS = pytest.mark.parametrize("precision", ["float32", slow_case("float64")])
 
 
 @PRECISIONS
@@ -20,13 +20,16 @@ def test_pointwise_operators(project, engine, market, precision):
 
 
 @PRECISIONS
-@pytest.mark.parametrize("series", [("close", "volume"), ("wild", "signed"), ("signed", "wild")], ids="-".join)
+@pytest.mark.parametrize(
+    "series", [("close", "volume"), slow_case(("wild", "signed")), slow_case(("signed", "wild"))], ids="-".join
+)
 def test_window_operators(project, engine, market, precision, series):
     formulas = [call(op, series[: arity(op)], n, min_periods=1) for op in WINDOWS for n in (2, 7, 64)]
     verdict = project.assert_matches_reference(engine, market, formulas, precision=precision)
     assert set(verdict["steps"]) >= {op.name for op in WINDOWS}
 
 
+@pytest.mark.slow
 @PRECISIONS
 def test_long_windows(project, engine, precision):
     formulas = [call(op, ["close", "wild"][: arity(op)], n) for op in WINDOWS for n in (65, 300)]
@@ -36,6 +39,7 @@ def test_long_windows(project, engine, precision):
     project.assert_matches_reference(engine, market, formulas, "--chunk-rows", 140, precision=precision, coverage=0.3)
 
 
+@pytest.mark.slow
 @PRECISIONS
 def test_every_window_as_a_custom_reduction(project, engine, market, precision):
     series = ["exp((close - now(close)) / close) - 1", "volume * 0.9 ** age()"]
@@ -68,7 +72,7 @@ def test_elementary_functions_over_their_whole_range(project, engine, precision)
 
 
 @PRECISIONS
-@pytest.mark.parametrize("gaps", ["missing", "skip"])
+@pytest.mark.parametrize("gaps", ["missing", slow_case("skip")])
 def test_running_operators(project, engine, market, precision, gaps):
     orders = (["close", "signed"], ["wild", "volume"], ["signed", "close"], ["1", "1"])
     formulas = {call(op, series[: arity(op)]) for op in RECURSIVE for series in orders}
@@ -99,6 +103,7 @@ def test_cross_sections(project, engine, precision):
     assert set(verdict["steps"]) >= {op.name for op in SECTIONS}
 
 
+@pytest.mark.slow
 @PRECISIONS
 @pytest.mark.parametrize("symbols", [1, 2, 31, 353, 4099, 50_000])
 def test_cross_sections_of_any_width(project, engine, precision, symbols):

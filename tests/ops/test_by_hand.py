@@ -4,7 +4,7 @@ import math
 
 import pyarrow as pa
 import pytest
-from helpers import assert_values, day, one_symbol
+from helpers import assert_values, day, evaluate, one_symbol
 
 _ = None
 BARS = one_symbol(x=[2, 4, 4, 1, _, 7], y=[1, 3, 2, 2, 5, 0], z=[-2, 0, 1, math.inf, math.nan, -0.5])
@@ -71,12 +71,12 @@ EXPECTED = {
 }
 
 
-def test_every_operator_by_hand(project, any_engine):
-    results = project.evaluate(any_engine, BARS, EXPECTED, precision="float64")
+def test_every_operator_by_hand(any_engine):
+    results = evaluate(any_engine, BARS, EXPECTED, precision="float64")
     assert_values(results, EXPECTED, rtol=1e-14, atol=1e-14)
 
 
-def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row(project, any_engine):
+def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row(any_engine):
     rows = [(row, "A") for row in range(6)] + [(2, "B"), (3, "B"), (5, "B")]
     bars = pa.table({"date": [day(row) for row, _ in rows], "symbol": [name for _, name in rows], "x": [1.0] * 9})
     expected = {
@@ -88,20 +88,20 @@ def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row
         "delay(ts_count(x, 9), 1)": [_, 1, 2],
         "ts_argmax(x, 5, min_periods=1)": [1, 1, 1],
     }
-    results = project.evaluate(any_engine, bars, expected)
-    assert {formula: [values[row] for row in (3, 5, 8)] for formula, values in results.items()} == expected
+    results = evaluate(any_engine, bars, expected)
+    assert {formula: [values[row] for row in (6, 7, 8)] for formula, values in results.items()} == expected
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(project, any_engine, precision):
+def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(any_engine, precision):
     zero = [form.format(n=n) for n in (3, 70) for form in ("ts_var(x, {n})", "ts_slope(x, {n})", "ts_resid(x, {n})")]
     zero += [f"{name}(x, {n}) - x" for n in (3, 70) for name in ("ts_mean", "decay_linear", "ts_median")]
     none = ["ts_zscore(x, 5)", "ts_skew(x, 5)", "ts_kurt(x, 5)", "ts_rsquare(x, 5)", "ts_corr(x, age(), 5)"]
-    results = project.evaluate(any_engine, one_symbol(x=[1e9] + [0.1] * 70), zero + none, precision=precision)
+    results = evaluate(any_engine, one_symbol(x=[1e9] + [0.1] * 70), zero + none, precision=precision)
     assert {formula: values[-1] for formula, values in results.items()} == dict.fromkeys(zero, 0) | dict.fromkeys(none)
 
 
-def test_nothing_overflows_or_underflows_inside_an_operator(project, any_engine):
+def test_nothing_overflows_or_underflows_inside_an_operator(any_engine):
     bars = one_symbol(
         big=[3e38, 1e38, 2e38], tiny=[3e-30, 1e-30, 2e-30], mixed=[3e38, 3e38, -3e38], far=[1e-30, 1e30, 1e30]
     )
@@ -115,13 +115,13 @@ def test_nothing_overflows_or_underflows_inside_an_operator(project, any_engine)
         "ts_product(far, 3)": 1e30,
         "ts_sum(big, 3)": None,
     }
-    results = project.evaluate(any_engine, bars, expected)
+    results = evaluate(any_engine, bars, expected)
     for formula, value in expected.items():
         assert_values({formula: results[formula][-1:]}, {formula: [value]})
 
 
-def test_equal_counts_give_equal_means_in_any_order(project, any_engine):
-    (means,) = project.evaluate(any_engine, one_symbol(x=[1, 1, 0, 1, 0, 0, 0] * 3), ["ts_mean(x, 7)"]).values()
+def test_equal_counts_give_equal_means_in_any_order(any_engine):
+    (means,) = evaluate(any_engine, one_symbol(x=[1, 1, 0, 1, 0, 0, 0] * 3), ["ts_mean(x, 7)"]).values()
     assert list(set(means[6:])) == [pytest.approx(3 / 7)]
 
 
@@ -154,8 +154,8 @@ def test_a_custom_reduction_is_right_with_and_without_mask(project, any_engine, 
     assert results[formula] == expected[mask:]
 
 
-def test_factors_need_not_read_any_column(project, any_engine):
-    assert project.evaluate(any_engine, one_symbol(x=[1, 2]), ["1 / 4", "missing"]) == {
+def test_factors_need_not_read_any_column(any_engine):
+    assert evaluate(any_engine, one_symbol(x=[1, 2]), ["1 / 4", "missing"]) == {
         "1 / 4": [0.25] * 2,
         "missing": [_] * 2,
     }

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import one_time
+from helpers import evaluate, one_time, slow_case
 
 
 def spreads(rng, size):
@@ -32,11 +32,11 @@ def spreads(rng, size):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize("size", [1, 2, 17, 65, 1025, 5000, 30_000, 131_072])
-def test_ranks_equal_those_of_a_sort(project, engine, precision, size):
+@pytest.mark.parametrize("size", [1, 2, 17, 65, 1025, 5000, slow_case(30_000), slow_case(131_072)])
+def test_ranks_equal_those_of_a_sort(engine, precision, size):
     columns = {name: each.astype(precision) for name, each in spreads(np.random.default_rng(size), size).items()}
     bars = one_time(**{name: pa.array(each) for name, each in columns.items()})
-    results = project.evaluate(engine, bars, [f"rank({name})" for name in columns], precision=precision)
+    results = evaluate(engine, bars, [f"rank({name})" for name in columns], precision=precision)
     for name, x in columns.items():
         order = np.sort(x[np.isfinite(x)])
         twice = np.searchsorted(order, x) + np.searchsorted(order, x, "right") + 1
@@ -44,9 +44,9 @@ def test_ranks_equal_those_of_a_sort(project, engine, precision, size):
         np.testing.assert_array_equal(np.array(results[f"rank({name})"], precision), expected, name)
 
 
-def test_min_count_is_of_the_whole_time_however_it_is_sliced(project, engine):
+def test_min_count_is_of_the_whole_time_however_it_is_sliced(engine):
     size = 150_000
     x = np.where(np.arange(size) % 2, 0, np.random.default_rng(0).normal(size=size))
     formulas = [f"rank(x, min_count={size})", f"rank(-x, min_count={size + 1})"]
-    results = project.evaluate(engine, one_time(x=pa.array(x)), formulas)
+    results = evaluate(engine, one_time(x=pa.array(x)), formulas)
     assert [results[each].count(None) for each in formulas] == [0, size]

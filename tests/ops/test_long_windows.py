@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, assert_values, day, one_symbol, ragged_market
+from helpers import assert_same_bits, assert_values, day, evaluate, one_symbol, ragged_market
 from strategies import WINDOWS, arity, call
 
 from kunbatch.passes.fusion import KernelKind
@@ -26,6 +26,7 @@ def test_these_are_the_long_paths(project):
     assert not walked and {KernelKind.BLOCKS, KernelKind.STRETCHES} <= {kernel.kind for kernel in plan.kernels}
 
 
+@pytest.mark.slow
 @GAPS
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_against_the_reference(project, engine, gaps, precision):
@@ -33,6 +34,7 @@ def test_against_the_reference(project, engine, gaps, precision):
     project.assert_matches_reference(engine, ragged_market(400, 9), FORMULAS, "--chunk-rows", 170, **keys)
 
 
+@pytest.mark.slow
 @GAPS
 def test_the_same_bits_for_any_chunk_size(project, engine, gaps):
     """In float64, where no rounding at the end hides a sum in another order. Short chunks take one tile at a time."""
@@ -43,6 +45,7 @@ def test_the_same_bits_for_any_chunk_size(project, engine, gaps):
         assert_same_bits(project.run("--chunk-rows", rows, "--threads", 3, engine=engine), whole)
 
 
+@pytest.mark.slow
 def test_the_same_bits_from_a_late_start_and_with_fewer_factors(project, engine):
     project.bars(ragged_market(700, 9))
     some = ["ts_mean(close, 111)", "ts_corr(close, wild, 300)", "ts_slope(close, 96)", "ts_median(close, 200)"]
@@ -51,9 +54,9 @@ def test_the_same_bits_from_a_late_start_and_with_fewer_factors(project, engine)
     assert_same_bits(project.run("--full", engine=engine), whole.filter(pc.field("date") >= day(555)))
 
 
-def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(project, engine):
+def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(engine):
     bars = one_symbol(x=[0.1] * 150 + [1e30] + [0.1] * 350)
-    results = project.evaluate(engine, bars, ["ts_mean(x, 100) == x", "ts_std(x, 100)", "ts_slope(x, 100)"])
+    results = evaluate(engine, bars, ["ts_mean(x, 100) == x", "ts_std(x, 100)", "ts_slope(x, 100)"])
     assert [set(each[99:150] + each[250:]) for each in results.values()] == [{1}, {0}, {0}]
 
 

@@ -46,6 +46,7 @@ def draw_config(source, seed):
     return keys | universe | {"factors": draw.every_operator(), "labels": {f"l{k}": v for k, v in enumerate(labels)}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_random_formulas(project, engine, source, seed):
     rng, keys = random.Random(f"market {source} {seed}"), draw_config(source, seed)

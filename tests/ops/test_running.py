@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
-from helpers import assert_values, day, one_symbol
+from helpers import assert_values, day, evaluate, one_symbol
 
 _ = None
 BARS = one_symbol(
@@ -41,8 +41,8 @@ def test_values(project, any_engine, chunk_rows):
     assert_values(project.evaluate(any_engine, BARS, EXPECTED, "--chunk-rows", chunk_rows), EXPECTED)
 
 
-def test_a_long_sum_does_not_drift_and_a_flat_average_is_flat(project, any_engine):
-    results = project.evaluate(any_engine, one_symbol(x=[2**24] + [1] * 100), ["cumsum(x)", "ema(0.1, 7) == 0.1"])
+def test_a_long_sum_does_not_drift_and_a_flat_average_is_flat(any_engine):
+    results = evaluate(any_engine, one_symbol(x=[2**24] + [1] * 100), ["cumsum(x)", "ema(0.1, 7) == 0.1"])
     assert results["cumsum(x)"][-1] == 2**24 + 100 and set(results["ema(0.1, 7) == 0.1"]) == {1}
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from kunbatch.commands.demo import write_market
 
+pytestmark = pytest.mark.slow
+
 TAG, SCRIPT = "<b>bold</b> &amp;", "</script><img src=x onerror=alert(1)>"
 FACTORS = {TAG: "volume", SCRIPT: "-volume + 1e6 * signed", "__proto__": "close * (1 < 2)", "blank": "close * missing"}
 LABELS = {"<i>far</i>": "lead(signed, 5)", "near": "lead(signed, 1)"}

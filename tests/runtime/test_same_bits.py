@@ -18,12 +18,14 @@ def alpha158(project):
     return project.config(include=["alpha158"])
 
 
+@pytest.mark.slow
 def test_alpha158_whatever_the_chunks_and_threads(alpha158, engine):
     whole = alpha158.run("--threads", 1, engine=engine)
     for options in (["--chunk-rows", 1], ["--chunk-rows", 11], ["--threads", 7], ["--memory", "8MB"]):
         assert_same_bits(alpha158.run(*options, engine=engine), whole)
 
 
+@pytest.mark.slow
 def test_alpha158_whatever_else_is_selected(alpha158, engine):
     whole = alpha158.run(engine=engine)
     some = alpha158.config(include=["alpha158"], output={"select": ["QTL?10", "STD20", "CORD5", "WVMA60"]})
@@ -45,6 +47,7 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
     assert_same_bits(late.run(engine=any_engine), whole.filter(pc.field("date") >= day(310)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize(("rows", "symbols"), [(330, 37), (4, 20_000)])
 def test_cuda_and_cpu_agree(gpu, project, precision, rows, symbols):
@@ -53,6 +56,7 @@ def test_cuda_and_cpu_agree(gpu, project, precision, rows, symbols):
     assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("library", libraries())
 def test_cuda_and_cpu_agree_on_the_libraries(gpu, project, library, precision):
@@ -66,6 +70,7 @@ def test_cuda_and_cpu_agree_on_the_libraries(gpu, project, library, precision):
     assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 target")
 def test_the_portable_lanes_agree_with_the_native_ones(project, market, monkeypatch):
     project.bars(market)

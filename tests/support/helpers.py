@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import unittest
 from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+import kunbatch
 from kunbatch.cli import app
 from kunbatch.config import Overrides
 from kunbatch.pipeline.job import load_formulas
@@ -22,6 +24,18 @@ SHARED = ROOT.parent / "shared"
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra `ray`")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the outside data in ../shared")
+
+
+def slow_case(*values):
+    """Return one case for `parametrize`, marked slow."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_except(cases, *quick):
+    """Return the cases for `parametrize`, all marked slow except those in `quick`. A tuple holds several arguments."""
+    cases = list(cases)
+    assert all(case in cases for case in quick), quick
+    return [case if case in quick else slow_case(*case if isinstance(case, tuple) else [case]) for case in cases]
 
 
 def day(row):
@@ -66,6 +80,17 @@ def one_time(**columns):
     """Symbols in the order given."""
     count = len(next(iter(columns.values())))
     return pa.table({"date": [day(0)] * count, "symbol": [f"S{each:06}" for each in range(count)], **columns})
+
+
+def evaluate(engine, table, formulas, **keys):
+    """Compute formulas in memory, and return each formula's values in the order of the table's rows.
+
+    `keys` are the keywords of `kunbatch.compute`. The test fails unless the named engine did the work.
+    """
+    with unittest.TestCase().assertLogs("kunbatch") as logs:
+        result = kunbatch.compute(table, {f"= {formula}": formula for formula in formulas}, engine=engine, **keys)
+    assert any(record.message.startswith(f"engine: {engine} ") for record in logs.records), logs.output
+    return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
 
 
 def cli(*args):
@@ -165,6 +190,7 @@ class Project:
         assert_same_files(self.out, fresh)
 
     def evaluate(self, engine, table, formulas, *options, **keys):
+        """Like the function `evaluate`, but through Parquet files and `kunbatch run`, with its options."""
         self.bars(table)
         result = self.config(factors=list(formulas), **keys).run("--full", *options, engine=engine)
         return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}

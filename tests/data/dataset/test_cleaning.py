@@ -38,6 +38,7 @@ CONDITIONS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     st.sampled_from(list(CONDITIONS)),

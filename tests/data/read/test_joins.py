@@ -240,6 +240,7 @@ MODES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(MODES, st.booleans(), st.booleans(), st.booleans(), st.integers(0, 999))
 def test_no_joined_value_reaches_a_bar_before_it_was_known(

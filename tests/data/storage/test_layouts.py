@@ -74,6 +74,7 @@ def with_plain_keys(result):
     return pa.table(keys | {name: result[name] for name in result.column_names[2:]})
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     split=st.lists(st.sampled_from(["date", "symbol", "part"]), unique=True, max_size=2),

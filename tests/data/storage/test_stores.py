@@ -21,6 +21,8 @@ from pyarrow import fs
 from kunbatch.data.storage import parquet_file
 from kunbatch.data.storage.file_batches import FileBatch
 
+pytestmark = pytest.mark.slow
+
 USER, SECRET = "the-user", "Top/Secret+Key@1"
 MARKET = ragged_market(rows=1100, symbols=3).select(["date", "symbol", "close"])
 FACTORS = {"f": "ema(close, 5)"}
