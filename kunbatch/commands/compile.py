@@ -1,4 +1,4 @@
-"""`kunbatch compile`: a config's kernels, built ahead of a run, with no data and no GPU."""
+"""`kunbatch compile`: compiles a config's kernels before a run. It requires no data and no GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kunbatch.runtime.kernel_cache import Binary, Compiler
 
 
 def compiler_for(arch: str | None) -> Compiler:
-    """`arch` is a GPU's, such as sm_90, or `cpu`. Without one, that of the GPU in this machine."""
+    """Return the compiler for `arch`: a GPU architecture such as sm_90, `cpu`, or None for this machine's GPU."""
     if arch == "cpu":
         from kunbatch.cpu.compiler import CppCompiler
 
@@ -24,12 +24,12 @@ def compiler_for(arch: str | None) -> Compiler:
     try:
         return CudaEngine(threads=1, compilers=1).compiler
     except EngineUnavailableError as error:
-        message = f"there is no GPU to take the architecture from: {error.message}"
-        raise UserError(message, hint="name one, as in --arch sm_90, or give --arch cpu") from None
+        message = f"cannot detect the GPU architecture: {error.message}"
+        raise UserError(message, hint="name the architecture, as in --arch sm_90, or use --arch cpu") from None
 
 
 def emit(binaries: Sequence[Binary], compiler: Compiler, folder: Path) -> None:
-    """Each kernel's source and binary, and the headers, so that the folder builds on its own."""
+    """Write each kernel's source and binary to the folder, with the headers, so that the sources compile there."""
     if folder.is_file():
         raise UserError(f"--emit {folder} is a file", hint="name a folder")
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""polars, pandas and Arrow tables: to Arrow, and results back to the kind that was given."""
+"""Converts the polars, pandas or Arrow input of `compute()` to Arrow, and converts the results to the input's type."""
 
 from __future__ import annotations
 
@@ -14,65 +14,78 @@ Frame = TypeVar("Frame")
 
 
 def _is_from(library: str, frame: object) -> bool:
-    """Without importing it: whoever has such a frame already has."""
+    """Return whether `frame` is a DataFrame of the library. A caller with such a frame has already imported it."""
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
 
 
 def to_arrow(frame: Any, *, is_wide: bool) -> pa.Table:
+    """Convert the caller's frame to an Arrow table. `is_wide` means that the frame has a column for each symbol."""
     if isinstance(frame, pa.Table):
         return frame
     if _is_from("polars", frame):
         return frame.to_arrow()
     if _is_from("pandas", frame):
         return _from_pandas(frame, is_wide)
-    lazy = "; collect() it first" if hasattr(frame, "collect") else ""
-    raise TypeError(f"compute() takes a polars or pandas DataFrame or an Arrow Table, not {type(frame).__name__}{lazy}")
+    message = f"compute() takes a polars or pandas DataFrame or an Arrow Table, not {type(frame).__name__}"
+    if hasattr(frame, "collect"):
+        message += "; collect() it first"
+    raise TypeError(message)
 
 
 def _from_pandas(frame: Any, is_wide: bool) -> pa.Table:
-    """The index's named levels are columns too, as in Qlib's frames."""
-    if frame.index.names == [None] and frame.index.dtype.kind == "M" and (is_wide or frame.columns.nlevels == 2):
+    """Convert a pandas frame to Arrow. Named index levels become columns, as Qlib's frames keep their keys there."""
+    has_unnamed_time_index = frame.index.names == [None] and frame.index.dtype.kind == "M"
+    if has_unnamed_time_index and (is_wide or frame.columns.nlevels == 2):
         frame = frame.rename_axis("date")
-    levels = [
-        (name, frame.index.get_level_values(place))
-        for place, name in enumerate(frame.index.names)
+    index_columns = [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
         if name is not None and name not in frame.columns
     ]
-    named = [*levels, *frame.items()]
-    table = pa.table([_pandas_column(values) for _, values in named], [str(name) for name, _ in named])
-    # As in a file that pandas writes, the names of the columns' levels say which holds the symbols.
+    columns = [*index_columns, *frame.items()]
+    table = pa.table([_pandas_column(values) for _, values in columns], [str(name) for name, _ in columns])
+    # Store the names of the column levels as pandas does in a Parquet file. They show which level holds the symbols.
     level_names = [{"name": str(name)} for name in frame.columns.names]
     return table.replace_schema_metadata({"pandas": json.dumps({"column_indexes": level_names})})
 
 
 def _pandas_column(values: Any) -> pa.Array:
+    """Convert a pandas column to an Arrow array. A column that Arrow cannot represent faithfully becomes text."""
     with suppress(pa.ArrowException, TypeError, OverflowError):
         column = pa.array(values, from_pandas=True)
-        # Arrow would put times of several zones in the first one's. As text, each keeps its offset.
-        is_zoned_objects = values.dtype == object and getattr(column.type, "tz", None)
-        if not (is_zoned_objects and len({str(getattr(value, "tzinfo", None)) for value in values.dropna()}) > 1):
+        # Arrow converts times in several zones to the first time's zone. As text, each time keeps its own offset.
+        if not _has_several_zones(values, column.type):
             return column
-    # Mixed or foreign objects. As text they do no harm unused, and are read as numbers only if they are plain ones.
+    # Text is harmless if no formula uses the column. If a formula does use it, only plain numbers are accepted.
     return pa.array(values.astype("string"), from_pandas=True)
 
 
+def _has_several_zones(values: Any, arrow_type: pa.DataType) -> bool:
+    """Return whether a pandas column holds datetime objects in more than one time zone."""
+    if values.dtype != object or not getattr(arrow_type, "tz", None):
+        return False
+    zones = {str(getattr(value, "tzinfo", None)) for value in values.dropna()}
+    return len(zones) > 1
+
+
 def of_same_kind(frame: Frame, table: pa.Table) -> Frame:
-    """Return the table as a frame of the given one's library."""
+    """Convert `table` to the same type as `frame`: polars, pandas or Arrow."""
     if _is_from("polars", frame):
         return cast(Frame, sys.modules["polars"].from_arrow(table, rechunk=False))
     return cast(Frame, table.to_pandas() if _is_from("pandas", frame) else table)
 
 
 def beside_keys(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
-    """The frame's own key columns, and then the results."""
-    given: Any = frame
-    if _is_from("polars", given):
-        return cast(Frame, given[list(keys)].hstack(sys.modules["polars"].from_arrow(results, rechunk=False)))
-    if _is_from("pandas", given):
-        table = results.to_pandas().set_axis(given.index)
-        for name, values in reversed(
-            [(name, each) for key in keys for name, each in given.items() if str(name) == key]
-        ):
-            table.insert(0, name, values.array)
+    """Return the frame's key columns followed by the result columns, in the same type as `frame`."""
+    original: Any = frame
+    if _is_from("polars", original):
+        return cast(Frame, original[list(keys)].hstack(sys.modules["polars"].from_arrow(results, rechunk=False)))
+    if _is_from("pandas", original):
+        table = results.to_pandas().set_axis(original.index)
+        # A key that is an index level matches no column, and stays in the index.
+        for key in reversed(keys):
+            matches = [(name, values) for name, values in original.items() if str(name) == key]
+            for name, values in reversed(matches):
+                table.insert(0, name, values.array)
         return cast(Frame, table)
-    return cast(Frame, pa.table([*given.select(keys).columns, *results.columns], [*keys, *results.column_names]))
+    return cast(Frame, pa.table([*original.select(keys).columns, *results.columns], [*keys, *results.column_names]))

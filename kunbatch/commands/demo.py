@@ -1,4 +1,4 @@
-"""A generated market, and a config to run on it."""
+"""`kunbatch demo`: generates a random market of daily bars, and writes a config to run on it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.errors import UserError
 
-_MARK = {b"kunbatch-demo": b"1"}
+# This metadata marks a Parquet file as the demo's own, so that a later demo may replace it.
+_MARKER = {b"kunbatch-demo": b"1"}
 _SECTORS = ("Energy", "Finance", "Health", "Industry", "Technology", "Utilities")
 _CONFIG = """\
 input: bars/
@@ -36,12 +37,15 @@ labels:
 
 
 def market(symbols: int, days: int, *, seed: int = 0, ragged: bool = True) -> Iterator[tuple[str, pa.Table]]:
-    """Daily bars, a month at a time. A ragged market has late listings, delistings and 2% gaps."""
+    """Yield each month's name and its table of random daily bars.
+
+    A ragged market has late listings, delistings and 2% gaps. Otherwise, every symbol has a bar on every day.
+    """
     rng = np.random.default_rng(seed)
     dates = np.busday_offset(np.datetime64("2015-01-02"), np.arange(days))
     names = pa.array([f"S{index:05}" for index in range(symbols)])
     sectors = pa.array(_SECTORS).take(rng.integers(len(_SECTORS), size=symbols))
-    level = np.log(rng.uniform(10, 200, symbols))
+    last_log_price = np.log(rng.uniform(10, 200, symbols))
     listed = np.where(rng.random(symbols) < 0.1, rng.integers(days, size=symbols), 0)
     delisted = np.where(rng.random(symbols) < 0.05, rng.integers(listed, days) + 1, days)
 
@@ -49,8 +53,9 @@ def market(symbols: int, days: int, *, seed: int = 0, ragged: bool = True) -> It
     for month in np.unique(months):
         rows = np.flatnonzero(months == month)
         noise = rng.standard_normal((5, len(rows), symbols))
-        levels = level + np.cumsum(0.02 * noise[0], axis=0)
-        level, close = levels[-1], np.exp(levels)
+        log_prices = last_log_price + np.cumsum(0.02 * noise[0], axis=0)
+        last_log_price = log_prices[-1]
+        close = np.exp(log_prices)
         open_ = close * (1 + 0.01 * noise[1])
         high = np.maximum(open_, close) * (1 + 0.005 * np.abs(noise[2]))
         low = np.minimum(open_, close) * (1 - 0.005 * np.abs(noise[3]))
@@ -59,29 +64,36 @@ def market(symbols: int, days: int, *, seed: int = 0, ragged: bool = True) -> It
         values["volume"] = np.exp(13 + 0.7 * noise[4]).round()
         values["amount"] = values["volume"] * values["vwap"]
 
-        trades = (rows[:, None] >= listed) & (rows[:, None] < delisted) & (rng.random(close.shape) >= 0.02)
+        has_bar = (rows[:, None] >= listed) & (rows[:, None] < delisted) & (rng.random(close.shape) >= 0.02)
         # One symbol always trades, so that the calendar has every day.
-        trades[:, 0] = True
-        row, column = np.nonzero(trades | (not ragged))
+        has_bar[:, 0] = True
+        row, column = np.nonzero(has_bar | (not ragged))
         keys = {"date": dates[rows][row], "symbol": names.take(column), "sector": sectors.take(column)}
         yield str(month), pa.table(keys | {name: grid[row, column] for name, grid in values.items()})
 
 
 def write_market(folder: Path, symbols: int, days: int, *, ragged: bool = True) -> None:
+    """Write a random market to the folder, with one Parquet file per month."""
     folder.mkdir(parents=True, exist_ok=True)
     for month, table in market(symbols, days, ragged=ragged):
-        pq.write_table(table.replace_schema_metadata(_MARK), folder / f"{month}.parquet")
+        pq.write_table(table.replace_schema_metadata(_MARKER), folder / f"{month}.parquet")
 
 
 def write_demo(folder: Path, symbols: int, days: int) -> Path:
-    """Gives the config. An earlier demo's bars are replaced and its config, perhaps edited, is kept."""
-    config, bars = folder / "config.yaml", folder / "bars"
+    """Write the demo's bars and config to the folder, and return the config's path.
+
+    The bars of an earlier demo are replaced. Its config is kept, because the user may have edited it.
+    """
+    config = folder / "config.yaml"
+    bars = folder / "bars"
     earlier = sorted(bars.glob("*"))
-    foreign = [path for path in earlier if not _is_demo(path)]
+    foreign = [path for path in earlier if not _is_demo_file(path)]
     if not earlier and config.exists() and config.read_bytes() != _CONFIG.encode():
         foreign.append(config)
-    if foreign or folder.is_file():
-        raise UserError(f"{(foreign or [folder])[0]} is in the way of the demo", hint="name an empty or new folder")
+    if folder.is_file():
+        foreign.append(folder)
+    if foreign:
+        raise UserError(f"{foreign[0]} is in the way of the demo", hint="name an empty or new folder")
 
     for path in earlier:
         path.unlink()
@@ -91,8 +103,8 @@ def write_demo(folder: Path, symbols: int, days: int) -> Path:
     return config
 
 
-def _is_demo(path: Path) -> bool:
+def _is_demo_file(path: Path) -> bool:
     if path.suffix != ".parquet" or not path.is_file():
         return False
     with reading(path):
-        return bool(pq.read_schema(path).metadata == _MARK)
+        return bool(pq.read_schema(path).metadata == _MARKER)

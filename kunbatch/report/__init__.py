@@ -1,1 +1,1 @@
-"""`kunbatch report`: how well each written factor foretells each label."""
+"""`kunbatch report`: scores how well each written factor predicts each label. Start reading at build.py."""

@@ -1,4 +1,4 @@
-"""How alike the factors are: the mean correlation of their ranks, at evenly spaced times."""
+"""Estimates the correlation between factors: the mean correlation of their ranks, over evenly spaced times."""
 
 from __future__ import annotations
 
@@ -11,66 +11,87 @@ from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.metrics import MIN_SYMBOLS
 from kunbatch.report.ranks import Numbers, SortedColumn
 
-# The work grows with their square, and a larger map cannot be read.
-MOST_FACTORS = 500
-_MOST_TIMES = 100
-# A variance below this share of the squares is float32's rounding, of ranks that are all alike.
-_FLAT = 1e-5
+# The work grows with the square of the number of factors, and a larger heat map would be unreadable.
+_MAX_FACTORS = 500
+_MAX_TIMES = 100
+# A variance below this share of the sum of squares is float32's rounding error: the ranks are in fact all equal.
+_MIN_RELATIVE_VARIANCE = 1e-5
 
 
 class FactorCorrelation:
+    """Accumulates the rank correlation of each pair of factors.
+
+    For each batch, call `begin_batch`, then `add_factor` for each factor, and then `end_batch`.
+    """
+
     def __init__(self, factors: int, times: int) -> None:
-        self.factors, self.every = min(factors, MOST_FACTORS), math.ceil(times / _MOST_TIMES)
-        self._totals, self._counts = np.zeros((2, self.factors, self.factors))
-        self._seen = 0
-        # By section of the slab in hand: its first member's place, and the ranks as [factor, member].
-        self._ranks: dict[int, tuple[int, NDArray[np.float32]]] = {}
+        # The number of factors in the matrix. Any later factors are left out.
+        self.factors = min(factors, _MAX_FACTORS)
+        # One time in this many is sampled.
+        self.stride = math.ceil(times / _MAX_TIMES)
+        self._totals = np.zeros((self.factors, self.factors))
+        self._counts = np.zeros((self.factors, self.factors))
+        self._times_seen = 0
+        # For each sampled cross-section of the current batch: the position of its first member, and its ranks as
+        # [factor, member].
+        self._samples: dict[int, tuple[int, NDArray[np.float32]]] = {}
 
-    def begin(self, sections: CrossSectionLayout) -> None:
-        bounds, chosen = sections.bounds, range(-self._seen % self.every, len(sections.times), self.every)
-        self._seen += len(sections.times)
-        self._ranks = {
-            each: (bounds[each], np.full((self.factors, bounds[each + 1] - bounds[each]), np.nan, np.float32))
-            for each in chosen
-        }
+    def begin_batch(self, layout: CrossSectionLayout) -> None:
+        """Choose the cross-sections of this batch to sample, and allocate their ranks."""
+        sampled = range(-self._times_seen % self.stride, len(layout.times), self.stride)
+        self._times_seen += len(layout.times)
+        self._samples = {}
+        for cross_section in sampled:
+            start, stop = layout.bounds[cross_section : cross_section + 2]
+            self._samples[cross_section] = start, np.full((self.factors, stop - start), np.nan, np.float32)
 
-    def take(self, number: int, factor: SortedColumn) -> None:
-        """From any thread."""
+    def add_factor(self, number: int, factor: SortedColumn) -> None:
+        """Record one factor's centred ranks in the sampled cross-sections. Any thread may call this."""
         if number >= self.factors:
             return
-        for section, (first, ranks) in self._ranks.items():
-            start, stop = factor.bounds[section : section + 2]
-            ranks[number, factor.places[start:stop] - first] = factor.middles[start:stop] - (start + stop - 1)
+        for cross_section, (first_member, ranks) in self._samples.items():
+            start, stop = factor.bounds[cross_section : cross_section + 2]
+            members = factor.positions[start:stop] - first_member
+            ranks[number, members] = factor.doubled_indices[start:stop] - (start + stop - 1)
 
-    def end(self) -> None:
-        """Each pair over the members that have both."""
-        for _, ranks in self._ranks.values():
+    def end_batch(self) -> None:
+        """Add the sampled correlations to the totals. Each pair of factors uses the members that have both values."""
+        for _, ranks in self._samples.values():
             present = (~np.isnan(ranks)).astype(np.float32)
             np.nan_to_num(ranks, copy=False)
-            counts, totals, squares = (each @ present.T for each in (present, ranks, ranks * ranks))
+            counts = present @ present.T
+            totals = ranks @ present.T
+            squares = (ranks * ranks) @ present.T
             with np.errstate(all="ignore"):
                 variances = squares - totals * totals / counts
-                deviations = np.sqrt(np.where(variances > _FLAT * squares, variances, np.nan))
+                deviations = np.sqrt(np.where(variances > _MIN_RELATIVE_VARIANCE * squares, variances, np.nan))
                 correlations = (ranks @ ranks.T - totals * totals.T / counts) / deviations / deviations.T
             is_defined = np.isfinite(correlations) & (counts >= MIN_SYMBOLS)
             self._totals += np.where(is_defined, correlations.clip(-1, 1), 0)
             self._counts += is_defined
-        self._ranks = {}
+        self._samples = {}
 
     @property
     def times(self) -> int:
-        return math.ceil(self._seen / self.every)
+        """The number of times sampled so far."""
+        return math.ceil(self._times_seen / self.stride)
 
     def matrix(self) -> Numbers:
+        """Return the mean correlations as [factor, factor], with NaN for a pair that never had a correlation."""
         return np.asarray(self._totals / np.where(self._counts, self._counts, np.nan))
 
 
-def alike_together(matrix: Numbers) -> list[int]:
-    """An order in which families show as blocks: each factor is the one most like the last few."""
-    closeness, order = np.nan_to_num(np.abs(matrix)), list[int]()
-    pull = closeness.sum(axis=1) * 1e-6
+def clustered_order(matrix: Numbers) -> list[int]:
+    """Return an order of the factors in which correlated families appear as blocks in the heat map.
+
+    Each step picks the remaining factor with the highest absolute correlation to the last few factors picked.
+    """
+    similarity = np.nan_to_num(np.abs(matrix))
+    order: list[int] = []
+    # Start with the factor that is most correlated overall. The tiny weight keeps this from affecting later steps.
+    priority = similarity.sum(axis=1) * 1e-6
     while len(order) < len(matrix):
-        pull[order] = -np.inf
-        order.append(int(pull.argmax()))
-        pull = pull / 2 + closeness[order[-1]]
+        priority[order] = -np.inf
+        order.append(int(priority.argmax()))
+        priority = priority / 2 + similarity[order[-1]]
     return order

@@ -1,4 +1,7 @@
-"""A factor's figures in each cross-section. None depends on the other sections of the slab, or on other factors."""
+"""Computes a factor's figures in each cross-section: IC, rank IC, quantile means, spread, turnover and coverage.
+
+No figure depends on the other factors, or on how the output was divided into batches.
+"""
 
 from __future__ import annotations
 
@@ -9,109 +12,153 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.report.cross_sections import CrossSectionLayout
-from kunbatch.report.ranks import Numbers, Places, SortedColumn, sort_sections, sums
+from kunbatch.report.ranks import Numbers, Places, SortedColumn, segment_sums, sort_sections
 
-# Two symbols correlate perfectly, whatever they do.
+# The fewest symbols that have a correlation. With two symbols it would always be 1 or -1.
 MIN_SYMBOLS = 3
-# As daily.parquet names them. Each quantile's mean label follows.
+# The figures' names, which are also columns of daily.parquet. The mean label of each quantile follows them.
 FIGURES = ("ic", "rank_ic", "spread", "turnover", "coverage", "symbols", "label_mean")
+# Values with a binary exponent within this limit can be squared and multiplied without overflow or underflow.
 _SAFE_EXPONENT = 200
 
 
 @dataclass(frozen=True)
 class Label:
-    # Both by place; the ranks are for a factor that is present wherever the label is.
+    """A label's values in one batch, sorted and ranked once for use with all factors."""
+
+    # Each member's value, in the order of the layout.
     values: Numbers
+    # Each member's centred rank. These ranks hold only for a factor that is present wherever the label is.
     ranks: Numbers
     sorted: SortedColumn
 
 
-def prepare_label(column: NDArray[np.floating], sections: CrossSectionLayout) -> Label:
-    ordered = sort_sections(values := sections.of(column), sections.bounds)
-    return Label(values.astype(np.float64), _ranks_by_place(ordered, len(values)), ordered)
+def prepare_label(column: NDArray[np.floating], layout: CrossSectionLayout) -> Label:
+    """Sort and rank a label's column within each cross-section."""
+    values = layout.gather(column)
+    ordered = sort_sections(values, layout.bounds)
+    return Label(values.astype(np.float64), _ranks_by_position(ordered, len(values)), ordered)
 
 
-def _ranks_by_place(ordered: SortedColumn, size: int) -> Numbers:
+def _ranks_by_position(ordered: SortedColumn, size: int) -> Numbers:
+    """Return the centred ranks in the order of the unsorted column. The entries for missing values are arbitrary."""
     ranks = np.empty(size)
-    ranks[ordered.places] = ordered.ranks()
+    ranks[ordered.positions] = ordered.centred_ranks()
     return ranks
 
 
 def measure(
     factor: SortedColumn,
     labels: Sequence[Label],
-    sections: CrossSectionLayout,
+    layout: CrossSectionLayout,
     quantiles: int,
     was_top: NDArray[np.bool_],
 ) -> tuple[Numbers, NDArray[np.bool_]]:
-    """[label, figure, section]; and of the last time's members, which are in the top quantile, for the next slab."""
-    # Quantiles are cut before any label is looked at, as they would be on the day.
+    """Return a factor's figures for one batch as [label, figure, cross-section], and a mask for the next batch.
+
+    The mask marks the members that are in the top quantile at the batch's last time. Pass it as `was_top` with the next
+    batch, whose first turnover depends on it.
+    """
+    # Quantiles are assigned before rows without a label are dropped, because labels are unknown when one trades.
     edges = factor.quantile_edges(quantiles)
+    cross_sections = np.arange(len(edges))
+    # Ties can leave quantiles empty, so the bottom and the top are the lowest and highest quantiles with members.
     is_filled = np.diff(edges) > 0
-    bottom, top = is_filled.argmax(axis=1), quantiles - 1 - is_filled[:, ::-1].argmax(axis=1)
-    has_two, each = is_filled.sum(axis=1) > 1, np.arange(len(edges))
-    is_present = np.zeros(len(sections.rows), bool)
-    is_present[factor.places] = True
+    bottom = is_filled.argmax(axis=1)
+    top = quantiles - 1 - is_filled[:, ::-1].argmax(axis=1)
+    has_two_quantiles = is_filled.sum(axis=1) > 1
+    top_starts = np.where(has_two_quantiles, edges[cross_sections, top], edges[:, -1])
+    has_factor = np.zeros(len(layout.rows), bool)
+    has_factor[factor.positions] = True
 
     figures = np.empty((len(labels), len(FIGURES) + quantiles, len(edges)))
     with np.errstate(all="ignore"):
-        turnover, is_top = _turnover(factor, np.where(has_two, edges[each, top], edges[:, -1]), sections, was_top)
-        coverage = np.diff(factor.bounds) / np.diff(sections.bounds)
-        for own, label in zip(figures, labels, strict=True):
-            ic, rank_ic, totals, counts = _against(factor, is_present, edges, label)
-            means, symbols = totals / counts, counts.sum(axis=1)
-            spread = np.where(has_two, means[each, top] - means[each, bottom], np.nan)
-            own[:] = ic, rank_ic, spread, turnover, coverage, symbols, totals.sum(axis=1) / symbols, *means.T
+        turnover, is_top = _turnover(factor, top_starts, layout, was_top)
+        coverage = np.diff(factor.bounds) / np.diff(layout.bounds)
+        for label_figures, label in zip(figures, labels, strict=True):
+            ic, rank_ic, totals, counts = _against_label(factor, has_factor, edges, label)
+            means = totals / counts
+            symbols = counts.sum(axis=1)
+            label_mean = totals.sum(axis=1) / symbols
+            spread = np.where(has_two_quantiles, means[cross_sections, top] - means[cross_sections, bottom], np.nan)
+            label_figures[:] = ic, rank_ic, spread, turnover, coverage, symbols, label_mean, *means.T
     figures[np.isinf(figures)] = np.nan
-    return figures, is_top[-sections.last :].copy()
+    return figures, is_top[-layout.members_at_last_time :].copy()
 
 
-def _against(
-    factor: SortedColumn, is_present: NDArray[np.bool_], edges: Places, label: Label
+def _against_label(
+    factor: SortedColumn, has_factor: NDArray[np.bool_], edges: Places, label: Label
 ) -> tuple[Numbers, Numbers, Numbers, Places]:
-    """Both correlations, over the members that have both values; and each quantile's sum and count of labels."""
-    y, theirs, their_ranks = label.values.take(factor.places), label.sorted, label.ranks
-    if len(paired := np.flatnonzero(np.isfinite(y))) < len(y):
-        factor, y, edges = factor.among(paired), y.take(paired), paired.searchsorted(edges)
-    if len(y) < len(theirs.places):
-        theirs = theirs.among(np.flatnonzero(is_present.take(theirs.places)))
-        their_ranks = _ranks_by_place(theirs, len(is_present))
+    """Return the IC, the rank IC, and the sum and the count of the labels in each quantile.
 
-    bounds, (x_low, x_high), (y_low, y_high) = factor.bounds, factor.ends(), theirs.ends()
-    is_defined = (np.diff(bounds) >= MIN_SYMBOLS) & (x_low < x_high) & (y_low < y_high)
-    ic = _correlation(_deviations(factor.values, bounds, x_low, x_high), _deviations(y, bounds, y_low, y_high), bounds)
-    rank_ic = _correlation(factor.ranks(), their_ranks.take(factor.places), bounds)
-    totals = sums(y, np.append(edges[:, :-1], len(y))).reshape(len(edges), -1)
+    All four use only the members that have both a factor value and a label.
+    """
+    label_values = label.values.take(factor.positions)
+    paired = np.flatnonzero(np.isfinite(label_values))
+    if len(paired) < len(label_values):
+        factor = factor.subset(paired)
+        label_values = label_values.take(paired)
+        edges = paired.searchsorted(edges)
+    sorted_label = label.sorted
+    label_ranks = label.ranks
+    if len(label_values) < len(sorted_label.positions):
+        # Some members have a label but no factor value, so the label is ranked again without them.
+        sorted_label = sorted_label.subset(np.flatnonzero(has_factor.take(sorted_label.positions)))
+        label_ranks = _ranks_by_position(sorted_label, len(has_factor))
+
+    bounds = factor.bounds
+    factor_min, factor_max = factor.extremes()
+    label_min, label_max = sorted_label.extremes()
+    is_defined = (np.diff(bounds) >= MIN_SYMBOLS) & (factor_min < factor_max) & (label_min < label_max)
+    ic = _correlation(
+        _centred(factor.values, bounds, factor_min, factor_max),
+        _centred(label_values, bounds, label_min, label_max),
+        bounds,
+    )
+    rank_ic = _correlation(factor.centred_ranks(), label_ranks.take(factor.positions), bounds)
+    quantile_bounds = np.append(edges[:, :-1], len(label_values))
+    totals = segment_sums(label_values, quantile_bounds).reshape(len(edges), -1)
     return np.where(is_defined, ic, np.nan), np.where(is_defined, rank_ic, np.nan), totals, np.diff(edges)
 
 
-def _deviations(values: Numbers, bounds: Places, low: Numbers, high: Numbers) -> Numbers:
-    counts, (_, exponents) = np.diff(bounds), np.frexp(np.maximum(-low, high))
+def _centred(values: Numbers, bounds: Places, minima: Numbers, maxima: Numbers) -> Numbers:
+    """Return the values minus the mean of their cross-section. Huge or tiny values are rescaled first."""
+    counts = np.diff(bounds)
+    _, exponents = np.frexp(np.maximum(-minima, maxima))
     if (np.abs(exponents) > _SAFE_EXPONENT).any():
-        # So that no square overflows or vanishes. A power of two changes no digit.
+        # Rescaling keeps the squares from overflowing or underflowing. Scaling by a power of two is exact.
         values = np.ldexp(values, (-exponents).repeat(counts))
-    means = (sums(values, bounds) / counts).repeat(counts)
+    means = (segment_sums(values, bounds) / counts).repeat(counts)
     return np.subtract(values, means, out=means)
 
 
 def _correlation(x: Numbers, y: Numbers, bounds: Places) -> Numbers:
-    """Of centred values, which it overwrites."""
-    together = sums(x * y, bounds)
-    return np.clip(together / np.sqrt(sums(np.square(x, out=x), bounds) * sums(np.square(y, out=y), bounds)), -1, 1)
+    """Return the Pearson correlation of two centred arrays in each cross-section. Both arrays are overwritten."""
+    products = segment_sums(x * y, bounds)
+    x_squares = segment_sums(np.square(x, out=x), bounds)
+    y_squares = segment_sums(np.square(y, out=y), bounds)
+    return np.clip(products / np.sqrt(x_squares * y_squares), -1, 1)
 
 
 def _turnover(
-    factor: SortedColumn, starts: Places, sections: CrossSectionLayout, was_top: NDArray[np.bool_]
+    factor: SortedColumn, top_starts: Places, layout: CrossSectionLayout, was_top: NDArray[np.bool_]
 ) -> tuple[Numbers, NDArray[np.bool_]]:
-    """The share of each top quantile, from its start on, that was in none at the time before. Also who is in one."""
-    counts = factor.bounds[1:] - starts
-    bounds = np.append(0, counts.cumsum())
-    places = factor.places.take(np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(counts))
-    # The one after the members is for those who were absent.
-    is_top = np.zeros(len(was_top) + len(sections.rows) + 1, bool)
-    is_top[: len(was_top)], is_top[places + len(was_top)] = was_top, True
-    share = sums(~is_top.take(sections.earlier.take(places)), bounds) / counts
+    """Return each cross-section's turnover, and a mask of the members that are in a top quantile.
 
-    times = np.unique(sections.times, return_inverse=True)[1]
-    had_a_top = np.append(was_top.any(), np.bincount(times, counts) > 0)
-    return np.where(had_a_top[times], share, np.nan), is_top[:-1]
+    Turnover is the share of the top quantile that was in no top quantile at the previous time. Each top quantile runs
+    from its index in `top_starts` to the end of its cross-section. The mask starts with `was_top`.
+    """
+    counts = factor.bounds[1:] - top_starts
+    bounds = np.append(0, counts.cumsum())
+    top_positions = factor.positions.take(np.arange(bounds[-1]) + (top_starts - bounds[:-1]).repeat(counts))
+    # The extra last entry stays False. A symbol that was absent has a previous position of -1, and reads that entry.
+    is_top = np.zeros(len(was_top) + len(layout.rows) + 1, bool)
+    is_top[: len(was_top)] = was_top
+    is_top[top_positions + len(was_top)] = True
+    is_new = ~is_top.take(layout.previous_positions.take(top_positions))
+    share = segment_sums(is_new, bounds) / counts
+
+    # Turnover is undefined if the previous time had no top quantile.
+    _, times = np.unique(layout.times, return_inverse=True)
+    previous_had_top = np.append(was_top.any(), np.bincount(times, counts) > 0)
+    return np.where(previous_had_top[times], share, np.nan), is_top[:-1]

@@ -1,4 +1,4 @@
-"""Whether a mean IC differs from 0, when neighbouring labels overlap and many factors are tried."""
+"""Tests whether a mean IC differs from 0, allowing for overlapping labels and for the number of factors tried."""
 
 from __future__ import annotations
 
@@ -8,45 +8,51 @@ import numpy as np
 
 from kunbatch.report.ranks import Numbers, Places
 
-# Bartlett's weights discount the very overlap that they are to allow for. Where a factor changes slowly, a lag of one
-# reach finds only 2/3 of the variance, and a lag of two at least this much.
-_REACHES, _FOUND_SHARE = 2, 5 / 6
-# The two-sided 5% point of t, as a polynomial in the lag's share of the sample: Kiefer and Vogelsang (2005).
+# Bartlett weights shrink the autocovariances that overlapping labels cause. For a slow-moving factor, a lag equal to
+# the label's look-ahead captures only 2/3 of the variance. Twice that lag captures at least 5/6 of it.
+_LAG_PER_LOOKAHEAD = 2
+_CAPTURED_VARIANCE = 5 / 6
+# The two-sided 5% critical value of t, as a polynomial in the lag's share of the sample: Kiefer and Vogelsang (2005).
 _FIXED_B = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
-# That assumes a memory far shorter than the sample. Without this term, 11% of slow noise passes at 4 reaches of times.
+# That polynomial assumes that autocorrelation dies out over a small part of the sample. Without the extra term, 11% of
+# slow-moving noise factors pass when the sample is four look-aheads long.
 _CRITICAL = _FIXED_B + np.polynomial.Polynomial([0, 0, 8])
-_FEWEST_TIMES = 10
+_MIN_TIMES = 10
 _NORMAL_CRITICAL = 1.96
-# The false discovery rate.
-LEVEL = 0.05
+FALSE_DISCOVERY_RATE = 0.05
 
 
-def lag_for(rows: Places, reach: int) -> int:
-    """For ICs on these rows of the calendar, of which a label may span fewer than its reach."""
-    spanned = rows.searchsorted(rows + reach, "right") - np.arange(1, len(rows) + 1)
-    return _REACHES * int(spanned.max(initial=1))
+def lag_for(rows: Places, lookahead: int) -> int:
+    """Return the default Newey-West lag: twice the largest number of later ICs that one label overlaps, at least 2.
+
+    `rows` are the calendar rows that have an IC. If they have gaps, a label overlaps fewer ICs than its look-ahead.
+    """
+    overlapped = rows.searchsorted(rows + lookahead, "right") - np.arange(1, len(rows) + 1)
+    return _LAG_PER_LOOKAHEAD * int(overlapped.max(initial=1))
 
 
 def standard_error(series: Numbers, lag: int) -> float:
-    """Newey and West's, of the mean. NaN if the series is too short for its lag."""
-    if len(series) < max(_FEWEST_TIMES, 2 * lag):
+    """Return the Newey-West standard error of the series' mean, or NaN if the series is too short for the lag."""
+    if len(series) < max(_MIN_TIMES, 2 * lag):
         return math.nan
-    # Summing the squares of every window's sum gives each product its Bartlett weight, in one pass.
+    # Summing the squared sums of all windows weights each product of two values by its Bartlett weight, in one pass.
     totals = np.pad(series - series.mean(), (lag + 1, lag)).cumsum()
-    return math.sqrt(np.square(totals[lag + 1 :] - totals[: -lag - 1]).sum() / (lag + 1)) / len(series)
+    window_sums = totals[lag + 1 :] - totals[: -lag - 1]
+    return math.sqrt(np.square(window_sums).sum() / (lag + 1)) / len(series)
 
 
 def critical_t(lag: int, times: int) -> float:
-    return float(_CRITICAL((lag + 1) / max(1, times))) / math.sqrt(_FOUND_SHARE)
+    """Return the two-sided 5% critical value of the t-statistic, for this lag and number of ICs."""
+    return float(_CRITICAL((lag + 1) / max(1, times))) / math.sqrt(_CAPTURED_VARIANCE)
 
 
 def p_value(t: float, lag: int, times: int) -> float:
-    """Return the two-sided p-value of a t, scaled so that the critical t has 5%."""
+    """Return the two-sided normal p-value of a t-statistic, rescaled so that the critical value has a p-value of 5%."""
     return math.erfc(_NORMAL_CRITICAL * abs(t) / critical_t(lag, times) / math.sqrt(2))
 
 
 def q_values(p_values: Numbers) -> Numbers:
-    """Return Benjamini and Hochberg's (1995) adjusted p-values. A NaN is no test, and stays NaN."""
+    """Return the adjusted p-values of Benjamini and Hochberg (1995). A NaN does not count as a test, and stays NaN."""
     tested = np.flatnonzero(~np.isnan(p_values))
     largest_first = tested[np.argsort(-p_values[tested])]
     ranks = np.arange(len(tested), 0, -1)

@@ -1,4 +1,7 @@
-"""The one pass over the written output. A slab is cut and its labels ranked while the one before is scored."""
+"""Scans the written output once, and computes every factor's figures in every cross-section.
+
+One thread splits the next batch into cross-sections and ranks its labels, while a pool scores the current batch.
+"""
 
 from __future__ import annotations
 
@@ -22,103 +25,132 @@ from kunbatch.report.spill import SpillFile
 from kunbatch.report.universe import LookUp
 from kunbatch.util.units import show_size
 
-# Larger slabs leave the processor's cache, and smaller ones queue for the interpreter.
+# Larger batches overflow the processor's cache. With smaller batches, the threads mostly wait for the GIL.
 AMPLE_BATCH_ROWS = 1 << 17
-# More only queue for it: on 16 cores, 8 threads take almost twice as long as 4, and larger slabs do not help.
-_MOST_THREADS = 4
-# For each row: a factor's temporaries; and of each of the two slabs in hand, the keys and a label, for each view.
-_FACTOR_BYTES, _KEY_BYTES, _LABEL_BYTES = 160, 100, 48
+# More threads only wait for the GIL. On 16 cores, 8 threads take almost twice as long as 4, even with larger batches.
+_MAX_THREADS = 4
+# The bytes per row of the temporary arrays that a thread uses to score one factor.
+_FACTOR_BYTES = 160
+# The bytes per row of the keys and of each label, for each view of each of the two batches in memory.
+_KEY_BYTES = 100
+_LABEL_BYTES = 48
 # A thread decodes one column of a whole row group, which has up to 2^20 rows.
 _READER_BYTES = 24 << 20
-_NOBODY = np.zeros(0, bool)
+_NO_MEMBERS = np.zeros(0, bool)
 
 
 @dataclass
 class View:
-    """The universe as a whole, or in groups."""
+    """One way to form cross-sections, with its results: either the whole universe, or the groups of `--by COLUMN`."""
 
     spill: SpillFile
+    # None for the whole universe.
     groups: GroupCodes | None = None
+    # The factor correlations. Only the HTML page shows them, and only for the whole universe.
     likeness: FactorCorrelation | None = None
-    cutter: CrossSectionSplitter = field(default_factory=CrossSectionSplitter)
-    # By factor: which of the last time's members were in its top quantile.
-    tops: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
+    splitter: CrossSectionSplitter = field(default_factory=CrossSectionSplitter)
+    # For each factor's number, a mask of the members that were in its top quantile at the last time scored.
+    was_top: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
 
 
-# A slab as one view sees it.
-_Part = tuple[View, CrossSectionLayout, list[Label]]
+# A view, with the layout of one batch's cross-sections in that view, and the labels ranked within them.
+_PreparedView = tuple[View, CrossSectionLayout, list[Label]]
 
 
 @dataclass
 class OutputScan:
+    """One pass over the output, which writes the figures of each view to that view's spill file."""
+
     stored: OutputReader
+    # The names of the columns to read.
     symbol: str
     factors: Sequence[str]
     labels: Sequence[str]
     quantiles: int
-    # The whole universe first.
+    # The first view is the whole universe.
     views: Sequence[View]
-    # A written column to group by. One of the input comes from `look_up`.
+    # The column to group by, if the output has it. Otherwise `look_up` supplies that column from the input.
     by: str | None
+    # Returns a batch's universe mask and group keys from the input. None if the output alone is enough.
     look_up: LookUp | None
+    # The number of rows in the universe so far, and how many of them lack each label.
     members: int = 0
     unlabelled: Counter[str] = field(default_factory=Counter)
 
-    def run(self, budget: int, is_given: bool, threads: int, advance: Callable[[int], None]) -> None:
-        threads, rows = self._schedule(budget, is_given, min(threads, len(self.factors), _MOST_THREADS))
-        with one_ahead(map(self._prepare, self.stored.cuts(rows))) as prepared, ThreadPoolExecutor(threads) as pool:
-            for batch, parts in prepared:
-                self._score(batch, parts, pool)
+    def run(self, budget: int, is_explicit: bool, threads: int, advance: Callable[[int], None]) -> None:
+        """Score all batches within `budget` bytes, and call `advance` with the number of times in each batch.
+
+        A budget that is too small is an error only if `is_explicit`, which means that the user set `--memory`.
+        """
+        threads, batch_rows = self._schedule(budget, is_explicit, min(threads, len(self.factors), _MAX_THREADS))
+        batches = map(self._prepare, self.stored.batch_ranges(batch_rows))
+        with one_ahead(batches) as prepared, ThreadPoolExecutor(threads) as pool:
+            for batch, views in prepared:
+                self._score(batch, views, pool)
                 advance(len(batch.times))
 
-    def _schedule(self, budget: int, is_given: bool, threads: int) -> tuple[int, int]:
-        """The threads, and the rows of a slab."""
-        widest, likeness = int(self.stored.counts.max()), self.views[0].likeness
-        shared = 2 * len(self.views) * (_KEY_BYTES + _LABEL_BYTES * len(self.labels))
-        shared += 4 * likeness.factors // likeness.every if likeness else 0
-        fixed = _READER_BYTES + (12 * likeness.factors * widest if likeness else 0)
-        room = budget - fixed - shared * widest
-        if room < (one := _READER_BYTES + _FACTOR_BYTES * widest) and is_given:
+    def _schedule(self, budget: int, is_explicit: bool, max_threads: int) -> tuple[int, int]:
+        """Return the number of threads and the number of rows per batch that the memory budget allows."""
+        # A batch holds at least one whole time, so the time with the most rows sets the minimum.
+        widest = int(self.stored.counts.max())
+        fixed_bytes = _READER_BYTES
+        shared_row_bytes = 2 * len(self.views) * (_KEY_BYTES + _LABEL_BYTES * len(self.labels))
+        if correlation := self.views[0].likeness:
+            fixed_bytes += 12 * correlation.factors * widest
+            shared_row_bytes += 4 * correlation.factors // correlation.stride
+        min_shared_bytes = fixed_bytes + shared_row_bytes * widest
+        min_thread_bytes = _READER_BYTES + _FACTOR_BYTES * widest
+        minimum = min_shared_bytes + min_thread_bytes
+        if is_explicit and budget < minimum:
             message = f"the memory for scoring, {show_size(budget)}, does not hold one time of {widest:,} symbols"
-            raise UserError(message, hint=f"it needs {show_size(budget - room + one)}; raise --memory")
-        threads = max(1, min(threads, room // (2 * one)))
-        return threads, min(
-            AMPLE_BATCH_ROWS, (budget - fixed - threads * _READER_BYTES) // (shared + threads * _FACTOR_BYTES)
-        )
+            raise UserError(message, hint=f"scoring takes at least {show_size(minimum)}; raise --memory")
+        threads = max(1, min(max_threads, (budget - min_shared_bytes) // (2 * min_thread_bytes)))
+        rows = (budget - fixed_bytes - threads * _READER_BYTES) // (shared_row_bytes + threads * _FACTOR_BYTES)
+        return threads, min(AMPLE_BATCH_ROWS, rows)
 
-    def _prepare(self, times: range) -> tuple[OutputBatch, list[_Part]]:
+    def _prepare(self, times: range) -> tuple[OutputBatch, list[_PreparedView]]:
+        """Open a batch, and do the work that all factors share: form the cross-sections and rank the labels."""
         batch = self.stored.batch(times)
         symbols = batch.column(self.symbol).combine_chunks()
-        is_member, keys = self.look_up(batch, symbols) if self.look_up else (np.ones(len(symbols), bool), None)
-        keys = batch.column(self.by).combine_chunks() if self.by else keys
-        columns = list(map(batch.numbers, self.labels))
+        if self.look_up:
+            is_member, keys = self.look_up(batch, symbols)
+        else:
+            is_member = np.ones(len(symbols), bool)
+            keys = None
+        if self.by:
+            keys = batch.column(self.by).combine_chunks()
+        label_columns = list(map(batch.numbers, self.labels))
         self.members += int(is_member.sum())
-        for name, column in zip(self.labels, columns, strict=True):
+        for name, column in zip(self.labels, label_columns, strict=True):
             self.unlabelled[name] += int((is_member & np.isnan(column)).sum())
-        parts = []
+        prepared = []
         for view in self.views:
-            groups = view.groups.numbers(keys, is_member) if view.groups else None
-            if sections := view.cutter.cut(batch, symbols, is_member, groups):
-                parts.append((view, sections, [prepare_label(column, sections) for column in columns]))
-        return batch, parts
+            groups = view.groups.encode(keys, is_member) if view.groups else None
+            if layout := view.splitter.split(batch, symbols, is_member, groups):
+                prepared.append((view, layout, [prepare_label(column, layout) for column in label_columns]))
+        return batch, prepared
 
-    def _score(self, batch: OutputBatch, parts: Sequence[_Part], pool: ThreadPoolExecutor) -> None:
-        if not parts:
+    def _score(self, batch: OutputBatch, views: Sequence[_PreparedView], pool: ThreadPoolExecutor) -> None:
+        """Score all factors of a batch in parallel."""
+        if not views:
             return
-        for view, sections, _ in parts:
-            view.spill.begin(sections)
+        for view, layout, _ in views:
+            view.spill.begin_batch(layout)
             if view.likeness:
-                view.likeness.begin(sections)
-        list(pool.map(partial(self._score_factor, batch, parts), range(len(self.factors))))
-        for view, _, _ in parts:
+                view.likeness.begin_batch(layout)
+        list(pool.map(partial(self._score_factor, batch, views), range(len(self.factors))))
+        for view, _, _ in views:
             if view.likeness:
-                view.likeness.end()
+                view.likeness.end_batch()
 
-    def _score_factor(self, batch: OutputBatch, parts: Sequence[_Part], number: int) -> None:
+    def _score_factor(self, batch: OutputBatch, views: Sequence[_PreparedView], number: int) -> None:
+        """Read one factor's column of a batch, and record its figures in each view."""
         column = batch.numbers(self.factors[number])
-        for view, sections, labels in parts:
-            factor, was_top = sort_sections(sections.of(column), sections.bounds), view.tops.get(number, _NOBODY)
-            figures, view.tops[number] = measure(factor, labels, sections, self.quantiles, was_top)
+        for view, layout, labels in views:
+            factor = sort_sections(layout.gather(column), layout.bounds)
+            was_top = view.was_top.get(number, _NO_MEMBERS)
+            figures, is_top = measure(factor, labels, layout, self.quantiles, was_top)
+            view.was_top[number] = is_top
             view.spill.write(number, figures)
             if view.likeness:
-                view.likeness.take(number, factor)
+                view.likeness.add_factor(number, factor)

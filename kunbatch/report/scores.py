@@ -1,4 +1,7 @@
-"""A factor's figures over time, summed up. Users script against the names in these classes."""
+"""Summarises a factor's figures over time as a score, and defines the report's result.
+
+The fields of Report, Score and LabelFacts are the fields of `--json`. Users script against them, so keep their names.
+"""
 
 from __future__ import annotations
 
@@ -11,104 +14,136 @@ from typing import Any
 import numpy as np
 
 from kunbatch.report.metrics import FIGURES
-from kunbatch.report.newey_west import LEVEL, lag_for, p_value, q_values, standard_error
+from kunbatch.report.newey_west import FALSE_DISCOVERY_RATE, lag_for, p_value, q_values, standard_error
 from kunbatch.report.ranks import Numbers, Places
 
 
 @dataclass(frozen=True)
 class LabelFacts:
+    """A label's look-ahead, and how often the label is missing."""
+
     name: str
+    # The label's look-ahead, in calendar rows.
     reach: int
+    # The number of rows in the universe that have no value for the label.
     rows_without_label: int
 
 
 @dataclass(frozen=True)
 class Score:
+    """How well one factor predicts one label. Each mean is over the times at which its figure is defined."""
+
     factor: str
     label: str
+    # The year or the value of the `--by` column, or None for the whole universe.
     group: str | None
+    # The number of times that have an IC.
     times: int
+    # The mean Pearson correlation with the label, and its Newey-West t-statistic.
     ic: float
     ic_t: float
+    # The mean Spearman correlation with the label, and its Newey-West t-statistic.
     rank_ic: float
     rank_ic_t: float
+    # The mean rank IC divided by its standard deviation.
     rank_ic_ir: float
+    # The Newey-West lag of both t-statistics.
     lag: int
+    # The p-value of `rank_ic_t`, before and after the adjustment for the number of factors.
     p_value: float
     q_value: float
+    # Whether `q_value` is within the false discovery rate.
     significant: bool
+    # The mean label of the top quantile minus that of the bottom quantile.
     spread: float
+    # The mean label of each quantile, from the lowest factor values to the highest.
     quantiles: Sequence[float]
+    # The mean label of all members that have both values.
     label_mean: float
+    # The mean share of the top quantile that is new since the previous time.
     turnover: float
+    # The share of the rows in the universe that have a factor value.
     coverage: float
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of `kunbatch report`."""
+
+    # The first and the last time that were read.
     start: str
     end: str
     rows: int
     rows_in_universe: int
     labels: Sequence[LabelFacts]
-    # By label, then the strongest first.
+    # The scores for the whole universe, ordered by label, and then with the strongest factor first.
     scores: Sequence[Score]
+    # The value of `--by`.
     by: str | None
-    # In the order of those, and then of the groups.
+    # The scores for each year or group, ordered like `scores`, and then by group.
     groups: Sequence[Score]
     warnings: Sequence[str]
 
     def plain(self) -> dict[str, Any]:
-        """For JSON, which has no NaN."""
-        return asdict(self, dict_factory=lambda items: {name: _or_null(value) for name, value in items})
+        """Return the report as dicts and lists for JSON. NaN and infinity become None, as JSON cannot hold them."""
+        return asdict(self, dict_factory=lambda items: {name: _finite_or_none(value) for name, value in items})
 
 
-def _or_null(value: object) -> object:
+def _finite_or_none(value: object) -> object:
     if isinstance(value, list):
-        return list(map(_or_null, value))
+        return list(map(_finite_or_none, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass(frozen=True)
 class FactorSeries:
-    """One factor against one label."""
+    """The figures for one factor and one label, in each cross-section."""
 
-    # [figure, section]
+    # Indexed as [figure, cross-section].
     figures: Numbers
-    # For each section: the number of its time, and how many members it has.
+    # Each cross-section's time number, and its number of members.
     times: Places
     members: Places
 
     def __getitem__(self, figure: str) -> Numbers:
         return np.asarray(self.figures[FIGURES.index(figure)])
 
-    def only(self, sections: Places) -> FactorSeries:
-        return FactorSeries(self.figures[:, sections], self.times[sections], self.members[sections])
+    def only(self, cross_sections: Places) -> FactorSeries:
+        """Return the series for the given cross-sections only."""
+        return FactorSeries(self.figures[:, cross_sections], self.times[cross_sections], self.members[cross_sections])
 
 
 def _mean(values: Numbers) -> float:
-    return float(present.mean()) if len(present := values[~np.isnan(values)]) else math.nan
+    """Return the mean of the values that are not NaN, or NaN if there are none."""
+    present = values[~np.isnan(values)]
+    return float(present.mean()) if len(present) else math.nan
+
+
+def _t_statistic(values: Numbers, lag: int) -> float:
+    return float(np.divide(_mean(values), standard_error(values, lag)))
 
 
 def summarise(
     series: FactorSeries, factor: str, label: LabelFacts, group: str | None, calendar_rows: Places, lag: int | None
 ) -> Score:
-    """Return a series' score, which has no q-value until `with_q_values` sets it against the other factors'.
+    """Return the score of a series. Its q-value depends on the other factors, so `with_q_values` sets it later.
 
-    `calendar_rows` has one for each written time. `lag` replaces that of the label's reach.
+    `calendar_rows` holds the calendar row of each written time. If `lag` is None, the label's look-ahead sets the lag.
     """
-    is_scored = ~np.isnan(series["rank_ic"])
-    ic, rank_ic = series["ic"][is_scored], series["rank_ic"][is_scored]
-    lag = lag_for(calendar_rows[series.times[is_scored]], label.reach) if lag is None else lag
+    has_ic = ~np.isnan(series["rank_ic"])
+    ic = series["ic"][has_ic]
+    rank_ic = series["rank_ic"][has_ic]
+    if lag is None:
+        lag = lag_for(calendar_rows[series.times[has_ic]], label.reach)
     with np.errstate(all="ignore"):
-        ic_t, rank_ic_t = (float(np.divide(_mean(each), standard_error(each, lag))) for each in (ic, rank_ic))
+        rank_ic_t = _t_statistic(rank_ic, lag)
         return Score(
             factor=factor,
             label=label.name,
             group=group,
             times=len(ic),
             ic=_mean(ic),
-            ic_t=ic_t,
+            ic_t=_t_statistic(ic, lag),
             rank_ic=_mean(rank_ic),
             rank_ic_t=rank_ic_t,
             rank_ic_ir=float(rank_ic.mean() / rank_ic.std(ddof=1)) if len(ic) > 1 else math.nan,
@@ -125,18 +160,24 @@ def summarise(
 
 
 def with_q_values(scores: Sequence[Score]) -> list[Score]:
-    """Return the scores with `q_value` and `significant`, over all factors for each label and group."""
+    """Return the scores with `q_value` and `significant` set. Each label and group is adjusted over all its factors."""
     families = defaultdict(list)
-    for place, score in enumerate(scores):
-        families[score.label, score.group].append(place)
+    for index, score in enumerate(scores):
+        families[score.label, score.group].append(index)
     adjusted = np.array([score.p_value for score in scores])
-    for places in families.values():
-        adjusted[places] = q_values(adjusted[places])
+    for indices in families.values():
+        adjusted[indices] = q_values(adjusted[indices])
     pairs = zip(scores, adjusted.tolist(), strict=True)
-    return [replace(score, q_value=q_value, significant=q_value <= LEVEL) for score, q_value in pairs]
+    return [replace(score, q_value=q_value, significant=q_value <= FALSE_DISCOVERY_RATE) for score, q_value in pairs]
 
 
 def strength(score: Score) -> tuple[float, float]:
-    """To sort by: a factor that is reliably wrong is as useful as one that is reliably right."""
-    t, ic = (-1 if math.isnan(each) else abs(each) for each in (score.rank_ic_t, score.rank_ic))
-    return -t, -ic
+    """Return a sort key that puts the largest absolute t-statistic first, and breaks ties by the absolute rank IC.
+
+    The sign is ignored, because a factor with a reliably negative IC is useful once it is negated.
+    """
+
+    def magnitude(value: float) -> float:
+        return -1 if math.isnan(value) else abs(value)
+
+    return -magnitude(score.rank_ic_t), -magnitude(score.rank_ic)

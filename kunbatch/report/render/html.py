@@ -1,4 +1,4 @@
-"""report.html: one file, with its data and its plotting library inside."""
+"""Renders report.html: a single file that embeds its data and its plotting library, so that it works offline."""
 
 from __future__ import annotations
 
@@ -10,78 +10,96 @@ from typing import Any
 import numpy as np
 
 from kunbatch.data.keys.time_axis import TimeAxis
-from kunbatch.report.correlation import FactorCorrelation, alike_together
+from kunbatch.report.correlation import FactorCorrelation, clustered_order
 from kunbatch.report.output_reader import OutputFiles
 from kunbatch.report.ranks import Numbers
 from kunbatch.report.render import wording
 from kunbatch.report.scores import FactorSeries, Report
 from kunbatch.version import __version__
 
-# In the page's head. An earlier page is known by it.
-MARK = "kunbatch-report"
-# A plot is some hundred pixels wide, and all of them together must not weigh the page down.
-_FEWEST_POINTS, _MOST_POINTS, _ALL_POINTS = 50, 500, 250_000
+# This text appears in the page's head. It identifies an existing page as a report, which may be overwritten.
+PAGE_MARKER = "kunbatch-report"
+# A plot is only a few hundred pixels wide, so more points would not show.
+_MIN_POINTS_PER_PLOT = 50
+_MAX_POINTS_PER_PLOT = 500
+# With many plots, each has fewer points, to keep the file small.
+_POINTS_PER_PAGE = 250_000
 
 
 class Page:
+    """Collects the cumulative IC of each factor and label, and then writes the page."""
+
     def __init__(self, title: str, written: OutputFiles, timeline: TimeAxis) -> None:
-        self._title, self._formulas, self._timeline = title, written.footers[-1], timeline
-        self._factors, times = written.names("factors"), len(timeline.calendar)
-        points = np.clip(
-            _ALL_POINTS // (len(self._factors) * len(written.names("labels"))), _FEWEST_POINTS, _MOST_POINTS
-        )
-        self._shown = np.unique(np.linspace(0, times - 1, points).round().astype(np.int64))
+        self._title = title
+        self._footer = written.footers[-1]
+        self._timeline = timeline
+        self._factors = written.names("factors")
+        plots = len(self._factors) * len(written.names("labels"))
+        points = np.clip(_POINTS_PER_PAGE // plots, _MIN_POINTS_PER_PLOT, _MAX_POINTS_PER_PLOT)
+        self._plotted_times = np.unique(np.linspace(0, len(timeline.calendar) - 1, points).round().astype(np.int64))
+        # For each factor and label: the cumulative rank IC and the cumulative IC, at the plotted times.
         self._curves: dict[tuple[str, str], Numbers] = {}
 
     def add(self, factor: str, label: str, series: FactorSeries) -> None:
+        """Record the cumulative rank IC and IC for one factor and one label. A time without an IC adds 0."""
         daily = np.nan_to_num([series["rank_ic"], series["ic"]])
         totals = np.pad(daily, ((0, 0), (1, 0))).cumsum(axis=1)
-        self._curves[factor, label] = totals[:, series.times.searchsorted(self._shown, "right")]
+        self._curves[factor, label] = totals[:, series.times.searchsorted(self._plotted_times, "right")]
 
-    def _data(self, report: Report, likeness: FactorCorrelation) -> dict[str, Any]:
-        """What the page's script draws. Names are only ever values, so that none can be `__proto__`."""
-        plain, matrix = report.plain(), likeness.matrix()
-        order, groups = alike_together(matrix), dict[tuple[str, str], list[object]]()
-        for each in plain["groups"]:
-            groups.setdefault((each["factor"], each["label"]), []).append([each["group"], each["rank_ic"]])
-        for each in plain["scores"]:
-            key = each["factor"], each["label"]
-            each.update(curves=self._curves[key].round(4).tolist(), groups=groups.get(key, []))
+    def _data(self, report: Report, correlation: FactorCorrelation) -> dict[str, Any]:
+        """Return the data that the page's script draws.
+
+        The user's names appear only as values and never as keys, because JavaScript treats `__proto__` specially.
+        """
+        fields = report.plain()
+        groups: dict[tuple[str, str], list[object]] = {}
+        for score in fields["groups"]:
+            groups.setdefault((score["factor"], score["label"]), []).append([score["group"], score["rank_ic"]])
+        for score in fields["scores"]:
+            key = score["factor"], score["label"]
+            score.update(curves=self._curves[key].round(4).tolist(), groups=groups.get(key, []))
         times = self._timeline.wall_times if self._timeline.is_intraday else self._timeline.days
+        matrix = correlation.matrix()
+        order = clustered_order(matrix)
         return {
-            "labels": plain["labels"],
-            "scores": plain["scores"],
+            "labels": fields["labels"],
+            "scores": fields["scores"],
             "by": report.by,
-            "times": np.datetime_as_string(times[self._shown], "auto").tolist(),
-            "alike": [self._factors[each] for each in order],
-            "likeness": [
-                [None if math.isnan(e) else round(e, 2) for e in matrix[row, order].tolist()] for row in order
-            ],
+            "times": np.datetime_as_string(times[self._plotted_times], "auto").tolist(),
+            "correlationNames": [self._factors[number] for number in order],
+            "correlations": [_rounded(matrix[row, order]) for row in order],
         }
 
-    def save(self, path: Path, report: Report, likeness: FactorCorrelation) -> None:
+    def save(self, path: Path, report: Report, correlation: FactorCorrelation) -> None:
+        """Fill in the template, and write the page to `path`."""
         from jinja2 import Environment, PackageLoader, StrictUndefined
         from plotly.offline import get_plotlyjs
 
         environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
         environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
         values = {
-            "mark": MARK,
+            "marker": PAGE_MARKER,
             "version": __version__,
             "title": self._title,
             "report": report,
             "wording": wording,
-            "factors": {e.factor: _formula(self._formulas["factors"][e.factor]) for e in report.scores},
-            "labels": {name: _formula(each) for name, each in self._formulas["labels"].items()},
-            "likeness": likeness,
-            "data": self._data(report, likeness),
+            "factors": {score.factor: _formula_text(self._footer["factors"][score.factor]) for score in report.scores},
+            "labels": {name: _formula_text(definition) for name, definition in self._footer["labels"].items()},
+            "correlation": correlation,
+            "data": self._data(report, correlation),
             "plotly": get_plotlyjs(),
         }
         environment.get_template("report.html").stream(values).dump(str(path), "utf-8", errors="backslashreplace")
 
 
-def _formula(written: str | Mapping[str, Any]) -> str:
-    """From a file's footer."""
-    if isinstance(written, str):
-        return written
-    return ", with ".join([written["formula"], *(f"{name} = {e[0]}" for name, e in written.get("for", {}).items())])
+def _rounded(correlations: Numbers) -> list[float | None]:
+    """Return the correlations rounded to two decimals, with None for NaN."""
+    return [None if math.isnan(value) else round(value, 2) for value in correlations.tolist()]
+
+
+def _formula_text(definition: str | Mapping[str, Any]) -> str:
+    """Return a definition from an output file's footer as text: its formula, and the values of its `for` variables."""
+    if isinstance(definition, str):
+        return definition
+    bindings = [f"{name} = {values[0]}" for name, values in definition.get("for", {}).items()]
+    return ", with ".join([definition["formula"], *bindings])

@@ -1,4 +1,4 @@
-"""A report's figures in words, which are the same in the terminal and on the page."""
+"""Defines the table columns and the sentences that the terminal report and the HTML page share."""
 
 from __future__ import annotations
 
@@ -7,69 +7,114 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kunbatch.report.metrics import MIN_SYMBOLS
-from kunbatch.report.newey_west import LEVEL
+from kunbatch.report.newey_west import FALSE_DISCOVERY_RATE
 from kunbatch.report.scores import LabelFacts, Report, Score
 from kunbatch.util.units import show_count
 
 
 @dataclass(frozen=True)
 class TableColumn:
+    """A column of the table of factors."""
+
+    # The field of Score that the column shows.
     field: str
     title: str
-    # None for a figure in the label's own unit, which may be of any size.
-    style: str | None
+    # None for a figure in the label's own unit. Such a figure may have any magnitude, so its values set the format.
+    format_spec: str | None
+    # The explanation that the page shows as a tooltip and in its footer.
     meaning: str
-    # Whether one far below 0 is as good as one far above.
-    either_sign: bool = True
+    # Whether the page sorts by absolute value, because a large negative value is as good as a large positive value.
+    sorts_by_magnitude: bool = True
 
     def value(self, score: Score) -> float:
         return float(getattr(score, self.field))
 
     def texts(self, scores: Sequence[Score]) -> list[str]:
+        """Return this column's text for each score, all in one format. An undefined value is shown as a dash."""
         values = list(map(self.value, scores))
-        largest = max((abs(each) for each in values if math.isfinite(each)), default=0) or 1
-        style = self.style or (f".{max(0, 2 - math.floor(math.log10(largest)))}f" if 1e-7 < largest < 1e9 else ".2e")
-        return [format(each, style) if math.isfinite(each) else "-" for each in values]
+        format_spec = self.format_spec or _format_spec_for(values)
+        return [format(value, format_spec) if math.isfinite(value) else "-" for value in values]
 
 
-RANK_IC = TableColumn("rank_ic", "rank IC", ".4f", "The mean of each time's Spearman correlation with the label")
-T = TableColumn("rank_ic_t", "t", ".2f", "Newey-West t of the rank IC")
+def _format_spec_for(values: Sequence[float]) -> str:
+    """Return a format that shows at least three significant digits of the largest value."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
+    if not 1e-7 < largest < 1e9:
+        return ".2e"
+    decimals = max(0, 2 - math.floor(math.log10(largest)))
+    return f".{decimals}f"
+
+
+RANK_IC = TableColumn(
+    "rank_ic", "rank IC", ".4f", "The Spearman correlation of factor and label across symbols, averaged over time"
+)
+T = TableColumn("rank_ic_t", "t", ".2f", "The Newey-West t-statistic of the mean rank IC")
 COLUMNS = (
     RANK_IC,
     T,
-    TableColumn("ic", "IC", ".4f", "The mean of each time's Pearson correlation with the label"),
-    TableColumn("rank_ic_ir", "IR", ".2f", "The rank IC over its standard deviation, not annualised"),
-    TableColumn("spread", "spread", None, "The top quantile's mean label less the bottom one's"),
+    TableColumn("ic", "IC", ".4f", "The Pearson correlation of factor and label across symbols, averaged over time"),
+    TableColumn("rank_ic_ir", "IR", ".2f", "The mean rank IC divided by its standard deviation, not annualised"),
     TableColumn(
-        "turnover", "turnover", ".0%", "The share of the top quantile that is new since the time before", False
+        "spread", "spread", None, "The top quantile's mean label minus the bottom quantile's, averaged over time"
     ),
-    TableColumn("coverage", "coverage", ".0%", "The share of the universe's rows that have the factor", False),
-    TableColumn("times", "times", ",.0f", "How many have an IC", False),
+    TableColumn(
+        "turnover",
+        "turnover",
+        ".0%",
+        "The share of the top quantile's symbols that were not in it at the previous time, averaged over time",
+        sorts_by_magnitude=False,
+    ),
+    TableColumn(
+        "coverage",
+        "coverage",
+        ".0%",
+        "The share of the rows in the universe that have a factor value",
+        sorts_by_magnitude=False,
+    ),
+    TableColumn("times", "times", ",.0f", "The number of dates or bar times that have an IC", sorts_by_magnitude=False),
 )
 
 
+def _scores_for(label: LabelFacts, report: Report) -> list[Score]:
+    return [score for score in report.scores if score.label == label.name]
+
+
 def overview(label: LabelFacts, report: Report) -> list[tuple[Score, tuple[str, ...]]]:
-    """Each of the label's scores, with its text in each column."""
-    scores = [each for each in report.scores if each.label == label.name]
-    return list(zip(scores, zip(*(column.texts(scores) for column in COLUMNS), strict=True), strict=True))
+    """Return the rows of a label's table. Each row is a score, with its text for each column."""
+    scores = _scores_for(label, report)
+    texts_by_column = [column.texts(scores) for column in COLUMNS]
+    texts_by_row = zip(*texts_by_column, strict=True)
+    return list(zip(scores, texts_by_row, strict=True))
 
 
 def extent(report: Report) -> str:
-    inside = f", {report.rows_in_universe:,} of them in the universe" * (report.rows_in_universe < report.rows)
-    return f"{report.rows:,} rows from {report.start} to {report.end}{inside}"
+    """Describe the number of rows and the time range that the report covers."""
+    text = f"{report.rows:,} rows from {report.start} to {report.end}"
+    if report.rows_in_universe < report.rows:
+        text += f", {report.rows_in_universe:,} of them in the universe"
+    return text
 
 
 def about(label: LabelFacts, report: Report) -> str:
+    """Describe a label's look-ahead and its missing rows, in words that follow the label's name."""
     share = label.rows_without_label / report.rows_in_universe
-    reach = show_count(label.reach, "row")
-    return f"looks {reach} ahead; {label.rows_without_label:,} rows ({share:.1%}) have no label"
+    lookahead = show_count(label.reach, "row")
+    return f"looks {lookahead} ahead; {label.rows_without_label:,} rows ({share:.1%}) have no label"
 
 
 def verdict(label: LabelFacts, report: Report) -> str:
-    scores = [each for each in report.scores if each.label == label.name]
-    if not any(each.times for each in scores):
-        return f"no time has an IC, which needs {MIN_SYMBOLS} symbols with a factor and a label that are not all equal"
-    if not (tested := sum(not math.isnan(each.rank_ic_t) for each in scores)):
-        return f"too few times for a t with a lag of {max(each.lag for each in scores):,}"
-    found = sum(score.significant for score in scores)
-    return f"* significant at a false discovery rate of {LEVEL:.0%}: {found:,} of {tested:,}"
+    """Return the note under a label's table: how many factors are significant, or why none could be tested."""
+    scores = _scores_for(label, report)
+    if not any(score.times for score in scores):
+        return (
+            f"no time has an IC: an IC needs {MIN_SYMBOLS} symbols with both a factor value and a label, "
+            "and neither may be constant"
+        )
+    tested = sum(not math.isnan(score.rank_ic_t) for score in scores)
+    if not tested:
+        return f"too few times for a t-statistic with a Newey-West lag of {max(score.lag for score in scores):,}"
+    significant = sum(score.significant for score in scores)
+    rate = f"{FALSE_DISCOVERY_RATE:.0%}"
+    return (
+        f"* significant at a false discovery rate of {rate}: {significant:,} of {show_count(tested, 'factor')} tested"
+    )

@@ -1,28 +1,41 @@
-// How each plot is drawn.
+// Draws each kind of plot with Plotly.
 "use strict";
 
-const BLUE = "#2563eb", GREY = "#9ca3af", RED = "#dc2626", GRID = "#eceef1";
-const LONGEST_TICK = 22, MOST_TICKS = 40;
+const BLUE = "#2563eb";
+const GREY = "#9ca3af";
+const RED = "#dc2626";
+const INK = "#374151";
+const GRID = "#eceef1";
+const MAX_TICK_LENGTH = 22;
+const MAX_TICKS = 40;
 
-// Plotly reads tags in its text, and turns these entities back into their characters.
+// Plotly interprets HTML tags in text, so names are escaped. It displays these entities as the original characters.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const colours = (values) => values.map((value) => (value < 0 ? RED : BLUE));
 
-// Positions stand in for the names, so that none is taken for a number or a date, or merged with a shortened twin.
-function namedAxis(names, most = MOST_TICKS) {
-  const tickvals = [...names.keys()].filter((place) => place % Math.ceil(names.length / most) === 0);
-  const short = ([...text]) => text.slice(0, LONGEST_TICK).join("") + (text.length > LONGEST_TICK ? "…" : "");
-  const ticktext = tickvals.map((place) => escaped(short(names[place])));
+// Returns a name that is short enough for a tick. It counts code points, so that no character is cut in half.
+function shortened(name) {
+  const characters = [...name];
+  return characters.length > MAX_TICK_LENGTH ? `${characters.slice(0, MAX_TICK_LENGTH).join("")}…` : name;
+}
+
+// Returns an axis of positions, with the names as tick texts. On an axis of names, Plotly would take some names for
+// numbers or dates, and would merge two names that are equal once shortened.
+function namedAxis(names, maxTicks = MAX_TICKS) {
+  const step = Math.ceil(names.length / maxTicks);
+  const tickvals = [...names.keys()].filter((index) => index % step === 0);
+  const ticktext = tickvals.map((index) => escaped(shortened(names[index])));
   return {
     tickvals, ticktext, range: [-0.5, names.length - 0.5], autotickangles: [0, -40, -90], ticklabeloverflow: "allow",
     automargin: true, showgrid: false, zeroline: false,
   };
 }
 
+// Draws or redraws a plot in the style that all plots share.
 function draw(element, title, traces, layout) {
   const common = {
     title: { text: title, x: 0, xref: "paper", y: 1, yanchor: "top", pad: { t: 14 }, font: { size: 13 } },
-    font: { family: "system-ui, sans-serif", size: 11, color: "#374151" },
+    font: { family: "system-ui, sans-serif", size: 11, color: INK },
     margin: { l: 48, r: 8, t: 34, b: 34 },
     yaxis: { gridcolor: GRID, zerolinecolor: GREY, automargin: true, tickformat: "~g" },
     showlegend: false,
@@ -31,44 +44,49 @@ function draw(element, title, traces, layout) {
   return Plotly.react(element, traces, { ...common, ...layout }, config);
 }
 
-function drawBars(element, title, names, values, layout = {}, extras = {}) {
+function drawBars(element, title, names, values, layout = {}, traceOptions = {}) {
   const bars = {
     type: "bar", y: values, width: Math.min(0.7, names.length / 4), marker: { color: colours(values) },
-    customdata: names.map(escaped), hovertemplate: "%{customdata}: %{y:.3~g}<extra></extra>", ...extras,
+    customdata: names.map(escaped), hovertemplate: "%{customdata}: %{y:.3~g}<extra></extra>", ...traceOptions,
   };
   return draw(element, title, [bars], { xaxis: namedAxis(names, 20), ...layout });
 }
 
 function drawCumulative(element, score, times) {
   const line = (name, y, color) => ({ name, x: times, y, mode: "lines", line: { color, width: 1.5 } });
-  const traces = [line("IC", score.curves[1], GREY), line("rank IC", score.curves[0], BLUE)];
+  const [rankIc, ic] = score.curves;
+  const traces = [line("IC", ic, GREY), line("rank IC", rankIc, BLUE)];
   const legend = { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom", traceorder: "reversed" };
   const xaxis = { type: "date", gridcolor: GRID };
   return draw(element, "Cumulative IC", traces, { xaxis, showlegend: true, legend, hovermode: "x" });
 }
 
+// Draws the mean label of each quantile, with a dotted line at the mean of all quantiles together.
 function drawQuantiles(element, score) {
-  const names = score.quantiles.map((_, place) => `q${place + 1}`);
+  const names = score.quantiles.map((_, index) => `q${index + 1}`);
   const mean = { type: "line", xref: "paper", x0: 0, x1: 1, y0: score.label_mean, y1: score.label_mean };
-  const label = { text: "all", textposition: score.quantiles[0] < score.quantiles.at(-1) ? "start" : "end" };
-  const line = { color: "#374151", width: 1, dash: "dot" };
+  const label = { text: "overall mean", textposition: score.quantiles[0] < score.quantiles.at(-1) ? "start" : "end" };
+  const line = { color: INK, width: 1, dash: "dot" };
   const shapes = score.label_mean === null ? [] : [{ ...mean, line, label: { ...label, yanchor: "bottom" } }];
   return drawBars(element, "Mean label by quantile", names, score.quantiles, { shapes });
 }
 
+// Draws one factor's rank IC against each label. A standard error is the mean divided by its t-statistic.
 function drawDecay(element, scores) {
-  const errors = scores.map((each) => (each.rank_ic_t ? 2 * Math.abs(each.rank_ic / each.rank_ic_t) : 0));
-  const error_y = { type: "data", array: errors, color: "#374151", thickness: 1 };
-  const names = scores.map((each) => each.label), values = scores.map((each) => each.rank_ic);
+  const errors = scores.map((score) => (score.rank_ic_t ? 2 * Math.abs(score.rank_ic / score.rank_ic_t) : 0));
+  const error_y = { type: "data", array: errors, color: INK, thickness: 1 };
+  const names = scores.map((score) => score.label);
+  const values = scores.map((score) => score.rank_ic);
   return drawBars(element, "Decay: rank IC ± 2 standard errors", names, values, {}, { error_y });
 }
 
 function drawGroups(element, score, by) {
-  const names = score.groups.map(([name]) => name), values = score.groups.map(([, value]) => value);
+  const names = score.groups.map(([name]) => name);
+  const values = score.groups.map(([, value]) => value);
   return drawBars(element, `Rank IC by ${escaped(by)}`, names, values);
 }
 
-function drawMap(element, names, correlations) {
+function drawCorrelationMap(element, names, correlations) {
   const texts = names.map(escaped);
   const map = {
     type: "heatmap", z: correlations, zmin: -1, zmax: 1, colorscale: [[0, RED], [0.5, "#f9fafb"], [1, BLUE]],
