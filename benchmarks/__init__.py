@@ -1,1 +1,1 @@
-"""Times kunbatch and its peers side by side. docs/benchmarks.md has the method and the figures."""
+"""Times kunbatch and its peers side by side. docs/benchmarks.md explains the method and lists the results."""

@@ -1,4 +1,4 @@
-"""The one command: `python -m benchmarks`, from the root of the project."""
+"""Runs the benchmarks and prints a Markdown table. Run `python -m benchmarks` from the root of the project."""
 
 from __future__ import annotations
 
@@ -38,30 +38,37 @@ PARTS = {
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Times kunbatch and its peers side by side.")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
-    parser.add_argument("--engine", choices=KERNEL_ENGINES, default="cuda", help="for the parts that do not name one")
-    parser.add_argument("--days", type=int, default=2520, help="of the main market; the others scale with it")
-    parser.add_argument("--symbols", type=int, default=5000)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="The benchmarks to run.")
     parser.add_argument(
-        "--runs", type=int, default=3, help="of each measurement; kunbatch's kernels get three times as many"
+        "--engine", choices=KERNEL_ENGINES, default="cuda", help="The engine for benchmarks that do not set their own."
     )
-    parser.add_argument("--ram", type=Path, default=Path("/dev/shm"), help="a folder on a RAM disk")
-    parser.add_argument("--disk", type=Path, help="a folder on a disk; default: the temporary folder")
-    parser.add_argument("--json", type=Path, help="a file for every measured value")
-    parser.add_argument("--chart", type=Path, help="an SVG file for the comparisons with peers")
+    parser.add_argument("--days", type=int, default=2520, help="Days in the main market. Other markets scale with it.")
+    parser.add_argument("--symbols", type=int, default=5000, help="Symbols in the main market.")
+    parser.add_argument(
+        "--runs", type=int, default=3, help="Runs per measurement. kunbatch's kernels run three times as often."
+    )
+    parser.add_argument("--ram", type=Path, default=Path("/dev/shm"), help="A folder on a RAM disk.")
+    parser.add_argument("--disk", type=Path, help="A folder on a disk. Default: the temporary folder.")
+    parser.add_argument("--json", type=Path, help="Save every measured value to this file.")
+    parser.add_argument("--chart", type=Path, help="Draw the comparisons with peers in this SVG file.")
     return parser.parse_args()
 
 
 def _hardware(engine: str, threads: int) -> str:
+    """Describe the processor, and the GPU if the engine uses it."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    card = [open_engine(engine, 1).description] if engine == "cuda" else []
-    return "; ".join([*card, f"{threads} cores of {model[1] if model else 'an unnamed processor'}"])
+    processor = f"{threads} cores of {model[1] if model else 'an unnamed processor'}"
+    if engine == "cuda":
+        return f"{open_engine(engine, 1).description}; {processor}"
+    return processor
 
 
 def main() -> None:
-    args, threads = _arguments(), available_threads()
-    hardware, rows = _hardware(args.engine, threads), list[Row]()
-    print(f"{hardware}. Float32; days by symbols; median (least to most).\n")
+    args = _arguments()
+    threads = available_threads()
+    hardware = _hardware(args.engine, threads)
+    rows: list[Row] = []
+    print(f"{hardware}. Float32. Sizes are days by symbols. Figures are the median (minimum to maximum).\n")
     print("| work | kunbatch | against | | ratio | target | |\n|---|---|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory(dir=args.ram) as ram, tempfile.TemporaryDirectory(dir=args.disk) as disk:
         bench = Bench(args.engine, args.days, args.symbols, args.runs, threads, Path(ram), Path(disk))

@@ -1,4 +1,4 @@
-"""The comparisons with peers, as a picture."""
+"""Draws kunbatch's speed-up over each peer as a bar chart."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from benchmarks.figures import Row
 
 
 def draw(rows: Sequence[Row], hardware: str, file: Path) -> None:
+    """Save a chart of the rows that compare kunbatch with a peer and have a target."""
     ratios = {
         f"{row.work}\nagainst {row.against}": row.theirs.median / row.ours.median
         for row in rows

@@ -1,6 +1,6 @@
-"""Runs a command, and prints its seconds and its peak resident MiB.
+"""Runs a command, and prints its elapsed seconds and its peak resident memory in MiB.
 
-Small and on its own, as a process's peak starts from that of its parent.
+This is a small, separate script because a child process's recorded peak starts from the memory of its parent.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Input as vendors deliver it, a file per symbol, and with tables to join: whole processes."""
+"""Measures whole runs on input as vendors deliver it: with one file per symbol, and with tables to join."""
 
 from __future__ import annotations
 
@@ -29,50 +29,57 @@ factors:
 
 
 def _write_by_symbol(table: pa.Table, folder: Path) -> Path:
+    """Write the table to the folder with one file per symbol, unless the folder exists. Return the folder."""
     if not folder.exists():
         folder.mkdir(parents=True)
         codes = table["symbol"].combine_chunks().dictionary_encode().indices.to_numpy()
-        table, counts = table.take(np.argsort(codes, kind="stable")), np.bincount(codes)
+        table = table.take(np.argsort(codes, kind="stable"))
+        counts = np.bincount(codes)
         parts = (table.slice(end - count, count) for end, count in zip(counts.cumsum(), counts, strict=True))
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda part: pq.write_table(part, folder / f"{part['symbol'][0]}.parquet"), parts))
     return folder
 
 
-def _by_symbol(market: Market) -> Path:
+def _bars_by_symbol(market: Market) -> Path:
     return _write_by_symbol(pa.concat_tables(market.months.values()), market.home / "by-symbol")
 
 
-def _config(market: Market, text: str) -> Path:
+def _write_config(market: Market, text: str) -> Path:
     market.home.mkdir(exist_ok=True)
     (market.home / "config.yaml").write_text(text)
     return market.home / "config.yaml"
 
 
 def by_symbol(bench: Bench) -> Iterator[Row]:
-    market, output = bench.market(), bench.ram / "factors"
-    for work, text, times in (("Alpha158", "include: [alpha158]", 2), ("one factor", _ONE_FACTOR, None)):
-        monthly, ours = (
-            measure_config(bench, _config(market, text), bars, output)[0]
-            for bars in (market.parquet, _by_symbol(market))
-        )
-        work = f"a file per symbol, {work} on {bench.engine}, {market}, RAM disk"
-        yield (
-            at_most(work, ours, "a file per month", monthly, times)
-            if times
-            else Row(work, ours, "a file per month", monthly)
-        )
+    """Compare a run on one file per symbol with a run on one file per month."""
+    market = bench.market()
+    output = bench.ram / "factors"
+    monthly_bars = market.parquet
+    per_symbol_bars = _bars_by_symbol(market)
+    for name, text, max_ratio in (("Alpha158", "include: [alpha158]", 2), ("one factor", _ONE_FACTOR, None)):
+        config = _write_config(market, text)
+        monthly, _ = measure_config(bench, config, monthly_bars, output)
+        per_symbol, _ = measure_config(bench, config, per_symbol_bars, output)
+        work = f"a file per symbol, {name} on {bench.engine}, {market}, RAM disk"
+        if max_ratio:
+            yield at_most(work, per_symbol, "a file per month", monthly, max_ratio)
+        else:
+            yield Row(work, per_symbol, "a file per month", monthly)
 
 
 def _write_joined(market: Market) -> None:
-    """`flows` is as large as the bars, and is split by symbol. The filings are in no order."""
-    bars, rng = pa.concat_tables(market.months.values()), np.random.default_rng(0)
-    days, symbols = (bars[key].unique() for key in ("date", "symbol"))
+    """Write the tables to join. `flows` is as large as the bars and has a file per symbol. Filings are unsorted."""
+    bars = pa.concat_tables(market.months.values())
+    rng = np.random.default_rng(0)
+    days = bars["date"].unique()
+    symbols = bars["symbol"].unique()
 
-    def some(one_in: int) -> pa.Table:
+    def sample_keys(one_in: int) -> pa.Table:
         return bars.select(["date", "symbol"]).take(rng.choice(len(bars), len(bars) // one_in + 1, replace=False))
 
-    filings, splits = some(50), some(2000)
+    filings = sample_keys(one_in=50)
+    splits = sample_keys(one_in=2000)
     quarters = filings["date"].cast(pa.int32()).to_numpy() // 91 - rng.integers(1, 3, len(filings))
     tables = {
         "sectors": pa.table({"symbol": symbols, "sector": rng.choice([*"abcdefghijk"], len(symbols))}),
@@ -82,16 +89,20 @@ def _write_joined(market: Market) -> None:
     }
     for name, table in tables.items():
         pq.write_table(table, market.home / name)
-    _write_by_symbol(
-        bars.select(["date", "symbol", "volume"]).rename_columns({"volume": "flow"}), market.home / "flows"
-    )
+    flows = bars.select(["date", "symbol", "volume"]).rename_columns({"volume": "flow"})
+    _write_by_symbol(flows, market.home / "flows")
 
 
 def memory_with_joins(bench: Bench) -> Iterator[Row]:
-    markets, peaks = (bench.market(days=0.1), bench.market()), []
-    for market in markets:
-        config, bars = _config(market, _JOINED), _by_symbol(market)
+    """Compare the peak memory of a run with five joins on a long history and on a short history."""
+    short = bench.market(days=0.1)
+    long = bench.market()
+    peaks = []
+    for market in (short, long):
+        config = _write_config(market, _JOINED)
+        bars = _bars_by_symbol(market)
         _write_joined(market)
         peaks.append(peak_on_budget(bench, config, bars))
-    work = f"peak memory on {bench.engine}, a file per symbol and five joins, --memory {BUDGET}, {markets[1]}"
-    yield at_most(work, peaks[1], str(markets[0]), peaks[0], 1.25)
+    work = f"peak memory on {bench.engine}, a file per symbol and five joins, --memory {BUDGET}, {long}"
+    short_peak, long_peak = peaks
+    yield at_most(work, long_peak, str(short), short_peak, 1.25)

@@ -1,4 +1,4 @@
-"""Adding a day to an output that is up to date, and a run with nothing to do: whole processes, on a disk."""
+"""Times nightly runs on a disk, as whole processes: a run that appends a day, and a run with nothing to do."""
 
 from __future__ import annotations
 
@@ -17,8 +17,11 @@ from benchmarks.figures import Row, Sample
 from benchmarks.processes import alpha158_run, launch
 
 
-def _nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample]:
-    """The last days arrive one by one, each in the last file written again. Gives appends, and idle runs."""
+def _time_nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample]:
+    """Return the times of runs that append a day, and of runs with nothing to do.
+
+    The last days of the last file arrive one at a time, and each arrival rewrites that input file.
+    """
     home = bench.disk / "nightly"
     (home / "bars").mkdir(parents=True)
     run = alpha158_run(bench.engine, home / "bars", home / "factors")
@@ -26,14 +29,15 @@ def _nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: pq.write_table(files[name], home / "bars" / f"{name}.parquet"), older))
 
-    appends, idle = [], []
+    appends = []
+    idle = []
     for night, day in enumerate(files[last]["date"].unique()[-2 - bench.runs :]):
         pq.write_table(files[last].filter(pc.field("date") <= day), home / "bars" / f"{last}.parquet")
         if night < 2:
-            # The history; and a warm-up, which also shows that an append is what is timed.
+            # Two runs are not timed. The first computes the history, and the second confirms that a day is appended.
             summary = json.loads(python(run))
-            if night and not summary["reasons"][0].startswith("new bars"):
-                sys.exit(f"not an append: {summary['reasons']}")
+            if night == 1 and not summary["reasons"][0].startswith("new bars"):
+                sys.exit(f"the run did not append the new day: {summary['reasons']}")
             note(f"  {summary['rows_computed']:,} rows computed: {summary['seconds_by_phase']}")
         else:
             appends.append(launch(run)[0])
@@ -43,16 +47,17 @@ def _nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample
 
 
 def nights(bench: Bench) -> Iterator[Row]:
+    """Compare nightly runs after the whole history with those after one year, and with those on one input file."""
     market = bench.market()
     months = market.months
-    # Both end with the same whole month, which is what an append writes again.
+    # An append rewrites the last month, so both histories end with the same month. It must have a day for every run.
     while len(months) > 1 and len(months[max(months)]["date"].unique()) < 2 + bench.runs:
         months = {name: months[name] for name in sorted(months)[:-1]}
-    (append, idle), (short, short_idle) = (
-        _nights(bench, {name: months[name] for name in names}) for names in (sorted(months), sorted(months)[-12:])
-    )
+    names = sorted(months)
+    append, idle = _time_nights(bench, {name: months[name] for name in names})
+    short_append, short_idle = _time_nights(bench, {name: months[name] for name in names[-12:]})
     work = f"Alpha158 on {bench.engine}, {market}, disk"
-    yield Row(f"a new day, {work}", append, "after one year", short, "at most 1.5 times, and 2 s", 1.5, cap=2)
+    yield Row(f"a new day, {work}", append, "after one year", short_append, "at most 1.5 times, and 2 s", 1.5, cap=2)
     yield Row(f"nothing to do, {work}", idle, "after one year", short_idle, "1 s", cap=1)
-    whole, _ = _nights(bench, {"all": pa.concat_tables(months.values())})
-    yield Row(f"a new day in one big file, {work}", whole, "in monthly files", append)
+    one_file_append, _ = _time_nights(bench, {"all": pa.concat_tables(months.values())})
+    yield Row(f"a new day, input in one file, {work}", one_file_append, "input in monthly files", append)

@@ -1,4 +1,4 @@
-"""Whole processes, from their start to their exit."""
+"""Measures the time and peak memory of whole kunbatch processes, from start to exit."""
 
 from __future__ import annotations
 
@@ -25,47 +25,51 @@ from kunbatch.util.machine import available_threads
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"
 _ALPHA158 = _CONFIGS / "alpha158.yaml"
-BUDGET_MIB, _ON_TOP_MIB = 512, 300
+BUDGET_MIB = 512
+# The target allows a process this much memory in addition to its budget.
+_OVERHEAD_MIB = 300
 BUDGET = f"{BUDGET_MIB}MB"
 
 
 def launch(args: Sequence[object], env: Mapping[str, str] = {}) -> tuple[float, float]:
-    """The seconds and the peak MiB of another interpreter."""
+    """Run Python in a new process, and return its elapsed seconds and its peak memory in MiB."""
     seconds, peak = map(float, python(["-S", _HERE / "launcher.py", sys.executable, *args], env).split())
     return seconds, peak
 
 
-def _measure(args: Sequence[object], runs: int, fills: Path, env: Mapping[str, str] = {}) -> tuple[Sample, Sample]:
-    """Time and peak memory. Each run starts with an empty `fills`."""
-    seconds, peaks = [], []
+def _measure(args: Sequence[object], runs: int, folder: Path, env: Mapping[str, str] = {}) -> tuple[Sample, Sample]:
+    """Return the times and the peak memory of repeated runs. `folder` is emptied before each run."""
+    seconds = []
+    peaks = []
     for _ in range(runs):
-        _empty(fills)
-        taken, peak = launch(args, env)
-        seconds.append(taken)
+        _empty(folder)
+        elapsed, peak = launch(args, env)
+        seconds.append(elapsed)
         peaks.append(peak)
     return Sample(seconds), Sample(peaks, "MiB")
 
 
 def _empty(folder: Path) -> None:
-    """With the state of the run that filled it."""
-    for each in (folder, f"{folder}.state"):
-        shutil.rmtree(each, ignore_errors=True)
+    """Empty an output folder, and delete its state folder."""
+    for path in (folder, f"{folder}.state"):
+        shutil.rmtree(path, ignore_errors=True)
     folder.mkdir()
 
 
-def _run(config: Path, engine: str, bars: Path, output: Path) -> list[object]:
+def _run_arguments(config: Path, engine: str, bars: Path, output: Path) -> list[object]:
     return ["-m", "kunbatch", "run", config, "--engine", engine, "--json", "--input", bars, "--output", output]
 
 
 def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
-    return _run(_ALPHA158, engine, bars, output)
+    """Return the interpreter's arguments for a run of Alpha158."""
+    return _run_arguments(_ALPHA158, engine, bars, output)
 
 
 def measure_config(
     bench: Bench, config: Path, bars: Path, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
 ) -> tuple[Sample, Sample]:
-    """With the kernels in the cache."""
-    run = [*_run(config, engine or bench.engine, bars, output), *options]
+    """Return the times and the peak memory of runs of a config. An untimed run fills the kernel cache first."""
+    run = [*_run_arguments(config, engine or bench.engine, bars, output), *options]
     _empty(output)
     note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
     return _measure(run, bench.runs, output, env)
@@ -76,7 +80,10 @@ def _alpha158(bench: Bench, market: Market, output: Path, engine: str = "") -> t
 
 
 def _pyarrow_alone(bench: Bench, output: Path) -> Sample:
-    """The same files from tables in memory, with the same settings, one for each core at a time."""
+    """Time pyarrow writing and syncing the output's files from in-memory tables.
+
+    It uses the same Parquet settings as kunbatch, and writes one file per core at a time.
+    """
     paths = sorted(output.glob("*.parquet"))
     keys_only = dict.fromkeys(["use_dictionary", "write_statistics"], ("date", "symbol"))
 
@@ -94,28 +101,36 @@ def _pyarrow_alone(bench: Bench, output: Path) -> Sample:
 
 
 def _last_day(path: Path) -> agreement.Columns:
+    """Return the factor values on a file's last day, sorted by symbol."""
     table = pl.scan_parquet(path)
-    last = table.filter(date=table.select(pl.max("date")).collect().item()).sort("symbol").drop("date", "symbol")
+    last_date = table.select(pl.max("date")).collect().item()
+    last = table.filter(date=last_date).sort("symbol").drop("date", "symbol")
     return {column.name: column.to_numpy() for column in last.collect()}
 
 
 def _polars(bench: Bench, market: Market, ours: agreement.Columns) -> Sample:
+    """Time the polars script with its faster compression, and check that its last day agrees with `ours`."""
     output = bench.ram / "polars" / "factors.parquet"
     script = [_HERE / "peers" / "polars_script.py", market.parquet, output]
     tried = {codec: _measure([*script, codec], 1, output.parent)[0].median for codec in ("zstd", "uncompressed")}
     note(f"  polars, seconds by compression: {tried}")
     theirs = _last_day(output)
-    agreement.check("polars", {name: each for name, each in ours.items() if name[:2] != "IM"}, theirs, theirs)
+    # The polars script lacks IMAX, IMIN and IMXD.
+    comparable = {name: values for name, values in ours.items() if not name.startswith("IM")}
+    agreement.check("polars", comparable, theirs, theirs)
     best = min(tried, key=tried.__getitem__)
-    more = _measure([*script, best], bench.runs - 1, output.parent)[0]
+    repeats, _ = _measure([*script, best], bench.runs - 1, output.parent)
     shutil.rmtree(output.parent)
-    return Sample([tried[best], *more.values])
+    return Sample([tried[best], *repeats.values])
 
 
 def parquet_to_parquet(bench: Bench) -> Iterator[Row]:
-    market, output = bench.market(), bench.ram / "factors"
+    """Compare a whole run of Alpha158 with pyarrow and polars, and measure how it grows with days and symbols."""
+    market = bench.market()
+    output = bench.ram / "factors"
     ours, _ = _alpha158(bench, market, output)
-    work, last_day = f"Alpha158 on {bench.engine}, {market}, RAM disk", _last_day(max(output.iterdir()))
+    work = f"Alpha158 on {bench.engine}, {market}, RAM disk"
+    last_day = _last_day(max(output.iterdir()))
     yield at_most(work, ours, "pyarrow writing the output", _pyarrow_alone(bench, output), 1.3, 1.5)
     yield faster(work, ours, "polars", _polars(bench, market, last_day), 4)
 
@@ -128,7 +143,7 @@ def parquet_to_parquet(bench: Bench) -> Iterator[Row]:
 
 @contextmanager
 def _two_cores() -> Iterator[None]:
-    """For the threads and processes that start meanwhile."""
+    """Restrict the threads and processes that start within the block to two cores."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])
     yield
@@ -136,7 +151,9 @@ def _two_cores() -> Iterator[None]:
 
 
 def on_two_cores(bench: Bench) -> Iterator[Row]:
-    market, output = bench.market(days=750 / 2520, symbols=0.6), bench.disk / "factors"
+    """Compare a whole run of Alpha158 on two CPU cores with the time that pyarrow takes just to write the output."""
+    market = bench.market(days=750 / 2520, symbols=0.6)
+    output = bench.disk / "factors"
     with _two_cores():
         ours, _ = _alpha158(bench, market, output, engine="cpu")
         theirs = _pyarrow_alone(bench, output)
@@ -144,23 +161,31 @@ def on_two_cores(bench: Bench) -> Iterator[Row]:
 
 
 def peak_on_budget(bench: Bench, config: Path, bars: Path, engine: str = "") -> Sample:
-    # CuPy then refuses to allocate more, so a run that ends has kept to its budget on the GPU too.
+    """Return the peak resident memory of runs of a config with `--memory` set to BUDGET."""
+    # CuPy refuses to allocate beyond this limit, so a run that succeeds has kept to its budget on the GPU too.
     env = {"CUPY_GPU_MEMORY_LIMIT": str(BUDGET_MIB << 20)}
     return measure_config(bench, config, bars, bench.ram / "factors", "--memory", BUDGET, engine=engine, env=env)[1]
 
 
 def peak_memory(bench: Bench) -> Iterator[Row]:
-    markets, cap = (bench.market(days=0.1), bench.market()), BUDGET_MIB + _ON_TOP_MIB
+    """Compare the peak memory of Alpha158 on a long history and on a short history."""
+    short = bench.market(days=0.1)
+    long = bench.market()
+    cap = BUDGET_MIB + _OVERHEAD_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
-        short, long = (peak_on_budget(bench, _ALPHA158, each.parquet, engine) for each in markets)
-        work = f"peak memory on {engine}, --memory {BUDGET}, {markets[1]}"
-        yield Row(work, long, str(markets[0]), short, f"at most 1.25 times, and {cap} MiB", 1.25, cap=cap)
+        short_peak = peak_on_budget(bench, _ALPHA158, short.parquet, engine)
+        long_peak = peak_on_budget(bench, _ALPHA158, long.parquet, engine)
+        work = f"peak memory on {engine}, --memory {BUDGET}, {long}"
+        yield Row(work, long_peak, str(short), short_peak, f"at most 1.25 times, and {cap} MiB", 1.25, cap=cap)
 
 
 def cold_compile(bench: Bench) -> Iterator[Row]:
-    # NVRTC has a cache of its own.
-    env = {"KUNBATCH_CACHE": str(cache := bench.disk / "kernels"), "CUDA_CACHE_DISABLE": "1"}
+    """Time `kunbatch compile` for the GPU with an empty kernel cache."""
+    cache = bench.disk / "kernels"
+    # NVRTC has a cache of its own, which must be off too.
+    env = {"KUNBATCH_CACHE": str(cache), "CUDA_CACHE_DISABLE": "1"}
     for library, cap in (("alpha158", 3), ("alpha101", 8)):
         command = ["-m", "kunbatch", "compile", _CONFIGS / f"{library}.yaml", "--arch", "sm_90"]
-        ours, theirs = _measure(command, bench.runs, cache, env)[0], bench.peer_compile_times.get(library)
+        ours, _ = _measure(command, bench.runs, cache, env)
+        theirs = bench.peer_compile_times.get(library)
         yield Row(f"cold GPU compile, all of {library}", ours, "KunQuant", theirs, f"{cap} s", cap=cap, is_peer=True)

@@ -1,1 +1,1 @@
-"""Each peer runs in a process of its own."""
+"""Scripts that run the products that kunbatch is compared with, each in a separate process."""

@@ -1,6 +1,6 @@
-"""One factor's scores in alphalens-reloaded: `alphalens_script.py OUTPUT FACTOR LABEL`.
+"""Scores one factor with alphalens-reloaded: `alphalens_script.py OUTPUT FACTOR LABEL`.
 
-Prints the seconds and the scores as JSON. The clock starts with both columns in memory and indexed.
+It prints the elapsed seconds and the scores as JSON. The timer starts once both columns are in memory and indexed.
 """
 
 import json
@@ -23,7 +23,8 @@ def main(output: str, factor: str, label: str) -> None:
     means = alphalens.performance.mean_return_by_quantile(clean, by_date=True, demeaned=False)[0]["5D"]
     turnover = alphalens.performance.quantile_turnover(clean["factor_quantile"], QUANTILES)
     scores = {"rank_ic": ic.mean(), "spread": (means[QUANTILES] - means[1]).mean(), "turnover": turnover.mean()}
-    print(json.dumps({"seconds": time.perf_counter() - start, **{name: float(each) for name, each in scores.items()}}))
+    seconds = time.perf_counter() - start
+    print(json.dumps({"seconds": seconds} | {name: float(value) for name, value in scores.items()}))
 
 
 if __name__ == "__main__":

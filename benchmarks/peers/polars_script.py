@@ -1,6 +1,6 @@
-"""Alpha158 from Parquet to Parquet in hand-written polars: `polars_script.py BARS OUTPUT COMPRESSION`.
+"""Computes Alpha158 from Parquet to Parquet in hand-written polars: `polars_script.py BARS OUTPUT COMPRESSION`.
 
-It has 143 columns, as polars has no rolling position of an extreme for IMAX, IMIN and IMXD.
+It computes 143 columns. IMAX, IMIN and IMXD are left out, because polars has no rolling argmax or argmin.
 """
 
 import sys
@@ -11,8 +11,9 @@ import polars as pl
 opening, high, low, close, vwap, volume, row = map(pl.col, ("open", "high", "low", "close", "vwap", "volume", "row"))
 
 
-def of_the_bar() -> dict[str, pl.Expr]:
-    spread = high - low + 1e-12
+def bar_columns() -> dict[str, pl.Expr]:
+    """Return the columns that use only the current bar."""
+    bar_range = high - low + 1e-12
     lengths = {
         "KMID": close - opening,
         "KUP": high - pl.max_horizontal(opening, close),
@@ -23,17 +24,21 @@ def of_the_bar() -> dict[str, pl.Expr]:
     return {
         "KLEN": (high - low) / opening,
         **{name: length / opening for name, length in lengths.items()},
-        **{f"{name}2": length / spread for name, length in lengths.items()},
+        **{f"{name}2": length / bar_range for name, length in lengths.items()},
         **{name: price / close for name, price in prices.items()},
     }
 
 
-def of_the_window(n: int) -> dict[str, pl.Expr]:
-    mean, slope = close.rolling_mean(n), pl.rolling_cov(close, row, window_size=n) * (12 / (n * n + n))
-    top, bottom = high.rolling_max(n), low.rolling_min(n)
-    rises, falls = (test.cast(pl.Float32).rolling_mean(n) for test in (close.diff() > 0, close.diff() < 0))
+def window_columns(n: int) -> dict[str, pl.Expr]:
+    """Return the columns that use a window of `n` bars."""
+    mean = close.rolling_mean(n)
+    slope = pl.rolling_cov(close, row, window_size=n) * (12 / (n * n + n))
+    top = high.rolling_max(n)
+    bottom = low.rolling_min(n)
+    rises = (close.diff() > 0).cast(pl.Float32).rolling_mean(n)
+    falls = (close.diff() < 0).cast(pl.Float32).rolling_mean(n)
     growth = close / close.shift()
-    turmoil = (growth - 1).abs() * volume
+    weighted_move = (growth - 1).abs() * volume
     columns = {
         "ROC": close.shift(n) / close,
         "MA": mean / close,
@@ -54,16 +59,20 @@ def of_the_window(n: int) -> dict[str, pl.Expr]:
         "CNTD": rises - falls,
         "VMA": volume.rolling_mean(n) / volume,
         "VSTD": volume.rolling_std(n) / volume,
-        "WVMA": turmoil.rolling_std(n) / turmoil.rolling_mean(n),
+        "WVMA": weighted_move.rolling_std(n) / weighted_move.rolling_mean(n),
     }
     for prefix, move in (("SUM", close.diff()), ("VSUM", volume.diff())):
-        up, down, both = (part.rolling_sum(n) for part in (move.clip(0), (-move).clip(0), move.abs()))
-        columns |= {f"{prefix}P": up / both, f"{prefix}N": down / both, f"{prefix}D": (up - down) / both}
+        up = move.clip(0).rolling_sum(n)
+        down = (-move).clip(0).rolling_sum(n)
+        total = move.abs().rolling_sum(n)
+        columns |= {f"{prefix}P": up / total, f"{prefix}N": down / total, f"{prefix}D": (up - down) / total}
     return {f"{name}{n}": column.over("symbol") for name, column in columns.items()}
 
 
 def main(bars: str, output: str, compression: Any) -> None:
-    columns = of_the_bar() | {name: each for n in (5, 10, 20, 30, 60) for name, each in of_the_window(n).items()}
+    columns = bar_columns()
+    for n in (5, 10, 20, 30, 60):
+        columns |= window_columns(n)
     (
         pl.scan_parquet(bars)
         .sort("symbol", "date")
