@@ -43,7 +43,7 @@ def prepare_label(column: NDArray[np.floating], layout: CrossSectionLayout) -> L
 def _ranks_by_position(ordered: SortedColumn, size: int) -> Numbers:
     """Return the centred ranks in the order of the unsorted column. The entries for missing values are arbitrary."""
     ranks = np.empty(size)
-    ranks[ordered.positions] = ordered.centred_ranks()
+    ranks[ordered.places] = ordered.ranks()
     return ranks
 
 
@@ -69,7 +69,7 @@ def measure(
     has_two_quantiles = is_filled.sum(axis=1) > 1
     top_starts = np.where(has_two_quantiles, edges[cross_sections, top], edges[:, -1])
     has_factor = np.zeros(len(layout.rows), bool)
-    has_factor[factor.positions] = True
+    has_factor[factor.places] = True
 
     figures = np.empty((len(labels), len(FIGURES) + quantiles, len(edges)))
     with np.errstate(all="ignore"):
@@ -93,7 +93,7 @@ def _against_label(
 
     All four use only the members that have both a factor value and a label.
     """
-    label_values = label.values.take(factor.positions)
+    label_values = label.values.take(factor.places)
     paired = np.flatnonzero(np.isfinite(label_values))
     if len(paired) < len(label_values):
         factor = factor.subset(paired)
@@ -101,9 +101,9 @@ def _against_label(
         edges = paired.searchsorted(edges)
     sorted_label = label.sorted
     label_ranks = label.ranks
-    if len(label_values) < len(sorted_label.positions):
+    if len(label_values) < len(sorted_label.places):
         # Some members have a label but no factor value, so the label is ranked again without them.
-        sorted_label = sorted_label.subset(np.flatnonzero(has_factor.take(sorted_label.positions)))
+        sorted_label = sorted_label.subset(np.flatnonzero(has_factor.take(sorted_label.places)))
         label_ranks = _ranks_by_position(sorted_label, len(has_factor))
 
     bounds = factor.bounds
@@ -115,7 +115,7 @@ def _against_label(
         _centred(label_values, bounds, label_min, label_max),
         bounds,
     )
-    rank_ic = _correlation(factor.centred_ranks(), label_ranks.take(factor.positions), bounds)
+    rank_ic = _correlation(factor.ranks(), label_ranks.take(factor.places), bounds)
     quantile_bounds = np.append(edges[:, :-1], len(label_values))
     totals = segment_sums(label_values, quantile_bounds).reshape(len(edges), -1)
     return np.where(is_defined, ic, np.nan), np.where(is_defined, rank_ic, np.nan), totals, np.diff(edges)
@@ -150,7 +150,7 @@ def _turnover(
     """
     counts = factor.bounds[1:] - top_starts
     bounds = np.append(0, counts.cumsum())
-    top_positions = factor.positions.take(np.arange(bounds[-1]) + (top_starts - bounds[:-1]).repeat(counts))
+    top_positions = factor.places.take(np.arange(bounds[-1]) + (top_starts - bounds[:-1]).repeat(counts))
     # The extra last entry stays False. A symbol that was absent has a previous position of -1, and reads that entry.
     is_top = np.zeros(len(was_top) + len(layout.rows) + 1, bool)
     is_top[: len(was_top)] = was_top

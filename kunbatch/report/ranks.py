@@ -31,7 +31,7 @@ class SortedColumn:
     """The finite values of a column, in ascending order within each cross-section."""
 
     # Each value's position in the unsorted column.
-    positions: Places
+    places: Places
     values: Numbers
     # The index at which each cross-section starts, followed by the number of values.
     bounds: Places
@@ -41,9 +41,9 @@ class SortedColumn:
 
     def subset(self, indices: Places) -> SortedColumn:
         """Return only the values at the given ascending indices, ranked among themselves without another sort."""
-        return _with_ties(self.positions.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
+        return _with_ties(self.places.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
 
-    def centred_ranks(self) -> Numbers:
+    def ranks(self) -> Numbers:
         """Return twice the difference between each value's rank and the mean rank of its cross-section.
 
         Tied values share their average rank.
