@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_files, cli, day, ragged_market
+from helpers import assert_same_files, cli, day, ragged_market, slow_except
 from markets import CONFIGS, MARKET, ROWS, last_night, prepare
 from strategies import Draw
 
@@ -16,8 +16,8 @@ from kunbatch.ir.nodes import describe
 from kunbatch.pipeline.job import load_job
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-@pytest.mark.parametrize(("workers", "partition"), [(2, "year"), (5, "month"), (23, "day")])
+@pytest.mark.parametrize("name", slow_except(CONFIGS, "everything"))
+@pytest.mark.parametrize(("workers", "partition"), slow_except([(2, "year"), (5, "month"), (23, "day")], (5, "month")))
 def test_any_cut_gives_the_files_and_the_state_of_a_local_run(project, engine, in_process, name, workers, partition):
     prepare(project, name, ROWS - 1, output={"partition": partition, "where": "volume > 2e5", "end": day(ROWS)})
     assert project.night(*in_process(workers), engine=engine)["cluster"]["ranges"] == workers

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import cli, day, read_folder
+from helpers import cli, day, read_folder, slow_except
 
 NAMES = [
     'it\'s "quoted"',
@@ -19,7 +19,7 @@ NAMES = [
 ]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_except(NAMES, "*/ #error /*", "\x1b[2J[red]"))
 def test_as_a_symbol_a_column_a_key_and_a_factor(project, engine, name):
     time, symbol, value, group, period, factor = (f"{letter}{name}" for letter in "tsvgpf")
 

@@ -4,7 +4,7 @@ import time
 
 import pyarrow as pa
 import pytest
-from helpers import assert_same_bits, assert_says, day, one_symbol, read_folder
+from helpers import assert_same_bits, assert_says, day, one_symbol, read_folder, slow_case
 
 _ = None
 BARS = one_symbol(close=[1, 2, 4, 8, 16])
@@ -89,7 +89,7 @@ def test_lead_counts_calendar_rows_in_either_mode(project, any_engine, gaps):
     assert [result[name].to_pylist() for name in "yz"] == [[2, _, 3, 5, 6, _, _], [3, 4, 5, _, _, _, _]]
 
 
-@pytest.mark.parametrize("gaps", ["missing", "skip"])
+@pytest.mark.parametrize("gaps", ["missing", slow_case("skip")])
 def test_start_and_end_change_no_value(project, any_engine, market, gaps):
     keys = {"labels": {"y": "rank(lead(ts_mean(close, 3), 9))"}, "factors": ["delay(close, 4)"], "gaps": gaps}
     project.bars(market)

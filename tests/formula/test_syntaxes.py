@@ -51,7 +51,7 @@ def test_one_line_takes_adv_in_money_in_the_library_and_in_pasted_formulas(proje
 @pytest.mark.parametrize(("keys", "sparse", "other"), [({}, 1, 3), ({"coverage": 1}, 5, 3), ({"coverage": 0.5}, 3, 2)])
 def test_six_alphas_need_one_correlation_unless_coverage_is_set(project, keys, sparse, other):
     nodes = project.config(include="alpha101", output={"select": ["alpha026", "alpha050"]}, **keys).nodes()
-    assert [nodes[name].args[1].settings["needed"] for name in ("alpha050", "alpha026")] == [sparse, other]
+    assert [nodes[name].args[1].min_periods for name in ("alpha050", "alpha026")] == [sparse, other]
 
 
 def test_each_file_has_its_own_syntax(project):

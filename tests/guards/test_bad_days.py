@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import ROOT, assert_says, day, read_folder
+from helpers import ROOT, assert_says, day, read_folder, slow_case
 
 SYMBOLS = 20
 
@@ -115,7 +115,7 @@ def test_a_bad_condition(history, require, words):
     assert words in history.config(factors=["close"], checks={"require": require}).refusal()
 
 
-@pytest.mark.parametrize("has_state", [True, False])
+@pytest.mark.parametrize("has_state", [True, slow_case(False)])
 def test_an_ordinary_month_needs_no_flag(project, any_engine, has_state):
     """Appends, corrections, a listing, a delisting, a half day, and a filing each week."""
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder
+from helpers import ROOT, assert_says, cli, day, one_symbol, ragged_market, read_folder, slow_case
 
 from kunbatch.data.storage import output_metadata
 from kunbatch.data.storage.file_batches import FileBatch
@@ -252,7 +252,10 @@ def test_another_releases_state_costs_only_time(done, monkeypatch, change):
     assert done.night()["rows_computed"] == 0
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: b"[]", lambda data: None])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-1], slow_case(lambda data: b""), slow_case(lambda data: b"[]"), slow_case(lambda data: None)],
+)
 def test_any_damaged_state_file_costs_only_time(done, damage):
     for number in range(4):
         # The index, the manifest and two checkpoints, one each night.

@@ -4,7 +4,7 @@ import math
 
 import pyarrow as pa
 import pytest
-from helpers import assert_values, day, evaluate, one_symbol
+from helpers import assert_values, day, evaluate, one_symbol, slow_case
 
 _ = None
 BARS = one_symbol(x=[2, 4, 4, 1, _, 7], y=[1, 3, 2, 2, 5, 0], z=[-2, 0, 1, math.inf, math.nan, -0.5])
@@ -92,7 +92,7 @@ def test_a_symbol_does_not_exist_before_its_first_bar_and_a_gap_is_a_missing_row
     assert {formula: [values[row] for row in (6, 7, 8)] for formula, values in results.items()} == expected
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("precision", ["float32", slow_case("float64")])
 def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(any_engine, precision):
     zero = [form.format(n=n) for n in (3, 70) for form in ("ts_var(x, {n})", "ts_slope(x, {n})", "ts_resid(x, {n})")]
     zero += [f"{name}(x, {n}) - x" for n in (3, 70) for name in ("ts_mean", "decay_linear", "ts_median")]

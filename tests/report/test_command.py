@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_says, day, one_symbol, one_time
+from helpers import assert_says, day, one_symbol, one_time, slow_case
 
 from kunbatch.report import scan
 
@@ -33,7 +33,7 @@ def test_the_table(written, reports):
     assert [line.split()[:2] for line in lines[-2:]] == [line.split()[:2] for line in lines[4:6]]
 
 
-@pytest.mark.parametrize("partition", ["day", "year"])
+@pytest.mark.parametrize("partition", [slow_case("day"), "year"])
 def test_the_same_bits_however_the_output_is_cut(project, reports, market, monkeypatch, partition):
     project.bars(market)
     project.config(universe="volume > 1e5", **KEYS).run(engine="cpu")

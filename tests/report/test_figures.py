@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import SHARED, day, needs_shared, one_time
+from helpers import SHARED, day, needs_shared, one_time, slow_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -87,6 +87,7 @@ def assert_score(score, days):
         assert score[name] == pytest.approx(means[name])
 
 
+@pytest.mark.slow
 @needs_shared
 def test_real_bars(project, reports):
     factors = {
@@ -109,7 +110,7 @@ def test_real_bars(project, reports):
     assert [each["rows_without_label"] for each in report["labels"]] == unlabelled
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("precision", ["float32", slow_case("float64")])
 def test_inside_the_universe_and_by_a_column_of_the_input(project, reports, market, engine, precision):
     project.bars(market := market.slice(0, 3000))
     keys = {"universe": "top(ts_mean(volume, 3), 24)", "precision": precision, "labels": {"y": "lead(signed, 2)"}}

@@ -42,6 +42,7 @@ def test_a_planted_signal_comes_first_whatever_its_sign(project, reports):
     assert reports.result().stdout.splitlines()[4].startswith("planted ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "reach"), [(0, 1), (0, 5), (0.99, 5), (0.99, 20)])
 def test_noise_is_significant_no_more_often_than_chance_allows(project, reports, memory, reach):
     rng = np.random.default_rng(2)

@@ -4,7 +4,7 @@ import shutil
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_says, day, ragged_market
+from helpers import assert_says, day, ragged_market, slow_except
 
 MARKET = ragged_market(rows=100, symbols=8)
 FACTORS = {"level": "ts_std(close, 3)", "size": "volume"}
@@ -20,7 +20,9 @@ def corrected(table, row):
     return table.set_column(table.column_names.index("volume"), "volume", volume)
 
 
-@pytest.fixture(params=["cpu", "polars", "cpu, state lost", "polars, state lost"])
+@pytest.fixture(
+    params=slow_except(["cpu", "polars", "cpu, state lost", "polars, state lost"], "cpu", "polars, state lost")
+)
 def write(request, project):
     """Runs a config on the first 90 days."""
 

@@ -1,5 +1,5 @@
 import pytest
-from helpers import cli, one_symbol, process
+from helpers import cli, one_symbol, process, slow_case
 
 from kunbatch.cpu.compiler import CppCompiler
 from kunbatch.runtime.executor import build_plan
@@ -20,6 +20,7 @@ def test_a_second_run_compiles_nothing_even_on_other_data_and_names(project, eng
     assert project.config(factors={"g": "y * 2"}).summary("--full", engine=engine)["kernels_compiled"] == 0
 
 
+@pytest.mark.slow
 def test_another_constant_is_another_kernel(project, engine):
     project.run(engine=engine)
     assert project.run("--set", "n=0.5", engine=engine)["f"].to_pylist() == [0.5, 1, 2]
@@ -30,7 +31,7 @@ def test_compile_fills_the_cache_for_run(project, engine):
     assert project.summary(engine=engine)["kernels_compiled"] == 0
 
 
-@pytest.mark.parametrize("damaged", ["binary", "record"])
+@pytest.mark.parametrize("damaged", ["binary", slow_case("record")])
 def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
     # In a process of its own, so that the file is not cut short while it is loaded here.
     assert process("run", project.file, "--engine", engine).returncode == 0
@@ -40,6 +41,7 @@ def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
     assert project.run(engine=engine)["f"].to_pylist() == [2, 4, 8]
 
 
+@pytest.mark.slow
 def test_headers_and_compiler_are_part_of_the_key(project):
     plan, compiler = project.formulas().plan, CppCompiler()
     paths = [build_plan(plan, compiler, 1)[0].path]

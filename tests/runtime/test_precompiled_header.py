@@ -55,6 +55,7 @@ def toolchain(tmp_path, monkeypatch):
     shutil.rmtree(toolchain.folder, ignore_errors=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["g++", "clang++", "ccache g++"])
 def test_the_header_is_used_and_changes_no_byte_of_a_kernel(toolchain, program):
     toolchain.use(program)
@@ -78,6 +79,7 @@ def test_the_header_is_built_once_and_not_for_cached_kernels(toolchain):
     assert not toolchain.folder.exists()
 
 
+@pytest.mark.slow
 def test_runs_that_build_it_at_once_leave_one_file(toolchain):
     # Two compilers share nothing but the cache folder, just as two processes do.
     with ThreadPoolExecutor(2) as pool:
@@ -85,6 +87,7 @@ def test_runs_that_build_it_at_once_leave_one_file(toolchain):
     assert first == second and len(toolchain.files()) <= 1
 
 
+@pytest.mark.slow
 def test_a_damaged_or_deleted_header_is_built_again(toolchain):
     compiler = CppCompiler()
     expected = compiler.compile(kernel())
@@ -100,6 +103,7 @@ def test_a_damaged_or_deleted_header_is_built_again(toolchain):
         assert toolchain.calls("c++-header") == toolchain.calls("-shared") == builds
 
 
+@pytest.mark.slow
 def test_a_header_that_the_compiler_refuses_is_dropped(toolchain):
     toolchain.use("c++", refuse="-include*-shared")
     compiler = CppCompiler()
@@ -107,6 +111,7 @@ def test_a_header_that_the_compiler_refuses_is_dropped(toolchain):
     assert toolchain.uses() == 1 and not toolchain.files()
 
 
+@pytest.mark.slow
 def test_a_wrong_kernel_is_reported_and_other_compilers_headers_are_pruned(toolchain):
     toolchain.folder.mkdir(parents=True)
     for age in range(MAX_FILES + 1):
@@ -118,6 +123,7 @@ def test_a_wrong_kernel_is_reported_and_other_compilers_headers_are_pruned(toolc
     assert new.stat().st_size and [path.name for path in others] == [f"old{age}.h.gch" for age in range(MAX_FILES - 1)]
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_costs_only_time(toolchain):
     toolchain.folder.parent.mkdir()
     toolchain.folder.touch()

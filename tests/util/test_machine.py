@@ -92,6 +92,7 @@ def test_compilers_count_in_the_budget(project, compiler):
     assert max(map(int, (project.folder / "counts").read_text().split())) <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["env", "nice -n 1", "ccache"])
 def test_a_launcher_in_cxx(project, compiler, monkeypatch, launcher):
     if not shutil.which(launcher.split()[0]):

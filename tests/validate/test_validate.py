@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 import pytest
-from helpers import cli, day, ragged_market
+from helpers import cli, day, ragged_market, slow_case
 
 import kunbatch.codegen.render
 from kunbatch.codegen.render import render
@@ -47,7 +47,7 @@ def test_a_right_engine_passes(project, engine):
     assert not project.out.exists()
 
 
-@pytest.mark.parametrize("fault", ["0.01", "NOT_A_NUMBER"])
+@pytest.mark.parametrize("fault", ["0.01", slow_case("NOT_A_NUMBER")])
 def test_one_wrong_cell_is_named_by_factor_operator_time_and_symbol(project, engine, plant, fault):
     only_on_the_marked_cell(plant, fault)
     result = cli("validate", project.file, "--engine", engine, "--chunk-rows", 7)
@@ -66,6 +66,7 @@ def test_start_and_end_narrow_the_check(project, engine, plant):
     assert project.verdict(engine, "--start", day(38), status=0)["ok"]
 
 
+@pytest.mark.slow
 def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
     plant("walk.h", "return present(zero);", "return real(0) == 0;")
     project.config(factors=["ts_max(close, 5)", "ts_argmin(close, 3)"])
@@ -73,6 +74,7 @@ def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
     assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_argmin", None)}
 
 
+@pytest.mark.slow
 def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
     plant("elementary.h", "finite(real(rounded_exp({wide(x), wide(0)})))", "real(rounded_exp({wide(x), wide(1e-5)}))")
     project.config(factors={"f": "ts_max(exp(now(close) / close), 3)"})
@@ -80,6 +82,7 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
     assert difference["term"].startswith("ts_max(exp(")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "header", "right", "wrong", "operators"),
     [
