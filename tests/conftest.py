@@ -1,3 +1,5 @@
+"""Options and fixtures for all tests: the engines, the kernel cache, and project folders."""
+
 import os
 from functools import cache
 
@@ -22,7 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.name in ("test_random_formulas", "test_any_history_gives_the_bits_of_a_first_run"):
+    if metafunc.definition.name in ("test_random_formulas", "test_any_history_is_bit_identical_to_a_first_run"):
         metafunc.parametrize("seed", range(metafunc.config.getoption("--seeds")))
 
 
@@ -55,7 +57,7 @@ def _engine(request):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def engine(request):
-    """Each engine that runs kernels."""
+    """The name of each engine that runs kernels. The cuda case is skipped without a GPU."""
     return _engine(request)
 
 
@@ -94,6 +96,6 @@ def market():
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Gives the options for a run on so many workers, which are all this process."""
+    """Return a function that makes the options for a run on N workers, all of which run in this process."""
     monkeypatch.setattr("kunbatch.cluster.connect.join_cluster", join_cluster)
     return lambda workers: ("--ray", workers)

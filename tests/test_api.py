@@ -1,3 +1,5 @@
+"""The Python interface: `kunbatch.run` and `kunbatch.compute`."""
+
 import logging
 import os
 import pickle
@@ -11,7 +13,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import ROOT, assert_same_bits, assert_says, cli, day, one_symbol, ragged_market, read_folder
+from helpers import ROOT, assert_bit_identical, assert_says, cli, day, one_symbol, ragged_market, read_folder
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,7 +36,7 @@ def pd():
 
 
 @pytest.mark.parametrize("more", [{}, {"gaps": "skip", "precision": "float64"}])
-def test_compute_gives_the_bits_of_a_run_row_for_row(project, market, any_engine, more, monkeypatch):
+def test_compute_is_bit_identical_to_a_run_row_for_row(project, market, any_engine, more, monkeypatch):
     project.bars(market)
     written = project.config(factors=FACTORS, **KEYS, **more).run(engine=any_engine)
     # Several batches and chunks.
@@ -43,7 +45,7 @@ def test_compute_gives_the_bits_of_a_run_row_for_row(project, market, any_engine
     for order in (np.arange(len(market)), np.random.default_rng(0).permutation(len(market))):
         result = kunbatch.compute(market.take(order), FACTORS, engine=any_engine, **KEYS, **more)
         assert result.schema == written.schema
-        assert_same_bits(result, written.take(order))
+        assert_bit_identical(result, written.take(order))
 
 
 @settings(max_examples=25)
@@ -186,7 +188,7 @@ def test_messages_are_logged_and_the_process_is_left_as_it_was(project, caplog):
     with caplog.at_level(logging.INFO, "kunbatch"):
         kunbatch.run(project.file, engine="cpu", threads=7)
         kunbatch.compute(market, {"f": "ts_mean(close, 20)"}, engine="cpu", threads=7)
-    said = [(each.levelname, each.message[:11]) for each in caplog.records]
+    said = [(record.levelname, record.message[:11]) for record in caplog.records]
     assert said.count(("INFO", "engine: cpu")) == said.count(("WARNING", "gaps blank ")) == 2
     assert state() == before
 

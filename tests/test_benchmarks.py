@@ -22,7 +22,7 @@ def test_other_columns_stop_the_comparison(theirs):
         agreement.check("it", {"a": PRICES}, theirs, alike=["a"])
 
 
-def test_verdicts_go_by_the_median():
+def test_targets_are_judged_by_the_median():
     ours = Sample([0.1, 2, 50])
     assert [faster("", ours, "", Sample([peer]), 3).verdict for peer in (5.9, 6.1)] == ["MISSED", "met"]
     assert [at_most("", ours, "", Sample([base]), 1.3, 1.5).verdict for base in (0.38, 0.39)] == ["MISSED", "met"]

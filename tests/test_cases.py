@@ -47,7 +47,7 @@ def test_vendors_files(name, any_engine):
 def test_alpha158_on_real_bars(project, engine):
     project.config(input=str(US_STOCKS), include=["alpha158"])
     assert project.run(engine=engine).shape == (108_592, 160)
-    assert project.verdict(engine, *SUMMER, status=0)["steps"]["ts_corr"] == 10
+    assert project.validate(engine, *SUMMER, status=0)["steps"]["ts_corr"] == 10
 
 
 @pytest.mark.slow

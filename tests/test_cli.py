@@ -1,3 +1,5 @@
+"""The command line: exit statuses, messages, and the small commands."""
+
 import contextlib
 import json
 import os
@@ -51,13 +53,13 @@ def test_a_terminal_gets_a_progress_bar(project):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "kunbatch", "run", project.file, "--engine", "polars"]
     shown = b""
-    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as running:
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as child:
         os.close(terminal)
         with contextlib.suppress(OSError):
             while data := os.read(screen, 4096):
                 shown += data
     os.close(screen)
-    assert running.returncode == 0 and b"\x1b[" in shown and b"3/3" in shown
+    assert child.returncode == 0 and b"\x1b[" in shown and b"3/3" in shown
 
 
 @pytest.mark.parametrize("command", ["run", "validate"])

@@ -50,7 +50,7 @@ def python(*args, **options):
 
 
 def in_bash(script, home):
-    """With a home of its own, and this environment's kunbatch."""
+    """Run a script in bash, with its own home folder and with this environment's kunbatch."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if not shutil.which("kunbatch", path=path):
         pytest.skip("needs kunbatch installed")
@@ -72,7 +72,7 @@ def on_a_network_of_its_own(script, home):
 
 
 def run_line(line, request):
-    """In the tests' own environment. The suite is only collected, and the benchmarks are run small, on the CPU."""
+    """Run one command of the manual. The test suite is only collected, and benchmarks run small, on the CPU."""
     line, _, into = re.sub(r"^uv run (--(extra|group) \w+ )*", "", line).partition(" > ")
     program, *args = shlex.split(line, comments=True)
     if "sm_90" in args or "benchmarks" in args:
@@ -135,7 +135,7 @@ def test_examples(page, folder, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [each for each in PAGES if "```yaml" in text(each)], ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in text(page)], ids=lambda path: path.name)
 def test_examples_compile_for_a_gpu(page, nvrtc, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [save(block) for language, block in BLOCK.findall(text(page)) if language == "yaml"]
@@ -227,7 +227,9 @@ def test_the_formulas_in_the_text():
         for span in re.findall(r"`([^`]+)`", BLOCK.sub("", text(page))):
             if re.search(r"\(|\w (\W{1,2}|and|or) [\w\"]|^(-|not )x", span) and not OTHER_CODE.search(span):
                 formula = re.sub(r"^\w+: |, \.\.\.", "", span)
-                formula = next((each for key, each in SETTINGS.items() if re.search(key, span)), "{}").format(formula)
+                formula = next((template for key, template in SETTINGS.items() if re.search(key, span)), "{}").format(
+                    formula
+                )
                 is_pasted = page.name == "libraries.md"
                 syntax = "kunbatch" if not is_pasted else "qlib" if span[0].isupper() else "alpha101"
                 result = kunbatch.compute(bars, labels={"it": formula}, engine="polars", syntax=syntax, **STAND_INS)
@@ -242,7 +244,7 @@ def test_links_lead_somewhere():
             target = page.parent / (file or page.name)
             assert target.is_file(), (page, file)
             headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if heading else []
-            assert heading in ["", *(each.lower().replace(" ", "-").replace("'", "") for each in headings)], (
+            assert heading in ["", *(title.lower().replace(" ", "-").replace("'", "") for title in headings)], (
                 page,
                 file,
             )
@@ -253,18 +255,18 @@ def test_the_manual_names_the_public_surface():
         return [name for name in names if not re.search(rf"`{re.escape(name)}[`(: ]", text(page))]
 
     sections = {"input.": InputSettings, "output.": OutputSettings, "checks.": Checks, "": Settings}
-    assert not absent([prefix + each.name for prefix, kind in sections.items() for each in fields(kind)], "config.md")
-    operators = [each.usage for each in help_entries() if each.kind not in ("library", "syntax")]
+    assert not absent([prefix + field.name for prefix, kind in sections.items() for field in fields(kind)], "config.md")
+    operators = [entry.usage for entry in help_entries() if entry.kind not in ("library", "syntax")]
     assert not absent(operators, "operators.md")
     assert not absent(
-        [each.name for kind in (Report, Score, LabelFacts) for each in fields(kind)] + [*FIGURES], "report.md"
+        [field.name for kind in (Report, Score, LabelFacts) for field in fields(kind)] + [*FIGURES], "report.md"
     )
     assert not absent([name for name in kunbatch.__all__ if name[0].isupper()], "python.md")
     assert not absent(get_type_hints(kunbatch.compute)["keys"].__args__[0].__annotations__, "python.md")
     assert not absent(
-        [*libraries(), *(each.name for s in SYNTAXES[1:] for each in members(f"{s}-syntax"))], "libraries.md"
+        [*libraries(), *(entry.name for s in SYNTAXES[1:] for entry in members(f"{s}-syntax"))], "libraries.md"
     )
-    assert not absent([each.name for each in fields(Summary)], "commands.md")
-    assert not absent([each.name for each in fields(JoinSettings)], "joins.md")
-    assert not absent([each.name for each in fields(Match)], "commands.md")
-    assert not absent([each.name for each in fields(ClusterWork)], "commands.md")
+    assert not absent([field.name for field in fields(Summary)], "commands.md")
+    assert not absent([field.name for field in fields(JoinSettings)], "joins.md")
+    assert not absent([field.name for field in fields(Match)], "commands.md")
+    assert not absent([field.name for field in fields(ClusterWork)], "commands.md")

@@ -94,15 +94,15 @@ def wait_for(find, run):
 
 
 def workers_at_work(cluster):
-    for each in psutil.Process(cluster.process.pid).children(recursive=True):
+    for child in psutil.Process(cluster.process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            if "".join(each.cmdline()).startswith("ray::enter"):
-                yield each
+            if "".join(child.cmdline()).startswith("ray::enter"):
+                yield child
 
 
 def is_writing(worker):
     with suppress(psutil.Error):
-        return any(Path(each.path).match("kunbatch-staging/ray-*/*/*.parquet") for each in worker.open_files())
+        return any(Path(opened.path).match("kunbatch-staging/ray-*/*/*.parquet") for opened in worker.open_files())
     return False
 
 
@@ -139,7 +139,7 @@ def test_workers_clean_and_reshape_the_input_as_a_local_run_does(project, cluste
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_several_nodes_give_the_bits_of_a_local_run_and_the_next_night_appends(project, cluster, start, name):
+def test_several_nodes_are_bit_identical_to_a_local_run_and_the_next_night_appends(project, cluster, start, name):
     prepare(project, name, ROWS - 1)
     work = finished(start(cluster, engine="auto"))["cluster"]
     assert (work["workers"], work["ranges"], work["first_pass_seconds"] > 0) == (3, 3, name != "windows")
@@ -148,7 +148,7 @@ def test_several_nodes_give_the_bits_of_a_local_run_and_the_next_night_appends(p
 
     last_night(project)
     night = project.night()
-    # The labels reach back into January.
+    # January is written again, as its last labels look ahead to the new bars.
     assert night["computed_from"] == "2025-01-01" and night["reasons"] == [f"new bars from {day(ROWS - 1)}"]
     project.assert_as_if_rebuilt()
 
@@ -208,7 +208,7 @@ def test_a_killed_worker_changes_no_bit(project, cluster, start):
     project.assert_as_if_rebuilt()
 
 
-def test_nor_does_killing_all_during_the_first_pass(project, cluster, start):
+def test_nor_does_killing_all_during_the_state_prepass(project, cluster, start):
     prepare(project, "skipping")
     run = start(cluster, *SLOWLY)
     wait_for(lambda: list(project.state.glob("*/ray-*/*/*.arrays")), run)
@@ -234,9 +234,9 @@ def test_nor_does_a_lost_node_unless_it_is_the_last(project, empty, start):
     finished(run)
     project.assert_as_if_rebuilt()
 
-    before, run = project.stamps(), start(empty, "--full", *SLOWLY)
+    before, run = project.file_signatures(), start(empty, "--full", *SLOWLY)
     kill_node(second)
-    assert "Ray" in refused(run, 4) and project.stamps() == before
+    assert "Ray" in refused(run, 4) and project.file_signatures() == before
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
@@ -248,7 +248,7 @@ def test_a_stopped_driver_leaves_whole_files_and_the_next_run_finishes(project, 
     run.send_signal(how)
     worker.resume()
     refused(run, status)
-    assert project.snapshot() == before and all(len(pq.read_table(each)) for each in project.out.iterdir())
+    assert project.snapshot() == before and all(len(pq.read_table(path)) for path in project.out.iterdir())
 
     # At once, while that run's workers may still be at it.
     finished(start(cluster))
@@ -277,10 +277,10 @@ def test_a_node_with_another_kunbatch_or_without_the_engine(project, empty, star
     shutil.copytree(ROOT / "kunbatch", other / "kunbatch")
     (other / "kunbatch" / "version.py").write_text('__version__ = "0.0.9"')
     # Ray itself may be found only through the path that is there already.
-    look_ahead = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
-    assert_says(refusal(PYTHONPATH=look_ahead), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
+    python_path = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
+    assert_says(refusal(PYTHONPATH=python_path), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
     (other / "kunbatch" / "startup.py").unlink()
-    assert_says(refusal(PYTHONPATH=look_ahead), "node 127.0.0.1", "No module named", "install the same")
+    assert_says(refusal(PYTHONPATH=python_path), "node 127.0.0.1", "No module named", "install the same")
     assert_says(refusal(CXX="/nowhere/c++"), "the cpu engine does not work", "node 127.0.0.1", "/nowhere/c++")
     assert_says(refusal(engine="cuda"), "the cuda engine does not work", "no node has a GPU")
     assert not project.out.exists()

@@ -1,4 +1,4 @@
-"""Ranges and the first pass, for many cuts. The workers are this process, to which all is sent as to a real one."""
+"""Time ranges and the state pre-pass. Workers run in this process, and receive pickles as Ray workers do."""
 
 import pickle
 import random
@@ -18,7 +18,7 @@ from kunbatch.pipeline.job import load_job
 
 @pytest.mark.parametrize("name", slow_except(CONFIGS, "everything"))
 @pytest.mark.parametrize(("workers", "partition"), slow_except([(2, "year"), (5, "month"), (23, "day")], (5, "month")))
-def test_any_cut_gives_the_files_and_the_state_of_a_local_run(project, engine, in_process, name, workers, partition):
+def test_any_ranges_give_the_files_and_the_state_of_a_local_run(project, engine, in_process, name, workers, partition):
     prepare(project, name, ROWS - 1, output={"partition": partition, "where": "volume > 2e5", "end": day(ROWS)})
     assert project.night(*in_process(workers), engine=engine)["cluster"]["ranges"] == workers
     project.assert_as_if_rebuilt(engine=engine)
@@ -47,13 +47,13 @@ def test_random_formulas(project, engine, in_process, gaps, seed):
 
 
 @pytest.mark.parametrize("formula", ["ts_sum(1, 40)", "cumsum(1)", "close", "ts_mean(close, 100000)"])
-def test_a_first_pass_may_have_next_to_nothing_to_do(project, engine, in_process, formula):
+def test_a_state_prepass_may_have_next_to_nothing_to_do(project, engine, in_process, formula):
     prepare(project, "windows", factors=[formula], labels={}, gaps="skip", coverage=0.00001)
     project.night(*in_process(3), engine=engine)
     project.assert_as_if_rebuilt(engine=engine)
 
 
-def test_the_first_pass_has_only_what_running_operators_depend_on(project):
+def test_the_state_prepass_has_only_what_recursive_operators_depend_on(project):
     def passed(**keys):
         factors = ["ts_max(ema(rank(delta(close, 2)), 5), 9) * wild", "rank(ts_std(log(volume), 20))"]
         job = load_job(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides(), 1)
@@ -67,7 +67,7 @@ def test_the_first_pass_has_only_what_running_operators_depend_on(project):
     assert passed(gaps="skip") == (["close", "volume"], 3)
 
 
-def test_a_late_start_leaves_its_warm_up_to_the_first_pass(project, in_process):
+def test_a_late_start_leaves_its_warm_up_to_the_state_prepass(project, in_process):
     prepare(project, "windows", factors=["ts_mean(ema(close, 9), 3)"], labels={}, output={"start": day(350)})
     assert project.night(*in_process(2))["rows_computed"] < len(MARKET) / 5
     project.assert_as_if_rebuilt()
@@ -75,7 +75,7 @@ def test_a_late_start_leaves_its_warm_up_to_the_first_pass(project, in_process):
     assert project.night()["rows_computed"] == 0
 
 
-def test_a_range_replays_its_look_back_and_no_more(project, in_process):
+def test_a_range_warms_up_on_its_look_back_and_no_more(project, in_process):
     project.bars(bars := ragged_market(93, 1))
     project.config(factors=["ts_mean(delay(close, 3), 5)"], labels={"y": "lead(close, 9)"})
     summary = project.night(*in_process(3))
@@ -95,10 +95,10 @@ def test_long_histories_get_several_ranges_for_each_worker(project, in_process, 
 
 
 def messages(project, *options):
-    """Without those about the engine and the time."""
+    """Run, and return the exit status and the messages, except those about the engine and the timings."""
     result = cli("run", project.file, "--engine", "cpu", *options)
     lines = result.stderr.splitlines()
-    return result.exit_code, [each for each in lines if not each.startswith(("wrote", "time:", "ray:", "compiled"))][1:]
+    return result.exit_code, [line for line in lines if not line.startswith(("wrote", "time:", "ray:", "compiled"))][1:]
 
 
 def test_warnings_and_progress_are_those_of_a_local_run(project, in_process):
@@ -108,7 +108,7 @@ def test_warnings_and_progress_are_those_of_a_local_run(project, in_process):
     project.bars(market.filter((pc.field("date") != day(200)) | (pc.field("symbol") == "S00")))
     project.config(factors=["ts_mean(close, 12)"], gaps="missing")
     status, said = messages(project, "--full")
-    assert status == 0 and sum(each.startswith("warning") for each in said) == 2
+    assert status == 0 and sum(line.startswith("warning") for line in said) == 2
     assert messages(project, "--full", *in_process(5)) == (status, said)
 
 

@@ -1,3 +1,5 @@
+"""The generated C++: no user text reaches it, code is shared, and it compiles for a GPU."""
+
 import pyarrow as pa
 import pytest
 from helpers import CONFIGS, cli, one_symbol

@@ -41,7 +41,7 @@ def test_until_does_not_leave_later_rows_stale(done, forget):
     assert "stale" in done.edit(factors={"other": "close"}).refusal("--until", day(50), "--full", engine="cpu")
 
 
-def test_until_takes_a_correction_that_reaches_no_later_row(job):
+def test_until_takes_a_correction_that_affects_no_later_row(job):
     job.edit(factors=["ts_mean(close, 3)"]).night()
     assert job.correct(40).night("--until", day(50))["restated"] == 3
     job.assert_as_if_rebuilt()
@@ -209,10 +209,10 @@ def test_a_correction_file_comes_and_goes(done):
 
 def stored(job, *options, engine="cpu"):
     before, result = tree(job.folder), cli("validate", job.file, "--engine", engine, "--written", "--json", *options)
-    verdict = json.loads(result.stdout)
-    assert tree(job.folder) == before and result.exit_code == (not verdict["ok"]) == bool(verdict["written"])
-    assert result.stderr.count("difference: the stored") == min(10, len(verdict["written"]))
-    return [(each["kind"], each["file"][:7], each["time"], each["column"]) for each in verdict["written"]]
+    validation = json.loads(result.stdout)
+    assert tree(job.folder) == before and result.exit_code == (not validation["ok"]) == bool(validation["written"])
+    assert result.stderr.count("difference: the stored") == min(10, len(validation["written"]))
+    return [(change["kind"], change["file"][:7], change["time"], change["column"]) for change in validation["written"]]
 
 
 def test_validate_passes_what_was_written_night_by_night(job, engine):

@@ -24,9 +24,9 @@ def test_as_a_symbol_a_column_a_key_and_a_factor(project, engine, name):
     time, symbol, value, group, period, factor = (f"{letter}{name}" for letter in "tsvgpf")
 
     def deliver(rows):
-        for each in (name, "~other"):
+        for ticker in (name, "~other"):
             for row in rows:
-                folder = f"{quote(symbol, safe='')}={quote(each, safe='')}"
+                folder = f"{quote(symbol, safe='')}={quote(ticker, safe='')}"
                 project.bars({time: [day(row)], value: [row + 1.0]}, f"{folder}/{row}.parquet")
 
     table = {time: [day(0)], symbol: [name], group: [name], period: [1]}
@@ -48,8 +48,8 @@ def test_as_a_symbol_a_column_a_key_and_a_factor(project, engine, name):
     results = [cli("explain", project.file), cli("validate", project.file, "--engine", engine, "--written")]
     results.append(cli("compile", project.file, "--arch", "cpu", "--emit", project.folder / "emitted"))
     results.append(cli("report", project.file, "--engine", engine, "--by", value, "--out", project.folder / "report"))
-    assert [each.exit_code for each in results] == [0, 0, 0, 0]
+    assert [result.exit_code for result in results] == [0, 0, 0, 0]
     assert not [path for path in (project.folder / "emitted").glob("*.cpp") if name in path.read_text()]
     shutil.copytree(project.folder / "bars", project.folder / "bars" / "twice")
     said = project.refusal(engine=engine)
-    assert repr(name) in said and "\x1b" not in said + "".join(each.output for each in results)
+    assert repr(name) in said and "\x1b" not in said + "".join(result.output for result in results)

@@ -53,9 +53,9 @@ def waiting(script, *args):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # A shell starts its background jobs with Ctrl-C ignored.
     heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, text=True, preexec_fn=heed, **pipes) as running:
-        assert running.stdout.readline(), running.stderr.read()
-        yield running
+    with subprocess.Popen(command, text=True, preexec_fn=heed, **pipes) as child:
+        assert child.stdout.readline(), child.stderr.read()
+        yield child
 
 
 @pytest.mark.slow
@@ -69,9 +69,9 @@ def test_a_signal(done, engine, number, status, monkeypatch):
     # So that the run compiles first, which may touch the handlers.
     monkeypatch.setenv("KUNBATCH_CACHE", str(done.folder / "cache"))
     before = done.deliver(110).snapshot()
-    with paused(done, engine) as running:
-        running.send_signal(number)
-        assert running.wait(60) == status and "Traceback" not in running.stderr.read()
+    with paused(done, engine) as child:
+        child.send_signal(number)
+        assert child.wait(60) == status and "Traceback" not in child.stderr.read()
     assert done.snapshot() == before and (done.state / "kunbatch-staging").exists() == (number == signal.SIGKILL)
     assert done.night(engine=engine)["computed_from"] == "2024-05-01"
     done.assert_as_if_rebuilt()
@@ -81,12 +81,12 @@ def test_a_signal(done, engine, number, status, monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_wait_after_compiling(job, nvrtc, number, monkeypatch):
     monkeypatch.setenv("KUNBATCH_CACHE", str(job.folder / "cache"))
-    with waiting(COMPILED, "compile", job.file, "--arch", "sm_90") as running:
+    with waiting(COMPILED, "compile", job.file, "--arch", "sm_90") as child:
         # A signal that came before the wait began would be heeded in any case.
         with pytest.raises(subprocess.TimeoutExpired):
-            running.wait(0.5)
-        running.send_signal(number)
-        assert running.wait(60) == 128 + number
+            child.wait(0.5)
+        child.send_signal(number)
+        assert child.wait(60) == 128 + number
 
 
 def test_two_runs_at_once(done):
@@ -109,10 +109,10 @@ def test_deleting_the_state_folder_lets_no_second_run_in(done):
 
 @pytest.mark.parametrize("row", [5, 99])
 def test_input_that_changes_during_a_run_is_not_recorded(done, row):
-    with paused(done.deliver(110)) as running:
+    with paused(done.deliver(110)) as child:
         done.correct(row)
-        assert "changed during the run" in running.communicate()[1]
-    assert running.returncode == 3 and done.night()["restated"]
+        assert "changed during the run" in child.communicate()[1]
+    assert child.returncode == 3 and done.night()["restated"]
     done.assert_as_if_rebuilt()
 
 
@@ -132,18 +132,18 @@ def test_input_that_changes_while_it_is_hashed_is_not_recorded(done, monkeypatch
 
 
 def test_a_file_that_arrives_during_a_run_is_for_the_next(done):
-    with paused(done.deliver(110)) as running:
+    with paused(done.deliver(110)) as child:
         done.bars(done.market.filter(pc.field("date") == day(110)), "late.parquet")
-        running.communicate()
-    assert running.returncode == 0 and done.night()["last_time"] == str(day(110))
+        child.communicate()
+    assert child.returncode == 0 and done.night()["last_time"] == str(day(110))
 
 
 @pytest.mark.parametrize("name", ["2024-05.parquet", "theirs.csv"])
 def test_a_file_put_in_the_output_during_a_run_is_not_replaced(done, name):
-    with paused(done.deliver(110)) as running:
+    with paused(done.deliver(110)) as child:
         (done.out / name).write_text("someone else's")
-        running.communicate()
-    assert running.returncode == 2 and (done.out / name).read_text() == "someone else's"
+        child.communicate()
+    assert child.returncode == 2 and (done.out / name).read_text() == "someone else's"
 
 
 @pytest.mark.parametrize("months", [["01"], ["05"], ["02", "03"]])
@@ -235,7 +235,7 @@ class Publishing:
                     act()
                 finally:
                     self.act = act
-            if stays_on_its_disk and len({Path(each).parent == self.job.out for each in args}) == 2:
+            if stays_on_its_disk and len({Path(path).parent == self.job.out for path in args}) == 2:
                 raise OSError(errno.EXDEV, "Invalid cross-device link")
             return call(*args, **options)
 
@@ -264,7 +264,7 @@ class Publishing:
         return {path.name: pq.ParquetFile(path).read() for path in out.glob("[!.]*")}
 
     def assert_finished_by_the_next_run(self):
-        """Which, once anything has moved, needs no --full."""
+        """Assert that the next run finishes the job. Once any file has moved, it must do so without --full."""
         has_begun = self.visible(self.job.out) != self.visible(self.before / "out")
         self.job.night(*["--full"] * (not has_begun))
         assert_same_files(self.job.out, self.after / "out")
@@ -275,8 +275,8 @@ class Publishing:
 def test_a_kill_at_each_step_of_publishing(job, monkeypatch, mount_point):
     it, moments = Publishing(job, monkeypatch, mount_point=mount_point), []
     assert it.run(lambda: moments.append(it.save(str(it.steps)))) == 0
-    ends = [it.visible(each / "out") for each in (it.before, it.after)]
-    assert sum(it.visible(each / "out") not in ends for each in moments) >= 4
+    ends = [it.visible(saved / "out") for saved in (it.before, it.after)]
+    assert sum(it.visible(moment / "out") not in ends for moment in moments) >= 4
     for moment in moments:
         it.restore(moment)
         it.assert_finished_by_the_next_run()
@@ -284,15 +284,15 @@ def test_a_kill_at_each_step_of_publishing(job, monkeypatch, mount_point):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mount_point", [False, True])
-@pytest.mark.parametrize(("fault", "status"), [(OSError(errno.EIO, "Input/output error"), 4), (SystemExit(143), 143)])
-def test_a_fault_at_each_step_of_publishing(job, monkeypatch, mount_point, fault, status):
+@pytest.mark.parametrize(("error", "status"), [(OSError(errno.EIO, "Input/output error"), 4), (SystemExit(143), 143)])
+def test_an_error_at_each_step_of_publishing(job, monkeypatch, mount_point, error, status):
     it = Publishing(job, monkeypatch, mount_point=mount_point)
-    ends, statuses = [it.visible(each / "out") for each in (it.before, it.after)], []
+    ends, statuses = [it.visible(saved / "out") for saved in (it.before, it.after)], []
     for step in range(1, it.all_steps + 1):
 
         def fail(step=step):
             if it.steps == step:
-                raise fault
+                raise error
 
         statuses.append(it.run(fail))
         # A run that lives to clean up leaves no mix.
@@ -306,7 +306,7 @@ def test_a_fault_at_each_step_of_publishing(job, monkeypatch, mount_point, fault
 def test_a_stopped_move_is_not_finished_over_what_has_changed_since(job, monkeypatch, victim):
     it, moments = Publishing(job, monkeypatch, mount_point=False), []
     assert it.run(lambda: moments.append(it.save(str(it.steps)))) == 0
-    it.restore(next(each for each in moments if it.visible(each / "out") != it.visible(it.before / "out")))
+    it.restore(next(moment for moment in moments if it.visible(moment / "out") != it.visible(it.before / "out")))
     (job.folder / victim).write_text("not ours")
     if victim.startswith("out/"):
         assert "did not write" in job.refusal("--full", engine="cpu")

@@ -59,12 +59,12 @@ def test_the_crontab_line(tmp_path):
     today = date.today()
     # Tomorrow too, in case midnight passes meanwhile.
     site = Site(tmp_path, [today + timedelta(days) for days in range(-40, 2)])
-    *variables, line = (each for each in site.edited("crontab").splitlines() if not each.startswith("#"))
+    *variables, line = (entry for entry in site.edited("crontab").splitlines() if not entry.startswith("#"))
     command = line.split(maxsplit=5)[5]
     assert not re.search(r"(?<!\\)%", command)
 
     def tick():
-        env = dict(each.split("=") for each in variables)
+        env = dict(variable.split("=") for variable in variables)
         return subprocess.run(["/bin/sh", "-c", command.replace(r"\%", "%")], env=env, cwd="/").returncode
 
     site.deliver(pc.field("date") < today, "bars/history.parquet")

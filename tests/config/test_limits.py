@@ -12,7 +12,7 @@ _BYTES, _SECONDS = 1 << 30, 60
 MANY = "[" + "1, " * 999 + "1]"
 LAUGHS = "".join(f"  l{n + 1}: &l{n + 1} [{f'*l{n}, ' * 9}]\n" for n in range(30))
 DOUBLING = "".join(f"  g{n + 1}(x): g{n}(x + {n}) * g{n}(x - {n})\n" for n in range(40))
-PAST = {
+OVER_THE_LIMIT = {
     "REPORT_GROUPS": "factors: {place: number}\nlabels: {y: close}",
     "FILE_BYTES": "#" * limits.FILE_BYTES,
     "YAML_DEPTH": "factors: " + "[" * 100_000,
@@ -43,11 +43,11 @@ def capped():
 
 
 @pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
-def test_past_a_limit_is_refused_and_the_manual_states_it(project, name):
+def test_exceeding_a_limit_is_refused_and_the_manual_states_it(project, name):
     count = {"SYMBOLS": 3 * limits.SYMBOLS, "REPORT_GROUPS": limits.REPORT_GROUPS + 1}.get(name, 1)
     bars = one_symbol(close=[1]).take(np.zeros(count, int)).set_column(1, "symbol", [np.arange(count)])
     project.bars(bars.append_column("number", bars["symbol"]))
-    project.file.write_text(f"input: bars\noutput: out\n{PAST[name]}")
+    project.file.write_text(f"input: bars\noutput: out\n{OVER_THE_LIMIT[name]}")
     done = process("run", project.file, "--engine", "cpu", "--threads", 2, preexec_fn=capped)
     if name == "REPORT_GROUPS":
         done = process("report", project.file, "--by", "place", preexec_fn=capped)

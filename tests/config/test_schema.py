@@ -1,3 +1,5 @@
+"""The JSON Schema accepts and refuses the same configs as the config reader."""
+
 import json
 import re
 
@@ -21,15 +23,15 @@ EditorsLoader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.con
 
 
 @pytest.fixture(scope="module")
-def faults():
+def schema_errors():
     schema = json.loads(cli("schema").stdout)
     jsonschema.Draft7Validator.check_schema(schema)
     return lambda text: list(jsonschema.Draft7Validator(schema).iter_errors(yaml.load(text, EditorsLoader)))
 
 
-def test_every_example_fits(faults):
+def test_every_example_fits(schema_errors):
     examples = [*(path.read_text() for path in CONFIGS), *re.findall(r"```yaml\n(.*?)```", PAGES, re.DOTALL)]
-    assert len(examples) > 20 and [fault for each in examples for fault in faults(each)] == []
+    assert len(examples) > 20 and [error for example in examples for error in schema_errors(example)] == []
 
 
 @pytest.mark.parametrize(
@@ -58,9 +60,9 @@ def test_every_example_fits(faults):
         ("params: {n: {formula: 1}}", False),
     ],
 )
-def test_the_schema_and_the_reader_agree(project, faults, text, is_valid):
+def test_the_schema_and_the_reader_agree(project, schema_errors, text, is_valid):
     project.file.write_text(text := f"factors: {{f: close}}\n{text}")
-    assert bool(faults(text)) != is_valid
+    assert bool(schema_errors(text)) != is_valid
     if is_valid:
         load_formulas(project.file, Overrides())
     else:

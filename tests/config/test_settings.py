@@ -1,3 +1,5 @@
+"""The config's keys: their values, their defaults and their errors."""
+
 import pytest
 from helpers import assert_says, evaluate, one_symbol, read_folder
 

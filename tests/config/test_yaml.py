@@ -1,3 +1,5 @@
+"""Reading YAML: encodings, duplicate keys, and the positions that errors point to."""
+
 import codecs
 
 import pytest
@@ -59,11 +61,11 @@ def test_an_error_gives_file_line_caret_and_hint(project):
 
 
 @pytest.mark.parametrize(
-    ("formula", "place"),
+    ("formula", "position"),
     [('"1 + clsoe"', "4:11"), ("'1 + clsoe'", "4:11"), (">-\n    1 +\n    clsoe", "6:5"), ("1 +\n     clsoe", "5:6")],
 )
-def test_the_caret_follows_quotes_and_folded_lines(project, formula, place):
-    assert f"config.yaml:{place}:" in refusal(project, PATHS + f"factors:\n  f: {formula}\n")
+def test_the_caret_follows_quotes_and_folded_lines(project, formula, position):
+    assert f"config.yaml:{position}:" in refusal(project, PATHS + f"factors:\n  f: {formula}\n")
 
 
 def test_errors_are_gathered_in_the_order_of_the_file(project):
@@ -112,7 +114,7 @@ def test_merge_keys_yield_to_earlier_ones_and_to_the_mappings_own(project):
 
 
 @pytest.mark.slow
-def test_a_flood_of_faults_is_cut_short(project):
+def test_a_flood_of_errors_is_truncated(project):
     message = refusal(project, PATHS + "factors:\n" + "".join(f"  name{n}: nam{n}e\n" for n in range(3000)))
     assert message.count("error: ") == 20 and message.endswith("... and perhaps more errors\n")
 

@@ -29,7 +29,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("kind", [pa.int32(), pa.int64(), pa.uint64(), pa.decimal128(38, 0)])
 def test_dates_as_integers(project, any_engine, kind):
-    expiry = pa.array([Decimal(each) if each else None for each in DAYS]).cast(pa.decimal128(38, 0)).cast(kind)
+    expiry = pa.array([Decimal(number) if number else None for number in DAYS]).cast(pa.decimal128(38, 0)).cast(kind)
     bars = one_symbol(close=[1] * 5).append_column("expiry", expiry)
     other = project.table("t", {"date": bars["date"], "other": [20240104, 20240104, 20240105, 20240105, 20240105]})
     assert project.evaluate(any_engine, bars, EXPECTED, "--chunk-rows", 2, joins=[other]) == EXPECTED

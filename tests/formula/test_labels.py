@@ -4,11 +4,11 @@ import time
 
 import pyarrow as pa
 import pytest
-from helpers import assert_same_bits, assert_says, day, one_symbol, read_folder, slow_case
+from helpers import assert_bit_identical, assert_says, day, one_symbol, read_folder, slow_case
 
 _ = None
 BARS = one_symbol(close=[1, 2, 4, 8, 16])
-AHEAD = {"tomorrow": "lead(close, 1)", "gain": "tomorrow / close", "later(x)": "lead(x, 2)", "same(x)": "x"}
+LOOK_AHEAD_LETS = {"tomorrow": "lead(close, 1)", "gain": "tomorrow / close", "later(x)": "lead(x, 2)", "same(x)": "x"}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,9 @@ AHEAD = {"tomorrow": "lead(close, 1)", "gain": "tomorrow / close", "later(x)": "
 )
 def test_any_other_path_to_lead_is_refused_and_shown(project, keys, path):
     project.bars(BARS)
-    message = project.config(**{"factors": {"f": "close"}, **keys, "let": AHEAD | keys.get("let", {})}).refusal()
+    message = project.config(
+        **{"factors": {"f": "close"}, **keys, "let": LOOK_AHEAD_LETS | keys.get("let", {})}
+    ).refusal()
     assert_says(message, path, "`labels`")
     assert message.count("error:") == 1
 
@@ -46,7 +48,9 @@ def test_any_other_path_to_lead_is_refused_and_shown(project, keys, path):
 def test_labels_come_last_are_not_selected_away_and_get_no_post(project):
     project.bars(BARS)
     labels = {"y": "gain", "z": {"formula": "y", "post": "-x"}}
-    project.config(labels=labels, factors={"a": "1", "b": "2"}, let=AHEAD, post="x + 1", output={"select": "b"})
+    project.config(
+        labels=labels, factors={"a": "1", "b": "2"}, let=LOOK_AHEAD_LETS, post="x + 1", output={"select": "b"}
+    )
     assert project.summary()["factors"] == 1
     assert project.run().drop_columns(["date", "symbol"]).to_pydict() == {
         "b": [3] * 5,
@@ -96,7 +100,7 @@ def test_start_and_end_change_no_value(project, any_engine, market, gaps):
     whole = project.config(**keys).run(engine=any_engine)
     project.config(**keys, output={"start": day(100), "end": day(130)})
     part = project.run("--accept-rows", "--chunk-rows", 8, engine=any_engine)
-    assert_same_bits(part, whole.slice(whole["date"].index(day(100)).as_py(), len(part)))
+    assert_bit_identical(part, whole.slice(whole["date"].index(day(100)).as_py(), len(part)))
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""Parsing formulas: precedence, and the positions that errors point to."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

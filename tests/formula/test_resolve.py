@@ -1,3 +1,5 @@
+"""Resolving the names and the arguments in formulas."""
+
 import pyarrow as pa
 import pytest
 from helpers import assert_says, cli, evaluate, one_symbol

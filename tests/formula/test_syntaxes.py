@@ -1,7 +1,7 @@
 """Formulas pasted from the paper of the 101 alphas, and from Qlib."""
 
 import pytest
-from helpers import SHARED, assert_same_bits, assert_says, assert_values, evaluate, needs_shared, one_symbol
+from helpers import SHARED, assert_bit_identical, assert_says, assert_values, evaluate, needs_shared, one_symbol
 
 _ = None
 
@@ -95,7 +95,7 @@ def test_qlibs_meanings(any_engine):
 
 
 @needs_shared
-def test_pasted_alpha158_formulas_give_the_librarys_bits(project):
+def test_pasted_alpha158_formulas_are_bit_identical_to_the_library(project):
     pasted = {
         "KUP": "($high-Greater($open, $close))/$open",
         "RSQR10": "Rsquare($close, 10)",
@@ -106,7 +106,7 @@ def test_pasted_alpha158_formulas_give_the_librarys_bits(project):
     }
     bars = str(SHARED / "data" / "a_shares.parquet")
     library = project.config(input=bars, include="alpha158", output={"select": list(pasted)}).run()
-    assert_same_bits(project.config(input=bars, factors=pasted, syntax="qlib").run(), library)
+    assert_bit_identical(project.config(input=bars, factors=pasted, syntax="qlib").run(), library)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def some_null(count):
 
 @pytest.fixture
 def history(project):
-    """Up to row 29."""
+    """Deliver and run the bars up to row 29."""
     project.bars(pa.concat_tables(map(one_day, range(30))))
     return project
 

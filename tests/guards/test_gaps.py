@@ -1,10 +1,12 @@
+"""Gaps in the bars: `gaps: skip`, the warnings about gaps, and stray bars."""
+
 import logging
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, assert_says, cli, day
+from helpers import assert_bit_identical, assert_says, cli, day
 from strategies import RECURSIVE, WINDOWS, arity, call
 
 import kunbatch
@@ -12,7 +14,7 @@ import kunbatch
 
 def grid(has_bar):
     row, column = np.nonzero(has_bar)
-    return pa.table({"date": [day(each) for each in row], "symbol": column, "x": row + column / 7})
+    return pa.table({"date": [day(number) for number in row], "symbol": column, "x": row + column / 7})
 
 
 def messages(project, *options, **keys):
@@ -21,7 +23,7 @@ def messages(project, *options, **keys):
     return result.stderr.partition("warning: ")[2]
 
 
-def test_skipping_gaps_is_running_each_symbol_alone(project, engine, market):
+def test_skipping_gaps_is_like_running_each_symbol_separately(project, engine, market):
     factors = [call(op, ["close", "signed"][: arity(op)], min_periods=2) for op in WINDOWS + RECURSIVE]
     factors += ["delay(close, 300)", "ts_sum(age(), 300, min_periods=1)", "ts_mean(ema(delta(close, 2), 3), 4)"]
     project.bars(market)
@@ -29,8 +31,8 @@ def test_skipping_gaps_is_running_each_symbol_alone(project, engine, market):
     counts = market.group_by("symbol").aggregate([([], "count_all")]).sort_by("count_all")
     for symbol in counts["symbol"].take([3, 12, 20]):
         project.bars(market.filter(pc.field("symbol") == symbol))
-        alone = project.config(factors=factors).run("--full", engine=engine)
-        assert_same_bits(alone, together.filter(pc.field("symbol") == symbol))
+        separately = project.config(factors=factors).run("--full", engine=engine)
+        assert_bit_identical(separately, together.filter(pc.field("symbol") == symbol))
 
 
 @pytest.mark.parametrize("chunk_rows", [7, 200])

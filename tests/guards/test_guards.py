@@ -1,4 +1,4 @@
-"""No change of the config, and no loss of input, takes anything from the output unasked."""
+"""No change of the config, and no loss of input, removes anything from the output unless the user accepts it."""
 
 import shutil
 from datetime import datetime, timedelta
@@ -123,7 +123,7 @@ def test_a_corrected_bar_may_leave_where_even_while_another_factor_is_edited(wri
     )
 
 
-def test_accepting_one_thing_lifts_restate_for_that_alone(write):
+def test_accepting_one_thing_lifts_restate_for_that_thing_only(write):
     never = {"restate": "never"}
     project = write(output=never)
     project.config(**KEYS | {"factors": {"level": "-close", "mean": "ts_mean(close, 6)"}}, output=never)
@@ -226,10 +226,10 @@ def test_a_value_that_is_corrected_to_null_is_not_lost_input(project, write):
     assert project.night()["restated"] == 3
 
 
-@pytest.mark.parametrize("place", [0, 2, 3, 6])
-def test_a_column_that_a_user_added_is_never_deleted(write, place):
+@pytest.mark.parametrize("position", [0, 2, 3, 6])
+def test_a_column_that_a_user_added_is_never_deleted(write, position):
     project = write(output={"keep": "sector"})
     table = pq.ParquetFile(path := project.out / "2024-02.parquet").read()
-    pq.write_table(table.add_column(place, "mine", pa.array(range(len(table)))), path)
+    pq.write_table(table.add_column(position, "mine", pa.array(range(len(table)))), path)
     for options in ([], ["--full"]):
         assert_says(refusal(project, *options), "2024-02.parquet has columns that kunbatch did not write")

@@ -1,4 +1,4 @@
-"""Seeded histories of a nightly job. After every event, the output has the bits of a first run."""
+"""Seeded histories of a nightly job. After every event, the output is bit-identical to that of a first run."""
 
 import random
 import shutil
@@ -16,13 +16,13 @@ pytestmark = pytest.mark.slow
 WINDOWS = {
     "short": "ts_std(close, n) / ts_mean(delay(close, 2), 7)",
     "long": "ts_corr(close, volume, 70) + ts_median(signed, 90)",
-    "beyond_a_short_tail": "ts_mean(close, 270) - fill(delay(close, 260), 0)",
+    "beyond_a_short_look_back_buffer": "ts_mean(close, 270) - fill(delay(close, 260), 0)",
     "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
-    "section": "ts_sum(rank(delta(close, 1), by=sector), 3) + zscore(volume)",
+    "cross_section": "ts_sum(rank(delta(close, 1), by=sector), 3) + zscore(volume)",
 }
 RECURSIVE = {
     "smooth": "ema(rank(close), n) + cumsum(signed, reset=new_month())",
-    "held": "ffill(close, limit=3) + bars_since(signed > 2) + sar(close + 1, close - 1)",
+    "filled": "ffill(close, limit=3) + bars_since(signed > 2) + sar(close + 1, close - 1)",
 }
 LABELS = {"forward": "lead(close, 4) / lead(close, 1) - 1", "around": "ts_mean(rank(lead(close, 2)), 5)"}
 JOINED = {"joined": "ts_mean(filed, 3) + cumsum(fill(event, 0)) + fill(flow, 0) * level + rank(close, by=tier)"}
@@ -41,14 +41,14 @@ JOINED_TABLES = {
 }
 SESSION = {"stamp": "start", "session": "10:00-12:00"}
 RESAMPLED = SESSION | {"resample": "90m", "combine": {"signed": "sum"}, "missing": {"signed": [3]}}
-REACH = 4
+LOOK_AHEAD = 4
 # By name: how the input is split, whether it has three bars a day, and the config's own keys.
 JOBS = {
     "windows": ("month", False, {"factors": WINDOWS, "labels": LABELS}),
-    "running": ("one", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
+    "recursive": ("one", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
     "skipping": ("symbol", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS, "gaps": "skip"}),
     "intraday": ("day", True, {"factors": WINDOWS | RECURSIVE, "labels": LABELS}),
-    "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "section": WINDOWS["section"]}}),
+    "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "cross_section": WINDOWS["cross_section"]}}),
     "joins": ("month", False, {"factors": JOINED, "labels": LABELS, "joins": JOINS}),
     "joins-in-windows": ("symbol", False, {"factors": {"f": "delay(fill(event, filed), 2) + level"}, "joins": JOINS}),
     "joins-intraday": ("day", True, {"factors": JOINED, "labels": LABELS, "joins": JOINS, "input": SESSION}),
@@ -66,7 +66,7 @@ class History:
         self.row = (market["date"].to_numpy() - np.datetime64(day(0))).astype(int)
         self.symbol = market["symbol"].to_numpy()
         self.market = market.set_column(0, "date", pa.array(map(self.time, range(ROWS)), self.kind).take(self.row))
-        # Some bars, times and symbols are held back, to come late. The symbols cross a tile's width of 32.
+        # Some bars, times and symbols are withheld, so that they come late. The symbols cross a tile's width of 32.
         late_times = rng.sample(range(ROWS), 12)
         self.withheld = (np.random.default_rng(0).random(len(market)) < 0.01) | np.isin(self.row, late_times)
         self.withheld |= np.isin(self.symbol, ["S03", "S11", "S20", "S33"])
@@ -131,31 +131,31 @@ class History:
         file = self.project.config(**self.keys).file
         file.write_text(file.read_text() + self.comment)
 
-    def night(self, *options, may_spread=True):
+    def night(self, *options, may_use_workers=True):
         self.deliver()
-        if may_spread and self.rng.random() < 0.4:
+        if may_use_workers and self.rng.random() < 0.4:
             options += self.in_process(self.rng.randint(2, 6))
         sizes = self.rng.choice([[], [], ["--chunk-rows", self.rng.randint(5, 40)]])
         return self.project.night(*options, *sizes, engine=self.rng.choice(self.engines))
 
     def some_bar(self, among):
-        """Mostly a recent one."""
+        """Pick a bar at random, most often a recent one."""
         bars = np.flatnonzero(among)
         return bars[-1 - int(len(bars) * self.rng.random() ** 4)]
 
     def append(self):
-        """It computes no more than the last two periods and the labels' reach."""
+        """Append bars. The run may compute no more than the last two periods and the labels' look-ahead."""
         seen = np.unique(self.row[self.delivered & self.in_session])
         self.now = min(ROWS, self.now + self.rng.choice([1, 1, 1, 2, 9, 31]))
-        summary = self.night(may_spread=False)
+        summary = self.night(may_use_workers=False)
         # A new bar may then go into a row that is written.
         if self.is_daily:
             return
         unit = self.keys["output"].get("partition", "day" if self.intraday else "month")
         periods = np.array([self.day(row) for row in seen], f"datetime64[{unit[0].upper()}]")
-        reached = np.unique(periods[: len(seen) - REACH + 1])[-2:][0]
+        first_period = np.unique(periods[: len(seen) - LOOK_AHEAD + 1])[-2:][0]
         if "end" not in self.keys["output"]:
-            assert summary["rows_computed"] <= (self.delivered & (self.row >= seen[periods >= reached][0])).sum()
+            assert summary["rows_computed"] <= (self.delivered & (self.row >= seen[periods >= first_period][0])).sum()
         assert summary["restated"] == 0
 
     def correct(self):
@@ -167,9 +167,9 @@ class History:
 
     def _like(self, bar):
         """That bar, its time's, or its symbol's from then on."""
-        alone = np.arange(len(self.row)) == bar
+        only_this_bar = np.arange(len(self.row)) == bar
         return self.rng.choice(
-            [alone, self.row == self.row[bar], (self.symbol == self.symbol[bar]) & (self.row >= self.row[bar])]
+            [only_this_bar, self.row == self.row[bar], (self.symbol == self.symbol[bar]) & (self.row >= self.row[bar])]
         )
 
     def come_late(self):
@@ -222,8 +222,8 @@ class History:
     def do_nothing(self):
         self.comment += "# A remark.\n"
         self.files = dict.fromkeys(self.files, pa.table({})) if self.rng.random() < 0.5 else self.files
-        before = self.project.stamps()
-        assert self.night()["rows_computed"] == 0 and self.project.stamps() == before
+        before = self.project.file_signatures()
+        assert self.night()["rows_computed"] == 0 and self.project.file_signatures() == before
 
     def lose_state(self):
         victim = self.rng.choice([*sorted(self.project.state.glob("kunbatch-*")), None])
@@ -234,7 +234,7 @@ class History:
             data[self.rng.randrange(len(data))] ^= 0x41
             victim.write_bytes(data)
         self.correct()
-        # A damaged checkpoint is only found out when it is needed, so one that was not may yet cost an append time.
+        # Damage to a checkpoint is noticed only when a run reads it, so it may still slow a later append.
         if victim and victim.exists():
             self.night("--full")
 
@@ -256,8 +256,8 @@ EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1, change_
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_any_history_gives_the_bits_of_a_first_run(project, engine, in_process, job, seed):
-    """With a GPU, the engine changes between nights. Some nights are spread over workers."""
+def test_any_history_is_bit_identical_to_a_first_run(project, engine, in_process, job, seed):
+    """With a GPU, the engine changes between nights. Some nights run on several workers."""
     rng = random.Random(f"{job} {seed}")
     history = History(project, job, list(dict.fromkeys([engine, "cpu"])), rng, in_process)
     history.night()

@@ -1,4 +1,4 @@
-"""What a run redoes, and what it leaves alone. Row 93 is 1 May, row 63 is 1 April, and row 32 is 1 March."""
+"""What a run recomputes, and what it keeps. Row 93 is 1 May, row 63 is 1 April, and row 32 is 1 March."""
 
 import os
 import shutil
@@ -24,19 +24,19 @@ MAY, APRIL, MARCH = 93, 63, 32
 
 
 def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
-    before = done.stamps()
+    before = done.file_signatures()
     monkeypatch.setattr(FileBatch, "batches", None)
     monkeypatch.setattr("kunbatch.data.storage.parquet_file.opened", None)
     monkeypatch.setattr("kunbatch.pipeline.options.open_engine", None)
     summary = done.night()
     assert (summary["rows_computed"], summary["rows_written"], summary["files"], summary["reasons"]) == (0, 0, [], [])
     assert (summary["rows_total"], summary["last_time"]) == (done.bars_between(0, 100), "2024-05-07")
-    assert done.stamps() == before and "nothing to do" in cli("run", done.file).stderr
+    assert done.file_signatures() == before and "nothing to do" in cli("run", done.file).stderr
 
 
 def test_an_append_reads_computes_and_writes_only_its_month(job, engine, monkeypatch):
     job.night(engine=engine)
-    before, read, batches = job.stamps(), set(), FileBatch.batches
+    before, read, batches = job.file_signatures(), set(), FileBatch.batches
 
     def noted(file_batch, names):
         read.update(group_run.file.path.name for group_run in file_batch.group_runs)
@@ -46,7 +46,7 @@ def test_an_append_reads_computes_and_writes_only_its_month(job, engine, monkeyp
     summary = job.deliver(101).night(engine=engine)
     assert summary["rows_computed"] == summary["rows_written"] == job.bars_between(MAY, 101)
     assert (summary["reasons"], summary["computed_from"]) == (["new bars from 2024-05-08"], "2024-05-01")
-    assert read == set(summary["files"]) == {name for name, _ in job.stamps().items() - before.items()}
+    assert read == set(summary["files"]) == {name for name, _ in job.file_signatures().items() - before.items()}
     assert read == {"2024-05.parquet"}
     job.assert_as_if_rebuilt(engine=engine)
 
@@ -119,7 +119,7 @@ def test_a_fresh_file_time_in_whole_seconds_is_not_trusted(project, monkeypatch)
         ("ts_mean(close, 3)", MARCH + 9, MARCH - 2),
     ],
 )
-def test_a_correction_replays_from_before_it(job, formula, row, start):
+def test_a_correction_recomputes_from_before_it(job, formula, row, start):
     job.edit(factors=[formula]).night()
     summary = job.correct(row).night()
     assert summary["rows_computed"] == job.bars_between(start, 100) and summary["restated"] > 0
@@ -127,7 +127,7 @@ def test_a_correction_replays_from_before_it(job, formula, row, start):
     job.assert_as_if_rebuilt()
 
 
-def test_a_checkpoint_that_has_read_ahead_to_a_correction_is_taken_again(job):
+def test_a_checkpoint_that_has_read_a_corrected_row_for_a_label_is_taken_again(job):
     job.edit(labels={"l": "ema(lead(close, 2), 9)"}).night()
     job.correct(MAY + 1).night()
     assert job.deliver(101).night()["computed_from"] == "2024-05-01"
@@ -155,7 +155,7 @@ def test_a_bar_that_goes_to_another_symbol_is_noticed(project):
     assert project.night("--drop-vanished")["restated"] == 1
 
 
-def test_files_that_a_correction_does_not_reach_stay_as_they_are(job):
+def test_files_that_a_correction_does_not_affect_stay_as_they_are(job):
     job.edit(factors=["ts_mean(close, 3)"]).night()
     assert job.correct(MARCH + 9).night()["files"] == ["2024-03.parquet"]
 
@@ -184,7 +184,7 @@ def test_a_bar_before_the_warm_up_can_list_a_symbol(job):
     job.assert_as_if_rebuilt()
 
 
-def test_a_removed_bar_replays_from_before_it_once_that_is_allowed(done):
+def test_a_removed_bar_recomputes_from_before_it_once_that_is_allowed(done):
     done.deliver(100, (pc.field("date") != day(97)) | (pc.field("symbol") != "S00"))
     assert_says(done.refusal(engine="cpu"), "1 rows", "'S00' at 2024-05-05", "--drop-vanished")
     assert done.night("--drop-vanished")["computed_from"] == "2024-05-01"
@@ -246,9 +246,9 @@ def test_the_release_is_its_code(tmp_path):
 
 @pytest.mark.parametrize("change", [(manifest, "release", lambda: "later"), (store, "FORMAT", 2)])
 def test_another_releases_state_costs_only_time(done, monkeypatch, change):
-    before = done.edit(output={"restate": "never"}).stamps()
+    before = done.edit(output={"restate": "never"}).file_signatures()
     monkeypatch.setattr(*change)
-    assert done.night()["rows_computed"] == done.bars_between(0, 100) and done.stamps() == before
+    assert done.night()["rows_computed"] == done.bars_between(0, 100) and done.file_signatures() == before
     assert done.night()["rows_computed"] == 0
 
 
@@ -293,12 +293,12 @@ def test_what_the_polars_engine_wrote_is_not_built_upon(done):
     [
         ["a", "bc", "", "ab", "c"],
         [True, False, True, True, False],
-        [Decimal(f"{each}.25") for each in range(5)],
-        [time(each) for each in range(5)],
-        [timedelta(each) for each in range(5)],
+        [Decimal(f"{number}.25") for number in range(5)],
+        [time(hour) for hour in range(5)],
+        [timedelta(days) for days in range(5)],
         [[1.0], [], [np.nan], [2.0, 3.0], [4.0]],
-        [{"a": each} for each in range(5)],
-        [2**60 + each for each in range(5)],
+        [{"a": number} for number in range(5)],
+        [2**60 + number for number in range(5)],
     ],
     ids=lambda values: type(values[0]).__name__,
 )

@@ -19,7 +19,7 @@ def released(project):
 def test_they_are_scored_and_validated_as_they_are(released, engine):
     report = cli("report", released.file, "--engine", engine, "--json")
     assert report.exit_code == 0 and json.loads(report.stdout)["warnings"] == []
-    assert released.verdict(engine, "--written", status=0)["written"] == []
+    assert released.validate(engine, "--written", status=0)["written"] == []
 
 
 def test_they_go_on_with_no_flag(released, engine):

@@ -22,7 +22,7 @@ GROUPS = [
     "Statistic Functions",
 ]
 MAMA = 7
-MATYPES = [each for each in range(16) if each != MAMA]
+MATYPES = [matype for matype in range(16) if matype != MAMA]
 COLUMNS = {"x": "close", "y": "open"}
 HEAD = re.compile(r"(\w+)\((.*)\)")
 
@@ -34,7 +34,7 @@ class Function:
     defaults: dict[str, float]
 
     def call(self, **arguments):
-        series = [COLUMNS.get(each, each) for each in self.series]
+        series = [COLUMNS.get(name, name) for name in self.series]
         return f"{self.name}({', '.join([*series, *(f'{name}={value}' for name, value in arguments.items())])})"
 
 
@@ -42,7 +42,7 @@ def declared():
     for definition in read_library(libraries()["ta"]).definitions:
         name, inside = HEAD.fullmatch(definition.head.value).groups()
         if not name.startswith("ta__"):
-            parameters = [each.partition("=") for each in inside.split(", ")]
+            parameters = [parameter.partition("=") for parameter in inside.split(", ")]
             defaults = {key: float(value) for key, _, value in parameters if value}
             yield Function(name, [key for key, _, value in parameters if not value], defaults)
 
@@ -111,14 +111,16 @@ def compute(project, market, formulas, engine="cpu", **keys):
     keys = {"gaps": "skip", "precision": "float64", **keys}
     result = project.config(include=["ta"], factors=list(formulas), **keys).run("--full", engine=engine)
     parts = {symbol: result.filter(pc.field("symbol") == symbol) for symbol in market}
-    return {each: {symbol: part[f"= {each}"].to_numpy() for symbol, part in parts.items()} for each in formulas}
+    return {
+        formula: {symbol: part[f"= {formula}"].to_numpy() for symbol, part in parts.items()} for formula in formulas
+    }
 
 
 def expected(name, columns, arguments):
     indicator = abstract(name)
     # kunbatch floors a period, as it does any window.
     arguments = {key: type(indicator.parameters[key])(value) for key, value in arguments.items()}
-    series = [columns[COLUMNS.get(each, each)] for each in indicators()[name][0].series]
+    series = [columns[COLUMNS.get(series, series)] for series in indicators()[name][0].series]
     outputs = np.atleast_2d(getattr(talib(), name)(*series, **arguments)).astype(float)
     # An output of integers has no NaN, and fills the rows before its first value with 0.
     indicator.parameters = arguments
@@ -129,7 +131,7 @@ def expected(name, columns, arguments):
 def both_sides(project, calls, market=None, **keys):
     """For each formula and symbol, our values and TA-Lib's."""
     market = market or symbols()
-    formulas = [each.call(**arguments) for name, arguments in calls for each in indicators()[name]]
+    formulas = [function.call(**arguments) for name, arguments in calls for function in indicators()[name]]
     results = compute(project, market, dict.fromkeys(formulas), **keys)
     for name, arguments in calls:
         for symbol, columns in market.items():
@@ -177,8 +179,8 @@ def refusals(project, calls):
     project.config(include=["ta"], factors={f"f{number}": call for number, call in enumerate(calls)})
     with pytest.raises(GatheredErrors) as caught:
         project.formulas()
-    numbers = (int(re.match(r"in factor 'f(\d+)'", each.message)[1]) for each in caught.value.errors)
-    return {list(calls)[number]: each.message for number, each in zip(numbers, caught.value.errors, strict=True)}
+    numbers = (int(re.match(r"in factor 'f(\d+)'", error.message)[1]) for error in caught.value.errors)
+    return {list(calls)[number]: error.message for number, error in zip(numbers, caught.value.errors, strict=True)}
 
 
 def test_signatures_are_talibs():
@@ -190,7 +192,7 @@ def test_signatures_are_talibs():
         assert len(functions) == len(abstract(name).output_names), name
         assert len(functions) > 1 or functions[0].name == f"ta_{name.lower()}"
         for function in functions:
-            assert function.series == [renamed.get(each, each) for each in usage[1].split(", ")], function.name
+            assert function.series == [renamed.get(series, series) for series in usage[1].split(", ")], function.name
             assert list(function.defaults.items()) == list(abstract(name).parameters.items()), function.name
 
 
@@ -221,7 +223,7 @@ def test_a_gap_is_missing_and_passes(project):
     """A bar of nulls is what `gaps: missing` makes of a gap, and needs no kernels but those of the defaults."""
     whole, gap = symbols()["PLAIN"], 120
     market = {"GAP": {name: np.where(np.arange(300) == gap, np.nan, values) for name, values in whole.items()}}
-    results = compute(project, market, [each.call() for each in FUNCTIONS], coverage=0.01)
+    results = compute(project, market, [function.call() for function in FUNCTIONS], coverage=0.01)
     assert [formula for formula, values in results.items() if not np.isnan(values["GAP"][gap])] == []
     assert [formula for formula, values in results.items() if np.isnan(values["GAP"][-50:]).any()] == []
 
@@ -247,7 +249,7 @@ def test_shortest_periods(project):
     calls = {name: {key: least(name, key) for key in parameters(name) if is_period(key)} for name in indicators()}
     # On flat bars so short an EMA soon comes within rounding of the price, and WaveTrend divides by what is left.
     del calls["WAVETREND"]["channelperiod"]
-    assert_matches(project, [each for each in calls.items() if each[1]], market=symbols(60), engine="polars")
+    assert_matches(project, [call for call in calls.items() if call[1]], market=symbols(60), engine="polars")
 
 
 def test_special_cases(project):
@@ -261,18 +263,18 @@ def test_special_cases(project):
         ("SQZMOM", {"bbperiod": 40, "kcperiod": 5}),
         ("SUPERTREND", {"multiplier": 0}),
     ]
-    calls += [("PERCENTILE", {"timeperiod": 25, "percentile": each}) for each in (0, 28, 29, 100)]
+    calls += [("PERCENTILE", {"timeperiod": 25, "percentile": percentile}) for percentile in (0, 28, 29, 100)]
     calls += [(name, {"timeperiod": n}) for name in ("DPO", "HMA", "TRIMA", "ZLEMA") for n in (3, 4, 9)]
     assert_matches(project, calls, market=symbols(75), engine="polars")
 
 
 @pytest.mark.slow
 def test_matypes(project):
-    calls = [("MA", {"timeperiod": n, "matype": each}) for each in MATYPES for n in (1, 2, 7)]
-    calls += [("BBANDS", {"timeperiod": 7, "matype": each}) for each in MATYPES]
-    calls += [("MAVP", {"minperiod": 1, "maxperiod": 9, "matype": each}) for each in (2, 5, 10, 11, 15)]
+    calls = [("MA", {"timeperiod": n, "matype": matype}) for matype in MATYPES for n in (1, 2, 7)]
+    calls += [("BBANDS", {"timeperiod": 7, "matype": matype}) for matype in MATYPES]
+    calls += [("MAVP", {"minperiod": 1, "maxperiod": 9, "matype": matype}) for matype in (2, 5, 10, 11, 15)]
     # The slow average starts later, so each fast one is seeded late; the last pair is the other way round.
-    for fast, slow, n in [*((each, 0, 42) for each in MATYPES), (8, 1, 9)]:
+    for fast, slow, n in [*((matype, 0, 42) for matype in MATYPES), (8, 1, 9)]:
         periods = {"fastperiod": 7, "slowperiod": n, "signalperiod": 1}
         calls.append(("MACDEXT", periods | {"fastmatype": fast, "slowmatype": slow}))
     # Types 6 and 14 would not do for STOCHRSI: on a flat window they follow the rounding residue of TA-Lib's RSI.
@@ -297,7 +299,7 @@ def test_float32_keeps_the_ties_of_prices_in_cents(project):
 def test_a_period_below_talibs_least_is_refused(project):
     periods = [(name, key) for name in indicators() for key in parameters(name) if is_period(key)]
     limits = [(function, key, least(name, key)) for name, key in periods for function in indicators()[name]]
-    # Each by a margin of its own, because one fault is reported once however many factors share it.
+    # Each by a margin of its own, because one error is reported once however many factors share it.
     calls = [function.call(**{key: n - margin / 1024}) for margin, (function, key, n) in enumerate(limits, 1)]
     # A config's errors are gathered only up to a limit.
     for some in (calls[start : start + 100] for start in range(0, len(calls), 100)):
@@ -335,4 +337,4 @@ def test_the_manual_accounts_for_every_function():
     groups = talib().get_function_groups()
     left_out = {name for group in GROUPS for name in groups[group]} - indicators().keys()
     assert set(re.findall(r"`([A-Z_]+)`", absent)) == left_out
-    assert [each.name for each in FUNCTIONS if f"`{each.name}`" not in present] == []
+    assert [function.name for function in FUNCTIONS if f"`{function.name}`" not in present] == []

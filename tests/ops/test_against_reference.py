@@ -1,3 +1,5 @@
+"""Every operator on the kernel engines, checked step by step against the polars reference."""
+
 import numpy as np
 import pytest
 from helpers import one_symbol, ragged_market, slow_case
@@ -15,8 +17,8 @@ def test_pointwise_operators(project, engine, market, precision):
         ["signed", "wild", "1"],
     )
     formulas = {call(op, series[: arity(op)]) for op in POINTWISE for series in orders}
-    verdict = project.assert_matches_reference(engine, market, sorted(formulas), precision=precision)
-    assert set(verdict["steps"]) >= {op.symbol or op.name for op in POINTWISE}
+    validation = project.assert_matches_reference(engine, market, sorted(formulas), precision=precision)
+    assert set(validation["steps"]) >= {op.symbol or op.name for op in POINTWISE}
 
 
 @PRECISIONS
@@ -25,8 +27,8 @@ def test_pointwise_operators(project, engine, market, precision):
 )
 def test_window_operators(project, engine, market, precision, series):
     formulas = [call(op, series[: arity(op)], n, min_periods=1) for op in WINDOWS for n in (2, 7, 64)]
-    verdict = project.assert_matches_reference(engine, market, formulas, precision=precision)
-    assert set(verdict["steps"]) >= {op.name for op in WINDOWS}
+    validation = project.assert_matches_reference(engine, market, formulas, precision=precision)
+    assert set(validation["steps"]) >= {op.name for op in WINDOWS}
 
 
 @pytest.mark.slow
@@ -73,7 +75,7 @@ def test_elementary_functions_over_their_whole_range(project, engine, precision)
 
 @PRECISIONS
 @pytest.mark.parametrize("gaps", ["missing", slow_case("skip")])
-def test_running_operators(project, engine, market, precision, gaps):
+def test_recursive_operators(project, engine, market, precision, gaps):
     orders = (["close", "signed"], ["wild", "volume"], ["signed", "close"], ["1", "1"])
     formulas = {call(op, series[: arity(op)]) for op in RECURSIVE for series in orders}
     formulas |= {
@@ -82,8 +84,8 @@ def test_running_operators(project, engine, market, precision, gaps):
     formulas |= {"sar(close + abs(signed), close - 1)", "sar(close, close, 0.3, 0.1)", "ffill(signed, limit=2)"}
     formulas |= {"ema(wild, 1)", "ema(close, 200.5, min_periods=30)", "recur(4 * prev() * exp(-prev()) * 5, signed)"}
     keys = {"precision": precision, "gaps": gaps}
-    verdict = project.assert_matches_reference(engine, market, sorted(formulas), "--chunk-rows", 120, **keys)
-    assert set(verdict["steps"]) >= {op.name for op in RECURSIVE}
+    validation = project.assert_matches_reference(engine, market, sorted(formulas), "--chunk-rows", 120, **keys)
+    assert set(validation["steps"]) >= {op.name for op in RECURSIVE}
 
 
 def cross_sections(*groupings):
@@ -99,8 +101,8 @@ def cross_sections(*groupings):
 @PRECISIONS
 def test_cross_sections(project, engine, precision):
     formulas = cross_sections(None, "sector", "only(volume > 0) >> signed >> top(close, 3)")
-    verdict = project.assert_matches_reference(engine, ragged_market(60), formulas, precision=precision)
-    assert set(verdict["steps"]) >= {op.name for op in SECTIONS}
+    validation = project.assert_matches_reference(engine, ragged_market(60), formulas, precision=precision)
+    assert set(validation["steps"]) >= {op.name for op in SECTIONS}
 
 
 @pytest.mark.slow

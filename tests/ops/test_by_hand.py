@@ -125,7 +125,7 @@ def test_equal_counts_give_equal_means_in_any_order(any_engine):
     assert list(set(means[6:])) == [pytest.approx(3 / 7)]
 
 
-def test_a_constant_takes_the_type_of_its_slot(project, any_engine):
+def test_a_constant_takes_the_type_of_its_parameter(project, any_engine):
     bars = one_symbol(x=[1, 2, 4, 10.1])
     formulas = [
         "ts_sum(x, 2.9)",

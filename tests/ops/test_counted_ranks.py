@@ -1,4 +1,4 @@
-"""A rank without groups counts values into buckets, so its speed and its paths depend on how they are spread."""
+"""A rank without groups counts values into buckets, so its speed and its paths depend on their distribution."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +6,7 @@ import pytest
 from helpers import evaluate, one_time, slow_case
 
 
-def spreads(rng, size):
+def distributions(rng, size):
     normal, choice = rng.normal(size=size), rng.random(size)
     # Neighbours in float32, which no bucket tells apart once an outlier has widened the range.
     cluster = 1 + rng.integers(size, size=size) * 2.0**-23
@@ -34,8 +34,10 @@ def spreads(rng, size):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("size", [1, 2, 17, 65, 1025, 5000, slow_case(30_000), slow_case(131_072)])
 def test_ranks_equal_those_of_a_sort(engine, precision, size):
-    columns = {name: each.astype(precision) for name, each in spreads(np.random.default_rng(size), size).items()}
-    bars = one_time(**{name: pa.array(each) for name, each in columns.items()})
+    columns = {
+        name: values.astype(precision) for name, values in distributions(np.random.default_rng(size), size).items()
+    }
+    bars = one_time(**{name: pa.array(values) for name, values in columns.items()})
     results = evaluate(engine, bars, [f"rank({name})" for name in columns], precision=precision)
     for name, x in columns.items():
         order = np.sort(x[np.isfinite(x)])
@@ -49,4 +51,4 @@ def test_min_count_is_of_the_whole_time_however_it_is_sliced(engine):
     x = np.where(np.arange(size) % 2, 0, np.random.default_rng(0).normal(size=size))
     formulas = [f"rank(x, min_count={size})", f"rank(-x, min_count={size + 1})"]
     results = evaluate(engine, one_time(x=pa.array(x)), formulas)
-    assert [results[each].count(None) for each in formulas] == [0, size]
+    assert [results[formula].count(None) for formula in formulas] == [0, size]

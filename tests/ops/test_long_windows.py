@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, assert_values, day, evaluate, one_symbol, ragged_market
+from helpers import assert_bit_identical, assert_values, day, evaluate, one_symbol, ragged_market
 from strategies import WINDOWS, arity, call
 
 from kunbatch.passes.fusion import KernelKind
@@ -36,28 +36,28 @@ def test_against_the_reference(project, engine, gaps, precision):
 
 @pytest.mark.slow
 @GAPS
-def test_the_same_bits_for_any_chunk_size(project, engine, gaps):
+def test_values_are_bit_identical_for_any_chunk_size(project, engine, gaps):
     """In float64, where no rounding at the end hides a sum in another order. Short chunks take one tile at a time."""
     project.bars(ragged_market(400, 70))
     whole = project.config(factors=FORMULAS, gaps=gaps, precision="float64", coverage=0.3).run(engine=engine)
     assert all(column.null_count < len(whole) for column in whole.columns)
     for rows in (3, 16, 47, 129, 399):
-        assert_same_bits(project.run("--chunk-rows", rows, "--threads", 3, engine=engine), whole)
+        assert_bit_identical(project.run("--chunk-rows", rows, "--threads", 3, engine=engine), whole)
 
 
 @pytest.mark.slow
-def test_the_same_bits_from_a_late_start_and_with_fewer_factors(project, engine):
+def test_values_are_bit_identical_from_a_late_start_and_with_fewer_factors(project, engine):
     project.bars(ragged_market(700, 9))
     some = ["ts_mean(close, 111)", "ts_corr(close, wild, 300)", "ts_slope(close, 96)", "ts_median(close, 200)"]
     whole = project.config(factors=FORMULAS, precision="float64", coverage=0.3).run(engine=engine)
     project.config(factors=some, precision="float64", coverage=0.3, output={"start": day(555)})
-    assert_same_bits(project.run("--full", engine=engine), whole.filter(pc.field("date") >= day(555)))
+    assert_bit_identical(project.run("--full", engine=engine), whole.filter(pc.field("date") >= day(555)))
 
 
 def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(engine):
     bars = one_symbol(x=[0.1] * 150 + [1e30] + [0.1] * 350)
     results = evaluate(engine, bars, ["ts_mean(x, 100) == x", "ts_std(x, 100)", "ts_slope(x, 100)"])
-    assert [set(each[99:150] + each[250:]) for each in results.values()] == [{1}, {0}, {0}]
+    assert [set(values[99:150] + values[250:]) for values in results.values()] == [{1}, {0}, {0}]
 
 
 @pytest.mark.parametrize("chunk_rows", [700, 9000])

@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, day, ragged_market, read_folder
+from helpers import assert_bit_identical, day, ragged_market, read_folder
 from strategies import Draw, functions, library_functions
 
 from kunbatch.commands import ops
@@ -52,15 +52,15 @@ def test_random_formulas(project, engine, source, seed):
     rng, keys = random.Random(f"market {source} {seed}"), draw_config(source, seed)
     market = ragged_market(90, rng.choice([11, 33, 18] if seed < 2 else [1, 2, 11, 33, 70]), rng.randrange(1000))
     project.bars(market)
-    project.config(**keys).verdict(engine, "--chunk-rows", 70, status=0)
+    project.config(**keys).validate(engine, "--chunk-rows", 70, status=0)
     whole = project.run("--threads", 1, engine=engine)
-    assert_same_bits(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
+    assert_bit_identical(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
 
     # Nightly runs produce the same output. The last one starts from a checkpoint.
     shutil.rmtree(project.out)
     nights = [project.night("--until", day(row), engine=engine) for row in (20, 84, 89)]
     assert nights[-1]["rows_computed"] < len(market)
-    assert_same_bits(read_folder(project.out), whole)
+    assert_bit_identical(read_folder(project.out), whole)
 
     # Early values do not depend on later rows, on symbols that list later, or on which factors are selected.
     early = pc.field("date") < day(60)
@@ -68,7 +68,7 @@ def test_random_formulas(project, engine, source, seed):
     project.bars(ragged_market(75, 40, seed).filter(~early), "later.parquet")
     some = [name for name in whole.column_names[2:] if name not in keys.get("labels", ())][::5]
     project.config(**keys | {"labels": {}, "output": {"select": some}})
-    assert_same_bits(project.run("--full", engine=engine).filter(early), whole.filter(early))
+    assert_bit_identical(project.run("--full", engine=engine).filter(early), whole.filter(early))
 
 
 def test_every_operator_has_a_reference_and_a_description():

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import assert_same_bits, assert_values, day, one_time
+from helpers import assert_bit_identical, assert_values, day, one_time
 
 from kunbatch import ops
 from kunbatch.ir.nodes import describe
@@ -173,4 +173,4 @@ def test_results_are_bit_identical_without_the_non_members(project, engine):
     project.config(factors=factors, precision="float64", universe="y > 0", output={"where": "in_universe"})
     among_all = project.run(engine=engine)
     project.bars(pl.from_arrow(bars).filter(pl.col("y") > 0).to_arrow())
-    assert_same_bits(project.run(engine=engine), among_all)
+    assert_bit_identical(project.run(engine=engine), among_all)

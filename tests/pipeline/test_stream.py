@@ -1,3 +1,5 @@
+"""The stream of chunks: overlapping I/O with computing, timers, and the chunk schedule."""
+
 import errno
 import json
 import time
@@ -17,9 +19,9 @@ from kunbatch.util.timer import Timer
 from kunbatch.util.units import parse_size
 
 
-def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
+def test_reading_and_writing_overlap_computing_and_few_chunks_are_buffered():
     read = [Event() for _ in range(11)]
-    unwritten, held = set(), []
+    unwritten, buffered = set(), []
 
     def chunks():
         for number in range(10):
@@ -30,7 +32,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
     def compute(chunk):
         assert read[chunk.start + 1].wait(60)
         assert not any(event.is_set() for event in read[chunk.start + 2 :])
-        held.append(len(unwritten))
+        buffered.append(len(unwritten))
         return chunk, None
 
     class Writing(Future):
@@ -42,9 +44,9 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_held():
         return [writing]
 
     done = []
-    with read_ahead(chunks()) as look_ahead:
-        assert stream(look_ahead, compute, SimpleNamespace(write=write), 3, done.append, Timer()) == 30
-    assert max(held) == 3 and sum(done) == 10
+    with read_ahead(chunks()) as prefetched:
+        assert stream(prefetched, compute, SimpleNamespace(write=write), 3, done.append, Timer()) == 30
+    assert max(buffered) == 3 and sum(done) == 10
 
 
 def test_slow_writer_threads_do_not_cost_memory(project, monkeypatch):
@@ -101,17 +103,17 @@ def test_what_is_not_a_size(text):
 
 
 def schedule(project, library, *, rows=range(2520), files=(), look_ahead=0, asked=None, given=None, threads=16):
-    needs = chunking.estimate_memory(project.config(include=library).formulas().plan, 5000, 2520, look_ahead)
-    return needs, chunking.schedule(
-        needs, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
+    estimate = chunking.estimate_memory(project.config(include=library).formulas().plan, 5000, 2520, look_ahead)
+    return estimate, chunking.schedule(
+        estimate, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
     )
 
 
 @pytest.mark.parametrize("megabytes", [60, 200, 512, 2048, 100_000])
 def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
-    needs, chosen = schedule(project, "alpha158", given=megabytes << 20)
-    waiting = (chosen.waiting - 2) * chosen.chunk_rows * needs.waiting_per_row
-    assert needs.of(chosen.chunk_rows) + waiting + chosen.scan_budget.look_ahead <= megabytes << 20
+    estimate, chosen = schedule(project, "alpha158", given=megabytes << 20)
+    waiting = (chosen.waiting - 2) * chosen.chunk_rows * estimate.waiting_per_row
+    assert estimate.of(chosen.chunk_rows) + waiting + chosen.scan_budget.look_ahead <= megabytes << 20
 
 
 def test_more_memory_keeps_more_writers_busy(project):
@@ -126,17 +128,19 @@ def test_few_threads_take_smaller_chunks(project):
 
 def test_by_default_a_far_label_at_most_doubles_the_work(project):
     _, chosen = schedule(project, "alpha101", rows=range(2500), files=range(0, 2500, 21), look_ahead=250)
-    assert {len(cut) for cut in chosen.ranges} == {250}
+    assert {len(chunk_range) for chunk_range in chosen.ranges} == {250}
 
 
 def test_chunks_end_with_files_unless_their_size_is_given(project):
-    def cuts(**options):
+    def chunk_ranges(**options):
         return schedule(project, "alpha158", **options)[1].ranges
 
     months, years = range(0, 2520, 21), range(0, 2520, 252)
-    assert {cut.start for cut in cuts(files=months)} < set(months)
-    assert {len(cut) for cut in cuts(rows=range(2500), files=months, asked=50)} == {50}
-    assert [row for cut in cuts(rows=range(7, 2520), files=years) for row in cut] == list(range(7, 2520))
+    assert {chunk_range.start for chunk_range in chunk_ranges(files=months)} < set(months)
+    assert {len(chunk_range) for chunk_range in chunk_ranges(rows=range(2500), files=months, asked=50)} == {50}
+    assert [row for chunk_range in chunk_ranges(rows=range(7, 2520), files=years) for row in chunk_range] == list(
+        range(7, 2520)
+    )
 
 
 def test_too_little_memory_says_how_much_is_enough(project):

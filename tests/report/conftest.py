@@ -1,3 +1,5 @@
+"""The `reports` fixture, which runs `kunbatch report`."""
+
 import json
 
 import pyarrow.parquet as pq
@@ -10,7 +12,7 @@ def _no_constant(name):
 
 
 class Reports:
-    """Of a project that has been run."""
+    """Runs `kunbatch report` on a project whose output has been written."""
 
     def __init__(self, project):
         self.project, self.folder = project, project.folder / "report"
@@ -24,7 +26,7 @@ class Reports:
         return json.loads(self.result("--json", *options, engine=engine).stdout, parse_constant=_no_constant)
 
     def saved(self, *options, engine="cpu"):
-        """The JSON, and daily.parquet."""
+        """Save the report, and return its JSON and the table in daily.parquet."""
         return self.json("--out", self.folder, *options, engine=engine), pq.read_table(self.folder / "daily.parquet")
 
     def refusal(self, *options, status=2):

@@ -34,7 +34,9 @@ def test_the_table(written, reports):
 
 
 @pytest.mark.parametrize("partition", [slow_case("day"), "year"])
-def test_the_same_bits_however_the_output_is_cut(project, reports, market, monkeypatch, partition):
+def test_the_report_is_bit_identical_however_the_output_is_partitioned(
+    project, reports, market, monkeypatch, partition
+):
     project.bars(market)
     project.config(universe="volume > 1e5", **KEYS).run(engine="cpu")
     report, daily = reports.saved("--by", "sector")
@@ -69,7 +71,7 @@ def test_the_input_is_read_only_for_what_the_output_lacks(written, reports):
 def test_a_factor_as_the_groups(written, reports):
     written.config(factors={"level": "close", "third": "bucket(volume, 3)"}, labels=KEYS["labels"]).run("--full")
     groups = reports.json("--by", "third")["groups"]
-    assert [(each["factor"], each["group"]) for each in groups if each["times"]] == [("level", e) for e in "123"]
+    assert [(score["factor"], score["group"]) for score in groups if score["times"]] == [("level", e) for e in "123"]
 
 
 def test_the_lag_counts_only_the_written_times_that_a_label_spans(written, reports):
@@ -102,7 +104,7 @@ def test_days_are_the_markets(project, reports):
     project.bars({"time": pa.array(times, pa.timestamp("us", "UTC")), "symbol": list("ABCD") * 5, "close": close})
     project.config(input={"timezone": "America/New_York"}, factors={"x": "close"}, labels={"y": "lead(close, 1)"}).run()
     report, daily = reports.saved("--by", "year")
-    assert [(each["group"], each["times"]) for each in report["groups"]] == [("2024", 3), ("2025", 1)]
+    assert [(score["group"], score["times"]) for score in report["groups"]] == [("2024", 3), ("2025", 1)]
     assert daily.schema.field(0) == pa.field("time", pa.timestamp("us", "UTC"))
     assert reports.json("--start", "2025-01-01")["rows"] == 8
 
@@ -223,4 +225,4 @@ def test_groups_of_any_type(project, reports, keys, names):
     if isinstance(names, str):
         assert names in reports.refusal("--by", "key")
     else:
-        assert [each["group"] for each in reports.saved("--by", "key")[0]["groups"]] == names
+        assert [score["group"] for score in reports.saved("--by", "key")[0]["groups"]] == names

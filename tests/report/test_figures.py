@@ -20,18 +20,18 @@ stats, statsmodels = pytest.importorskip("scipy.stats"), pytest.importorskip("st
 
 
 def mean(values):
-    present = [each for each in values if each is not None]
+    present = [value for value in values if value is not None]
     return math.fsum(present) / len(present) if present else None
 
 
 def figures_of(x, y, quantiles):
-    """Of one cross-section, with None for missing. Also gives the places of its top quantile."""
-    present = [place for place, each in enumerate(x) if each is not None]
-    ranks = stats.rankdata([x[place] for place in present])
+    """Return one cross-section's figures, with None for missing, and the indices of its top quantile."""
+    present = [index for index, value in enumerate(x) if value is not None]
+    ranks = stats.rankdata([x[index] for index in present])
     bucket = {e: math.ceil(Fraction(rank) * quantiles / len(present)) for e, rank in zip(present, ranks, strict=True)}
-    paired = [place for place in present if y[place] is not None]
-    xs, ys, used = [x[place] for place in paired], [y[place] for place in paired], sorted(set(bucket.values()))
-    means = {q: mean(y[place] for place in paired if bucket[place] == q) for q in range(1, quantiles + 1)}
+    paired = [index for index in present if y[index] is not None]
+    xs, ys, used = [x[index] for index in paired], [y[index] for index in paired], sorted(set(bucket.values()))
+    means = {q: mean(y[index] for index in paired if bucket[index] == q) for q in range(1, quantiles + 1)}
     is_defined = len(paired) >= 3 and len(set(xs)) > 1 and len(set(ys)) > 1
     has_spread = len(used) > 1 and None not in (means[used[0]], means[used[-1]])
     figures = {
@@ -41,13 +41,13 @@ def figures_of(x, y, quantiles):
         "coverage": len(present) / len(x),
         "symbols": len(paired),
         "label_mean": mean(ys),
-        **{f"q{q}": each for q, each in means.items()},
+        **{f"q{q}": value for q, value in means.items()},
     }
-    return figures, [place for place in present if len(used) > 1 and bucket[place] == used[-1]]
+    return figures, [index for index in present if len(used) > 1 and bucket[index] == used[-1]]
 
 
 def expected_daily(rows, factor, label, quantiles=5, by=None):
-    """By time and group. `rows` are the members."""
+    """Return the expected figures by time and group. `rows` holds the members of the universe."""
     times, expected, was_top = defaultdict(lambda: defaultdict(list)), {}, set()
     for row in rows:
         if not by or row[by] is not None:
@@ -55,8 +55,8 @@ def expected_daily(rows, factor, label, quantiles=5, by=None):
     for time, groups in times.items():
         is_top = set()
         for group, members in groups.items():
-            figures, places = figures_of([e[factor] for e in members], [e[label] for e in members], quantiles)
-            is_top |= (top := {members[place]["symbol"] for place in places})
+            figures, top_indices = figures_of([e[factor] for e in members], [e[label] for e in members], quantiles)
+            is_top |= (top := {members[index]["symbol"] for index in top_indices})
             expected[time, group] = {**figures, "turnover": len(top - was_top) / len(top) if top and was_top else None}
         was_top = is_top
     return expected
@@ -77,11 +77,11 @@ def newey_west(series, lag):
 
 def assert_score(score, days):
     for name in ("ic", "rank_ic"):
-        series = np.array([each[name] for each in days if each[name] is not None])
+        series = np.array([figures[name] for figures in days if figures[name] is not None])
         assert (score["times"], score[name]) == (len(series), pytest.approx(series.mean(), abs=1e-9))
         assert score[f"{name}_t"] == pytest.approx(newey_west(series, score["lag"]).tvalues[0], abs=1e-7)
     assert score["rank_ic_ir"] == pytest.approx(series.mean() / series.std(ddof=1))
-    means = {name: mean(each[name] for each in days) for name in days[0]}
+    means = {name: mean(figures[name] for figures in days) for name in days[0]}
     assert score["quantiles"] == pytest.approx([means[f"q{q + 1}"] for q in range(len(score["quantiles"]))])
     for name in ("spread", "turnover", "label_mean"):
         assert score[name] == pytest.approx(means[name])
@@ -99,7 +99,7 @@ def test_real_bars(project, reports):
     project.config(input=str(SHARED / "data" / "us_stocks.parquet"), factors=factors, labels=labels)
     rows = project.run(engine="cpu").to_pylist()
     report, daily = reports.saved()
-    assert {(each["label"], each["lag"]) for each in report["scores"]} == {("week", 12), ("rises", 2)}
+    assert {(score["label"], score["lag"]) for score in report["scores"]} == {("week", 12), ("rises", 2)}
     for score in report["scores"]:
         factor, label = score["factor"], score["label"]
         assert_daily(daily, factor, label, expected := expected_daily(rows, factor, label))
@@ -107,7 +107,7 @@ def test_real_bars(project, reports):
         assert score["times"] > 1100
         assert score["coverage"] == pytest.approx(mean(row[factor] is not None for row in rows))
     unlabelled = [sum(row[name] is None for row in rows) for name in labels]
-    assert [each["rows_without_label"] for each in report["labels"]] == unlabelled
+    assert [label["rows_without_label"] for label in report["labels"]] == unlabelled
 
 
 @pytest.mark.parametrize("precision", ["float32", slow_case("float64")])
@@ -126,20 +126,20 @@ def test_inside_the_universe_and_by_a_column_of_the_input(project, reports, mark
     for factor in factors:
         expected = expected_daily(members, factor, "y", 3) | expected_daily(members, factor, "y", 3, "sector")
         assert_daily(daily, factor, "y", expected)
-        groups = [each for each in report["groups"] if each["factor"] == factor]
-        assert [each["group"] for each in groups] == list("abcde")
-        assert_score(groups[0], [each for (_, group), each in expected.items() if group == "a"])
+        groups = [score for score in report["groups"] if score["factor"] == factor]
+        assert [score["group"] for score in groups] == list("abcde")
+        assert_score(groups[0], [figures for (_, group), figures in expected.items() if group == "a"])
 
 
-def test_years_and_days_cut_the_same_series(project, reports, market):
+def test_years_and_days_split_the_same_series(project, reports, market):
     project.bars(
-        market.set_column(0, "date", pa.array([each + (day(200) - day(0)) for each in market["date"].to_pylist()]))
+        market.set_column(0, "date", pa.array([when + (day(200) - day(0)) for when in market["date"].to_pylist()]))
     )
     rows = project.config(factors={"x": "volume"}, labels={"y": "lead(signed, 3)"}).run().to_pylist()
     expected, years = expected_daily(rows, "x", "y"), reports.json("--by", "year")["groups"]
-    assert [each["group"] for each in years] == ["2024", "2025"]
+    assert [score["group"] for score in years] == ["2024", "2025"]
     for score in years:
-        assert_score(score, [each for (time, _), each in expected.items() if str(time.year) == score["group"]])
+        assert_score(score, [figures for (time, _), figures in expected.items() if str(time.year) == score["group"]])
 
     report = reports.json("--start", "2024-10-15", "--end", "2025-02-01", "--lag", 9)
     inside = [row for row in rows if "2024-10-15" <= str(row["date"]) <= "2025-02-01"]
@@ -167,22 +167,26 @@ VALUES = st.one_of(st.none(), st.sampled_from([-0.0, 0.0, 1.0, -1.0]), st.intege
     st.integers(2, 7),
     st.sampled_from([(np.float32, 1), (np.float32, 2.0**100), (np.float64, 2.0**900), (np.float64, 2.0**-900)]),
 )
-def test_any_sections_at_any_scale(sections, quantiles, scaled):
-    (kind, scale), bounds = scaled, np.cumsum([0, *map(len, sections)])
-    x, y = np.array([pair for section in sections for pair in section], kind).T
-    numbers = np.arange(len(sections))
-    cut = CrossSectionLayout(np.arange(len(x)), bounds, numbers, 0 * numbers, np.full(len(x), -1), len(sections[-1]))
-    figures, _ = measure(sort_sections(x * scale, bounds), [prepare_label(y, cut)], cut, quantiles, np.zeros(0, bool))
+def test_any_cross_sections_at_any_scale(cross_sections, quantiles, scaled):
+    (kind, scale), bounds = scaled, np.cumsum([0, *map(len, cross_sections)])
+    x, y = np.array([pair for cross_section in cross_sections for pair in cross_section], kind).T
+    numbers = np.arange(len(cross_sections))
+    layout = CrossSectionLayout(
+        np.arange(len(x)), bounds, numbers, 0 * numbers, np.full(len(x), -1), len(cross_sections[-1])
+    )
+    figures, _ = measure(
+        sort_sections(x * scale, bounds), [prepare_label(y, layout)], layout, quantiles, np.zeros(0, bool)
+    )
     names = [*FIGURES, *(f"q{q + 1}" for q in range(quantiles))]
-    for section, column in zip(sections, figures[0].T, strict=True):
-        ours = {name: None if np.isnan(each) else each for name, each in zip(names, column, strict=True)}
+    for cross_section, column in zip(cross_sections, figures[0].T, strict=True):
+        ours = {name: None if np.isnan(value) else value for name, value in zip(names, column, strict=True)}
         del ours["turnover"]
-        assert ours == pytest.approx(figures_of(*zip(*section, strict=True), quantiles)[0], abs=1e-9)
+        assert ours == pytest.approx(figures_of(*zip(*cross_section, strict=True), quantiles)[0], abs=1e-9)
 
 
 @given(st.lists(st.integers(-40, 40), max_size=60), st.integers(0, 60))
-def test_float64_is_ranked_by_its_last_digit(steps, cut):
-    values, bounds = 1 + np.array(steps, float) * 2.0**-52, np.array([0, min(cut, len(steps)), len(steps)])
+def test_float64_is_ranked_by_its_last_digit(steps, boundary):
+    values, bounds = 1 + np.array(steps, float) * 2.0**-52, np.array([0, min(boundary, len(steps)), len(steps)])
     ordered = sort_sections(values, bounds)
     for own in (slice(*bounds[:2]), slice(*bounds[1:])):
         ranks = stats.rankdata(values[own])[ordered.places[own] - own.start]

@@ -43,7 +43,7 @@ def visit(browser, reports):
     yield visit
     page.close()
     assert complaints == []
-    assert [each for each in requests if not each.startswith(("data:", "blob:"))] == [address]
+    assert [request for request in requests if not request.startswith(("data:", "blob:"))] == [address]
 
 
 def shown(page):
@@ -62,11 +62,11 @@ def plotted(locator, axis="y"):
 
 
 def test_plots_and_names(project, visit, market):
-    sectors = pa.array([each and f"<u>{each}</u>" for each in market["sector"].to_pylist()])
+    sectors = pa.array([sector and f"<u>{sector}</u>" for sector in market["sector"].to_pylist()])
     project.bars(market.drop_columns("sector").append_column("sector", sectors))
     project.config(factors=FACTORS, labels=LABELS).run()
     page, report, daily = visit("--by", "sector")
-    assert shown(page) == [each["factor"] for each in report["scores"][:4]]
+    assert shown(page) == [score["factor"] for score in report["scores"][:4]]
 
     for label in LABELS:
         page.select_option("#label", label=label)
@@ -76,10 +76,10 @@ def test_plots_and_names(project, visit, market):
                 "card => card.dataset.drawn == document.all.label.selectedIndex", arg=card.element_handle()
             )
             own = [e for e in daily.to_pylist() if (e["factor"], e["label"], e["group"]) == (factor, label, None)]
-            total = np.cumsum([each["rank_ic"] or 0 for each in own])
+            total = np.cumsum([score["rank_ic"] or 0 for score in own])
             assert plotted(card.locator(".cumulative")) == pytest.approx(total, abs=1e-4)
             assert plotted(card.locator(".quantiles")) == scores[label]["quantiles"]
-            assert plotted(card.locator(".decay")) == [scores[each]["rank_ic"] for each in ("near", "<i>far</i>")]
+            assert plotted(card.locator(".decay")) == [scores[name]["rank_ic"] for name in ("near", "<i>far</i>")]
             assert card.locator("h3").text_content().startswith(f"{factor} ")
 
     card = card_of(page, TAG)
@@ -118,7 +118,7 @@ def test_sorting_and_filtering_158_factors(project, visit):
     write_market(project.folder / "bars", 12, 120)
     project.config(include=["alpha158"], labels={"y": "lead(close, 1) / close"}).run(engine="cpu")
     page, report, _ = visit()
-    scores = {each["factor"]: each for each in report["scores"]}
+    scores = {score["factor"]: score for score in report["scores"]}
     assert shown(page) == list(scores) and len(scores) == 158
     assert page.locator("article[data-drawn]").count() < 10
 
@@ -131,5 +131,5 @@ def test_sorting_and_filtering_158_factors(project, visit):
 
     page.get_by_role("button", name="factor").click()
     page.fill("#filter", "rsqr")
-    assert shown(page) == [f"RSQR{each}" for each in (5, 10, 20, 30, 60)]
+    assert shown(page) == [f"RSQR{n}" for n in (5, 10, 20, 30, 60)]
     assert page.locator("article:visible").count() == len(plotted(page.locator("#map"), "z")) == 5

@@ -25,10 +25,10 @@ def noises(rng, memory):
     return {f"n{number}": grids[:, number] for number in range(NOISES)}
 
 
-def run(project, table, reach):
+def run(project, table, look_ahead):
     project.bars(table)
     factors = {name: name for name in table.column_names[3:]}
-    project.config(factors=factors, labels={"y": f"lead(level, {reach}) - level"}).run()
+    project.config(factors=factors, labels={"y": f"lead(level, {look_ahead}) - level"}).run()
 
 
 def test_a_planted_signal_comes_first_whatever_its_sign(project, reports):
@@ -43,13 +43,13 @@ def test_a_planted_signal_comes_first_whatever_its_sign(project, reports):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("memory", "reach"), [(0, 1), (0, 5), (0.99, 5), (0.99, 20)])
-def test_noise_is_significant_no_more_often_than_chance_allows(project, reports, memory, reach):
+@pytest.mark.parametrize(("memory", "look_ahead"), [(0, 1), (0, 5), (0.99, 5), (0.99, 20)])
+def test_noise_is_significant_no_more_often_than_chance_allows(project, reports, memory, look_ahead):
     rng = np.random.default_rng(2)
-    run(project, market(level=rng.normal(size=(DAYS, SYMBOLS)).cumsum(axis=0), **noises(rng, memory)), reach)
+    run(project, market(level=rng.normal(size=(DAYS, SYMBOLS)).cumsum(axis=0), **noises(rng, memory)), look_ahead)
 
     def found(*options):
-        return sum(each["p_value"] < 0.05 for each in reports.json(*options)["scores"])
+        return sum(score["p_value"] < 0.05 for score in reports.json(*options)["scores"])
 
     # Of 200 tests at 5%, more than 17 come out once in a hundred tries.
     assert found() <= 17
@@ -84,11 +84,13 @@ def test_q_values_are_benjamini_and_hochbergs_for_each_label_and_group(project, 
     assert 0 < sum(score["significant"] for score in families["y", None]) < 12
 
 
-@pytest.mark.parametrize(("times", "reach"), [(10, 1), (24, 6), (80, 20), (120, 20), (252, 6), (252, 21), (1000, 20)])
-def test_the_bar_holds_for_a_factor_that_never_changes(times, reach):
+@pytest.mark.parametrize(
+    ("times", "look_ahead"), [(10, 1), (24, 6), (80, 20), (120, 20), (252, 6), (252, 21), (1000, 20)]
+)
+def test_the_bar_holds_for_a_factor_that_never_changes(times, look_ahead):
     """The worst case: its ICs are moving sums of noise."""
-    levels = np.random.default_rng(3).normal(size=(4000, times + reach)).cumsum(axis=1)
-    lag = lag_for(np.arange(times), reach)
-    ts = [abs(each.mean()) / standard_error(each, lag) for each in levels[:, reach:] - levels[:, :-reach]]
+    levels = np.random.default_rng(3).normal(size=(4000, times + look_ahead)).cumsum(axis=1)
+    lag = lag_for(np.arange(times), look_ahead)
+    ts = [abs(ics.mean()) / standard_error(ics, lag) for ics in levels[:, look_ahead:] - levels[:, :-look_ahead]]
     # Of 4,000 tests at 5%, more than 233 come out once in a hundred tries.
     assert 20 < np.sum(np.array(ts) > critical_t(lag, times)) <= 233

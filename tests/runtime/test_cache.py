@@ -1,3 +1,5 @@
+"""The kernel cache: what is compiled again, and what is reused."""
+
 import pytest
 from helpers import cli, one_symbol, process, slow_case
 
@@ -14,7 +16,7 @@ def cache(project, monkeypatch):
 
 
 def test_a_second_run_compiles_nothing_even_on_other_data_and_names(project, engine):
-    # The factor's, and those that carry tails and mark missing values.
+    # One kernel computes the factor, one updates the look-back buffers, and one marks missing values.
     assert project.summary(engine=engine)["kernels_compiled"] == 3
     project.bars(one_symbol(y=range(500)))
     assert project.config(factors={"g": "y * 2"}).summary("--full", engine=engine)["kernels_compiled"] == 0
@@ -52,6 +54,6 @@ def test_headers_and_compiler_are_part_of_the_key(project):
     assert len(set(paths)) == 3
 
 
-def test_a_cache_that_cannot_be_written_is_the_machines_fault(project, cache):
+def test_a_cache_that_cannot_be_written_is_a_machine_error(project, cache):
     cache.touch()
     assert "KUNBATCH_CACHE" in project.refusal(engine="cpu", status=4)

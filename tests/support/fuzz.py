@@ -42,14 +42,14 @@ def read_formula(data):
 
 def examples(reader):
     if reader == "formula":
-        definitions = [each for path in libraries().values() for each in read_library(path).definitions]
+        definitions = [definition for path in libraries().values() for definition in read_library(path).definitions]
         calls = [f"\0{name}(x, {rest})" for name in ops.OPERATORS for rest in ("", "5", "y, 5")]
-        return calls + [chr(SYNTAXES.index(each.syntax)) + each.formula.value for each in definitions]
+        return calls + [chr(SYNTAXES.index(definition.syntax)) + definition.formula.value for definition in definitions]
     pages = (path.read_text() for path in ROOT.glob("docs/*.md"))
     blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
     # A whole library would take most of each try.
     return [
-        re.sub(r"include:.*", "", each) for each in (*blocks, *(e.read_text() for e in ROOT.glob("configs/*.yaml")))
+        re.sub(r"include:.*", "", text) for text in (*blocks, *(e.read_text() for e in ROOT.glob("configs/*.yaml")))
     ]
 
 

@@ -1,3 +1,5 @@
+"""What most tests share: small markets, assertions, and a project folder on which commands run."""
+
 import json
 import shutil
 import subprocess
@@ -39,17 +41,21 @@ def slow_except(cases, *quick):
 
 
 def day(row):
+    """Return the date of a calendar row. Row 0 is Monday, 29 January 2024."""
     return date(2024, 1, 29) + timedelta(days=int(row))
 
 
 def one_symbol(**columns):
+    """Return daily bars of the symbol A, with these float columns."""
     rows = len(next(iter(columns.values())))
-    values = {name: pa.array(each, pa.float64()) for name, each in columns.items()}
+    values = {name: pa.array(column, pa.float64()) for name, column in columns.items()}
     return pa.table({"date": [day(row) for row in range(rows)], "symbol": ["A"] * rows, **values})
 
 
 def ragged_market(rows=330, symbols=37, seed=1):
-    """Late listings, delistings and gaps; `close` has ties, flat runs and spikes, and `wild` every magnitude.
+    """Return a random market with late listings, delistings and gaps.
+
+    `close` has ties, flat runs and spikes, and `wild` has values of every magnitude.
 
     `sector` sometimes changes, is missing, or has one member.
     """
@@ -73,13 +79,15 @@ def ragged_market(rows=330, symbols=37, seed=1):
     values = {name: pa.array(grid[row, column], mask=rng.random(len(row)) < 0.002) for name, grid in grids.items()}
     sectors = np.where(rng.random(len(row)) < 0.97, column % 4, rng.integers(6, size=len(row)))
     values["sector"] = pa.array(np.array(list("abcdef"))[sectors], mask=sectors == 5)
-    return pa.table({"date": [day(each) for each in row], "symbol": [f"S{each:02}" for each in column], **values})
+    return pa.table(
+        {"date": [day(number) for number in row], "symbol": [f"S{number:02}" for number in column], **values}
+    )
 
 
 def one_time(**columns):
-    """Symbols in the order given."""
+    """Return bars at a single time, with one symbol for each value, in the order given."""
     count = len(next(iter(columns.values())))
-    return pa.table({"date": [day(0)] * count, "symbol": [f"S{each:06}" for each in range(count)], **columns})
+    return pa.table({"date": [day(0)] * count, "symbol": [f"S{number:06}" for number in range(count)], **columns})
 
 
 def evaluate(engine, table, formulas, **keys):
@@ -94,10 +102,12 @@ def evaluate(engine, table, formulas, **keys):
 
 
 def cli(*args):
+    """Run a kunbatch command in this process."""
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
 def process(*args, **options):
+    """Run a kunbatch command in a new process."""
     return subprocess.run(
         [sys.executable, "-m", "kunbatch", *map(str, args)], capture_output=True, text=True, **options
     )
@@ -112,14 +122,14 @@ def assert_says(message, *words):
 
 
 def assert_values(results, expected, rtol=1e-6, atol=0):
-    """Formula by formula; by default, within float32's rounding."""
+    """Assert that each formula has its expected values and nulls. The default tolerance is float32's rounding."""
     for formula, values in expected.items():
         assert [value is None for value in results[formula]] == [value is None for value in values], formula
         ours, theirs = np.array(results[formula], float), np.array(values, float)
         np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=formula)
 
 
-def assert_same_bits(a, b):
+def assert_bit_identical(a, b):
     assert a.select([0, 1]).equals(b.select([0, 1]))
     for name in a.column_names[2:]:
         ours, theirs = (table[name].to_numpy() for table in (a, b))
@@ -128,18 +138,18 @@ def assert_same_bits(a, b):
 
 
 def assert_same_files(folder, expected):
-    """Nothing else is in the folder, and each file has the same types, rows and bits."""
+    """Assert that two folders hold the same files, with the same types and rows and bit-identical values."""
     names = sorted(path.name for path in expected.iterdir())
     assert sorted(path.name for path in folder.iterdir()) == names
     for name in names:
-        ours, theirs = (pq.ParquetFile(each / name).read() for each in (folder, expected))
+        ours, theirs = (pq.ParquetFile(parent / name).read() for parent in (folder, expected))
         floats = [field.name for field in ours.schema if pa.types.is_floating(field.type)]
         assert ours.schema == theirs.schema and ours.drop(floats).equals(theirs.drop(floats)), name
-        assert_same_bits(*(each.select([*each.column_names[:2], *floats]) for each in (ours, theirs)))
+        assert_bit_identical(*(table.select([*table.column_names[:2], *floats]) for table in (ours, theirs)))
 
 
 class Project:
-    """A folder with bars and a config, used as from the command line."""
+    """A folder with bars and a config, on which tests run commands as a user would."""
 
     def __init__(self, folder):
         self.folder, self.file, self.out = folder, folder / "config.yaml", folder / "out"
@@ -149,14 +159,14 @@ class Project:
         return self.folder / self.table(f"bars/{name}", table, suffix="", **options)
 
     def table(self, name, columns, suffix=".parquet", **options):
-        """Gives its path as the config names it."""
+        """Write a Parquet file, and return its path as the config names it."""
         path = self.folder / f"{name}{suffix}"
         path.parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table(columns), path, **options)
         return f"{name}{suffix}"
 
     def config(self, **keys):
-        """`factors` may be a list of formulas, which then name themselves."""
+        """Write the config. `factors` may be a list of formulas, and each is then named `= FORMULA`."""
         if isinstance(keys.get("factors"), list):
             keys["factors"] = {f"= {formula}": formula for formula in keys["factors"]}
         for key, path in (("input", "bars"), ("output", "out")):
@@ -166,11 +176,12 @@ class Project:
         return self
 
     def summary(self, *options, engine="polars"):
-        """Of a run that computes everything, as it has no state to go on from."""
+        """Delete the state and run, so that everything is computed. Return the JSON summary."""
         shutil.rmtree(self.state, ignore_errors=True)
         return self.night(*options, engine=engine)
 
     def night(self, *options, engine="cpu"):
+        """Run `kunbatch run` with whatever state there is, and return the JSON summary."""
         result = cli("run", self.file, "--engine", engine, "--json", *options)
         assert result.exit_code == 0, result.stderr
         summary = json.loads(result.stdout)
@@ -178,11 +189,12 @@ class Project:
         return summary
 
     def run(self, *options, engine="polars"):
+        """Compute everything, and return the output as one table."""
         self.summary(*options, engine=engine)
         return read_folder(self.out)
 
     def assert_as_if_rebuilt(self, *options, engine="cpu"):
-        """The output's files, against those of a first run into another folder."""
+        """Assert that the output's files equal those of a first run into another folder."""
         fresh = self.folder / "fresh"
         for folder in (fresh, self.folder / "fresh.state"):
             shutil.rmtree(folder, ignore_errors=True)
@@ -195,26 +207,27 @@ class Project:
         result = self.config(factors=list(formulas), **keys).run("--full", *options, engine=engine)
         return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
 
-    def verdict(self, engine, *options, status):
+    def validate(self, engine, *options, status):
+        """Run `kunbatch validate`, check its exit status, and return its JSON result."""
         result = cli("validate", self.file, "--engine", engine, "--json", *options)
         assert result.exit_code == status, result.stderr
-        verdict = json.loads(result.stdout)
-        assert verdict["engine"] == engine and verdict["rows"] > 0
-        return verdict
+        validation = json.loads(result.stdout)
+        assert validation["engine"] == engine and validation["rows"] > 0
+        return validation
 
     def assert_matches_reference(self, engine, table, formulas, *options, **keys):
         self.bars(table)
-        return self.config(factors=list(formulas), **keys).verdict(engine, *options, status=0)
+        return self.config(factors=list(formulas), **keys).validate(engine, *options, status=0)
 
     def snapshot(self):
         return {path.name: path.read_bytes() for path in self.out.glob("*") if path.is_file()}
 
-    def stamps(self):
-        """Changes if a file is written again, even with the same bytes."""
+    def file_signatures(self):
+        """Return each output file's inode and time, which change even if it is rewritten with the same bytes."""
         return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in self.out.iterdir()}
 
     def refusal(self, *options, status=2, engine="polars"):
-        """The message of a run that must fail and leave the output as it was."""
+        """Return the message of a run that must fail and leave the output as it was."""
         before = self.snapshot()
         result = cli("run", self.file, "--engine", engine, *options)
         assert result.exit_code == status, result.stderr

@@ -22,15 +22,15 @@ class InProcess:
     def share(self, value):
         return sent(value)
 
-    def start(self, task, shared, hear, *, on_gpu):
-        self._tasks.append((sent(task), shared, hear))
+    def start(self, task, shared, on_result, *, on_gpu):
+        self._tasks.append((sent(task), shared, on_result))
 
     def finish(self, meanwhile=lambda: None):
-        """The last first, so that nothing can count on their order."""
+        """Run the tasks in reverse, so that nothing can rely on their order."""
         while self._tasks:
-            task, shared, hear = self._tasks.pop()
+            task, shared, on_result = self._tasks.pop()
             for result in task(shared):
-                hear(sent(result))
+                on_result(sent(result))
             meanwhile()
 
     def map(self, work, shared, items):
@@ -40,5 +40,5 @@ class InProcess:
 
 @contextmanager
 def join_cluster(asked, options, tables, staging):
-    """The address is the number of workers."""
+    """Replace Ray's `join_cluster`. The cluster's address is read as the number of workers."""
     yield InProcess(int(asked.address), staging)

@@ -1,7 +1,7 @@
-"""Kills runs with SIGKILL at random moments: `python tests/support/kill_runs.py --runs 200`.
+"""Kill runs with SIGKILL at random moments: `python tests/support/kill_runs.py --runs 200`.
 
-After each, every file in the output must open and be the old or the new one, and the next run must give a first run's
-bits.
+After each, every file in the output must open and be the old or the new one, and the next run's output must be
+bit-identical to a first run's.
 """
 
 import argparse
@@ -24,7 +24,7 @@ KEYS = {
     "output": {"partition": "day"},
     "coverage": 0.5,
     "params": {"n": 9},
-    "factors": {"window": "ts_std(close, n)", "running": "ema(rank(close), n)"},
+    "factors": {"window": "ts_std(close, n)", "recursive": "ema(rank(close), n)"},
     "labels": {"label": "lead(close, 5)"},
 }
 # The rows before the run, if there was one, and the options that each kind of run gets.
@@ -49,13 +49,13 @@ class Trial:
         shutil.copytree(self.project.folder, self.before)
         self.project.night("--output", self.after, *self.options, engine=engine)
         self.versions = [contents(self.before / "out"), contents(self.after)]
-        with self.start() as running:
+        with self.start() as child:
             started = time.monotonic()
-            running.stderr.readline()
+            child.stderr.readline()
             self.startup = time.monotonic() - started
-            running.stderr.read()
+            child.stderr.read()
         self.work = time.monotonic() - started - self.startup
-        assert running.returncode == 0
+        assert child.returncode == 0
 
     def start(self):
         for folder in (self.project.out, self.project.state):
@@ -66,26 +66,28 @@ class Trial:
         return subprocess.Popen(command, stderr=subprocess.PIPE)
 
     def kill(self, rng):
-        """Gives what the output was left as, or None if the run ended first."""
-        with self.start() as running:
+        """Kill a run, and return the condition of the output, or None if the run ended first."""
+        with self.start() as child:
             # Uniform moments would nearly all fall in Python's start, and hardly any in the move.
             aim, journal = rng.choice(["start", "work", "work", "move", "move"]), self.project.state.joinpath
             if aim != "start":
-                running.stderr.readline()
-            while aim == "move" and running.poll() is None and not journal("kunbatch-staging/journal.json").exists():
+                child.stderr.readline()
+            while aim == "move" and child.poll() is None and not journal("kunbatch-staging/journal.json").exists():
                 time.sleep(0.0002)
             time.sleep(rng.random() * {"start": self.startup, "work": self.work, "move": 0.008}[aim])
-            running.kill()
-        if running.returncode != -signal.SIGKILL:
-            assert running.returncode == 0
+            child.kill()
+        if child.returncode != -signal.SIGKILL:
+            assert child.returncode == 0
             return None
 
         found = contents(self.project.out)
         for name, table in found.items():
             assert any(table.equals(version.get(name, pa.table({}))) for version in self.versions), name
-        self.project.night(*[each for each in self.options if each != "--full"], engine=self.engine)
+        self.project.night(*[option for option in self.options if option != "--full"], engine=self.engine)
         assert_same_files(self.project.out, self.after)
-        return next((name for name, each in zip(("old", "new"), self.versions, strict=True) if found == each), "mixed")
+        return next(
+            (name for name, version in zip(("old", "new"), self.versions, strict=True) if found == version), "mixed"
+        )
 
 
 def kill_runs(folder, runs, engine, seed):

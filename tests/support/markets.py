@@ -1,4 +1,4 @@
-"""Configs that a range could get wrong, on a market that makes it hard."""
+"""Configs and a ragged market that are hard to compute correctly in separate time ranges."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ WINDOWS = {
     "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
 }
 RECURSIVE = {
-    "over_sections": "ema(rank(ts_mean(close, 5), by=sector), 12) + cumsum(zscore(volume), reset=new_month())",
+    "over_cross_sections": "ema(rank(ts_mean(close, 5), by=sector), 12) + cumsum(zscore(volume), reset=new_month())",
     "stacked": "ts_mean(ema(ts_mean(rank(cummax(signed)), 80), 30), 6) + sar(close + 1, close - 1)",
     "own": "recur(prev() * 0.99 + fill(delta(signed, 2), 0), close) + bars_since(signed > 2)",
 }
@@ -41,7 +41,7 @@ CONFIGS = {
 
 
 def prepare(project, name, rows=ROWS, **keys):
-    """The bars of so many rows, the joined tables and a config."""
+    """Write the bars of the first `rows` days, the joined tables and the named config."""
     rng = np.random.default_rng(0)
     project.bars(MARKET.filter(pc.field("date") < day(min(rows, ROWS - 1))), row_group_size=1500)
     if rows == ROWS:
@@ -50,7 +50,7 @@ def prepare(project, name, rows=ROWS, **keys):
         some = _RAGGED.select([0, 1]).filter(rng.random(len(_RAGGED)) < 0.04)
         project.table(table, some.append_column(column, pa.array(rng.random(len(some)))))
     project.table("index", {"date": list(map(day, range(ROWS))), "level": rng.random(ROWS)})
-    project.table("tiers", {"symbol": [f"S{each:02}" for each in range(35)], "tier": rng.integers(3, size=35)})
+    project.table("tiers", {"symbol": [f"S{number:02}" for number in range(35)], "tier": rng.integers(3, size=35)})
     return project.config(**{"coverage": 0.5, "output": {"keep": ["sector"]}, **CONFIGS[name], **keys})
 
 

@@ -13,7 +13,7 @@ KEYS = {
 
 
 class Nightly(Project):
-    """Input in monthly files, of which only those that change are written."""
+    """A project whose input is in monthly files. A delivery writes only the files that change."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -33,7 +33,7 @@ class Nightly(Project):
         return self
 
     def correct(self, row, column="close", value=123.0):
-        """S00's bar."""
+        """Change one value in S00's bar on this row, and deliver the input again."""
         is_it = pc.and_(pc.equal(self.market["date"], day(row)), pc.equal(self.market["symbol"], "S00"))
         values = pc.if_else(is_it, value, self.market[column])
         self.market = self.market.set_column(self.market.column_names.index(column), column, values)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 CLOSES = [10.0, 11.0, 8.25, 16.5]
-# Over a month's end, and the day on which New York's clocks went back.
+# These days span a month's end, and the end of daylight saving in New York.
 DAYS = ["2024-10-31", "2024-11-01", "2024-11-04", "2024-11-05"]
 MARKET = "America/New_York"
 
@@ -18,10 +18,10 @@ def _daily(symbols):
 def _minutes(symbols, times):
     """Each day's close is that of its rows up to 09:35; the others are far off."""
     pd = pytest.importorskip("pandas")
-    bars = _daily(symbols).merge(pd.DataFrame({"clock": times}), how="cross")
-    is_inside = bars["clock"].between("09:30", "09:35")
+    bars = _daily(symbols).merge(pd.DataFrame({"time_of_day": times}), how="cross")
+    is_inside = bars["time_of_day"].between("09:30", "09:35")
     return bars.assign(
-        time=bars["day"] + pd.to_timedelta(bars["clock"] + ":00"), close=bars["close"].where(is_inside, 99)
+        time=bars["day"] + pd.to_timedelta(bars["time_of_day"] + ":00"), close=bars["close"].where(is_inside, 99)
     )
 
 
@@ -40,7 +40,7 @@ def write_vendor_files(folder):
 
     bars = _minutes(["000001.SZ", "600000.SH"], ["09:30", "09:31", "09:35", "09:36"])
     columns = {"ts_code": bars["symbol"], "trade_time": bars["time"].astype(str), "close": bars["close"]}
-    pd.DataFrame(columns).assign(vol=np.where(bars["clock"] > "09:35", 0, 10.0))[::-1].to_parquet(
+    pd.DataFrame(columns).assign(vol=np.where(bars["time_of_day"] > "09:35", 0, 10.0))[::-1].to_parquet(
         folder / "tushare/0.parquet"
     )
 

@@ -73,7 +73,7 @@ def test_the_polars_engine_keeps_to_the_default_budget(project, monkeypatch):
 
 @pytest.fixture
 def compiler(project, monkeypatch):
-    """Makes CXX a shell script, with an empty kernel cache."""
+    """Return a function that makes CXX a shell script. The kernel cache starts empty."""
 
     def script(text):
         (path := project.folder / "cxx").write_text(f"#!/bin/sh\ncd {project.folder}\n{text}\n")

@@ -1,4 +1,4 @@
-"""Faults planted in kernels, which `validate` must find."""
+"""Bugs planted in kernels, which `validate` must find."""
 
 import pyarrow as pa
 import pytest
@@ -25,13 +25,13 @@ def config(project):
 @pytest.fixture
 def plant(monkeypatch):
     def in_header(name, right, wrong):
-        def faulty(target):
+        def with_bug(target):
             headers = read_headers(target)
             assert headers[name].count(right) == 1
             return headers | {name: headers[name].replace(right, wrong)}
 
         for compiler in (cpu_compiler, cuda_compiler):
-            monkeypatch.setattr(compiler, "read_headers", faulty)
+            monkeypatch.setattr(compiler, "read_headers", with_bug)
 
     return in_header
 
@@ -47,38 +47,41 @@ def test_a_right_engine_passes(project, engine):
     assert not project.out.exists()
 
 
-@pytest.mark.parametrize("fault", ["0.01", slow_case("NOT_A_NUMBER")])
-def test_one_wrong_cell_is_named_by_factor_operator_time_and_symbol(project, engine, plant, fault):
-    only_on_the_marked_cell(plant, fault)
+@pytest.mark.parametrize("wrong_value", ["0.01", slow_case("NOT_A_NUMBER")])
+def test_one_wrong_cell_is_named_by_factor_operator_time_and_symbol(project, engine, plant, wrong_value):
+    only_on_the_marked_cell(plant, wrong_value)
     result = cli("validate", project.file, "--engine", engine, "--chunk-rows", 7)
     assert result.exit_code == 1
     assert f"factor swing, both, operator ts_sum, at {day(30)}, symbol S00" in result.stderr
 
     # The steps that read the wrong value did their own work right.
-    (difference,) = project.verdict(engine, status=1)["differences"]
+    (difference,) = project.validate(engine, status=1)["differences"]
     assert (difference["check"], difference["operator"], difference["cells"]) == ("step", "ts_sum", 1)
 
 
 def test_start_and_end_narrow_the_check(project, engine, plant):
     only_on_the_marked_cell(plant, "0.01")
-    assert not project.verdict(engine, "--start", day(30), "--end", day(30), status=1)["ok"]
-    assert project.verdict(engine, "--end", day(29), status=0)["ok"]
-    assert project.verdict(engine, "--start", day(38), status=0)["ok"]
+    assert not project.validate(engine, "--start", day(30), "--end", day(30), status=1)["ok"]
+    assert project.validate(engine, "--end", day(29), status=0)["ok"]
+    assert project.validate(engine, "--start", day(38), status=0)["ok"]
 
 
 @pytest.mark.slow
 def test_a_value_where_there_should_be_none_is_found(project, engine, plant):
     plant("walk.h", "return present(zero);", "return real(0) == 0;")
     project.config(factors=["ts_max(close, 5)", "ts_argmin(close, 3)"])
-    differences = project.verdict(engine, status=1)["differences"]
-    assert {(each["operator"], each["expected"]) for each in differences} == {("ts_max", None), ("ts_argmin", None)}
+    differences = project.validate(engine, status=1)["differences"]
+    assert {(difference["operator"], difference["expected"]) for difference in differences} == {
+        ("ts_max", None),
+        ("ts_argmin", None),
+    }
 
 
 @pytest.mark.slow
-def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
+def test_a_bug_inside_a_custom_reduction_is_found(project, engine, plant):
     plant("elementary.h", "finite(real(rounded_exp({wide(x), wide(0)})))", "real(rounded_exp({wide(x), wide(1e-5)}))")
     project.config(factors={"f": "ts_max(exp(now(close) / close), 3)"})
-    (difference,) = project.verdict(engine, status=1)["differences"]
+    (difference,) = project.validate(engine, status=1)["differences"]
     assert difference["term"].startswith("ts_max(exp(")
 
 
@@ -111,20 +114,20 @@ def test_a_fault_inside_a_custom_reduction_is_found(project, engine, plant):
         ),
     ],
 )
-def test_a_fault_in_any_kind_of_kernel_is_found(project, engine, plant, formula, header, right, wrong, operators):
+def test_a_bug_in_any_kind_of_kernel_is_found(project, engine, plant, formula, header, right, wrong, operators):
     plant(header, right, wrong)
-    differences = project.config(factors=[formula]).verdict(engine, "--chunk-rows", 9, status=1)["differences"]
-    assert {each["operator"] for each in differences if each["check"] == "step"} == operators
+    differences = project.config(factors=[formula]).validate(engine, "--chunk-rows", 9, status=1)["differences"]
+    assert {difference["operator"] for difference in differences if difference["check"] == "step"} == operators
 
 
 def test_a_last_digit_that_only_the_fused_run_gets_wrong_is_found(project, engine, monkeypatch):
-    def faulty(plan, kernel):
+    def with_bug(plan, kernel):
         source = render(plan, kernel)
         is_fused = len(plan.outputs) == len(FACTORS)
         return source.replace("at.output(0, ", "at.output(0, real(1.0000001) * ") if is_fused else source
 
-    monkeypatch.setattr(kunbatch.codegen.render, "render", faulty)
-    (difference,) = project.verdict(engine, status=1)["differences"]
+    monkeypatch.setattr(kunbatch.codegen.render, "render", with_bug)
+    (difference,) = project.validate(engine, status=1)["differences"]
     assert (difference["check"], difference["factors"][0], difference["operator"]) == ("fused", "calm", "ts_max")
 
 

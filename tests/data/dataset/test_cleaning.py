@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pytest
 from helpers import (
     Project,
-    assert_same_bits,
+    assert_bit_identical,
     assert_same_files,
     assert_says,
     day,
@@ -46,7 +46,7 @@ CONDITIONS = {
     st.sampled_from([1, 40, 10**4]),
     st.booleans(),
 )
-def test_where_gives_what_files_without_those_rows_do(tmp_path_factory, condition, key, piece_rows, skips):
+def test_where_gives_what_files_without_those_rows_do(tmp_path_factory, condition, key, group_run_rows, skips):
     filtered, plain = (Project(tmp_path_factory.mktemp("where")) for _ in range(2))
     market = MARKET[:200]
     assume(len(kept := market.filter(CONDITIONS[condition])))
@@ -55,7 +55,7 @@ def test_where_gives_what_files_without_those_rows_do(tmp_path_factory, conditio
     plain.bars(kept)
     keys = {"factors": FACTORS, "gaps": "skip" if skips else "missing"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parquet_file, "GROUP_RUN_ROWS", piece_rows)
+        patch.setattr(parquet_file, "GROUP_RUN_ROWS", group_run_rows)
         filtered.config(input={"where": condition}, **keys).run()
     plain.config(**keys).run()
     assert_same_files(filtered.out, plain.out)
@@ -96,7 +96,7 @@ def test_where_sees_columns_first_and_may_pass_over_rows_that_are_no_bars(projec
         ({"wide": "close", "symbol_from": "filename"}, ["both `wide` and `symbol_from`"]),
     ],
 )
-def test_a_bad_key_names_its_place_and_cause(project, keys, words):
+def test_a_bad_key_names_its_position_and_cause(project, keys, words):
     project.bars(MARKET)
     assert_says(project.config(input=keys, factors=FACTORS).refusal(), "config.yaml:", *words)
 
@@ -160,7 +160,7 @@ def test_numbers_as_text_give_what_numbers_do(project, any_engine):
     factors = {"f": "close * 2", "g": "close == 20.05", "h": "close == 20240104", "i": "is_missing(close)"}
     expected = project.config(factors=factors).run(engine=any_engine)
     project.bars(one_symbol(x=[0] * 9).append_column("close", [texts]).append_column("other", [["20240104"] * 9]))
-    assert_same_bits(project.run(engine=any_engine), expected)
+    assert_bit_identical(project.run(engine=any_engine), expected)
     assert project.config(factors={"f": "close == other"}).run("--full", engine=any_engine)["f"][-1].as_py() == 0
 
 
@@ -175,8 +175,8 @@ def test_other_text_is_no_number(project, text):
 
 
 def minutes(*times, **columns):
-    stamps = [datetime(2024, 1, 2, *each) for each in times]
-    return pa.table({"time": stamps, "symbol": ["A"] * len(stamps), **columns})
+    timestamps = [datetime(2024, 1, 2, *time_of_day) for time_of_day in times]
+    return pa.table({"time": timestamps, "symbol": ["A"] * len(timestamps), **columns})
 
 
 FIVE = {"stamp": "end", "resample": "5m"}

@@ -1,3 +1,5 @@
+"""Reading bars: key columns, column types, and bad files."""
+
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from urllib.parse import quote
@@ -5,7 +7,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import Project, assert_same_bits, assert_says, cli, day, one_symbol, ragged_market
+from helpers import Project, assert_bit_identical, assert_says, cli, day, one_symbol, ragged_market
 
 from kunbatch.data.storage import parquet_file
 
@@ -33,7 +35,7 @@ def clean(tmp_path_factory):
 def test_a_key_only_in_hive_folders(project, clean, key):
     for value, group_run in group_runs(key):
         project.bars(group_run.drop_columns(key), f"{key}={value}/part-0.parquet")
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
 
 
 def test_a_symbol_in_a_path_is_percent_decoded_text(project):
@@ -45,7 +47,7 @@ def test_a_symbol_in_a_path_is_percent_decoded_text(project):
 def test_symbols_from_file_names(project, clean):
     for symbol, group_run in group_runs("symbol"):
         project.bars(group_run.drop_columns("symbol"), f"{symbol}.parquet")
-    assert_same_bits(project.config(input={"symbol_from": "filename"}, factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(input={"symbol_from": "filename"}, factors=FACTORS).run(), clean)
 
 
 def test_what_is_not_input_is_ignored(project, clean):
@@ -57,14 +59,14 @@ def test_what_is_not_input_is_ignored(project, clean):
     (folder / "README.txt").write_text("bars")
     project.out = folder / "factors"
     project.config(output="bars/factors", factors=FACTORS).run()
-    assert_same_bits(project.run(), clean)
+    assert_bit_identical(project.run(), clean)
 
 
 @pytest.mark.parametrize(
     "bars",
     [
-        with_column("date", [str(each) for each in DATES]),
-        with_column("date", [int(each.strftime("%Y%m%d")) for each in DATES]),
+        with_column("date", [str(when) for when in DATES]),
+        with_column("date", [int(when.strftime("%Y%m%d")) for when in DATES]),
         with_column("date", pa.array(DATES, pa.date64())),
         with_column("symbol", BARS["symbol"].combine_chunks().dictionary_encode()),
         with_column("symbol", BARS["symbol"].combine_chunks().cast(pa.large_string())),
@@ -75,14 +77,14 @@ def test_what_is_not_input_is_ignored(project, clean):
 )
 def test_types_as_other_tools_write_them(project, clean, bars):
     project.bars(bars)
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
 
 
 def test_categories_that_no_row_has_are_no_symbols(project, clean):
     coded = BARS["symbol"].combine_chunks().dictionary_encode()
     names = pa.concat_arrays([pa.array(["dropped"]), coded.dictionary])
     project.bars(with_column("symbol", pa.DictionaryArray.from_arrays(pc.add(coded.indices, 1), names)))
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
     assert f"{len(coded.dictionary)} symbols" in cli("explain", project.file).stdout
 
 
@@ -100,9 +102,9 @@ def test_a_usual_name_may_be_mapped_and_not_used(project):
 
 @pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.timestamp("us", "Asia/Shanghai")], ids=str)
 def test_timestamps_stay_timestamps(project, clean, kind):
-    stamps = pa.array([datetime.combine(each, time(tzinfo=UTC)) for each in DATES], kind)
-    project.bars(with_column("date", stamps))
-    assert project.config(factors=FACTORS).run().equals(with_column("date", stamps, clean))
+    timestamps = pa.array([datetime.combine(when, time(tzinfo=UTC)) for when in DATES], kind)
+    project.bars(with_column("date", timestamps))
+    assert project.config(factors=FACTORS).run().equals(with_column("date", timestamps, clean))
 
 
 def test_a_decimal_is_rounded_once(project):

@@ -1,3 +1,5 @@
+"""Intraday bars: market hours, resampling, and output with one row a day."""
+
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -6,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, SHARED, assert_same_bits, assert_says, needs_shared, one_symbol, read_folder
+from helpers import ROOT, SHARED, assert_bit_identical, assert_says, needs_shared, one_symbol, read_folder
 
 _ = None
 NEW_YORK = "America/New_York"
@@ -22,7 +24,7 @@ def bars_at(times, symbol="A", **columns):
 
 
 def every(minutes, start, days):
-    return [start + timedelta(minutes=each) for each in range(0, days * 1440, minutes)]
+    return [start + timedelta(minutes=minute) for minute in range(0, days * 1440, minutes)]
 
 
 def daily(project, *options, engine="polars", factors=COUNT, **keys):
@@ -32,20 +34,20 @@ def daily(project, *options, engine="polars", factors=COUNT, **keys):
 
 
 def in_zone(times, zone):
-    return [each.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)) for each in times]
+    return [moment.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)) for moment in times]
 
 
 @pytest.mark.parametrize("start", [datetime(2024, 3, 9), datetime(2024, 11, 2)], ids=["spring", "autumn"])
 @pytest.mark.parametrize(("stamp", "last_minute"), [("end", 960), ("start", 930)])
-def test_a_session_keeps_its_hours_when_the_clocks_change(project, start, stamp, last_minute):
+def test_a_session_keeps_its_hours_when_daylight_saving_changes(project, start, stamp, last_minute):
     utc = every(30, start, 3)
-    expected = [(str(start.date() + timedelta(each)), 13, last_minute) for each in range(3)]
+    expected = [(str(start.date() + timedelta(days)), 13, last_minute) for days in range(3)]
     stored = [
         (utc, ZONES),
         (in_zone(utc, "Asia/Tokyo"), NEW_YORK),
         (in_zone(utc, NEW_YORK), None),
-        ([each.isoformat() for each in in_zone(utc, NEW_YORK)], NEW_YORK),
-        ([each.replace(tzinfo=None) for each in in_zone(utc, "Asia/Tokyo")], ZONES | {"stored": "Asia/Tokyo"}),
+        ([moment.isoformat() for moment in in_zone(utc, NEW_YORK)], NEW_YORK),
+        ([moment.replace(tzinfo=None) for moment in in_zone(utc, "Asia/Tokyo")], ZONES | {"stored": "Asia/Tokyo"}),
         (utc, None),
     ]
     for times, zones in stored:
@@ -85,9 +87,9 @@ def test_sessions_with_a_break_and_over_midnight(project):
 )
 def test_a_half_day_ends_with_its_last_bar_or_when_the_calendar_says(project, closes):
     days = [date(2024, 11, 27), date(2024, 11, 29), date(2024, 12, 2)]
-    times = [each for each in every(30, datetime(2024, 11, 27), 6) if each.date() in days]
+    times = [moment for moment in every(30, datetime(2024, 11, 27), 6) if moment.date() in days]
     expected = [("2024-11-27", 7, 960), ("2024-11-29", 4, 780), ("2024-12-02", 7, 960)]
-    project.bars(bars_at([each for each in times if each.day != 29 or each.time() <= time(18)]))
+    project.bars(bars_at([moment for moment in times if moment.day != 29 or moment.time() <= time(18)]))
     assert [row[:2] for row in daily(project, **REGULAR, resample="1h")] == [row[:2] for row in expected]
     # With trades after the close.
     project.bars(bars_at(times))
@@ -112,20 +114,20 @@ def test_resampling_by_hand(project, any_engine, stamp, first, labels):
         "VWAP": [10.0, 20, 99, 7],
         "venue": ["a", "b", _, "c"],
     }
-    times = [datetime(2024, 1, 2, 9, first + each) for each in range(4)]
+    times = [datetime(2024, 1, 2, 9, first + minute) for minute in range(4)]
     project.bars(bars_at(times, **columns).take([2, 0, 3, 1]))
     factors = {"o": "open", "h": "high", "l": "low", "c": "close", "a": "amount", "p": "price"}
     settings = {"stamp": stamp, "resample": "3m", "columns": {"price": "vwap"}}
     project.config(input=settings, output={"keep": ["volume", "venue"]}, factors=factors)
     assert project.run(engine=any_engine).drop(["symbol"]).to_pydict() == {
-        "time": [datetime(2024, 1, 2, 9, each) for each in labels],
+        "time": [datetime(2024, 1, 2, 9, minute) for minute in labels],
         **{"volume": [4, 0], "venue": ["b", "c"], "o": [2, 4], "h": [9, 1], "l": [1, _], "c": [3, 4]},
         **{"a": [2**24 + 2, _], "p": [17.5, _]},
     }
 
 
 def test_a_correction_replaces_its_minute_before_resampling(project):
-    times = [datetime(2024, 1, 2, 9, each) for each in (31, 32)]
+    times = [datetime(2024, 1, 2, 9, minute) for minute in (31, 32)]
     project.bars(bars_at(times, volume=[1, 2]))
     project.bars(bars_at(times[:1], volume=[5]), "fix.parquet")
     keys = {"stamp": "end", "resample": "5m"}
@@ -138,7 +140,8 @@ def minutes(project):
     """Three days of four symbols, each of which ends a day at its own time."""
     rng, times = np.random.default_rng(0), every(10, datetime(2024, 1, 30, 12), 3)
     tables = [
-        bars_at(times, each, volume=rng.random(len(times)), venue=rng.choice([*"xyz"], len(times))) for each in "ABCD"
+        bars_at(times, symbol, volume=rng.random(len(times)), venue=rng.choice([*"xyz"], len(times)))
+        for symbol in "ABCD"
     ]
     table = pa.concat_tables(tables)
     project.bars(table := table.filter(rng.random(len(table)) < 0.3))
@@ -156,7 +159,7 @@ def test_every_day_is_each_symbols_last_row_of_the_day(project, engine, minutes,
     project.config(**keys, output=output | {"every": "day", "where": "f > 0.7"})
     result = project.run("--full", "--chunk-rows", chunk_rows, engine=engine)
     assert 0 < len(result) < len(expected) and pl.from_arrow(result).equals(expected.filter(pl.col("f") > 0.7))
-    assert project.verdict(engine, "--written", status=0)["written"] == []
+    assert project.validate(engine, "--written", status=0)["written"] == []
 
 
 def test_a_daily_output_goes_on_each_night_and_is_checked_by_day(project, minutes):
@@ -186,7 +189,7 @@ def test_a_days_minutes_become_a_table_that_another_config_joins(project, minute
     totals = project.config(input=REGULAR, output={"every": "day"}, factors=factors).run()
     project.out.rename(project.folder / "daily")
     project.bars(totals.select(["time", "symbol"]), "../days/0.parquet")
-    assert_same_bits(
+    assert_bit_identical(
         project.config(input="days", joins=["daily"], factors={"f": "total"}).run().rename_columns(totals.column_names),
         totals,
     )
@@ -240,7 +243,7 @@ def test_spy_minutes_give_twenty_days_as_in_plain_polars(project, any_engine):
         (REGULAR | {"resample": "5m", "columns": {"close": "absent"}}, ["no column 'absent'"]),
     ],
 )
-def test_a_bad_clock_names_its_cause(project, keys, words):
+def test_bad_market_hours_name_their_cause(project, keys, words):
     project.bars(bars_at([datetime(2024, 1, 2, 15)], vwap=[1]))
     project.table("days/0", one_symbol(vwap=[1]))
     assert_says(project.config(input=keys, factors=["close"]).refusal(), *words)

@@ -1,4 +1,4 @@
-"""Whether times are dates or instants, and on which clock. Row 0 is Monday, 29 January 2024."""
+"""Whether times are dates or instants, and in which zone. Row 0 is Monday, 29 January 2024."""
 
 import json
 import os
@@ -31,15 +31,15 @@ def rows(times, symbol="A", name="close", first=1):
 
 
 def as_text(times):
-    return [each.isoformat() for each in times]
+    return [moment.isoformat() for moment in times]
 
 
 def as_utc(times):
-    return [each.astimezone(UTC) for each in times]
+    return [moment.astimezone(UTC) for moment in times]
 
 
 def as_epochs(times, per_second=1000):
-    return [int(each.timestamp()) * per_second for each in times]
+    return [int(moment.timestamp()) * per_second for moment in times]
 
 
 ZONES = [NEW_YORK, "Australia/Lord_Howe", "America/Sao_Paulo", "Asia/Kolkata", "Pacific/Apia", "US/Eastern"]
@@ -47,18 +47,20 @@ ZONES = [NEW_YORK, "Australia/Lord_Howe", "America/Sao_Paulo", "Asia/Kolkata", "
 
 @settings(max_examples=60)
 @given(st.sampled_from(ZONES), st.integers(1900, 2200))
-def test_a_zones_clock_is_that_of_zoneinfo(name, year):
+def test_local_times_agree_with_zoneinfo(name, year):
     zone, start = ZoneInfo(name), datetime(year, 1, 1, tzinfo=UTC)
     instants = [start + timedelta(minutes=minutes) for minutes in range(0, 366 * 1440, 97)]
-    local = [each.astimezone(zone) for each in instants]
+    local = [instant.astimezone(zone) for instant in instants]
     stored = np.array(as_epochs(instants, 10**9))
-    wall = np.array(as_epochs([each.replace(tzinfo=UTC) for each in local], 10**9))
+    wall = np.array(as_epochs([moment.replace(tzinfo=UTC) for moment in local], 10**9))
     assert np.array_equal(to_wall(stored, name), wall)
     for fold, which in enumerate(["earliest", "latest"]):
-        assert to_instants(wall, name, which).tolist() == as_epochs([each.replace(fold=fold) for each in local], 10**9)
+        assert to_instants(wall, name, which).tolist() == as_epochs(
+            [moment.replace(fold=fold) for moment in local], 10**9
+        )
 
 
-def test_a_time_that_the_clock_skips_is_the_instant_of_the_change():
+def test_a_local_time_that_daylight_saving_skips_is_the_instant_of_the_change():
     (skipped,), (change,) = (as_epochs([datetime(2024, 3, 10, *t, tzinfo=UTC)], 10**9) for t in ((2, 30), (7, 0)))
     assert to_instants(np.array([skipped]), NEW_YORK).tolist() == [change]
 
@@ -75,7 +77,7 @@ def test_a_zone_that_does_not_exist_is_named(project):
     assert_says(project.config(factors=["close"]).refusal(), "bars.parquet", "'Mars/Olympus'")
 
 
-# Over the days on which New York and London put their clocks forward.
+# These times span the days on which daylight saving starts in New York and in London.
 SPRING = [row for row in range(38, 66) if row % 7 < 5]
 
 
@@ -102,7 +104,7 @@ def test_each_exchanges_midnights_are_one_date_night_after_night(project, engine
     assert sorted(result["f"].to_pylist()[3:7]) == [0.25, 0.5, 0.75, 1]
 
 
-def test_zones_that_keep_one_clock_are_one_zone(project):
+def test_zones_with_the_same_offsets_are_one_zone(project):
     for number, zone in enumerate([NEW_YORK, "US/Eastern"]):
         project.bars(rows([at(0, zone=zone)], zone), f"{number}.parquet")
     assert project.config(factors=["close"]).run().schema.field(0).type == pa.timestamp("us", NEW_YORK)
@@ -132,7 +134,7 @@ def test_text_is_counted_in_its_own_offset(project):
 
 
 @pytest.mark.parametrize("keys", [{}, {"session": "09:30-16:00"}, {"session": "09:30-16:00", "resample": "2h"}])
-def test_offsets_follow_the_clock_as_the_zone_would(project, keys):
+def test_offsets_follow_local_time_as_the_zone_would(project, keys):
     times = [at(row, hour, 45, NEW_YORK) for row in SPRING for hour in (9, 15, 21)]
     factors, results = {"f": "minute_of_day()", "g": "cumsum(close, reset=new_day())"}, []
     for stored in (as_text, list):
@@ -151,8 +153,12 @@ def test_times_of_several_zones_need_the_markets_once_days_count(project, stored
     for zone, hour in ((LONDON, 15), (NEW_YORK, 10)):
         project.bars(rows(stored([at(0, hour, zone=zone), at(0, hour + 1, zone=zone)]), zone), f"{zone}.parquet")
     assert len(project.config(factors=["rank(close)"]).run()["date"].unique()) == 2
-    needs = [{"output": DAILY}, {"input": {"stamp": "end", "resample": "1h"}}, {"labels": {"y": "minute_of_day()"}}]
-    for keys in needs:
+    count_days = [
+        {"output": DAILY},
+        {"input": {"stamp": "end", "resample": "1h"}},
+        {"labels": {"y": "minute_of_day()"}},
+    ]
+    for keys in count_days:
         assert_says(project.config(factors=["close"], **keys).refusal("--full"), "several zones", "`input.timezone`")
     assert len(project.config(input={"timezone": LONDON}, output=DAILY, factors=["close"]).run("--full")) == 2
 
@@ -171,7 +177,7 @@ def test_joined_text_waits_for_the_end_of_its_own_day(project, chunk):
     assert seen(project, rows(["2024-01-31T00:00:00+11:00", "2024-02-01T00:00-05:00"], name="x")) == [_, _, 1, 2, _]
 
 
-def test_a_joined_time_waits_for_the_bars_that_are_furthest_ahead(project):
+def test_a_joined_time_waits_for_the_bars_in_the_easternmost_zone(project):
     for zone in (NEW_YORK, TOKYO):
         project.bars(rows([at(row, zone=zone) for row in range(3)], zone), f"{zone}.parquet")
     # Tokyo has been open on Tuesday for an hour.
@@ -191,8 +197,13 @@ def test_a_local_midnight_in_utc_needs_its_zone_once_days_count(project, form, z
     assert len(project.config(input=source, factors=["delta(close, 1)"]).run()) == 5
 
     dated = project.table("t", rows(list(map(day, range(5))), name="x"))
-    needs = [{"joins": [dated]}, {"output": DAILY}, {"labels": {"y": "new_month()"}}, {"input": {"calendar": dated}}]
-    for keys in needs:
+    count_days = [
+        {"joins": [dated]},
+        {"output": DAILY},
+        {"labels": {"y": "new_month()"}},
+        {"input": {"calendar": dated}},
+    ]
+    for keys in count_days:
         project.config(**keys | {"input": source | keys.get("input", {})}, factors=["close"])
         assert_says(project.refusal("--full"), "one time a day", "`input.timezone")
     settled = source | {"timezone": zone, "calendar": dated}
@@ -215,7 +226,7 @@ def test_joined_local_midnights_in_utc_are_neither_early_nor_late(project, zone)
             assert_says(project.config(**keys).refusal("--full"), "t.parquet", "local midnights", "`input.timezone`")
         assert project.config(input={"timezone": zone}, **keys).run("--full")["f"].to_pylist() == expected
     # In the bars' own zone they are no midnights.
-    project.bars(rows([each.astimezone(ZoneInfo(LONDON)) for each in minutes]))
+    project.bars(rows([minute.astimezone(ZoneInfo(LONDON)) for minute in minutes]))
     assert project.config(**keys).run("--full")["f"].to_pylist() == [1, 1, 2, 2, 3, 3]
 
 
@@ -234,7 +245,7 @@ STRAYS = {
     "after one row": (MIDNIGHTS[:1], [at(1, 16)]),
     "from now on": (MIDNIGHTS[:2], [at(row, 16) for row in range(2, 30)]),
     "another vendor": (MIDNIGHTS[:3], [at(row, 16) for row in range(-5, 30)]),
-    "among dates": ([each.date() for each in MIDNIGHTS], [at(8, 16)]),
+    "among dates": ([midnight.date() for midnight in MIDNIGHTS], [at(8, 16)]),
 }
 
 
@@ -254,7 +265,7 @@ def test_a_time_of_day_among_midnights_is_refused_and_changes_nothing(project, c
 
 
 @pytest.mark.parametrize("hours", [1, 8, 12])
-def test_round_the_clock_bars_have_midnights_that_are_no_strays(project, hours):
+def test_continuously_traded_bars_have_midnights_that_are_no_strays(project, hours):
     times = [at(0) + timedelta(hours=hours * step) for step in range(7)]
     for count in range(2, len(times) + 1):
         project.bars(rows(times[:count]))
@@ -276,7 +287,7 @@ FUTURES = [*trading_day(4, 3), *trading_day(7, 4), *trading_day(8, 7), *trading_
     "keys", [{}, {"resample": "1d"}, {"resample": "1d", "stamp": "start"}, {"session": "21:00-15:00"}]
 )
 def test_a_night_belongs_to_the_next_valid_day(project, engine, keys):
-    times = [each - timedelta(minutes=1) for each in FUTURES]
+    times = [moment - timedelta(minutes=1) for moment in FUTURES]
     calendar = project.table("days", {"date": list(map(day, [4, 7, 8, 10]))})
     factors = {"f": "cumsum(volume, reset=new_day())"}
     project.config(input=NIGHTS | {"calendar": calendar} | keys, output=DAILY, factors=factors)

@@ -1,4 +1,4 @@
-"""Row 0 is Monday, 29 January 2024."""
+"""Joined tables: exact, as-of and event joins. Row 0 is Monday, 29 January 2024."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from unittest.mock import patch
@@ -20,7 +20,7 @@ NEW_YORK = pa.timestamp("us", "America/New_York")
 
 
 def bars_on(times, symbols="AB"):
-    rows = [(each, symbol) for each in times for symbol in symbols]
+    rows = [(moment, symbol) for moment in times for symbol in symbols]
     return pa.table({"date": [t for t, s in rows], "symbol": [s for t, s in rows], "close": [10.0] * len(rows)})
 
 
@@ -54,7 +54,7 @@ def test_per_symbol_per_time_and_exact(project, any_engine):
         "f": [1, 1, 1, _, _, _, 3, 3, 3],
         "g": [_, _, _, 5, _, _, _, _, _],
     }
-    rates = [(each["matched"], each["match_rate"], each["last_day_rate"]) for each in summary["joins"]]
+    rates = [(join["matched"], join["match_rate"], join["last_day_rate"]) for join in summary["joins"]]
     assert rates == [(9, 1, 1), (6, 6 / 9, 1), (1, 1 / 9, 0)]
     assert "index.parquet: matches 6 of 9 bars (66.7%" in cli("run", project.file).stderr
 
@@ -76,7 +76,7 @@ def test_asof(project, settings, expected):
 
 @pytest.mark.parametrize("periods", [[date(2023, 9, 30), date(2023, 12, 31)], ["2023Q3", "2023Q4"], [202309, 202312]])
 def test_a_restated_old_quarter_does_not_replace_the_latest(project, periods):
-    filings = dated([0, 1, 2, 4, 4], [3, 4, 3.5, 4.5, 3.6], quarter=[periods[each] for each in (0, 1, 0, 1, 0)])
+    filings = dated([0, 1, 2, 4, 4], [3, 4, 3.5, 4.5, 3.6], quarter=[periods[index] for index in (0, 1, 0, 1, 0)])
     assert values(project, filings, asof=True, period="quarter") == [3, 4, 4, 4, 4.5, 4.5, 4.5]
     # Nor when the latest has expired.
     assert values(project, filings, asof=True, period="quarter", max_age="1d") == [3, 4, 4, _, 4.5, _, _]
@@ -84,7 +84,7 @@ def test_a_restated_old_quarter_does_not_replace_the_latest(project, periods):
 
 @pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("ns"), pa.timestamp("ms", "UTC")], ids=str)
 def test_a_filing_dated_today_is_not_seen_by_todays_bars(project, kind):
-    bars = bars_on([at(row, *clock) for row in (3, 4, 7, 8) for clock in ((9, 31), (16, 0))])
+    bars = bars_on([at(row, *time_of_day) for row in (3, 4, 7, 8) for time_of_day in ((9, 31), (16, 0))])
     table = dated([4], [1]) | {"date": pa.array([at(4, 0)]).cast(kind)}
     assert values(project, table, bars, asof=True) == [_, _, _, _, 1, 1, 1, 1]
     assert values(project, table, bars) == [_, _, _, _, 1, 1, _, _]
@@ -108,10 +108,10 @@ def test_times_are_compared_as_instants(project):
 
 
 def test_midnights_of_the_market_are_dates_on_both_sides(project):
-    stamps = [at(row, 5).replace(tzinfo=UTC) for row in range(3)]
+    timestamps = [at(row, 5).replace(tzinfo=UTC) for row in range(3)]
     keys = {"input": {"timezone": "America/New_York"}}
-    assert values(project, dated([1], [1]) | {"date": stamps[1:2]}, bars_on(stamps), keys=keys) == [_, 1, _]
-    assert values(project, dated([1], [1]), bars_on(stamps), keys=keys) == [_, 1, _]
+    assert values(project, dated([1], [1]) | {"date": timestamps[1:2]}, bars_on(timestamps), keys=keys) == [_, 1, _]
+    assert values(project, dated([1], [1]), bars_on(timestamps), keys=keys) == [_, 1, _]
 
 
 def test_an_event_without_a_bar_moves_to_the_symbols_next(project):
@@ -250,14 +250,14 @@ def test_no_joined_value_reaches_a_bar_before_it_was_known(
 
     def some(days, has_times, symbols, share):
         times = [at(row, hour) for row in days for hour in ((0, 9, 16) if has_times else (0,))]
-        chosen = [(each, symbol) for each in times for symbol in symbols if rng.random() < share]
-        assume(chosen and has_times == any(each.hour for each, symbol in chosen))
+        chosen = [(moment, symbol) for moment in times for symbol in symbols if rng.random() < share]
+        assume(chosen and has_times == any(moment.hour for moment, symbol in chosen))
         return chosen
 
     bars = some([row for row in range(16) if row % 7 < 5], bar_times, "ABC", 0.6)
     rows = [
-        {"t": each, "q": int(rng.integers(3)), "x": number} | ({"symbol": symbol} if by_symbol else {})
-        for number, (each, symbol) in enumerate(some(range(-4, 18), row_times, "ABZ" if by_symbol else "A", 0.3))
+        {"t": moment, "q": int(rng.integers(3)), "x": number} | ({"symbol": symbol} if by_symbol else {})
+        for number, (moment, symbol) in enumerate(some(range(-4, 18), row_times, "ABZ" if by_symbol else "A", 0.3))
     ]
     start = bars[int(len(bars) * rng.random() ** 2)][0].date()
     expected = [seen(bar, bars, rows, mode, bar_times, row_times) for bar in bars]

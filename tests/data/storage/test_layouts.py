@@ -1,4 +1,4 @@
-"""One market, however it is stored, gives the same bits."""
+"""One market produces bit-identical values, however it is stored."""
 
 from datetime import datetime, time
 from decimal import Decimal
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import Project, assert_same_bits, assert_says, day, ragged_market
+from helpers import Project, assert_bit_identical, assert_says, day, ragged_market
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,7 +28,7 @@ _CLOSE = np.minimum(_RAGGED["close"].to_numpy(), 500)
 MARKET = pa.table(
     {
         "date": _RAGGED["date"],
-        "symbol": [f"1{each[1:]}" for each in _RAGGED["symbol"].to_pylist()],
+        "symbol": [f"1{symbol[1:]}" for symbol in _RAGGED["symbol"].to_pylist()],
         "close": pa.array((_CLOSE * 4).round() / 4, from_pandas=True),
         "volume": pa.array(_RAGGED["volume"].to_numpy() % 100, from_pandas=True),
         "up": pc.greater(_RAGGED["signed"], 0),
@@ -41,23 +41,27 @@ def to(*kinds):
     return [lambda values, kind=kind: values.cast(kind) for kind in kinds]
 
 
-def each(convert, kind=None):
+def per_value(convert, kind=None):
     return lambda values: pa.array([None if e is None else convert(e) for e in values.to_pylist()], kind)
 
 
 TEXTS = [*to(pa.string(), pa.large_string(), pa.binary()), pc.dictionary_encode]
 INTEGERS = to(pa.int8(), pa.uint8(), pa.int16(), pa.int32(), pa.uint32(), pa.int64(), pa.uint64())
-FRACTIONS = [*to(pa.float16(), pa.float32(), pa.float64()), each(Decimal, pa.decimal128(9, 2))]
-FRACTIONS += [each(Decimal, pa.decimal256(50, 9))]
-STAMPS = to(*map(pa.timestamp, ("s", "ms", "us", "ns")))
-DAYS = [*to(pa.date32(), pa.date64(), pa.string()), each(lambda e: f"{e:%Y%m%d}"), each(lambda e: int(f"{e:%Y%m%d}"))]
+FRACTIONS = [*to(pa.float16(), pa.float32(), pa.float64()), per_value(Decimal, pa.decimal128(9, 2))]
+FRACTIONS += [per_value(Decimal, pa.decimal256(50, 9))]
+TIMESTAMPS = to(*map(pa.timestamp, ("s", "ms", "us", "ns")))
+DAYS = [
+    *to(pa.date32(), pa.date64(), pa.string()),
+    per_value(lambda e: f"{e:%Y%m%d}"),
+    per_value(lambda e: int(f"{e:%Y%m%d}")),
+]
 ZONED = [
     lambda values, unit=unit: pc.assume_timezone(values.cast(pa.timestamp(unit)), "Asia/Shanghai")
     for unit in ("ms", "ns")
 ]
 # The files of one input draw from one family.
-TIMES = {"days": DAYS, "stamps": [*STAMPS, *DAYS, each(lambda e: f"{e} 00:00:00")], "zoned": ZONED}
-TIMES["epoch"] = [each(lambda e: (e - day(-19751)).days * 86_400_000), STAMPS[1]]
+TIMES = {"days": DAYS, "timestamps": [*TIMESTAMPS, *DAYS, per_value(lambda e: f"{e} 00:00:00")], "zoned": ZONED}
+TIMES["epoch"] = [per_value(lambda e: (e - day(-19751)).days * 86_400_000), TIMESTAMPS[1]]
 SYMBOLS = {"text": TEXTS, "integers": INTEGERS}
 VALUES = {"close": FRACTIONS, "volume": FRACTIONS + INTEGERS, "up": [*INTEGERS, *to(pa.bool_())], "sector": TEXTS[:2]}
 
@@ -84,7 +88,9 @@ def with_plain_keys(result):
     drift=st.sampled_from([0, 0.2, 1]),
     seed=st.integers(0, 9999),
 )
-def test_any_layout_and_types_give_the_same_bits(tmp_path_factory, clean, split, times, symbols, in_path, drift, seed):
+def test_any_layout_and_types_give_bit_identical_values(
+    tmp_path_factory, clean, split, times, symbols, in_path, drift, seed
+):
     project, rng = Project(tmp_path_factory.mktemp("layout")), np.random.default_rng(seed)
     order = rng.choice(["date", "symbol", "none"])
     rows = (
@@ -118,10 +124,10 @@ def test_any_layout_and_types_give_the_same_bits(tmp_path_factory, clean, split,
         project.bars(columns, "/".join([*folders, "0.parquet"]), row_group_size=int(rng.integers(1, 90)), **options)
 
     project.config(input={"time_unit": "ms"} if times == "epoch" else {}, **KEYS)
-    # With the least memory, regrouping spills many runs and no piece is read ahead; with more, some are, and then all.
+    # With the least memory, the external sort spills often and nothing is prefetched. More memory prefetches more.
     sizes = "--chunk-rows", rng.integers(1, 15), "--memory", rng.choice(["1KB", "24KB", "1GB"]), "--threads", 3
     with patch.object(parquet_file, "GROUP_RUN_ROWS", rng.choice([1, 20, 1000])):
-        assert_same_bits(with_plain_keys(project.run(*sizes, engine="cpu")), clean)
+        assert_bit_identical(with_plain_keys(project.run(*sizes, engine="cpu")), clean)
 
 
 def frame():
@@ -158,11 +164,11 @@ WRITERS = {
         ", PARQUET_VERSION v2",
     ),
     "duckdb partitions": lambda to: duckdb_copy("FROM bars", to, ", PARTITION_BY (sector, date)"),
-    "duckdb stamps in folders": lambda to: duckdb_copy(
+    "duckdb timestamps in folders": lambda to: duckdb_copy(
         "SELECT * REPLACE (date::TIMESTAMP AS date) FROM bars", to, ", PARTITION_BY (date)"
     ),
     "as spark does": lambda to: pq.write_to_dataset(
-        MARKET.set_column(0, "date", each(lambda e: datetime.combine(e, time()))(MARKET["date"])),
+        MARKET.set_column(0, "date", per_value(lambda e: datetime.combine(e, time()))(MARKET["date"])),
         to,
         ["symbol"],
         use_deprecated_int96_timestamps=True,
@@ -174,10 +180,10 @@ WRITERS = {
 def test_files_as_other_tools_write_them(project, clean, writer):
     (folder := project.folder / "bars").mkdir()
     WRITERS[writer](folder)
-    assert_same_bits(with_plain_keys(project.config(**KEYS).run(engine="cpu")), clean)
+    assert_bit_identical(with_plain_keys(project.config(**KEYS).run(engine="cpu")), clean)
 
 
-def test_only_the_needed_columns_and_row_groups_are_read(project, monkeypatch):
+def test_only_the_used_columns_and_row_groups_are_read(project, monkeypatch):
     project.bars(MARKET, row_group_size=20)
     monkeypatch.setattr(parquet_file, "GROUP_RUN_ROWS", 1)
     project.config(factors=["close"], output={"start": day(13)})
@@ -192,7 +198,7 @@ def test_only_the_needed_columns_and_row_groups_are_read(project, monkeypatch):
     ("column", "value", "words"),
     [("date", "2024-13-01", ["'2024-13-01'"]), ("symbol", None, ["null symbol"]), ("symbol", "100", ["duplicate"])],
 )
-def test_of_small_files_that_are_read_together_the_one_at_fault_is_named(project, column, value, words):
+def test_of_small_files_that_are_read_together_the_bad_one_is_named(project, column, value, words):
     for number in range(300):
         row = {"date": "2024-01-02", "symbol": str(100 + number), "close": "1"} | (
             {column: value} if number == 40 else {}
@@ -203,8 +209,8 @@ def test_of_small_files_that_are_read_together_the_one_at_fault_is_named(project
 
 def test_a_damaged_one_among_many_files_is_named(project):
     paths = [
-        project.bars({"date": [day(0)], "symbol": [each], "id": pa.array([bytes(16)], pa.uuid())}, f"{each}.pq")
-        for each in range(300)
+        project.bars({"date": [day(0)], "symbol": [number], "id": pa.array([bytes(16)], pa.uuid())}, f"{number}.pq")
+        for number in range(300)
     ]
     assert project.config(factors=["1"], output={"keep": "id"}).run()["id"].type == pa.uuid()
     paths[77].write_bytes(paths[77].read_bytes()[:-9])

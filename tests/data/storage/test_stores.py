@@ -33,7 +33,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.address, self._options = f"127.0.0.1:{self.port}", {"env": os.environ | env, "cwd": folder}
-        self._command = [each.format(port=self.port) for each in command]
+        self._command = [word.format(port=self.port) for word in command]
 
     def start(self, probe):
         self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, **self._options)
@@ -150,7 +150,7 @@ def test_ray_workers_read_from_a_store(project, s3):
     assert_as_from_a_disk(project, MARKET.filter(pc.field("date") < day(70)))
 
 
-def test_a_server_that_stops_during_the_run_is_the_machines_fault(project, s3, monkeypatch):
+def test_a_server_that_stops_during_the_run_is_a_machine_error(project, s3, monkeypatch):
     s3.put(by_day(range(100)))
     project.config(input="s3://market/bars", factors=FACTORS).night()
     s3.put(by_day(range(100, 300)))
@@ -177,18 +177,18 @@ def test_an_object_that_is_replaced_during_the_run_is_for_later(project, s3, mon
     assert "changed during the run" in project.config(input="s3://market/bars", factors=FACTORS).refusal(status=3)
 
 
-def test_what_is_the_users_fault(project, s3, monkeypatch):
+def test_bad_addresses_and_credentials_are_user_errors(project, s3, monkeypatch):
     store = s3.put(by_day(range(3)))
     with store.open_output_stream("market/bad/0.parquet") as file:
         file.write(b"date,close")
-    faults = {
+    bad_paths = {
         "s3://absent/bars": ["s3://absent/bars", "NO_SUCH_BUCKET"],
         "s3://market/absent": ["s3://market/absent does not exist"],
         "s3://market/bad": ["s3://market/bad/0.parquet is damaged"],
         "s3://market/bars?endpoint=here": ["options"],
         "s3:///bars": ["no bucket"],
     }
-    for path, words in faults.items():
+    for path, words in bad_paths.items():
         assert_says(project.config(input=path, factors=FACTORS).refusal(), *words)
     project.config(input="s3://market/bars/", factors=FACTORS).run()
     for name in ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):
@@ -215,7 +215,7 @@ def test_no_secret_reaches_a_message_a_footer_or_the_state(project, s3, monkeypa
     project.file.write_text(f"input: [{bucket}: {{\n")
     said.append(project.refusal().encode())
     said += [path.read_bytes() for path in (*project.out.iterdir(), *project.state.iterdir())]
-    assert b"s3://market/tiers" in said[0] and not [each for each in said if b"Secret" in each]
+    assert b"s3://market/tiers" in said[0] and not [content for content in said if b"Secret" in content]
 
 
 def test_cloud_storage(project, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import Project, assert_same_bits, assert_says, day, one_symbol, process, ragged_market, read_folder
+from helpers import Project, assert_bit_identical, assert_says, day, one_symbol, process, ragged_market, read_folder
 
 from kunbatch.data.storage import parquet_file
 
@@ -45,7 +45,7 @@ def test_delta_encoded_symbols_among_others(project, clean, any_count_of_files, 
     for number, table in enumerate(by_day()):
         options = {"use_dictionary": False, "column_encoding": {"symbol": encoding}} if number % 5 else {}
         project.bars(table.add_column(0, "nested", [[{"a": 1, "b": "x"}] * len(table)]), f"{number}.parquet", **options)
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
 
 
 SPARK = {"use_deprecated_int96_timestamps": True, "store_schema": False}
@@ -64,9 +64,9 @@ def test_int96_comes_out_in_microseconds_and_a_far_date_does_not_wrap(project, a
     assert_says(message, "t.parquet", "9999-12-31")
 
 
-@pytest.mark.parametrize("rows_to_a_piece", [1, 1000])
-def test_a_folder_named_null_is_no_group_but_may_be_a_ticker(project, monkeypatch, rows_to_a_piece):
-    monkeypatch.setattr(parquet_file, "GROUP_RUN_ROWS", rows_to_a_piece)
+@pytest.mark.parametrize("group_run_rows", [1, 1000])
+def test_a_folder_named_null_is_no_group_but_may_be_a_ticker(project, monkeypatch, group_run_rows):
+    monkeypatch.setattr(parquet_file, "GROUP_RUN_ROWS", group_run_rows)
     for sector, symbol in (("NULL", "A"), ("NULL", "B"), ("oil", "NULL")):
         project.bars({"date": [day(0)], "close": [1]}, f"sector={sector}/symbol={symbol}/0.parquet")
     project.config(output={"keep": "sector"}, factors={"f": "cs_count(close, by=sector)", "g": 'symbol == "NULL"'})
@@ -117,7 +117,7 @@ def test_integers_match_their_plain_text_but_not_padded_text(project, is_text_in
 
 def test_qlibs_names_yield_to_plain_ones(project, clean):
     project.bars(BARS.rename_columns(["date", "symbol", "$close", "$Volume"]))
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
     kept = project.config(output={"keep": ["close", "$volume"]}, factors=FACTORS).run()
     assert kept.column_names[2:4] == ["close", "$Volume"] and kept["close"].equals(BARS["close"])
 
@@ -135,9 +135,9 @@ def test_periods_of_a_day_are_dates_whether_or_not_pandas_is_loaded(project, cle
     pd.DataFrame({"date": pd.period_range(day(0), periods=40)}).to_parquet(project.folder / "days.parquet")
     project.config(input={"calendar": "days.parquet"}, factors=FACTORS)
     assert process("run", project.file, "--engine", "polars").returncode == 0
-    assert_same_bits(read_folder(project.out), clean)
+    assert_bit_identical(read_folder(project.out), clean)
     project.night()
-    assert_same_bits(project.run(), clean)
+    assert_bit_identical(project.run(), clean)
 
     frame.assign(date=frame["date"].dt.to_period("M")).to_parquet(project.folder / "bars/month.parquet")
     assert_says(project.refusal(), "month.parquet", "no date")
@@ -168,7 +168,7 @@ def save(project, frame, name="bars/0.parquet", **options):
 
 @pytest.mark.parametrize("names", [("Price", "Ticker"), (None, None)])
 @pytest.mark.parametrize("form", ["as given", "by ticker", "reset index", "small batches", "file for each"])
-def test_two_levels_are_read_unasked(project, clean, monkeypatch, names, form):
+def test_two_levels_are_read_without_a_setting(project, clean, monkeypatch, names, form):
     frame = two_levels(names=names)
     if form == "file for each":
         for symbol in frame.columns.levels[1]:
@@ -181,7 +181,7 @@ def test_two_levels_are_read_unasked(project, clean, monkeypatch, names, form):
         save(
             project, {"as given": frame, "by ticker": frame.swaplevel(axis=1), "reset index": frame.reset_index()}[form]
         )
-    assert_same_bits(project.config(factors=FACTORS).run(), clean)
+    assert_bit_identical(project.config(factors=FACTORS).run(), clean)
 
 
 @pytest.mark.parametrize("swapped", [False, True])
@@ -220,7 +220,7 @@ def test_wide_bars_and_a_wide_join(project, clean, any_engine):
     project.config(input={"wide": "close"}, joins=["volume.parquet"], factors=FACTORS)
     assert_says(project.refusal(), "unknown name 'volume'", "needs `wide`")
     project.config(input={"wide": "close"}, joins=[{"path": "volume.parquet", "wide": "volume"}], factors=FACTORS)
-    assert_same_bits(project.run(engine=any_engine), clean)
+    assert_bit_identical(project.run(engine=any_engine), clean)
 
 
 def test_wide_files_may_differ_in_symbols_and_types(project):

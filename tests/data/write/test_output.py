@@ -1,3 +1,5 @@
+"""The output folder: its files, rows and metadata, and what happens when writing fails."""
+
 import errno
 import json
 from pathlib import Path
@@ -104,7 +106,7 @@ def test_the_footer_holds_formulas_that_give_the_same_output(project):
     assert project.config(**sections).run().equals(whole)
 
 
-def test_output_of_a_later_format_is_left_alone(project):
+def test_output_of_a_later_format_is_not_touched(project):
     project.out.mkdir()
     pq.write_table(BARS.replace_schema_metadata({"kunbatch": '{"format": 2}'}), project.out / "2024-01.parquet")
     assert "format 2" in project.refusal("--full")
@@ -124,7 +126,7 @@ def test_a_copy_of_an_output_file_is_not_taken_for_output(project):
     assert "backup.parquet" in project.refusal("--full")
 
 
-def test_a_held_output_is_for_later(project):
+def test_a_locked_output_means_retry_later(project):
     with OutputFolder(project.out, project.folder / "out.state").locked():
         assert "another run" in project.refusal(status=3)
     assert project.summary()["rows_written"] == len(BARS)

@@ -1,11 +1,11 @@
-"""What must not change a bit: chunks, threads, other factors, later rows, the device."""
+"""Values are bit-identical whatever the chunks, the threads, the other factors, the later rows and the device."""
 
 import os
 import platform
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_same_bits, day, ragged_market
+from helpers import assert_bit_identical, day, ragged_market
 from strategies import EVERY_OPERATOR, library_functions
 
 from kunbatch.commands.demo import write_market
@@ -22,14 +22,14 @@ def alpha158(project):
 def test_alpha158_whatever_the_chunks_and_threads(alpha158, engine):
     whole = alpha158.run("--threads", 1, engine=engine)
     for options in (["--chunk-rows", 1], ["--chunk-rows", 11], ["--threads", 7], ["--memory", "8MB"]):
-        assert_same_bits(alpha158.run(*options, engine=engine), whole)
+        assert_bit_identical(alpha158.run(*options, engine=engine), whole)
 
 
 @pytest.mark.slow
 def test_alpha158_whatever_else_is_selected(alpha158, engine):
     whole = alpha158.run(engine=engine)
     some = alpha158.config(include=["alpha158"], output={"select": ["QTL?10", "STD20", "CORD5", "WVMA60"]})
-    assert_same_bits(some.run("--accept", "*", engine=engine), whole)
+    assert_bit_identical(some.run("--accept", "*", engine=engine), whole)
 
 
 def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
@@ -44,7 +44,7 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
     whole = project.config(factors=factors, coverage=0.5).run(engine=any_engine)
     late = project.config(factors=factors, coverage=0.5, output={"start": day(310)})
     assert late.summary("--accept-rows", "--chunk-rows", 50, engine=any_engine)["rows_computed"] < len(market)
-    assert_same_bits(late.run(engine=any_engine), whole.filter(pc.field("date") >= day(310)))
+    assert_bit_identical(late.run(engine=any_engine), whole.filter(pc.field("date") >= day(310)))
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_a_late_start_is_warmed_up_exactly(project, any_engine, market):
 def test_cuda_and_cpu_agree(gpu, project, precision, rows, symbols):
     project.bars(ragged_market(rows, symbols))
     project.config(factors=EVERY_OPERATOR, precision=precision)
-    assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
+    assert_bit_identical(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
 @pytest.mark.slow
@@ -63,11 +63,11 @@ def test_cuda_and_cpu_agree_on_the_libraries(gpu, project, library, precision):
     write_market(project.folder / "bars", symbols=300, days=400)
     let = {"industry": "sector", "subindustry": "sector", "cap": "amount", "x": "close", "y": "open", "periods": "9"}
     calls = [
-        f"{each.name}({', '.join(name for name, default in each.parameters.items() if default is None)})"
-        for each in library_functions(library)
+        f"{function.name}({', '.join(name for name, default in function.parameters.items() if default is None)})"
+        for function in library_functions(library)
     ]
     project.config(include=library, factors=calls, let=let, coverage=0.5, precision=precision)
-    assert_same_bits(project.run(engine="cuda"), project.run(engine="cpu"))
+    assert_bit_identical(project.run(engine="cuda"), project.run(engine="cpu"))
 
 
 @pytest.mark.slow
@@ -77,4 +77,4 @@ def test_the_portable_lanes_agree_with_the_native_ones(project, market, monkeypa
     native = project.config(factors=EVERY_OPERATOR).run(engine="cpu")
     monkeypatch.setenv("CXX", f"{os.environ.get('CXX', 'c++')} -march=x86-64 -ffast-math")
     assert project.summary(engine="cpu")["kernels_compiled"] > 0
-    assert_same_bits(project.run(engine="cpu"), native)
+    assert_bit_identical(project.run(engine="cpu"), native)

@@ -1,4 +1,4 @@
-"""Running and clock operators, against values worked out from the definitions."""
+"""Recursive operators and calendar inputs, against values worked out from the definitions."""
 
 from datetime import UTC, datetime
 
@@ -52,14 +52,14 @@ def test_rows_count_from_the_listing_and_through_gaps_unless_skipped(project, an
     formulas = ["cumsum(1)", "recur(prev() + 1, 1)"]
     project.bars(bars)
     result = project.config(factors=formulas, gaps=gaps).run("--chunk-rows", 2, engine=any_engine)
-    assert [result[f"= {each}"].take([2, 4]).to_pylist() for each in formulas] == [rows, rows]
+    assert [result[f"= {formula}"].take([2, 4]).to_pylist() for formula in formulas] == [rows, rows]
 
 
-def test_clocks_go_by_the_times_own_zone_and_each_symbols_first_bar(project, any_engine):
+def test_calendar_inputs_follow_the_times_own_zone_and_each_symbols_first_bar(project, any_engine):
     # In New York: 31 January at 09:30 and 19:30, then 1 February at 09:30 and 09:31:30.
     times = [(1, 31, 14, 30), (2, 1, 0, 30), (2, 1, 14, 30), (2, 1, 14, 31, 30)]
-    stamps = pa.array([datetime(2024, *times[row], tzinfo=UTC) for row in (0, 1, 1, 2, 3, 3)])
-    bars = pa.table({"time": stamps.cast(pa.timestamp("ms", "America/New_York")), "symbol": list("AABAAB")})
+    timestamps = pa.array([datetime(2024, *times[row], tzinfo=UTC) for row in (0, 1, 1, 2, 3, 3)])
+    bars = pa.table({"time": timestamps.cast(pa.timestamp("ms", "America/New_York")), "symbol": list("AABAAB")})
     expected = {
         "new_day()": [1, 0, 1, 1, 0, 1],
         "new_month()": [1, 0, 1, 1, 0, 1],
