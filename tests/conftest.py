@@ -34,6 +34,16 @@ def kernel_cache():
     os.environ["KUNBATCH_CACHE"] = os.environ.get("KUNBATCH_TEST_CACHE") or str(ROOT / ".kernel-cache")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def bytecode_cache():
+    """Let the processes that tests start keep bytecode, as each would otherwise compile all its libraries again.
+
+    Where the environment forbids bytecode beside the source, it goes into pytest's cache folder.
+    """
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / ".pytest_cache" / "bytecode"))
+
+
 @cache
 def why_no_gpu():
     try:
