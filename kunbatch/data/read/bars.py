@@ -158,7 +158,7 @@ class BarScan(Scan):
             return (self.locate(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
 
         latest_first = batch_files(sorted(extents, key=lambda group_run: -extents[group_run].rows.stop))
-        prefetch_rows = budget.prefetch_bytes // self.row_bytes
+        prefetch_rows = budget.look_ahead // self.row_bytes
         with closing(read_in_order(latest_first, read_cells, self.threads, prefetch_rows)) as results:
             for file_batch in latest_first:
                 # All unread bars are before `stop`. Reading ends once none of them can be the last bar of a symbol that

@@ -161,7 +161,7 @@ class Reader:
 
         The function returns a table with a row for each bar: its cell, `_columns`, and whether each join matched it.
         """
-        budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
+        budget = replace(budget, look_ahead=budget.look_ahead // (1 + len(self._joins)))
         with ExitStack() as stack:
             joins = [stack.enter_context(scan.stream(rows, budget, self._bars)) for scan in self._joins]
             read_bars = stack.enter_context(self._bars.stream(rows, budget))

@@ -39,7 +39,7 @@ class ScanBudget:
     """The memory that a scan may use, and the folder for its spill files."""
 
     # The bytes for row-group runs that are prefetched.
-    prefetch_bytes: int
+    look_ahead: int
     # The bytes for the external sort of a table that is unsorted or split by symbol.
     sort_bytes: int
     # The parent folder for spill files. None means the system's temporary folder.
@@ -104,7 +104,7 @@ class Scan(ABC):
         can_stream = self._can_stream(file_batches, extents)
 
         # An external sort ends before the first chunk is computed, so it can prefetch within its own budget.
-        prefetch_bytes = budget.prefetch_bytes if can_stream else budget.sort_bytes // 3
+        prefetch_bytes = budget.look_ahead if can_stream else budget.sort_bytes // 3
         read = partial(self._read_batches, rows)
         streams = read_in_order(file_batches, read, self.threads, prefetch_bytes // self.row_bytes)
         with closing(streams), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=budget.scratch) as folder:
