@@ -1,4 +1,4 @@
-"""Kernels alone, on inputs that are already in the device's memory."""
+"""Benchmarks of the kernels alone, on inputs that are already in the device's memory."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from kunbatch.runtime.engine import StreamShape
 from kunbatch.runtime.executor import CompiledEngine
 
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
-# The libraries have only plain ranks and sums, which need no sort.
-_SECTIONS = (
+# These exercise sorting and groups. The libraries have only plain ranks and sums, which need no sort.
+_CROSS_SECTIONS = (
     "winsorize({}, 0.01, 0.99)",
     "rank({}, by=bucket(volume, 30))",
     "neutralize({}, vwap, by=bucket(amount, 10))",
@@ -31,30 +31,37 @@ _SECTIONS = (
 
 
 @dataclass(frozen=True)
-class Passes:
+class TimedPasses:
+    """The timings of repeated passes over one chunk, and the values that they computed."""
+
     sample: Sample
-    # The results on a run of calendar rows.
+    # Returns the results for the calendar rows from `start` up to `stop`.
     columns: Callable[[int, int], agreement.Columns]
 
 
 def _factors(bench: Bench, **config: object) -> dict[str, Node]:
+    """Return the factors of a config with these keys, by name."""
     file = bench.ram / "kernels.yaml"
     file.write_text(yaml.safe_dump(config), encoding="utf-8")
-    return {each.name: each.node for each in load_formulas(file, Overrides()).program.factors}
+    return {factor.name: factor.node for factor in load_formulas(file, Overrides()).program.factors}
 
 
 def _shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
     return {name: node for name, node in _factors(bench, include=library).items() if kunquant.has(name)}
 
 
-def _passes(bench: Bench, factors: Mapping[str, Node], market: Market, engine: str = "", threads: int = 0) -> Passes:
-    """A pass is all that `run` launches for a chunk, up to the compacted output columns."""
-    device, roots = open_engine(engine or bench.engine, threads or bench.threads), list(factors.values())
+def _time_passes(
+    bench: Bench, factors: Mapping[str, Node], market: Market, engine: str = "", threads: int = 0
+) -> TimedPasses:
+    """Time the kernels on one chunk. A pass is all that `run` launches, up to the compacted output columns."""
+    device = open_engine(engine or bench.engine, threads or bench.threads)
+    roots = list(factors.values())
     assert isinstance(device, CompiledEngine)
-    plan, cells = make_plan(roots, "float32"), market.cells
+    plan = make_plan(roots, "float32")
+    cells = market.cells
     listed = np.full(market.symbols, market.days)
     np.minimum.at(listed, cells % market.symbols, cells // market.symbols)
-    chunk = Chunk(0, market.days, -listed, cells, tuple(market.column(describe(each)) for each in plan.inputs))
+    chunk = Chunk(0, market.days, -listed, cells, tuple(market.column(describe(node)) for node in plan.inputs))
 
     executor = device.prepare(roots, plan, StreamShape(market.symbols, market.days, market.days))
     executor.upload(chunk)
@@ -70,48 +77,55 @@ def _passes(bench: Bench, factors: Mapping[str, Node], market: Market, engine: s
         values = np.array(outputs[:, chunk.bars_before(start) : chunk.bars_before(stop)].tolist())
         return dict(zip(factors, values[list(plan.roots)], strict=True))
 
-    return Passes(timed(one_pass, 3 * bench.runs), columns)
+    return TimedPasses(timed(one_pass, 3 * bench.runs), columns)
 
 
-def _checked(ours: Passes, theirs: kunquant.Best) -> Sample:
+def _checked(ours: TimedPasses, theirs: kunquant.Best) -> Sample:
+    """Return KunQuant's timings, after checking that its values agree with ours."""
     columns = ours.columns(*theirs.rows)
     agreement.check("KunQuant", columns, theirs.columns, list(filter(kunquant.defines_alike, columns)))
     return theirs.sample
 
 
 def on_the_gpu(bench: Bench) -> Iterator[Row]:
+    """Compare the kernels with KunQuant's GPU backend, on each library and two sizes of market."""
     markets = [bench.market(), bench.market(symbols=0.1)]
     has_peer = bench.engine == "cuda" and kunquant.can_compare("cuda", markets[-1])
     for library, target in zip(LIBRARIES, (20, 3), strict=True):
         factors = _shared_with_kunquant(bench, library)
         bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
         for market, best, factor in zip(markets, bests, (target, 2), strict=True):
-            ours, work = _passes(bench, factors, market), f"{bench.engine} kernels, {LIBRARIES[library]}, {market}"
+            ours = _time_passes(bench, factors, market)
+            work = f"{bench.engine} kernels, {LIBRARIES[library]}, {market}"
             yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
             if best:
                 bench.peer_compile_times[library] = best.compile_time
 
 
 def on_the_cpu(bench: Bench) -> Iterator[Row]:
+    """Compare the CPU kernels with KunQuant's best build, on each library and with the same number of threads."""
     market = bench.market(days=0.2, multiple=kunquant.LANES)
     has_peer = kunquant.can_compare("cpu", market)
     for library, name in LIBRARIES.items():
         best, plain = kunquant.best_on_cpu(bench, library, market) if has_peer else (None, None)
         threads = best.launch["threads"] if best else bench.threads
-        ours = _passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
+        ours = _time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
         work = f"cpu kernels, {name}, {market}, {threads} threads"
         yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, 3)
         yield Row(work, ours.sample, "KunQuant with malloc as it comes", plain, is_peer=True)
 
 
 def ragged(bench: Bench) -> Iterator[Row]:
+    """Compare a ragged market with a dense market."""
     for library, name in LIBRARIES.items():
         factors = _shared_with_kunquant(bench, library)
-        dense, uneven = (_passes(bench, factors, bench.market(ragged=each)).sample for each in (False, True))
+        dense = _time_passes(bench, factors, bench.market(ragged=False)).sample
+        uneven = _time_passes(bench, factors, bench.market(ragged=True)).sample
         yield at_most(f"{bench.engine} kernels, {name}, ragged", uneven, "dense", dense, 1.3)
 
 
 def long_windows(bench: Bench) -> Iterator[Row]:
+    """Compare windows of 5000 rows with windows of 250 rows."""
     market = bench.market(days=50_000 / 2520, symbols=0.1)
     for call in (
         "ts_mean(close",
@@ -122,22 +136,28 @@ def long_windows(bench: Bench) -> Iterator[Row]:
         "ts_median(close",
     ):
         short, long = (
-            _passes(bench, _factors(bench, factors={"f": f"{call}, {n})"}), market).sample for n in (250, 5000)
+            _time_passes(bench, _factors(bench, factors={"f": f"{call}, {n})"}), market).sample for n in (250, 5000)
         )
         row = f"{bench.engine} kernels, {call}, 5000), {market}", long, "a window of 250", short
         yield Row(*row) if call.startswith(("ts_rank", "ts_median")) else at_most(*row, 2)
 
 
 def growth(bench: Bench) -> Iterator[Row]:
+    """Measure how the time grows with ten times the days, and with ten times the symbols."""
     small = bench.market(days=0.1)
-    works = {name: _shared_with_kunquant(bench, library) for library, name in LIBRARIES.items()}
-    sections = {
-        f"f{i}_{x}": call.format(x) for i, call in enumerate(_SECTIONS) for x in ("open", "high", "low", "close")
+    workloads = {name: _shared_with_kunquant(bench, library) for library, name in LIBRARIES.items()}
+    cross_sections = {
+        f"f{i}_{x}": call.format(x) for i, call in enumerate(_CROSS_SECTIONS) for x in ("open", "high", "low", "close")
     }
-    works[f"{len(sections)} sorted and grouped cross-sections"] = _factors(bench, factors=sections)
-    for name, factors in works.items():
-        base = _passes(bench, factors, small).sample
+    workloads[f"{len(cross_sections)} sorted and grouped cross-cross_sections"] = _factors(
+        bench, factors=cross_sections
+    )
+    for name, factors in workloads.items():
+        base = _time_passes(bench, factors, small).sample
         for market in (bench.market(), bench.market(days=0.1, symbols=10)):
             yield Row(
-                f"{bench.engine} kernels, {name}, {market}", _passes(bench, factors, market).sample, str(small), base
+                f"{bench.engine} kernels, {name}, {market}",
+                _time_passes(bench, factors, market).sample,
+                str(small),
+                base,
             )

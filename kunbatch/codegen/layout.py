@@ -1,4 +1,4 @@
-"""How a chunk lies in a device's memory. include/chunk.h declares the same."""
+"""Computes the sizes and positions of a chunk's columns, panels and look-back buffers in a device's memory."""
 
 from __future__ import annotations
 
@@ -8,59 +8,56 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.codegen.interface import LOOK_BACK_DTYPE, TILE
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
 
-TILE = 32
-# Up to this many rows, a window is walked with constant bounds, so the panels always hold that much of its tail.
+# A window of up to this many rows is looped over with constant bounds. Its panel must therefore hold its whole
+# look-back, even if the stream is shorter.
 SHORT_WINDOW = 256
-
-_FIELDS = {
-    np.uintp: "columns outputs panels panel_starts bars history own_rows anchors row_starts states tails moves table"
-    " scratch",
-    np.int64: "column_stride output_stride tile_stride array_bytes team_bytes",
-    np.int32: "rows tiles rows_before items first_task tasks teams phase first_tile first_step steps",
-}
-_CHUNK = np.dtype([(name, kind) for kind, names in _FIELDS.items() for name in names.split()], align=True)
-
-
-def argument(fields: Mapping[str, int]) -> NDArray[np.void]:
-    """Fields that a kernel does not read may be left out."""
-    return np.array(tuple(fields.get(name, 0) for name in _CHUNK.names or ()), _CHUNK)
 
 
 def padded(symbols: int) -> int:
+    """Round a number of symbols up to whole tiles."""
     return math.ceil(symbols / TILE) * TILE
 
 
 def column_stride(values: int) -> int:
-    # An odd number of tiles, so that a cell's outputs do not all fall in one set of the CPU's cache.
+    """Return the distance between two columns that each hold this many values."""
+    # It is an odd number of tiles, so that a cell's outputs do not all fall in one set of the CPU's cache.
     return (math.ceil(values / TILE) | 1) * TILE
 
 
 def tail_rows(plan: Plan, stream_rows: int) -> dict[Node, int]:
-    """No long window reads past the stream's first row, so no tail need be longer than the stream."""
+    """Return the length in rows of each series' look-back buffer.
+
+    No long window reads past the stream's first row, so its buffer need not be longer than the stream.
+    """
     return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.look_back_rows.items()}
 
 
-def tail_rooms(plan: Plan, tails: Mapping[Node, int]) -> list[int]:
-    """For each panel, the longest tail of the series that it holds in turn."""
-    rooms = [0] * plan.panels
+def tail_rooms(plan: Plan, look_backs: Mapping[Node, int]) -> list[int]:
+    """Return the rows that each panel reserves for look-back: the most that any series stored in it needs."""
+    reserved = [0] * plan.panels
     for kernel in plan.kernels:
         for series, panel in kernel.panels.stores.items():
-            rooms[panel] = max(rooms[panel], tails.get(series, 0))
-    return rooms
+            reserved[panel] = max(reserved[panel], look_backs.get(series, 0))
+    return reserved
 
 
-def moves(plan: Plan, tails: Mapping[Node, int]) -> tuple[NDArray[np.int64], list[range]]:
-    """A Move for each tail, and for each kernel those of the panels that it fills."""
-    table: list[tuple[int, int, int]] = []
-    after, start = [], 0
+def look_back_table(plan: Plan, look_backs: Mapping[Node, int]) -> tuple[NDArray[np.void], list[range]]:
+    """Return a LookBackBuffer struct for each buffer, and for each kernel the buffers of the panels that it fills."""
+    entries: list[tuple[int, int, int]] = []
+    by_kernel = []
+    start = 0
     for kernel in plan.kernels:
-        first = len(table)
+        first = len(entries)
         for series, panel in kernel.panels.stores.items():
-            if series in tails:
-                table.append((panel, start, tails[series]))
-                start += tails[series]
-        after.append(range(first, len(table)))
-    return np.array(table, np.int64).reshape(-1, 3), after
+            if series in look_backs:
+                entries.append((panel, start, look_backs[series]))
+                start += look_backs[series]
+        by_kernel.append(range(first, len(entries)))
+    table = np.zeros(len(entries), LOOK_BACK_DTYPE)
+    # The fields are set by name, so their order in the struct does not matter.
+    table["panel"], table["start"], table["rows"] = np.array(entries, np.int64).reshape(-1, 3).T
+    return table, by_kernel

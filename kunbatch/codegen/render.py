@@ -1,6 +1,6 @@
-"""A plan's kernels as C++ for either target.
+"""Renders a plan's kernels as C++ source, which compiles for both the CPU and the GPU.
 
-Only operators' fragments and numbers go into the source. Columns and factors appear as their positions, never by name.
+Only operators' code fragments and numbers go into the source. Columns and factors appear by position, never by name.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
 _SCALARS = {"float32": "float", "float64": "double"}
-_CELLS = """\
+_CELL_KERNEL = """\
 #include "cell.h"
 #include "order.h"
 #include "walk.h"
@@ -27,7 +27,7 @@ FN void parts(const Patch<Cell>& patch) {{
 
 CELL_KERNEL(parts)
 """
-_SYMBOLS = """\
+_RECURSIVE_KERNEL = """\
 #include "running.h"
 
 FN void work(const Chunk& chunk, int symbol, int, int task) {{
@@ -38,7 +38,8 @@ FN void work(const Chunk& chunk, int symbol, int, int task) {{
 
 SYMBOL_KERNEL(work)
 """
-_TABLED = """\
+# A task's row of the table is `own`. It holds the task's case, and then its integer arguments.
+_TABLE_KERNEL = """\
 {includes}
 
 FN void work(const Chunk& chunk, {parameters}) {{
@@ -50,50 +51,57 @@ FN void work(const Chunk& chunk, {parameters}) {{
 
 {entry}(work)
 """
-_IN_TEAMS = {"parameters": "int item, int task, Scratch scratch", "entry": "TEAM_KERNEL"}
-_IN_LANES = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
+_THREAD_BLOCK_ENTRY = {"parameters": "int item, int task, Scratch scratch", "entry": "THREAD_BLOCK_KERNEL"}
+_SYMBOL_ENTRY = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
 _HEADERS = {
-    KernelKind.TIMES: ["section.h", "slices.h"],
+    KernelKind.TIMES: ["section.h", "tally.h"],
     KernelKind.BLOCKS: ["scan.h"],
     KernelKind.STRETCHES: ["wavelet.h"],
 }
-_CARRY = '#include "carry.h"\n\nTEAM_KERNEL(carry)\n'
-_MARK = '#include "validity.h"\n\nTEAM_KERNEL(mark)\n'
+_LOOK_BACK_KERNEL = '#include "carry.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look_back)\n'
+_VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)\n'
 
 
 def sources(plan: Plan) -> list[str]:
-    """One for each kernel of the plan, the one that carries tails, and the one that marks the missing outputs."""
-    return [*(render(plan, kernel) for kernel in plan.kernels), _typed(plan, _CARRY), _typed(plan, _MARK)]
+    """Return the source of each kernel of the plan, then of the look-back kernel, then of the validity kernel."""
+    own = [render(plan, kernel) for kernel in plan.kernels]
+    return [*own, _with_precision(plan, _LOOK_BACK_KERNEL), _with_precision(plan, _VALIDITY_KERNEL)]
 
 
 def render(plan: Plan, kernel: Kernel) -> str:
+    """Return the source of one kernel of the plan."""
     match kernel.kind:
         case KernelKind.CELLS:
-            parts = (f"patch.each([](const Cell& at) {{\n{_block(lines)}\n}});" for lines in cell_parts(plan, kernel))
-            source = _CELLS.format(body=_block(parts))
+            bodies = map(_indented, cell_parts(plan, kernel))
+            parts = (f"patch.each([](const Cell& at) {{\n{body}\n}});" for body in bodies)
+            source = _CELL_KERNEL.format(body=_indented(parts))
         case KernelKind.SYMBOLS:
-            source = _SYMBOLS.format(body=_cases(_running_task(plan, kernel, group) for group in kernel.groups))
+            tasks = (_recursive_task(plan, kernel, group) for group in kernel.groups)
+            source = _RECURSIVE_KERNEL.format(body=_cases(tasks))
         case _:
             cases, table = tabulate(plan, kernel)
             includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.kind])
-            form = _IN_LANES if kernel.kind is KernelKind.BLOCKS else _IN_TEAMS
-            source = _TABLED.format(includes=includes, width=table.shape[1], body=_cases(cases), **form)
-    return _typed(plan, source)
+            entry = _SYMBOL_ENTRY if kernel.kind is KernelKind.BLOCKS else _THREAD_BLOCK_ENTRY
+            source = _TABLE_KERNEL.format(includes=includes, width=table.shape[1], body=_cases(cases), **entry)
+    return _with_precision(plan, source)
 
 
-def _typed(plan: Plan, source: str) -> str:
+def _with_precision(plan: Plan, source: str) -> str:
     return f"using scalar = {_SCALARS[plan.precision]};\n{source}"
 
 
-def _block(lines: Iterable[str]) -> str:
+def _indented(lines: Iterable[str]) -> str:
     return indent("\n".join(lines), "  ")
 
 
 def _cases(tasks: Iterable[Sequence[str]]) -> str:
-    return _block(f"case {number}: {{\n{_block([*lines, 'break;'])}\n}}" for number, lines in enumerate(tasks))
+    """Return the body of a switch that has one case for each list of statements."""
+    return _indented(f"case {number}: {{\n{_indented([*lines, 'break;'])}\n}}" for number, lines in enumerate(tasks))
 
 
-class _RunningWriter(TermWriter):
+class _RecursiveWriter(TermWriter):
+    """Writes the statements that advance recursive operators by one row."""
+
     def _operate(self, node: Node) -> str:
         state = f"s{self._plan.states[node]}"
         names: dict[Node, str] = {}
@@ -101,18 +109,21 @@ class _RunningWriter(TermWriter):
         return call(node, f"{state}.now", *(f"at.if_listed(0, {names[arg]})" for arg in node.args))
 
 
-def _running_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
-    writer = _RunningWriter(plan, kernel)
+def _recursive_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
+    """Return the statements that load a group's states, loop over one symbol's rows, and save the states."""
+    writer = _RecursiveWriter(plan, kernel)
     for node in group:
         writer.finish(node)
-    slots = [plan.states[node] for node in group]
+    state_rows = [plan.states[node] for node in group]
+    loads = [
+        f"State<{node.op.memory}> s{state_row}(chunk, {state_row}, symbol);"
+        for node, state_row in zip(group, state_rows, strict=True)
+    ]
+    saves = [f"s{state_row}.save(at);" for state_row in state_rows]
     return [
-        *(
-            f"State<{node.op.memory}> s{parameter_type}(chunk, {parameter_type}, symbol);"
-            for node, parameter_type in zip(group, slots, strict=True)
-        ),
+        *loads,
         "UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {",
         "  const Cell at(chunk, row, symbol);",
-        _block([*writer.lines, *(f"s{parameter_type}.save(at);" for parameter_type in slots)]),
+        _indented([*writer.lines, *saves]),
         "}",
     ]

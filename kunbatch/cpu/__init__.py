@@ -1,1 +1,1 @@
-"""The cpu engine: the generated source, built by the system's C++ compiler."""
+"""The cpu engine, which compiles the generated kernels with the system's C++ compiler and runs them on threads."""

@@ -1,4 +1,4 @@
-"""Runs kernels on the host's cores. ctypes releases the interpreter's lock for the length of a call."""
+"""Runs kernels on the host's cores. ctypes releases the GIL during each call, so the threads run in parallel."""
 
 from __future__ import annotations
 
@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen import layout
-from kunbatch.cpu.compiler import BuildError, CppCompiler
+from kunbatch.codegen.interface import CPU_JOB_ROWS, CPU_JOB_TILES, pack_argument
+from kunbatch.cpu.compiler import INSTALL_HINT, BuildError, CppCompiler
 from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock
 from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.kernel_cache import Binary, build
 from kunbatch.util.units import show_count
 
-# As in include/target.h.
-_JOB_ROWS = 64
-_JOB_TILES = 8
 _CACHE_LINE = 64
-_TRIAL = 'using scalar = float;\n#include "cell.h"\n'
+_EMPTY_KERNEL = 'using scalar = float;\n#include "cell.h"\n'
 
 
 class CpuEngine(CompiledEngine):
+    """The CPU as a device. A thread block is a single thread, and buffers are NumPy arrays."""
+
     name = "cpu"
     is_host = True
 
@@ -37,49 +36,53 @@ class CpuEngine(CompiledEngine):
         self._pool = ThreadPoolExecutor(threads)
 
     def try_out(self, least_memory: int) -> None:
-        """Build an empty kernel, as a compiler may start and yet lack an extension, its assembler or its linker."""
+        """Build an empty kernel, because a compiler that starts may still lack an extension, assembler or linker."""
         try:
-            build(self.compiler, [_TRIAL], 1)
+            build(self.compiler, [_EMPTY_KERNEL], 1)
         except BuildError as error:
             message = " ".join(error.message.split())[:300]
-            raise EngineUnavailableError(message, hint="install g++ or clang++, or name one in CXX") from error
+            raise EngineUnavailableError(message, hint=INSTALL_HINT) from error
 
-    def load_teams(self, binary: Binary, team: ThreadBlock) -> Launch:
+    def load_block_kernel(self, binary: Binary, block: ThreadBlock) -> Launch:
         try:
             kernel = ctypes.CDLL(str(binary.path)).kernel
         except OSError as error:
             hint = "set KUNBATCH_CACHE to a folder from which programs may run"
             raise MachineError(f"cannot load a kernel: {error}", hint=hint) from error
-        kernel.argtypes, kernel.restype = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p], None
+        # The signature is that of JOBS_KERNEL in include/base.h.
+        kernel.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
+        kernel.restype = None
 
         def launch(fields: dict[str, int]) -> None:
-            argument, next_job = layout.argument(fields).tobytes(), ctypes.byref(ctypes.c_longlong())
+            argument = pack_argument(fields).tobytes()
+            next_job = ctypes.byref(ctypes.c_longlong())
             others = []
             try:
-                for number in range(1, fields["teams"]):
+                for number in range(1, fields["thread_blocks"]):
                     others.append(self._pool.submit(kernel, argument, number, next_job))
             finally:
-                # Even after Ctrl-C, which must not free a buffer that another thread is writing.
+                # Finish and wait even after Ctrl-C, so that no buffer is freed while another thread is writing to it.
                 try:
                     kernel(argument, 0, next_job)
                 finally:
-                    wait([each for each in others if not each.cancel()])
+                    wait([future for future in others if not future.cancel()])
 
         return launch
 
-    def load_cells(self, binary: Binary) -> Launch:
-        launch = self.load_teams(binary, ThreadBlock(1))
+    def load_cell_kernel(self, binary: Binary) -> Launch:
+        launch = self.load_block_kernel(binary, ThreadBlock(1))
 
-        def in_jobs(fields: dict[str, int]) -> None:
-            jobs = math.ceil(fields["steps"] / _JOB_ROWS) * math.ceil(fields["tiles"] / _JOB_TILES)
-            launch(fields | {"items": jobs, "tasks": 1, "teams": min(jobs, self.threads)})
+        def launch_jobs(fields: dict[str, int]) -> None:
+            jobs = math.ceil(fields["steps"] / CPU_JOB_ROWS) * math.ceil(fields["tiles"] / CPU_JOB_TILES)
+            launch(fields | {"items": jobs, "tasks": 1, "thread_blocks": min(jobs, self.threads)})
 
-        return in_jobs
+        return launch_jobs
 
-    def most_teams(self, team: ThreadBlock) -> int:
+    def max_thread_blocks(self, block: ThreadBlock) -> int:
         return self.threads
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        """Allocate an array of zeros that starts on a cache line."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.zeros(size + _CACHE_LINE, np.uint8)
         return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
@@ -97,4 +100,4 @@ class CpuEngine(CompiledEngine):
         return np.asarray(buffer)
 
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
-        """The kernels have written there themselves."""
+        """Do nothing, because the kernels have written their results straight to the host's buffer."""

@@ -1,6 +1,6 @@
-"""NVRTC, which needs no GPU.
+"""Compiles kernels for the GPU with NVRTC, which works on a machine without a GPU.
 
-CuPy's own compile is not used: it turns flush-to-zero on, and leaves included files out of its cache key.
+CuPy's own compiler interface is not used: it turns flush-to-zero on, and leaves included files out of its cache key.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from kunbatch.runtime.kernel_cache import read_headers
 
 _OPTIONS = (
     "--std=c++17",
-    # Some releases otherwise take a generic lambda for host code.
+    # Without this, some releases mistake a generic lambda for host code.
     "--device-as-default-execution-space",
     # Left on, NVRTC fuses a * b + c only when both land in one kernel, and a factor's last digit would depend on
     # which other factors were selected.
@@ -29,6 +29,8 @@ _OPTIONS = (
 
 
 class NvrtcCompiler:
+    """NVRTC, set up for one GPU architecture and with the options that keep arithmetic exact."""
+
     suffixes = (".cu", ".cubin")
 
     def __init__(self, arch: str) -> None:
@@ -49,41 +51,47 @@ class NvrtcCompiler:
         self.identity = repr((version, self._options))
 
     def _call(self, function: str, *args: object) -> list[Any]:
+        """Call an NVRTC function and return its results, or raise MachineError if its status is not success."""
         status, *results = getattr(self._nvrtc, f"nvrtc{function}")(*args)
         if status:
             raise MachineError(f"NVRTC failed in {function}: {status.name}")
         return list(results)
 
     def _read(self, what: str, program: object) -> bytes:
+        """Return one of a program's outputs, such as its log."""
         buffer = bytearray(self._call(f"Get{what}Size", program)[0])
         self._call(f"Get{what}", program, buffer)
         return bytes(buffer)
 
     def compile(self, source: str) -> tuple[bytes, dict[str, int]]:
-        names, texts = ([each.encode() for each in part] for part in (self.headers, self.headers.values()))
+        """Return the kernel as a cubin, and the registers and spilled bytes that it uses."""
+        names = [name.encode() for name in self.headers]
+        texts = [text.encode() for text in self.headers.values()]
         (program,) = self._call("CreateProgram", source.encode(), b"kernel.cu", len(names), texts, names)
         try:
             (status,) = self._nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
-            _heed_signals()
+            _let_signals_interrupt()
             log = self._read("ProgramLog", program).decode(errors="replace")
             if status:
                 raise MachineError(f"NVRTC failed with {status.name}:\n{log[:3000]}")
-            return self._read("CUBIN", program), _resources(log)
+            return self._read("CUBIN", program), _parse_resources(log)
         finally:
             self._call("DestroyProgram", program)
 
 
-def _heed_signals() -> None:
-    """In their first compile, NVRTC 12.9 and 13.0 swap these handlers, and put them back with SA_RESTART.
+def _let_signals_interrupt() -> None:
+    """Make SIGINT and SIGTERM interrupt system calls again.
 
-    Python would then hear of a stop only when the wait it is in has ended, as for a store that does not answer.
+    In their first compile, NVRTC 12.9 and 13.0 swap these signals' handlers, and restore them with SA_RESTART. Python
+    would then notice a signal only when its current wait had ended, which may be long if a store does not answer.
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.siginterrupt(number, True)
 
 
-def _resources(log: str) -> dict[str, int]:
-    registers, spills = re.findall(r"Used (\d+) registers", log), re.findall(r"(\d+) bytes spill stores", log)
+def _parse_resources(log: str) -> dict[str, int]:
+    registers = re.findall(r"Used (\d+) registers", log)
+    spills = re.findall(r"(\d+) bytes spill stores", log)
     return {"registers": int(registers[0]), "spilled_bytes": sum(map(int, spills))} if registers else {}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen.layout import TILE, argument
+from kunbatch.codegen.interface import GPU_BLOCK_ROWS, GPU_MAX_THREADS, TILE, pack_argument
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
@@ -22,18 +22,17 @@ from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.kernel_cache import Binary
 from kunbatch.util.units import show_size
 
-# As in include/target.h.
-_BLOCK_ROWS = 16
-# On each multiprocessor, at the 64 registers that include/team.h allows a thread.
-_RESIDENT_THREADS = 1024
-_TOUCHED_BY_ONE = 32 << 20
-# Volta. Older cards cannot opt in to more shared memory, which cross-sections do.
-_OLDEST_MAJOR = 7
-# Beside a job's smallest chunks: for the kernels' code and stacks, and for chunks of a useful size.
+# When host memory is pinned, one thread first touches the pages of about this many bytes.
+_BYTES_PER_THREAD = 32 << 20
+# This is Volta. Older cards cannot opt in to the larger shared memory that cross-sections use.
+_MIN_MAJOR_VERSION = 7
+# The memory required beyond a job's smallest chunks, for the kernels' code and stacks and for chunks of a useful size.
 _SPARE_BYTES = 256 << 20
 
 
 class CudaEngine(CompiledEngine):
+    """An NVIDIA GPU as a device. Buffers are CuPy arrays."""
+
     name = "cuda"
     is_host = False
 
@@ -43,7 +42,8 @@ class CudaEngine(CompiledEngine):
         except ImportError as error:
             reason = "is not installed" if error.name == "cupy" else f"cannot be loaded: {' '.join(str(error).split())}"
             raise EngineUnavailableError(f"CuPy {reason}", hint=INSTALL_HINT) from None
-        self._cupy, self._runtime = cupy, cupy.cuda.runtime
+        self._cupy = cupy
+        self._runtime = cupy.cuda.runtime
         try:
             self._card = card = self._runtime.getDeviceProperties(self._runtime.getDevice())
         except RuntimeError as error:
@@ -51,24 +51,27 @@ class CudaEngine(CompiledEngine):
             raise EngineUnavailableError(f"no usable GPU: {error}", hint=hint) from None
         self.arch = f"sm_{card['major']}{card['minor']}"
         self.description = f"{card['name'].decode()}, {self.arch}"
-        if card["major"] < _OLDEST_MAJOR:
-            message = f"the GPU ({self.description}) is older than sm_{_OLDEST_MAJOR}0"
+        if card["major"] < _MIN_MAJOR_VERSION:
+            message = f"the GPU ({self.description}) is older than sm_{_MIN_MAJOR_VERSION}0"
             raise EngineUnavailableError(message, hint="use --engine cpu")
         self.compiler = NvrtcCompiler(self.arch)
         self.threads = threads
         self.compilers = compilers
 
     def try_out(self, least_memory: int) -> None:
-        """Ask for the free memory, which takes a context, and so fails on a GPU that another process holds."""
+        """Check the free memory. That creates a CUDA context, so it fails if another process has locked the GPU."""
         try:
             free = self.free_memory()
         except MachineError as error:
             raise EngineBusyError(f"the GPU is busy or full: {error.__cause__}") from error
-        if free < (needed := least_memory + _SPARE_BYTES):
-            raise EngineBusyError(f"the GPU is full: {show_size(free)} is free, and the job needs {show_size(needed)}")
+        required = least_memory + _SPARE_BYTES
+        if free < required:
+            message = f"the GPU is full: {show_size(free)} is free, and the job needs {show_size(required)}"
+            raise EngineBusyError(message)
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn CuPy's errors into MachineError."""
         try:
             yield
         except self._cupy.cuda.memory.OutOfMemoryError as error:
@@ -77,58 +80,63 @@ class CudaEngine(CompiledEngine):
             raise MachineError(f"the GPU failed: {error}") from error
 
     def free_memory(self) -> int:
-        with self._guarded():
+        with self._translate_errors():
             return int(self._runtime.memGetInfo()[0])
 
     def _load(self, binary: Binary) -> Any:
-        with self._guarded():
+        with self._translate_errors():
             return self._cupy.RawModule(path=str(binary.path)).get_function("kernel")
 
-    def load_cells(self, binary: Binary) -> Launch:
+    def load_cell_kernel(self, binary: Binary) -> Launch:
         kernel = self._load(binary)
 
         def launch(fields: dict[str, int]) -> None:
-            blocks = math.ceil(fields["steps"] / _BLOCK_ROWS) * fields["tiles"]
-            with self._guarded():
-                kernel((blocks,), (TILE, _BLOCK_ROWS), (argument(fields),))
+            blocks = math.ceil(fields["steps"] / GPU_BLOCK_ROWS) * fields["tiles"]
+            with self._translate_errors():
+                kernel((blocks,), (TILE, GPU_BLOCK_ROWS), (pack_argument(fields),))
 
         return launch
 
-    def load_teams(self, binary: Binary, team: ThreadBlock) -> Launch:
+    def load_block_kernel(self, binary: Binary, block: ThreadBlock) -> Launch:
         kernel = self._load(binary)
-        with self._guarded():
-            room = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
-            shared = min(team.fast_bytes, room)
-            kernel.max_dynamic_shared_size_bytes = room
+        with self._translate_errors():
+            available = self._card["sharedMemPerBlockOptin"] - kernel.shared_size_bytes
+            shared = min(block.fast_bytes, available)
+            kernel.max_dynamic_shared_size_bytes = available
 
         def launch(fields: dict[str, int]) -> None:
-            with self._guarded():
-                kernel((fields["teams"],), (team.threads,), (argument(fields),), shared_mem=shared)
+            with self._translate_errors():
+                kernel((fields["thread_blocks"],), (block.threads,), (pack_argument(fields),), shared_mem=shared)
 
         return launch
 
-    def most_teams(self, team: ThreadBlock) -> int:
-        return int(self._card["multiProcessorCount"]) * _RESIDENT_THREADS // team.threads
+    def max_thread_blocks(self, block: ThreadBlock) -> int:
+        # The kernels' registers allow each multiprocessor as many resident threads as the largest block has.
+        return int(self._card["multiProcessorCount"]) * GPU_MAX_THREADS // block.threads
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        with self._guarded():
+        with self._translate_errors():
             return self._cupy.zeros(shape, dtype)
 
     def host_memory(self, size: int) -> memoryview:
-        """Pinned. Huge pages that several threads have touched are pinned five times as fast as the driver's own."""
+        """Allocate pinned host memory.
+
+        Several threads touch the pages first. Pinning such huge pages is five times as fast as having the driver
+        allocate pinned memory.
+        """
         whole = np.empty(size + 2 * mmap.PAGESIZE, np.uint8)
         pages = whole[-whole.ctypes.data % mmap.PAGESIZE :][: math.ceil(size / mmap.PAGESIZE) * mmap.PAGESIZE]
-        parts = np.array_split(pages[:: mmap.PAGESIZE], min(self.threads, math.ceil(size / _TOUCHED_BY_ONE)))
+        parts = np.array_split(pages[:: mmap.PAGESIZE], min(self.threads, math.ceil(size / _BYTES_PER_THREAD)))
         with ThreadPoolExecutor(len(parts)) as pool:
             list(pool.map(lambda part: np.copyto(part, 0), parts))
-        with self._guarded():
+        with self._translate_errors():
             self._runtime.hostRegister(pages.ctypes.data, len(pages), 0)
         weakref.finalize(whole, self._unpin, self._runtime, pages.ctypes.data).atexit = False
         return pages[:size].data
 
     @staticmethod
     def _unpin(runtime: Any, address: int) -> None:
-        # After the GPU has failed, every call does, and the first has been reported.
+        # Once the GPU has failed, every call fails. The first failure has already been reported.
         with suppress(runtime.CUDARuntimeError):
             runtime.hostUnregister(address)
 
@@ -136,13 +144,13 @@ class CudaEngine(CompiledEngine):
         return int(buffer.data.ptr)
 
     def upload(self, to: Buffer, values: NDArray[Any]) -> None:
-        with self._guarded():
+        with self._translate_errors():
             to.set(values)
 
     def fetch(self, buffer: Buffer) -> NDArray[Any]:
-        with self._guarded():
+        with self._translate_errors():
             return np.asarray(buffer.get())
 
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
-        with self._guarded():
+        with self._translate_errors():
             buffer.get(out=to)

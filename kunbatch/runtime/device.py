@@ -1,4 +1,4 @@
-"""What a device must supply to run generated kernels. The CPU and the GPU each implement it."""
+"""The Device protocol: what the CPU and the GPU each implement in order to run generated kernels."""
 
 from __future__ import annotations
 
@@ -11,42 +11,49 @@ from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.runtime.kernel_cache import Binary
 
-# A NumPy or a CuPy array.
+# An array in the device's memory, from NumPy or CuPy.
 Buffer = Any
-# Takes the fields of the kernel's argument.
+# Launches a loaded kernel, given the fields of its argument (see codegen/interface.py).
 Launch = Callable[[dict[str, int]], None]
 
 
 @dataclass(frozen=True)
 class ThreadBlock:
-    """What a kernel's teams would like of a device that has threads and fast memory to give them."""
+    """The threads and fast memory that a kernel requests for each thread block. The CPU ignores the request."""
 
     threads: int
     fast_bytes: int = 0
 
 
 class Device(Protocol):
+    """A processor that loads kernels, and owns the memory that they work on."""
+
     # Whether its kernels can write to the host's memory.
     is_host: bool
 
-    def load_cells(self, binary: Binary) -> Launch: ...
+    def load_cell_kernel(self, binary: Binary) -> Launch:
+        """Load a kernel that has one thread or SIMD lane per cell."""
 
-    def load_teams(self, binary: Binary, team: ThreadBlock) -> Launch: ...
+    def load_block_kernel(self, binary: Binary, block: ThreadBlock) -> Launch:
+        """Load a kernel whose jobs are shared among thread blocks."""
 
-    def most_teams(self, team: ThreadBlock) -> int:
-        """How many can work at once."""
+    def max_thread_blocks(self, block: ThreadBlock) -> int:
+        """Return how many such thread blocks can run at once."""
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        """Allocate a buffer that is filled with zeros."""
 
     def host_memory(self, size: int) -> memoryview:
-        """Bytes that results reach at full speed."""
+        """Allocate host memory that the device can copy results to at full speed."""
 
-    def address(self, buffer: Buffer) -> int: ...
+    def address(self, buffer: Buffer) -> int:
+        """Return the address at which a kernel finds the buffer."""
 
-    def upload(self, to: Buffer, values: NDArray[Any]) -> None: ...
+    def upload(self, to: Buffer, values: NDArray[Any]) -> None:
+        """Copy values from the host to a buffer."""
 
     def fetch(self, buffer: Buffer) -> NDArray[Any]:
-        """Its values, until the next kernel runs."""
+        """Return a buffer's values on the host. The array is valid only until the next kernel runs."""
 
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
-        """Waits for the kernels before it."""
+        """Wait for the kernels that have been launched, and copy their results to the host."""

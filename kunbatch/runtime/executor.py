@@ -1,4 +1,4 @@
-"""The one loop that runs a plan's kernels over a chunk, on either device."""
+"""Runs a plan's compiled kernels over each chunk of a stream, on either the CPU or the GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.codegen import layout
-from kunbatch.codegen.layout import TILE
+from kunbatch.codegen.interface import TILE
 from kunbatch.codegen.render import sources
 from kunbatch.codegen.table_kernels import TABLED, tabulate
 from kunbatch.ir.nodes import Node
@@ -21,200 +21,223 @@ from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.device import Buffer, Device, Launch, ThreadBlock
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 
-# Far beyond any window, and still counted exactly in float32 with a chunk's rows added.
-_LONGEST_HISTORY = 1 << 23
+# A symbol's row count is clipped to this. It is far longer than any window, and float32 still counts it exactly after
+# a chunk's rows have been added.
+_MAX_HISTORY = 1 << 23
 
 
 def build_plan(plan: Plan, compiler: kernel_cache.Compiler, at_once: int) -> list[kernel_cache.Binary]:
+    """Return the binaries of the plan's kernels, and compile those that are not cached, `at_once` at a time."""
     return kernel_cache.build(compiler, sources(plan), at_once)
 
 
 class CompiledEngine(Engine, Device):
-    """An engine that runs generated kernels. A subclass is the device."""
+    """An engine that runs generated kernels. Each subclass implements one device."""
 
     compiler: kernel_cache.Compiler
-    # How many may run at once.
+    # The number of kernels that may be compiled at once.
     compilers: int
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> KernelExecutor:
         return KernelExecutor(self, plan, build_plan(plan, self.compiler, self.compilers), shape)
 
 
-def _section_team(symbols: int, item: int) -> ThreadBlock:
-    # Enough to rank by counting, and for a merge, which needs two each of a value and its place.
-    fast_bytes = (4 * item + 2) * symbols + 4608
-    # Where two teams do not fit a multiprocessor's shared memory, one takes all its threads.
-    return ThreadBlock(128 if symbols <= 1024 else 512 if fast_bytes <= 112 << 10 else 1024, fast_bytes)
-
-
 class _PinnedBufferPool:
-    """Host memory for results, used again once nothing refers to it. Fresh memory costs more than filling it does."""
+    """A pool of host buffers for results. Allocating a buffer costs more than filling it, so buffers are reused."""
 
     def __init__(self, device: Device, size: int) -> None:
-        self._device, self._size = device, size
+        self._device = device
+        self._size = size
         self._free: list[memoryview] = []
 
     def take(self) -> NDArray[np.uint8]:
+        """Return a buffer, which goes back to the pool once nothing refers to it."""
         memory = self._free.pop() if self._free else self._device.host_memory(self._size)
-        # Every view, and every Arrow array on one, keeps this array alive.
-        landing = np.frombuffer(memory, np.uint8)
-        weakref.finalize(landing, self._free.append, memory)
-        return landing
+        # Every view of this array, and every Arrow array on such a view, keeps it alive.
+        buffer = np.frombuffer(memory, np.uint8)
+        weakref.finalize(buffer, self._free.append, memory)
+        return buffer
 
 
 class KernelExecutor:
-    """A plan's memory on a device, and the state that it carries from chunk to chunk."""
+    """Runs one plan's kernels on a device. It owns the device's buffers, including the state between chunks."""
 
     def __init__(self, device: Device, plan: Plan, binaries: Sequence[kernel_cache.Binary], shape: StreamShape) -> None:
-        self._device, self._plan, self._symbols = device, plan, shape.symbols
-        self._width, rows = layout.padded(shape.symbols), shape.chunk_rows + shape.look_ahead
-        self._item = np.dtype(plan.precision).itemsize
+        self._device = device
+        self._plan = plan
+        self._symbols = shape.symbols
+        self._width = layout.padded(shape.symbols)
+        self._item_bytes = np.dtype(plan.precision).itemsize
         self.rows_before = 0
         self.kernels_compiled = sum(not binary.cached for binary in binaries)
 
-        teams = {
-            KernelKind.SYMBOLS: ThreadBlock(TILE),
-            KernelKind.BLOCKS: ThreadBlock(TILE),
-            KernelKind.TIMES: _section_team(shape.symbols, self._item),
-            KernelKind.STRETCHES: ThreadBlock(512, 96 << 10),
-        }
+        blocks = launch_config.thread_blocks(shape.symbols, self._item_bytes)
+        *plan_binaries, look_back_binary, validity_binary = binaries
         self._launches = [
-            device.load_cells(binary) if kernel.kind is KernelKind.CELLS else self._load(binary, teams[kernel.kind])
-            for kernel, binary in zip(plan.kernels, binaries, strict=False)
+            device.load_cell_kernel(binary)
+            if kernel.kind is KernelKind.CELLS
+            else self._load_block_kernel(binary, blocks[kernel.kind])
+            for kernel, binary in zip(plan.kernels, plan_binaries, strict=True)
         ]
-        self._carry, self._mark = (self._load(binary, ThreadBlock(256)) for binary in binaries[-2:])
+        self._exchange_look_backs = self._load_block_kernel(look_back_binary, launch_config.COPY_THREAD_BLOCK)
+        self._write_validity = self._load_block_kernel(validity_binary, launch_config.COPY_THREAD_BLOCK)
 
-        tails = layout.tail_rows(plan, shape.rows)
-        self._moves, self._moves_after = layout.moves(plan, tails)
-        panel_ends = np.cumsum([0, *(room + rows for room in layout.tail_rooms(plan, tails))]) * TILE
-        # A stream that starts late has its windows' rows before its first result, so no anchor matters beyond its size.
+        rows = shape.chunk_rows + shape.look_ahead
+        look_backs = layout.tail_rows(plan, shape.rows)
+        self._look_back_table, self._look_backs_by_kernel = layout.look_back_table(plan, look_backs)
+        panel_rows = [reserved + rows for reserved in layout.tail_rooms(plan, look_backs)]
+        panel_ends = np.cumsum([0, *panel_rows]) * TILE
+        # A stream that starts late includes its windows' warm-up rows, so an anchor beyond its length needs no more.
         largest = launch_config.ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
-        most_teams = {kernel_kind: device.most_teams(team) for kernel_kind, team in teams.items()}
-        self._scratch = launch_config.scratch_bytes(plan, largest, most_teams)
+        max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
+        self._scratch_bytes = launch_config.scratch_bytes(plan, largest, max_blocks)
         stride = layout.column_stride(rows * self._width)
+        # The keys are fields of the kernel argument, which codegen/interface.py describes.
         self._buffers = {
             "columns": device.zeros((plan.columns, stride), plan.precision),
             "panels": device.zeros((self._width // TILE, panel_ends[-1]), plan.precision),
-            "panel_starts": self._uploaded((panel_ends[1:] - rows * TILE).astype(np.int64)),
+            "panel_starts": self._to_device((panel_ends[1:] - rows * TILE).astype(np.int64)),
             "bars": device.zeros((rows, self._width), np.int32),
             "history": device.zeros((self._width,), plan.precision),
             "own_rows": device.zeros((self._width,), np.float64),
             "anchors": device.zeros((self._width,), np.float64),
             "row_starts": device.zeros((rows + 1,), np.int32),
-            "scratch": device.zeros((self._scratch,), np.uint8),
-            "states": self._uploaded(np.full((plan.state_rows, self._width), np.nan)),
-            "tails": self._uploaded(np.full((sum(tails.values()), self._width), np.nan, plan.precision)),
-            "moves": self._uploaded(self._moves),
+            "scratch": device.zeros((self._scratch_bytes,), np.uint8),
+            "states": self._to_device(np.full((plan.state_rows, self._width), np.nan)),
+            "look_backs": self._to_device(np.full((sum(look_backs.values()), self._width), np.nan, plan.precision)),
+            # CuPy has no arrays of structs, so the table travels as bytes.
+            "look_back_table": self._to_device(self._look_back_table.view(np.uint8)),
         }
         self._tables = [
-            self._uploaded(tabulate(plan, each)[1]) if each.kind in TABLED else None for each in plan.kernels
+            self._to_device(tabulate(plan, kernel)[1]) if kernel.kind in TABLED else None for kernel in plan.kernels
         ]
         sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
-        self._fixed = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
-        self._landings = _PinnedBufferPool(device, self._output_bytes(stride))
+        self._stream_fields = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
+        self._host_buffers = _PinnedBufferPool(device, self._output_bytes(stride))
         self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
 
-    def _load(self, binary: kernel_cache.Binary, team: ThreadBlock) -> Launch:
-        launch, most = self._device.load_teams(binary, team), self._device.most_teams(team)
+    def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> Launch:
+        """Load a kernel that launches as many thread blocks as the jobs, the device and the scratch memory allow."""
+        launch = self._device.load_block_kernel(binary, block)
+        max_blocks = self._device.max_thread_blocks(block)
 
-        def with_teams(fields: dict[str, int]) -> None:
-            fit = self._scratch // fields["team_bytes"] if "team_bytes" in fields else most
-            launch(fields | {"teams": min(fields["items"] * fields["tasks"], most, fit)})
+        def launch_blocks(fields: dict[str, int]) -> None:
+            count = min(fields["items"] * fields["tasks"], max_blocks)
+            if "thread_block_bytes" in fields:
+                count = min(count, self._scratch_bytes // fields["thread_block_bytes"])
+            launch(fields | {"thread_blocks": count})
 
-        return with_teams
+        return launch_blocks
 
-    def _uploaded(self, values: NDArray[Any]) -> Buffer:
+    def _to_device(self, values: NDArray[Any]) -> Buffer:
         buffer = self._device.zeros(values.shape, values.dtype)
         self._device.upload(buffer, values)
         return buffer
 
     def _output_bytes(self, stride: int) -> int:
-        """The values, and then a bit for each."""
-        return len(self._plan.outputs) * (stride * self._item + stride // 8)
+        """Return the size of all outputs: their values, followed by a validity bit for each value."""
+        return len(self._plan.outputs) * (stride * self._item_bytes + stride // 8)
 
     def _output_stride(self, chunk: Chunk) -> int:
         return layout.column_stride(chunk.all_rows * self._width if self._plan.per_cell else len(chunk.cells))
 
     def step(self, chunk: Chunk) -> Results:
-        if not self._plan.outputs:
+        """Compute the next chunk of the stream: upload it, launch the kernels, and download the outputs."""
+        plan = self._plan
+        if not plan.outputs:
             self.upload(chunk)
             self.launch(chunk, self._buffers["scratch"])
             return Results([])
-        plan, stride, landing = self._plan, self._output_stride(chunk), self._landings.take()
-        outputs = landing if self._outputs is None else self._outputs
-        self.upload(chunk)
-        self._mark(self.launch(chunk, outputs) | launch_config.marking(len(plan.outputs), stride))
-        used, count = self._output_bytes(stride), len(plan.outputs)
-        self._device.download(outputs[:used], landing[:used])
+        count = len(plan.outputs)
+        stride = self._output_stride(chunk)
+        host_buffer = self._host_buffers.take()
+        outputs = host_buffer if self._outputs is None else self._outputs
 
-        values = landing[: count * stride * self._item].view(plan.precision).reshape(count, stride)
+        self.upload(chunk)
+        fields = self.launch(chunk, outputs)
+        self._write_validity(fields | launch_config.validity_launch(count, stride))
+        used = self._output_bytes(stride)
+        self._device.download(outputs[:used], host_buffer[:used])
+
+        value_bytes = count * stride * self._item_bytes
+        values = host_buffer[:value_bytes].view(plan.precision).reshape(count, stride)
         if plan.per_cell:
             grids = values[:, : chunk.all_rows * self._width].reshape(count, -1, self._width)[:, :, : chunk.symbols]
             return Results([chunk.unpack(grids[output].ravel()) for output in plan.roots])
-        values, bitmaps = values[:, : chunk.bars], landing[values.nbytes : used].reshape(count, -1)
+        values = values[:, : chunk.bars]
+        bitmaps = host_buffer[value_bytes:used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
 
-    def _carriers(self) -> Iterator[Buffer]:
-        """What goes from chunk to chunk, each part as [tile][row][symbol of the tile]."""
+    def _state_buffers(self) -> Iterator[Buffer]:
+        """Yield the recursive operators' states and then each look-back buffer, as [tile][row][symbol in the tile]."""
         yield self._buffers["states"][None]
-        for _, start, rows in self._moves.tolist():
-            yield self._buffers["tails"][start : start + rows].reshape(-1, rows, TILE)
+        for start, rows in self._look_back_table[["start", "rows"]].tolist():
+            yield self._buffers["look_backs"][start : start + rows].reshape(-1, rows, TILE)
 
     def snapshot(self) -> Snapshot:
+        """Return the state after the last step."""
         return Snapshot(self.rows_before, self._fetch_state())
 
     def _fetch_state(self) -> Iterator[NDArray[np.floating]]:
-        """All that the next chunk needs of the earlier ones, as [row, symbol] arrays with the newest row last."""
-        for buffer in self._carriers():
+        """Yield each state buffer on the host, as a [row, symbol] array with the newest row last."""
+        for buffer in self._state_buffers():
             yield self._device.fetch(buffer).swapaxes(0, 1).reshape(buffer.shape[1], self._width)[:, : self._symbols]
 
     def restore(self, snapshot: Snapshot) -> None:
+        """Continue from a snapshot of the same plan and symbols."""
         self.rows_before = snapshot.rows_before
-        for buffer, saved in zip(self._carriers(), snapshot.arrays, strict=True):
+        for buffer, saved in zip(self._state_buffers(), snapshot.arrays, strict=True):
             tiles, rows, width = buffer.shape
-            # A tail is no longer than its stream, and the two streams differ.
-            grid, shared = np.full((rows, self._width), np.nan, buffer.dtype), min(rows, len(saved))
-            grid[rows - shared :, : self._symbols] = saved[len(saved) - shared :]
+            # A look-back buffer's length depends on its stream's length, so the saved buffer may be longer or shorter.
+            common = min(rows, len(saved))
+            grid = np.full((rows, self._width), np.nan, buffer.dtype)
+            grid[rows - common :, : self._symbols] = saved[len(saved) - common :]
             self._device.upload(buffer, np.ascontiguousarray(grid.reshape(rows, tiles, width).swapaxes(0, 1)))
 
     def upload(self, chunk: Chunk) -> None:
-        def widened(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
+        """Copy the chunk's inputs, its grid of bars and its row counts to the device."""
+
+        def pad_to_tiles(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
             grid = np.full((len(values) // chunk.symbols, self._width), padding, dtype)
             grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
             return grid.ravel()
 
-        upload, buffers, precision = self._device.upload, self._buffers, self._plan.precision
-        clocks = [
-            widened(chunk.pack(chunk.calendar_input(each.op.reference)), precision)
-            for each in self._plan.calendar_inputs
+        upload = self._device.upload
+        buffers = self._buffers
+        precision = self._plan.precision
+        calendar_inputs = [
+            pad_to_tiles(chunk.pack(chunk.calendar_input(node.op.reference)), precision)
+            for node in self._plan.calendar_inputs
         ]
-        for index, values in enumerate([*chunk.values, *clocks]):
+        for index, values in enumerate([*chunk.values, *calendar_inputs]):
             upload(buffers["columns"][index, : len(values)], values)
-        upload(buffers["bars"][: chunk.all_rows], widened(chunk.bar_numbers, np.int32, -1).reshape(-1, self._width))
-        history = np.clip(chunk.before, -_LONGEST_HISTORY, _LONGEST_HISTORY)
-        upload(buffers["history"], widened(history, precision, -_LONGEST_HISTORY))
-        # Padded with the last symbol's, so that a tile whose symbols are in step stays so.
-        upload(buffers["own_rows"], widened(chunk.own_rows, np.float64, chunk.own_rows[-1]))
-        upload(buffers["anchors"], widened(chunk.anchors, np.float64, chunk.anchors[-1]))
+        bars = pad_to_tiles(chunk.bar_numbers, np.int32, -1).reshape(-1, self._width)
+        upload(buffers["bars"][: chunk.all_rows], bars)
+        history = np.clip(chunk.before, -_MAX_HISTORY, _MAX_HISTORY)
+        upload(buffers["history"], pad_to_tiles(history, precision, -_MAX_HISTORY))
+        # Kernels have a fast path for a tile whose symbols all agree. Padding with the last symbol's value keeps it.
+        upload(buffers["own_rows"], pad_to_tiles(chunk.own_rows, np.float64, chunk.own_rows[-1]))
+        upload(buffers["anchors"], pad_to_tiles(chunk.anchors, np.float64, chunk.anchors[-1]))
         upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())
 
     def launch(self, chunk: Chunk, outputs: Buffer) -> dict[str, int]:
-        """Start the plan's kernels on the uploaded chunk. Gives the fields that they all had."""
+        """Launch the plan's kernels on the uploaded chunk, and return the argument fields that they have in common."""
         extent = launch_config.ChunkExtent(
             chunk.symbols, chunk.all_rows, chunk.rows, self.rows_before, int(chunk.anchors.max())
         )
-        fields = self._fixed | {
+        fields = self._stream_fields | {
             "outputs": self._device.address(outputs),
             "output_stride": self._output_stride(chunk),
             "rows": chunk.all_rows,
             "rows_before": self.rows_before,
         }
-        steps = zip(self._plan.kernels, self._launches, self._tables, self._moves_after, strict=True)
-        for kernel, launch, table, moves in steps:
+        stages = zip(self._plan.kernels, self._launches, self._tables, self._look_backs_by_kernel, strict=True)
+        for kernel, launch, table, look_backs in stages:
             fields["table"] = 0 if table is None else self._device.address(table)
-            for work in launch_config.launches(self._plan, kernel, extent, self._scratch):
-                launch(fields | work)
-            if moves:
-                self._carry(fields | {"items": extent.tiles, "first_task": moves.start, "tasks": len(moves)})
+            for launch_fields in launch_config.launches(self._plan, kernel, extent, self._scratch_bytes):
+                launch(fields | launch_fields)
+            if look_backs:
+                jobs = {"items": extent.tiles, "first_task": look_backs.start, "tasks": len(look_backs)}
+                self._exchange_look_backs(fields | jobs)
         self.rows_before += chunk.rows
         return fields

@@ -1,4 +1,8 @@
-"""How each kind of kernel cuts a chunk into jobs, and the work space that they need."""
+"""Divides a chunk into jobs for each kind of kernel, and sizes the thread blocks and scratch memory that they need.
+
+A launch runs one job for each item and task. A task is one of the kernel's groups of operators, and an item is a part
+of the chunk: a tile of symbols, a time, a block of a tile's rows, or a stretch of a symbol's rows.
+"""
 
 from __future__ import annotations
 
@@ -6,126 +10,180 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from kunbatch.codegen.layout import TILE, padded
+from kunbatch.codegen.interface import (
+    CROSS_SECTION_ARRAYS,
+    GPU_MAX_THREADS,
+    SCAN_BLOCK,
+    SUMMARIES_PER_BLOCK,
+    SUMMARY_FIELDS,
+    TALLY_BYTES_PER_VALUE,
+    TALLY_FIXED_BYTES,
+    TILE,
+    VALIDITY_JOB_BARS,
+    WAVELET_ARRAYS,
+    WORK_VALUE_BYTES,
+    ScanPhase,
+)
+from kunbatch.codegen.layout import padded
 from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Kernel, Plan
+from kunbatch.runtime.device import ThreadBlock
 
-# The fields of Chunk that differ from launch to launch.
-Work = dict[str, int]
+# The fields of the kernel argument that differ from launch to launch.
+LaunchFields = dict[str, int]
 
-# What every cross-section may take beside its operator's own: its groups, its members, and two buffers, to sort in or
-# to line series up in.
-_SECTION_ARRAYS = 12
-# More than one keeps a device busy on a short chunk.
-_MOST_TEAMS_PER_ROW = 4
-# As in include/scan.h: two summaries for each block of each symbol.
-_BLOCK = 16
-_BLOCK_BYTES = 2 * 10 * 8 * TILE
-_SUM_BLOCKS, _SCAN_RUNS, _FINISH_ROWS = range(3)
-# What include/wavelet.h takes. A stretch is no shorter than the window, so at most half of what it sorts is overlap.
-_ORDER_ARRAYS = 12
-_SHORTEST_STRETCH = 1024
-# Enough for long windows to take all symbols at once, in a chunk as long as they are.
+# The thread block of the kernels that copy look-back buffers and write validity bitmaps.
+COPY_THREAD_BLOCK = ThreadBlock(256)
+# Several thread blocks per row keep a device busy on a short chunk.
+_MAX_THREAD_BLOCKS_PER_ROW = 4
+# The scratch memory for the float64 summaries of one block of rows of one tile.
+_SCAN_BLOCK_BYTES = SUMMARIES_PER_BLOCK * SUMMARY_FIELDS * 8 * TILE
+# A stretch is also at least as long as the window, so at most half of the rows that it sorts are look-back.
+_MIN_STRETCH_ROWS = 1024
+# This much scratch memory per cell lets long windows take all symbols at once, in a chunk as long as the windows.
 _LONG_WINDOW_CELL_BYTES = 32
-# As in include/validity.h.
-_MARKED_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
 class ChunkExtent:
-    """A chunk, or the largest of a stream."""
+    """The dimensions of one chunk, or of the largest chunk of a stream."""
 
     symbols: int
-    # With those read ahead, and without.
+    # The chunk's rows, with and without the look-ahead.
     rows: int
     own_rows: int
-    # The stream's rows before it, and the largest of its anchors.
+    # The stream's rows before the chunk.
     rows_before: int
+    # The largest of the symbols' anchors (see Chunk.anchors).
     anchor: int
 
     @property
     def tiles(self) -> int:
         return padded(self.symbols) // TILE
 
-    def back(self, length: int) -> int:
+    def look_back(self, length: int) -> int:
+        """Return how many rows before the chunk a window of this length reads."""
         return min(length - 1, self.rows_before)
 
 
-def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> Iterator[Work]:
-    """In order. One with `team_bytes` may have only as many teams as fit the scratch."""
+def thread_blocks(symbols: int, item_bytes: int) -> dict[KernelKind, ThreadBlock]:
+    """Return the thread block to request for each kind of kernel. Cell kernels have a fixed shape instead."""
+    return {
+        KernelKind.SYMBOLS: ThreadBlock(TILE),
+        KernelKind.BLOCKS: ThreadBlock(TILE),
+        KernelKind.TIMES: _cross_section_thread_block(symbols, item_bytes),
+        KernelKind.STRETCHES: ThreadBlock(512, 96 << 10),
+    }
+
+
+def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
+    # A merge sort has two buffers, whose entries are each twice the size of a value.
+    sort_bytes = 4 * item_bytes
+    tally_bytes = 2 * item_bytes + TALLY_BYTES_PER_VALUE
+    # This is enough for either method, with a small margin.
+    fast_bytes = max(sort_bytes + 2, tally_bytes) * symbols + TALLY_FIXED_BYTES + 256
+    if symbols <= 1024:
+        return ThreadBlock(128, fast_bytes)
+    if fast_bytes <= 112 << 10:
+        return ThreadBlock(GPU_MAX_THREADS // 2, fast_bytes)
+    # Two blocks do not fit in a multiprocessor's shared memory, so one block takes all its threads.
+    return ThreadBlock(GPU_MAX_THREADS, fast_bytes)
+
+
+def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
+    """Yield the fields of each launch that the kernel needs for a chunk, in order.
+
+    A launch that sets `thread_block_bytes` may have only as many thread blocks as fit in the `scratch` bytes.
+    """
     match kernel.kind:
         case KernelKind.CELLS:
             yield {"steps": extent.own_rows if plan.needs_only_bars(kernel) else extent.rows}
         case KernelKind.SYMBOLS:
             yield {"items": extent.tiles, "tasks": len(kernel.groups), "steps": 1}
         case KernelKind.TIMES:
-            yield {"items": extent.rows, "tasks": len(kernel.groups), **_section_arrays(kernel, extent.symbols)}
+            yield {"items": extent.rows, "tasks": len(kernel.groups), **_cross_section_arrays(kernel, extent.symbols)}
         case KernelKind.BLOCKS:
-            for task, length in enumerate(_lengths(kernel)):
-                yield from ({"first_task": task, "tasks": 1, **work} for work in _scan(length, extent, scratch))
+            for task, length in enumerate(_window_lengths(kernel)):
+                for fields in _scan_launches(length, extent, scratch):
+                    yield {"first_task": task, "tasks": 1, **fields}
         case KernelKind.STRETCHES:
-            for task, length in enumerate(_lengths(kernel)):
-                steps = math.ceil(extent.rows / max(length, _SHORTEST_STRETCH))
-                work = {"first_task": task, "tasks": 1, "items": steps * padded(extent.symbols), "steps": steps}
-                yield work | _order_arrays(length, extent)
+            for task, length in enumerate(_window_lengths(kernel)):
+                steps = math.ceil(extent.rows / max(length, _MIN_STRETCH_ROWS))
+                fields = {"first_task": task, "tasks": 1, "items": steps * padded(extent.symbols), "steps": steps}
+                yield fields | _wavelet_arrays(length, extent)
 
 
-def marking(outputs: int, stride: int) -> Work:
-    return {"items": math.ceil(stride / _MARKED_AT_ONCE), "tasks": outputs}
+def validity_launch(outputs: int, stride: int) -> LaunchFields:
+    """Return the fields of the launch that writes the outputs' validity bitmaps."""
+    return {"items": math.ceil(stride / VALIDITY_JOB_BARS), "tasks": outputs}
 
 
-def _lengths(kernel: Kernel) -> list[int]:
+def _window_lengths(kernel: Kernel) -> list[int]:
     return [group[0].attributes["n"] for group in kernel.groups]
 
 
-def _arrays(count: int, length: int) -> Work:
-    """A work array has a float64 for each of so many values, and a few to spare."""
-    size = (padded(length) + TILE) * 8
-    return {"array_bytes": size, "team_bytes": count * size}
+def _work_arrays(count: int, length: int) -> LaunchFields:
+    """Return the fields that give each thread block `count` work arrays of `length` values, plus a tile to spare."""
+    size = (padded(length) + TILE) * WORK_VALUE_BYTES
+    return {"array_bytes": size, "thread_block_bytes": count * size}
 
 
-def _section_arrays(kernel: Kernel, symbols: int) -> Work:
-    return _arrays(_SECTION_ARRAYS + max(node.work_arrays for node in kernel.nodes), symbols)
+def _cross_section_arrays(kernel: Kernel, symbols: int) -> LaunchFields:
+    return _work_arrays(CROSS_SECTION_ARRAYS + max(node.work_arrays for node in kernel.nodes), symbols)
 
 
-def _order_arrays(length: int, extent: ChunkExtent) -> Work:
-    return _arrays(_ORDER_ARRAYS, min(extent.back(length) + extent.rows, length + max(length, _SHORTEST_STRETCH)))
+def _wavelet_arrays(length: int, extent: ChunkExtent) -> LaunchFields:
+    rows = min(extent.look_back(length) + extent.rows, length + max(length, _MIN_STRETCH_ROWS))
+    return _work_arrays(WAVELET_ARRAYS, rows)
 
 
-def _blocks(length: int, extent: ChunkExtent) -> range:
-    return range(-extent.back(length) // _BLOCK, math.ceil((extent.rows + min(length, extent.anchor)) / _BLOCK))
+def _scan_blocks(length: int, extent: ChunkExtent) -> range:
+    """Return the numbers of the blocks of rows that a long window may read in this chunk."""
+    first = -extent.look_back(length) // SCAN_BLOCK
+    return range(first, math.ceil((extent.rows + min(length, extent.anchor)) / SCAN_BLOCK))
 
 
-def _scan(length: int, extent: ChunkExtent, scratch: int) -> Iterator[Work]:
-    blocks = _blocks(length, extent)
-    at_once = scratch // (len(blocks) * _BLOCK_BYTES)
+def _scan_launches(length: int, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
+    """Yield every phase of a long window, for as many tiles at a time as fit in the scratch memory."""
+    blocks = _scan_blocks(length, extent)
+    at_once = scratch // (len(blocks) * _SCAN_BLOCK_BYTES)
     for first in range(0, extent.tiles, at_once):
-        work = {"first_tile": first, "first_step": blocks.start, "steps": len(blocks)}
-        for phase in (_SUM_BLOCKS, _SCAN_RUNS, _FINISH_ROWS):
-            yield work | {"phase": phase, "items": min(at_once, extent.tiles - first) * len(blocks)}
+        items = min(at_once, extent.tiles - first) * len(blocks)
+        fields = {"first_tile": first, "first_step": blocks.start, "steps": len(blocks), "items": items}
+        for phase in ScanPhase:
+            yield fields | {"phase": int(phase)}
 
 
 def scratch_per_row(plan: Plan, symbols: int) -> int:
-    """What a chunk's row adds to the work space."""
+    """Return the bytes of scratch memory that the memory budget allows for each row of a chunk."""
     sizes = [0]
     for kernel in plan.kernels:
         if kernel.kind is KernelKind.TIMES:
-            sizes.append(min(_MOST_TEAMS_PER_ROW, len(kernel.groups)) * _section_arrays(kernel, symbols)["team_bytes"])
+            blocks = min(_MAX_THREAD_BLOCKS_PER_ROW, len(kernel.groups))
+            sizes.append(blocks * _cross_section_arrays(kernel, symbols)["thread_block_bytes"])
         elif kernel.kind in (KernelKind.BLOCKS, KernelKind.STRETCHES):
             sizes.append(_LONG_WINDOW_CELL_BYTES * padded(symbols))
     return max(sizes)
 
 
-def scratch_bytes(plan: Plan, extent: ChunkExtent, most_teams: Mapping[KernelKind, int]) -> int:
-    """As much as is of use, within the rows' share. Long windows always get enough for one tile or team."""
-    least, useful = [0], [0]
+def scratch_bytes(plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[KernelKind, int]) -> int:
+    """Return the bytes of scratch memory to allocate: as many as the kernels can use, within the rows' budget.
+
+    Long windows always get enough for one tile or one thread block, even if that exceeds the budget.
+    """
+    required = [0]
+    useful = [0]
     for kernel in plan.kernels:
         if kernel.kind is KernelKind.TIMES:
-            useful.append(most_teams[kernel.kind] * _section_arrays(kernel, extent.symbols)["team_bytes"])
+            per_block = _cross_section_arrays(kernel, extent.symbols)["thread_block_bytes"]
+            useful.append(max_thread_blocks[kernel.kind] * per_block)
         elif kernel.kind is KernelKind.BLOCKS:
-            least.append(len(_blocks(max(_lengths(kernel)), extent)) * _BLOCK_BYTES)
-            useful.append(extent.tiles * least[-1])
+            per_tile = len(_scan_blocks(max(_window_lengths(kernel)), extent)) * _SCAN_BLOCK_BYTES
+            required.append(per_tile)
+            useful.append(extent.tiles * per_tile)
         elif kernel.kind is KernelKind.STRETCHES:
-            least.append(_order_arrays(max(_lengths(kernel)), extent)["team_bytes"])
-            useful.append(most_teams[kernel.kind] * least[-1])
-    return max(*least, min(max(useful), scratch_per_row(plan, extent.symbols) * extent.rows))
+            per_block = _wavelet_arrays(max(_window_lengths(kernel)), extent)["thread_block_bytes"]
+            required.append(per_block)
+            useful.append(max_thread_blocks[kernel.kind] * per_block)
+    budget = scratch_per_row(plan, extent.symbols) * extent.rows
+    return max(*required, min(max(useful), budget))

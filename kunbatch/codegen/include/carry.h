@@ -1,18 +1,21 @@
-// Puts the last chunk's rows before a panel's new ones, and saves those that the next chunk will need.
+// The kernel that passes look-back rows from one chunk to the next.
 #pragma once
-#include "team.h"
+#include "thread_block.h"
 
-FN void carry(const Chunk& chunk, int tile, int task, Scratch) {
-  const Move move = chunk.moves[task];
-  scalar* const tail = chunk.tails + (move.tail_start * chunk.tiles + tile * move.rows) * TILE;
-  scalar* const panel = chunk.in_tile(tile * TILE) + chunk.panel_starts[move.panel] - move.rows * TILE;
+// Copies one tile's look-back buffer in front of a panel's new rows, then refills the buffer with the rows that the
+// next chunk will read.
+FN void exchange_look_back(const Chunk& chunk, int tile, int task, Scratch) {
+  const LookBackBuffer buffer = chunk.look_back_table[task];
+  scalar* const tail = chunk.look_backs + (buffer.start * chunk.tiles + tile * buffer.rows) * TILE;
+  scalar* const panel = chunk.in_tile(tile * TILE) + chunk.panel_starts[buffer.panel] - buffer.rows * TILE;
   const double* const own_rows = chunk.own_rows + tile * TILE;
-  bool in_step = true;
-  for (int symbol = 1; symbol < TILE; symbol++) in_step &= own_rows[symbol] == own_rows[0];
+  // The symbols' row counts differ only when gaps are skipped.
+  bool uniform = true;
+  for (int symbol = 1; symbol < TILE; symbol++) uniform &= own_rows[symbol] == own_rows[0];
 
-  // In this order, since after a short chunk the new tail overlaps the old.
-  const int size = int(move.rows) * TILE;
+  // The old rows must be copied out first, because after a short chunk some of them belong in the buffer again.
+  const int size = int(buffer.rows) * TILE;
   copy(tail, panel, size);
-  if (in_step) copy(panel + (long long)own_rows[0] * TILE, tail, size);
+  if (uniform) copy(panel + (long long)own_rows[0] * TILE, tail, size);
   else each(size, [&](int i) { tail[i] = panel[i + (long long)own_rows[unsigned(i) % TILE] * TILE]; });
 }

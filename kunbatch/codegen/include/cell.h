@@ -1,21 +1,23 @@
-// One cell of a chunk: where its inputs, panels and outputs are.
+// Reads and writes one cell (a row of a symbol) of a chunk's columns, panels and outputs.
 #pragma once
 #include "pointwise.h"
 
-// A panel's rows, by how far back they are.
+// Reads a panel by age: 0 is the cell's own row, 1 is the row before it, and so on.
 struct Stored {
   const scalar* current;
   FN real operator()(int age) const { return load(current - (long long)age * TILE); }
 };
 
+// The cell that a thread works on. On the CPU it is a SIMD register's worth of neighbouring symbols on one row.
 struct Cell {
   const Chunk& chunk;
   int row;
-  // In the [row][symbol] grid.
+  // The cell's index in the [row][symbol] grid.
   long long index;
   Bars bars;
-  // The symbol's rows so far, this one included; below 1 before its first bar.
+  // The number of rows that the symbol has had, including this row. It is below 1 before the symbol's first bar.
   real history;
+  // The stream's rows up to and including this row, and the chunk's rows after it.
   int rows_so_far, rows_after;
   scalar* in_tile;
 
@@ -30,21 +32,26 @@ struct Cell {
         in_tile(chunk.in_tile(symbol) + (long long)row * TILE) {}
 
   FN real column(int number) const { return finite(bars.gather(chunk.columns + number * chunk.column_stride)); }
+  // Reads a calendar input, which has a value for every cell and not only for every bar.
   FN real clock(int number) const { return load(chunk.columns + number * chunk.column_stride + index); }
   FN Stored panel(int number) const { return {in_tile + chunk.panel_starts[number]}; }
 
   FN mask is_listed() const { return history > 0; }
-  // Before its first bar a symbol does not exist, so that even a constant is missing there.
+  // Returns x, or NaN if the symbol had no bar yet `age` rows ago. Even a constant is missing before the first bar.
   FN real if_listed(int age, real x) const { return only_if(history > real(age), x); }
+  // Store x in a panel (`keep`) or in an intermediate column (`put`).
   FN void keep(int number, real x) const { store(in_tile + chunk.panel_starts[number], if_listed(0, x)); }
   FN void put(int number, real x) const { bars.scatter(chunk.columns, number, chunk.column_stride, x); }
 
-  // Adding 0 turns -0 into 0. The targets' minimum and maximum differ on which zero they pick.
+  // Writes x to an output column. Adding 0 turns -0 into 0, because the targets' minimum and maximum pick different
+  // zeros.
   FN void output(int column, real x) const { bars.scatter(chunk.outputs, column, chunk.output_stride, x + real(0)); }
+  // Writes x to an output that has a value for every cell, with or without a bar.
   FN void report(int column, real x) const {
     store(chunk.outputs + column * chunk.output_stride + index, if_listed(0, x));
   }
 
-  // A long window stops at the stream's first row, so that its tail need not be longer than the input.
+  // Limits a long window to the rows since the stream began, so that its look-back buffer need not be longer than the
+  // input.
   FN int at_most(int rows) const { return rows < rows_so_far ? rows : rows_so_far; }
 };

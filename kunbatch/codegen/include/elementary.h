@@ -1,14 +1,14 @@
-// log, exp, pow and tanh from the basic operations, in float64, so that every target gives the same bits.
+// Computes log, exp, pow and tanh in float64 from the basic operations, so that all targets are bit-identical.
 #pragma once
 #include "pointwise.h"
 
-// high + low, with about twice the digits of a double.
+// The number high + low, which has about twice the digits of a double.
 struct Extended { wide high, low; };
 
 constexpr double LN2_HIGH = 0x1.62e42fefa39efp-1, LN2_LOW = 0x1.abc9e3b39803fp-56;
 constexpr double THIRD_HIGH = 0x1.5555555555555p-2, THIRD_LOW = 0x1.5555555555555p-56;
 
-// Knuth's two-sum.
+// Returns a + b together with its rounding error (Knuth's two-sum).
 FN Extended exact_sum(wide a, wide b) {
   const wide sum = a + b, from_b = sum - a;
   return {sum, (a - (sum - from_b)) + (b - from_b)};
@@ -19,41 +19,43 @@ FN Extended product(Extended a, Extended b) {
   return {high, fused(a.high, b.high, -high) + fused(a.high, b.low, a.low * b.high)};
 }
 
-// x * 2^k for any whole k. Two steps reach the subnormals, and round only once on the way.
+// Returns x * 2^k for any whole k. Scaling in two steps covers the subnormal range, and still rounds only once.
 FN wide scaled(wide x, wide k) {
   k = larger(smaller(k, wide(2040)), wide(-2040));
   const wide half = round_down(k * 0.5);
   return x * two_to(half) * two_to(k - half);
 }
 
-// The k that puts |x| / 2^k in [1, 2).
+// Returns the k that puts |x| / 2^k in [1, 2).
 FN wide exponent_of(wide x) {
   const auto subnormal = magnitude(x) < 0x1p-1022;
   return biased_exponent(select(subnormal, x * 0x1p64, x)) - select(subnormal, wide(1023 + 64), wide(1023));
 }
 
-// For x above 0: x = m * 2^k, with m as near to 1 as can be.
-struct Octave {
+// Splits a positive x into m * 2^k, with m as close to 1 as possible.
+struct PowerOfTwoSplit {
   wide k, m;
-  FN explicit Octave(wide x) : k(exponent_of(x)), m(scaled(x, -k)) {
+  FN explicit PowerOfTwoSplit(wide x) : k(exponent_of(x)), m(scaled(x, -k)) {
     const auto past_root_two = m > 0x1.6a09e667f3bcdp0;
     k = select(past_root_two, k + 1, k);
     m = select(past_root_two, m * 0.5, m);
   }
 };
 
-// With s = (m - 1) / (m + 1), log m = 2 (s + s^3 / 3 + s^5 / 5 + ...). This much is plenty for float32.
+// Returns log x, with more than enough digits for float32. With s = (m - 1) / (m + 1), log m = 2 (s + s^3 / 3 + s^5 / 5
+// + ...).
 FN wide plain_log(wide x) {
-  const auto [k, m] = Octave(x);
+  const auto [k, m] = PowerOfTwoSplit(x);
   const wide s = (m - 1) / (m + 1), square = s * s;
   wide series = 0;
   UNROLL for (int odd = 19; odd >= 1; odd -= 2) series = fused(series, square, wide(2.0 / odd));
   return fused(k, wide(LN2_HIGH), s * series);
 }
 
-// A power multiplies the error by up to 745, so the first two terms are kept extended.
+// Returns log x in extended precision. pow multiplies the error of its logarithm by up to 745, so the first two terms
+// of the series are computed with extra digits.
 FN Extended extended_log(wide x) {
-  const auto [k, m] = Octave(x);
+  const auto [k, m] = PowerOfTwoSplit(x);
   const Extended divisor = exact_sum(m, wide(1));
   const wide quotient = (m - 1) / divisor.high;
   const Extended s{quotient, (fused(-quotient, divisor.high, m - 1) - quotient * divisor.low) / divisor.high};
@@ -69,7 +71,8 @@ FN Extended extended_log(wide x) {
   return exact_sum(sum.high, sum.low + fused(half_low, wide(2), octaves.low));
 }
 
-// e^x = (high + low) * 2^k, by Taylor's series about the nearest multiple of log 2.
+// Returns high and low, and sets k, so that e^x = (high + low) * 2^k. It sums Taylor's series about the nearest
+// multiple of log 2.
 FN Extended extended_exp(Extended x, wide& k) {
   const wide bounded = larger(smaller(x.high, wide(800)), wide(-800));
   k = round_down(fused(bounded, wide(1 / LN2_HIGH), wide(0.5)));
@@ -88,7 +91,8 @@ FN wide rounded_exp(Extended x) {
   return scaled(e.high + e.low, k);
 }
 
-// Out of line: each is some hundred instructions, and a long formula may call it thousands of times.
+// The functions below are not inlined: each is some hundred instructions, and a long formula may call it thousands of
+// times.
 COLD real logarithm(real x) {
   return only_if(x > 0, real(sizeof(scalar) == 4 ? plain_log(wide(x)) : extended_log(wide(x)).high));
 }
@@ -116,7 +120,7 @@ COLD real general_power(real x, real p) {
   return only_if(present(x) & present(p), select(x == 0, of_zero, select(x < 0, of_negative, size)));
 }
 
-// With a constant exponent of 2 or 0.5, the general case compiles away.
+// Returns x^p. With a constant exponent of 2 or 0.5, the compiler removes the general case.
 FN real power(real x, real p) {
   const auto general = (p != 2) & (p != real(0.5));
   real result = select(p == 2, x * x, root(x));

@@ -1,13 +1,13 @@
-// One time's bars, arranged by group, and sums over each group.
+// Arranges the bars of one time by group, and computes sums over each group.
 //
-// A team of threads runs this code together. Whatever is not inside `each` is done by all of them alike, and `each`
-// ends at a barrier. Nothing here depends on the size of the team, so neither does any bit of a result.
+// All threads of a thread block run this code together. `each` divides a loop among them and ends at a barrier, and
+// every thread repeats the code outside it. No result depends on the number of threads.
 #pragma once
-#include "team.h"
+#include "thread_block.h"
 
 FN bool present(double x) { return x == x; }
 
-// A series by bar.
+// A series at one time, indexed by bar. It is either stored values or a constant.
 struct Column {
   const scalar* values = nullptr;
   scalar constant = 0;
@@ -16,19 +16,21 @@ struct Column {
   FN double operator[](int bar) const { return or_missing(values ? values[bar] : constant); }
 };
 
-// A series by member. With no `bars`, it is in their order.
+// A series at one time, indexed by member. If `bars` is null, the series is already in member order.
 struct Values {
   Column series;
   const int* bars = nullptr;
   FN double operator[](int member) const { return series[bars ? bars[member] : member]; }
 };
 
+// The column that a cross-sectional operator writes to.
 struct Result {
   scalar* values;
-  // The members that a group needs to have one.
-  int needed;
+  // A group with fewer members than this gets missing values.
+  int min_count;
 };
 
+// The bars of one time, which are `size` consecutive values of each column, starting at `first`.
 struct Row {
   const Chunk* chunk;
   int time, first, size;
@@ -36,30 +38,33 @@ struct Row {
       : chunk(&chunk), time(time), first(chunk.row_starts[time]), size(chunk.row_starts[time + 1] - first) {}
   FN scalar* start_of(int column) const { return chunk->columns + column * chunk->column_stride + first; }
   FN Column column(int number) const { return Column(start_of(number)); }
-  FN Result result(int number, int needed) const { return {start_of(number), needed}; }
+  FN Result result(int number, int min_count) const { return {start_of(number), min_count}; }
 };
 
-// Bars in places, by group and within it by symbol. With no arrays, each bar is in its own place and all are one group.
+// A list of bars, ordered by group and then by symbol. For an index in the list, `bars` holds the bar and `firsts`
+// holds the index at which its group starts. At that start, `ends` holds the index at which the group ends. If the
+// arrays are null, the bars are in their original order and form one group.
 struct Groups {
   int size;
   const int *bars = nullptr, *firsts = nullptr, *ends = nullptr;
 
-  FN int bar(int place) const { return bars ? bars[place] : place; }
-  FN int first(int place) const { return firsts ? firsts[place] : 0; }
-  FN int end(int place) const { return firsts ? ends[firsts[place]] : size; }
-  FN int count(int place) const { return end(place) - first(place); }
+  FN int bar(int index) const { return bars ? bars[index] : index; }
+  FN int first(int index) const { return firsts ? firsts[index] : 0; }
+  FN int end(int index) const { return firsts ? ends[firsts[index]] : size; }
+  FN int count(int index) const { return end(index) - first(index); }
 
-  // Leaves each group's figure at its first place. The tree is counted from there, so other groups have no effect.
+  // Folds term(index) over each group, and returns an array with each group's result at the group's first index. The
+  // reduction tree is laid out from that index, so other groups have no effect on the rounding.
   template <class Term, class Fold> FN const double* reduce(double* partial, Term term, Fold fold) const {
     each_run(FAN, [&](int start, int stop) {
       double total = term(start);
-      for (int place = start + 1; place < stop; place++) total = fold(total, term(place));
+      for (int index = start + 1; index < stop; index++) total = fold(total, term(index));
       partial[start] = total;
     });
     for (long long stride = FAN; stride < size; stride *= FAN)
       each_run(stride * FAN, [&](int start, int stop) {
         double total = partial[start];
-        for (long long place = start + stride; place < stop; place += stride) total = fold(total, partial[place]);
+        for (long long index = start + stride; index < stop; index += stride) total = fold(total, partial[index]);
         partial[start] = total;
       });
     return partial;
@@ -72,14 +77,16 @@ struct Groups {
   }
 
  private:
+  // The number of children of each node of the reduction tree.
   static constexpr int FAN = 16;
 
-  // Cuts each group into runs of `span` places, a power of two. A thread takes those that start in its FAN places.
+  // Divides each group into runs of `span` indices, a power of two, and calls run(start, stop) for each. A thread takes
+  // the runs that start within its FAN indices.
   template <class Run> FN void each_run(long long span, Run run) const {
     each((size + FAN - 1) / FAN, [&](int slot) {
       const int from = slot * FAN;
-      const auto within_group = [&](int place, long long wanted) {
-        return wanted < end(place) ? int(wanted) : end(place);
+      const auto within_group = [&](int index, long long wanted) {
+        return wanted < end(index) ? int(wanted) : end(index);
       };
       int start = within_group(from, first(from) + ((from - first(from) + span - 1) & -span));
       while (start < from + FAN && start < size) {
@@ -91,21 +98,24 @@ struct Groups {
   }
 };
 
-// A cross-section's members: the bars that have a group, and a value of each of its series.
+// One cross-section and its members. A member is a bar that has a group, and a value in every one of the series.
 struct Section {
   Row row;
   Scratch scratch;
   const Column* series;
   int series_count;
-  // Those with a group; and for each of their places, the members before it.
+  // `keyed` lists all bars that have a group. For each index of `keyed`, `before` counts the members before it.
   Groups keyed, members;
   int* before;
   const Entry* sorted = nullptr;
 
-  COLD Section(Row row, Scratch arrays, const Column* series, int series_count, Column start, Column place)
+  // It takes `before`, three arrays each for `keyed` and `members`, and two to sort in.
+  static_assert(7 * ARRAYS_FOR<int> + 2 * ARRAYS_FOR<Entry> <= CROSS_SECTION_ARRAYS);
+
+  COLD Section(Row row, Scratch arrays, const Column* series, int series_count, Column start, Column index)
       : row(row), scratch(arrays), series(series), series_count(series_count), keyed{row.size} {
     before = scratch.take<int>();
-    if (start.values) arrange(start, place);
+    if (start.values) arrange(start, index);
     const Groups all = keyed;
     int* const counts = before;
     members.size = count_before(all.size, counts, [&](int p) {
@@ -129,11 +139,11 @@ struct Section {
     members = {members.size, bars, all.firsts ? firsts : nullptr, ends};
   }
 
-  // Orders each group's members by their first series. Equal ones stay in symbol order.
+  // Sorts each group's members by the first series. Equal values stay in symbol order.
   COLD void sort() {
     const Groups groups = members;
     const Column x = series[0];
-    Entry* entries = sorting_room(groups.size, scratch.take<Entry>());
+    Entry* entries = sort_buffer(groups.size, scratch.take<Entry>());
     Entry* const spare = scratch.take<Entry>();
     each(groups.size, [&](int m) { entries[m] = {scalar(x[groups.bar(m)]), groups.bar(m)}; });
     sorted = sort_groups(entries, spare, groups.size, groups.firsts);
@@ -141,19 +151,20 @@ struct Section {
 
   FN int bar(int member) const { return sorted ? sorted[member].bar : members.bar(member); }
   FN double value(int member) const { return series[0][members.bar(member)]; }
-  // For a series that is read again and again. A group's bars lie far apart, so they are copied together once.
-  FN Values lined_up(int which, double* array) const {
+  // Returns a series for repeated reading. A group's bars lie far apart, so this copies them into `array` in member
+  // order.
+  FN Values contiguous(int which, double* array) const {
     if (!members.firsts || !series[which].values) return {series[which], members.bars};
     const scalar* const from = series[which].values;
     scalar* const to = reinterpret_cast<scalar*>(array);
     const int* const bars = members.bars;
-    share_out(members.size, [&](int m) { return from[bars[m]]; }, [&](int m, scalar x) { to[m] = x; });
+    distribute(members.size, [&](int m) { return from[bars[m]]; }, [&](int m, scalar x) { to[m] = x; });
     barrier();
     return {Column(to)};
   }
   FN double* array() { return scratch.take<double>(); }
 
-  // The run of sorted members that equal this one.
+  // Return the start and the end of the run of sorted members that are equal to member m.
   FN int tie_start(int m) const {
     const scalar x = sorted[m].value;
     const int first = members.first(m);
@@ -167,32 +178,38 @@ struct Section {
                                                     : first_where(m, end, [&](int i) { return sorted[i].value != x; });
   }
 
-  // Each member gets figure(member).
-  template <class Figure> FN void give_members(Result out, Figure figure) const {
+  // Writes compute(member) for each member, and a missing value for every other bar.
+  template <class Compute> FN void write_members(Result out, Compute compute) const {
     if (members.size < row.size) blank(out);
     each(members.size, [&](int m) {
-      out.values[bar(m)] = members.count(m) < out.needed ? scalar(NOT_A_NUMBER) : or_missing(scalar(figure(m)));
+      out.values[bar(m)] = members.count(m) < out.min_count ? scalar(NOT_A_NUMBER) : or_missing(scalar(compute(m)));
     });
   }
 
-  // Each bar with a group gets figure(the group's first member, its count), whether or not it is a member itself.
-  template <class Figure> FN void give_groups(Result out, Figure figure) const {
+  // Writes compute(the group's first member, its member count) for each bar that has a group, even if the bar is not a
+  // member.
+  template <class Compute> FN void write_groups(Result out, Compute compute) const {
     if (keyed.size < row.size) blank(out);
     each(keyed.size, [&](int p) {
       const int first = before[keyed.first(p)], count = before[keyed.end(p)] - first;
-      out.values[keyed.bar(p)] = count < out.needed ? scalar(NOT_A_NUMBER) : or_missing(scalar(figure(first, count)));
+      out.values[keyed.bar(p)] =
+          count < out.min_count ? scalar(NOT_A_NUMBER) : or_missing(scalar(compute(first, count)));
     });
   }
 
  private:
   FN void blank(Result out) const { each(row.size, [&](int bar) { out.values[bar] = scalar(NOT_A_NUMBER); }); }
 
-  // A grouping was sorted when it was made, and each bar knows its place.
-  FN void arrange(Column start, Column place) {
+  // Fills `keyed` without sorting. An earlier kernel has sorted the grouping, and has stored for each bar its index in
+  // that order and the index at which its group starts.
+  FN void arrange(Column start, Column index) {
     int *const bars = scratch.take<int>(), *const firsts = scratch.take<int>(), *const ends = scratch.take<int>();
-    const int size = count_before(row.size, before, [&](int bar) { return present(place[bar]); });
+    const int size = count_before(row.size, before, [&](int bar) { return present(index[bar]); });
     each(row.size, [&](int bar) {
-      if (present(place[bar])) bars[int(place[bar])] = bar, firsts[int(place[bar])] = int(start[bar]);
+      if (present(index[bar])) {
+        bars[int(index[bar])] = bar;
+        firsts[int(index[bar])] = int(start[bar]);
+      }
     });
     each(size, [&](int p) {
       if (p + 1 == size || firsts[p + 1] != firsts[p]) ends[firsts[p]] = p + 1;

@@ -1,4 +1,6 @@
-// Missing values. One is always NaN: no infinity is ever stored or passed on.
+// Helpers for pointwise operators and missing values.
+//
+// A missing value is always NaN. No infinity is ever stored or passed on.
 #pragma once
 #include "target.h"
 
@@ -6,12 +8,13 @@ template <class T> FN auto present(T x) { return x == x; }
 template <class Mask, class T> FN T only_if(Mask condition, T x) { return select(condition, x, T(NOT_A_NUMBER)); }
 template <class Mask, class T> FN T or_zero(Mask condition, T x) { return select(condition, x, T(0)); }
 
-// Infinity times 0 is NaN, and anything else times 0 adds nothing.
+// Returns x, or NaN if x is infinite. Infinity times 0 is NaN, and any other value times 0 adds nothing.
 template <class T> FN T finite(T x) { return fused(x, T(0), x); }
 
 FN real constant(double value) { return finite(real(value)); }
 FN real missing() { return real(NOT_A_NUMBER); }
 
+// Returns the result of comparing a with b as 1 or 0. It is missing if either is missing.
 template <class Mask> FN real truth(Mask holds, real a, real b) {
   return only_if(present(a) & present(b), or_zero(holds, real(1)));
 }

@@ -1,22 +1,26 @@
-// Running operators: one thread or lane takes a symbol's rows in order. A state starts as NaN, and is float64.
+// Recursive operators, which keep state over a symbol's whole history.
+//
+// One thread or SIMD lane goes through a symbol's rows in order. The state is float64, and starts as NaN.
 #pragma once
 #include "cell.h"
 #include "window.h"
 
+// An operator's SIZE state values for one symbol, loaded from where the previous chunk saved them.
 template <int SIZE> struct State {
   wide now[SIZE];
   double* saved;
   long long stride;
   wide own_rows;
 
-  FN State(const Chunk& chunk, int slot, int symbol)
-      : saved(chunk.states + (long long)slot * chunk.tiles * TILE + symbol),
+  FN State(const Chunk& chunk, int state_row, int symbol)
+      : saved(chunk.states + (long long)state_row * chunk.tiles * TILE + symbol),
         stride((long long)chunk.tiles * TILE),
         own_rows(load_wide(chunk.own_rows + symbol)) {
     UNROLL for (int i = 0; i < SIZE; i++) now[i] = load_wide(saved + i * stride);
   }
 
-  // After the symbol's last own row. The state goes on through the rows read ahead, which must leave nothing behind.
+  // Saves the state if this is the symbol's last row before the look-ahead. The look-ahead rows go on changing `now`,
+  // but the next chunk computes them again, so they must not be saved.
   FN void save(const Cell& at) const {
     const auto last = own_rows == wide(at.row + 1);
     if (!any(last)) return;
@@ -25,21 +29,23 @@ template <int SIZE> struct State {
   }
 };
 
+// Returns whether a condition is true, which means present and not 0.
 FN auto holds(real c) { return present(wide(c)) & (wide(c) != 0); }
 FN wide or_else(wide x, wide otherwise) { return select(present(x), x, otherwise); }
 
-// Takes `next` for the state where x is present, and gives it there.
+// Sets the state to `next` and returns it if x is present. Otherwise it leaves the state alone and returns NaN.
 FN real advance(wide& state, real x, wide next) {
   state = select(present(wide(x)), next, state);
   return only_if(present(x), finite(real(state)));
 }
 
+// Returns the state, or NaN, which restarts the operator, if `reset` is true.
 FN wide unless(real reset, wide state) { return only_if(!holds(reset), state); }
 
 FN real ema(wide (&state)[2], real x, double span, int min_periods) {
   auto& [mean, count] = state;
   count = or_else(count, 0) + or_zero(present(wide(x)), wide(1));
-  // As a correction to the mean, so that a flat series stays exactly flat.
+  // The update is written as a correction to the mean, so that a flat series stays exactly flat.
   const wide next =
       span == 1 ? wide(x) : select(present(mean), fused(wide(2 / (span + 1)), wide(x) - mean, mean), wide(x));
   return real(only_if(count >= wide(min_periods), wide(advance(mean, x, next))));
@@ -63,7 +69,8 @@ FN real cumprod(wide (&state)[2], real x, real reset) {
   product.digits = or_else(unless(reset, digits), 1);
   product.exponent = or_else(unless(reset, exponent), 0);
   product.add(PresentRows{}, 0, x);
-  digits = product.digits, exponent = product.exponent;
+  digits = product.digits;
+  exponent = product.exponent;
   return only_if(present(x), finite(real(scaled(digits, exponent))));
 }
 
@@ -79,18 +86,20 @@ FN real ffill(wide (&state)[2], real x, double limit) {
   return real(only_if(age <= wide(limit), last));
 }
 
-FN real hold(wide (&held)[1], real x, real c) { return real(held[0] = select(holds(c), wide(x), held[0])); }
+FN real hold(wide (&last)[1], real x, real c) { return real(last[0] = select(holds(c), wide(x), last[0])); }
 
 FN real bars_since(wide (&rows)[1], real c) { return real(rows[0] = select(holds(c), wide(0), rows[0] + 1)); }
 
-// Later than every period before, so that a clock put back across midnight starts no second day.
+// Returns 1 on the first bar of a period. The period must be later than all earlier periods, so that local time that
+// falls back across midnight does not start the day again.
 FN real first_bar(wide (&latest)[1], real period) {
   const auto is_new = wide(period) > or_else(latest[0], -INFINITE);
   latest[0] = select(is_new, wide(period), latest[0]);
   return real(or_zero(is_new, wide(1)));
 }
 
-// Wilder's rules with TA-Lib's start. A short position is a long one on negated prices; `side` is 1 or -1.
+// Computes the parabolic SAR by Wilder's rules, started as TA-Lib starts it. `side` is 1 for long and -1 for short, and
+// a short position is handled as a long position on negated prices.
 FN real parabolic_stop(wide (&state)[6], real high_now, real low_now, double step, double limit) {
   const wide high = wide(high_now), low = wide(low_now), first_rate = step < limit ? step : limit;
   auto [last_high, last_low, side, stop, extreme, rate] = state;
@@ -102,8 +111,8 @@ FN real parabolic_stop(wide (&state)[6], real high_now, real low_now, double ste
   stop = select(starts, select(side > 0, last_low, -last_high), stop);
   extreme = select(starts, select(side > 0, high, -low), extreme);
   rate = select(starts, first_rate, rate);
-  const wide top = select(starts | (high > last_high), high, last_high),
-             bottom = select(starts | (low < last_low), low, last_low);
+  const wide top = select(starts | (high > last_high), high, last_high);
+  const wide bottom = select(starts | (low < last_low), low, last_low);
 
   const auto turns = select(side > 0, low, -high) <= stop;
   side = select(turns, -side, side);

@@ -1,11 +1,15 @@
-// Accumulators that merge: the summaries of two runs of rows give that of both, with nothing subtracted.
+// Mergeable summaries of runs of rows, from which scan.h builds long windows.
 //
-// Merging an empty summary changes no bit. All sums are float64.
+// The summaries of two neighbouring runs merge into the summary of both, and nothing is ever subtracted. Merging with
+// an empty summary changes no bit. All sums are float64.
 #pragma once
 #include "order.h"
 
-// `absorb` takes in an older accumulator, given both counts. `age_by` adds rows to every age. `each_field` visits the
-// members that are worth storing: POWERS is the highest power that is read, and TIMED whether ages are.
+// Each kind of accumulator overloads these functions:
+// - `absorb` merges an older accumulator into it, given the value counts of both.
+// - `age_by` adds a number of rows to every age. It is defined only for accumulators that track ages.
+// - `each_field` visits the members that must be stored. POWERS is the highest power that any result reads, and TIMED
+// says whether any result reads ages.
 
 FN void absorb(Count<wide>&, Count<wide>, wide, wide) {}
 template <int, bool, class Visit> FN void each_field(Count<wide>&, Visit) {}
@@ -19,7 +23,7 @@ template <int, bool, class Visit> FN void each_field(Product<wide>& a, Visit vis
 }
 
 template <int SIGN> FN void absorb(Extreme<wide, SIGN>& a, Extreme<wide, SIGN> older, wide, wide) {
-  a.meet(older.best, older.best_age);
+  a.consider(older.best, older.best_age);
 }
 template <int SIGN> FN void age_by(Extreme<wide, SIGN>& a, wide rows, wide) { a.best_age = a.best_age + rows; }
 template <int, bool TIMED, int SIGN, class Visit> FN void each_field(Extreme<wide, SIGN>& a, Visit visit) {
@@ -27,12 +31,13 @@ template <int, bool TIMED, int SIGN, class Visit> FN void each_field(Extreme<wid
   if (TIMED) visit(a.best_age);
 }
 
-// Of two centres, the one nearer to the joint mean, and what that adds to each side's offsets. So a spike does not stay
-// the centre and cost digits; and as a centre is always one of the values, whole numbers and flat windows stay exact.
-struct Meeting {
+// Chooses the centre of a merged summary, and the shift that this adds to each side's offsets. Of the two centres it
+// takes the one nearer to the joint mean, so a spike does not remain the centre and cost digits. A centre is always one
+// of the values, so whole numbers and flat windows stay exact.
+struct JointCentre {
   wide centre, own_shift, older_shift;
 
-  FN Meeting(const Centred<wide>& a, const Centred<wide>& older, wide count, wide older_count) {
+  FN JointCentre(const Centred<wide>& a, const Centred<wide>& older, wide count, wide older_count) {
     const wide apart = or_zero((count > 0) & (older_count > 0), older.centre - a.centre);
     const wide sums = a.sum + older.sum;
     const auto nearer = magnitude(fused(-count, apart, sums)) < magnitude(fused(older_count, apart, sums));
@@ -43,6 +48,7 @@ struct Meeting {
   }
 };
 
+// The `shift` functions add `by` to every offset, which is what moving the centre does.
 FN void shift(Centred<wide>& x, wide by, wide count) {
   const wide sum = fused(count, by, x.sum);
   x.squares = fused(by, x.sum + sum, x.squares);
@@ -50,7 +56,9 @@ FN void shift(Centred<wide>& x, wide by, wide count) {
 }
 
 FN void add_up(Centred<wide>& x, const Centred<wide>& older, wide centre) {
-  x.centre = centre, x.sum = x.sum + older.sum, x.squares = x.squares + older.squares;
+  x.centre = centre;
+  x.sum = x.sum + older.sum;
+  x.squares = x.squares + older.squares;
 }
 
 FN void shift(Moments<wide>& a, wide by, wide count) {
@@ -62,11 +70,15 @@ FN void shift(Moments<wide>& a, wide by, wide count) {
 }
 
 FN void absorb(Moments<wide>& a, Moments<wide> older, wide count, wide older_count) {
-  const Meeting at(a.x, older.x, count, older_count);
-  shift(a, at.own_shift, count), shift(older, at.older_shift, older_count);
+  const JointCentre at(a.x, older.x, count, older_count);
+  shift(a, at.own_shift, count);
+  shift(older, at.older_shift, older_count);
   add_up(a.x, older.x, at.centre);
-  a.cubes = a.cubes + older.cubes, a.fourths = a.fourths + older.fourths;
-  a.ages = a.ages + older.ages, a.age_squares = a.age_squares + older.age_squares, a.aged = a.aged + older.aged;
+  a.cubes = a.cubes + older.cubes;
+  a.fourths = a.fourths + older.fourths;
+  a.ages = a.ages + older.ages;
+  a.age_squares = a.age_squares + older.age_squares;
+  a.aged = a.aged + older.aged;
 }
 FN void age_by(Moments<wide>& a, wide rows, wide count) {
   const wide ages = fused(count, rows, a.ages);
@@ -88,9 +100,11 @@ FN void shift(Comoments<wide>& a, wide x_by, wide y_by, wide count) {
 }
 
 FN void absorb(Comoments<wide>& a, Comoments<wide> older, wide count, wide older_count) {
-  const Meeting x(a.x, older.x, count, older_count), y(a.y, older.y, count, older_count);
-  shift(a, x.own_shift, y.own_shift, count), shift(older, x.older_shift, y.older_shift, older_count);
-  add_up(a.x, older.x, x.centre), add_up(a.y, older.y, y.centre);
+  const JointCentre x(a.x, older.x, count, older_count), y(a.y, older.y, count, older_count);
+  shift(a, x.own_shift, y.own_shift, count);
+  shift(older, x.older_shift, y.older_shift, older_count);
+  add_up(a.x, older.x, x.centre);
+  add_up(a.y, older.y, y.centre);
   a.products = a.products + older.products;
 }
 template <int, bool, class Visit> FN void each_field(Comoments<wide>& a, Visit visit) {
@@ -98,20 +112,21 @@ template <int, bool, class Visit> FN void each_field(Comoments<wide>& a, Visit v
   visit(a.products);
 }
 
-// As in kernels/launches.py.
-constexpr int MOST_FIELDS = 10;
-
+// An accumulator over a run of rows, with the number of values in the run and the row of the newest value.
 template <class Accumulator, int POWERS, bool TIMED> struct Summary {
   Accumulator sums;
-  // Ages are counted from the row of the newest value. They are then no larger than a walk's, and round no worse.
+  // Ages count from the row of the newest value. They are then no larger than in a short window, and round no worse.
   wide count, newest;
 
-  // Of one row.
+  static_assert(sizeof(Accumulator) / sizeof(wide) + 2 <= SUMMARY_FIELDS, "raise SUMMARY_FIELDS in interface.py");
+
+  // Summarises a single row.
   template <class... X> FN explicit Summary(int row, X... x) : sums(x...), newest(row) {
     sums.add(PresentRows{}, 0, x...);
     count = or_zero(PresentRows{}(wide(x)...), wide(1));
   }
 
+  // Returns the summary of the older run followed by this run.
   FN Summary after(Summary older) const {
     Summary both = *this;
     if constexpr (TIMED) age_by(older.sums, or_zero(count > 0, newest - older.newest), older.count);
@@ -121,13 +136,14 @@ template <class Accumulator, int POWERS, bool TIMED> struct Summary {
     return both;
   }
 
+  // Returns the accumulator with its ages counted from `row`.
   FN Accumulator seen_from(int row) const {
     Accumulator seen = sums;
     if constexpr (TIMED) age_by(seen, wide(row) - newest, count);
     return seen;
   }
 
-  // Calls visit(field, its number).
+  // Calls visit(field, its number) for each field that must be stored.
   template <class Visit> FN void each_stored(Visit visit) {
     int number = 0;
     const auto numbered = [&](wide& field) { visit(field, number++); };

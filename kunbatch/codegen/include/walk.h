@@ -1,16 +1,20 @@
-// Short windows, evaluated directly: each cell walks back from its own row, and adds what it meets to accumulators.
+// Helpers for short windows, in which each cell loops over its earlier rows and adds them to accumulators.
+//
+// That loop is called a walk. codegen/rolling_kernel.py generates it.
 #pragma once
 #include "window.h"
 
-// A window's newest row with a value, or with a pair. Found before the walk, which then need not look for it on every
-// row. Only the `wanted` cells are waited for.
+// Finds a window's newest row that has a value, or a pair of values. This runs before the walk, which then need not
+// test for it on every row. The search ends once all `wanted` cells have found theirs.
 struct Newest {
   real x, y, age = 0;
 
   template <class X, class Y> FN Newest(mask wanted, int depth, X xs, Y ys) : x(xs(0)), y(ys(0)) {
-    ROLLED for (int back = 1; back < depth && RARELY(any(wanted & !found())); back++) {
+    ROLLED for (int older = 1; older < depth && RARELY(any(wanted & !found())); older++) {
       const mask stays = found();
-      x = select(stays, x, xs(back)), y = select(stays, y, ys(back)), age = select(stays, age, real(back));
+      x = select(stays, x, xs(older));
+      y = select(stays, y, ys(older));
+      age = select(stays, age, real(older));
     }
   }
   template <class X> FN Newest(mask wanted, int depth, X xs) : Newest(wanted, depth, xs, xs) {}
@@ -19,7 +23,7 @@ struct Newest {
   FN mask within(int rows) const { return found() & (age < real(rows)); }
 };
 
-// Whether every row so far had its values: a missing one times 0 is missing.
+// Accumulates whether every row so far had all its values. It relies on NaN times 0 being NaN.
 template <class> struct Unbroken {
   real zero = 0;
   template <class... X> FN explicit Unbroken(X...) {}
@@ -27,6 +31,7 @@ template <class> struct Unbroken {
   FN mask holds() const { return present(zero); }
 };
 
+// Walks a window again with a float64 accumulator, and returns its result.
 template <class Wide, wide (Wide::*RESULT)(const Window&) const, class... Rows>
 COLD real in_float64(int length, int depth, double setting, Rows... rows) {
   const mask all = real(0) == 0;
@@ -43,11 +48,12 @@ COLD real in_float64(int length, int depth, double setting, Rows... rows) {
   return real((accumulator.*RESULT)(Window{count.values, real(0), current[0], all, length, depth, setting}));
 }
 
-// Redoes the rare cell whose float32 sums overflowed or underflowed. Only that cell and that operator, so that no
-// value depends on its neighbours or on which other factors are computed.
+// Returns `result`, or recomputes it in float64 for the rare cell whose float32 sums overflowed or underflowed. Only
+// that cell and that operator change, so no value depends on its neighbours or on which other factors are computed.
 template <class Wide, wide (Wide::*RESULT)(const Window&) const, class... Rows>
-FN real rescued(real result, mask fits, const Window& w, Rows... rows) {
-  const mask redo = w.covered & !fits;
-  if (RARELY(any(redo))) return select(redo, in_float64<Wide, RESULT>(w.length, w.depth, w.setting, rows...), result);
+FN real rescued(real result, mask in_range, const Window& w, Rows... rows) {
+  const mask recompute = w.covered & !in_range;
+  if (RARELY(any(recompute)))
+    return select(recompute, in_float64<Wide, RESULT>(w.length, w.depth, w.setting, rows...), result);
   return result;
 }

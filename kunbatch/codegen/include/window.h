@@ -1,25 +1,28 @@
-// Accumulators: what a window keeps of the rows that it has met, and the results that follow from that.
+// Accumulators for window operators: counts, sums, moments and products, and the results computed from them.
 //
-// Nothing is ever subtracted again, so a value that has left the window leaves no trace. An accumulator starts from
-// the newest present values, is then given every row from age 0 up, and can be read at any length on the way. The
-// compiler drops the members that no result reads.
+// Nothing is ever subtracted from an accumulator, so a value that has left the window leaves no trace. An accumulator
+// is constructed from the newest values that are present. It then receives every row from age 0 upwards, and its
+// results can be read at any length along the way. The compiler removes the members that no result reads.
 #pragma once
 #include "elementary.h"
 
+// The facts about one window that an accumulator's results depend on.
 struct Window {
+  // The window's number of values, the symbol's number of rows so far, and the value on the current row.
   real count, history, current;
+  // Whether the window has enough values for a result.
   mask covered;
-  // Rows as written, and as far as there are any to walk.
+  // `length` is the length in the formula. `depth` is the same, but limited to the rows that exist.
   int length, depth;
-  // ddof or q.
+  // The operator's ddof or q.
   double setting;
 
   FN real checked(real result) const { return only_if(covered, finite(result)); }
 };
 
-// a / b and a square root, inside a result. Float32 sums that leave a safe range are redone, so there these need none
-// of the branches with which a GPU guards its own. The quotient is the correctly rounded one unless it underflows
-// (Brisebarre, Muller and Raina, 2004), and both targets take the same steps.
+// `over` and `root_of` are the division and square root used inside results. Float32 sums that leave a safe range are
+// recomputed in float64, so in float32 these skip the branches with which a GPU guards its own versions. The quotient
+// is correctly rounded unless it underflows (Brisebarre, Muller and Raina, 2004), and both targets take the same steps.
 template <class T> FN T over(T a, T b) {
   if constexpr (sizeof(scalar) == 4 && sizeof(T) == sizeof(real)) {
     const T inverse = inverse_in_range(b), near = a * inverse;
@@ -32,7 +35,8 @@ template <class T> FN T root_of(T x) {
   if constexpr (sizeof(scalar) == 4 && sizeof(T) == sizeof(real)) return root_in_range(x); else return root(x);
 }
 
-// Which rows count. A window that needs all its rows is missing if one is, so its walk need not ask.
+// These two decide which rows an accumulator counts. A window that requires all its rows is missing if any row is, so
+// its walk can use AllRows and skip the test.
 struct AllRows {
   template <class... T> FN AllRows operator()(T...) const { return {}; }
 };
@@ -57,8 +61,8 @@ template <class T> struct Sum {
   FN T total(const Window&) const { return sum; }
 };
 
-// Sums about one of the values. That keeps the digits of small moves on a high level, and makes every sum of a flat
-// window exactly 0.
+// The sum and the sum of squares of the offsets from one of the values. That preserves the digits of small moves at a
+// high level, and makes every sum of a flat window exactly 0.
 template <class T> struct Centred {
   T centre, sum = 0, squares = 0;
 
@@ -69,8 +73,10 @@ template <class T> struct Centred {
     squares = select(counted, fused(offset, offset, squares), squares);
     return offset;
   }
+  // Returns the sum of squared deviations from the mean.
   FN T about_mean(T count) const { return finite(fused(-sum, over(sum, count), squares)); }
-  // Whether float32 holds the squares with all their digits. From a centre above 1e-7, any offset but 0 leaves one.
+  // Returns whether float32 holds the squares with all their digits. A sum of 0 is trusted if the centre is above 1e-7,
+  // because any nonzero offset from such a centre has a nonzero square.
   FN auto squares_fit() const {
     return (squares < T(1e32)) & ((squares > T(1e-30)) | ((squares == 0) & (magnitude(centre) > T(1e-7))));
   }
@@ -80,14 +86,16 @@ template <class T> FN T clamped(T x, double low, double high) {
   return only_if(present(finite(x)), smaller(larger(x, T(low)), T(high)));
 }
 
+// Accumulates the powers of one series up to the fourth, and the sums for a regression on age. `aged` is the sum of age
+// times offset.
 template <class T> struct Moments {
   Centred<T> x;
   T cubes = 0, fourths = 0, ages = 0, age_squares = 0, aged = 0;
 
   FN explicit Moments(real newest) : x(newest) {}
-  template <class Counts> FN void add(Counts counts, int rows_back, real value) {
+  template <class Counts> FN void add(Counts counts, int rows_ago, real value) {
     const auto counted = counts(T(value));
-    const T offset = x.add(counted, T(value)), square = offset * offset, age = T(rows_back);
+    const T offset = x.add(counted, T(value)), square = offset * offset, age = T(rows_ago);
     cubes = select(counted, fused(square, offset, cubes), cubes);
     fourths = select(counted, fused(square, square, fourths), fourths);
     ages = select(counted, ages + age, ages);
@@ -96,7 +104,8 @@ template <class T> struct Moments {
   }
   FN auto squares_fit() const { return x.squares_fit(); }
 
-  // One division, at the end, so that windows of the same whole numbers tie in whatever order they came.
+  // Returns centre + shift / weight. It divides once, at the end, so that windows of the same whole numbers tie in any
+  // order.
   FN T shifted(T shift, T weight) const {
     return select(shift == 0, x.centre, over(fused(weight, x.centre, shift), weight));
   }
@@ -123,7 +132,7 @@ template <class T> struct Moments {
     return (fourth / second / second * k * (k + 1) - (k - 1) * 3) * (k - 1) / ((k - 2) * (k - 3));
   }
 
-  // Both times the count, and against row number, which runs opposite to age.
+  // The centred sums for a regression on row number, which runs opposite to age. Both are multiplied by the count k.
   FN T time_squares(T k) const { return fused(k, age_squares, -(ages * ages)); }
   FN T time_products(T k) const { return fused(ages, x.sum, -(k * aged)); }
   FN T slope(const Window& w) const { return over(time_products(T(w.count)), time_squares(T(w.count))); }
@@ -136,6 +145,7 @@ template <class T> struct Moments {
   }
 };
 
+// Accumulates the sums of two series and of their products, over the rows on which both are present.
 template <class T> struct Comoments {
   Centred<T> x, y;
   T products = 0;
@@ -158,15 +168,16 @@ template <class T> struct Comoments {
   }
 };
 
-// The exponent is kept apart, so that nothing overflows on the way to a product that fits.
+// Accumulates a product. The exponent is kept separately, so that nothing overflows on the way to a product that is in
+// range.
 template <class T> struct Product {
   wide digits = 1, exponent = 0;
   FN explicit Product(real) {}
   FN void times(wide other_digits, wide other_exponent) {
     digits = digits * other_digits;
-    const auto carry = magnitude(digits) >= 2;
-    digits = select(carry, digits * 0.5, digits);
-    exponent = exponent + select(carry, other_exponent + 1, other_exponent);
+    const auto overflows = magnitude(digits) >= 2;
+    digits = select(overflows, digits * 0.5, digits);
+    exponent = exponent + select(overflows, other_exponent + 1, other_exponent);
   }
   template <class Counts> FN void add(Counts counts, int, real x) {
     const wide factor = select(counts(wide(x)), wide(x), wide(1)), k = exponent_of(factor);

@@ -1,6 +1,7 @@
-// The CPU: what every kind of kernel needs.
+// The CPU's basic macros, and the job loop that is the entry point of every CPU kernel.
 #pragma once
 
+// FN is always inlined, and COLD never. ROLLED marks a loop that the GPU's compiler must not unroll.
 #define FN inline __attribute__((always_inline))
 #define COLD inline __attribute__((noinline))
 #define RARELY(condition) __builtin_expect(condition, 0)
@@ -11,10 +12,10 @@ constexpr double INFINITE = __builtin_huge_val();
 
 #include "chunk.h"
 
-// Each thread calls the kernel once, and takes jobs until none is left. It shares its core with readers and writers,
-// so fixed shares would wait for the slowest.
+// Defines the kernel. Each thread calls it once, and takes jobs until none is left. The threads share their cores with
+// readers and writers, so with fixed shares they would all wait for the slowest.
 #define JOBS_KERNEL(attributes, ...)                                                                              \
-  extern "C" attributes void kernel(const Chunk* shared, int team, long long* next_job) {                         \
+  extern "C" attributes void kernel(const Chunk* shared, int thread_block, long long* next_job) {                 \
     const Chunk chunk = *shared;                                                                                  \
     const long long jobs = (long long)chunk.items * chunk.tasks;                                                  \
     for (long long job; (job = __atomic_fetch_add(next_job, 1, __ATOMIC_RELAXED)) < jobs;) {                      \

@@ -1,4 +1,4 @@
-// SIMD registers that behave like numbers, on the vector extensions of GCC and Clang.
+// SIMD registers that behave like numbers, built on the vector extensions of GCC and Clang.
 #pragma once
 #include "base.h"
 
@@ -20,15 +20,15 @@ template <class S> using native = typename Native<S>::type;
 template <class S> using Integers = decltype(native<S>{} < native<S>{});
 
 #if VECTOR_BYTES == 64
-// In mask registers. Left as vectors, GCC moves them there and back around every branch.
+// Masks live in mask registers. If they are left as vectors, GCC converts them both ways around every branch.
 template <class S> struct Mask { __mmask8 bits; };
 template <> struct Mask<float> { __mmask16 bits; };
-#define DEFINE(S, BITS, suffix)                                                                                    \
-  FN Mask<S> operator&(Mask<S> a, Mask<S> b) { return {_kand_mask##BITS(a.bits, b.bits)}; }                        \
-  FN Mask<S> operator|(Mask<S> a, Mask<S> b) { return {_kor_mask##BITS(a.bits, b.bits)}; }                         \
-  FN Mask<S> operator!(Mask<S> a) { return {_knot_mask##BITS(a.bits)}; }                                           \
-  FN bool any(Mask<S> a) { return a.bits; }                                                                        \
-  FN native<S> blend(Mask<S> m, native<S> a, native<S> b) { return _mm512_mask_mov_##suffix(b, m.bits, a); }       \
+#define DEFINE(S, BITS, suffix)                                                                              \
+  FN Mask<S> operator&(Mask<S> a, Mask<S> b) { return {_kand_mask##BITS(a.bits, b.bits)}; }                  \
+  FN Mask<S> operator|(Mask<S> a, Mask<S> b) { return {_kor_mask##BITS(a.bits, b.bits)}; }                   \
+  FN Mask<S> operator!(Mask<S> a) { return {_knot_mask##BITS(a.bits)}; }                                     \
+  FN bool any(Mask<S> a) { return a.bits; }                                                                  \
+  FN native<S> blend(Mask<S> m, native<S> a, native<S> b) { return _mm512_mask_mov_##suffix(b, m.bits, a); } \
   template <int HOW> FN Mask<S> compare(native<S> a, native<S> b) { return {_mm512_cmp_##suffix##_mask(a, b, HOW)}; }
 DEFINE(float, 16, ps)
 DEFINE(double, 8, pd)
@@ -69,7 +69,7 @@ template <class S> struct Lanes {
 using Floats = Lanes<float>;
 using Doubles = Lanes<double>;
 
-// `smaller` and `larger` give b if a is NaN.
+// `smaller` and `larger` return b if a is NaN.
 #ifdef X86
 FN Floats fused(Floats a, Floats b, Floats c) { return X86(fmadd_ps)(a.v, b.v, c.v); }
 FN Doubles fused(Doubles a, Doubles b, Doubles c) { return X86(fmadd_pd)(a.v, b.v, c.v); }
@@ -102,14 +102,16 @@ template <class S> FN bool any(Mask<S> m) {
 
 using Words = native<unsigned long long>;
 
-// Adding 2^52 to a small whole number leaves it in the low bits, which is faster than a conversion.
+// Returns the exponent bits of x. Adding 2^52 to a small whole number leaves the number in the low bits, which is
+// faster than a conversion.
 FN Doubles biased_exponent(Doubles x) {
   return Doubles(native<double>((Words(x.v) >> 52 & 0x7ff) | Words(Doubles(0x1p52).v))) - 0x1p52;
 }
-// For a whole k from -1022 to 1023.
+// Returns 2^k, for a whole k from -1022 to 1023.
 FN Doubles two_to(Doubles k) { return native<double>(Words((k + (0x1p52 + 1023)).v) << 52); }
 
-// As many doubles as a register holds floats. GCC would compare one oversized vector a lane at a time.
+// A Twin is two registers of doubles, so it has as many lanes as one register of floats. A single oversized vector
+// would not do, because GCC compares those one lane at a time.
 struct TwinMask {
   Mask<double> low, high;
   friend FN TwinMask operator&(TwinMask a, TwinMask b) { return {a.low & b.low, a.high & b.high}; }
@@ -128,11 +130,13 @@ struct Twin {
   FN Twin(double value) : low(value), high(value) {}
   FN explicit Twin(Floats x) {
     const Halves both{__builtin_convertvector(x.v, Whole)};
-    low = both.half[0], high = both.half[1];
+    low = both.half[0];
+    high = both.half[1];
   }
   FN explicit operator Floats() const {
     Halves both;
-    both.half[0] = low.v, both.half[1] = high.v;
+    both.half[0] = low.v;
+    both.half[1] = high.v;
     return __builtin_convertvector(both.whole, native<float>);
   }
 #define DEFINE(op) friend FN Twin operator op(Twin a, Twin b) { return {a.low op b.low, a.high op b.high}; }

@@ -1,11 +1,15 @@
-// The CPU: one SIMD lane per cell, over neighbouring symbols.
+// The CPU's number types, memory access and entry points for kernels that work cell by cell.
+//
+// Each SIMD lane takes one cell, and a register covers neighbouring symbols. cuda/include/target.h defines the same
+// names.
 #pragma once
-#include "places.h"
+#include "indices.h"
 
 #define UNROLL _Pragma("GCC unroll 32")
 #define UNROLL_WALK
 #define UNROLL_ROWS
 
+// `real` has the plan's precision, and `wide` is float64 with the same number of lanes.
 template <class S> struct Wide { using type = Doubles; };
 template <> struct Wide<float> { using type = Twin; };
 using real = Lanes<scalar>;
@@ -28,66 +32,68 @@ FN wide load_wide(const double* from) {
 }
 FN void store_wide(double* to, wide x) { __builtin_memcpy(to, &x, sizeof x); }
 
-using Places = Indices<scalar>;
+using LaneIndices = Indices<scalar>;
 
-// A patch goes down its rows, and writes more columns than the hardware follows. So whatever reads or writes the grid
-// or a column asks for the next tile's line itself.
+// The bars of a register's cells, as indices into the columns.
+//
+// A patch works down its rows, and writes more columns than the hardware prefetcher can follow. So every access to the
+// grid or to a column prefetches the next tile's cache line.
 struct Bars {
-  Places places;
+  LaneIndices indices;
   int first;
-  // The usual case: the lanes' bars lie side by side in a column.
+  // Whether the lanes' bars lie side by side in a column, which is the usual case.
   bool packed;
 
   FN explicit Bars(const int* from)
-      : places(from), first(from[places.first_lane()]), packed(places.count_up_from(first)) {
+      : indices(from), first(from[indices.first_lane()]), packed(indices.consecutive_from(first)) {
     __builtin_prefetch(from + TILE, 0, 2);
   }
-  FN bool none() const { return !any(places.exist); }
-  FN mask some() const { return places.exist; }
+  FN bool none() const { return !any(indices.valid); }
+  FN mask some() const { return indices.valid; }
   FN real gather(const scalar* column) const {
-    if (RARELY(!packed)) return places.gather(column);
+    if (RARELY(!packed)) return indices.gather(column);
     __builtin_prefetch(column + first + TILE + real::COUNT - 1, 0, 2);
-    return places.expand(column, first);
+    return indices.expand(column, first);
   }
   FN void scatter(scalar* columns, int number, long long stride, real x) const {
     scalar* const column = columns + number * stride;
-    if (RARELY(!packed)) return places.scatter(column, x);
+    if (RARELY(!packed)) return indices.scatter(column, x);
     __builtin_prefetch(column + first + TILE + real::COUNT - 1, 1, 2);
-    places.compress(column, first, x);
+    indices.compress(column, first, x);
   }
 };
 
-// A panel's rows under other numbers, in which row 0 is `zero`.
-struct Skew {
+// Reads and writes a panel by shifted row numbers: the panel's row 0 has the number `zero`, which may differ by lane.
+struct RowShift {
   real zero;
-  int shared;
-  bool in_step;
+  int first_zero;
+  bool uniform;
 
-  FN explicit Skew(real zero) : zero(zero), shared(int(zero.v[0])), in_step(!any(zero != real(zero.v[0]))) {}
+  FN explicit RowShift(real zero) : zero(zero), first_zero(int(zero.v[0])), uniform(!any(zero != real(zero.v[0]))) {}
   FN real load(const scalar* panel, int number, int first, int end) const {
-    const int row = number - shared;
-    if (in_step) return row >= first && row < end ? ::load(panel + (long long)row * TILE) : real(NOT_A_NUMBER);
-    return apart(number, first, end).gather(panel + (long long)first * TILE);
+    const int row = number - first_zero;
+    if (uniform) return row >= first && row < end ? ::load(panel + (long long)row * TILE) : real(NOT_A_NUMBER);
+    return indices_of(number, first, end).gather(panel + (long long)first * TILE);
   }
   FN void store(scalar* panel, int number, int end, real x) const {
-    const int row = number - shared;
-    if (!in_step) apart(number, 0, end).scatter(panel, x);
+    const int row = number - first_zero;
+    if (!uniform) indices_of(number, 0, end).scatter(panel, x);
     else if (row >= 0 && row < end) ::store(panel + (long long)row * TILE, x);
   }
 
  private:
-  FN Places apart(int number, int first, int end) const {
-    int places[real::COUNT];
+  FN LaneIndices indices_of(int number, int first, int end) const {
+    int indices[real::COUNT];
     for (int i = 0; i < real::COUNT; i++) {
       const int row = number - first - int(zero.v[i]);
-      places[i] = row >= 0 && row < end - first ? row * TILE + i : -1;
+      indices[i] = row >= 0 && row < end - first ? row * TILE + i : -1;
     }
-    return Places(places);
+    return LaneIndices(indices);
   }
 };
 
-// The cells that a kernel's parts are applied to, one part after another: some rows of one tile. A part's windows then
-// stay in the L1 cache.
+// Some rows of one tile. Each part of a kernel runs over the whole patch before the next part starts, so that the
+// part's windows stay in the L1 cache.
 template <class Cell> struct Patch {
   const Chunk& chunk;
   int row, end_row, tile;
@@ -97,21 +103,22 @@ template <class Cell> struct Patch {
   }
 };
 
-// As in cpu/engine.py. A job's windows stay in the L2 cache, and its tiles fill long runs of each output.
-constexpr int JOB_ROWS = 64, JOB_TILES = 8, PATCH_ROWS = 16;
+constexpr int PATCH_ROWS = 16;
+static_assert(CPU_JOB_ROWS % PATCH_ROWS == 0);
 
+// Runs one job, which covers CPU_JOB_ROWS rows of CPU_JOB_TILES tiles, patch by patch.
 template <class Parts> FN void do_patches(const Chunk& chunk, int item, Parts parts) {
-  const int across = (chunk.tiles + JOB_TILES - 1) / JOB_TILES;
-  const int top = item / across * JOB_ROWS, left = item % across * JOB_TILES;
-  for (int row = top; row < top + JOB_ROWS && row < chunk.steps; row += PATCH_ROWS)
-    for (int tile = left; tile < left + JOB_TILES && tile < chunk.tiles; tile++)
+  const int across = (chunk.tiles + CPU_JOB_TILES - 1) / CPU_JOB_TILES;
+  const int top = item / across * CPU_JOB_ROWS, left = item % across * CPU_JOB_TILES;
+  for (int row = top; row < top + CPU_JOB_ROWS && row < chunk.steps; row += PATCH_ROWS)
+    for (int tile = left; tile < left + CPU_JOB_TILES && tile < chunk.tiles; tile++)
       parts({chunk, row, row + PATCH_ROWS < chunk.steps ? row + PATCH_ROWS : chunk.steps, tile});
 }
 
 #define CELL_KERNEL(parts) JOBS_KERNEL(__attribute__((flatten)), do_patches(chunk, item, parts))
 
-// A team is one thread, which takes a tile's symbols a register at a time.
-#define SYMBOL_KERNEL(work)                                               \
-  JOBS_KERNEL(__attribute__((flatten)),                                   \
-              for (int lane = 0; lane < TILE; lane += real::COUNT)        \
+// Defines a kernel that calls `work` for each symbol. One thread takes a tile's symbols, a register at a time.
+#define SYMBOL_KERNEL(work)                                        \
+  JOBS_KERNEL(__attribute__((flatten)),                            \
+              for (int lane = 0; lane < TILE; lane += real::COUNT) \
                   work(chunk, (chunk.first_tile + item / chunk.steps) * TILE + lane, item % chunk.steps, task))

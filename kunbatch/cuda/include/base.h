@@ -1,6 +1,7 @@
-// The GPU: what every kind of kernel needs.
+// The GPU's basic macros, and the job loop that is the entry point of all GPU kernels but the cell kernels.
 #pragma once
 
+// FN is always inlined, and COLD never. ROLLED marks a loop that must not be unrolled.
 #define FN __device__ __forceinline__
 #define COLD __device__ __noinline__
 #define RARELY(condition) __builtin_expect(condition, 0)
@@ -12,11 +13,11 @@
 
 #include "chunk.h"
 
-// A block is a team.
-#define JOBS_KERNEL(bounds, ...)                                                                      \
-  extern "C" __global__ void bounds kernel(const __grid_constant__ Chunk chunk) {                     \
-    for (long long job = blockIdx.x; job < (long long)chunk.items * chunk.tasks; job += chunk.teams) { \
-      const int item = int(job % chunk.items), task = chunk.first_task + int(job / chunk.items);      \
-      __VA_ARGS__;                                                                                    \
-    }                                                                                                 \
+// Defines the kernel. The thread blocks take the jobs in turn.
+#define JOBS_KERNEL(bounds, ...)                                                                               \
+  extern "C" __global__ void bounds kernel(const __grid_constant__ Chunk chunk) {                              \
+    for (long long job = blockIdx.x; job < (long long)chunk.items * chunk.tasks; job += chunk.thread_blocks) { \
+      const int item = int(job % chunk.items), task = chunk.first_task + int(job / chunk.items);               \
+      __VA_ARGS__;                                                                                             \
+    }                                                                                                          \
   }

@@ -1,4 +1,6 @@
-// The GPU: a team is a block, of any whole number of warps.
+// The GPU's loops, scans and sort for thread block kernels. A block may be any whole number of warps.
+//
+// cpu/include/thread_block.h defines the same names.
 #pragma once
 #include "base.h"
 
@@ -10,17 +12,17 @@ FN double square_root(double x) { return sqrt(x); }
 FN double absolute(double x) { return fabs(x); }
 FN double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 
-#include "entry.h"
+#include "thread_block_common.h"
 
-// cuda/engine.py launches no larger blocks.
-constexpr int LARGEST_TEAM = 1024, WARP = 32;
+constexpr int WARP = 32;
 
 FN void barrier() { __syncthreads(); }
-template <class Body> FN void share_out(int count, Body body) {
+// Calls body(i) for each i below `count`, divided among the block's threads. `each` also ends at a barrier.
+template <class Body> FN void distribute(int count, Body body) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
 }
-// Each thread fetches several at once, as global memory is far.
-template <class Fetch, class Body> FN void share_out(int count, Fetch fetch, Body body) {
+// Calls body(i, fetch(i)). Each thread fetches several values at once, to hide the latency of global memory.
+template <class Fetch, class Body> FN void distribute(int count, Fetch fetch, Body body) {
   constexpr int AT_ONCE = 8;
   ROLLED for (int start = threadIdx.x; start < count; start += AT_ONCE * blockDim.x) {
     decltype(fetch(0)) fetched[AT_ONCE];
@@ -29,34 +31,35 @@ template <class Fetch, class Body> FN void share_out(int count, Fetch fetch, Bod
   }
 }
 template <class Body> FN void each(int count, Body body) {
-  share_out(count, body);
+  distribute(count, body);
   barrier();
 }
 
-// A multiple of TILE values.
+// `count` must be a multiple of TILE.
 FN void copy(const scalar* from, scalar* to, int count) {
   each(count / (16 / sizeof(scalar)),
        [&](int i) { reinterpret_cast<int4*>(to)[i] = reinterpret_cast<const int4*>(from)[i]; });
 }
 
-// Gives the count before.
-FN int count_one(int* counter) { return atomicAdd(counter, 1); }
-FN void raise_to(Key* most, Key key) { atomicMax(most, key); }
+// Adds 1 to the counter, and returns its previous value.
+FN int increment(int* counter) { return atomicAdd(counter, 1); }
+FN void store_max(Key* largest, Key key) { atomicMax(largest, key); }
 
-// Beyond so many keys, twice_below costs more than counting again. A warp waits for its longest.
-constexpr int MOST_COMPARED = 48;
+// With more keys than this, twice_below costs more than another round of counting. A warp waits for its slowest thread.
+constexpr int MAX_COMPARED = 48;
 
-// Those below `own` count twice, and its equals once.
+// Returns twice the number of keys below `own`, plus the number equal to it.
 FN int twice_below(const Key* keys, int count, Key own) {
   int total = 0;
   ROLLED for (int i = 0; i < count; i++) total += (keys[i] < own) + (keys[i] <= own);
   return total;
 }
 
-__shared__ Key warp_keys[LARGEST_TEAM / WARP];
+__shared__ Key warp_keys[GPU_MAX_THREADS / WARP];
 
-FN Key least_of_team(Key own) {
-  UNROLL for (int apart = WARP / 2; apart; apart /= 2) own = min(own, __shfl_xor_sync(~0u, own, apart));
+// Returns the smallest of the keys that the block's threads pass in.
+FN Key thread_block_min(Key own) {
+  UNROLL for (int distance = WARP / 2; distance; distance /= 2) own = min(own, __shfl_xor_sync(~0u, own, distance));
   if (threadIdx.x % WARP == 0) warp_keys[threadIdx.x / WARP] = own;
   barrier();
   for (int warp = 0; warp < blockDim.x / WARP; warp++) own = min(own, warp_keys[warp]);
@@ -64,9 +67,10 @@ FN Key least_of_team(Key own) {
   return own;
 }
 
-__shared__ int warp_totals[LARGEST_TEAM / WARP];
+__shared__ int warp_totals[GPU_MAX_THREADS / WARP];
 
-// For each place up to `count`, how many before it hold. Gives the total. Each warp counts a run of its own.
+// Sets before[i] to the number of indices below i at which `holds` is true, for i up to and including `count`. Returns
+// the total. Each warp counts its own run of indices.
 template <class Holds> FN int count_before(int count, int* before, Holds holds) {
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
   const int run = (count / blockDim.x + 1) * WARP, end = min((warp + 1) * run, count + 1);
@@ -79,46 +83,53 @@ template <class Holds> FN int count_before(int count, int* before, Holds holds) 
   if (lane == 0) warp_totals[warp] = own;
   barrier();
   int earlier = 0, total = 0;
-  for (int other = 0; other < warps; other++)
-    earlier += other < warp ? warp_totals[other] : 0, total += warp_totals[other];
+  for (int other = 0; other < warps; other++) {
+    earlier += other < warp ? warp_totals[other] : 0;
+    total += warp_totals[other];
+  }
   for (int i = warp * run + lane; i < end; i += WARP) before[i] += earlier;
   barrier();
   return total;
 }
 
-// Replaces each count by the total of those before it. Gives the total of all. Each thread adds a run of its own, of an
-// odd length so that neighbours start in different banks.
-FN int add_up_before(int size, int* counts) {
+// Replaces each count by the sum of the counts before it, and returns the sum of all. Each thread adds up its own run.
+// The run's length is odd, so that neighbouring threads start in different memory banks.
+FN int exclusive_scan(int size, int* counts) {
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   const int run = (size + blockDim.x - 1) / blockDim.x | 1, start = threadIdx.x * run, end = min(start + run, size);
   int own = 0;
   for (int i = start; i < end; i++) own += counts[i];
   int through = own;
-  UNROLL for (int apart = 1; apart < WARP; apart *= 2) {
-    const int other = __shfl_up_sync(~0u, through, apart);
-    if (lane >= apart) through += other;
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+    const int other = __shfl_up_sync(~0u, through, distance);
+    if (lane >= distance) through += other;
   }
   if (lane == WARP - 1) warp_totals[warp] = through;
   barrier();
   int earlier = through - own, total = 0;
-  for (int other = 0; other < blockDim.x / WARP; other++)
-    earlier += other < warp ? warp_totals[other] : 0, total += warp_totals[other];
-  for (int i = start; i < end; i++) earlier += counts[i], counts[i] = earlier - counts[i];
+  for (int other = 0; other < blockDim.x / WARP; other++) {
+    earlier += other < warp ? warp_totals[other] : 0;
+    total += warp_totals[other];
+  }
+  for (int i = start; i < end; i++) {
+    earlier += counts[i];
+    counts[i] = earlier - counts[i];
+  }
   barrier();
   return total;
 }
 
-// The shared memory that the launch gave.
+// The GPU's fast memory is the dynamic shared memory that the launch requested.
 extern __shared__ Entry shared_entries[];
 
-FN char* fast_room(char*) { return reinterpret_cast<char*>(shared_entries); }
+FN char* fast_memory(char*) { return reinterpret_cast<char*>(shared_entries); }
 FN int fast_bytes() {
   int bytes;
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
   return bytes;
 }
 
-#include "merge.h"
+#include "merge_sort.h"
 
-#define TEAM_KERNEL(work) \
-  JOBS_KERNEL(__launch_bounds__(LARGEST_TEAM, 1), work(chunk, item, task, Scratch(chunk, blockIdx.x)))
+#define THREAD_BLOCK_KERNEL(work) \
+  JOBS_KERNEL(__launch_bounds__(GPU_MAX_THREADS, 1), work(chunk, item, task, Scratch(chunk, blockIdx.x)))

@@ -1,0 +1,203 @@
+"""Declares all that Python and the C++ kernels must agree on: the kernels' argument, and the shared constants.
+
+The header chunk.h is generated from these declarations. To add a field or a constant, declare it here and nowhere else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.ops.views.cross_section import COLLINEAR_DIGITS, COLLINEAR_SHARE
+
+HEADER_NAME = "chunk.h"
+
+# The number of symbols in a tile. Panels are laid out as [tile][panel][row][TILE], so a window's rows lie at offsets
+# that are known at compile time.
+TILE = 32
+
+# A work array has this many bytes for each value. An array of a larger type takes up several work arrays.
+WORK_VALUE_BYTES = 8
+# The work arrays that every cross-section may take, besides those of its operator. They hold its groups and its
+# members, and two buffers that serve for sorting or for copying series into member order.
+CROSS_SECTION_ARRAYS = 12
+# The work arrays that a long rank or quantile takes (wavelet.h).
+WAVELET_ARRAYS = 12
+
+# A long window is merged from blocks of this many rows (scan.h).
+SCAN_BLOCK = 16
+# Each block of each symbol stores this many summaries, and a summary has at most this many float64 fields.
+SUMMARIES_PER_BLOCK = 2
+SUMMARY_FIELDS = 10
+
+# Ranking by counting (tally.h) needs this much fast memory, plus two sort keys and this many bytes for each value.
+TALLY_FIXED_BYTES = 4352
+TALLY_BYTES_PER_VALUE = 9
+
+# The number of output values whose validity bits one job writes (validity.h).
+VALIDITY_JOB_BARS = 1 << 15
+
+# The size of one job of a cell kernel on the CPU. Its windows stay in the L2 cache, and its tiles fill long runs of
+# each output.
+CPU_JOB_ROWS = 64
+CPU_JOB_TILES = 8
+# On the GPU, a cell kernel's thread block covers this many rows of one tile.
+GPU_BLOCK_ROWS = 16
+# The largest thread block. Kernels are compiled for one such block per multiprocessor, at 64 registers per thread.
+GPU_MAX_THREADS = 1024
+
+# The constants that the header declares, under the same names.
+CONSTANTS: dict[str, int | float] = {
+    "TILE": TILE,
+    "WORK_VALUE_BYTES": WORK_VALUE_BYTES,
+    "CROSS_SECTION_ARRAYS": CROSS_SECTION_ARRAYS,
+    "WAVELET_ARRAYS": WAVELET_ARRAYS,
+    "SCAN_BLOCK": SCAN_BLOCK,
+    "SUMMARIES_PER_BLOCK": SUMMARIES_PER_BLOCK,
+    "SUMMARY_FIELDS": SUMMARY_FIELDS,
+    "TALLY_FIXED_BYTES": TALLY_FIXED_BYTES,
+    "TALLY_BYTES_PER_VALUE": TALLY_BYTES_PER_VALUE,
+    "VALIDITY_JOB_BARS": VALIDITY_JOB_BARS,
+    "CPU_JOB_ROWS": CPU_JOB_ROWS,
+    "CPU_JOB_TILES": CPU_JOB_TILES,
+    "GPU_BLOCK_ROWS": GPU_BLOCK_ROWS,
+    "GPU_MAX_THREADS": GPU_MAX_THREADS,
+    "COLLINEAR_SHARE": COLLINEAR_SHARE,
+    "COLLINEAR_DIGITS": COLLINEAR_DIGITS,
+}
+
+_NUMPY_TYPES: dict[str, type[np.integer]] = {"int": np.int32, "long long": np.int64}
+
+
+class ScanPhase(IntEnum):
+    """The launches that compute a long window, in order. scan.h describes them."""
+
+    SUM_BLOCKS = 0
+    SCAN_RUNS = 1
+    FINISH_ROWS = 2
+
+
+class StructField(NamedTuple):
+    """A field of a struct that Python fills and a kernel reads."""
+
+    cpp_type: str
+    name: str
+    comment: str
+
+    @property
+    def numpy_type(self) -> type[np.integer]:
+        return np.uintp if self.cpp_type.endswith("*") else _NUMPY_TYPES[self.cpp_type]
+
+
+# The struct LookBackBuffer: the last rows of a panel, which are saved for the next chunk.
+LOOK_BACK_FIELDS = (
+    StructField("long long", "panel", "The panel that the rows come from."),
+    StructField("long long", "start", "The total rows of the buffers that precede this buffer in `look_backs`."),
+    StructField("long long", "rows", "The number of rows that are saved."),
+)
+
+# The struct Chunk, which is every kernel's only argument. `scalar` is float or double, by the plan's precision.
+#
+# A row is one of a symbol's rows: a time of the calendar or, if gaps are skipped, the symbol's next bar. Only the grid
+# `bars` differs between the two modes, so no kernel knows the mode.
+CHUNK_FIELDS = (
+    StructField("scalar*", "columns", "[column][bar], in output row order. A calendar input has a value per cell."),
+    StructField("scalar*", "outputs", "[output][bar], followed by the validity bitmaps."),
+    StructField("scalar*", "panels", "[tile][panel][row][TILE]. A panel starts with its look-back rows."),
+    StructField("const long long*", "panel_starts", "[panel]: the offset of its row 0 within a tile."),
+    StructField("const int*", "bars", "[row][symbol]: the cell's index in a column, or -1 if it has no bar."),
+    StructField("const scalar*", "history", "[symbol]: its rows before this chunk; negative before its first bar."),
+    StructField("const double*", "own_rows", "[symbol]: its rows in this chunk, not counting the look-ahead."),
+    StructField("const double*", "anchors", "[symbol]: a number for its row 0 that no chunking or `start` changes."),
+    StructField("const int*", "row_starts", "[time]: the index of its first bar in a column."),
+    StructField("double*", "states", "[value][symbol]: the state of the recursive operators."),
+    StructField("scalar*", "look_backs", "The look-back buffers, one after another, each as [tile][row][TILE]."),
+    StructField("const LookBackBuffer*", "look_back_table", "[buffer]: its panel, position and length."),
+    StructField("const int*", "table", "[task]: its case in the kernel's switch, and then its integer arguments."),
+    StructField("char*", "scratch", "Work space that no kernel leaves results in, usually as [thread block][array]."),
+    StructField("long long", "column_stride", "The distance between two columns, in values."),
+    StructField("long long", "output_stride", "The distance between two outputs, in values."),
+    StructField("long long", "tile_stride", "The distance between two tiles of `panels`, in values."),
+    StructField("long long", "array_bytes", "The size of one work array."),
+    StructField("long long", "thread_block_bytes", "The size of one thread block's part of `scratch`."),
+    StructField("int", "rows", "The chunk's rows, including the look-ahead."),
+    StructField("int", "tiles", "The number of tiles that the symbols fill."),
+    StructField("int", "rows_before", "The stream's rows before this chunk."),
+    StructField("int", "items", "A launch runs one job for each item and task. See runtime/launch_config.py."),
+    StructField("int", "first_task", "The number of the launch's first task."),
+    StructField("int", "tasks", "The number of tasks in the launch."),
+    StructField("int", "thread_blocks", "The number of thread blocks that share the jobs."),
+    StructField("int", "phase", "The ScanPhase of a long window."),
+    StructField("int", "first_tile", "A long window may take a few tiles at a time, starting with this tile."),
+    StructField("int", "first_step", "The number of a long window's first block of rows."),
+    StructField(
+        "int", "steps", "The number of parts that the launch divides the rows into: rows, blocks or stretches."
+    ),
+)
+
+
+def _dtype(fields: Sequence[StructField]) -> np.dtype[np.void]:
+    return np.dtype([(field.name, field.numpy_type) for field in fields], align=True)
+
+
+LOOK_BACK_DTYPE = _dtype(LOOK_BACK_FIELDS)
+CHUNK_DTYPE = _dtype(CHUNK_FIELDS)
+_ZEROS = {field.name: 0 for field in CHUNK_FIELDS}
+
+
+def pack_argument(fields: Mapping[str, int]) -> NDArray[np.void]:
+    """Return a Chunk struct with these fields set, and the other fields 0. Raise KeyError for an unknown field."""
+    # The merged dict keeps the order of the struct, and grows only if a name is unknown.
+    values = {**_ZEROS, **fields}
+    if len(values) != len(_ZEROS):
+        raise KeyError(f"the kernel argument has no field {', '.join(sorted(values.keys() - _ZEROS.keys()))}")
+    return np.array(tuple(values.values()), CHUNK_DTYPE)
+
+
+_HEADER = """\
+// The kernels' argument, and the constants that they share with Python.
+//
+// This file is generated from kunbatch/codegen/interface.py, which explains the constants.
+#pragma once
+
+{constants}
+
+enum ScanPhase {{ {phases} }};
+
+struct LookBackBuffer {{
+{look_back_fields}
+}};
+static_assert(sizeof(LookBackBuffer) == {look_back_size}, "Python lays out LookBackBuffer differently");
+
+struct Chunk {{
+{chunk_fields}
+
+  // Returns the address of a symbol's first value in its tile of `panels`.
+  FN scalar* in_tile(int symbol) const {{ return panels + symbol / TILE * tile_stride + symbol % TILE; }}
+}};
+static_assert(sizeof(Chunk) == {chunk_size}, "Python lays out Chunk differently");
+"""
+
+
+def render_header() -> str:
+    """Return the text of chunk.h."""
+    return _HEADER.format(
+        constants="\n".join(_declare_constant(name, value) for name, value in CONSTANTS.items()),
+        phases=", ".join(f"{phase.name} = {phase.value}" for phase in ScanPhase),
+        look_back_fields=_declare_fields(LOOK_BACK_FIELDS),
+        look_back_size=LOOK_BACK_DTYPE.itemsize,
+        chunk_fields=_declare_fields(CHUNK_FIELDS),
+        chunk_size=CHUNK_DTYPE.itemsize,
+    )
+
+
+def _declare_constant(name: str, value: int | float) -> str:
+    return f"constexpr {'int' if isinstance(value, int) else 'double'} {name} = {value!r};"
+
+
+def _declare_fields(fields: Sequence[StructField]) -> str:
+    return "\n".join(f"  // {field.comment}\n  {field.cpp_type} {field.name};" for field in fields)
