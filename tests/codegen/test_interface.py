@@ -54,7 +54,7 @@ def test_a_struct_of_another_size_does_not_compile(monkeypatch):
     ("name", "factor"),
     [
         ("CROSS_SECTION_ARRAYS", "zscore(x)"),
-        ("WAVELET_ARRAYS", "ts_rank(x, 999)"),
+        ("WAVELET_ARRAYS", "ts_rank(x, 5000)"),
         ("SUMMARY_FIELDS", "ts_std(x, 999)"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What the CPU build cannot show: races, and reads of memory that is out of bounds or was never written."""
+"""Runs the GPU kernels under compute-sanitizer, which finds races and reads of unwritten or out-of-bounds memory."""
 
 import shutil
 import subprocess

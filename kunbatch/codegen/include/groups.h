@@ -83,8 +83,8 @@ struct Groups {
   // Divides each group into runs of `span` indices, a power of two, and calls run(start, stop) for each. A thread takes
   // the runs that start within its FAN indices.
   template <class Run> FN void each_run(long long span, Run run) const {
-    each((size + FAN - 1) / FAN, [&](int slot) {
-      const int from = slot * FAN;
+    each((size + FAN - 1) / FAN, [&](int part) {
+      const int from = part * FAN;
       const auto within_group = [&](int index, long long wanted) {
         return wanted < end(index) ? int(wanted) : end(index);
       };
