@@ -194,7 +194,7 @@ COLD bool rank_in_slices(int size, const scalar* x, Result out, Scratch scratch)
   for (int i = 0, start = 0; i < count; start = slices[i++].end) {
     const int own = slices[i].end - start;
     if (slices[i].tied) {
-      const scalar rank = scalar(2 * start + 1 + own) / rank_divisor(members, out);
+      const scalar rank = scalar(1 + 2 * start + own) / rank_divisor(members, out);
       distribute(own, [&](int index) { moved[start + index] = rank; });
     } else if (own <= max_tallied()) {
       tally(own, moved + start, {moved + start, out.min_count}, scratch.next, start, members - own);
