@@ -221,6 +221,7 @@ OTHER_CODE = re.compile(
 )
 
 
+@pytest.mark.slow
 def test_the_formulas_in_the_text():
     bars, count = pa.concat_tables(table for _, table in market(5, 40)), 0
     for page in PAGES:

@@ -90,6 +90,7 @@ def test_a_kernel_finds_in_the_pool_what_it_reads(tmp_path_factory, factors):
     assert all(node.kind is Kind.INPUT for node in plan.inputs)
 
 
+@pytest.mark.slow
 def test_a_sum_of_5000_terms_plans_and_runs(project, any_engine):
     project.bars(one_symbol(x=[1, 2, None]))
     project.config(factors={"f": " + ".join(f"x * {k}" for k in range(1, 5001))}, precision="float64")

@@ -22,15 +22,15 @@ class InProcess:
     def share(self, value):
         return sent(value)
 
-    def start(self, task, shared, on_result, *, on_gpu):
-        self._tasks.append((sent(task), shared, on_result))
+    def start(self, task, shared, hear, *, on_gpu):
+        self._tasks.append((sent(task), shared, hear))
 
     def finish(self, meanwhile=lambda: None):
         """Run the tasks in reverse, so that nothing can rely on their order."""
         while self._tasks:
-            task, shared, on_result = self._tasks.pop()
+            task, shared, hear = self._tasks.pop()
             for result in task(shared):
-                on_result(sent(result))
+                hear(sent(result))
             meanwhile()
 
     def map(self, work, shared, items):
