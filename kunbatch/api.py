@@ -82,7 +82,7 @@ def run(
     from kunbatch.config import Overrides
     from kunbatch.config.paths import at_home
     from kunbatch.incremental.previous_run import earlier_footers
-    from kunbatch.pipeline.job import load_job
+    from kunbatch.pipeline.inputs import open_config
 
     with _explaining():
         options = _options(engine, memory, threads)
@@ -96,8 +96,8 @@ def run(
         )
         overrides = Overrides(params=[f"{name}={value}" for name, value in (params or {}).items()])
         given = config if isinstance(config, Mapping) else at_home(config)
-        job = load_job(given, overrides, options.threads, None if full else earlier_footers)
-        return update(job, options, _Logger(), request)
+        program, opened = open_config(given, overrides, None if full else earlier_footers)
+        return update(program, opened, options, _Logger(), request)
 
 
 def compute(

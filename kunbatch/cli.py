@@ -75,7 +75,7 @@ Memory = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The memory budget, such as 512MB. Default: 2GB, or half a container's limit."),
 ]
-ThreadMap = Annotated[
+Threads = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core, within a container's quota.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
@@ -160,7 +160,7 @@ def run_command(
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
-    threads: ThreadMap = None,
+    threads: Threads = None,
     full: Annotated[bool, typer.Option("--full", help="Rebuild the output, and accept any loss or change.")] = False,
     until: Annotated[datetime | None, _day("Compute no further than this day, and remove nothing.")] = None,
     expect: Annotated[datetime | None, _day("Exit 3 if this day's bars are absent, or mostly so.")] = None,
@@ -188,22 +188,22 @@ def run_command(
     from kunbatch.cluster.options import RayOptions
     from kunbatch.commands.run import RunRequest, update
     from kunbatch.incremental.previous_run import earlier_footers
-    from kunbatch.pipeline.job import load_job
+    from kunbatch.pipeline.inputs import open_config
 
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
-        job = load_job(config, _overrides(inputs, output, params), options.threads, None if full else earlier_footers)
+        program, opened = open_config(config, _overrides(inputs, output, params), None if full else earlier_footers)
         cluster = None if ray is None else RayOptions(ray, threads)
         request = RunRequest(
             full, _date(until), _date(expect), dry_run, drop_vanished, accept or (), accept_rows, cluster
         )
         # Ray prints some of its news, and stdout is for the summary.
         with redirect_stdout(sys.stderr if cluster else sys.stdout):
-            summary = update(job, options, display.ConsoleReporter(), request)
+            summary = update(program, opened, options, display.ConsoleReporter(), request)
         if not dry_run:
-            display.show_summary(summary, job.config.output_path())
+            display.show_summary(summary, program.config.output_path())
         elif not as_json:
-            display.show_dry_run(summary, job.config.output_path())
+            display.show_dry_run(summary, program.config.output_path())
         if as_json:
             print(json.dumps(asdict(summary)))
 
@@ -218,7 +218,7 @@ def validate_command(
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
-    threads: ThreadMap = None,
+    threads: Threads = None,
     start: Day = None,
     end: Day = None,
     written: Annotated[
@@ -230,11 +230,13 @@ def validate_command(
     """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
     with _errors(context, debug):
         options = _options(engine, chunk_rows, memory, threads)
-        from kunbatch.pipeline.job import load_job
+        from kunbatch.pipeline.inputs import open_config
         from kunbatch.validate.stepwise import validate
 
-        job = load_job(config, _overrides(inputs, output, params), options.threads)
-        verdict = validate(job, options, display.ConsoleReporter(), _date(start), _date(end), written=written)
+        program, opened = open_config(config, _overrides(inputs, output, params))
+        verdict = validate(
+            program, opened, options, display.ConsoleReporter(), _date(start), _date(end), written=written
+        )
         if as_json:
             print(json.dumps({"ok": verdict.ok, **vars(verdict)}, default=vars))
         else:
@@ -268,7 +270,7 @@ def report_command(
     output: OutputPath = None,
     params: Params = None,
     memory: Memory = None,
-    threads: ThreadMap = None,
+    threads: Threads = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
@@ -280,13 +282,13 @@ def report_command(
         options = _options(engine, None, memory, threads)
         process.keep_freed_memory()
         from kunbatch.config.paths import at_home
-        from kunbatch.pipeline.job import load_formulas
+        from kunbatch.pipeline.program import load_program
         from kunbatch.report.build import ReportOptions, make_report
 
-        formulas = load_formulas(config, _overrides(inputs, output, params))
+        program = load_program(config, _overrides(inputs, output, params))
         folder = out and at_home(out)
         question = ReportOptions(by[0] if by else None, _date(start), _date(end), quantiles, lag, folder, as_written)
-        report = make_report(formulas, question, options, display.ConsoleReporter())
+        report = make_report(program, question, options, display.ConsoleReporter())
         if as_json:
             print(json.dumps(report.plain()))
         else:
@@ -319,19 +321,19 @@ def compile_command(
     arch: Annotated[str | None, typer.Option(help="Such as sm_90, or cpu. Default: this machine's GPU.")] = None,
     emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the source and binaries here.")] = None,
     params: Params = None,
-    threads: ThreadMap = None,
+    threads: Threads = None,
     debug: Debug = False,
 ) -> None:
     """Build the config's kernels into the cache. Needs no GPU and no data."""
     from kunbatch.commands import compile
     from kunbatch.config.paths import at_home
     from kunbatch.pipeline.chunking import compilers_at_once
-    from kunbatch.pipeline.job import load_formulas
+    from kunbatch.pipeline.program import load_program
     from kunbatch.runtime.executor import build_plan
     from kunbatch.util.machine import available_threads
 
     with _errors(context, debug):
-        plan, compiler = load_formulas(config, _overrides(None, None, params)).plan, compile.compiler_for(arch)
+        plan, compiler = load_program(config, _overrides(None, None, params)).plan, compile.compiler_for(arch)
         started = time.perf_counter()
         binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
@@ -352,7 +354,7 @@ def demo_command(
     from kunbatch.commands.demo import write_demo
     from kunbatch.commands.run import RunRequest, update
     from kunbatch.config.paths import at_home
-    from kunbatch.pipeline.job import load_job
+    from kunbatch.pipeline.inputs import open_config
 
     with _errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
@@ -360,9 +362,10 @@ def demo_command(
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         options = _options(engine, None, None, None)
         # Whatever an edited config now names, a demo rebuilds only its own output.
-        job = load_job(config, _overrides([str(folder / "bars")], str(folder / "factors"), None), options.threads)
+        program, opened = open_config(config, _overrides([str(folder / "bars")], str(folder / "factors"), None))
         display.show_summary(
-            update(job, options, display.ConsoleReporter(), RunRequest(full=True)), job.config.output_path()
+            update(program, opened, options, display.ConsoleReporter(), RunRequest(full=True)),
+            program.config.output_path(),
         )
         display.note(f"next: `kunbatch report {config}`; or edit that file, and `kunbatch run` it")
 

@@ -210,11 +210,11 @@ def close_report(report: Report, out: Path | None) -> None:
 
 
 def show_explanation(explanation: Explanation) -> None:
-    formulas, needs = explanation.formulas, explanation.memory
-    plan = formulas.plan
+    program, needs = explanation.program, explanation.memory
+    plan = program.plan
     terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
-    program = formulas.program
-    written = f"{len(program.factors)} factors" + (f" and {len(program.labels)} labels" if program.labels else "")
+    formulas = program.formulas
+    written = f"{len(formulas.factors)} factors" + (f" and {len(formulas.labels)} labels" if formulas.labels else "")
     _say(f"{written} in {plan.precision}: {terms} terms, {stages} stages, {len(plan.kernels)} kernels")
     _say(f"inputs: {', '.join(map(describe, plan.inputs)) or 'none'}\n")
     rows = []
@@ -233,11 +233,11 @@ def show_explanation(explanation: Explanation) -> None:
     if explanation.shared:
         _table(("readers", "term"), ((count, describe(node)) for node, count in explanation.shared[:_MOST_LISTED]))
     _say()
-    back = {node: "all" if rows == ALL_ROWS else rows for node, rows in formulas.lookbacks.items()}
-    _table(("factor", "look-back"), ((each.name, back[each.node]) for each in program.factors))
-    if program.labels:
+    back = {node: "all" if rows == ALL_ROWS else rows for node, rows in program.lookbacks.items()}
+    _table(("factor", "look-back"), ((each.name, back[each.node]) for each in formulas.factors))
+    if formulas.labels:
         _say()
-        reach = ((each.name, back[each.node], formulas.lookaheads.get(each.node, 0)) for each in program.labels)
+        reach = ((each.name, back[each.node], program.lookaheads.get(each.node, 0)) for each in formulas.labels)
         _table(("label", "look-back", "look-ahead"), reach)
 
     size = "no input found, so for" if explanation.rows is None else f"{explanation.rows:,} times by"

@@ -12,6 +12,7 @@ from kunbatch.incremental.checkpoints import Checkpoint
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
+from kunbatch.pipeline.stream import stream_memory
 from kunbatch.pipeline.summary import ClusterWork
 from kunbatch.runtime.engine import ENGINES, Engine
 from kunbatch.util.timer import Timer
@@ -37,7 +38,7 @@ class LocalScheduler:
 
     @cached_property
     def _engine(self) -> Engine:
-        least_memory = self.job.estimate_memory(self.job.plan, self.job.read).of(1)
+        least_memory = stream_memory(self.job.program.plan, self.job.dataset.reader, self.job.read_rows).of(1)
         return choose_engine(self.options, ENGINES, self.reporter, least_memory)
 
     @property

@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk, Results
-from kunbatch.data.read.day_hashes import InputHasher, InputRecord
-from kunbatch.data.write.end_of_day import to_write
+from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import Writer
-from kunbatch.guards.checks import check_results
+from kunbatch.guards.checks import ResultChecker
 from kunbatch.guards.gaps import GapWatch
-from kunbatch.incremental.checkpoints import Checkpoint, taking_checkpoints
+from kunbatch.incremental.checkpoints import Checkpoint, CheckpointTaker
 from kunbatch.incremental.store import StateStore
+from kunbatch.pipeline.hash_input import InputRecorder
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, choose_schedule, stream_shape
-from kunbatch.pipeline.overlap import read_ahead, stream
-from kunbatch.runtime.engine import Engine, Snapshot
+from kunbatch.pipeline.options import Options
+from kunbatch.pipeline.overlap import stream as write_chunks
+from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
+from kunbatch.runtime.engine import Engine
 from kunbatch.util.timer import Timer
 
 
@@ -56,8 +56,26 @@ class TaskResult:
     replay_seconds: float
 
 
+class _WarmUpTimer(StreamObserver):
+    """Measures how long a stream takes to get to the first row that it writes."""
+
+    def __init__(self, first_written_row: int) -> None:
+        self._first_written_row = first_written_row
+        self.start()
+
+    def start(self) -> None:
+        self._started = time.perf_counter()
+        self.seconds = 0.0
+
+    def after_step(self, computed: ComputedChunk) -> None:
+        if computed.chunk.start < self._first_written_row:
+            self.seconds = time.perf_counter() - self._started
+
+
 @dataclass(frozen=True)
 class TaskRunner:
+    """Runs tasks in this process, and leaves their files and checkpoints in the store's staging folder."""
+
     job: Job
     engine: Engine
     store: StateStore
@@ -65,38 +83,50 @@ class TaskRunner:
     timer: Timer
 
     def run(self, task: Task, resumed: Checkpoint | None, advance: Callable[[int], None]) -> TaskResult:
-        job, timer, target = self.job, self.timer, replace(self.job.target, rows=task.rows)
-        rows_before, earlier_bars = (resumed.rows_before, resumed.before) if resumed else (0, None)
-        needs = job.estimate_memory(job.plan, task.stream, rows_before)
-        breaks = {task.rows.start, *task.due}
-        schedule = choose_schedule(needs, task.stream, self.options, self.engine, target.file_starts, breaks)
-        digests = InputHasher(job.grid, range(task.hashed.start, job.read.stop), len(job.visibilities))
-        watch, reduce = GapWatch(job, task.rows, task.sampled), to_write(target)
-        checkpoints: dict[int, str] = {}
-        failed_check: str | None = None
+        """Compute and write one task. `advance` is called with each number of calendar rows that are done."""
+        program = self.job.program
+        dataset = self.job.dataset
+        output = replace(self.job.output, rows=task.rows)
 
-        room = replace(schedule.scan_budget, scratch=self.store.staging)
-        with read_ahead(job.reader.chunks(schedule.ranges, room, digests, earlier_bars)) as chunks:
-            with timer.on("compile"):
-                executor = self.engine.prepare(job.roots, job.plan, stream_shape(needs, schedule, rows_before))
-            if resumed:
-                with timer.on("read"):
-                    executor.restore(Snapshot(rows_before, resumed.state))
-            compiled = executor.kernels_compiled
-            compute = taking_checkpoints(executor, task.due, job.grid.symbols, self.store, checkpoints)
-            compute = watch.around(compute)
-            started = warm = time.perf_counter()
+        recorder = InputRecorder(dataset.reader, range(task.hashed.start, self.job.read_rows.stop))
+        checkpoints = CheckpointTaker(self.store, task.due, dataset.grid.symbols)
+        gaps = GapWatch(program, dataset, task.rows, task.sampled)
+        checker = ResultChecker(program, self.job.output, task.checked)
+        warm_up = _WarmUpTimer(task.rows.start)
 
-            def written(chunk: Chunk) -> tuple[Chunk, Results]:
-                nonlocal failed_check, warm
-                reduced = reduce(chunk, compute(chunk))
-                failed_check = failed_check or check_results(job, task.checked, *reduced)
-                warm = time.perf_counter() if chunk.start < task.rows.start else warm
-                return reduced
-
-            with timer.on("write"), Writer(target, self.store.staging, self.options.threads) as writer:
-                computed = stream(chunks, written, writer, schedule.waiting, advance, timer)
-        input_record = digests.input_record.part(task.hashed)
+        with (
+            open_stream(
+                program,
+                dataset.reader,
+                task.stream,
+                self.options,
+                self.engine,
+                observers=[recorder, checkpoints, gaps, checker, warm_up],
+                output=output,
+                resume=resumed.resume_point if resumed else None,
+                breaks={task.rows.start, *task.due},
+                scratch=self.store.staging,
+                timer=self.timer,
+            ) as stream,
+            self.timer.on("write"),
+            Writer(output, self.store.staging, self.options.threads) as writer,
+        ):
+            warm_up.start()
+            bars_computed = write_chunks(
+                stream.chunks,
+                lambda chunk: stream.step(chunk).output,
+                writer,
+                stream.schedule.waiting,
+                advance,
+                self.timer,
+            )
         return TaskResult(
-            writer.lengths, checkpoints, input_record, failed_check, watch.counts(), computed, compiled, warm - started
+            lengths=writer.lengths,
+            checkpoints=checkpoints.names,
+            input_record=recorder.input_record.part(task.hashed),
+            failed_check=checker.failure,
+            gap_counts=gaps.counts(),
+            bars_computed=bars_computed,
+            kernels_compiled=stream.executor.kernels_compiled,
+            replay_seconds=warm_up.seconds,
         )

@@ -18,6 +18,7 @@ from kunbatch.cluster.worker import WorkerSetup
 from kunbatch.data.dataset.catalog import Tables
 from kunbatch.errors import MachineError, NodeError, UserError
 from kunbatch.pipeline.options import Options
+from kunbatch.runtime.engine import CAPABILITIES
 
 if TYPE_CHECKING:
     from kunbatch.cluster.pool import WorkerPool
@@ -36,8 +37,10 @@ NO_HTTP = {"http_proxy": "none://", "https_proxy": "none://", "no_proxy": ""}
 
 
 def _check(asked: RayOptions, options: Options) -> None:
-    if options.engine == "polars":
-        raise UserError("the polars engine does not run on Ray", hint="use --engine cuda or cpu, or leave --ray out")
+    if options.engine in CAPABILITIES and not CAPABILITIES[options.engine].can_resume:
+        raise UserError(
+            f"the {options.engine} engine does not run on Ray", hint="use --engine cuda or cpu, or leave --ray out"
+        )
     if not find_spec("ray"):
         raise UserError("--ray needs Ray, which is not installed", hint="install kunbatch with its extra `ray`")
     if asked.address in ("local", "auto"):

@@ -29,7 +29,7 @@ from kunbatch.pipeline.hash_input import hash_rows
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, Reporter, first_that_works
 from kunbatch.pipeline.summary import ClusterWork
-from kunbatch.runtime.engine import KERNEL_ENGINES
+from kunbatch.runtime.engine import CAPABILITIES
 from kunbatch.util.timer import Timer
 from kunbatch.util.units import show_count
 
@@ -45,28 +45,30 @@ class ClusterScheduler:
     timer: Timer
 
     def _try_engine(self, name: str) -> RemoteEngine:
-        if name == "cuda" and not self.pool.slots(on_gpu=True):
+        needs_gpu = CAPABILITIES[name].needs_gpu
+        if needs_gpu and not self.pool.slots(on_gpu=True):
             hint = "`ray status` shows what there is; or use --engine cpu"
             raise EngineUnavailableError(f"no node has a GPU and {show_count(self.pool.threads, 'CPU')}", hint=hint)
         found: list[RemoteEngine] = []
         task = partial(describe_engine, name, self.options)
-        self.pool.start(task, self.pool.share(None), found.append, on_gpu=name == "cuda")
+        self.pool.start(task, self.pool.share(None), found.append, on_gpu=needs_gpu)
         self.pool.finish()
         return found[0]
 
     @cached_property
     def engine_name(self) -> str:
-        name, _ = first_that_works(self.options.engine, KERNEL_ENGINES, self._try_engine, self.reporter, "on Ray")
+        candidates = [name for name, capabilities in CAPABILITIES.items() if capabilities.can_resume]
+        name, _ = first_that_works(self.options.engine, candidates, self._try_engine, self.reporter, "on Ray")
         return name
 
     def stage(
         self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
     ) -> tuple[TaskResult, ClusterWork]:
-        workers = self.pool.slots(on_gpu=self.engine_name == "cuda")
+        workers = self.pool.slots(on_gpu=CAPABILITIES[self.engine_name].needs_gpu)
         tasks = cut(job, task, workers)
         with self.timer.on("read"):
             # The first pass goes through what lies before the first range's stream, but reads only some columns.
-            passed = job.grid.whole_days(range(task.hashed.start, tasks[0].hashed.start), self.pool.workers)
+            passed = job.dataset.grid.whole_days(range(task.hashed.start, tasks[0].hashed.start), self.pool.workers)
             input_records = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, passed)
         with self.timer.on("compute"):
             start = SharedCheckpoint(store.folder / resumed.name, False) if resumed else None
@@ -75,9 +77,9 @@ class ClusterScheduler:
             for each in computed:
                 _move_files(each.folder, store.staging)
 
-        run_state_prepass, compiled = (reached[-1].seconds, reached[-1].kernels_compiled) if reached else (0, 0)
+        prepass_seconds, compiled = (reached[-1].seconds, reached[-1].kernels_compiled) if reached else (0, 0)
         staged = _end_to_end([each.staged for each in computed], input_records, compiled)
-        seconds = run_state_prepass + sum(each.seconds for each in computed), staged.replay_seconds, run_state_prepass
+        seconds = prepass_seconds + sum(each.seconds for each in computed), staged.replay_seconds, prepass_seconds
         return staged, ClusterWork(workers, len(tasks), *(round(each, 3) for each in seconds))
 
     def _compute(
@@ -91,7 +93,7 @@ class ClusterScheduler:
         """Each range is handed to Ray as soon as what it starts from is there."""
         computer = RangeComputer(replace(self.options, engine=self.engine_name), self.pool.folder)
         reached, computed = list[PrepassProgress](), dict[Task, RangeResult]()
-        submit = partial(self.pool.start, shared=self.pool.share(job), on_gpu=self.engine_name == "cuda")
+        submit = partial(self.pool.start, shared=self.pool.share(job), on_gpu=CAPABILITIES[self.engine_name].needs_gpu)
 
         def begin(row: int, start: SharedCheckpoint | None) -> None:
             for task in (each for each in tasks if each.stream.start == row):
@@ -102,7 +104,7 @@ class ClusterScheduler:
             begin(found.row, found.start)
 
         later = sorted({each.stream.start for each in tasks} - {whole.stream.start})
-        if later and job.look_back == ALL_ROWS:
+        if later and job.program.look_back == ALL_ROWS:
             submit(partial(computer.pass_first, whole.stream.start, start, later), hear=go_on)
             later = []
         begin(whole.stream.start, start)

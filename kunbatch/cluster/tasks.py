@@ -32,9 +32,9 @@ class SharedCheckpoint:
 
     def load(self, job: Job) -> Checkpoint:
         folder = self.record.parent
-        if not (found := load_checkpoint(StateStore(folder, folder), self.record.name, job.grid.symbols)):
+        if not (found := load_checkpoint(StateStore(folder, folder), self.record.name, job.dataset.grid.symbols)):
             raise MachineError(f"{self.record} is damaged or gone", hint="check the shared storage, and run again")
-        return found.moved(prepass_plan(job), job.plan) if self.is_of_first_pass else found
+        return found.moved(prepass_plan(job.program), job.program.plan) if self.is_of_first_pass else found
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class RangeComputer:
         self, row: int, start: SharedCheckpoint | None, marks: Sequence[int], job: Job
     ) -> Iterator[PrepassProgress]:
         began, (engine, store) = time.perf_counter(), self._begin()
-        steps = run_state_prepass(job, engine, store, self.options, row, start.load(job) if start else None, marks)
+        steps = run_state_prepass(
+            job.program, job.dataset, engine, store, self.options, row, start.load(job) if start else None, marks
+        )
         for mark, name, compiled in steps:
             yield PrepassProgress(
                 mark, SharedCheckpoint(store.staging / name, True), compiled, time.perf_counter() - began

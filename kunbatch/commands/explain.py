@@ -13,8 +13,11 @@ from kunbatch.errors import UserError
 from kunbatch.ir.nodes import Node, series_inputs
 from kunbatch.passes.fusion import is_at_hand
 from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
-from kunbatch.pipeline.job import Formulas, Job, load_formulas, load_job
+from kunbatch.pipeline.inputs import open_config
+from kunbatch.pipeline.job import scan_job
 from kunbatch.pipeline.options import Options, choose_schedule
+from kunbatch.pipeline.program import Program, load_program
+from kunbatch.pipeline.stream import stream_memory
 from kunbatch.util.limits import WINDOW
 
 # The size that memory is given for where there is no input to measure.
@@ -23,7 +26,7 @@ _ASSUMED_SYMBOLS = 5_000
 
 @dataclass(frozen=True)
 class Explanation:
-    formulas: Formulas
+    program: Program
     # Terms with more than one reader, and how many they have.
     shared: list[tuple[Node, int]]
     memory: MemoryEstimate
@@ -33,23 +36,30 @@ class Explanation:
 
 
 def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
-    formulas = load_formulas(file, overrides)
+    """Describe a config's plan, and estimate its memory: for its input if that exists, or else for a typical market."""
+    program = load_program(file, overrides)
+    if overrides.input or _has_input(program):
+        program, inputs = open_config(file, overrides)
+        job = scan_job(program, inputs, options.threads)
+        rows = program.with_warm_up(job.output.rows)
+        memory = stream_memory(program.plan, job.dataset.reader, rows)
+        schedule = choose_schedule(memory, rows, options, None, job.output.file_starts)
+        return Explanation(program, _shared_terms(program), memory, schedule, len(rows))
+    kept = len(program.config.output.keep)
+    memory = estimate_memory(program.plan, _ASSUMED_SYMBOLS, WINDOW, program.look_ahead, kept)
+    schedule = choose_schedule(memory, range(WINDOW), options, None)
+    return Explanation(program, _shared_terms(program), memory, schedule, None)
+
+
+def _has_input(program: Program) -> bool:
     paths: list[Location] = []
     with suppress(UserError):
-        paths = formulas.config.input_paths()
-    if overrides.input or any(isinstance(e, Url) or e.exists() or is_pattern(str(e)) for e in paths):
-        formulas = load_job(file, overrides, options.threads)
+        paths = program.config.input_paths()
+    return any(isinstance(path, Url) or path.exists() or is_pattern(str(path)) for path in paths)
 
-    plan = formulas.plan
-    readers = Counter(series for kernel in plan.kernels for node in kernel.nodes for series in set(series_inputs(node)))
-    shared = [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
-    if isinstance(formulas, Job):
-        rows, files = formulas.with_warm_up(formulas.rows()), formulas.target.file_starts
-        needs = formulas.estimate_memory(plan, rows)
-    else:
-        rows, files = range(WINDOW), []
-        needs = estimate_memory(
-            plan, _ASSUMED_SYMBOLS, len(rows), formulas.look_ahead, len(formulas.config.output.keep)
-        )
-    schedule = choose_schedule(needs, rows, options, None, files)
-    return Explanation(formulas, shared, needs, schedule, len(rows) if isinstance(formulas, Job) else None)
+
+def _shared_terms(program: Program) -> list[tuple[Node, int]]:
+    """Return the computed terms that several others read, each with its number of readers, the most read first."""
+    nodes = [node for kernel in program.plan.kernels for node in kernel.nodes]
+    readers = Counter(series for node in nodes for series in set(series_inputs(node)))
+    return [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]

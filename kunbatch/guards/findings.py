@@ -73,7 +73,7 @@ class Inspector:
     picks_other_bars: bool
 
     def inspect(self, job: Job, name: str) -> Findings:
-        with comparing(self.folder / name, job.target, job.config.output) as comparison:
+        with comparing(self.folder / name, job.output, job.program.config.output) as comparison:
             stored = comparison.stored
             edited = self._edited(job, name, comparison)
             found, restated = self._values(comparison, edited)
@@ -88,7 +88,7 @@ class Inspector:
         """Return the formulas that may have changed since the file was written. With the state, only WHERE matters."""
         if name in self.known_files:
             return {WHERE} if self.is_filter_edited else set()
-        now = footer_of(job.target.schema)
+        now = footer_of(job.output.schema)
         if may_be_redefined(now, comparison.footer):
             return formula_names(now)
         return edited_formulas(now, comparison.footer)
@@ -96,7 +96,7 @@ class Inspector:
     def _picks_other_bars(self, job: Job, name: str, comparison: Comparison) -> bool:
         if name in self.known_files:
             return self.picks_other_bars
-        return footer_of(job.target.schema).get("input") != comparison.footer.get("input")
+        return footer_of(job.output.schema).get("input") != comparison.footer.get("input")
 
     def _values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
         """Return the findings about changed values, and the rows in which any factor changes."""

@@ -22,9 +22,9 @@ from kunbatch.pipeline.summary import Match
 
 
 def matches_of(job: Job, input_record: InputRecord) -> Iterator[Match]:
-    last = job.grid.last_busy_row(min(job.read.stop, len(input_record.bars)))
-    parts = slice(job.read.start, last + 1), slice(job.grid.day_start(last), last + 1)
-    for join, counts in zip(job.tables.joins, input_record.matches, strict=True):
+    last = job.dataset.grid.last_busy_row(min(job.read_rows.stop, len(input_record.bars)))
+    parts = slice(job.read_rows.start, last + 1), slice(job.dataset.grid.day_start(last), last + 1)
+    for join, counts in zip(job.dataset.tables.joins, input_record.matches, strict=True):
         (bars, matched), (last_bars, last_matched) = (
             (int(input_record.bars[e].sum()), int(counts[e].sum())) for e in parts
         )
@@ -34,17 +34,19 @@ def matches_of(job: Job, input_record: InputRecord) -> Iterator[Match]:
 def refuse_unmatched(job: Job, input_record: InputRecord, options: Options, scratch: Path | None) -> None:
     """`output.start`, `end` and `--until` may leave a join no match, so the rest of the input is searched for one."""
     doubtful = np.flatnonzero(~input_record.matches.any(axis=1)).tolist()
-    if doubtful and job.read != range(len(job.grid.calendar)):
+    if doubtful and job.read_rows != range(len(job.dataset.grid.calendar)):
         (doubtful,) = job.parallel_map.map(partial(_never_matched, options, scratch), job, [doubtful])
     if doubtful:
-        visibility = job.visibilities[doubtful[0]]
+        visibility = job.dataset.visibilities[doubtful[0]]
         raise UserError(f"the join of {visibility.join.source} matches no bar", hint=_sides(visibility))
 
 
 def _never_matched(options: Options, scratch: Path | None, job: Job, joins: list[int]) -> list[int]:
-    rows = range(len(job.grid.calendar))
-    reader = replace(job.reader.narrowed((), [job.visibilities[number] for number in joins]), horizon=rows.stop)
-    with closing(read_input_record(job, reader, rows, options, scratch)) as steps:
+    rows = range(len(job.dataset.grid.calendar))
+    reader = replace(
+        job.dataset.reader.narrowed((), [job.dataset.visibilities[number] for number in joins]), horizon=rows.stop
+    )
+    with closing(read_input_record(job.program, reader, rows, options, scratch)) as steps:
         for _, input_record in steps:
             if all(is_matched := [counts.any() for counts in input_record.matches]):
                 break

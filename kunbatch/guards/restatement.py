@@ -34,12 +34,12 @@ class Guards:
 
     def refuse_early(self, names: Sequence[str]) -> None:
         """Before a run computes, refuse a config that plainly asks for less than is stored."""
-        loses_files = not self.accepted.rows and any(name not in self.job.target.files for name in names)
+        loses_files = not self.accepted.rows and any(name not in self.job.output.files for name in names)
         if loses_files or any(map(self._loses_columns, names)):
             found = self._inspect(names, None, ())
             rows = list(self._unwanted_rows(found))
             # Only the staged files show the rows that leave a `where`, without which the count would be short.
-            if not (rows and (self.job.program.where or self.job.tables.bars.where)):
+            if not (rows and (self.job.program.formulas.where or self.job.dataset.tables.bars.where)):
                 self._raise([*self._lost_columns(found), *rows])
 
     def foresee(self, names: Sequence[str]) -> None:
@@ -54,7 +54,8 @@ class Guards:
 
     def refuse_stale_rows(self, names: Sequence[str]) -> None:
         """Refuse a run that stops at `--until`, but changes rows after that day."""
-        until = self.job.until
+        cutoff = self.job.dataset.cutoff
+        until = cutoff.day if cutoff else None
         if not (until and (last_day := self._last_day) and until < last_day):
             return
         output = self.previous.output
@@ -68,7 +69,7 @@ class Guards:
     def _loses_columns(self, name: str) -> bool:
         with reading(path := self.previous.output.folder / name):
             stored = pq.read_schema(path).names[2:]
-        return not all(map(self.accepted.covers, set(stored) - set(self.job.target.schema.names)))
+        return not all(map(self.accepted.covers, set(stored) - set(self.job.output.schema.names)))
 
     def _inspect(self, names: Sequence[str], staging: Path | None, losses: Sequence[Loss]) -> Findings:
         earlier = self.previous.manifest
@@ -141,16 +142,16 @@ class Guards:
             flags.append("--accept-rows")
         if flags:
             first = combined(found.changed + gone)
-            message = f"`output.restate: {self.job.config.output.restate}` refuses this change to {first}"
+            message = f"`output.restate: {self.job.program.config.output.restate}` refuses this change to {first}"
             yield UserError(message, hint=f"undo the change, or accept it with {' '.join(flags)}, or with --full")
 
     @cached_property
     def _last_day(self) -> date | None:
         last_time = self.previous.last_time
-        return None if last_time is None else self.job.grid.days_of(last_time)[0].item()
+        return None if last_time is None else self.job.dataset.grid.days_of(last_time)[0].item()
 
     def _may_restate(self, first: Change) -> bool:
-        if (restate := self.job.config.output.restate) in ("all", "never"):
+        if (restate := self.job.program.config.output.restate) in ("all", "never"):
             return restate == "all"
         assert self._last_day is not None
         return (self._last_day - date.fromisoformat(first.day)).days <= int(restate.removesuffix("d"))
@@ -164,5 +165,5 @@ def _accepting(columns: Sequence[str]) -> str:
 
 
 def _differences(folder: Path, staging: Path, days: Days, job: Job, name: str) -> list[Change]:
-    with comparing(folder / name, job.target, job.config.output, days) as comparison:
+    with comparing(folder / name, job.output, job.program.config.output, days) as comparison:
         return comparison.differences(comparison.meet_staged(staging))

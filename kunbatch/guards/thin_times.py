@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.convert import name_time
 from kunbatch.errors import BusyError, UserError
+from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
+from kunbatch.pipeline.program import Program
 
 # A time is thin with at most this share of the median count of bars among the times around it.
 _THIN_SHARE = 0.25
@@ -29,16 +32,16 @@ class _ThinTimes:
     def only(self, chosen: NDArray[np.bool_]) -> _ThinTimes:
         return _ThinTimes(self.rows[chosen], self.around[chosen], self.usual[chosen])
 
-    def describe(self, job: Job, bars: NDArray[np.int32]) -> str:
-        time = name_time(job.grid.times, self.rows[0])
+    def describe(self, grid: Grid, bars: NDArray[np.int32]) -> str:
+        time = name_time(grid.times, self.rows[0])
         others = f"; {len(self.rows) - 1:,} later times are as thin" if len(self.rows) > 1 else ""
         counts = f"{bars[self.rows[0]]:,}, where the times around it have {self.usual[0]:,.0f}"
         return f"{time} has very few bars: {counts}{others}"
 
 
-def _find(job: Job, bars: NDArray[np.int32], first: int) -> _ThinTimes:
+def _find(bars: NDArray[np.int32], first_read: int, first: int) -> _ThinTimes:
     """Return the thin times from this row on. `bars` counts those of each calendar row up to the last that was read."""
-    rows = np.arange(max(job.read.start, min(first, len(bars) - 1) - _NEIGHBOURS), len(bars))
+    rows = np.arange(max(first_read, min(first, len(bars) - 1) - _NEIGHBOURS), len(bars))
     around = np.lib.stride_tricks.sliding_window_view(np.pad(rows, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
     # No median is above the highest count, so this spares taking that of almost every row.
     suspects = (rows >= first) & (bars[rows] <= _THIN_SHARE * bars[rows].max())
@@ -46,24 +49,24 @@ def _find(job: Job, bars: NDArray[np.int32], first: int) -> _ThinTimes:
     return found.only(bars[found.rows] <= _THIN_SHARE * found.usual)
 
 
-def thin_time_warning(job: Job, bars: NDArray[np.int32], first_new: int) -> str | None:
+def thin_time_warning(
+    program: Program, dataset: Dataset, bars: NDArray[np.int32], first_read: int, first_new: int
+) -> str | None:
     """Return a warning of the thin times from `first_new` on, or None. `bars` counts those of each calendar row."""
-    thin = _find(job, bars, first_new)
+    thin = _find(bars, first_read, first_new)
     if not len(thin.rows):
         return None
-    remedy = "" if job.config.settings.skips_gaps else "; until then `gaps: skip` keeps windows whole"
-    return (
-        f"{thin.describe(job, bars)}\nhint: remove stray bars, as on a holiday, or complete that time's input{remedy}"
-    )
+    remedy = "" if program.config.settings.skips_gaps else "; until then `gaps: skip` keeps windows whole"
+    return f"{thin.describe(dataset.grid, bars)}\nhint: remove stray bars, as on a holiday, or complete that time's input{remedy}"
 
 
 def refuse_thin_times(job: Job, bars: NDArray[np.int32], first_new: int, options: Options) -> None:
     """Refuse a thin time, unless the config states `gaps`, names the valid days, or its symbols are yet to list."""
-    if job.config.settings.gaps or job.valid_days is not None:
+    if job.program.config.settings.gaps or job.dataset.valid_days is not None:
         return
     # New rows are neighbours of the last old ones, which may only now turn out to be thin.
-    thin = _find(job, bars, first_new - _NEIGHBOURS)
-    listings = np.sort(job.grid.first_rows)
+    thin = _find(bars, job.read_rows.start, first_new - _NEIGHBOURS)
+    listings = np.sort(job.dataset.grid.first_rows)
     listed_since = listings.searchsorted(thin.around, "right") - listings.searchsorted(thin.rows, "right")[:, None]
     usual_among_listed = np.median(bars[thin.around] - np.maximum(listed_since, 0), axis=1)
     thin = thin.only(bars[thin.rows] <= _THIN_SHARE * usual_among_listed)
@@ -71,17 +74,17 @@ def refuse_thin_times(job: Job, bars: NDArray[np.int32], first_new: int, options
         return
 
     row = int(thin.rows[0])
-    message = f"{thin.describe(job, bars)}. {_some_symbol(job, row, options)!r} has one, and the others would get a gap"
+    message = f"{thin.describe(job.dataset.grid, bars)}. {_some_symbol(job.program, job.dataset, row, options)!r} has one, and the others would get a gap"
     hint = (
         "remove stray bars, or complete that time's input. If it is right as it is, name the valid days in "
         "`input.calendar`, or state `gaps: skip` to keep windows whole, or `gaps: missing`"
     )
     # The rest of the last time's bars may be on their way.
-    raise (BusyError if row == job.horizon - 1 else UserError)(message, hint=hint)
+    raise (BusyError if row == job.dataset.horizon - 1 else UserError)(message, hint=hint)
 
 
-def _some_symbol(job: Job, row: int, options: Options) -> str | int:
+def _some_symbol(program: Program, dataset: Dataset, row: int, options: Options) -> str | int:
     """Return a symbol that has a bar on this row."""
-    with closing(read_chunks(job, job.reader.narrowed((), ()), range(row, row + 1), options, None)) as chunks:
-        symbol: str | int = job.grid.symbols[next(chunks).cells[0]].as_py()
+    with closing(read_chunks(program, dataset.reader.narrowed((), ()), range(row, row + 1), options, None)) as chunks:
+        symbol: str | int = dataset.grid.symbols[next(chunks).cells[0]].as_py()
     return symbol

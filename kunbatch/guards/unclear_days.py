@@ -17,9 +17,10 @@ from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.errors import UserError
 from kunbatch.ir.nodes import Kind, Op, topological
 from kunbatch.ops import calendar
+from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
-from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
+from kunbatch.pipeline.program import Program
 
 _MONTHS = {calendar.month: "new_month()"}
 _DAYS = {calendar.day: "new_day()", **_MONTHS}
@@ -28,41 +29,41 @@ _DAYS_LOOKED_AT = 3
 _ABOUT_A_DAY = 22 * 60 * MINUTE
 
 
-def refuse_unclear_days(job: Job, options: Options) -> None:
-    grid = job.grid
+def refuse_unclear_days(program: Program, dataset: Dataset, options: Options) -> None:
+    grid = dataset.grid
     # With one time a day, a wrong zone moves each day's number but starts no other day.
     clocks = _MONTHS if grid.meaning.has_one_zone else {calendar.minute_of_day: "minute_of_day()", **_DAYS}
-    if user := _user_of_days(job, clocks):
-        refuse_unknown_zone(job.tables.bars, grid, grid.meaning, user)
-    if grid.hours.has_nights and job.valid_days is None:
-        _refuse_saturday_nights(job)
-    if grid.is_intraday and not (grid.hours.picks_bars or job.config.input.intraday):
-        _refuse_days_that_never_meet(job, options)
-    if not job.config.input.timezone.market:
-        for visibility in job.visibilities:
+    if user := _user_of_days(program, dataset, clocks):
+        refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, user)
+    if grid.hours.has_nights and dataset.valid_days is None:
+        _refuse_saturday_nights(program, dataset)
+    if grid.is_intraday and not (grid.hours.picks_bars or program.config.input.intraday):
+        _refuse_days_that_never_meet(program, dataset, options)
+    if not program.config.input.timezone.market:
+        for visibility in dataset.visibilities:
             _refuse_joined_local_midnights(visibility)
 
 
-def _user_of_days(job: Job, clocks: Mapping[Op, str]) -> str | None:
+def _user_of_days(program: Program, dataset: Dataset, clocks: Mapping[Op, str]) -> str | None:
     """Return words for a part of the config that depends on the bars' days, or None if none does."""
-    if job.config.output.every:
+    if program.config.output.every:
         return "`output.every`"
-    if job.config.input.resample == DAY:
+    if program.config.input.resample == DAY:
         return "`input.resample`"
-    for visibility in job.visibilities:
+    for visibility in dataset.visibilities:
         if visibility.join.source.time and visibility.meaning.are_dates:
             return f"the join on the dates of {visibility.join.source}"
-    return next((clocks[node.op] for node in topological(job.roots) if node.op in clocks), None)
+    return next((clocks[node.op] for node in topological(program.roots) if node.op in clocks), None)
 
 
-def _refuse_saturday_nights(job: Job) -> None:
+def _refuse_saturday_nights(program: Program, dataset: Dataset) -> None:
     """Refuse Friday's night as a day of its own, in a market that has days but none at the weekend."""
-    grid = job.grid
+    grid = dataset.grid
     is_night = grid.hours.is_night(grid.wall_times.astype(np.int64))
     is_saturday = np.is_busday(grid.days, weekmask="Sat")
     if is_night.all() or not is_saturday.any() or not is_night[is_saturday].all():
         return
-    if user := _user_of_days(job, _DAYS):
+    if user := _user_of_days(program, dataset, _DAYS):
         row = int(is_saturday.argmax())
         message = f"the night session at {name_time(grid.times, row)} would count as Saturday, {grid.days[row]}"
         hint = f"{user} needs its trading day: name the valid days in `input.calendar`, and it goes to the next one"
@@ -102,20 +103,20 @@ def _may_be_midnights(times: Times) -> bool:
     return bool(np.ptp(times) > _ABOUT_A_DAY and np.ptp(times % DAY) <= 60 * MINUTE and not (times % ZONE_STEP).any())
 
 
-def _refuse_days_that_never_meet(job: Job, options: Options) -> None:
+def _refuse_days_that_never_meet(program: Program, dataset: Dataset, options: Options) -> None:
     """Refuse cross-sections of daily bars of several exchanges, whose midnights were all converted to one zone."""
-    grid, bars = job.grid, job.tables.bars
+    grid, bars = dataset.grid, dataset.tables.bars
     days = np.unique(grid.days)
     has_a_bar_a_day_at_most = sum(file.rows for file in bars.files) <= len(days) * len(grid.symbols)
     is_suspect = has_a_bar_a_day_at_most and 1 < len(days) < len(grid.busy_rows)
     if not is_suspect or not (grid.meaning.zones or grid.meaning.is_utc) or (grid.calendar % ZONE_STEP).any():
         return
-    if not any(node.kind is Kind.CROSS_SECTION for node in topological(job.roots)):
+    if not any(node.kind is Kind.CROSS_SECTION for node in topological(program.roots)):
         return
 
     rows = grid.rows_between(days[-_DAYS_LOOKED_AT:][0].item(), None)
-    reader = replace(job.reader.narrowed((), ()), horizon=rows.stop)
-    with closing(read_chunks(job, reader, rows, options, None)) as chunks:
+    reader = replace(dataset.reader.narrowed((), ()), horizon=rows.stop)
+    with closing(read_chunks(program, reader, rows, options, None)) as chunks:
         cells = np.concatenate([chunk.cells + chunk.start * chunk.symbols for chunk in chunks])
     row, symbol = np.divmod(cells, len(grid.symbols))
     order = np.lexsort((row, symbol))

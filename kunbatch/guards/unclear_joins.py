@@ -18,7 +18,7 @@ from kunbatch.data.keys.convert import holds_fractions
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile, is_text
 from kunbatch.errors import UserError
-from kunbatch.pipeline.job import Job
+from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 
 # 20240131, 2024-01-31 or 31/01/2024, perhaps with a time of day.
 _DATE = r"^((19|20|99)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])|\d\d?[/.]\d\d?[/.]\d{4}|\d{4}/\d\d?/\d\d?)($|[ T])"
@@ -26,15 +26,16 @@ _DATE = r"^((19|20|99)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])|\d\d?[/.]\d\d
 _DECORATION = r"^0+|\.[A-Z]+$"
 
 
-def refuse_unclear_joins(job: Job) -> None:
-    for number, join in enumerate(job.tables.joins):
+def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
+    """Check each joined table. `known` has the files that an earlier run has already checked."""
+    for number, join in enumerate(dataset.tables.joins):
         source = join.source
-        columns = [column for column in job.wanted if job.tables.supplier(column.name) is source]
+        columns = [column for column in dataset.wanted if dataset.tables.supplier(column.name) is source]
         read = {source.column(source.files[0], column.name) for column in columns}
         numbers = {source.column(source.files[0], column.name) for column in columns if column.is_computed_with}
         if not (source.symbol or source.settings.lacks("symbol")):
-            checked = job.known_joins[number] if job.known_joins else {}
-            _refuse_unknown_symbol(source, numbers, job.grid.symbols, checked)
+            checked = known.joins[number] if known else {}
+            _refuse_unknown_symbol(source, numbers, dataset.grid.symbols, checked)
         if numbers and not (source.time or source.settings.lacks("time")):
             _refuse_unknown_time(source, read, min(numbers))
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk, Results
+from kunbatch.chunk import Chunk
 from kunbatch.incremental.store import StateStore
 from kunbatch.ir.nodes import ALL_ROWS
 from kunbatch.pipeline.job import Job
+from kunbatch.pipeline.stream import ResumePoint, StreamObserver
 from kunbatch.plan import Plan
-from kunbatch.runtime.engine import Compute, Executor
+from kunbatch.runtime.engine import Executor, Snapshot
 
 # Of the periods whose numbers are multiples of each, the last two are kept. Each divides the next, so one that is
 # wanted tonight was kept last night, or is new.
@@ -26,9 +27,9 @@ _STRIDES = (1, 8, 64, 512)
 
 def wanted_checkpoints(job: Job) -> set[int]:
     # What is carried may have read as far ahead as a label, so it is final only once those rows are there.
-    starts = [row for row in job.target.file_starts if row + job.look_ahead <= job.horizon]
+    starts = [row for row in job.output.file_starts if row + job.program.look_ahead <= job.dataset.horizon]
     # Without a look-back nothing is carried; and with a bounded one, reading it again serves an old correction.
-    strides = _STRIDES if job.look_back == ALL_ROWS else _STRIDES[: job.look_back > 0]
+    strides = _STRIDES if job.program.look_back == ALL_ROWS else _STRIDES[: job.program.look_back > 0]
     return {row for stride in strides for row in starts[::stride][-2:] if row}
 
 
@@ -43,6 +44,10 @@ class Checkpoint:
     rows_before: int
     before: NDArray[np.int64]
     state: Iterator[NDArray[np.floating]]
+
+    @property
+    def resume_point(self) -> ResumePoint:
+        return ResumePoint(Snapshot(self.rows_before, self.state), self.before)
 
     def moved(self, old: Plan, new: Plan) -> Checkpoint:
         """To a plan that shares series with its own. What only that one carries starts as missing."""
@@ -70,22 +75,24 @@ def load_checkpoint(store: StateStore, name: str, symbols: pa.Array) -> Checkpoi
 
 
 def stage_checkpoint(
-    store: StateStore, runner: Executor, row: int, before: NDArray[np.int64], symbols: pa.Array
+    store: StateStore, executor: Executor, row: int, before: NDArray[np.int64], symbols: pa.Array
 ) -> str:
-    """Of a runner whose next chunk starts at this row. Gives the record's name."""
-    snapshot = runner.snapshot()
+    """Of a executor whose next chunk starts at this row. Gives the record's name."""
+    snapshot = executor.snapshot()
     facts = {"row": row, "rows_before": snapshot.rows_before, "symbols": symbols.to_pylist()}
     return store.stage(facts, chain([before], snapshot.arrays))
 
 
-def taking_checkpoints(
-    runner: Executor, rows: Collection[int], symbols: pa.Array, store: StateStore, names: dict[int, str]
-) -> Compute:
-    """The runner, which also stages a checkpoint before each of the rows, and adds it to `names`."""
+class CheckpointTaker(StreamObserver):
+    """Stages a checkpoint before each of the given calendar rows, at which a chunk must start."""
 
-    def compute(chunk: Chunk) -> Results:
-        if chunk.start in rows:
-            names[chunk.start] = stage_checkpoint(store, runner, chunk.start, chunk.before, symbols)
-        return runner.step(chunk)
+    def __init__(self, store: StateStore, rows: Collection[int], symbols: pa.Array) -> None:
+        self._store = store
+        self._rows = rows
+        self._symbols = symbols
+        # The name of each staged record, by its row.
+        self.names: dict[int, str] = {}
 
-    return compute
+    def before_step(self, chunk: Chunk, executor: Executor) -> None:
+        if chunk.start in self._rows:
+            self.names[chunk.start] = stage_checkpoint(self._store, executor, chunk.start, chunk.before, self._symbols)

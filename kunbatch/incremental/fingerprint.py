@@ -11,11 +11,12 @@ from pathlib import Path
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from kunbatch.config import Config
+from kunbatch.data.dataset.catalog import Tables
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeMeaning
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.read.point_in_time import Visibility
-from kunbatch.formula.lower import Program
+from kunbatch.formula.lower import Program as Formulas
 from kunbatch.ir.nodes import Node, topological
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import missing_codes
@@ -127,9 +128,9 @@ def _meaning(meaning: TimeMeaning) -> list[object]:
     return [meaning.kind.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_zone]
 
 
-def keys_fingerprint(job: Job) -> str:
+def keys_fingerprint(tables: Tables) -> str:
     """What decides the times and symbols that a file is found to hold."""
-    sources = job.tables.sources
+    sources = tables.sources
     return xxh3_128_hexdigest(
         ascii([(_keys(source), _where(source), _hours(source.hours)) for source in sources]).encode()
     )
@@ -144,19 +145,19 @@ def join_rules(visibility: Visibility) -> list[object]:
     return [*_keys(source), *_where(source), *rules, period, settings.timezone, *values]
 
 
-def formulas_fingerprint(program: Program) -> Fingerprint:
+def formulas_fingerprint(formulas: Formulas) -> Fingerprint:
     """Formulas count as their graphs, so comments, spacing, and the names and order of `let` do not."""
     terms: dict[Node, str] = {}
-    for node in topological([each.node for each in program.results]):
+    for node in topological([each.node for each in formulas.results]):
         term = node.op.name, [terms[arg] for arg in node.args], sorted(node.attributes.items())
         terms[node] = xxh3_128_hexdigest(ascii(term).encode())
     settings = {
-        Setting.OUTPUT_WHERE: ascii(program.where and terms[program.where.node]),
+        Setting.OUTPUT_WHERE: ascii(formulas.where and terms[formulas.where.node]),
         # They decide no output, but checkpoints and day hashes cover what they read.
-        Setting.CHECKS_REQUIRE: ascii([terms[condition.node] for condition in program.conditions]),
+        Setting.CHECKS_REQUIRE: ascii([terms[condition.node] for condition in formulas.conditions]),
     }
-    factors = {factor.name: terms[factor.node] for factor in program.factors}
-    labels = {label.name: terms[label.node] for label in program.labels}
+    factors = {factor.name: terms[factor.node] for factor in formulas.factors}
+    labels = {label.name: terms[label.node] for label in formulas.labels}
     return Fingerprint(settings, factors, labels)
 
 
@@ -186,20 +187,24 @@ def settings_fingerprint(config: Config) -> dict[Setting, str]:
 
 def fingerprint(job: Job) -> Fingerprint:
     """Return the fingerprint of all the job's settings and formulas."""
-    target = job.target
+    output = job.output
     values = {
-        Setting.INPUT_WHERE: _where(job.tables.bars),
-        Setting.JOINS: list(map(join_rules, job.visibilities)),
-        Setting.JOIN_TIME_MEANINGS: [visibility.meaning.kind.name for visibility in job.visibilities],
-        Setting.OUTPUT_PARTITION: target.partition,
-        Setting.OUTPUT_COMPRESSION: target.compression,
-        Setting.KEY_COLUMNS: [*_keys(job.tables.bars), *_meaning(job.grid.meaning), str(job.grid.time_type)],
-        Setting.COLUMN_TABLES: job.joined_columns,
-        Setting.OUTPUT_SCHEMA: [(field.name, str(field.type)) for field in target.schema],
+        Setting.INPUT_WHERE: _where(job.dataset.tables.bars),
+        Setting.JOINS: list(map(join_rules, job.dataset.visibilities)),
+        Setting.JOIN_TIME_MEANINGS: [visibility.meaning.kind.name for visibility in job.dataset.visibilities],
+        Setting.OUTPUT_PARTITION: output.partition,
+        Setting.OUTPUT_COMPRESSION: output.compression,
+        Setting.KEY_COLUMNS: [
+            *_keys(job.dataset.tables.bars),
+            *_meaning(job.dataset.grid.meaning),
+            str(job.dataset.grid.time_type),
+        ],
+        Setting.COLUMN_TABLES: job.dataset.joined_columns,
+        Setting.OUTPUT_SCHEMA: [(field.name, str(field.type)) for field in output.schema],
     }
     from_input = {setting: ascii(value) for setting, value in values.items()}
-    formulas = formulas_fingerprint(job.program)
-    settings = {**settings_fingerprint(job.config), **from_input, **formulas.settings}
+    formulas = formulas_fingerprint(job.program.formulas)
+    settings = {**settings_fingerprint(job.program.config), **from_input, **formulas.settings}
     return Fingerprint(settings, formulas.factors, formulas.labels)
 
 

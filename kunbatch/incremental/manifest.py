@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -12,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kunbatch.data.dataset.catalog import Tables
 from kunbatch.data.dataset.key_index import KeyIndex, KeysByFile
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.storage.local_file import LocalSignature
 from kunbatch.data.storage.parquet_file import Footer
 from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint, release
 from kunbatch.incremental.store import StateStore
-from kunbatch.pipeline.job import Job
+from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,16 @@ class Manifest:
     def signatures(self) -> dict[str, LocalSignature | None]:
         return {name: period.signature for name, period in self.periods.items()}
 
-    def with_key_index(self, job: Job) -> Job:
-        """Return the job with the keys that the last run read, so that unchanged files are not read again."""
-        if self.keys != keys_fingerprint(job):
-            return job
-        return replace(job, known=self.key_index, known_joins=self.joins)
+    def known_keys(self, tables: Tables) -> ScannedKeys | None:
+        """Return the keys that this run scanned, or None if today's settings would read them differently."""
+        return ScannedKeys(self.key_index, self.joins) if self.keys == keys_fingerprint(tables) else None
 
 
-def join_sizes(job: Job) -> list[JoinSize]:
+def join_sizes(dataset: Dataset) -> list[JoinSize]:
     """Return the size of each of the job's joined tables."""
     sizes = []
-    for number, visibility in enumerate(job.visibilities, 1):
-        columns = [name for name, supplier in job.joined_columns.items() if supplier == number]
+    for number, visibility in enumerate(dataset.visibilities, 1):
+        columns = [name for name, supplier in dataset.joined_columns.items() if supplier == number]
         sizes.append(
             JoinSize(ascii(join_rules(visibility)), columns, sum(span.rows for span in visibility.spans.values()))
         )
@@ -140,27 +138,12 @@ def _from_array(kind: type, array: NDArray[Any]) -> Any:
     return array
 
 
-def _to_json(manifest: Manifest, attachments: _Attachments) -> bytes:
-    try:
-        return msgspec.json.encode(manifest, enc_hook=attachments.encode)
-    except UnicodeEncodeError:
-        # A file's path is not valid UTF-8. Only the standard library's slower JSON can write and read such a string.
-        return json.dumps(msgspec.to_builtins(manifest, enc_hook=attachments.encode)).encode()
-
-
-def _from_json(text: bytes, attachments: _Attachments) -> Manifest:
-    try:
-        return msgspec.json.decode(text, type=Manifest, dec_hook=attachments.decode)
-    except msgspec.DecodeError:
-        # The record has passed its hash, so this is no damage: it has a path that is not valid UTF-8.
-        return msgspec.convert(json.loads(text), Manifest, dec_hook=attachments.decode, str_keys=True)
-
-
 def save_manifest(manifest: Manifest, store: StateStore) -> None:
     """Make this manifest and its checkpoints the store's only records."""
     attachments = _Attachments()
-    text = np.frombuffer(_to_json(manifest, attachments), np.uint8)
-    name = store.stage({"release": release()}, [text, *attachments.arrays])
+    # The store writes the JSON, because msgspec's own encoder refuses a path that is not valid UTF-8.
+    plain = msgspec.to_builtins(manifest, enc_hook=attachments.encode)
+    name = store.stage({"release": release(), "manifest": plain}, attachments.arrays)
     store.commit(name, manifest.checkpoints.values())
 
 
@@ -171,8 +154,7 @@ def load_manifest(store: StateStore) -> Manifest | None:
     facts, arrays = record
     if facts["release"] != release():
         return None
-    text = next(arrays).tobytes()
-    manifest = _from_json(text, _Attachments(arrays))
+    manifest = msgspec.convert(facts["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)
     _restore_tuples(manifest)
     return manifest
 

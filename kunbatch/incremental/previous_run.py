@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
@@ -17,7 +16,7 @@ from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.errors import UserError
 from kunbatch.incremental.manifest import load_manifest
 from kunbatch.incremental.store import StateStore
-from kunbatch.pipeline.job import Job
+from kunbatch.pipeline.dataset import Cutoff
 
 
 def earlier_footers(config: Config) -> Mapping[str, Footer]:
@@ -49,12 +48,9 @@ class PreviousRun:
             for name in (self.written if names is None else names)
         }
 
-    def up_to(self, job: Job, day: date) -> Job:
-        """`output.where` or `output.end` may have taken the last run beyond its last row."""
-        is_current = self.manifest and self.written == self.manifest.signatures
-        reached = (
-            pa.array(self.manifest.calendar[-1:], pa.timestamp("ns"))
-            if self.manifest and is_current
-            else self.last_time
-        )
-        return replace(job, until=day, reached=reached)
+    def cutoff(self, day: date) -> Cutoff:
+        """Return where the input ends for `--until`, which is never before the last time that this run saw."""
+        # With `output.where` or `output.end`, the run may have seen times after the last row that it wrote.
+        if self.manifest and self.written == self.manifest.signatures:
+            return Cutoff(day, pa.array(self.manifest.calendar[-1:], pa.timestamp("ns")))
+        return Cutoff(day, self.last_time)

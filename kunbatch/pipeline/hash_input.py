@@ -1,41 +1,64 @@
-"""Reading the input without computing, such as for its ledger: each row's bars and matches, and each day's hash."""
+"""Reads the input without computing, and records its row counts and day hashes."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from kunbatch.chunk import Chunk
 from kunbatch.data.read.day_hashes import InputHasher, InputRecord
 from kunbatch.data.read.reader import Reader
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, choose_schedule
+from kunbatch.pipeline.options import Options
+from kunbatch.pipeline.program import Program
+from kunbatch.pipeline.stream import StreamObserver, open_stream
+
+
+class InputRecorder(StreamObserver):
+    """Counts and hashes the input of some calendar rows as a stream reads them."""
+
+    def __init__(self, reader: Reader, rows: range) -> None:
+        self._hasher = InputHasher(reader.grid, rows, len(reader.visibilities))
+
+    def after_read(self, chunk: Chunk, columns: Sequence[Any]) -> None:
+        self._hasher.add(chunk, columns)
+
+    @property
+    def input_record(self) -> InputRecord:
+        """The counts and hashes of the rows read so far."""
+        return self._hasher.input_record
 
 
 def read_chunks(
-    job: Job, reader: Reader, rows: range, options: Options, scratch: Path | None, digests: InputHasher | None = None
+    program: Program,
+    reader: Reader,
+    rows: range,
+    options: Options,
+    scratch: Path | None,
+    observers: Sequence[StreamObserver] = (),
 ) -> Generator[Chunk, None, None]:
-    """Return the input's chunks for these rows, with no look-ahead."""
-    schedule = choose_schedule(job.estimate_memory(job.plan, rows), rows, options, None)
-    return replace(reader, look_ahead=0).chunks(
-        schedule.ranges, replace(schedule.scan_budget, scratch=scratch), digests
-    )
+    """Yield the input's chunks for these calendar rows, with no look-ahead."""
+    reader = replace(reader, look_ahead=0)
+    with open_stream(program, reader, rows, options, None, observers=observers, scratch=scratch) as stream:
+        yield from stream.chunks
 
 
 def read_input_record(
-    job: Job, reader: Reader, rows: range, options: Options, scratch: Path | None
+    program: Program, reader: Reader, rows: range, options: Options, scratch: Path | None
 ) -> Generator[tuple[slice, InputRecord], None, None]:
-    """After each chunk: its rows, and the ledger so far."""
-    digests = InputHasher(job.grid, rows, len(reader.visibilities))
-    with closing(read_chunks(job, reader, rows, options, scratch, digests)) as chunks:
+    """Read these calendar rows. After each chunk, yield its rows and the input record so far."""
+    recorder = InputRecorder(reader, rows)
+    with closing(read_chunks(program, reader, rows, options, scratch, [recorder])) as chunks:
         for chunk in chunks:
-            yield slice(chunk.start, chunk.start + chunk.rows), digests.input_record
+            yield slice(chunk.start, chunk.start + chunk.rows), recorder.input_record
 
 
 def hash_rows(options: Options, scratch: Path | None, job: Job, rows: range) -> InputRecord:
-    """Return the ledger of these rows alone."""
-    ((_, input_record),) = deque(read_input_record(job, job.reader, rows, options, scratch), maxlen=1)
+    """Return the input record of these calendar rows alone."""
+    steps = read_input_record(job.program, job.dataset.reader, rows, options, scratch)
+    _, input_record = deque(steps, maxlen=1).pop()
     return input_record.part(rows)

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 from kunbatch.errors import EngineBusyError, EngineUnavailableError
 from kunbatch.pipeline import chunking
-from kunbatch.runtime.engine import Engine, StreamShape
+from kunbatch.runtime.engine import Engine
 from kunbatch.util.machine import available_threads
 
 
@@ -101,13 +101,4 @@ def choose_schedule(
         default = min(default, free // 2)
     return chunking.schedule(
         needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads, breaks=breaks
-    )
-
-
-def stream_shape(needs: chunking.MemoryEstimate, schedule: chunking.ChunkSchedule, rows_before: int = 0) -> StreamShape:
-    return StreamShape(
-        needs.symbols,
-        rows_before + sum(map(len, schedule.ranges)) + needs.look_ahead,
-        schedule.chunk_rows,
-        needs.look_ahead,
     )

@@ -14,8 +14,8 @@ import numpy as np
 from kunbatch.data.keys.convert import name_time
 from kunbatch.errors import UserError, some_of
 from kunbatch.pipeline.chunking import default_budget
-from kunbatch.pipeline.job import Formulas
 from kunbatch.pipeline.options import Options, Reporter
+from kunbatch.pipeline.program import Program
 from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.cross_sections import GroupCodes
 from kunbatch.report.label_overlap import reaches_as_written, reaches_of
@@ -48,21 +48,21 @@ class ReportOptions:
         return None if self.by is None or self.by.casefold() == _YEAR else self.by
 
 
-def make_report(formulas: Formulas, question: ReportOptions, options: Options, reporter: Reporter) -> Report:
-    written = find_written(formulas.config)
+def make_report(program: Program, question: ReportOptions, options: Options, reporter: Reporter) -> Report:
+    written = find_written(program.config)
     with ExitStack() as stack:
-        saved = stack.enter_context(saving(question.out, formulas.config, written)) if question.out else None
+        saved = stack.enter_context(saving(question.out, program.config, written)) if question.out else None
         with written.unchanged():
-            _refuse_nothing_to_score(formulas, written)
-            stored = open_stored(written, formulas.config, question.start, question.end)
-            staleness = Staleness(formulas, written, stored, options, reporter)
+            _refuse_nothing_to_score(program, written)
+            stored = open_stored(written, program.config, question.start, question.end)
+            staleness = Staleness(program, written, stored, options, reporter)
             if question.as_written:
-                formulas, reaches, warnings = _as_written(formulas, written, staleness.config_changes(formulas.program))
+                program, reaches, warnings = _as_written(program, written, staleness.config_changes(program.formulas))
             else:
                 warnings = staleness.check()
-                reaches = reaches_of(formulas)
+                reaches = reaches_of(program)
             views = _views(written, stored, question, stack)
-            sweep, calendar_rows = _sweep(formulas, written, stored, views, question, options, reporter)
+            sweep, calendar_rows = _sweep(program, written, stored, views, question, options, reporter)
         if not sweep.members:
             raise UserError("no written row is in the universe", hint="loosen `universe`, or widen --start and --end")
         groups = _groups(sweep, question.by)
@@ -79,27 +79,27 @@ def make_report(formulas: Formulas, question: ReportOptions, options: Options, r
     return report
 
 
-def _refuse_nothing_to_score(formulas: Formulas, written: OutputFiles) -> None:
+def _refuse_nothing_to_score(program: Program, written: OutputFiles) -> None:
     folder = written.output.folder
     if not written.names("labels"):
         add = "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`, and run the config again"
-        hint = RUN_FIRST if formulas.program.labels else add
+        hint = RUN_FIRST if program.formulas.labels else add
         raise UserError(f"{folder} has no label to score the factors against", hint=hint)
     if not written.names("factors"):
         raise UserError(f"{folder} has labels, but no factor to score", hint="add one under `factors`, and run again")
 
 
 def _as_written(
-    formulas: Formulas, written: OutputFiles, changes: Sequence[str]
-) -> tuple[Formulas, dict[str, int], list[str]]:
+    program: Program, written: OutputFiles, changes: Sequence[str]
+) -> tuple[Program, dict[str, int], list[str]]:
     """Return the formulas to read the output by, its labels' look-ahead, and the warnings, for --as-written."""
     warning = "these scores are of what the last run wrote, which was not checked against the input"
     if not changes:
-        return formulas, reaches_of(formulas), [warning]
-    config = formulas.config
+        return program, reaches_of(program), [warning]
+    config = program.config
     config = replace(config, output=replace(config.output, every=written.footers[-1].get("every")))
     warnings = [f"changed since the last run: {some_of(changes, 5)}; {warning}"]
-    return replace(formulas, config=config), reaches_as_written(config, written), warnings
+    return replace(program, config=config), reaches_as_written(config, written), warnings
 
 
 def _views(written: OutputFiles, stored: OutputReader, question: ReportOptions, stack: ExitStack) -> list[View]:
@@ -120,7 +120,7 @@ def _written_column(written: OutputFiles, name: str) -> str | None:
 
 
 def _sweep(
-    formulas: Formulas,
+    program: Program,
     written: OutputFiles,
     stored: OutputReader,
     views: Sequence[View],
@@ -129,11 +129,11 @@ def _sweep(
     reporter: Reporter,
 ) -> tuple[OutputScan, Places]:
     """Also gives each time's row of the calendar. The input is opened only for what the output cannot tell."""
-    config, program, column = formulas.config, formulas.program, question.column
+    config, formulas, column = program.config, program.formulas, question.column
     by = None if column is None else _written_column(written, column)
     input_by = None if by else column
-    may_skip_rows = question.lag is None and (program.where or config.output.every)
-    needs_input = universe_to_compute(program) or input_by is not None or may_skip_rows
+    may_skip_rows = question.lag is None and (formulas.where or config.output.every)
+    needs_input = universe_to_compute(formulas) or input_by is not None or may_skip_rows
     members = UniverseReader(config, input_by, stored, options.threads) if needs_input else None
 
     budget, names = options.memory or default_budget(), (written.names("factors"), written.names("labels"))

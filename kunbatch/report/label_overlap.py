@@ -10,16 +10,16 @@ from kunbatch.config import SYNTAXES, Config, Definition, Overrides, Role, Text
 from kunbatch.config.settings import Checks, OutputSettings, Settings
 from kunbatch.errors import Diagnostics, UserError
 from kunbatch.formula.lower import resolve
-from kunbatch.pipeline.job import Formulas
+from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.provenance import OutputMetadata
 from kunbatch.report.output_reader import RUN_FIRST, OutputFiles
 
 _HELPER_CALL = re.compile(r"(\b_|__)\w+\(")
 
 
-def reaches_of(formulas: Formulas) -> dict[str, int]:
+def reaches_of(program: Program) -> dict[str, int]:
     """Return each label's look-ahead in calendar rows."""
-    return {label.name: formulas.lookaheads.get(label.node, 0) for label in formulas.program.labels}
+    return {label.name: program.lookaheads.get(label.node, 0) for label in program.formulas.labels}
 
 
 def reaches_as_written(config: Config, written: OutputFiles) -> dict[str, int]:
@@ -27,7 +27,7 @@ def reaches_as_written(config: Config, written: OutputFiles) -> dict[str, int]:
     config = replace(config, own=tuple(_definitions(written.footers[-1])), included=(), overrides=Overrides())
     config = replace(config, output=OutputSettings(select=()), checks=Checks(), settings=Settings())
     try:
-        return reaches_of(Formulas(config, resolve(config, None, Diagnostics())))
+        return reaches_of(Program(config, resolve(config, None, Diagnostics())))
     except UserError as error:
         message = f"cannot tell how far the labels in {written.output.folder} look ahead: {error.message}"
         raise UserError(message, hint=RUN_FIRST) from error

@@ -16,12 +16,15 @@ from kunbatch.data.keys.convert import name_time
 from kunbatch.data.read.external_sort import Cursors
 from kunbatch.data.write.end_of_day import to_write
 from kunbatch.errors import Diagnostics, UserError
-from kunbatch.formula.lower import Factor, Program, resolve
+from kunbatch.formula.lower import Factor, resolve
+from kunbatch.formula.lower import Program as Formulas
 from kunbatch.incremental.previous_run import earlier_footers
 from kunbatch.ops.declare import ONE
-from kunbatch.pipeline.job import make_job, open_input
-from kunbatch.pipeline.options import Options, Reporter, choose_engine, choose_schedule, stream_shape
-from kunbatch.pipeline.overlap import read_ahead
+from kunbatch.pipeline.inputs import bind_inputs, open_config_tables
+from kunbatch.pipeline.job import scan_job
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
+from kunbatch.pipeline.program import Program
+from kunbatch.pipeline.stream import open_stream
 from kunbatch.report.output_reader import RUN_FIRST, OutputBatch, OutputReader
 from kunbatch.runtime.engine import ENGINES
 
@@ -29,9 +32,9 @@ from kunbatch.runtime.engine import ENGINES
 LookUp = Callable[[OutputBatch, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
 
 
-def universe_to_compute(program: Program) -> Factor | None:
+def universe_to_compute(formulas: Formulas) -> Factor | None:
     """None if every written row is in it."""
-    where, universe = program.where, program.universe
+    where, universe = formulas.where, formulas.universe
     return None if where and universe and where.node is universe.node else universe
 
 
@@ -39,14 +42,16 @@ class UniverseReader:
     def __init__(self, config: Config, by: str | None, stored: OutputReader, threads: int) -> None:
         diagnostics, keep = Diagnostics(), (Text.from_option("--by", by),) if by is not None else ()
         config = replace(config, output=replace(config.output, keep=keep, start=None, end=None, mask=0))
-        tables = open_input(config, diagnostics, earlier_footers(config))
-        program = resolve(config, tables.columns() if tables else None, diagnostics)
-        self._universe = universe_to_compute(program)
-        only = self._universe or Factor("the universe", ONE, program.columns[0].definition)
-        self._job = make_job(config, Program((only,), (), None, ()), tables, threads, diagnostics)
+        tables = open_config_tables(config, diagnostics, earlier_footers(config))
+        formulas = resolve(config, tables.columns() if tables else None, diagnostics)
+        self._universe = universe_to_compute(formulas)
+        only = self._universe or Factor("the universe", ONE, formulas.columns[0].definition)
+        program = Program(config, Formulas((only,), (), None, ()))
+        assert tables is not None, "resolve raises the error that kept the tables from being opened"
+        self._job = scan_job(program, bind_inputs(program, tables, diagnostics), threads)
         self._timeline = timeline = stored.timeline
         # Each written time's row of the input's calendar.
-        self.rows = self._job.target.rows_of(timeline.calendar)
+        self.rows = self._job.output.rows_of(timeline.calendar)
         if (self.rows < 0).any():
             raise self._vanished(f"at {name_time(timeline.times, int(self.rows.argmin()))}")
 
@@ -57,27 +62,25 @@ class UniverseReader:
     def stream(self, options: Options, reporter: Reporter) -> Iterator[LookUp | None]:
         """To be asked about one slab after another. None if only the calendar was wanted."""
         job = self._job
-        if not (self._universe or job.kept):
+        if not (self._universe or job.dataset.kept):
             yield None
             return
         engine = choose_engine(options, ENGINES, reporter) if self._universe else None
-        first = job.grid.day_start(self.rows[0]) if job.target.is_daily else self.rows[0]
-        target = replace(job.target, rows=range(first, self.rows[-1] + 1))
-        rows = job.with_warm_up(target.rows)
-        needs = job.estimate_memory(job.plan, rows)
-        schedule, reduce = choose_schedule(needs, rows, options, engine), to_write(target)
-
-        with read_ahead(job.reader.chunks(schedule.ranges, schedule.scan_budget)) as chunks:
-            compute = engine.prepare(job.roots, job.plan, stream_shape(needs, schedule)).step if engine else _everyone
-            batches = (each for chunk in chunks for each in _batches(*reduce(chunk, compute(chunk)), first))
+        first = job.dataset.grid.day_start(self.rows[0]) if job.output.is_daily else self.rows[0]
+        target = replace(job.output, rows=range(first, self.rows[-1] + 1))
+        rows = job.program.with_warm_up(target.rows)
+        reduce = to_write(target)
+        with open_stream(job.program, job.dataset.reader, rows, options, engine) as stream:
+            compute = stream.executor.step if engine else _everyone
+            batches = (each for chunk in stream.chunks for each in _batches(*reduce(chunk, compute(chunk)), first))
             cursors = Cursors(iter([batches]), [0])
             yield lambda batch, symbols: self._look_up(cursors, batch, symbols)
-        job.tables.check_unchanged()
+        job.dataset.tables.check_unchanged()
 
     def _look_up(
         self, cursors: Cursors, batch: OutputBatch, symbols: pa.Array
     ) -> tuple[NDArray[np.bool_], pa.Array | None]:
-        grid, rows = self._job.grid, self.rows[batch.times.start : batch.times.stop]
+        grid, rows = self._job.dataset.grid, self.rows[batch.times.start : batch.times.stop]
         columns, width = grid.columns_of(symbols), len(grid.symbols)
         cells = np.where(columns < 0, -1, (rows * width).repeat(np.diff(batch.starts)) + columns)
         is_found, found = np.zeros(len(cells), bool), []

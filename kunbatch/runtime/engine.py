@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from kunbatch.chunk import Chunk, Results
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
-
-Compute = Callable[[Chunk], Results]
 
 
 @dataclass(frozen=True)

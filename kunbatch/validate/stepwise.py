@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -22,12 +22,15 @@ from kunbatch.data.write.diff import Change
 from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.ir.nodes import Node, describe, series_inputs, topological
-from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.options import Options, Reporter, choose_engine, choose_schedule, stream_shape
-from kunbatch.pipeline.overlap import read_ahead
+from kunbatch.pipeline.inputs import Inputs
+from kunbatch.pipeline.job import Job, scan_job
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
+from kunbatch.pipeline.output_spec import output_rows
+from kunbatch.pipeline.program import Program
+from kunbatch.pipeline.stream import open_stream, stream_memory
 from kunbatch.plan import make_plan
 from kunbatch.reference import Floats, Reference, Step
-from kunbatch.runtime.engine import KERNEL_ENGINES
+from kunbatch.runtime.engine import CAPABILITIES, KERNEL_ENGINES
 from kunbatch.validate.pointwise_probe import PointwiseProbe
 from kunbatch.validate.stored_output import auditing
 
@@ -76,7 +79,8 @@ class ValidationResult:
 
 
 def validate(
-    job: Job,
+    program: Program,
+    inputs: Inputs,
     options: Options,
     reporter: Reporter,
     start: date | None = None,
@@ -84,43 +88,47 @@ def validate(
     *,
     written: bool = False,
 ) -> ValidationResult:
-    if options.engine == "polars":
-        raise UserError("polars is the reference, so it cannot be checked against it", hint="use --engine cuda or cpu")
+    """Compare an engine with the reference from `start` to `end`, and with `written` the stored output too."""
+    if options.engine in CAPABILITIES and not CAPABILITIES[options.engine].runs_kernels:
+        message = f"{options.engine} is the reference, so it cannot be checked against it"
+        raise UserError(message, hint="use --engine cuda or cpu")
     engine = choose_engine(options, KERNEL_ENGINES, reporter)
-    judged = job.rows(start, end)
-    rows, precision = job.with_warm_up(judged), job.plan.precision
+    job = scan_job(program, inputs, options.threads)
+    reader = job.dataset.reader
+    judged = output_rows(program.config, job.dataset, start, end)
+    rows = program.with_warm_up(judged)
 
-    by_step, whole = Reference(job.roots, precision, PointwiseProbe(engine, precision)), Reference(job.roots, precision)
+    precision = program.plan.precision
+    by_step = Reference(program.roots, precision, PointwiseProbe(engine, precision))
+    whole = Reference(program.roots, precision)
     step_plan = make_plan(by_step.nodes, precision, stepwise=True)
-    needs = job.estimate_memory(job.plan, rows) + job.estimate_memory(step_plan, rows)
-    # Each reference keeps tails of its own.
-    schedule = choose_schedule(replace(needs, fixed=3 * needs.fixed), rows, options, engine)
-    shape = stream_shape(needs, schedule)
-    judge = _Judge(job, judged, ValidationResult(engine.name, steps=Counter(map(_operator, by_step.nodes))))
-    watch = GapWatch(job, judged, sampling_step(job, judged))
+    memory = stream_memory(program.plan, reader, rows) + stream_memory(step_plan, reader, rows)
+    # Each of the two references keeps look-back buffers of its own.
+    memory = replace(memory, fixed=3 * memory.fixed)
 
-    with (
-        read_ahead(job.reader.chunks(schedule.ranges, schedule.scan_budget)) as chunks,
-        auditing(job, judged, (start, end)) if written else nullcontext() as audit,
+    judge = _Judge(job, judged, ValidationResult(engine.name, steps=Counter(map(_operator, by_step.nodes))))
+    watch = GapWatch(program, job.dataset, judged, sampling_step(job.dataset, judged))
+    with ExitStack() as stack:
+        audit = stack.enter_context(auditing(job, judged, (start, end))) if written else None
+        observers = [watch, audit] if audit else [watch]
+        output = audit.output if audit else None
+        stream = stack.enter_context(
+            open_stream(program, reader, rows, options, engine, observers=observers, output=output, memory=memory)
+        )
+        stepwise = engine.prepare(by_step.nodes, step_plan, stream.shape)
+        advance = stack.enter_context(reporter.progress("validate", len(rows)))
+        for chunk in stream.chunks:
+            columns = dict(zip(program.plan.inputs, map(chunk.scatter, chunk.values), strict=True))
+            own = dict(zip(by_step.nodes, stepwise.step(chunk).values, strict=True))
+            for step in by_step.advance(chunk, own | columns):
+                judge.step(chunk, step, own[step.node])
+            judge.fused(chunk, stream.step(chunk).results.values, own)
+            for step in whole.advance(chunk, columns):
+                judge.drift(chunk, step, own[step.node])
+            advance(chunk.rows)
+    for warning in gap_warnings(
+        job.program, job.dataset, watch.counts(), watch.bars[: rows.stop], job.read_rows.start, judged.start
     ):
-        fused = watch.around(engine.prepare(job.roots, job.plan, shape).step)
-        stepwise = engine.prepare(by_step.nodes, step_plan, shape).step
-        with reporter.progress("validate", len(rows)) as advance:
-            for chunk in chunks:
-                inputs = {
-                    node: chunk.scatter(values) for node, values in zip(job.plan.inputs, chunk.values, strict=True)
-                }
-                own = dict(zip(by_step.nodes, stepwise(chunk).values, strict=True))
-                for step in by_step.advance(chunk, own | inputs):
-                    judge.step(chunk, step, own[step.node])
-                results = fused(chunk)
-                judge.fused(chunk, results.values, own)
-                if audit:
-                    audit.add(chunk, results)
-                for step in whole.advance(chunk, inputs):
-                    judge.drift(chunk, step, own[step.node])
-                advance(chunk.rows)
-    for warning in gap_warnings(job, watch.counts(), watch.bars[: rows.stop], judged.start):
         reporter.warn(warning)
     return replace(judge.verdict, written=audit.found if audit else None)
 
@@ -136,10 +144,10 @@ def _number(value: np.floating) -> float | None:
 class _Judge:
     def __init__(self, job: Job, rows: range, verdict: ValidationResult) -> None:
         self.verdict = verdict
-        self._job, self._rows, self._stream_start = job, rows, job.with_warm_up(rows).start
+        self._job, self._rows, self._stream_start = job, rows, job.program.with_warm_up(rows).start
         self._found: dict[tuple[str, Node], Difference] = {}
         self._names: dict[Node, list[str]] = {}
-        for factor in job.program.results:
+        for factor in job.program.formulas.results:
             self._names.setdefault(factor.node, []).append(factor.name)
             verdict.end_to_end[factor.name] = Drift()
 
@@ -161,7 +169,7 @@ class _Judge:
         first = chunk.bars_before(self._rows.start)
         cells = chunk.cells[first : chunk.bars]
         self.verdict.rows += len(cells)
-        for node, values in dict(zip(self._job.roots, results, strict=True)).items():
+        for node, values in dict(zip(self._job.program.roots, results, strict=True)).items():
             got, expected = values[first:], own[node][cells]
             wrong = cells[(got != expected) & ~(np.isnan(got) & np.isnan(expected))]
             if len(wrong):
@@ -177,7 +185,7 @@ class _Judge:
             drift.missing_differs += int((np.isnan(ours) != np.isnan(theirs)).sum())
 
     def _judged_from(self, chunk: Chunk, node: Node) -> int:
-        first_whole = self._stream_start + self._job.lookbacks[node] if self._stream_start else 0
+        first_whole = self._stream_start + self._job.program.lookbacks[node] if self._stream_start else 0
         return max(0, first_whole - chunk.start) * chunk.symbols
 
     def _record(
@@ -194,9 +202,11 @@ class _Judge:
             return
         if (check, node) not in self._found:
             cell = int(wrong[0])
-            time, symbol = self._job.grid.name_cell(chunk.start * chunk.symbols + cell)
+            time, symbol = self._job.dataset.grid.name_cell(chunk.start * chunk.symbols + cell)
             factors = [
-                each.name for each in self._job.program.results if node in topological([each.node], series_inputs)
+                each.name
+                for each in self._job.program.formulas.results
+                if node in topological([each.node], series_inputs)
             ]
             values = _number(got[cell]), _number(expected[cell]), float(np.nan_to_num(tolerance[cell]))
             self._found[check, node] = Difference(

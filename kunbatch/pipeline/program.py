@@ -1,0 +1,75 @@
+"""A program: what a config says without its data. That is its formulas, their plan, and the rows that they need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kunbatch.config import Config, Overrides, load_config
+from kunbatch.errors import Diagnostics
+from kunbatch.formula.lower import Program as Formulas
+from kunbatch.formula.lower import resolve
+from kunbatch.ir.nodes import ALL_ROWS, Node, lookaheads, lookbacks
+from kunbatch.plan import Plan, make_plan
+
+
+@dataclass(frozen=True)
+class Program:
+    """A config and its formulas as a graph. No property reads a file."""
+
+    config: Config
+    formulas: Formulas
+
+    @cached_property
+    def roots(self) -> list[Node]:
+        """The node of each result, in the order in which an engine returns them."""
+        return [result.node for result in self.formulas.results]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.roots, self.config.settings.precision)
+
+    @cached_property
+    def lookbacks(self) -> dict[Node, int]:
+        """For each series, how many of a symbol's earlier rows it can depend on."""
+        return lookbacks(self.roots)
+
+    @cached_property
+    def lookaheads(self) -> dict[Node, int]:
+        """For each series that uses `lead`, how many later calendar rows it can depend on."""
+        return lookaheads(self.roots)
+
+    @cached_property
+    def window_rows(self) -> dict[Node, int]:
+        """For each root, how many earlier calendar rows its windows read.
+
+        This is 0 with `gaps: skip`, where windows count a symbol's own bars instead of calendar rows.
+        """
+        if self.config.settings.skips_gaps:
+            return dict.fromkeys(self.roots, 0)
+        rows = lookbacks(self.roots, 0)
+        return {root: rows[root] for root in self.roots}
+
+    @property
+    def look_back(self) -> int:
+        """How many earlier calendar rows any result can depend on."""
+        rows = max(self.lookbacks[root] for root in self.roots)
+        # With `gaps: skip`, a symbol's last few bars may be any number of calendar rows old.
+        return ALL_ROWS if rows and self.config.settings.skips_gaps else rows
+
+    @property
+    def look_ahead(self) -> int:
+        """How many later calendar rows any result can depend on."""
+        return max(self.lookaheads.values(), default=0)
+
+    def with_warm_up(self, rows: range) -> range:
+        """Extend calendar rows to the earliest row that can affect their results."""
+        return range(max(0, rows.start - self.look_back), rows.stop)
+
+
+def load_program(file: Path, overrides: Overrides) -> Program:
+    """Read a config without opening its input. Any unknown name in a formula is assumed to be a column."""
+    diagnostics = Diagnostics()
+    config = load_config(file, overrides, diagnostics)
+    return Program(config, resolve(config, None, diagnostics))

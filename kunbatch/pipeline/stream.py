@@ -1,0 +1,164 @@
+"""Opens a stream of chunks, computes them on an engine, and tells observers of each. Every command streams this way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.chunk import Chunk, Results
+from kunbatch.data.read.reader import Reader
+from kunbatch.data.write.end_of_day import to_write
+from kunbatch.data.write.parquet_writer import OutputSpec
+from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
+from kunbatch.pipeline.options import Options, choose_schedule
+from kunbatch.pipeline.overlap import read_ahead
+from kunbatch.pipeline.program import Program
+from kunbatch.plan import Plan
+from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
+from kunbatch.util.timer import Timer
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """The state from which a stream continues an earlier one."""
+
+    snapshot: Snapshot
+    # For each symbol, its rows before the stream's first. With `gaps: skip`, only its own bars count.
+    symbol_rows: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class ComputedChunk:
+    """A chunk with its results."""
+
+    chunk: Chunk
+    results: Results
+    # The bars that go to the output, with their results. They differ from the above only with `output.every`.
+    output: tuple[Chunk, Results]
+
+
+class StreamObserver:
+    """Watches a stream, for example to hash, check or checkpoint it. A subclass overrides the hooks that it needs."""
+
+    def after_read(self, chunk: Chunk, columns: Sequence[Any]) -> None:
+        """Receive a chunk and its unrounded columns. This may run on the reading thread, one chunk early."""
+
+    def before_step(self, chunk: Chunk, executor: Executor) -> None:
+        """Receive the executor while it holds the state from before this chunk."""
+
+    def after_step(self, computed: ComputedChunk) -> None:
+        """Receive a chunk's results."""
+
+
+class Stream:
+    """An open stream. Iterate over it to compute each chunk in turn, or take `chunks` and call `step` on each."""
+
+    def __init__(
+        self,
+        chunks: Iterator[Chunk],
+        schedule: ChunkSchedule,
+        shape: StreamShape,
+        executor: Executor | None,
+        output: OutputSpec | None,
+        observers: Sequence[StreamObserver],
+    ) -> None:
+        self.chunks = chunks
+        self.schedule = schedule
+        self.shape = shape
+        self._executor = executor
+        self._select_output = to_write(output) if output else None
+        self._observers = observers
+
+    @property
+    def executor(self) -> Executor:
+        assert self._executor is not None, "a stream without an engine can only be read"
+        return self._executor
+
+    def step(self, chunk: Chunk) -> ComputedChunk:
+        """Compute the next chunk, and call the observers before and after."""
+        for observer in self._observers:
+            observer.before_step(chunk, self.executor)
+        results = self.executor.step(chunk)
+        output = self._select_output(chunk, results) if self._select_output else (chunk, results)
+        computed = ComputedChunk(chunk, results, output)
+        for observer in self._observers:
+            observer.after_step(computed)
+        return computed
+
+    def __iter__(self) -> Iterator[ComputedChunk]:
+        return map(self.step, self.chunks)
+
+
+def stream_memory(plan: Plan, reader: Reader, rows: range, rows_before: int = 0) -> MemoryEstimate:
+    """Estimate the memory for reading and computing these calendar rows.
+
+    `rows_before` is the length of the earlier stream that this one continues.
+    """
+    look_ahead = min(reader.look_ahead, reader.horizon - rows.start - 1)
+    computing = estimate_memory(plan, len(reader.grid.symbols), rows_before + len(rows), look_ahead, len(reader.kept))
+    fixed, per_row = reader.working_bytes
+    return computing + replace(computing, fixed=fixed + look_ahead * per_row, per_row=per_row)
+
+
+@contextmanager
+def open_stream(
+    program: Program,
+    reader: Reader,
+    rows: range,
+    options: Options,
+    engine: Engine | None,
+    *,
+    observers: Sequence[StreamObserver] = (),
+    output: OutputSpec | None = None,
+    resume: ResumePoint | None = None,
+    breaks: Collection[int] = (),
+    scratch: Path | None = None,
+    plan: Plan | None = None,
+    memory: MemoryEstimate | None = None,
+    timer: Timer | None = None,
+) -> Iterator[Stream]:
+    """Open a stream over these calendar rows. Without an engine, its chunks can only be read.
+
+    With `output`, chunks end where its files do if they can. A chunk always starts at each row in `breaks`.
+    `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own, and
+    `memory` replaces the estimate, for a caller that keeps more for each chunk.
+    """
+    plan = plan or program.plan
+    timer = timer or Timer()
+    rows_before = resume.snapshot.rows_before if resume else 0
+
+    # 1. Cut the rows into chunks that fit the memory budget.
+    memory = memory or stream_memory(plan, reader, rows, rows_before)
+    schedule = choose_schedule(memory, rows, options, engine, output.file_starts if output else (), breaks)
+    stream_rows = rows_before + len(rows) + memory.look_ahead
+    shape = StreamShape(memory.symbols, stream_rows, schedule.chunk_rows, memory.look_ahead)
+
+    # 2. Start reading. With an engine this is done on another thread, so that it overlaps compiling and computing.
+    def after_read(chunk: Chunk, columns: Sequence[Any]) -> None:
+        for observer in observers:
+            observer.after_read(chunk, columns)
+
+    scan_budget = replace(schedule.scan_budget, scratch=scratch)
+    source = reader.chunks(
+        schedule.ranges, scan_budget, cast(Any, SimpleNamespace(add=after_read)), resume.symbol_rows if resume else None
+    )
+    if engine is None:
+        with closing(source):
+            yield Stream(source, schedule, shape, None, output, observers)
+        return
+
+    with read_ahead(source) as chunks:
+        # 3. Compile the kernels, and restore the state.
+        with timer.on("compile"):
+            executor = engine.prepare(program.roots, plan, shape)
+        if resume:
+            with timer.on("read"):
+                executor.restore(resume.snapshot)
+        yield Stream(chunks, schedule, shape, executor, output, observers)
