@@ -1,4 +1,4 @@
-"""Who computes a run: this process alone, or a cluster in its place."""
+"""The Scheduler protocol, which computes a run's task, and the local scheduler, which does so in this process."""
 
 from __future__ import annotations
 
@@ -19,18 +19,25 @@ from kunbatch.util.timer import Timer
 
 
 class Scheduler(Protocol):
+    """Computes a run's task, either in this process or on a cluster."""
+
     @property
     def engine_name(self) -> str:
-        """The engine is chosen when this is first asked."""
+        """The name of the engine that will compute the task. The first use of this property chooses the engine."""
 
     def stage(
         self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
     ) -> tuple[TaskResult, ClusterWork | None]:
-        """Leaves the stint's files and checkpoints in the store's staging folder."""
+        """Compute a task, and leave its files and checkpoints in the store's staging folder.
+
+        `resumed` is the checkpoint to start from, if any. `advance` is called with each number of calendar rows done.
+        """
 
 
 @dataclass(frozen=True)
 class LocalScheduler:
+    """Computes the whole task as one stream in this process."""
+
     job: Job
     options: Options
     reporter: Reporter
@@ -38,8 +45,8 @@ class LocalScheduler:
 
     @cached_property
     def _engine(self) -> Engine:
-        least_memory = stream_memory(self.job.program.plan, self.job.dataset.reader, self.job.read_rows).of(1)
-        return choose_engine(self.options, ENGINES, self.reporter, least_memory)
+        memory = stream_memory(self.job.program.plan, self.job.dataset.reader, self.job.read_rows)
+        return choose_engine(self.options, ENGINES, self.reporter, least_memory=memory.of(1))
 
     @property
     def engine_name(self) -> str:
@@ -48,4 +55,5 @@ class LocalScheduler:
     def stage(
         self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
     ) -> tuple[TaskResult, None]:
-        return TaskRunner(job, self._engine, store, self.options, self.timer).run(task, resumed, advance), None
+        runner = TaskRunner(job, self._engine, store, self.options, self.timer)
+        return runner.run(task, resumed, advance), None

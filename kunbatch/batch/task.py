@@ -1,4 +1,4 @@
-"""One stream of a run, from the input to files in a staging folder. A local run has one, and a cluster many."""
+"""Runs a task: one stream from the input to staged files. A local run has one task, and a cluster has many."""
 
 from __future__ import annotations
 
@@ -26,34 +26,40 @@ from kunbatch.util.timer import Timer
 
 @dataclass(frozen=True)
 class Task:
-    # The calendar rows to write, which are whole files; and those to compute, which end with them.
+    """A time range to compute and write as one stream. All its rows are calendar rows."""
+
+    # The rows to write. They cover whole output files.
     rows: range
+    # The rows to compute. They end where `rows` ends, and start earlier if there is a warm-up.
     stream: range
-    # Those to fill the ledger in for, and those that `checks` cover.
+    # The rows whose input is counted and hashed for the input record.
     hashed: range
+    # The rows that the config's `checks` apply to.
     checked: range
-    # Those before which to take a checkpoint.
+    # The rows before which to take a checkpoint.
     due: frozenset[int]
-    # Of how many cells one is sampled for the warning about gaps.
+    # The warning about gaps samples one cell out of this many.
     sampled: int
 
 
 @dataclass(frozen=True)
 class TaskResult:
-    """What a stint leaves, beside its files."""
+    """The counts, records and timings from a finished task. Its files are in the staging folder."""
 
-    # Each file's rows.
+    # The number of rows in each staged file, by name.
     lengths: Mapping[str, int]
+    # The name of each checkpoint's record, by calendar row.
     checkpoints: Mapping[int, str]
-    # Of the hashed rows alone.
+    # The row counts and day hashes of the task's `hashed` rows only.
     input_record: InputRecord
     # The message of the first check that the results failed.
     failed_check: str | None
+    # The sampled counts for the warning about gaps. The counts of several tasks can be added up.
     gap_counts: NDArray[np.int64]
     bars_computed: int
     kernels_compiled: int
-    # What computing the rows before the first written one took, with the wait for their input.
-    replay_seconds: float
+    # The time spent on the warm-up, including the wait for its input.
+    warm_up_seconds: float
 
 
 class _WarmUpTimer(StreamObserver):
@@ -64,6 +70,7 @@ class _WarmUpTimer(StreamObserver):
         self.start()
 
     def start(self) -> None:
+        """Measure from now on."""
         self._started = time.perf_counter()
         self.seconds = 0.0
 
@@ -128,5 +135,5 @@ class TaskRunner:
             gap_counts=gaps.counts(),
             bars_computed=bars_computed,
             kernels_compiled=stream.executor.kernels_compiled,
-            replay_seconds=warm_up.seconds,
+            warm_up_seconds=warm_up.seconds,
         )

@@ -1,4 +1,4 @@
-"""A run's stint, computed in ranges by a cluster and put together as if by one stream."""
+"""The cluster scheduler: hands a task's time ranges to workers, and merges their results as if from one stream."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kunbatch.batch.task import Task, TaskResult
-from kunbatch.cluster.partition import cut
+from kunbatch.cluster.partition import split_task
 from kunbatch.cluster.tasks import (
     PrepassProgress,
     RangeComputer,
@@ -39,118 +39,164 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ClusterScheduler:
+    """Computes a run's task on the workers of a Ray cluster. It implements the Scheduler protocol."""
+
     pool: WorkerPool
     options: Options
     reporter: Reporter
     timer: Timer
 
     def _try_engine(self, name: str) -> RemoteEngine:
+        """Open an engine on one worker, and return its description. Raise an error if it does not work there."""
         needs_gpu = CAPABILITIES[name].needs_gpu
         if needs_gpu and not self.pool.slots(on_gpu=True):
-            hint = "`ray status` shows what there is; or use --engine cpu"
+            hint = "check the cluster's GPUs with `ray status`, or use --engine cpu"
             raise EngineUnavailableError(f"no node has a GPU and {show_count(self.pool.threads, 'CPU')}", hint=hint)
-        found: list[RemoteEngine] = []
-        task = partial(describe_engine, name, self.options)
-        self.pool.start(task, self.pool.share(None), found.append, on_gpu=needs_gpu)
+        engines: list[RemoteEngine] = []
+        call = partial(describe_engine, name, self.options)
+        self.pool.start(call, self.pool.share(None), engines.append, on_gpu=needs_gpu)
         self.pool.finish()
-        return found[0]
+        return engines[0]
 
     @cached_property
     def engine_name(self) -> str:
+        """The name of the engine that the workers use. The first use of this property tries it on a worker."""
         candidates = [name for name, capabilities in CAPABILITIES.items() if capabilities.can_resume]
         name, _ = first_that_works(self.options.engine, candidates, self._try_engine, self.reporter, "on Ray")
         return name
 
+    @property
+    def _on_gpu(self) -> bool:
+        return CAPABILITIES[self.engine_name].needs_gpu
+
     def stage(
         self, job: Job, task: Task, resumed: Checkpoint | None, store: StateStore, advance: Callable[[int], None]
     ) -> tuple[TaskResult, ClusterWork]:
-        workers = self.pool.slots(on_gpu=CAPABILITIES[self.engine_name].needs_gpu)
-        tasks = cut(job, task, workers)
-        with self.timer.on("read"):
-            # The first pass goes through what lies before the first range's stream, but reads only some columns.
-            passed = job.dataset.grid.whole_days(range(task.hashed.start, tasks[0].hashed.start), self.pool.workers)
-            input_records = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, passed)
-        with self.timer.on("compute"):
-            start = SharedCheckpoint(store.folder / resumed.name, False) if resumed else None
-            reached, computed = self._compute(job, task, tasks, start, advance)
-        with self.timer.on("write"):
-            for each in computed:
-                _move_files(each.folder, store.staging)
+        """Compute a task in time ranges, and leave its files and checkpoints in the store's staging folder."""
+        # 1. Split the task into time ranges.
+        workers = self.pool.slots(on_gpu=self._on_gpu)
+        range_tasks = split_task(job, task, workers)
 
-        prepass_seconds, compiled = (reached[-1].seconds, reached[-1].kernels_compiled) if reached else (0, 0)
-        staged = _end_to_end([each.staged for each in computed], input_records, compiled)
-        seconds = prepass_seconds + sum(each.seconds for each in computed), staged.replay_seconds, prepass_seconds
-        return staged, ClusterWork(workers, len(tasks), *(round(each, 3) for each in seconds))
+        # 2. Hash the rows before the first range's stream. The state pre-pass cannot do this, because it reads only
+        # some of the columns.
+        with self.timer.on("read"):
+            early_rows = range(task.hashed.start, range_tasks[0].hashed.start)
+            parts = job.dataset.grid.whole_days(early_rows, self.pool.workers)
+            early_records = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, parts)
+
+        # 3. Compute the ranges.
+        with self.timer.on("compute"):
+            checkpoint = SharedCheckpoint(store.folder / resumed.name, is_from_prepass=False) if resumed else None
+            prepass, range_results = self._compute(job, task, range_tasks, checkpoint, advance)
+
+        # 4. Collect the files, and merge the results.
+        with self.timer.on("write"):
+            for range_result in range_results:
+                _move_files(range_result.folder, store.staging)
+        prepass_seconds = prepass.seconds if prepass else 0
+        prepass_kernels = prepass.kernels_compiled if prepass else 0
+        result = _merge_results([part.task_result for part in range_results], early_records, prepass_kernels)
+        work = ClusterWork(
+            workers=workers,
+            ranges=len(range_tasks),
+            worker_seconds=round(prepass_seconds + sum(part.seconds for part in range_results), 3),
+            replay_seconds=round(result.warm_up_seconds, 3),
+            first_pass_seconds=round(prepass_seconds, 3),
+        )
+        return result, work
 
     def _compute(
         self,
         job: Job,
         whole: Task,
-        tasks: Sequence[Task],
-        start: SharedCheckpoint | None,
+        range_tasks: Sequence[Task],
+        checkpoint: SharedCheckpoint | None,
         advance: Callable[[int], None],
-    ) -> tuple[list[PrepassProgress], list[RangeResult]]:
-        """Each range is handed to Ray as soon as what it starts from is there."""
+    ) -> tuple[PrepassProgress | None, list[RangeResult]]:
+        """Run the ranges, and return the state pre-pass's last report (if there was a pre-pass) and the results.
+
+        Each range is submitted to Ray as soon as the state that it starts from exists.
+        """
         computer = RangeComputer(replace(self.options, engine=self.engine_name), self.pool.folder)
-        reached, computed = list[PrepassProgress](), dict[Task, RangeResult]()
-        submit = partial(self.pool.start, shared=self.pool.share(job), on_gpu=CAPABILITIES[self.engine_name].needs_gpu)
+        shared_job = self.pool.share(job)
+        results: dict[Task, RangeResult] = {}
+        prepass: PrepassProgress | None = None
 
-        def begin(row: int, start: SharedCheckpoint | None) -> None:
-            for task in (each for each in tasks if each.stream.start == row):
-                submit(partial(computer.compute, task, start), hear=partial(computed.__setitem__, task))
+        def submit_ranges(first_row: int, start_from: SharedCheckpoint | None) -> None:
+            for task in range_tasks:
+                if task.stream.start == first_row:
+                    call = partial(computer.compute, task, start_from)
+                    self.pool.start(call, shared_job, partial(results.__setitem__, task), on_gpu=self._on_gpu)
 
-        def go_on(found: PrepassProgress) -> None:
-            reached.append(found)
-            begin(found.row, found.start)
+        def on_prepass_progress(progress: PrepassProgress) -> None:
+            nonlocal prepass
+            prepass = progress
+            submit_ranges(progress.row, progress.checkpoint)
 
-        later = sorted({each.stream.start for each in tasks} - {whole.stream.start})
-        if later and job.program.look_back == ALL_ROWS:
-            submit(partial(computer.pass_first, whole.stream.start, start, later), hear=go_on)
-            later = []
-        begin(whole.stream.start, start)
-        for row in later:
-            begin(row, None)
+        later_starts = sorted({task.stream.start for task in range_tasks} - {whole.stream.start})
+        if later_starts and job.program.look_back == ALL_ROWS:
+            # No warm-up is long enough, so the later ranges wait for their state from the pre-pass.
+            prepass_call = partial(computer.run_prepass, whole.stream.start, checkpoint, later_starts)
+            self.pool.start(prepass_call, shared_job, on_prepass_progress, on_gpu=self._on_gpu)
+            submit_ranges(whole.stream.start, checkpoint)
+        else:
+            submit_ranges(whole.stream.start, checkpoint)
+            for row in later_starts:
+                submit_ranges(row, None)
 
-        self.pool.finish(_teller(computer, whole, tasks, computed, advance))
-        return reached, [computed[each] for each in tasks]
+        self.pool.finish(_progress_poller(computer, whole, range_tasks, results, advance))
+        return prepass, [results[task] for task in range_tasks]
 
 
-def _teller(
+def _progress_poller(
     computer: RangeComputer,
     whole: Task,
-    tasks: Sequence[Task],
+    range_tasks: Sequence[Task],
     finished: Collection[Task],
     advance: Callable[[int], None],
 ) -> Callable[[], None]:
-    """Tells of the whole stream's rows, as a local run would: what a range replays is another's."""
-    told = 0
+    """Return a function that calls `advance` with the number of rows done since its last call.
 
-    def tell() -> None:
-        nonlocal told
-        done = 0
-        for task in tasks:
-            row = task.stream.stop if task in finished else task.stream.start + computer.rows_done(task)
-            done += max(0, row - (whole.stream.start if task is tasks[0] else task.rows.start))
-        if done > told:
-            advance(done - told)
-            told = done
+    It counts each row of the whole task's stream once, as a local run would. A later range's warm-up is not counted,
+    because those rows belong to the range before it.
+    """
+    rows_reported = 0
 
-    return tell
+    def poll() -> None:
+        nonlocal rows_reported
+        rows_done = 0
+        for task in range_tasks:
+            first_counted_row = whole.stream.start if task is range_tasks[0] else task.rows.start
+            next_row = task.stream.stop if task in finished else task.stream.start + computer.rows_done(task)
+            rows_done += max(0, next_row - first_counted_row)
+        if rows_done > rows_reported:
+            advance(rows_done - rows_reported)
+            rows_reported = rows_done
+
+    return poll
 
 
-def _move_files(folder: Path, to: Path) -> None:
-    for path in list(folder.iterdir()):
-        path.replace(to / path.name)
+def _move_files(source: Path, target: Path) -> None:
+    for path in list(source.iterdir()):
+        path.replace(target / path.name)
 
 
-def _end_to_end(parts: Sequence[TaskResult], earlier: Sequence[InputRecord], compiled: int) -> TaskResult:
+def _merge_results(
+    parts: Sequence[TaskResult], early_records: Sequence[InputRecord], prepass_kernels: int
+) -> TaskResult:
+    """Merge the results of consecutive ranges. `early_records` cover the hashed rows before the first range."""
+    lengths: dict[str, int] = {}
+    checkpoints: dict[int, str] = {}
+    for part in parts:
+        lengths.update(part.lengths)
+        checkpoints.update(part.checkpoints)
     return TaskResult(
-        lengths={name: rows for each in parts for name, rows in each.lengths.items()},
-        checkpoints={row: name for each in parts for row, name in each.checkpoints.items()},
-        input_record=InputRecord.end_to_end([*earlier, *(each.input_record for each in parts)]),
-        failed_check=next(filter(None, (part.failed_check for part in parts)), None),
-        gap_counts=np.sum([each.gap_counts for each in parts], axis=0),
-        bars_computed=sum(each.bars_computed for each in parts),
-        kernels_compiled=compiled + sum(each.kernels_compiled for each in parts),
-        replay_seconds=sum(each.replay_seconds for each in parts),
+        lengths=lengths,
+        checkpoints=checkpoints,
+        input_record=InputRecord.end_to_end([*early_records, *(part.input_record for part in parts)]),
+        failed_check=next((part.failed_check for part in parts if part.failed_check), None),
+        gap_counts=np.sum([part.gap_counts for part in parts], axis=0),
+        bars_computed=sum(part.bars_computed for part in parts),
+        kernels_compiled=prepass_kernels + sum(part.kernels_compiled for part in parts),
+        warm_up_seconds=sum(part.warm_up_seconds for part in parts),
     )

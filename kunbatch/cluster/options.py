@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RayOptions:
-    """What `--ray` asks for."""
+    """The values of --ray and --threads for a run on a cluster."""
 
+    # The head node's HOST:PORT, or `auto`, or `local`.
     address: str
-    # Of each worker; by default they go by the nodes.
+    # The threads of each worker. By default, the number follows from the nodes' cores and GPUs.
     threads: int | None = None

@@ -1,4 +1,4 @@
-"""A run's stint cut into ranges of time, each of which a worker can compute on its own."""
+"""Splits a run's task into time ranges that workers compute independently."""
 
 from __future__ import annotations
 
@@ -9,45 +9,83 @@ from itertools import pairwise
 import numpy as np
 
 from kunbatch.batch.task import Task
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.pipeline.job import Job
 
-# More than one range for each worker evens out their speeds, and loses less when one dies.
-_MOST_ROUNDS = 4
-# But only if a range stays so many times as long as what it reads beside its own rows, and is worth starting.
+# Several ranges for each worker even out the workers' speeds, and less work is lost when a worker dies.
+_MAX_RANGES_PER_WORKER = 4
+# A worker gets several ranges only if each range has this many rows of its own for every extra row that it reads.
 _ROWS_PER_EXTRA_ROW = 8
+# Each of those ranges must also have this many cells, to be worth the time that it takes to start.
 MIN_RANGE_CELLS = 1 << 25
 
 
-def cut(job: Job, whole: Task, workers: int) -> list[Task]:
-    """The first one's ledger starts with its stream, if that is later than the whole one's."""
-    # Where gaps are skipped no replay is long enough, and the first pass supplies the windows' rows instead.
-    replayed, tasks = max(job.program.window_rows.values()), list[Task]()
-    for start, stop in pairwise([*_starts(job, whole.rows, workers, replayed), whole.rows.stop]):
-        is_first, is_last, warm = start == whole.rows.start, stop == whole.rows.stop, max(0, start - replayed)
-        # A day has one hash, and so one reader.
-        stream = range(max(whole.stream.start, job.dataset.grid.day_start(warm) if is_first else warm), stop)
-        hashed = range(stream.start if is_first else start, whole.hashed.stop if is_last else stop)
-        whole_from = stream.start if is_first and stream.start == whole.stream.start else start
-        due = frozenset(row for row in whole.due if whole_from <= row < stop)
-        hashed, checked = _within(hashed, whole.hashed), _within(range(start, stop), whole.checked)
-        tasks.append(replace(whole, rows=range(start, stop), stream=stream, hashed=hashed, checked=checked, due=due))
-    return tasks
+def split_task(job: Job, whole: Task, workers: int) -> list[Task]:
+    """Split a task into time ranges that workers compute independently.
+
+    The first range hashes input only from the start of its own warm-up. The caller must hash any earlier rows.
+    """
+    grid = job.dataset.grid
+    # This is 0 with `gaps: skip`. No warm-up is long enough then, so the state pre-pass fills the windows instead.
+    warm_up_rows = max(job.program.window_rows.values())
+    count = _range_count(grid, len(whole.rows), workers, warm_up_rows + job.program.look_ahead)
+    starts = _range_starts(whole.rows, count, job.output.file_starts)
+    return [
+        _range_task(whole, range(start, stop), warm_up_rows, grid)
+        for start, stop in pairwise([*starts, whole.rows.stop])
+    ]
 
 
-def _within(rows: range, bounds: range) -> range:
-    start = max(rows.start, bounds.start)
-    return range(start, max(start, min(rows.stop, bounds.stop)))
+def _range_count(grid: Grid, rows: int, workers: int, overlap_rows: int) -> int:
+    """Return how many ranges to aim for. `overlap_rows` is a range's warm-up plus its look-ahead."""
+    # Each range decodes the whole of every row-group run that it overlaps.
+    longest_group_run = max(len(extent.rows) for extent in grid.extents.values())
+    extra_rows = overlap_rows + longest_group_run
+    min_range_rows = max(_ROWS_PER_EXTRA_ROW * extra_rows, MIN_RANGE_CELLS // len(grid.symbols))
+    ranges_per_worker = rows // (workers * min_range_rows)
+    return workers * min(max(ranges_per_worker, 1), _MAX_RANGES_PER_WORKER)
 
 
-def _starts(job: Job, rows: range, workers: int, replayed: int) -> Sequence[int]:
-    """Those of the files that lie nearest to even cuts."""
-    # A piece of the input is decoded whole by each range that it reaches.
-    group_run = max(len(each.rows) for each in job.dataset.grid.extents.values())
-    fewest = max(
-        _ROWS_PER_EXTRA_ROW * (replayed + job.program.look_ahead + group_run),
-        MIN_RANGE_CELLS // len(job.dataset.grid.symbols),
+def _range_starts(rows: range, count: int, file_starts: Sequence[int]) -> list[int]:
+    """Return the first rows of up to `count` ranges: the starts of the output files nearest to an even split."""
+    candidates = np.array([row for row in file_starts if row in rows])
+    starts = set()
+    for number in range(count):
+        even_start = rows.start + len(rows) * number / count
+        nearest = np.abs(candidates - even_start).argmin()
+        starts.add(int(candidates[nearest]))
+    return sorted(starts)
+
+
+def _range_task(whole: Task, rows: range, warm_up_rows: int, grid: Grid) -> Task:
+    """Return the part of the whole task that writes these calendar rows."""
+    is_first = rows.start == whole.rows.start
+    is_last = rows.stop == whole.rows.stop
+
+    stream_start = max(0, rows.start - warm_up_rows)
+    if is_first:
+        # The first range also hashes its warm-up. A day has one hash, so a single reader must read the whole day.
+        stream_start = grid.day_start(stream_start)
+    stream_start = max(stream_start, whole.stream.start)
+
+    hashed_start = stream_start if is_first else rows.start
+    hashed_stop = whole.hashed.stop if is_last else rows.stop
+
+    # The state during a warm-up is incomplete, unless the range starts where the whole task's stream starts.
+    first_checkpoint_row = stream_start if is_first and stream_start == whole.stream.start else rows.start
+
+    return replace(
+        whole,
+        rows=rows,
+        stream=range(stream_start, rows.stop),
+        hashed=_intersect(range(hashed_start, hashed_stop), whole.hashed),
+        checked=_intersect(rows, whole.checked),
+        due=frozenset(row for row in whole.due if first_checkpoint_row <= row < rows.stop),
     )
-    count = workers * min(max(len(rows) // (workers * fewest), 1), _MOST_ROUNDS)
-    files = np.array([row for row in job.output.file_starts if row in rows])
-    even = (rows.start + len(rows) * number / count for number in range(count))
-    return sorted({int(files[np.abs(files - each).argmin()]) for each in even})
+
+
+def _intersect(rows: range, bounds: range) -> range:
+    """Return the rows that lie within `bounds`. If there are none, the empty range still has `start == stop`."""
+    start = max(rows.start, bounds.start)
+    stop = min(rows.stop, bounds.stop)
+    return range(start, max(start, stop))

@@ -1,9 +1,11 @@
-"""Tasks on a Ray cluster that this process has joined. Where and when they run, and trying again, is left to Ray."""
+"""Runs calls on the workers of a Ray cluster. Ray decides where and when each call runs, and retries it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,30 +18,48 @@ from kunbatch.incremental.fingerprint import release_name
 from kunbatch.util.parallel_map import Item, Result, Shared, shares
 from kunbatch.util.units import show_count
 
-Heard = TypeVar("Heard")
+Yielded = TypeVar("Yielded")
 
-# Beyond these, a process's threads mostly wait for its interpreter, unless they write for a GPU.
-_MOST_THREADS = 8
-_TASKS_PER_WORKER = 4
-_SECONDS_BETWEEN_LOOKS = 1
+# With more threads than this, a worker's threads mostly wait for the interpreter's lock. The limit does not apply to a
+# worker with a GPU, whose threads write the results.
+_MAX_DEFAULT_THREADS = 8
+# `map` splits its items into this many calls for each worker.
+_CALLS_PER_WORKER = 4
+_POLL_SECONDS = 1
 
 
 def _nodes() -> list[tuple[int, int]]:
-    """The cores and the GPUs of each that takes work."""
-    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [(int(each["CPU"]), int(each.get("GPU", 0))) for each in offers if each.get("CPU", 0) >= 1]
+    """Return the numbers of cores and of GPUs of each live node that accepts work."""
+    nodes = []
+    for node in ray.nodes():
+        if not node["Alive"]:
+            continue
+        resources = node["Resources"]
+        if resources.get("CPU", 0) >= 1:
+            nodes.append((int(resources["CPU"]), int(resources.get("GPU", 0))))
+    return nodes
 
 
 def default_threads(engine: str) -> int:
-    """A GPU's share of its node's cores, or else as many as every node has."""
+    """Return the number of threads for each worker when --threads is not given.
+
+    With GPUs, this is the lowest number of cores per GPU on any node. Otherwise it is the smallest node's core count,
+    up to a limit.
+    """
     nodes = _nodes()
-    per_gpu = [max(1, cores // gpus) for cores, gpus in nodes if gpus and engine != "cpu"]
-    return min(per_gpu or [_MOST_THREADS, *(cores for cores, _ in nodes)])
+    cores_per_gpu = [max(1, cores // gpus) for cores, gpus in nodes if gpus]
+    if cores_per_gpu and engine != "cpu":
+        return min(cores_per_gpu)
+    return min([_MAX_DEFAULT_THREADS, *(cores for cores, _ in nodes)])
 
 
-def _entrance() -> Callable[[bytes, bytes], Iterator[object]]:
-    """A closure travels as code, and so runs on a node with any kunbatch or none, before anything is unpickled."""
-    ours = release_name()
+def _make_entry_point() -> Callable[[bytes, bytes], Iterator[object]]:
+    """Return the function that Ray runs on a worker. It checks the node's release of kunbatch, then serves the call.
+
+    The function is a closure, because Ray sends a closure as code. It can therefore run before anything is unpickled,
+    even on a node that has another release of kunbatch or none.
+    """
+    driver_release = release_name()
 
     def enter(call: bytes, shared: bytes) -> Iterator[object]:
         try:
@@ -48,91 +68,132 @@ def _entrance() -> Callable[[bytes, bytes], Iterator[object]]:
             tune()
             from kunbatch.incremental.fingerprint import release_name
 
-            if (theirs := release_name()) != ours:
-                raise ImportError(f"it has {theirs}, and this machine has {ours}")
+            if (node_release := release_name()) != driver_release:
+                raise ImportError(f"it has {node_release}, and this machine has {driver_release}")
             from kunbatch.cluster.worker import serve
 
             yield from serve(call, shared)
         except Exception as error:
+            # The driver names this node in its message.
             vars(error)["node"] = ray.util.get_node_ip_address()
             raise
 
     return enter
 
 
+@dataclass(frozen=True)
+class _RunningCall:
+    # The driver calls this with each result that the call yields.
+    callback: Callable[[Any], None]
+    on_gpu: bool
+
+
 class WorkerPool:
-    def __init__(self, setting: WorkerSetup) -> None:
-        self._setting, self.threads = setting, setting.threads
-        # Each with who hears its results, and whether it needs a GPU.
-        self._tasks: dict[Any, tuple[Callable[[Any], None], bool]] = {}
+    """The workers of a connected Ray cluster. It also serves as the run's parallel map."""
+
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._setup = setup
+        # The keys are Ray's generators, which produce the results of each call.
+        self._running: dict[Any, _RunningCall] = {}
+        self.threads = setup.threads
         self.workers = self.slots(on_gpu=False)
         if not self.workers:
-            hint = "--threads is for each worker, and `ray status` shows what there is"
+            hint = "lower --threads, which applies to each worker. `ray status` shows the cluster's CPUs"
             raise UserError(f"no node of the Ray cluster has {show_count(self.threads, 'CPU')}", hint=hint)
 
     @property
     def folder(self) -> Path:
-        assert self._setting.folder
-        return self._setting.folder
+        """This run's own folder on the shared storage."""
+        assert self._setup.folder, "a dry run has no folder"
+        return self._setup.folder
 
     def slots(self, *, on_gpu: bool) -> int:
-        """How many workers fit the nodes that are up."""
-        return sum(min(cores // self.threads, gpus if on_gpu else cores) for cores, gpus in _nodes())
+        """Return how many workers can run at once on the live nodes. With `on_gpu`, each worker takes one GPU."""
+        total = 0
+        for cores, gpus in _nodes():
+            workers = cores // self.threads
+            total += min(workers, gpus) if on_gpu else workers
+        return total
 
     @cached_property
-    def _remotes(self) -> dict[bool, Any]:
-        # Ray gives each task with a GPU a new process, as CUDA would keep an old one on its first GPU.
-        return {gpu: ray.remote(num_cpus=self.threads, num_gpus=int(gpu))(_entrance()) for gpu in (False, True)}
+    def _remote_functions(self) -> dict[bool, Any]:
+        """The entry point as a Ray function, by whether it reserves a GPU."""
+        # Ray starts a new process for each call with a GPU, because CUDA would keep a reused process on its first GPU.
+        return {
+            on_gpu: ray.remote(num_cpus=self.threads, num_gpus=int(on_gpu))(_make_entry_point())
+            for on_gpu in (False, True)
+        }
 
     def share(self, value: object) -> object:
+        """Send a value to the cluster once, and return a reference that any number of calls can use."""
         return ray.put(packed(value))
 
     def start(
-        self, task: Callable[[Any], Iterator[Heard]], shared: object, hear: Callable[[Heard], None], *, on_gpu: bool
+        self,
+        call: Callable[[Any], Iterator[Yielded]],
+        shared: object,
+        callback: Callable[[Yielded], None],
+        *,
+        on_gpu: bool,
     ) -> None:
-        self._tasks[self._remotes[on_gpu].remote(packed((self._setting, task)), shared)] = hear, on_gpu
+        """Submit a call for a worker to run.
 
-    def finish(self, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Waits for all tasks, those that their hearers start included."""
-        while self._tasks:
-            ready, _ = ray.wait(list(self._tasks), timeout=_SECONDS_BETWEEN_LOOKS)
-            for task in ready:
-                self._hear(task)
-            # Ray would wait for ever for another node, and the output would stay locked.
-            if not ready and not self.slots(on_gpu=any(on_gpu for _, on_gpu in self._tasks.values())):
-                raise MachineError("the Ray cluster has lost all its workers", hint="start them, and run again")
-            meanwhile()
+        The call's argument is the value that `shared` refers to. `finish` passes each of its results to `callback`.
+        """
+        generator = self._remote_functions[on_gpu].remote(packed((self._setup, call)), shared)
+        self._running[generator] = _RunningCall(callback, on_gpu)
 
-    def _hear(self, task: Any) -> None:
-        hear, on_gpu = self._tasks.pop(task)
-        if (reference := next(task, None)) is None:
+    def finish(self, poll: Callable[[], None] = lambda: None) -> None:
+        """Wait for all calls, including those that callbacks submit. `poll` is called regularly during the wait."""
+        while self._running:
+            ready, _ = ray.wait(list(self._running), timeout=_POLL_SECONDS)
+            for generator in ready:
+                self._receive(generator)
+            if not ready:
+                self._require_workers()
+            poll()
+
+    def _require_workers(self) -> None:
+        """Raise an error if no worker is left. Ray would wait for ever for a new node, with the output locked."""
+        needs_gpu = any(call.on_gpu for call in self._running.values())
+        if not self.slots(on_gpu=needs_gpu):
+            raise MachineError("the Ray cluster has lost all its workers", hint="restart the nodes, and run again")
+
+    def _receive(self, generator: Any) -> None:
+        """Pass a call's next result to its callback, or forget the call if it has finished."""
+        call = self._running.pop(generator)
+        if (reference := next(generator, None)) is None:
             return
         try:
             result = ray.get(reference)
         except RayTaskError as error:
-            raise _explained(error.cause) from error
+            raise _explain_worker_error(error.cause) from error
         except RayError as error:
-            said = str(error).strip().partition("\n")[0]
-            raise MachineError(f"Ray gave up on a worker: {said}", hint="see Ray's logs; try less --memory") from error
-        self._tasks[task] = hear, on_gpu
-        hear(result)
+            first_line = str(error).strip().partition("\n")[0]
+            hint = "see Ray's logs. If the worker ran out of memory, lower --memory"
+            raise MachineError(f"Ray gave up on a worker: {first_line}", hint=hint) from error
+        self._running[generator] = call
+        call.callback(result)
 
     def map(self, work: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
+        """Run `work(shared, item)` for each item on the workers, and return the results in the order of the items."""
         if not items:
             return []
-        reference, parts = self.share(shared), shares(items, _TASKS_PER_WORKER * self.workers)
-        results: list[list[Result]] = [[] for _ in parts]
-        for part, own in zip(parts, results, strict=True):
-            self.start(partial(map_items, work, part, self.threads), reference, own.extend, on_gpu=False)
+        reference = self.share(shared)
+        batches = shares(items, _CALLS_PER_WORKER * self.workers)
+        results_by_batch: list[list[Result]] = [[] for _ in batches]
+        for batch, results in zip(batches, results_by_batch, strict=True):
+            self.start(partial(map_items, work, batch, self.threads), reference, results.extend, on_gpu=False)
         self.finish()
-        return [each for own in results for each in own]
+        return list(chain.from_iterable(results_by_batch))
 
 
-def _explained(cause: BaseException) -> BaseException:
-    """As a local run would have it; and with the node, where that is at fault."""
+def _explain_worker_error(cause: BaseException) -> BaseException:
+    """Return a worker's error as a local run would raise it. If the node is to blame, the message names the node."""
     node = f"Ray's node {getattr(cause, 'node', '?')}"
     if isinstance(cause, ImportError):
-        return UserError(f"{node} lacks this release of kunbatch: {cause}", hint="install the same on every node")
+        hint = "install the same release of kunbatch on every node"
+        return UserError(f"{node} lacks this release of kunbatch: {cause}", hint=hint)
     explained = explanation_of(cause) if isinstance(cause, Exception) else None
     if isinstance(explained, NodeError | MachineError | EngineUnavailableError):
         return type(explained)(f"on {node}: {explained.message}", hint=explained.hint)

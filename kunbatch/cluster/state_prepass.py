@@ -1,4 +1,4 @@
-"""One stream over only what cannot be replayed, which gives each range the state to start from."""
+"""The state pre-pass: one stream that computes only the state that a warm-up cannot rebuild, for each time range."""
 
 from __future__ import annotations
 
@@ -17,14 +17,19 @@ from kunbatch.runtime.engine import Engine
 
 
 def prepass_plan(program: Program) -> Plan:
+    """Return the plan that computes only the recursive operators and, with `gaps: skip`, the look-back buffers."""
     return state_plan(program.plan, with_tails=program.config.settings.skips_gaps)
 
 
-def _reader(program: Program, dataset: Dataset, plan: Plan) -> Reader:
-    wanted = [dataset.wanted[program.plan.inputs.index(node)] for node in plan.inputs]
-    suppliers = [dataset.tables.supplier(each.name) for each in wanted]
-    reader = dataset.reader.narrowed(wanted, [each for each in dataset.visibilities if each.join.source in suppliers])
-    return reader if any(node.leads for node in (*plan.states, *plan.look_back_rows)) else replace(reader, look_ahead=0)
+def _prepass_reader(program: Program, dataset: Dataset, plan: Plan) -> Reader:
+    """Return a reader for only the columns, joins and look-ahead that the pre-pass's plan uses."""
+    columns = [dataset.wanted[program.plan.inputs.index(node)] for node in plan.inputs]
+    sources = [dataset.tables.supplier(column.name) for column in columns]
+    visibilities = [visibility for visibility in dataset.visibilities if visibility.join.source in sources]
+    reader = dataset.reader.narrowed(columns, visibilities)
+    if any(node.leads for node in (*plan.states, *plan.look_back_rows)):
+        return reader
+    return replace(reader, look_ahead=0)
 
 
 def run_state_prepass(
@@ -33,29 +38,31 @@ def run_state_prepass(
     engine: Engine,
     store: StateStore,
     options: Options,
-    start: int,
+    first_row: int,
     resumed: Checkpoint | None,
-    marks: Sequence[int],
+    checkpoint_rows: Sequence[int],
 ) -> Iterator[tuple[int, str, int]]:
-    """For each of the rows marked, as it gets there: the row, the name of its staged record, and the kernels compiled.
+    """Stream from `first_row`, and stage a checkpoint at each of `checkpoint_rows`.
 
-    `resumed` is of the job's own plan, and the records are of the first pass's.
+    After each checkpoint, yield its row, the name of its record and the number of kernels compiled. `resumed` belongs
+    to the program's own plan, but the staged checkpoints belong to the pre-pass's plan.
     """
     plan = prepass_plan(program)
     with open_stream(
         program,
-        _reader(program, dataset, plan),
-        range(start, max(marks)),
+        _prepass_reader(program, dataset, plan),
+        range(first_row, max(checkpoint_rows)),
         options,
         engine,
-        resume=resumed.moved(program.plan, plan).resume_point if resumed else None,
-        breaks=marks,
+        resume=resumed.for_plan(program.plan, plan).resume_point if resumed else None,
+        breaks=checkpoint_rows,
         scratch=store.staging,
         plan=plan,
     ) as stream:
         for computed in stream:
             chunk = computed.chunk
-            if (row := chunk.start + chunk.rows) in marks:
-                before = chunk.before + chunk.own_rows
-                name = stage_checkpoint(store, stream.executor, row, before, dataset.grid.symbols)
-                yield row, name, stream.executor.kernels_compiled
+            next_row = chunk.start + chunk.rows
+            if next_row in checkpoint_rows:
+                symbol_rows = chunk.before + chunk.own_rows
+                name = stage_checkpoint(store, stream.executor, next_row, symbol_rows, dataset.grid.symbols)
+                yield next_row, name, stream.executor.kernels_compiled

@@ -1,6 +1,7 @@
-"""What a worker is asked to do. Each task yields its results, and may be tried again.
+"""The calls that workers run: trying an engine, the state pre-pass, and computing a time range.
 
-Every try writes in a new folder, so that one which was taken for dead can never touch another's files.
+Each call yields its results, and Ray may retry it. Every attempt writes to a new folder, so an attempt that Ray wrongly
+took for dead can never touch the files of another attempt.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from kunbatch.batch.task import Task, TaskResult, TaskRunner
 from kunbatch.cluster.state_prepass import prepass_plan, run_state_prepass
 from kunbatch.errors import MachineError
@@ -19,88 +22,115 @@ from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, open_candidate, open_engine
+from kunbatch.pipeline.program import Program
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.timer import Timer
 
 
 @dataclass(frozen=True)
 class SharedCheckpoint:
-    """A checkpoint in the shared storage."""
+    """The location of a checkpoint on the shared storage, from which any worker can load it."""
 
     record: Path
-    is_of_first_pass: bool
+    # Whether the checkpoint belongs to the state pre-pass's plan instead of the program's own plan.
+    is_from_prepass: bool
 
-    def load(self, job: Job) -> Checkpoint:
+    def load(self, program: Program, symbols: pa.Array) -> Checkpoint:
+        """Load the checkpoint for the program's own plan."""
         folder = self.record.parent
-        if not (found := load_checkpoint(StateStore(folder, folder), self.record.name, job.dataset.grid.symbols)):
+        checkpoint = load_checkpoint(StateStore(folder, folder), self.record.name, symbols)
+        if not checkpoint:
             raise MachineError(f"{self.record} is damaged or gone", hint="check the shared storage, and run again")
-        return found.moved(prepass_plan(job.program), job.program.plan) if self.is_of_first_pass else found
+        if self.is_from_prepass:
+            return checkpoint.for_plan(prepass_plan(program), program.plan)
+        return checkpoint
 
 
 @dataclass(frozen=True)
 class RemoteEngine:
+    """The description of an engine that a worker has opened."""
+
     description: str
 
 
 @dataclass(frozen=True)
 class PrepassProgress:
-    """A row that the first pass has got to, and what it has taken so far."""
+    """The state pre-pass's report that it has staged the checkpoint for a calendar row."""
 
     row: int
-    start: SharedCheckpoint
+    checkpoint: SharedCheckpoint
+    # These two are totals since the pre-pass started.
     kernels_compiled: int
     seconds: float
 
 
 @dataclass(frozen=True)
 class RangeResult:
+    """A worker's report that it has finished a time range."""
+
+    # The folder that holds the range's files and checkpoints.
     folder: Path
-    staged: TaskResult
+    task_result: TaskResult
     seconds: float
 
 
 def describe_engine(name: str, options: Options, _: None) -> Iterator[RemoteEngine]:
+    """Open an engine on this worker, and yield its description."""
     yield RemoteEngine(open_candidate(name, options).description)
 
 
 @dataclass(frozen=True)
 class RangeComputer:
-    """`options` name the engine, and `folder` is the run's own, in the shared storage."""
+    """Runs time ranges and the state pre-pass on a worker. The driver uses it only to read their progress."""
 
+    # `options.engine` is the engine that the driver chose, never `auto`.
     options: Options
+    # This run's own folder on the shared storage.
     folder: Path
 
-    def _begin(self) -> tuple[Engine, StateStore]:
-        (own := self.folder / uuid.uuid4().hex).mkdir()
-        return open_engine(self.options.engine, self.options.threads, self.options.memory), StateStore(own, own)
+    def _start_attempt(self) -> tuple[Engine, StateStore]:
+        """Open the engine, and make a new folder for this attempt's files."""
+        attempt_folder = self.folder / uuid.uuid4().hex
+        attempt_folder.mkdir()
+        engine = open_engine(self.options.engine, self.options.threads, self.options.memory)
+        return engine, StateStore(attempt_folder, attempt_folder)
 
-    def _progress(self, task: Task) -> Path:
-        """Its size is the rows done, so that it is never seen half written."""
+    def _progress_file(self, task: Task) -> Path:
+        """Return the file whose size in bytes is the task's number of rows done. A size is never seen half written."""
         return self.folder / f"{task.rows.start}.progress"
 
     def rows_done(self, task: Task) -> int:
-        return self._progress(task).stat().st_size if self._progress(task).exists() else 0
+        """Return how many rows of the task's stream a worker has finished."""
+        path = self._progress_file(task)
+        return path.stat().st_size if path.exists() else 0
 
-    def pass_first(
-        self, row: int, start: SharedCheckpoint | None, marks: Sequence[int], job: Job
+    def run_prepass(
+        self, first_row: int, start_from: SharedCheckpoint | None, checkpoint_rows: Sequence[int], job: Job
     ) -> Iterator[PrepassProgress]:
-        began, (engine, store) = time.perf_counter(), self._begin()
+        """Run the state pre-pass from `first_row`, and yield a report at each of `checkpoint_rows`."""
+        started = time.perf_counter()
+        engine, store = self._start_attempt()
+        resumed = start_from.load(job.program, job.dataset.grid.symbols) if start_from else None
         steps = run_state_prepass(
-            job.program, job.dataset, engine, store, self.options, row, start.load(job) if start else None, marks
+            job.program, job.dataset, engine, store, self.options, first_row, resumed, checkpoint_rows
         )
-        for mark, name, compiled in steps:
-            yield PrepassProgress(
-                mark, SharedCheckpoint(store.staging / name, True), compiled, time.perf_counter() - began
-            )
+        for row, name, kernels_compiled in steps:
+            checkpoint = SharedCheckpoint(store.staging / name, is_from_prepass=True)
+            yield PrepassProgress(row, checkpoint, kernels_compiled, time.perf_counter() - started)
 
-    def compute(self, task: Task, start: SharedCheckpoint | None, job: Job) -> Iterator[RangeResult]:
-        began, (engine, store), done = time.perf_counter(), self._begin(), 0
-        self._progress(task).touch()
+    def compute(self, task: Task, start_from: SharedCheckpoint | None, job: Job) -> Iterator[RangeResult]:
+        """Compute and write one time range, and yield its result."""
+        started = time.perf_counter()
+        engine, store = self._start_attempt()
+        progress_file = self._progress_file(task)
+        progress_file.touch()
+        rows_done = 0
 
         def advance(rows: int) -> None:
-            nonlocal done
-            os.truncate(self._progress(task), done := done + rows)
+            nonlocal rows_done
+            rows_done += rows
+            os.truncate(progress_file, rows_done)
 
-        replay = TaskRunner(job, engine, store, self.options, Timer())
-        staged = replay.run(task, start.load(job) if start else None, advance)
-        yield RangeResult(store.staging, staged, time.perf_counter() - began)
+        resumed = start_from.load(job.program, job.dataset.grid.symbols) if start_from else None
+        result = TaskRunner(job, engine, store, self.options, Timer()).run(task, resumed, advance)
+        yield RangeResult(store.staging, result, time.perf_counter() - started)

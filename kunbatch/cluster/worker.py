@@ -1,4 +1,4 @@
-"""A worker's side of any task: is this node fit for it, and what was sent."""
+"""The worker's side of every call: unpacks the call, checks that this node sees the shared storage, and runs it."""
 
 from __future__ import annotations
 
@@ -20,44 +20,60 @@ from kunbatch.util.parallel_map import ThreadMap
 
 @dataclass(frozen=True)
 class WorkerSetup:
+    """The settings that the driver sends with every call."""
+
     threads: int
     memory: int | None
-    # A file of each table, and the run's own folder if it has one.
-    inputs: Sequence[ListedFile]
+    # One file of each table, as the driver saw it. The worker checks that it sees the same files.
+    sample_files: Sequence[ListedFile]
+    # This run's own folder on the shared storage, or None for a dry run.
     folder: Path | None
 
 
 def packed(value: object) -> bytes:
-    """With absolute paths, as a worker has another working folder."""
-    pickler = pickle.Pickler(data := io.BytesIO())
-    pickler.dispatch_table = {type(Path()): lambda path: (Path, (str(path.absolute()),))}
+    """Pickle a value for a worker. Paths become absolute, because a worker has a different working folder."""
+
+    def reduce_path(path: Path) -> tuple[type[Path], tuple[str]]:
+        return Path, (str(path.absolute()),)
+
+    data = io.BytesIO()
+    pickler = pickle.Pickler(data)
+    pickler.dispatch_table = {type(Path()): reduce_path}
     pickler.dump(value)
     return data.getvalue()
 
 
-# A worker's tasks mostly share one job, whose graph takes a while to make.
-_unpacked = lru_cache(maxsize=1)(pickle.loads)
+# Most of a worker's calls share one job. The last job is cached, because building its graph takes a while.
+_unpack_shared = lru_cache(maxsize=1)(pickle.loads)
 
 
 @cache
-def _settle_in(threads: int, memory: int | None) -> None:
+def _configure_process(threads: int, memory: int | None) -> None:
+    """Apply the run's thread and memory settings to this worker's process, once."""
     process.spare_pandas()
     pa.set_cpu_count(threads)
     if memory:
         process.give_back_freed_memory(memory)
 
 
-def serve(call: bytes, shared: bytes) -> Iterator[object]:
-    setting, task = pickle.loads(call)
-    _settle_in(setting.threads, setting.memory)
-    unseen = [each.path for each in setting.inputs if each.has_changed()]
-    if setting.folder and not setting.folder.is_dir():
-        unseen.append(setting.folder)
+def _check_shared_storage(setup: WorkerSetup) -> None:
+    """Raise an error unless this node sees the same input files and staging folder as the driver."""
+    unseen = [file.path for file in setup.sample_files if file.has_changed()]
+    if setup.folder and not setup.folder.is_dir():
+        unseen.append(setup.folder)
     if unseen:
         hint = "every node must have the input, the output and the state on shared storage, under the same paths"
         raise NodeError(f"{unseen[0]} is not there, or is another copy", hint=hint)
-    yield from task(_unpacked(shared))
+
+
+def serve(packed_call: bytes, packed_shared: bytes) -> Iterator[object]:
+    """Run a call from the driver with its shared value, and yield the call's results."""
+    setup, call = pickle.loads(packed_call)
+    _configure_process(setup.threads, setup.memory)
+    _check_shared_storage(setup)
+    yield from call(_unpack_shared(packed_shared))
 
 
 def map_items(work: Callable[[Any, Any], Any], items: Sequence[Any], threads: int, shared: object) -> Iterator[Any]:
+    """Run `work(shared, item)` for each item on this worker's threads, and yield all the results as one list."""
     yield ThreadMap(threads).map(work, shared, items)

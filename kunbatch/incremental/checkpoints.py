@@ -1,4 +1,4 @@
-"""What a stream carries at the start of a period, saved so that a later run can go on from there."""
+"""Saves and loads checkpoints: a stream's state at the start of an output file, from which a later run resumes."""
 
 from __future__ import annotations
 
@@ -20,71 +20,102 @@ from kunbatch.pipeline.stream import ResumePoint, StreamObserver
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Executor, Snapshot
 
-# Of the periods whose numbers are multiples of each, the last two are kept. Each divides the next, so one that is
-# wanted tonight was kept last night, or is new.
+# For each stride, the checkpoints of the last two output files whose numbers are multiples of the stride are kept. Each
+# stride divides the next, so a checkpoint that this run wants is either new or was kept by the previous run.
 _STRIDES = (1, 8, 64, 512)
 
 
 def wanted_checkpoints(job: Job) -> set[int]:
-    # What is carried may have read as far ahead as a label, so it is final only once those rows are there.
-    starts = [row for row in job.output.file_starts if row + job.program.look_ahead <= job.dataset.horizon]
-    # Without a look-back nothing is carried; and with a bounded one, reading it again serves an old correction.
-    strides = _STRIDES if job.program.look_back == ALL_ROWS else _STRIDES[: job.program.look_back > 0]
-    return {row for stride in strides for row in starts[::stride][-2:] if row}
+    """Return the calendar rows that should have a checkpoint after this run."""
+    program = job.program
+    if program.look_back == 0:
+        # The stream keeps no state between chunks.
+        return set()
+    # With a bounded look-back, a correction to old input is handled by warming up again, without an old checkpoint.
+    strides = _STRIDES if program.look_back == ALL_ROWS else _STRIDES[:1]
+    # The state may depend on a label's look-ahead rows, so it is final only once the input has those rows.
+    starts = [row for row in job.output.file_starts if row + program.look_ahead <= job.dataset.horizon]
+    rows: set[int] = set()
+    for stride in strides:
+        rows.update(starts[::stride][-2:])
+    # There is no state before the first row.
+    return rows - {0}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """For today's symbols. One that was not there has no bars before, and carries only missing values."""
+    """A loaded checkpoint, rearranged for this run's symbols.
 
-    # Its record's.
+    A symbol that the checkpoint did not have gets no earlier rows, and its state is all missing values.
+    """
+
+    # The name of its record in the state store.
     name: str
+    # The calendar row at which a stream resumes from it.
     row: int
-    # The rows of the stream before it, and each symbol's.
+    # The number of rows that the stream had computed before that row.
     rows_before: int
-    before: NDArray[np.int64]
-    state: Iterator[NDArray[np.floating]]
+    # For each symbol, its rows before that row. With `gaps: skip`, only its own bars count.
+    symbol_rows: NDArray[np.int64]
+    # The recursive operators' states, then each look-back buffer. They are read from the file once, one at a time.
+    arrays: Iterator[NDArray[np.floating]]
 
     @property
     def resume_point(self) -> ResumePoint:
-        return ResumePoint(Snapshot(self.rows_before, self.state), self.before)
+        """The checkpoint in the form that `open_stream` takes."""
+        return ResumePoint(Snapshot(self.rows_before, self.arrays), self.symbol_rows)
 
-    def moved(self, old: Plan, new: Plan) -> Checkpoint:
-        """To a plan that shares series with its own. What only that one carries starts as missing."""
-        saved, *tails = self.state
-        states = np.full((new.state_rows, len(self.before)), np.nan)
+    def for_plan(self, old: Plan, new: Plan) -> Checkpoint:
+        """Convert a checkpoint of the `old` plan for a `new` plan that shares series with it.
+
+        Any state or look-back buffer that only the new plan has starts with missing values.
+        """
+        old_states, *old_buffers = self.arrays
+        states = np.full((new.state_rows, len(self.symbol_rows)), np.nan)
         for node in new.states.keys() & old.states.keys():
-            states[new.states[node] :][: node.state_rows] = saved[old.states[node] :][: node.state_rows]
-        known = dict(zip(old.look_back_order, tails, strict=True))
-        return replace(self, state=iter([states, *(known.get(series, states[:0]) for series in new.look_back_order)]))
+            source = old.states[node]
+            target = new.states[node]
+            states[target : target + node.state_rows] = old_states[source : source + node.state_rows]
+
+        buffer_by_series = dict(zip(old.look_back_order, old_buffers, strict=True))
+        empty_buffer = states[:0]
+        buffers = [buffer_by_series.get(series, empty_buffer) for series in new.look_back_order]
+        return replace(self, arrays=iter([states, *buffers]))
 
 
 def load_checkpoint(store: StateStore, name: str, symbols: pa.Array) -> Checkpoint | None:
+    """Load a checkpoint for these symbols, or return None if its record is absent or damaged."""
     if not (record := store.load(name)):
         return None
-    facts, arrays = record
-    places = pc.index_in(symbols, pa.array(facts["symbols"], symbols.type)).fill_null(-1).to_numpy()
+    header, arrays = record
+    saved_symbols = pa.array(header["symbols"], symbols.type)
+    # Each symbol's position in the saved arrays, or -1 for a new symbol.
+    positions = pc.index_in(symbols, saved_symbols).fill_null(-1).to_numpy()
 
-    def for_today(saved: NDArray[Any], absent: float) -> NDArray[Any]:
-        values: NDArray[Any] = saved.take(places, axis=-1)
-        values[..., places < 0] = absent
+    def rearrange(saved: NDArray[Any], fill_value: float) -> NDArray[Any]:
+        values: NDArray[Any] = saved.take(positions, axis=-1)
+        values[..., positions < 0] = fill_value
         return values
 
-    before, carried = for_today(next(arrays), 0), (for_today(each, np.nan) for each in arrays)
-    return Checkpoint(name, facts["row"], facts["rows_before"], before, carried)
+    symbol_rows = rearrange(next(arrays), 0)
+    state_arrays = (rearrange(array, np.nan) for array in arrays)
+    return Checkpoint(name, header["row"], header["rows_before"], symbol_rows, state_arrays)
 
 
 def stage_checkpoint(
-    store: StateStore, executor: Executor, row: int, before: NDArray[np.int64], symbols: pa.Array
+    store: StateStore, executor: Executor, row: int, symbol_rows: NDArray[np.int64], symbols: pa.Array
 ) -> str:
-    """Of a executor whose next chunk starts at this row. Gives the record's name."""
+    """Write an executor's state to the staging folder, and return the record's name.
+
+    `row` is the calendar row at which the executor's next chunk starts.
+    """
     snapshot = executor.snapshot()
-    facts = {"row": row, "rows_before": snapshot.rows_before, "symbols": symbols.to_pylist()}
-    return store.stage(facts, chain([before], snapshot.arrays))
+    header = {"row": row, "rows_before": snapshot.rows_before, "symbols": symbols.to_pylist()}
+    return store.stage(header, chain([symbol_rows], snapshot.arrays))
 
 
 class CheckpointTaker(StreamObserver):
-    """Stages a checkpoint before each of the given calendar rows, at which a chunk must start."""
+    """Stages a checkpoint before each of the given calendar rows. A chunk must start at each of those rows."""
 
     def __init__(self, store: StateStore, rows: Collection[int], symbols: pa.Array) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""Fingerprints of all that decides the output apart from the bars: the release, the settings and the formulas."""
+"""Fingerprints kunbatch's code, the settings and the formulas, so that a run can detect edits since the last run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from kunbatch.pipeline.provenance import missing_codes
 from kunbatch.version import __version__
 
 _PACKAGE = Path(__file__).parent.parent
-_CLOCK_KEYS = ("timezone", "stamp", "session", "resample", "auction")
+_MARKET_HOURS_KEYS = ("timezone", "stamp", "session", "resample", "auction")
 
 
 class Setting(StrEnum):
@@ -59,15 +59,15 @@ class Setting(StrEnum):
     OUTPUT_SCHEMA = "output_schema"
 
 
-# What messages call the settings that have no config key.
+# Messages use these words for the settings that have no config key.
 _DESCRIPTIONS = {
     Setting.JOIN_TIME_MEANINGS: "what a joined table's times mean",
     Setting.KEY_COLUMNS: "the key columns",
     Setting.COLUMN_TABLES: "the table that a column comes from",
     Setting.OUTPUT_SCHEMA: "the output's columns",
 }
-# An edit of one of these may leave a stored row without its bar.
-_PICK_BARS = (Setting.INPUT_WHERE, Setting.INPUT_WIDE, Setting.INPUT_SYMBOL_FROM, Setting.INPUT_AUCTION)
+# These settings decide which input rows are bars, so editing one may remove the bar of a stored output row.
+_BAR_SELECTING = (Setting.INPUT_WHERE, Setting.INPUT_WIDE, Setting.INPUT_SYMBOL_FROM, Setting.INPUT_AUCTION)
 # The value of `output.where` depends on every setting but these.
 _UNRELATED_TO_FILTER = (
     Setting.OUTPUT_EVERY,
@@ -93,71 +93,83 @@ class Fingerprint:
 
 @cache
 def release() -> str:
-    """By the code itself, so that no one has to remember which change alters a value."""
-    digest = xxh3_128()
+    """Return a hash of kunbatch's own source files.
+
+    The state records this hash instead of a version number, so that no developer has to judge whether a change to the
+    code can alter a value.
+    """
+    hasher = xxh3_128()
     for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h", ".yaml")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+        hasher.update(path.read_bytes())
+    return hasher.hexdigest()
 
 
 def release_name() -> str:
+    """Return the version and the start of the source hash, as shown in messages."""
     return f"kunbatch {__version__} (code {release()[:12]})"
 
 
-def _where(source: Source) -> list[object]:
-    """Return all that decides which rows pass a table's `where`."""
+def _filter_parts(source: Source) -> list[object]:
+    """Return the settings that decide which rows pass a table's `where`."""
     if not source.where:
         return []
     return [source.where, sorted(source.aliases.values()), missing_codes(source.settings)]
 
 
-def _keys(source: Source) -> list[object]:
+def _key_parts(source: Source) -> list[object]:
+    """Return the settings that decide where a table's times and symbols come from."""
     settings = source.settings
     names = [source.time, source.symbol, settings.lacks("time"), settings.lacks("symbol")]
     return [*names, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
 
 
-def _hours(hours: MarketHours) -> list[object]:
-    settings = [getattr(hours.settings, key) for key in _CLOCK_KEYS]
-    # Only a night's bars depend on which days are valid.
+def _market_hours_parts(hours: MarketHours) -> list[object]:
+    """Return the settings and calendar entries that decide which bar each input time belongs to."""
+    settings = [getattr(hours.settings, key) for key in _MARKET_HOURS_KEYS]
+    # The list of trading days affects only the bars of a night session.
     valid_days = hours.valid_days.tolist() if hours.has_nights and hours.valid_days is not None else None
     return [*settings, hours.early_closes, valid_days]
 
 
-def _meaning(meaning: TimeMeaning) -> list[object]:
+def _time_meaning_parts(meaning: TimeMeaning) -> list[object]:
+    """Return the facts that decide how a table's times are interpreted."""
     return [meaning.kind.name, sorted(meaning.zones), meaning.greatest_offset, meaning.has_one_zone]
 
 
 def keys_fingerprint(tables: Tables) -> str:
-    """What decides the times and symbols that a file is found to hold."""
-    sources = tables.sources
-    return xxh3_128_hexdigest(
-        ascii([(_keys(source), _where(source), _hours(source.hours)) for source in sources]).encode()
-    )
+    """Return a hash of the settings that decide which times and symbols a scan finds in each file."""
+    parts = [
+        (_key_parts(source), _filter_parts(source), _market_hours_parts(source.hours)) for source in tables.sources
+    ]
+    return xxh3_128_hexdigest(ascii(parts).encode())
 
 
 def join_rules(visibility: Visibility) -> list[object]:
     """Return the settings that decide which of a joined table's rows each bar gets."""
-    source, settings = visibility.join.source, visibility.join.settings
+    source = visibility.join.source
+    settings = visibility.join.settings
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
     values = sorted(source.aliases.values()), missing_codes(settings)
-    return [*_keys(source), *_where(source), *rules, period, settings.timezone, *values]
+    return [*_key_parts(source), *_filter_parts(source), *rules, period, settings.timezone, *values]
 
 
 def formulas_fingerprint(formulas: Formulas) -> Fingerprint:
-    """Formulas count as their graphs, so comments, spacing, and the names and order of `let` do not."""
-    terms: dict[Node, str] = {}
-    for node in topological([each.node for each in formulas.results]):
-        term = node.op.name, [terms[arg] for arg in node.args], sorted(node.attributes.items())
-        terms[node] = xxh3_128_hexdigest(ascii(term).encode())
+    """Return the fingerprint of the factors, the labels, `output.where` and `checks.require`.
+
+    It hashes each formula's graph. Comments, spacing, and the names and order of `let` entries have no effect.
+    """
+    hashes: dict[Node, str] = {}
+    for node in topological([result.node for result in formulas.results]):
+        term = node.op.name, [hashes[arg] for arg in node.args], sorted(node.attributes.items())
+        hashes[node] = xxh3_128_hexdigest(ascii(term).encode())
     settings = {
-        Setting.OUTPUT_WHERE: ascii(formulas.where and terms[formulas.where.node]),
-        # They decide no output, but checkpoints and day hashes cover what they read.
-        Setting.CHECKS_REQUIRE: ascii([terms[condition.node] for condition in formulas.conditions]),
+        Setting.OUTPUT_WHERE: ascii(formulas.where and hashes[formulas.where.node]),
+        # These conditions do not affect the output, but checkpoints and day hashes include the series that they read.
+        Setting.CHECKS_REQUIRE: ascii([hashes[condition.node] for condition in formulas.conditions]),
     }
-    factors = {factor.name: terms[factor.node] for factor in formulas.factors}
-    labels = {label.name: terms[label.node] for label in formulas.labels}
+    factors = {factor.name: hashes[factor.node] for factor in formulas.factors}
+    labels = {label.name: hashes[label.node] for label in formulas.labels}
     return Fingerprint(settings, factors, labels)
 
 
@@ -187,19 +199,20 @@ def settings_fingerprint(config: Config) -> dict[Setting, str]:
 
 def fingerprint(job: Job) -> Fingerprint:
     """Return the fingerprint of all the job's settings and formulas."""
+    dataset = job.dataset
     output = job.output
     values = {
-        Setting.INPUT_WHERE: _where(job.dataset.tables.bars),
-        Setting.JOINS: list(map(join_rules, job.dataset.visibilities)),
-        Setting.JOIN_TIME_MEANINGS: [visibility.meaning.kind.name for visibility in job.dataset.visibilities],
+        Setting.INPUT_WHERE: _filter_parts(dataset.tables.bars),
+        Setting.JOINS: list(map(join_rules, dataset.visibilities)),
+        Setting.JOIN_TIME_MEANINGS: [visibility.meaning.kind.name for visibility in dataset.visibilities],
         Setting.OUTPUT_PARTITION: output.partition,
         Setting.OUTPUT_COMPRESSION: output.compression,
         Setting.KEY_COLUMNS: [
-            *_keys(job.dataset.tables.bars),
-            *_meaning(job.dataset.grid.meaning),
-            str(job.dataset.grid.time_type),
+            *_key_parts(dataset.tables.bars),
+            *_time_meaning_parts(dataset.grid.meaning),
+            str(dataset.grid.time_type),
         ],
-        Setting.COLUMN_TABLES: job.dataset.joined_columns,
+        Setting.COLUMN_TABLES: dataset.joined_columns,
         Setting.OUTPUT_SCHEMA: [(field.name, str(field.type)) for field in output.schema],
     }
     from_input = {setting: ascii(value) for setting, value in values.items()}
@@ -219,8 +232,8 @@ def is_filter_edited(now: Fingerprint, then: Fingerprint) -> bool:
 
 
 def picks_other_bars(now: Fingerprint, then: Fingerprint) -> bool:
-    """Return whether two fingerprints differ in a setting that decides which of the files' rows are bars."""
-    return any(setting in _PICK_BARS for setting in changed_settings(now.settings, then.settings))
+    """Return whether two fingerprints differ in a setting that decides which input rows are bars."""
+    return any(setting in _BAR_SELECTING for setting in changed_settings(now.settings, then.settings))
 
 
 def describe_setting(setting: Setting) -> str:
@@ -229,9 +242,10 @@ def describe_setting(setting: Setting) -> str:
 
 
 def describe_changes(now: Fingerprint, then: Fingerprint) -> list[str]:
-    """Return the words for each difference: the settings, then new or edited columns, then removed columns."""
+    """Name each difference for a message: first the settings, then new or edited columns, then removed columns."""
     settings = [describe_setting(setting) for setting in changed_settings(now.settings, then.settings)]
-    edited, removed = [], []
+    edited = []
+    removed = []
     for kind, graphs, earlier in (("factor", now.factors, then.factors), ("label", now.labels, then.labels)):
         edited += [f"{kind} {name!r}" for name, graph in graphs.items() if graph != earlier.get(name)]
         removed += [f"{kind} {name!r}" for name in earlier if name not in graphs]

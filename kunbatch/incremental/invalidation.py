@@ -1,4 +1,4 @@
-"""Which files a run must make again, from where it computes them, and why."""
+"""Decides which output files a run must recompute, where computing starts, and why."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.errors import some_of
@@ -14,6 +15,7 @@ from kunbatch.incremental.fingerprint import describe_changes, fingerprint
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest
 from kunbatch.incremental.previous_run import PreviousRun
+from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
@@ -22,82 +24,128 @@ from kunbatch.runtime.engine import CAPABILITIES
 
 @dataclass(frozen=True)
 class RecomputePlan:
+    """The rows that a run must compute and write, and what it can reuse from the previous run."""
+
+    # Why there is work to do, as text for the user.
     reasons: Sequence[str]
-    # The rows to write: from the start of a file to the end of the output, or none.
+    # The calendar rows to write, from the start of a file to the end of the output. Empty if there is nothing to do.
     rows: range
-    # The rows to compute, and what the first of them goes on from.
+    # The calendar rows to compute. They start at the checkpoint or, without a checkpoint, at the start of the warm-up.
     stream: range
     checkpoint: Checkpoint | None = None
-    # The input before this row is as the last run read it, and as its ledger says.
+    # The input before this calendar row has not changed since the previous run.
     unchanged: int = 0
+    # The previous run's input record, which is still valid before the row `unchanged`.
     input_record: InputRecord | None = None
-    # The files that are as that run left them, from input that is as it was: they can only gain rows and labels.
+    # The output files that nobody has modified and whose input has not changed. They can only gain rows and labels.
     unchanged_files: frozenset[str] = frozenset()
-    # Its checkpoints that still hold.
+    # The record names of the previous run's checkpoints that are still valid, by calendar row.
     checkpoints: Mapping[int, str] = field(default_factory=dict)
 
 
 def recompute_all(program: Program, output: OutputSpec, reason: str) -> RecomputePlan:
+    """Return a plan that recomputes the whole output and reuses nothing."""
     return RecomputePlan([reason], output.rows, program.with_warm_up(output.rows))
 
 
 def decide(job: Job, previous: PreviousRun, options: Options, scratch: Path | None) -> RecomputePlan:
-    earlier, written = previous.manifest, previous.written
-    if not written:
-        return recompute_all(job.program, job.output, "there is no output yet")
-    if not earlier:
-        return recompute_all(job.program, job.output, "the state is absent, damaged or from another release")
-    # Its last digits differ, so no other engine may go on from its files.
-    if not CAPABILITIES[earlier.engine].runs_kernels:
-        return recompute_all(job.program, job.output, f"the {earlier.engine} engine wrote last")
-    if edited := describe_changes(fingerprint(job), earlier.fingerprint):
-        return recompute_all(job.program, job.output, f"changed since the last run: {some_of(edited, 5)}")
+    """Compare a job with the previous run, and return what must be recomputed.
 
-    output, reasons = job.output, []
-    changed = first_change(job, earlier, options, scratch)
-    unchanged = job.read_rows.stop if changed is None else changed
-    # A label reaches back from the change; and so does what a checkpoint holds of one.
-    final = unchanged if changed is None else changed - job.program.look_ahead
-    if changed is not None:
-        reasons.append(_input_reason(job, changed, earlier))
+    This reads and hashes the input that may have changed. `scratch` is the folder for an external sort.
+    """
+    program = job.program
+    output = job.output
+    grid = job.dataset.grid
 
-    periods = output.files
+    # 1. Recompute everything if the previous run cannot be continued.
+    if reason := _reason_to_recompute_all(job, previous):
+        return recompute_all(program, output, reason)
+    earlier = previous.manifest
+    assert earlier is not None, "a missing manifest is a reason to recompute everything"
+
+    # 2. Find the first change to the input. Rows before `unchanged` have the same input, and rows before `final` also
+    # have the same results. The two differ because labels look ahead into the changed rows.
+    reasons = []
+    changed_row = first_change(job, earlier, options, scratch)
+    if changed_row is None:
+        unchanged = job.read_rows.stop
+        final = unchanged
+    else:
+        unchanged = changed_row
+        final = changed_row - program.look_ahead
+        reasons.append(_describe_input_change(grid, job.read_rows, changed_row, earlier))
+
+    # 3. Find the output files that were added, modified or deleted since the previous run.
+    written = previous.written
     intact = {name: period for name, period in earlier.periods.items() if written.get(name) == period.signature}
-    if strays := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
-        reasons.append(f"not as the last run left them: {some_of(strays, 3)}")
-    done = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
-    starts = [rows.start for name, rows in periods.items() if done.get(name) != rows]
-    if not (starts or reasons or written.keys() - periods.keys()):
+    if altered := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
+        reasons.append(f"not as the last run left them: {some_of(altered, 3)}")
+
+    # 4. Write from the first file that is out of date. If no file is, but there is other work, write the last file.
+    final_rows = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
+    outdated_starts = [rows.start for name, rows in output.files.items() if final_rows.get(name) != rows]
+    surplus_files = written.keys() - output.files.keys()
+    if not (outdated_starts or reasons or surplus_files):
         nothing = range(output.rows.stop, output.rows.stop)
         return RecomputePlan([], nothing, nothing)
+    rows = range(min(outdated_starts, default=output.file_starts[-1]), output.rows.stop)
 
-    rows = range(min(starts, default=output.file_starts[-1]), output.rows.stop)
-    sound = frozenset(name for name, period in intact.items() if period.stop <= min(unchanged, rows.stop))
-    held = {row: name for row, name in earlier.checkpoints.items() if row + job.program.look_ahead <= unchanged}
-    warm = job.program.with_warm_up(rows)
-    checkpoint = None
-    for row in sorted((row for row in held if warm.start < row <= rows.start), reverse=True):
-        if checkpoint := load_checkpoint(previous.store, held[row], job.dataset.grid.symbols):
-            break
-        reasons.append(f"the checkpoint at {job.dataset.grid.days[row]} is damaged or gone")
-        del held[row]
-    stream = range(checkpoint.row, rows.stop) if checkpoint else warm
+    # 5. Resume from the latest valid checkpoint that shortens the warm-up. Like a label, a checkpoint's state may
+    # depend on look-ahead rows.
+    checkpoints = {row: name for row, name in earlier.checkpoints.items() if row + program.look_ahead <= unchanged}
+    stream = program.with_warm_up(rows)
+    candidates = {row: name for row, name in checkpoints.items() if stream.start < row <= rows.start}
+    checkpoint, damaged_rows = _load_latest(previous.store, candidates, grid)
+    for row in damaged_rows:
+        reasons.append(f"the checkpoint at {grid.days[row]} is damaged or gone")
+        del checkpoints[row]
+    if checkpoint:
+        stream = range(checkpoint.row, rows.stop)
+
+    unchanged_stop = min(unchanged, rows.stop)
     return RecomputePlan(
-        reasons or ["the output's end has moved"],
-        rows,
-        stream,
-        checkpoint,
-        unchanged,
-        earlier.input_record,
-        sound,
-        held,
+        reasons=reasons or ["the output's end has moved"],
+        rows=rows,
+        stream=stream,
+        checkpoint=checkpoint,
+        unchanged=unchanged,
+        input_record=earlier.input_record,
+        unchanged_files=frozenset(name for name, period in intact.items() if period.stop <= unchanged_stop),
+        checkpoints=checkpoints,
     )
 
 
-def _input_reason(job: Job, row: int, earlier: Manifest) -> str:
-    days = job.dataset.grid.days
-    if row >= job.read_rows.stop:
-        return f"the input that is used now ends on {days[job.read_rows.stop - 1]}"
-    if row >= earlier.read.stop:
-        return f"new bars from {days[row]}"
-    return f"the input has changed, first {f'on {days[row]}' if row >= job.read_rows.start else 'before the warm-up'}"
+def _reason_to_recompute_all(job: Job, previous: PreviousRun) -> str | None:
+    """Return why nothing from the previous run can be reused, or None if the run can be continued."""
+    earlier = previous.manifest
+    if not previous.written:
+        return "there is no output yet"
+    if not earlier:
+        return "the state is absent, damaged or from another release"
+    # Such an engine's values differ from the kernels' in their last digits, so no other engine may continue its files.
+    if not CAPABILITIES[earlier.engine].runs_kernels:
+        return f"the {earlier.engine} engine wrote last"
+    if edits := describe_changes(fingerprint(job), earlier.fingerprint):
+        return f"changed since the last run: {some_of(edits, 5)}"
+    return None
+
+
+def _load_latest(store: StateStore, names: Mapping[int, str], grid: Grid) -> tuple[Checkpoint | None, list[int]]:
+    """Load the latest readable checkpoint among `names`. Also return the rows of the later ones, which are damaged."""
+    damaged_rows: list[int] = []
+    for row in sorted(names, reverse=True):
+        if checkpoint := load_checkpoint(store, names[row], grid.symbols):
+            return checkpoint, damaged_rows
+        damaged_rows.append(row)
+    return None, damaged_rows
+
+
+def _describe_input_change(grid: Grid, read_rows: range, changed_row: int, earlier: Manifest) -> str:
+    """Return the reason to show the user when the input first differs at `changed_row`."""
+    if changed_row >= read_rows.stop:
+        return f"the input that is used now ends on {grid.days[read_rows.stop - 1]}"
+    if changed_row >= earlier.read.stop:
+        return f"new bars from {grid.days[changed_row]}"
+    if changed_row >= read_rows.start:
+        return f"the input has changed, first on {grid.days[changed_row]}"
+    return "the input has changed, first before the warm-up"

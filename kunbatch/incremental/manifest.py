@@ -1,4 +1,4 @@
-"""What the last finished run read, and what it made of it."""
+"""Saves and loads the manifest, which records what the last finished run read and wrote."""
 
 from __future__ import annotations
 
@@ -23,21 +23,23 @@ from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 
 @dataclass(frozen=True)
 class Period:
-    """A file of the output."""
+    """One output file, as the run left it."""
 
-    # Its calendar rows.
+    # The range of calendar rows that the file covers.
     start: int
     stop: int
+    # The number of rows in the file.
     length: int
     signature: LocalSignature | None
 
 
 @dataclass(frozen=True)
 class JoinSize:
-    """How many rows a joined table had, and what a later run knows the join by."""
+    """The number of rows in a joined table, with the facts that a later run uses to recognise the join."""
 
+    # The join's settings, from `join_rules`.
     rules: str
-    # Those that were read.
+    # The names of the columns that were read from the table.
     columns: Sequence[str]
     rows: int
 
@@ -52,36 +54,42 @@ class Manifest:
 
     engine: str
     fingerprint: Fingerprint
+    # The `keys_fingerprint` of the settings with which the keys were scanned.
     keys: str
+    # The scanned keys of the bars, and of each joined table.
     key_index: KeyIndex
     joins: Sequence[KeysByFile]
     join_sizes: Sequence[JoinSize]
+    # The footers of the input files, so that a later run does not open unchanged files.
     footers: Mapping[str, Footer]
-    # The rows that the output depends on, the calendar up to their end, and what they held.
+    # The calendar rows that the output depends on.
     read: range
+    # The time of each calendar row, up to the end of `read`.
     calendar: NDArray[np.int64]
+    # The row counts and day hashes of the input that was read.
     input_record: InputRecord
+    # The output files, by name.
     periods: Mapping[str, Period]
-    # By row, their records.
+    # The name of each checkpoint's record, by calendar row.
     checkpoints: Mapping[int, str]
 
     @property
     def signatures(self) -> dict[str, LocalSignature | None]:
+        """The file signature of each output file, by name."""
         return {name: period.signature for name, period in self.periods.items()}
 
     def known_keys(self, tables: Tables) -> ScannedKeys | None:
-        """Return the keys that this run scanned, or None if today's settings would read them differently."""
+        """Return the keys that this run scanned, or None if the current settings would read them differently."""
         return ScannedKeys(self.key_index, self.joins) if self.keys == keys_fingerprint(tables) else None
 
 
 def join_sizes(dataset: Dataset) -> list[JoinSize]:
-    """Return the size of each of the job's joined tables."""
+    """Return the size of each of the dataset's joined tables."""
     sizes = []
     for number, visibility in enumerate(dataset.visibilities, 1):
         columns = [name for name, supplier in dataset.joined_columns.items() if supplier == number]
-        sizes.append(
-            JoinSize(ascii(join_rules(visibility)), columns, sum(span.rows for span in visibility.spans.values()))
-        )
+        rows = sum(span.rows for span in visibility.spans.values())
+        sizes.append(JoinSize(ascii(join_rules(visibility)), columns, rows))
     return sizes
 
 
@@ -149,12 +157,12 @@ def save_manifest(manifest: Manifest, store: StateStore) -> None:
 
 def load_manifest(store: StateStore) -> Manifest | None:
     """Return the stored manifest, or None if it is absent, damaged or from another release."""
-    if not (record := store.load_first()):
+    if not (record := store.load_indexed()):
         return None
-    facts, arrays = record
-    if facts["release"] != release():
+    header, arrays = record
+    if header["release"] != release():
         return None
-    manifest = msgspec.convert(facts["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)
+    manifest = msgspec.convert(header["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)
     _restore_tuples(manifest)
     return manifest
 

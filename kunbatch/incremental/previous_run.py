@@ -1,4 +1,4 @@
-"""What earlier runs have left: the output's files and, if it can be used, the manifest."""
+"""Reads what the previous run left: the output files and, if it is usable, the manifest."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from kunbatch.pipeline.dataset import Cutoff
 
 
 def earlier_footers(config: Config) -> Mapping[str, Footer]:
-    """They need no lock, as each holds for as long as its file has the same stamp."""
+    """Return the input files' footers that the previous run saved, or none if there is no usable manifest.
+
+    This takes no lock, because a saved footer is valid for as long as its file's signature is unchanged.
+    """
     with suppress(UserError):
         output = OutputFolder(config.output_path(), config.state_path())
         if manifest := load_manifest(StateStore.of(output)):
@@ -29,28 +32,40 @@ def earlier_footers(config: Config) -> Mapping[str, Footer]:
 
 
 class PreviousRun:
+    """The output files and the saved state, as this run found them."""
+
     def __init__(self, output: OutputFolder) -> None:
-        self.output, self.store = output, StateStore.of(output)
+        self.output = output
+        self.store = StateStore.of(output)
+        # This is None if the state is absent, damaged or from another release.
         self.manifest = load_manifest(self.store)
+        # The signature of each output file that exists now, by name.
         self.written = output.written(self.manifest.signatures if self.manifest else {})
 
     @cached_property
     def last_time(self) -> pa.Array | None:
-        """From the files themselves, so that losing the state lifts no check and no guard."""
+        """The last time in the stored output, or None if the output has no rows.
+
+        It is read from the output files, so that checks and guards still apply after the state is lost.
+        """
         return self.output.last_time(self.written)
 
     def lengths(self, names: Iterable[str] | None = None) -> dict[str, int]:
-        """The rows of these written files, or of all."""
-        periods = self.manifest.periods if self.manifest else {}
-        known = {name: each.length for name, each in periods.items() if each.signature == self.written.get(name)}
-        return {
-            name: known[name] if name in known else pq.read_metadata(self.output.folder / name).num_rows
-            for name in (self.written if names is None else names)
-        }
+        """Return the number of rows in each of the named output files. The default is all the files."""
+        if names is None:
+            names = self.written
+        return {name: self._length(name) for name in names}
+
+    def _length(self, name: str) -> int:
+        """Return an output file's row count, from the manifest if the file is unchanged, or else from its footer."""
+        period = self.manifest.periods.get(name) if self.manifest else None
+        if period and period.signature == self.written.get(name):
+            return period.length
+        return int(pq.read_metadata(self.output.folder / name).num_rows)
 
     def cutoff(self, day: date) -> Cutoff:
-        """Return where the input ends for `--until`, which is never before the last time that this run saw."""
-        # With `output.where` or `output.end`, the run may have seen times after the last row that it wrote.
+        """Return where the input ends for `--until`. That is never before the last time that the previous run saw."""
+        # With `output.where` or `output.end`, that run may have seen times after the last row that it wrote.
         if self.manifest and self.written == self.manifest.signatures:
             return Cutoff(day, pa.array(self.manifest.calendar[-1:], pa.timestamp("ns")))
         return Cutoff(day, self.last_time)

@@ -1,4 +1,8 @@
-"""The state folder's files. Each is a row of NumPy arrays, named by the hash of its bytes; an index names the first."""
+"""Reads and writes the records in the state folder.
+
+A record is a file of NumPy arrays, one after another, and it is named by the hash of its bytes. Its first array holds a
+JSON header. An index file names the record of the manifest, and the manifest names the records of the checkpoints.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +25,17 @@ from kunbatch.version import __version__
 
 FORMAT = 1
 _INDEX = "kunbatch-state.json"
-_RECORDS = "kunbatch-*.arrays"
+_RECORD_GLOB = "kunbatch-*.arrays"
 
-# What fits JSON, and then arrays, each of which is read when it is asked for.
+# A record's JSON header, and an iterator that reads its arrays one at a time.
 Record = tuple[Any, Iterator[NDArray[Any]]]
 
 
-def _name(digest: xxh3_128) -> str:
-    return _RECORDS.replace("*", digest.hexdigest())
+def _record_name(hasher: xxh3_128) -> str:
+    return _RECORD_GLOB.replace("*", hasher.hexdigest())
 
 
-def _arrays(path: Path) -> Iterator[NDArray[Any]]:
+def _read_arrays(path: Path) -> Iterator[NDArray[Any]]:
     with path.open("rb") as file:
         while file.peek(1):
             yield np.load(file, allow_pickle=False)
@@ -39,52 +43,62 @@ def _arrays(path: Path) -> Iterator[NDArray[Any]]:
 
 @dataclass(frozen=True)
 class StateStore:
-    """Nothing is synced: what a power cut damages fails its hash, and then counts as absent."""
+    """The records of one state folder.
+
+    Writes are not synced to disk. A record that a power cut damages fails its hash check, and then counts as absent.
+    """
 
     folder: Path
+    # The folder in which new records wait for `commit`.
     staging: Path
 
     @classmethod
     def of(cls, output: OutputFolder) -> StateStore:
+        """Return the store that belongs to an output folder."""
         return cls(output.state, output.staging)
 
-    def stage(self, facts: object, arrays: Iterable[NDArray[Any]]) -> str:
-        """Gives the record's name."""
-        path, digest = self.staging / "record", xxh3_128()
-        first = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+    def stage(self, header: object, arrays: Iterable[NDArray[Any]]) -> str:
+        """Write a record to the staging folder, and return its name. `header` is any value that JSON can hold."""
+        path = self.staging / "record"
+        hasher = xxh3_128()
+        header_array = np.frombuffer(json.dumps(header).encode(), np.uint8)
         with path.open("wb") as file:
-            for array in map(np.ascontiguousarray, chain([first], arrays)):
-                # As np.save would, but hashed on the way: the engine waits meanwhile.
-                npy.write_array_header_1_0(header := io.BytesIO(), npy.header_data_from_array_1_0(array))
-                for data in (header.getbuffer(), array.ravel().data):
-                    digest.update(data)
+            for array in map(np.ascontiguousarray, chain([header_array], arrays)):
+                # This writes what np.save would, but hashes it in the same pass, because the engine is waiting.
+                npy_header = io.BytesIO()
+                npy.write_array_header_1_0(npy_header, npy.header_data_from_array_1_0(array))
+                for data in (npy_header.getbuffer(), array.ravel().data):
+                    hasher.update(data)
                     file.write(data)
-        return path.replace(self.staging / _name(digest)).name
+        return path.replace(self.staging / _record_name(hasher)).name
 
-    def commit(self, first: str, others: Collection[str]) -> None:
-        """Make these the only records."""
-        for path in self.staging.glob(_RECORDS):
+    def commit(self, manifest: str, checkpoints: Collection[str]) -> None:
+        """Move the staged records into the state folder, point the index at `manifest`, and delete old records.
+
+        Only the records named by `manifest` and `checkpoints` remain.
+        """
+        for path in self.staging.glob(_RECORD_GLOB):
             path.replace(self.folder / path.name)
         index = self.staging / _INDEX
-        index.write_text(json.dumps({"format": FORMAT, "version": __version__, "manifest": first}))
+        index.write_text(json.dumps({"format": FORMAT, "version": __version__, "manifest": manifest}))
         index.replace(self.folder / _INDEX)
-        for path in self.folder.glob(_RECORDS):
-            if path.name != first and path.name not in others:
+        for path in self.folder.glob(_RECORD_GLOB):
+            if path.name != manifest and path.name not in checkpoints:
                 path.unlink()
 
     def load(self, name: str) -> Record | None:
-        """None if it is absent or damaged."""
+        """Return the record with this name, or None if it is absent or damaged."""
         try:
             with (self.folder / name).open("rb") as file:
-                if _name(hashlib.file_digest(file, xxh3_128)) != name:
+                if _record_name(hashlib.file_digest(file, xxh3_128)) != name:
                     return None
-            arrays = _arrays(self.folder / name)
+            arrays = _read_arrays(self.folder / name)
             return json.loads(next(arrays).tobytes()), arrays
         except OSError:
             return None
 
-    def load_first(self) -> Record | None:
-        """None too for another format."""
+    def load_indexed(self) -> Record | None:
+        """Return the record that the index names, or None if it is absent, damaged or in another format."""
         try:
             index = json.loads((self.folder / _INDEX).read_bytes())
             return self.load(index["manifest"]) if index["format"] == FORMAT else None

@@ -1,4 +1,4 @@
-"""How a run shares out its memory: the size of its chunks, and how many are in flight."""
+"""Estimates a stream's memory, and chooses the size of its chunks and how many may wait for the writer."""
 
 from __future__ import annotations
 
@@ -19,107 +19,127 @@ from kunbatch.runtime import launch_config
 from kunbatch.util.machine import memory_limit
 from kunbatch.util.units import show_size
 
+# The memory budget without --memory, unless a container's limit or a GPU's free memory lowers it.
 USUAL_BUDGET = 2 << 30
-# About what one run of g++ takes at its peak.
+# Roughly the peak memory of one run of g++.
 _COMPILER_BYTES = 120 << 20
-# The fewest chunks that may wait for the writer while the next is computed.
-_WAITING = 2
-# The chunk that is read, as batches and as arrays; the one computed, and its copy on the device; those being written.
-_INPUT_COPIES = 4 + _WAITING
-# Computed on the device, downloaded, and being written.
-_OUTPUT_COPIES = 2 + _WAITING
-# A bar's cell, file and place, with their temporaries.
+# At least this many chunks may wait for the writer while the next chunk is computed.
+_MIN_WAITING_CHUNKS = 2
+# Inputs exist as Arrow batches and as arrays for the chunk being read, on the host and on the device for the chunk
+# being computed, and once for each chunk being written.
+_INPUT_COPIES = 4 + _MIN_WAITING_CHUNKS
+# Results exist on the device, as a download on the host, and once for each chunk being written.
+_OUTPUT_COPIES = 2 + _MIN_WAITING_CHUNKS
+# The bytes for each bar's cell, file and position, including their temporary arrays.
 _KEY_BYTES = 16
-_READING_SHARE = 1 / 8
-# Keeps all readers busy.
-_AMPLE_READING = 128 << 20
-# Enough to fill a GPU. Beyond that, memory is better spent on more chunks, so that more files are written at once.
+# The bytes of one float64 in a recursive operator's state.
+_STATE_BYTES = 8
+# The share of the free budget that goes to prefetching input.
+_PREFETCH_SHARE = 1 / 8
+# This much prefetched input keeps all the reading threads busy.
+_AMPLE_PREFETCH_BYTES = 128 << 20
+# A chunk of this many cells fills a GPU. Further memory is better spent on more waiting chunks, so that more files are
+# written at once.
 AMPLE_CHUNK_CELLS = 400_000
 # With few cores, touching more memory for the first time costs more than larger chunks save.
 _AMPLE_CELLS_PER_THREAD = 100_000
-# The rows read ahead are computed twice.
-_AMPLE_ROWS_PER_AHEAD = 8
-# A bar's place is an int32, and a row's number must stay exact in float32.
-_MOST_CELLS = 1 << 30
-_MOST_ROWS = 1 << 22
+# Look-ahead rows are computed twice, so a chunk should be several times as long as its look-ahead.
+_AMPLE_ROWS_PER_LOOK_AHEAD_ROW = 8
+# A bar's position in its chunk must fit an int32.
+_MAX_CHUNK_CELLS = 1 << 30
+# A row's number in its chunk must stay exact in float32.
+_MAX_CHUNK_ROWS = 1 << 22
 
 
 def default_budget() -> int:
-    """Return the budget where --memory is not given. Half of a container's limit is left for the interpreter."""
+    """Return the memory budget to use without --memory. Half of a container's limit is left for the interpreter."""
     limit = memory_limit()
     return USUAL_BUDGET if limit is None else min(USUAL_BUDGET, limit // 2)
 
 
 def compilers_at_once(threads: int, budget: int | None) -> int:
-    """Return how many compilers may run side by side. They finish before the chunks fill the budget."""
+    """Return how many compilers may run side by side.
+
+    They may use the whole budget, because they finish before the chunks fill it.
+    """
     return max(1, min(threads, (budget or default_budget()) // _COMPILER_BYTES))
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """The bytes that a stream holds, on the host and the device together."""
+    """The bytes that a stream uses on the host and the device together, as a function of the chunk size."""
 
     symbols: int
-    # The rows that each chunk reads ahead; `fixed` holds them.
+    # The look-ahead rows that each chunk reads beyond its own. Their bytes are part of `fixed`.
     look_ahead: int
+    # The bytes that do not depend on the chunk size.
     fixed: int
+    # The bytes that each row of a chunk adds.
     per_row: int
-    # Of that, what a chunk still holds while it waits for the writer.
+    # The part of `per_row` that a chunk still uses while it waits for the writer.
     waiting_per_row: int
+    # The rows of the longest look-back buffer.
     longest_look_back: int
 
     def of(self, chunk_rows: int) -> int:
+        """Return the total bytes for chunks of this many rows."""
         return self.fixed + self.per_row * chunk_rows
 
     def __add__(self, other: MemoryEstimate) -> MemoryEstimate:
+        """Add the `fixed` and `per_row` bytes of another estimate. The other fields stay as they are."""
         return replace(self, fixed=self.fixed + other.fixed, per_row=self.per_row + other.per_row)
 
 
 def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int, kept: int = 0) -> MemoryEstimate:
-    item, tails = np.dtype(plan.precision).itemsize, layout.tail_rows(plan, stream_rows + look_ahead)
-    carried = (sum(tails.values()) + sum(layout.tail_rooms(plan, tails))) * item + plan.state_rows * 8
-    unchanged = kept + sum("codes" in node.attributes or "digit" in node.attributes for node in plan.inputs)
-    width, outputs = layout.padded(symbols), len(plan.outputs) * item
-    inputs = len(plan.inputs) * item + unchanged * EXACT_BYTES + _KEY_BYTES
-    pooled = (plan.panels + plan.columns - len(plan.inputs)) * item
-    per_row = (_INPUT_COPIES * inputs + pooled + _OUTPUT_COPIES * outputs) * width
-    per_row += launch_config.scratch_per_row(plan, symbols)
-    fixed = carried * width + look_ahead * per_row
+    """Estimate the memory for computing a plan over a stream. `kept` is the number of columns in `output.keep`."""
+    value_bytes = np.dtype(plan.precision).itemsize
+    width = layout.padded(symbols)
+
+    # These bytes last from chunk to chunk, for each symbol.
+    look_back_rows = layout.tail_rows(plan, stream_rows + look_ahead)
+    buffer_rows = sum(look_back_rows.values()) + sum(layout.tail_rooms(plan, look_back_rows))
+    state_bytes = buffer_rows * value_bytes + plan.state_rows * _STATE_BYTES
+
+    # These bytes are for one cell of a chunk. Some columns are also read with their exact, unrounded values.
+    exact_columns = kept + sum("codes" in node.attributes or "digit" in node.attributes for node in plan.inputs)
+    input_bytes = len(plan.inputs) * value_bytes + exact_columns * EXACT_BYTES + _KEY_BYTES
+    intermediate_bytes = (plan.panels + plan.columns - len(plan.inputs)) * value_bytes
+    output_bytes = len(plan.outputs) * value_bytes
+    cell_bytes = _INPUT_COPIES * input_bytes + intermediate_bytes + _OUTPUT_COPIES * output_bytes
+
+    per_row = cell_bytes * width + launch_config.scratch_per_row(plan, symbols)
     return MemoryEstimate(
-        symbols, look_ahead, fixed, per_row, (inputs + outputs) * width, max(tails.values(), default=0)
+        symbols=symbols,
+        look_ahead=look_ahead,
+        fixed=state_bytes * width + look_ahead * per_row,
+        per_row=per_row,
+        waiting_per_row=(input_bytes + output_bytes) * width,
+        longest_look_back=max(look_back_rows.values(), default=0),
     )
 
 
 @dataclass(frozen=True)
 class ChunkSchedule:
+    """How a stream is split into chunks, and how its memory budget is divided."""
+
+    # The calendar rows of each chunk.
     ranges: Sequence[range]
-    # The chunks that may wait for the writer.
+    # How many chunks may wait for the writer.
     waiting: int
     scan_budget: ScanBudget
-    # All of it together, but for regrouping, which is over before the first chunk.
+    # The stream's total bytes. An external sort is not included, because it finishes before the first chunk.
     size: int
 
     @property
     def chunk_rows(self) -> int:
+        """The number of rows in the longest chunk."""
         return max(map(len, self.ranges))
 
 
-def _cuts(rows: range, most: int, fewest: int, files: Sequence[int]) -> list[range]:
-    """Where it can, a chunk ends where one of the output's files starts, which then is one row group."""
-    cuts, start = [], rows.start
-    while start < rows.stop:
-        stop = min(start + most, rows.stop)
-        if stop < rows.stop and (count := bisect_right(files, stop)):
-            stop = files[count - 1] if files[count - 1] - start >= fewest else stop
-        cuts.append(range(start, stop))
-        start = stop
-    return cuts
-
-
 def schedule(
-    needs: MemoryEstimate,
+    memory: MemoryEstimate,
     rows: range,
-    files: Sequence[int],
+    file_starts: Sequence[int],
     *,
     asked: int | None,
     given: int | None,
@@ -127,30 +147,93 @@ def schedule(
     threads: int,
     breaks: Collection[int] = (),
 ) -> ChunkSchedule:
-    """`--chunk-rows` decides if it is given, then `--memory`. `files` are the rows at which output files start,
-    and `breaks` those at which a chunk must.
+    """Split calendar rows into chunks that stay within a memory budget.
 
-    The default budget stretches to hold one row, and as many as are read ahead: those are computed twice.
+    `asked` is the value of --chunk-rows, and it sets the chunk size. Without it, the size follows from `given`, which
+    is the value of --memory, or else from the `default` budget. `file_starts` are the rows at which output files start.
+    A chunk always starts at each row in `breaks`.
     """
-    if given and not asked and needs.of(1) > given:
-        message = f"--memory {show_size(given)} does not hold one row of {needs.symbols:,} symbols and its windows"
-        raise UserError(message, hint=f"give at least {show_size(needs.of(1) * 1.01)}, or select fewer factors")
+    if given and not asked:
+        _require_one_row(memory, given)
     budget = given or default
-    reading = min(int(max(0, budget - needs.of(1)) * _READING_SHARE), _AMPLE_READING)
-    cells = min(AMPLE_CHUNK_CELLS, _AMPLE_CELLS_PER_THREAD * threads)
-    # Each chunk copies the tails, and long windows go over theirs again.
-    ample = max(cells // needs.symbols, needs.longest_look_back, _AMPLE_ROWS_PER_AHEAD * needs.look_ahead)
-    most = asked or max(min(ample, (budget - reading - needs.fixed) // needs.per_row), 0 if given else needs.look_ahead)
-    most = max(1, min(most, _MOST_ROWS, _MOST_CELLS // needs.symbols - needs.look_ahead))
-    fewest, ends = (
-        most if asked else max(math.ceil(most / 2), needs.look_ahead),
-        sorted({rows.start, *breaks, rows.stop}),
-    )
-    cuts = [cut for start, stop in pairwise(ends) for cut in _cuts(range(start, stop), most, fewest, files)]
 
-    longest = max(map(len, cuts))
-    size, chunk = needs.of(longest) + reading, needs.waiting_per_row * (longest + needs.look_ahead)
-    # Of a budget that limits the chunks, what their cuts leave is for the writers' own buffers.
-    spare = budget - size if asked or most >= ample else 0
-    more = max(0, min(spare // chunk, threads - _WAITING, len(cuts) - 1 - _WAITING))
-    return ChunkSchedule(cuts, _WAITING + more, ScanBudget(reading, budget // 2), size + more * chunk)
+    # 1. Set aside a part of the budget for prefetching input.
+    free_bytes = max(0, budget - memory.of(1))
+    prefetch_bytes = min(int(free_bytes * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
+
+    # 2. Choose the size of a chunk.
+    ample_rows = _ample_rows(memory, threads)
+    if asked:
+        max_rows = _clamp_rows(asked, memory)
+        min_rows = max_rows
+    else:
+        max_rows = min(ample_rows, (budget - prefetch_bytes - memory.fixed) // memory.per_row)
+        if not given:
+            # Look-ahead rows are computed twice, so a chunk should have at least as many rows of its own. The default
+            # budget may be exceeded for that, and to hold a single row.
+            max_rows = max(max_rows, memory.look_ahead)
+        max_rows = _clamp_rows(max_rows, memory)
+        min_rows = max(math.ceil(max_rows / 2), memory.look_ahead)
+
+    # 3. Split the rows between each pair of breaks.
+    ranges = []
+    for start, stop in pairwise(sorted({rows.start, *breaks, rows.stop})):
+        ranges += _split_rows(range(start, stop), max_rows, min_rows, file_starts)
+    longest = max(map(len, ranges))
+    size = memory.of(longest) + prefetch_bytes
+
+    # 4. Spend what is left on more waiting chunks, so that more files are written at once. If the budget limited the
+    # chunk size, what is left goes to the writers' own buffers instead.
+    spare_bytes = budget - size if asked or max_rows >= ample_rows else 0
+    waiting_chunk_bytes = memory.waiting_per_row * (longest + memory.look_ahead)
+    useful_waiting = min(threads, len(ranges) - 1)
+    extra_waiting = max(0, min(spare_bytes // waiting_chunk_bytes, useful_waiting - _MIN_WAITING_CHUNKS))
+    return ChunkSchedule(
+        ranges=ranges,
+        waiting=_MIN_WAITING_CHUNKS + extra_waiting,
+        scan_budget=ScanBudget(prefetch_bytes, budget // 2),
+        size=size + extra_waiting * waiting_chunk_bytes,
+    )
+
+
+def _require_one_row(memory: MemoryEstimate, budget: int) -> None:
+    """Raise an error if the budget from --memory is too small even for chunks of one row."""
+    if memory.of(1) > budget:
+        message = f"--memory {show_size(budget)} does not hold one row of {memory.symbols:,} symbols and its windows"
+        raise UserError(message, hint=f"give at least {show_size(memory.of(1) * 1.01)}, or select fewer factors")
+
+
+def _ample_rows(memory: MemoryEstimate, threads: int) -> int:
+    """Return the chunk size beyond which larger chunks gain little speed."""
+    cells = min(AMPLE_CHUNK_CELLS, _AMPLE_CELLS_PER_THREAD * threads)
+    return max(
+        cells // memory.symbols,
+        # Each chunk copies the look-back buffers, and long windows read their whole buffer again.
+        memory.longest_look_back,
+        _AMPLE_ROWS_PER_LOOK_AHEAD_ROW * memory.look_ahead,
+    )
+
+
+def _clamp_rows(chunk_rows: int, memory: MemoryEstimate) -> int:
+    """Limit a chunk size to what the kernels can index, and to at least one row."""
+    return max(1, min(chunk_rows, _MAX_CHUNK_ROWS, _MAX_CHUNK_CELLS // memory.symbols - memory.look_ahead))
+
+
+def _split_rows(rows: range, max_rows: int, min_rows: int, file_starts: Sequence[int]) -> list[range]:
+    """Split calendar rows into ranges of at most `max_rows`.
+
+    A range ends early at the start of an output file, if it still has `min_rows`. A file that lies within one chunk
+    is written as one row group.
+    """
+    ranges = []
+    start = rows.start
+    while start < rows.stop:
+        stop = min(start + max_rows, rows.stop)
+        files_started = bisect_right(file_starts, stop)
+        if stop < rows.stop and files_started:
+            last_file_start = file_starts[files_started - 1]
+            if last_file_start - start >= min_rows:
+                stop = last_file_start
+        ranges.append(range(start, stop))
+        start = stop
+    return ranges

@@ -1,4 +1,4 @@
-"""What the commands that compute share: their options, the choice of engine, and the size of their chunks."""
+"""The options that all computing commands share, and how those options choose an engine and a chunk schedule."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from kunbatch.util.machine import available_threads
 
 @dataclass(frozen=True)
 class Options:
+    """The values of --engine, --chunk-rows, --memory (in bytes) and --threads."""
+
     engine: str = "auto"
     chunk_rows: int | None = None
     memory: int | None = None
@@ -23,6 +25,8 @@ class Options:
 
 
 class Described(Protocol):
+    """An engine, here or on a cluster, that can describe its hardware to the user."""
+
     @property
     def description(self) -> str: ...
 
@@ -31,16 +35,23 @@ Opened = TypeVar("Opened", bound=Described)
 
 
 class Reporter(Protocol):
-    def note(self, message: str) -> None: ...
+    """Receives a command's messages and progress, so that the command itself prints nothing."""
 
-    def warn(self, message: str) -> None: ...
+    def note(self, message: str) -> None:
+        """Report what the command is doing."""
+
+    def warn(self, message: str) -> None:
+        """Report a likely problem that does not stop the command."""
 
     def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
-        """Gives a function to call with each number of calendar rows done."""
+        """Start a progress bar over `rows` calendar rows. Call the yielded function with each number of rows done."""
 
 
 def open_engine(name: str, threads: int, budget: int | None = None) -> Engine:
-    """Imported only when asked for, as CuPy and polars each take a good part of a short run to load."""
+    """Open the engine with this name.
+
+    Each engine is imported only here, because loading CuPy or polars takes a large part of a short run.
+    """
     compilers = chunking.compilers_at_once(threads, budget)
     if name == "cuda":
         from kunbatch.cuda.engine import CudaEngine
@@ -56,7 +67,7 @@ def open_engine(name: str, threads: int, budget: int | None = None) -> Engine:
 
 
 def open_candidate(name: str, options: Options, least_memory: int = 0) -> Engine:
-    """Open an engine. With `auto`, also try it out, while it can still be passed over."""
+    """Open an engine. With `--engine auto`, also test it now, while the next engine can still take its place."""
     engine = open_engine(name, options.threads, options.memory)
     if options.engine == "auto":
         engine.try_out(least_memory)
@@ -64,20 +75,32 @@ def open_candidate(name: str, options: Options, least_memory: int = 0) -> Engine
 
 
 def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter, least_memory: int = 0) -> Engine:
-    """Return the engine to use. `least_memory` is what the job needs with the smallest chunks, where that is known."""
-    open_ = partial(open_candidate, options=options, least_memory=least_memory)
-    return first_that_works(options.engine, candidates, open_, reporter)[1]
+    """Open the engine that --engine names or, for `auto`, the first candidate that works.
+
+    `least_memory` is the bytes that the job uses with the smallest chunks, or 0 if that is unknown.
+    """
+    open_by_name = partial(open_candidate, options=options, least_memory=least_memory)
+    _, engine = first_that_works(options.engine, candidates, open_by_name, reporter)
+    return engine
 
 
 def first_that_works(
-    asked: str, candidates: Sequence[str], open_: Callable[[str], Opened], reporter: Reporter, where: str = "here"
+    requested: str,
+    candidates: Sequence[str],
+    open_by_name: Callable[[str], Opened],
+    reporter: Reporter,
+    where: str = "here",
 ) -> tuple[str, Opened]:
-    """A named engine is the only candidate."""
+    """Return the name and the opened engine of the first candidate that works, and report the choice.
+
+    If `requested` is not `auto`, only that engine is tried. If no engine works, the error says why each one failed.
+    """
     reasons: list[str] = []
     hint = None
-    for name in candidates if asked == "auto" else [asked]:
+    names = candidates if requested == "auto" else [requested]
+    for name in names:
         try:
-            engine = open_(name)
+            engine = open_by_name(name)
         except (EngineUnavailableError, EngineBusyError) as error:
             reasons.append(f"the {name} engine does not work {where}: {error.message}")
             hint = error.hint
@@ -88,17 +111,25 @@ def first_that_works(
 
 
 def choose_schedule(
-    needs: chunking.MemoryEstimate,
+    memory: chunking.MemoryEstimate,
     rows: range,
     options: Options,
     engine: Engine | None,
-    files: Sequence[int] = (),
+    file_starts: Sequence[int] = (),
     breaks: Collection[int] = (),
 ) -> chunking.ChunkSchedule:
-    asked, default = options.chunk_rows, chunking.default_budget()
-    # Half of what is free leaves room for the device's other users.
+    """Return the chunk schedule for these calendar rows, given the options and the engine's free memory."""
+    default = chunking.default_budget()
+    # Take at most half of the device's free memory, because other programs may share the device.
     if engine and (free := engine.free_memory()) is not None:
         default = min(default, free // 2)
     return chunking.schedule(
-        needs, rows, files, asked=asked, given=options.memory, default=default, threads=options.threads, breaks=breaks
+        memory,
+        rows,
+        file_starts,
+        asked=options.chunk_rows,
+        given=options.memory,
+        default=default,
+        threads=options.threads,
+        breaks=breaks,
     )

@@ -17,31 +17,32 @@ Item = TypeVar("Item")
 
 @contextmanager
 def one_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
-    """The same items, each made on another thread while the one before is in use."""
+    """Yield an iterator over the same items, which makes the next item on another thread while this one is in use."""
 
     def take() -> Item | None:
         return next(items, None)
 
-    def look_ahead(coming: Future[Item | None]) -> Iterator[Item]:
-        while (item := coming.result()) is not None:
-            coming = pool.submit(take)
+    def prefetched(next_item: Future[Item | None]) -> Iterator[Item]:
+        while (item := next_item.result()) is not None:
+            next_item = pool.submit(take)
             yield item
 
     with ThreadPoolExecutor(1) as pool:
-        yield look_ahead(pool.submit(take))
+        yield prefetched(pool.submit(take))
 
 
 @contextmanager
 def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
-    """The same chunks, read one ahead, and closed at the end."""
+    """Yield an iterator that reads each next chunk on another thread. `chunks` is closed on exit."""
 
-    def placed(chunk: Chunk) -> Chunk:
-        # The chunk keeps them, and the engine would otherwise wait while they are worked out.
-        chunk.bar_numbers, chunk.has_bar  # noqa: B018
+    def with_bar_indexes(chunk: Chunk) -> Chunk:
+        # These are cached properties. Computing them on the reading thread saves the engine from waiting for them.
+        _ = chunk.bar_numbers
+        _ = chunk.has_bar
         return chunk
 
-    with closing(chunks), one_ahead(map(placed, chunks)) as look_ahead:
-        yield look_ahead
+    with closing(chunks), one_ahead(map(with_bar_indexes, chunks)) as prefetched:
+        yield prefetched
 
 
 def stream(
@@ -52,11 +53,13 @@ def stream(
     advance: Callable[[int], None],
     timer: Timer,
 ) -> int:
-    """Gives the bars computed.
+    """Compute and write every chunk, and return the number of bars computed.
 
-    `compute` gives what is to be written of a chunk, and `advance` hears of calendar rows once they are.
+    `compute` returns the bars and results to write for a chunk. At most `waiting` chunks wait for the writer while the
+    next chunk is computed. `advance` is called with each chunk's number of calendar rows once the chunk is written.
     """
-    computed = 0
+    bars_computed = 0
+    # For each chunk that is being written, oldest first: its number of rows, and its pending writes.
     writing: deque[tuple[int, list[Future[None]]]] = deque()
 
     def wait_for_oldest() -> None:
@@ -65,6 +68,10 @@ def stream(
             future.result()
         advance(rows)
 
+    def is_oldest_written() -> bool:
+        _, futures = writing[0]
+        return all(future.done() for future in futures)
+
     while True:
         with timer.on("read"):
             chunk = next(chunks, None)
@@ -72,9 +79,9 @@ def stream(
             break
         with timer.on("compute"):
             writing.append((chunk.rows, writer.write(*compute(chunk))))
-        computed += chunk.bars
-        while len(writing) > waiting or (writing and all(future.done() for future in writing[0][1])):
+        bars_computed += chunk.bars
+        while len(writing) > waiting or (writing and is_oldest_written()):
             wait_for_oldest()
     while writing:
         wait_for_oldest()
-    return computed
+    return bars_computed

@@ -1,6 +1,6 @@
-"""What an output file's footer says of how it was made, and how two footers differ.
+"""Builds the metadata that records how an output file was made, and compares the metadata of two runs.
 
-A footer names no path, as one may hold a secret.
+The metadata is stored in each file's Parquet footer. It contains no path, because a path may contain a secret.
 """
 
 from __future__ import annotations
@@ -16,115 +16,156 @@ from kunbatch.formula.lower import Program
 
 OutputMetadata = Mapping[str, Any]
 
-# Stands for `output.where` among the names of definitions.
+# This name stands for `output.where` in a set of formula names.
 WHERE = "`where`"
-_SECTIONS = ("params", "let", "factors", "labels")
-# Every formula's value may depend on these.
+# The keys of the metadata that hold named definitions.
+_DEFINITION_KEYS = ("params", "let", "factors", "labels")
+# The value of every formula may depend on these settings.
 _SHARED_SETTINGS = ("precision", "gaps", "coverage", "columns", "input", "syntax")
 
 
-def provenance(config: Config, program: Program, partition: str) -> dict[str, object]:
+def provenance(config: Config, formulas: Program, partition: str) -> dict[str, object]:
+    """Return the settings and formulas to record in each output file, as JSON values."""
     settings = config.settings
-    formulas = {"universe": settings.universe, "post": settings.post, "where": config.output.where}
-    return {
+    metadata: dict[str, object] = {
         "precision": settings.precision,
         "gaps": settings.gaps_or_default,
         "coverage": float(settings.coverage or 1),
         "partition": partition,
         "columns": {name.value: column.value for name, column in config.input.columns},
-        **({"input": stated} if (stated := _input_settings(config.input)) else {}),
-        "syntax": config.syntax,
-        **{key: formula.value for key, formula in formulas.items() if formula},
-        **({"every": config.output.every} if config.output.every else {}),
-        **({"mask": config.output.mask} if config.output.mask else {}),
-        "params": _written(each for each in program.helpers if each.role is Role.PARAM),
-        "let": _written(each for each in program.helpers if each.role is not Role.PARAM),
-        "factors": _written(each.definition for each in program.factors),
-        "labels": _written(each.definition for each in program.labels),
     }
+    if input_settings := _input_settings(config.input):
+        metadata["input"] = input_settings
+    metadata["syntax"] = config.syntax
+    for key, formula in (("universe", settings.universe), ("post", settings.post), ("where", config.output.where)):
+        if formula:
+            metadata[key] = formula.value
+    if config.output.every:
+        metadata["every"] = config.output.every
+    if config.output.mask:
+        metadata["mask"] = config.output.mask
+    metadata["params"] = _as_config_entries(helper for helper in formulas.helpers if helper.role is Role.PARAM)
+    metadata["let"] = _as_config_entries(helper for helper in formulas.helpers if helper.role is not Role.PARAM)
+    metadata["factors"] = _as_config_entries(factor.definition for factor in formulas.factors)
+    metadata["labels"] = _as_config_entries(label.definition for label in formulas.labels)
+    return metadata
 
 
 def missing_codes(settings: TableSettings) -> dict[str, list[str]]:
-    """Return a table's `missing` by column, where * stands for all."""
-    codes = {name.value if name else "*": sorted(code.value for code in own) for name, own in settings.missing}
-    return dict(sorted(codes.items()))
+    """Return a table's `missing` codes by column name, sorted. The name * stands for all columns."""
+    by_column = {}
+    for name, codes in settings.missing:
+        column = name.value if name else "*"
+        by_column[column] = sorted(code.value for code in codes)
+    return dict(sorted(by_column.items()))
 
 
 def _input_settings(settings: InputSettings) -> dict[str, object]:
-    """Return the settings that say how to read the bars, as far as the config states them."""
-    given = {
+    """Return the settings that say how to read the bars, leaving out those that the config does not set."""
+    values = {
         "where": settings.where and settings.where.value,
         "missing": missing_codes(settings),
         "wide": settings.wide and settings.wide.value,
-        "symbol_from": settings.symbol_from != "filename" and settings.symbol_from,
+        "symbol_from": None if settings.symbol_from == "filename" else settings.symbol_from,
         "combine": {name.value: rule for name, rule in settings.combine},
         "auction": settings.auction,
         "intraday": settings.intraday,
     }
-    return {key: value for key, value in given.items() if value}
+    return {key: value for key, value in values.items() if value}
 
 
-def _written(definitions: Iterable[Definition]) -> dict[str, object]:
-    """As a config would say them, and with their file's syntax."""
-    written: dict[str, object] = {}
-    for each in definitions:
-        extras = {
-            "for": {name: [text.value] for name, text in each.bindings.items()},
-            "post": each.post and each.post.value,
-            "syntax": each.syntax != SYNTAXES[0] and each.syntax,
-        }
-        given = {key: value for key, value in extras.items() if value}
-        written[each.head.value] = {"formula": each.formula.value, **given} if given else each.formula.value
-    return written
+def _as_config_entries(definitions: Iterable[Definition]) -> dict[str, object]:
+    """Return definitions as a config would state them. An entry names its file's syntax unless that is the default."""
+    entries: dict[str, object] = {}
+    for definition in definitions:
+        extras: dict[str, object] = {}
+        if definition.bindings:
+            extras["for"] = {name: [text.value] for name, text in definition.bindings.items()}
+        if definition.post and definition.post.value:
+            extras["post"] = definition.post.value
+        if definition.syntax != SYNTAXES[0]:
+            extras["syntax"] = definition.syntax
+        formula = definition.formula.value
+        entries[definition.head.value] = {"formula": formula, **extras} if extras else formula
+    return entries
 
 
-def _wordings(footer: OutputMetadata) -> dict[str, list[object]]:
-    """Return the wording of a footer's formulas, by case-folded name. A function and a series may share one."""
-    wordings: dict[str, list[object]] = {f"`{key}`": [footer.get(key)] for key in ("where", "universe", "post")}
-    definitions = {head: wording for section in _SECTIONS for head, wording in footer.get(section, {}).items()}
-    for head, wording in sorted(definitions.items()):
-        wordings.setdefault(head.partition("(")[0].strip().casefold(), []).append([head, wording])
+def _definitions(metadata: OutputMetadata) -> dict[str, object]:
+    """Return the config entries of all the named definitions, by their heads, such as `mom` or `zscore(x, n)`."""
+    definitions: dict[str, object] = {}
+    for key in _DEFINITION_KEYS:
+        definitions.update(metadata.get(key, {}))
+    return definitions
+
+
+def _wordings(metadata: OutputMetadata) -> dict[str, list[object]]:
+    """Return the text of each formula, by case-folded name.
+
+    Each value is a list, because a function and a series may have the same name. The formulas that are settings have
+    their names in backticks.
+    """
+    wordings: dict[str, list[object]] = {f"`{key}`": [metadata.get(key)] for key in ("where", "universe", "post")}
+    for head, wording in sorted(_definitions(metadata).items()):
+        name = head.partition("(")[0].strip().casefold()
+        wordings.setdefault(name, []).append([head, wording])
     return wordings
 
 
-def _reworded(now: OutputMetadata, then: OutputMetadata) -> tuple[list[str], list[str]]:
-    """Return the settings, and the formulas, that two footers have in other words or that only one has."""
-    wordings, earlier = _wordings(now), _wordings(then)
+def _differences(now: OutputMetadata, then: OutputMetadata) -> tuple[list[str], list[str]]:
+    """Return the names of the settings, and of the formulas, whose text differs or that only one run has."""
     settings = [f"`{key}`" for key in _SHARED_SETTINGS if now.get(key) != then.get(key)]
-    return settings, [name for name in wordings | earlier if wordings.get(name) != earlier.get(name)]
+    wordings = _wordings(now)
+    earlier = _wordings(then)
+    formulas = [name for name in wordings | earlier if wordings.get(name) != earlier.get(name)]
+    return settings, formulas
 
 
 def reworded(now: OutputMetadata, then: OutputMetadata) -> list[str]:
-    """Return the settings and formulas that differ between two footers, as a message names them."""
-    settings, formulas = _reworded(now, then)
+    """Return the names of the settings and formulas whose text differs between two runs, quoted for a message."""
+    settings, formulas = _differences(now, then)
     return settings + [name if name.startswith("`") else repr(name) for name in formulas]
 
 
 def edited_formulas(now: OutputMetadata, then: OutputMetadata) -> set[str]:
-    """Return the case-folded names of the formulas that may give other values now than they did then.
+    """Return the case-folded names of the formulas whose values may differ between two runs.
 
-    It goes by their wording, and by the names in it, so it needs no state and errs towards naming too many.
+    These are the formulas whose text has changed, and all the formulas that mention them, directly or indirectly.
+    Comparing text works without the saved state, but it may name a formula whose values have not changed.
     """
-    settings, pending = _reworded(now, then)
-    readers = defaultdict(list)
+    settings, formulas = _differences(now, then)
+    mentioned_by = defaultdict(list)
     for name, wording in _wordings(now).items():
         for word in re.findall(r"\w+", str(wording).casefold()):
-            readers[word].append(name)
-    edited = set(pending)
+            mentioned_by[word].append(name)
+
+    edited = set(formulas)
+    pending = list(formulas)
     while pending:
-        fresh = set(readers[pending.pop()]) - edited
-        edited |= fresh
-        pending += fresh
-    return edited | formula_names(now) if settings or edited & {"`universe`", "`post`"} else edited
+        dependants = set(mentioned_by[pending.pop()]) - edited
+        edited |= dependants
+        pending += dependants
+
+    # The shared settings, `universe` and `post` affect formulas that do not mention them.
+    if settings or edited & {"`universe`", "`post`"}:
+        edited |= formula_names(now)
+    return edited
 
 
-def formula_names(footer: OutputMetadata) -> set[str]:
-    """Return the case-folded names of a footer's formulas, and WHERE."""
-    return set(_wordings(footer))
+def formula_names(metadata: OutputMetadata) -> set[str]:
+    """Return the case-folded names of all the formulas in the metadata, including WHERE."""
+    return set(_wordings(metadata))
 
 
 def may_be_redefined(now: OutputMetadata, then: OutputMetadata) -> bool:
-    """Return whether the footers are of two releases and use a foreign syntax, whose words a release may correct."""
-    wordings = (wording for section in _SECTIONS for wording in now.get(section, {}).values())
-    is_foreign = now["syntax"] != SYNTAXES[0] or any(isinstance(each, dict) and "syntax" in each for each in wordings)
-    return is_foreign and now["version"] != then.get("version")
+    """Return whether an unchanged formula may mean something else now, because kunbatch's version has changed.
+
+    This applies only to formulas in another tool's syntax, because a release may correct how it translates them.
+    """
+    if now["version"] == then.get("version"):
+        return False
+    if now["syntax"] != SYNTAXES[0]:
+        return True
+    for key in _DEFINITION_KEYS:
+        if any(isinstance(entry, dict) and "syntax" in entry for entry in now.get(key, {}).values()):
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""What a run says of itself, as `--json` and to Python. Users script against these names."""
+"""The summary of a run, which `--json` prints and the Python API returns. Users' scripts rely on its field names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,31 +6,36 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Match:
-    """How many bars a join has a row for."""
+    """How many bars found a row in one joined table."""
 
     path: str
-    # Of the bars that the output depends on, and of those on the last of their days.
+    # The number of bars that the output depends on.
     bars: int
+    # How many of those bars found a row, as a count and as a share.
     matched: int
     match_rate: float
+    # The match rate on the last day of those bars alone.
     last_day_rate: float
 
 
 @dataclass(frozen=True)
 class ClusterWork:
-    """How a run with `--ray` was shared out."""
+    """How a run with `--ray` was divided among the workers."""
 
     workers: int
+    # The number of time ranges.
     ranges: int
-    # Added up over the workers: on ranges and the first pass; and of that, on replay and on the first pass.
+    # The total time of all workers, on the ranges and on the state pre-pass.
     worker_seconds: float
+    # The part of `worker_seconds` that went to the ranges' warm-up.
     replay_seconds: float
+    # The part of `worker_seconds` that went to the state pre-pass.
     first_pass_seconds: float
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What a run did. The manual's page on commands describes each field."""
+    """The outcome of a run. docs/commands.md describes each field."""
 
     engine: str
     rows_written: int
