@@ -1,4 +1,7 @@
-"""`checks`: whether tonight's rows are fit to publish. If not, they may be later."""
+"""Refuses new rows that fail the config's `checks`: too few symbols, too many nulls, or a condition that is false.
+
+A failure raises BusyError, because the same run may succeed later, when the input is complete.
+"""
 
 from __future__ import annotations
 
@@ -21,64 +24,89 @@ _HINT = "nothing was published; run again when the input is complete, or relax t
 
 
 def checked_rows(program: Program, output: OutputSpec, previous: PreviousRun | None) -> range:
-    """Those after the last written one or, if there is none, the last."""
+    """Return the calendar rows that `checks` apply to, which are the rows after the last written time.
+
+    If nothing has been written yet, only the last row that has bars is checked.
+    """
     if program.config.checks == Checks():
         return range(0)
-    rows, grid = output.rows, output.grid
+    grid = output.grid
     if previous and previous.last_time is not None:
-        return range(grid.rows_through(previous.last_time), rows.stop)
-    return range(last := grid.last_busy_row(rows.stop), last + 1)
+        return range(grid.rows_through(previous.last_time), output.rows.stop)
+    last_row = grid.last_busy_row(output.rows.stop)
+    return range(last_row, last_row + 1)
 
 
 def apply_checks(
-    program: Program, output: OutputSpec, rows: range, bars: NDArray[np.int32], failed_check: str | None
+    program: Program, output: OutputSpec, rows: range, bar_counts: NDArray[np.int32], failed_check: str | None
 ) -> None:
-    """Raise if these rows fail a check. `bars` counts each row's, and `failed_check` is from a ResultChecker."""
-    if share := program.config.checks.min_symbols:
-        _check_symbols(output, rows, bars, share)
+    """Raise BusyError if these calendar rows fail a check.
+
+    `bar_counts` has the number of bars on each calendar row. `failed_check` is the `failure` of a ResultChecker.
+    """
+    if min_share := program.config.checks.min_symbols:
+        _check_min_symbols(output, rows, bar_counts, min_share)
     if failed_check:
         raise BusyError(failed_check, hint=_HINT)
 
 
-def _check_symbols(output: OutputSpec, rows: range, bars: NDArray[np.int32], share: Fraction) -> None:
+def _check_min_symbols(output: OutputSpec, rows: range, bar_counts: NDArray[np.int32], min_share: Fraction) -> None:
+    """Raise BusyError if a time has too few symbols, compared with the previous time that has bars.
+
+    A daily output compares whole days instead. A day has as many symbols as its busiest time.
+    """
     grid = output.grid
 
-    def start(row: int) -> int:
+    def period_start(row: int) -> int:
         return grid.day_start(row) if output.is_daily else row
 
-    for row in (row for row in rows if not output.is_daily or output.day_ends[row] == row):
-        if (before := grid.last_busy_row(start(row))) >= 0:
-            # A day has as many as its busiest time.
-            now, then = (int(bars[start(each) : each + 1].max()) for each in (row, before))
-            if now < share * then:
-                time, earlier = (name_time(output.times, each) for each in (row, before))
-                counts = f"{time} has {now:,} symbols, and {earlier} has {then:,}"
-                raise BusyError(f"`checks.min_symbols: {float(share):g}` failed: {counts}", hint=_HINT)
+    def symbol_count(row: int) -> int:
+        return int(bar_counts[period_start(row) : row + 1].max())
+
+    for row in rows:
+        if output.is_daily and output.day_ends[row] != row:
+            continue
+        previous_row = grid.last_busy_row(period_start(row))
+        if previous_row < 0:
+            continue
+        count = symbol_count(row)
+        previous_count = symbol_count(previous_row)
+        if count < min_share * previous_count:
+            time = name_time(output.times, row)
+            previous_time = name_time(output.times, previous_row)
+            counts = f"{time} has {count:,} symbols, and {previous_time} has {previous_count:,}"
+            raise BusyError(f"`checks.min_symbols: {float(min_share):g}` failed: {counts}", hint=_HINT)
 
 
 class _CheckedBars:
-    """The bars of a chunk that are on checked rows and are to be written."""
+    """The bars of one chunk that lie on checked calendar rows. Only the bars that will be written can fail a check."""
 
     def __init__(self, output: OutputSpec, rows: range, chunk: Chunk, results: Results) -> None:
         self.rows = rows
-        starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
-        self._own = slice(starts[0], starts[-1])
-        self._starts = starts - starts[0]
-        self._symbols = chunk.cells[self._own] % chunk.symbols
+        row_starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
+        # The position of these bars among all the bars of the chunk.
+        self._slice = slice(row_starts[0], row_starts[-1])
+        self._row_starts = row_starts - row_starts[0]
+        self._symbols = chunk.cells[self._slice] % chunk.symbols
         wanted = output.wanted_bars(results)
-        self._is_written = np.ones(len(self._symbols), bool) if wanted is None else wanted[self._own] == 1
-        self.written = self.per_row(self._is_written)
+        self._is_written = np.ones(len(self._symbols), bool) if wanted is None else wanted[self._slice] == 1
+        # For each checked row, the number of its bars that will be written.
+        self.written_counts = self.count_per_row(self._is_written)
 
     def nulls(self, values: NDArray[np.floating]) -> NDArray[np.bool_]:
-        return np.asarray(np.isnan(values[self._own]) & self._is_written)
+        """Return for each bar whether it will be written and its value is null."""
+        return np.asarray(np.isnan(values[self._slice]) & self._is_written)
 
     def zeros(self, values: NDArray[np.floating]) -> NDArray[np.bool_]:
-        return np.asarray((values[self._own] == 0) & self._is_written)
+        """Return for each bar whether it will be written and its value is zero, which means false."""
+        return np.asarray((values[self._slice] == 0) & self._is_written)
 
-    def per_row(self, flags: NDArray[np.bool_]) -> NDArray[np.intp]:
-        return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(self._starts)))
+    def count_per_row(self, flags: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Return the number of flagged bars on each checked row."""
+        return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(self._row_starts)))
 
     def first_symbol(self, flags: NDArray[np.bool_]) -> int:
+        """Return the symbol of the first flagged bar, as a column of the grid."""
         return int(self._symbols[flags.argmax()])
 
 
@@ -89,10 +117,11 @@ class ResultChecker(StreamObserver):
         self._program = program
         self._output = output
         self._rows = rows
-        # The message of the check that failed at the earliest time.
+        # The message of the check that failed at the earliest time, or None if no check has failed.
         self.failure: str | None = None
 
     def after_step(self, computed: ComputedChunk) -> None:
+        """Check one chunk's results, unless an earlier chunk has already failed."""
         chunk, results = computed.output
         rows = range(max(self._rows.start, chunk.start), min(self._rows.stop, chunk.start + chunk.rows))
         if self.failure or not rows:
@@ -109,32 +138,42 @@ class ResultChecker(StreamObserver):
 def _unmet_conditions(
     program: Program, output: OutputSpec, bars: _CheckedBars, results: Results
 ) -> Iterator[tuple[int, str]]:
-    """Yield the first failing row of each condition, with its message."""
+    """For each condition of `checks.require` that fails, yield the index of its first failing row and a message."""
     conditions = program.formulas.conditions
-    for condition, values in zip(conditions, results.values[len(results.values) - len(conditions) :], strict=True):
-        if (fails := bars.zeros(values)).any():
-            counts = bars.per_row(fails)
-            at = int(np.flatnonzero(counts)[0])
-            time = name_time(output.times, bars.rows[at])
-            symbol = output.grid.symbols[bars.first_symbol(fails)].as_py()
-            what = f"it does not hold in {counts[at]:,} of {bars.written[at]:,} rows, first for {symbol!r}"
-            yield at, f"`{condition.name}` failed: at {time}, {what}"
+    # The conditions are the last of the results.
+    condition_values = results.values[len(results.values) - len(conditions) :]
+    for condition, values in zip(conditions, condition_values, strict=True):
+        fails = bars.zeros(values)
+        if not fails.any():
+            continue
+        counts = bars.count_per_row(fails)
+        index = int(np.flatnonzero(counts)[0])
+        time = name_time(output.times, bars.rows[index])
+        symbol = output.grid.symbols[bars.first_symbol(fails)].as_py()
+        detail = f"it does not hold in {counts[index]:,} of {bars.written_counts[index]:,} rows, first for {symbol!r}"
+        yield index, f"`{condition.name}` failed: at {time}, {detail}"
 
 
 def _too_many_nulls(
     program: Program, output: OutputSpec, bars: _CheckedBars, results: Results
 ) -> Iterator[tuple[int, str]]:
-    """Yield the first row that fails `max_missing`, with its message."""
-    share, factors = program.config.checks.max_missing, program.formulas.factors
-    if share >= 1:
+    """If a row fails `checks.max_missing`, yield the index of the first such row and a message."""
+    max_share = program.config.checks.max_missing
+    if max_share >= 1:
         return
-    allowed = np.array([int(share * count) for count in bars.written.tolist()])
-    missing = np.array([bars.per_row(bars.nulls(values)) for values in results.values[: len(factors)]])
-    if (fails := missing > allowed).any():
-        at = int(fails.any(axis=0).argmax())
-        worst = int(missing[:, at].argmax())
-        time = name_time(output.times, bars.rows[at])
-        what = f"factor {factors[worst].name!r} is null in {missing[worst, at]:,} of {bars.written[at]:,} rows"
-        others = int(fails[:, at].sum()) - 1
-        more = f"; {others:,} more fail there" if others else ""
-        yield at, f"`checks.max_missing: {float(share):g}` failed: at {time}, {what}{more}"
+    factors = program.formulas.factors
+    allowed_counts = np.array([int(max_share * count) for count in bars.written_counts.tolist()])
+    # The first axis is the factor, and the second is the checked row.
+    null_counts = np.array([bars.count_per_row(bars.nulls(values)) for values in results.values[: len(factors)]])
+    fails = null_counts > allowed_counts
+    if not fails.any():
+        return
+    index = int(fails.any(axis=0).argmax())
+    worst = int(null_counts[:, index].argmax())
+    time = name_time(output.times, bars.rows[index])
+    counts = f"{null_counts[worst, index]:,} of {bars.written_counts[index]:,} rows"
+    detail = f"factor {factors[worst].name!r} is null in {counts}"
+    other_failures = int(fails[:, index].sum()) - 1
+    if other_failures:
+        detail += f"; {other_failures:,} more fail there"
+    yield index, f"`checks.max_missing: {float(max_share):g}` failed: at {time}, {detail}"

@@ -1,4 +1,7 @@
-"""`--expect`: whether a day's bars have arrived. If not, they may later."""
+"""Refuses a run with `--expect` if the expected day's bars are absent or incomplete.
+
+A failure raises BusyError, because the bars may still arrive.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.data.dataset.columns import Column
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.errors import BusyError
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
@@ -23,61 +27,75 @@ _HINT = "nothing was published; run again when the day is complete, or set a low
 
 
 def expect_bars(program: Program, dataset: Dataset, day: date, options: Options, reporter: Reporter) -> None:
-    """Raise BusyError if the day's bars are absent or incomplete. A day that is not in the calendar passes."""
-    valid, grid = dataset.valid_days, dataset.grid
-    if valid is not None and np.datetime64(day) not in valid:
-        reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {valid[0]} to {valid[-1]}")
+    """Raise BusyError if the day's bars are absent or incomplete. A day that is not in `input.calendar` passes."""
+    valid_days = dataset.valid_days
+    if valid_days is not None and np.datetime64(day) not in valid_days:
+        calendar_range = f"{valid_days[0]} to {valid_days[-1]}"
+        reporter.note(f"no bars are expected: {day} is not in the calendar, which goes from {calendar_range}")
         return
+    grid = dataset.grid
     today = grid.rows_between(day, day)
     if not grid.has_bars(today):
-        hint = f"its last day is {grid.days[-1]}; to pass over holidays, name the valid days in `input.calendar`"
+        hint = f"its last day is {grid.days[-1]}; to skip holidays, name the valid days in `input.calendar`"
         raise BusyError(f"the input has no bars on {day}", hint=hint)
-    last_before = grid.last_busy_row(today.start)
-    if last_before >= 0 and program.config.checks.min_symbols != 0:
-        _compare_days(program, dataset, today, range(grid.day_start(last_before), last_before + 1), options)
+    previous_row = grid.last_busy_row(today.start)
+    if previous_row >= 0 and program.config.checks.min_symbols != 0:
+        previous_day = range(grid.day_start(previous_row), previous_row + 1)
+        _refuse_incomplete_day(program, dataset, today, previous_day, options)
 
 
-def _compare_days(program: Program, dataset: Dataset, today: range, before: range, options: Options) -> None:
+def _refuse_incomplete_day(
+    program: Program, dataset: Dataset, today: range, previous_day: range, options: Options
+) -> None:
+    """Raise BusyError if today has far fewer bars than the previous day, or far fewer values in a column."""
     tables = dataset.tables
-    # A formula may read one column in several ways, which are all missing on the same bars.
+    grid = dataset.grid
+    # Formulas may read one column in several ways. All are missing on the same bars, so one of them is enough.
     by_name = {column.name: column for column in dataset.wanted if tables.supplier(column.name) is tables.bars}
     columns = list(by_name.values())
-    counts = _count_values(program, dataset, columns, range(before.start, today.stop), options)
-    counts_today = counts[:, today.start - before.start :]
-    counts_before = counts[:, : len(before)][:, _is_open_on(dataset, today, before)]
+    all_counts = _count_values(program, dataset, columns, range(previous_day.start, today.stop), options)
+    todays_counts = all_counts[:, today.start - previous_day.start :]
+    previous_days_counts = all_counts[:, : len(previous_day)][:, _is_before_todays_close(grid, today, previous_day)]
+    previous_bar_count = int(previous_days_counts[0].sum())
 
-    share = program.config.checks.min_symbols
+    min_symbols = program.config.checks.min_symbols
+    # The share of values is capped at a half, because `min_symbols` is about symbols. A half day has all the symbols,
+    # but only half the bars.
+    min_value_share = min(min_symbols or _HALF, _HALF)
     subjects = ["bars", *(f"values of {column.name!r}" for column in columns)]
-    for subject, now, then in zip(subjects, counts_today, counts_before, strict=True):
-        is_mostly_null = then.sum() < _HALF * int(counts_before[0].sum())
-        # `min_symbols` is about symbols. A half day has all of them, but only half the bars.
-        has_few_values = now.sum() < min(share or _HALF, _HALF) * int(then.sum())
-        has_few_symbols = now.max() < (share or 0) * int(then.max(initial=0))
+    for subject, counts, previous_counts in zip(subjects, todays_counts, previous_days_counts, strict=True):
+        is_mostly_null = previous_counts.sum() < _HALF * previous_bar_count
+        has_few_values = counts.sum() < min_value_share * int(previous_counts.sum())
+        has_few_symbols = counts.max() < (min_symbols or 0) * int(previous_counts.max(initial=0))
         if (has_few_values or has_few_symbols) and not is_mostly_null:
-            day, earlier = dataset.grid.days[today.start], dataset.grid.days[before.start]
-            message = f"{day} is incomplete: it has {now.sum():,} {subject}, and {earlier} has {then.sum():,}"
+            message = (
+                f"{grid.days[today.start]} is incomplete: it has {counts.sum():,} {subject}, "
+                f"and {grid.days[previous_day.start]} has {previous_counts.sum():,}"
+            )
             raise BusyError(message, hint=_HINT)
 
 
-def _is_open_on(dataset: Dataset, today: range, before: range) -> NDArray[np.bool_]:
-    """Return, for each row of the day before, whether its time of day is before today's early close."""
-    grid = dataset.grid
-    closes = grid.hours.early_closes.get(int(grid.days[today.start].astype(np.int64)))
-    if closes is None:
-        return np.ones(len(before), bool)
-    since_midnight = grid.wall_times[before.start : before.stop] - grid.days[before.start]
-    return np.asarray(since_midnight.astype(np.int64) - grid.hours.back < closes)
+def _is_before_todays_close(grid: Grid, today: range, previous_day: range) -> NDArray[np.bool_]:
+    """Return for each row of the previous day whether its time of day is before today's early close, if any."""
+    early_close = grid.hours.early_closes.get(int(grid.days[today.start].astype(np.int64)))
+    if early_close is None:
+        return np.ones(len(previous_day), bool)
+    since_midnight = grid.wall_times[previous_day.start : previous_day.stop] - grid.days[previous_day.start]
+    return np.asarray(since_midnight.astype(np.int64) - grid.hours.back < early_close)
 
 
 def _count_values(
     program: Program, dataset: Dataset, columns: Sequence[Column], rows: range, options: Options
 ) -> NDArray[np.int64]:
-    """Return, for each of the rows, the number of its bars, and then of the values in each column."""
+    """Count the bars on each of these calendar rows, and the finite values of each column there.
+
+    In the result, `[0]` has the bar counts and `[1 + i]` has the counts for `columns[i]`.
+    """
     reader = replace(dataset.reader.narrowed(columns, ()), horizon=rows.stop)
     counts = []
     with closing(read_chunks(program, reader, rows, options, None)) as chunks:
         for chunk in chunks:
-            starts = chunk.row_starts()
-            present = (np.flatnonzero(np.isfinite(values)).searchsorted(starts) for values in chunk.values)
-            counts.append(np.diff([starts, *present]))
+            row_starts = chunk.row_starts()
+            value_starts = (np.flatnonzero(np.isfinite(values)).searchsorted(row_starts) for values in chunk.values)
+            counts.append(np.diff([row_starts, *value_starts]))
     return np.concatenate(counts, axis=1)

@@ -1,4 +1,4 @@
-"""What a run would take from each stored file, sorted by its cause. The guards decide what of that is refused."""
+"""Finds what a run would remove or change in each stored file, and why. restatement.py decides what to refuse."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kunbatch.data.storage.output_metadata import footer_of
 from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Flags, RowTally, comparing
+from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.guards.lost_input import Loss
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import WHERE, edited_formulas, formula_names, may_be_redefined
@@ -19,130 +20,153 @@ from kunbatch.pipeline.provenance import WHERE, edited_formulas, formula_names, 
 
 @dataclass(frozen=True)
 class Accepted:
-    """The losses that the user has asked for."""
+    """The changes to the stored output that the user has accepted with command-line flags."""
 
-    # Names or patterns of the columns that may be dropped, or restated past `output.restate`.
+    # Names or patterns of the columns that may be dropped, or restated beyond the limit of `output.restate`.
     columns: Sequence[str] = ()
+    # Whether rows that the config no longer selects may be removed, also beyond `output.restate` (`--accept-rows`).
     rows: bool = False
+    # Whether stored rows and values may change because the input has lost rows (`--drop-vanished`).
     lost_input: bool = False
 
     def covers(self, column: str) -> bool:
+        """Return whether a column matches an accepted name or pattern, ignoring case."""
         name = column.casefold()
         return any(name == pattern or fnmatchcase(name, pattern) for pattern in map(str.casefold, self.columns))
 
 
 @dataclass
 class Findings:
-    """What a run takes from some stored files."""
+    """The columns, rows and values that a run would remove or change in one or more stored files."""
 
-    # Rows that go, or in which a factor gets another value.
-    restated: int = 0
-    # The columns that go unaccepted, and the rows that have them.
-    columns: list[str] = field(default_factory=list)
-    rows_of_columns: int = 0
-    # Rows that go: because the config no longer asks for them; with their bars; or because corrected bars fail `where`.
+    # The number of rows that are removed, or in which a factor gets another value.
+    restated_rows: int = 0
+    # The columns that are dropped without being accepted, and the number of stored rows that have such columns.
+    dropped_columns: list[str] = field(default_factory=list)
+    rows_with_dropped_columns: int = 0
+    # Rows that are removed because the config no longer selects them.
     unwanted: list[Change] = field(default_factory=list)
+    # Rows that are removed because their bars are no longer in the input.
     vanished: list[Change] = field(default_factory=list)
+    # Rows that are removed because their corrected bars now fail `output.where`.
     filtered: list[Change] = field(default_factory=list)
-    # Factors that get other values and are not accepted, and their names.
+    # Rows in which a factor that is not accepted gets another value, and the names of those factors.
     changed: list[Change] = field(default_factory=list)
     changed_factors: list[str] = field(default_factory=list)
-    # What lost input changes, each with the number of its loss.
-    harmed: list[tuple[int, Change]] = field(default_factory=list)
+    # Changes that lost input may have caused, each with the index of its loss in `Inspector.losses`.
+    caused_by_losses: list[tuple[int, Change]] = field(default_factory=list)
 
     def add(self, other: Findings) -> None:
-        """Add up the counts, and extend the lists in place: an output may have thousands of files."""
+        """Add another file's findings to these. Lists grow in place, because an output may have thousands of files."""
         for name, value in vars(other).items():
             vars(self)[name] += value
 
 
 @dataclass(frozen=True)
 class Inspector:
-    """Compares one stored file with what the run would leave. It may be sent to a worker."""
+    """Compares one stored file at a time with what the run would write. It may be sent to a worker."""
 
+    # The output folder.
     folder: Path
-    # None before anything is computed.
+    # The staging folder, or None if nothing has been computed yet.
     staging: Path | None
     accepted: Accepted
     losses: Sequence[Loss]
-    # The files that are as the state's run left them. Any other, such as a second config's, is judged by its footer.
+    # The files that are unchanged since the run that saved the state. Any other file, such as one that a second config
+    # wrote, is judged by its footer.
     known_files: Collection[str]
     # Whether anything that `output.where` depends on has changed since that run.
     is_filter_edited: bool
-    # Whether a setting such as `input.where` has, which decides what rows are bars.
+    # Whether a setting that decides which input rows are bars, such as `input.where`, has changed since that run.
     picks_other_bars: bool
 
     def inspect(self, job: Job, name: str) -> Findings:
+        """Return what the run would remove or change in the stored file of this name."""
         with comparing(self.folder / name, job.output, job.program.config.output) as comparison:
-            stored = comparison.stored
-            edited = self._edited(job, name, comparison)
-            found, restated = self._values(comparison, edited)
-            self._rows(comparison, edited, self._picks_other_bars(job, name, comparison), found)
-            found.restated = int((comparison.gone | restated).sum())
-            if len(stored.cells):
-                found.columns = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
-                found.rows_of_columns = len(stored.cells) if found.columns else 0
-        return found
+            edited = self._edited_formulas(job.output, name, comparison)
+            # Values come first, because comparing them also finds out which rows are removed.
+            findings, has_changed_factor = self._find_changed_values(comparison, edited)
+            picks_other_bars = self._picks_other_bars(job.output, name, comparison)
+            self._add_removed_rows(findings, comparison, edited, picks_other_bars)
+            findings.restated_rows = int((comparison.gone | has_changed_factor).sum())
+            if row_count := len(comparison.stored.cells):
+                unaccepted = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
+                findings.dropped_columns = unaccepted
+                findings.rows_with_dropped_columns = row_count if unaccepted else 0
+        return findings
 
-    def _edited(self, job: Job, name: str, comparison: Comparison) -> set[str]:
-        """Return the formulas that may have changed since the file was written. With the state, only WHERE matters."""
+    def _edited_formulas(self, output: OutputSpec, name: str, comparison: Comparison) -> set[str]:
+        """Return the names of the formulas that may have changed since the file was written.
+
+        For a file that the state knows, only WHERE matters.
+        """
         if name in self.known_files:
             return {WHERE} if self.is_filter_edited else set()
-        now = footer_of(job.output.schema)
-        if may_be_redefined(now, comparison.footer):
-            return formula_names(now)
-        return edited_formulas(now, comparison.footer)
+        new_footer = footer_of(output.schema)
+        if may_be_redefined(new_footer, comparison.footer):
+            return formula_names(new_footer)
+        return edited_formulas(new_footer, comparison.footer)
 
-    def _picks_other_bars(self, job: Job, name: str, comparison: Comparison) -> bool:
+    def _picks_other_bars(self, output: OutputSpec, name: str, comparison: Comparison) -> bool:
+        """Return whether the settings that decide which input rows are bars have changed since the file was written."""
         if name in self.known_files:
             return self.picks_other_bars
-        return footer_of(job.output.schema).get("input") != comparison.footer.get("input")
+        return footer_of(output.schema).get("input") != comparison.footer.get("input")
 
-    def _values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
-        """Return the findings about changed values, and the rows in which any factor changes."""
-        stored, found = comparison.stored, Findings()
-        restated, unaccepted = RowTally(stored), RowTally(stored)
-        harmed = [RowTally(stored) for _ in self.losses]
-        for values in comparison.meet_staged(self.staging) if self.staging else ():
+    def _find_changed_values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
+        """Return the findings about changed values, and for each stored row whether any factor changes in it."""
+        stored = comparison.stored
+        findings = Findings()
+        restated = RowTally(stored)
+        unaccepted = RowTally(stored)
+        loss_tallies = [RowTally(stored) for _ in self.losses]
+        changed_columns = comparison.meet_staged(self.staging) if self.staging else ()
+        for values in changed_columns:
             if values.is_factor:
                 restated.add(values.column, values.positions)
-            if values.is_factor and not self.accepted.covers(values.column):
-                unaccepted.add(values.column, values.positions)
-                found.changed_factors.append(values.column)
-            for loss, tally in zip(self.losses, harmed, strict=True):
-                tally.add(values.column, values.positions[_is_harmed(loss, values, comparison, edited)])
-        found.changed = unaccepted.changes(ChangeKind.FACTOR)
-        found.harmed = [
-            (number, change) for number, tally in enumerate(harmed) for change in tally.changes(ChangeKind.OTHER)
-        ]
-        return found, restated.flags
+                if not self.accepted.covers(values.column):
+                    unaccepted.add(values.column, values.positions)
+                    findings.changed_factors.append(values.column)
+            for loss, tally in zip(self.losses, loss_tallies, strict=True):
+                tally.add(values.column, values.positions[_may_be_caused_by(loss, values, comparison, edited)])
+        findings.changed = unaccepted.changes(ChangeKind.FACTOR)
+        for loss_index, tally in enumerate(loss_tallies):
+            findings.caused_by_losses += [(loss_index, change) for change in tally.changes(ChangeKind.OTHER)]
+        return findings, restated.flags
 
-    def _rows(self, comparison: Comparison, edited: set[str], picks_other_bars: bool, found: Findings) -> None:
-        """Add the rows that go to the findings, each by its cause."""
-        stored, unwanted, filtered = comparison.stored, comparison.unwanted, comparison.filtered
+    def _add_removed_rows(
+        self, findings: Findings, comparison: Comparison, edited: set[str], picks_other_bars: bool
+    ) -> None:
+        """Add the rows that the run would remove to the findings, each under its cause."""
+        stored = comparison.stored
+        unwanted = comparison.unwanted
+        filtered = comparison.filtered
         if picks_other_bars:
+            # The config's own change may have removed these bars, so they do not count as lost input.
             unwanted = unwanted | comparison.vanished
         else:
-            found.vanished = stored.changes(ChangeKind.VANISHED, comparison.vanished)
-        for number, loss in enumerate(self.losses):
+            findings.vanished = stored.changes(ChangeKind.VANISHED, comparison.vanished)
+        for loss_index, loss in enumerate(self.losses):
             if loss.is_certain or WHERE not in edited:
-                harmed = filtered & _within(stored.rows, loss.affected.get(WHERE, range(0)))
-                found.harmed += [(number, change) for change in stored.changes(ChangeKind.DROPPED, harmed)]
+                is_affected = filtered & _is_within(stored.rows, loss.affected.get(WHERE, range(0)))
+                changes = stored.changes(ChangeKind.DROPPED, is_affected)
+                findings.caused_by_losses += [(loss_index, change) for change in changes]
         if WHERE in edited:
-            found.unwanted = stored.changes(ChangeKind.DROPPED, unwanted | filtered)
+            findings.unwanted = stored.changes(ChangeKind.DROPPED, unwanted | filtered)
         else:
-            found.unwanted = stored.changes(ChangeKind.DROPPED, unwanted)
-            found.filtered = stored.changes(ChangeKind.DROPPED, filtered)
+            findings.unwanted = stored.changes(ChangeKind.DROPPED, unwanted)
+            findings.filtered = stored.changes(ChangeKind.DROPPED, filtered)
 
 
-def _within(rows: NDArray[np.int64], bounds: range) -> Flags:
+def _is_within(rows: NDArray[np.int64], bounds: range) -> Flags:
     return np.asarray((rows >= bounds.start) & (rows < bounds.stop))
 
 
-def _is_harmed(loss: Loss, values: ChangedValues, comparison: Comparison, edited: set[str]) -> Flags:
-    """Return, for each of the changed values, whether the loss may be its cause."""
-    is_affected = _within(comparison.stored.rows[values.positions], loss.affected.get(values.column, range(0)))
+def _may_be_caused_by(loss: Loss, values: ChangedValues, comparison: Comparison, edited: set[str]) -> Flags:
+    """Return for each of the changed values whether the loss may have caused the change."""
+    is_affected = _is_within(comparison.stored.rows[values.positions], loss.affected.get(values.column, range(0)))
     if loss.is_certain:
-        # A label that waited for tonight's bars has lost nothing.
+        # A label that was null because it waited for the new bars has lost nothing.
         return is_affected & (values.is_factor | ~values.was_null)
+    # A suspected loss is confirmed only by a value that turns null although its formula is unchanged.
     return is_affected & values.is_null & (values.column.casefold() not in edited)

@@ -1,4 +1,7 @@
-"""How much of each factor gaps blank, and the warnings that a run gives of its calendar."""
+"""Refuses a factor that gaps in the bars leave almost entirely null, and warns if they blank a smaller share.
+
+A gap is a time of the calendar at which a listed symbol has no bar. The share is estimated from a sample of the bars.
+"""
 
 from __future__ import annotations
 
@@ -16,70 +19,113 @@ from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver
 
-_NOTABLE_SHARE = 0.05
+# A run warns if gaps blank this share of a factor's values.
+_WARNING_SHARE = 0.05
+# A run is refused at this share, unless the config sets `gaps`.
 _REFUSED_SHARE = 0.9
-# About so many bars are looked at, so that watching costs a large run nothing.
-_SAMPLE = 20_000
-_REMEDIES = "`gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8` lets a fifth of one be missing"
+# The approximate number of bars to sample. It is small, so that sampling adds no noticeable time to a large run.
+_SAMPLE_SIZE = 20_000
+_REMEDIES = "`gaps: skip` runs windows over a symbol's own bars; `coverage: 0.8` lets a fifth of a window be missing"
 
 
 def sampling_step(dataset: Dataset, rows: range) -> int:
-    """In cells of the grid. It shares no divisor with the width, so that it comes to every symbol."""
-    bars = sum(file.rows for file in dataset.tables.bars.files) * len(rows) / len(dataset.grid.calendar)
-    return next(step for step in count(math.ceil(bars / _SAMPLE)) if math.gcd(step, len(dataset.grid.symbols)) == 1)
+    """Return the distance, in cells of the grid, between the cells that GapWatch samples on these calendar rows.
+
+    The step has no divisor in common with the number of symbols, so that the sample visits every symbol.
+    """
+    grid = dataset.grid
+    total_bars = sum(file.rows for file in dataset.tables.bars.files)
+    estimated_bars = total_bars * len(rows) / len(grid.calendar)
+    smallest_step = math.ceil(estimated_bars / _SAMPLE_SIZE)
+    return next(step for step in count(smallest_step) if math.gcd(step, len(grid.symbols)) == 1)
 
 
 class GapWatch(StreamObserver):
-    """Samples a stream, to see how much more often a factor is missing with a gap in its look-back than with none."""
+    """Samples a stream to measure how much more often each factor is null when its look-back contains a gap."""
 
     def __init__(self, program: Program, dataset: Dataset, rows: range, step: int) -> None:
-        self._grid, self._rows, self._step = dataset.grid, rows, step
-        # A running operator steps over gaps, so only windows count.
-        self._reach = np.array([program.window_rows[each.node] for each in program.formulas.factors], np.float32)
-        self._last_absent: NDArray[np.int64] = np.full(len(dataset.grid.symbols), -1)
-        # Of the sampled bars, by chunk: the rows since a gap, the symbol's rows, its bit, and each factor's byte.
+        grid = dataset.grid
+        self._grid = grid
+        self._rows = rows
+        self._step = step
+        # Each factor's look-back in calendar rows. Only windows count, because a recursive operator skips gaps.
+        window_rows = [program.window_rows[factor.node] for factor in program.formulas.factors]
+        self._look_backs = np.array(window_rows, np.float32)
+        # For each symbol, the last calendar row so far on which it had no bar, or -1.
+        self._last_absent: NDArray[np.int64] = np.full(len(grid.symbols), -1)
+        # One tuple of arrays for each chunk. For each sampled bar, they hold the rows since the symbol's last gap, the
+        # symbol's age in rows, the mask of the bar's bit in a validity bitmap, and each factor's byte with that bit.
         self._samples: list[tuple[NDArray[Any], ...]] = []
-        # The number on each calendar row that the stream has reached.
-        self.bars = np.zeros(len(dataset.grid.calendar), np.int32)
+        # The number of bars on each calendar row that the stream has passed.
+        self.bars = np.zeros(len(grid.calendar), np.int32)
 
     def after_step(self, computed: ComputedChunk) -> None:
+        """Count a chunk's bars, and sample its results if any factor has a window."""
         chunk = computed.chunk
         self.bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
-        if self._reach.any():
+        if self._look_backs.any():
             self._sample(chunk, computed.results.bitmaps)
 
-    def _rows_since_a_gap(self, chunk: Chunk, row: NDArray[np.int64], symbol: NDArray[np.int64]) -> NDArray[np.float32]:
-        """For these bars. The engine waits meanwhile, so the whole grid is gone over once, in a narrow type."""
-        numbers = np.arange(1, chunk.rows + 1, dtype=np.min_scalar_type(chunk.rows))[:, None]
-        absent, earlier = ~chunk.has_bar[: chunk.rows] * numbers, self._last_absent
+    def _rows_since_gap(self, chunk: Chunk, rows: NDArray[np.int64], symbols: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return for each of these bars the number of rows since its symbol's last gap, or infinity if it had none.
 
-        def calendar_rows(number: NDArray[np.integer], otherwise: NDArray[np.int64]) -> NDArray[np.int64]:
-            return np.where(number, number.astype(np.int64) + (chunk.start - 1), otherwise)
+        The engine waits while this runs, so it makes one pass over the chunk's whole grid, in a narrow integer type.
+        """
+        # The chunk's rows are numbered from 1, so that 0 can mean that there is no such row.
+        row_numbers = np.arange(1, chunk.rows + 1, dtype=np.min_scalar_type(chunk.rows))[:, None]
+        # Each cell holds its row's number if it has no bar, and otherwise 0.
+        absent = ~chunk.has_bar[: chunk.rows] * row_numbers
 
-        self._last_absent = calendar_rows(absent.max(axis=0), earlier)
-        symbols, column = np.unique(symbol, return_inverse=True)
-        last = calendar_rows(np.maximum.accumulate(absent[:, symbols])[row, column], earlier[symbol])
-        return np.where(last > self._grid.first_rows[symbol], chunk.start + row - last, np.inf).astype(np.float32)
+        def to_calendar_rows(numbers: NDArray[np.integer], default: NDArray[np.int64]) -> NDArray[np.int64]:
+            return np.where(numbers, numbers.astype(np.int64) + (chunk.start - 1), default)
+
+        absent_before_chunk = self._last_absent
+        self._last_absent = to_calendar_rows(absent.max(axis=0), absent_before_chunk)
+        distinct_symbols, columns = np.unique(symbols, return_inverse=True)
+        absent_in_chunk = np.maximum.accumulate(absent[:, distinct_symbols])[rows, columns]
+        last_absent = to_calendar_rows(absent_in_chunk, absent_before_chunk[symbols])
+        # The rows before a symbol's first bar are not gaps.
+        has_gap = last_absent > self._grid.first_rows[symbols]
+        return np.where(has_gap, chunk.start + rows - last_absent, np.inf).astype(np.float32)
 
     def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
-        """Counting waits for the end: while the writers run, each call on a large array queues for the interpreter."""
-        cells = np.arange(-chunk.start * chunk.symbols % self._step, chunk.rows * chunk.symbols, self._step)
+        """Record a sample of the chunk's bars.
+
+        They are counted only at the end. While the writer threads run, each call on a large array waits for the GIL.
+        """
+        first_cell = -chunk.start * chunk.symbols % self._step
+        cells = np.arange(first_cell, chunk.rows * chunk.symbols, self._step)
         bars = chunk.cells.searchsorted(cells[chunk.has_bar.ravel()[cells]])
         bars = bars[bars >= chunk.bars_before(self._rows.start)]
-        row, symbol = np.divmod(chunk.cells[bars], chunk.symbols)
-        since_gap, age = self._rows_since_a_gap(chunk, row, symbol), chunk.before[symbol] + row
-        self._samples.append((since_gap, age, 1 << bars % 8, bitmaps[: len(self._reach)].take(bars // 8, axis=1)))
+        rows, symbols = np.divmod(chunk.cells[bars], chunk.symbols)
+        since_gap = self._rows_since_gap(chunk, rows, symbols)
+        ages = chunk.before[symbols] + rows
+        bit_masks = 1 << (bars % 8)
+        validity_bytes = bitmaps[: len(self._look_backs)].take(bars // 8, axis=1)
+        self._samples.append((since_gap, ages, bit_masks, validity_bytes))
 
     def counts(self) -> NDArray[np.int64]:
-        """Per factor: the sampled bars; those clear of gaps, and its nulls there; and the same near a gap."""
+        """Return five counts of sampled bars for each factor.
+
+        They are: all bars; the bars whose look-back is clear of gaps; the nulls among those; the bars whose look-back
+        contains a gap; and the nulls among those. The last four leave out bars that are younger than the look-back.
+        """
         if not self._samples:
-            return np.zeros((len(self._reach), 5), np.int64)
-        since_gap, age, bits, bytes_ = (np.concatenate(each, axis=-1) for each in zip(*self._samples, strict=True))
-        age, bits, counts = age.astype(np.float32), bits.astype(np.uint8), []
-        for reach, own in zip(self._reach, bytes_, strict=True):
-            is_missing, is_near, is_old_enough = own & bits == 0, since_gap <= reach, age >= reach
-            clear, near = is_old_enough & ~is_near, is_old_enough & is_near
-            counts.append([len(age), *map(np.count_nonzero, (clear, clear & is_missing, near, near & is_missing))])
+            return np.zeros((len(self._look_backs), 5), np.int64)
+        since_gap, ages, bit_masks, validity_bytes = (
+            np.concatenate(arrays, axis=-1) for arrays in zip(*self._samples, strict=True)
+        )
+        ages = ages.astype(np.float32)
+        bit_masks = bit_masks.astype(np.uint8)
+        counts = []
+        for look_back, factor_bytes in zip(self._look_backs, validity_bytes, strict=True):
+            is_null = (factor_bytes & bit_masks) == 0
+            has_gap = since_gap <= look_back
+            is_old_enough = ages >= look_back
+            is_clear = is_old_enough & ~has_gap
+            is_near_gap = is_old_enough & has_gap
+            subsets = is_clear, is_clear & is_null, is_near_gap, is_near_gap & is_null
+            counts.append([len(ages), *map(np.count_nonzero, subsets)])
         return np.array(counts)
 
 
@@ -87,30 +133,45 @@ def gap_warnings(
     program: Program,
     dataset: Dataset,
     counts: NDArray[np.int64],
-    bars: NDArray[np.int32],
+    bar_counts: NDArray[np.int32],
     first_read: int,
     first_new: int,
 ) -> list[str]:
-    """`bars` counts those of each row that the output depends on. Of those before `first_new`, a run has warned."""
-    blanked = _blanked(program, counts, _NOTABLE_SHARE)
-    warnings = (
-        blanked and f"{blanked}\nhint: {_REMEDIES}",
-        thin_time_warning(program, dataset, bars, first_read, first_new),
-    )
-    return [warning for warning in warnings if warning]
+    """Return the warnings about factors that gaps blank, and about times with very few bars.
+
+    `counts` is from `GapWatch.counts`. `bar_counts` has the number of bars on each calendar row that the output depends
+    on, and `first_read` is the first of those rows. An earlier run has warned about the rows before `first_new`.
+    """
+    warnings = []
+    if message := _describe_blanked_factors(program, counts, _WARNING_SHARE):
+        warnings.append(f"{message}\nhint: {_REMEDIES}")
+    if warning := thin_time_warning(program, dataset.grid, bar_counts, first_read, first_new):
+        warnings.append(warning)
+    return warnings
 
 
 def refuse_blanked_factors(program: Program, counts: NDArray[np.int64]) -> None:
-    """Refuse a factor that gaps leave almost empty, unless the config states `gaps`. `counts` are of all its rows."""
-    if not program.config.settings.gaps and (blanked := _blanked(program, counts, _REFUSED_SHARE)):
-        raise UserError(blanked, hint=f"{_REMEDIES}; `gaps: missing` writes the factor as it is")
+    """Refuse a factor that gaps leave almost entirely null, unless the config sets `gaps`.
+
+    `counts` is from `GapWatch.counts`, and must cover all the rows of the output.
+    """
+    if program.config.settings.gaps:
+        return
+    if message := _describe_blanked_factors(program, counts, _REFUSED_SHARE):
+        raise UserError(message, hint=f"{_REMEDIES}; `gaps: missing` writes the factor as it is")
 
 
-def _blanked(program: Program, counts: NDArray[np.int64], least_share: float) -> str | None:
-    """Return a message about the factors of which gaps blank at least this share, or None if there are none."""
-    sampled, clear, clear_nulls, near, near_nulls = counts.T
-    shares = (near_nulls - clear_nulls / np.maximum(clear, 1) * near) / np.maximum(sampled, 1)
-    if not (affected := int((shares >= least_share).sum())):
+def _describe_blanked_factors(program: Program, counts: NDArray[np.int64], min_share: float) -> str | None:
+    """Return a message about the factors that lose at least this share of their values to gaps, or None if none do."""
+    sampled, clear, clear_nulls, near_gap, near_gap_nulls = counts.T
+    # A factor may be null for other reasons, so only the nulls beyond its usual rate are blamed on gaps.
+    usual_null_rates = clear_nulls / np.maximum(clear, 1)
+    shares = (near_gap_nulls - usual_null_rates * near_gap) / np.maximum(sampled, 1)
+    affected = int((shares >= min_share).sum())
+    if not affected:
         return None
-    others = f"; {affected:,} factors lose {least_share:.0%} or more" if affected > 1 else ""
-    return f"gaps blank about {shares.max():.0%} of factor {program.formulas.factors[shares.argmax()].name!r}{others}"
+    worst = program.formulas.factors[shares.argmax()]
+    message = f"gaps blank about {shares.max():.0%} of factor {worst.name!r}"
+    if affected > 1:
+        message += f"; {affected:,} factors lose {min_share:.0%} or more"
+    return message

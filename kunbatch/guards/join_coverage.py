@@ -1,4 +1,4 @@
-"""How many bars each join has a row for. One that has none for any is an error."""
+"""Refuses a join that matches no bar, and measures the share of the bars that each join matches."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from kunbatch.data.keys.convert import as_times, name_time
 from kunbatch.data.read.day_hashes import InputRecord
@@ -22,49 +23,66 @@ from kunbatch.pipeline.summary import Match
 
 
 def matches_of(job: Job, input_record: InputRecord) -> Iterator[Match]:
-    last = job.dataset.grid.last_busy_row(min(job.read_rows.stop, len(input_record.bars)))
-    parts = slice(job.read_rows.start, last + 1), slice(job.dataset.grid.day_start(last), last + 1)
-    for join, counts in zip(job.dataset.tables.joins, input_record.matches, strict=True):
-        (bars, matched), (last_bars, last_matched) = (
-            (int(input_record.bars[e].sum()), int(counts[e].sum())) for e in parts
-        )
-        yield Match(str(join.source), bars, matched, matched / max(bars, 1), last_matched / max(last_bars, 1))
+    """Yield each join's match rate over all the bars that the output depends on, and over the last day of them."""
+    grid = job.dataset.grid
+    last_row = grid.last_busy_row(min(job.read_rows.stop, len(input_record.bars)))
+    all_rows = slice(job.read_rows.start, last_row + 1)
+    last_day = slice(grid.day_start(last_row), last_row + 1)
+    for join, match_counts in zip(job.dataset.tables.joins, input_record.matches, strict=True):
+        bars = int(input_record.bars[all_rows].sum())
+        matched = int(match_counts[all_rows].sum())
+        last_day_bars = int(input_record.bars[last_day].sum())
+        last_day_matched = int(match_counts[last_day].sum())
+        yield Match(str(join.source), bars, matched, matched / max(bars, 1), last_day_matched / max(last_day_bars, 1))
 
 
 def refuse_unmatched(job: Job, input_record: InputRecord, options: Options, scratch: Path | None) -> None:
-    """`output.start`, `end` and `--until` may leave a join no match, so the rest of the input is searched for one."""
-    doubtful = np.flatnonzero(~input_record.matches.any(axis=1)).tolist()
-    if doubtful and job.read_rows != range(len(job.dataset.grid.calendar)):
-        (doubtful,) = job.parallel_map.map(partial(_never_matched, options, scratch), job, [doubtful])
-    if doubtful:
-        visibility = job.dataset.visibilities[doubtful[0]]
-        raise UserError(f"the join of {visibility.join.source} matches no bar", hint=_sides(visibility))
+    """Refuse a join that matches no bar of the whole input.
+
+    `output.start`, `output.end` and `--until` may exclude all the matches of a correct join. So if the rows that the
+    run read have no match, the rest of the input is searched too.
+    """
+    dataset = job.dataset
+    unmatched = np.flatnonzero(~input_record.matches.any(axis=1)).tolist()
+    if unmatched and job.read_rows != range(len(dataset.grid.calendar)):
+        (unmatched,) = job.parallel_map.map(partial(_never_matched, options, scratch), job, [unmatched])
+    if unmatched:
+        visibility = dataset.visibilities[unmatched[0]]
+        raise UserError(f"the join of {visibility.join.source} matches no bar", hint=_describe_keys(visibility))
 
 
-def _never_matched(options: Options, scratch: Path | None, job: Job, joins: list[int]) -> list[int]:
-    rows = range(len(job.dataset.grid.calendar))
-    reader = replace(
-        job.dataset.reader.narrowed((), [job.dataset.visibilities[number] for number in joins]), horizon=rows.stop
-    )
+def _never_matched(options: Options, scratch: Path | None, job: Job, join_indices: list[int]) -> list[int]:
+    """Return the indices of the joins, among these, that match no bar of the whole input."""
+    dataset = job.dataset
+    rows = range(len(dataset.grid.calendar))
+    visibilities = [dataset.visibilities[index] for index in join_indices]
+    reader = replace(dataset.reader.narrowed((), visibilities), horizon=rows.stop)
     with closing(read_input_record(job.program, reader, rows, options, scratch)) as steps:
         for _, input_record in steps:
-            if all(is_matched := [counts.any() for counts in input_record.matches]):
+            is_matched = [match_counts.any() for match_counts in input_record.matches]
+            if all(is_matched):
                 break
-    return [number for number, has_match in zip(joins, is_matched, strict=True) if not has_match]
+    return [index for index, has_match in zip(join_indices, is_matched, strict=True) if not has_match]
 
 
-def _sides(visibility: Visibility) -> str:
-    """Keys of both sides, in which a user can see what differs."""
-    source, grid, facts = visibility.join.source, visibility.grid, []
+def _describe_keys(visibility: Visibility) -> str:
+    """Return a hint with sample keys of the joined table and of the bars, so that the user can see how they differ."""
+    source = visibility.join.source
+    grid = visibility.grid
+    parts = []
     if source.symbol:
-        keys, _ = next(source.read(FileBatch([next(iter(visibility.spans))])))
-        theirs = keys.symbols.take(np.unique(keys.symbol_codes)[:3]).to_pylist()
-        facts.append(f"its symbols are like {theirs}, and the bars' like {grid.symbols[:3].to_pylist()}")
+        first_group_run = next(iter(visibility.spans))
+        keys, _ = next(source.read(FileBatch([first_group_run])))
+        joined_symbols = keys.symbols.take(np.unique(keys.symbol_codes)[:3]).to_pylist()
+        bar_symbols = grid.symbols[:3].to_pylist()
+        parts.append(f"its symbols are like {joined_symbols}, and the bars' like {bar_symbols}")
     if source.time:
-        spans = visibility.spans.values()
-        times = as_times(
-            np.array([min(each.first for each in spans), max(each.last for each in spans)]), visibility.time_type
-        )
-        ranges = (f"{name_time(each, 0)} to {name_time(each, len(each) - 1)}" for each in (times, grid.times))
-        facts.append("its times go from {}, and the bars' from {}".format(*ranges))
-    return "; ".join(facts)
+        first = min(span.first for span in visibility.spans.values())
+        last = max(span.last for span in visibility.spans.values())
+        joined_times = as_times(np.array([first, last]), visibility.time_type)
+        parts.append(f"its times go from {_time_range(joined_times)}, and the bars' from {_time_range(grid.times)}")
+    return "; ".join(parts)
+
+
+def _time_range(times: pa.Array) -> str:
+    return f"{name_time(times, 0)} to {name_time(times, len(times) - 1)}"

@@ -1,6 +1,6 @@
-"""Finds lost input that changes stored values without removing a stored row.
+"""Finds lost input that would change stored values without removing a stored row. restatement.py refuses the change.
 
-That is bars in the warm-up, after `output.end` or outside `output.where`, and rows of a joined table.
+Such input is a bar in the warm-up, after `output.end` or outside `output.where`, or a row of a joined table.
 """
 
 from __future__ import annotations
@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.dataset.key_index import KeysByFile
+from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import as_times, name_time
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.read.point_in_time import Visibility
@@ -20,7 +22,7 @@ from kunbatch.incremental.fingerprint import keys_fingerprint
 from kunbatch.incremental.manifest import Manifest, join_sizes
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.ir.nodes import Kind, Node, lookbacks, topological
-from kunbatch.pipeline.dataset import Dataset
+from kunbatch.pipeline.inputs import Inputs
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.provenance import WHERE
@@ -29,122 +31,157 @@ from kunbatch.util.units import show_count
 
 @dataclass(frozen=True)
 class Loss:
-    """Input that is gone, and the stored values that it could change."""
+    """A part of the input that has disappeared, and the stored values that could change as a result."""
 
+    # Says what was lost. An error message starts with it.
     message: str
-    # For each output column that depends on it, and for WHERE: the calendar rows that do.
+    # The calendar rows that depend on the lost input, for each output column that does, and for WHERE.
     affected: Mapping[str, range]
-    # Without the state, a loss is only suspected. It is then known by values that turn null under the same formula.
+    # False if there is no state to compare with, so that the loss is only suspected. It is then confirmed by values
+    # that turn null although their formula is unchanged.
     is_certain: bool = True
 
 
 def find_losses(job: Job, previous: PreviousRun, input_record: InputRecord) -> list[Loss]:
-    """Return what the input has lost since the last run. `ledger` is this run's."""
+    """Return what the input has lost since the previous run. `input_record` belongs to the current run."""
     if not previous.written:
         return []
-    if not previous.manifest:
-        return list(_suspected(job, input_record))
-    # With other keys, another session or another bar width, the counts cannot be compared.
-    if previous.manifest.keys != keys_fingerprint(job.dataset.tables):
+    manifest = previous.manifest
+    if not manifest:
+        return list(_suspected_losses(job, input_record))
+    # With other keys, another session or another bar width, the two runs' counts cannot be compared.
+    if manifest.keys != keys_fingerprint(job.dataset.tables):
         return []
-    return [*_lost_bars(job, previous.manifest, input_record), *_lost_joined_rows(job, previous.manifest, input_record)]
+    return [*_lost_bars(job, manifest, input_record), *_lost_joined_rows(job, manifest, input_record)]
 
 
-def _shortfalls(job: Job, earlier: Manifest, then: NDArray[np.int32], now: NDArray[np.int32]) -> tuple[int, int] | None:
-    """Compare two runs' counts for each time. Return the total fall and the first time that fell, or None."""
-    calendar, read = job.dataset.grid.calendar, job.read_rows
-    own = slice(earlier.read.start, earlier.read.stop)
-    times, then = earlier.calendar[own], then[own]
-    is_read = np.ones(len(times), bool)
-    if read.start > 0:
-        is_read &= times >= calendar[read.start]
-    if read.stop < len(calendar):
-        is_read &= times <= calendar[read.stop - 1]
-    times, then = times[is_read], then[is_read]
-    rows = job.dataset.grid.rows_of(times)
-    fallen = np.maximum(then - np.where(rows >= 0, now[rows], 0), 0)
-    return (int(fallen.sum()), int(times[np.flatnonzero(fallen)[0]])) if fallen.any() else None
+def _find_shortfall(
+    grid: Grid, read_rows: range, manifest: Manifest, old_counts: NDArray[np.int32], new_counts: NDArray[np.int32]
+) -> tuple[int, int] | None:
+    """Compare two runs' counts for each time. Return the total decrease and its first time, or None if none fell.
+
+    Only the times that both runs read are compared. A time that has left the calendar now has a count of 0.
+    """
+    calendar = grid.calendar
+    old_rows = slice(manifest.read.start, manifest.read.stop)
+    times = manifest.calendar[old_rows]
+    is_still_read = np.ones(len(times), bool)
+    if read_rows.start > 0:
+        is_still_read &= times >= calendar[read_rows.start]
+    if read_rows.stop < len(calendar):
+        is_still_read &= times <= calendar[read_rows.stop - 1]
+    times = times[is_still_read]
+    before = old_counts[old_rows][is_still_read]
+    new_rows = grid.rows_of(times)
+    after = np.where(new_rows >= 0, new_counts[new_rows], 0)
+    decreases = np.maximum(before - after, 0)
+    if not decreases.any():
+        return None
+    return int(decreases.sum()), int(times[np.flatnonzero(decreases)[0]])
 
 
-def _lost_bars(job: Job, earlier: Manifest, input_record: InputRecord) -> Iterator[Loss]:
-    if found := _shortfalls(job, earlier, earlier.input_record.bars, input_record.bars):
-        count, time = found
-        message = f"the input has lost {show_count(count, 'bar')}, first at {_name(job.dataset, time)}"
-        names = [*job.output.schema.names[2:], WHERE]
-        yield Loss(message, dict.fromkeys(names, _rows_from(job, time)))
+def _lost_bars(job: Job, manifest: Manifest, input_record: InputRecord) -> Iterator[Loss]:
+    """Yield one loss if any time has fewer bars than it had in the previous run."""
+    grid = job.dataset.grid
+    if shortfall := _find_shortfall(grid, job.read_rows, manifest, manifest.input_record.bars, input_record.bars):
+        count, time = shortfall
+        message = f"the input has lost {show_count(count, 'bar')}, first at {_show_time(grid, time)}"
+        columns = [*job.output.schema.names[2:], WHERE]
+        yield Loss(message, dict.fromkeys(columns, _rows_depending_on(job, time)))
 
 
-def _lost_joined_rows(job: Job, earlier: Manifest, input_record: InputRecord) -> Iterator[Loss]:
-    for visibility, size, matches in zip(
-        job.dataset.visibilities, join_sizes(job.dataset), input_record.matches, strict=True
-    ):
-        source, settings = visibility.join.source, visibility.join.settings
-        for then, entries, matches_then in zip(
-            earlier.join_sizes, earlier.joins, earlier.input_record.matches, strict=True
-        ):
-            if then.rules != size.rules or not set(then.columns) & set(size.columns):
+def _lost_joined_rows(job: Job, manifest: Manifest, input_record: InputRecord) -> Iterator[Loss]:
+    """Yield a loss for each joined table that matches fewer bars, or has fewer rows, than in the previous run."""
+    dataset = job.dataset
+    grid = dataset.grid
+    new_joins = zip(dataset.visibilities, join_sizes(dataset), input_record.matches, strict=True)
+    for visibility, new_size, new_matches in new_joins:
+        source = visibility.join.source
+        settings = visibility.join.settings
+        old_joins = zip(manifest.join_sizes, manifest.joins, manifest.input_record.matches, strict=True)
+        for old_size, old_files, old_matches in old_joins:
+            is_same_join = old_size.rules == new_size.rules and set(old_size.columns) & set(new_size.columns)
+            if not is_same_join:
                 continue
-            # An event whose date is corrected moves to another bar, and is not lost.
-            if not settings.events and (found := _shortfalls(job, earlier, matches_then, matches)):
-                count, time = found
-                message = (
-                    f"{source} has lost the rows of {show_count(count, 'bar')}, first at {_name(job.dataset, time)}"
-                )
-                yield Loss(
-                    message, dict.fromkeys(_readers(job.program, job.dataset, visibility), _rows_from(job, time))
-                )
-            # A bar that loses its as-of row falls back on an older one, and still has a match.
-            elif (settings.asof or settings.events) and (count := then.rows - _rows_within(visibility, entries)) > 0:
-                message = f"{source} has lost {show_count(count, 'row')}"
-                yield Loss(message, dict.fromkeys(_readers(job.program, job.dataset, visibility), job.read_rows))
+            # The matches of events are not compared: an event whose date is corrected only moves to another bar.
+            shortfall = None
+            if not settings.events:
+                shortfall = _find_shortfall(grid, job.read_rows, manifest, old_matches, new_matches)
+            if shortfall:
+                count, time = shortfall
+                message = f"{source} has lost the rows of {show_count(count, 'bar')}, first at {_show_time(grid, time)}"
+                columns = _columns_depending_on(job.program, dataset, source)
+                yield Loss(message, dict.fromkeys(columns, _rows_depending_on(job, time)))
+            elif settings.asof or settings.events:
+                # A bar that loses its as-of row still matches an older row, so the table's own rows are counted too.
+                count = old_size.rows - _count_rows_in_old_range(visibility, old_files)
+                if count > 0:
+                    message = f"{source} has lost {show_count(count, 'row')}"
+                    columns = _columns_depending_on(job.program, dataset, source)
+                    yield Loss(message, dict.fromkeys(columns, job.read_rows))
 
 
-def _rows_within(visibility: Visibility, earlier: KeysByFile) -> int:
-    """Return how many rows a joined table has now, leaving out those later than any that the last run saw."""
-    source = visibility.join.source
-    last = max(span.last for entry in earlier.values() for span in entry.spans)
-    whole = sum(span.rows for span in visibility.spans.values() if span.last <= last)
-    astride = batch_files([group_run for group_run, span in visibility.spans.items() if span.first <= last < span.last])
-    batches = (keys for file_batch in astride for keys, _ in source.read(file_batch))
-    return whole + sum(int((keys.times <= last)[keys.time_codes].sum()) for keys in batches)
+def _count_rows_in_old_range(visibility: Visibility, old_files: KeysByFile) -> int:
+    """Return the number of rows that a joined table has now, up to the last time that the previous run saw in it."""
+    last_time = max(span.last for file_keys in old_files.values() for span in file_keys.spans)
+    spans = visibility.spans
+    count = sum(span.rows for span in spans.values() if span.last <= last_time)
+    # Only the row-group runs that straddle that time have to be read.
+    straddling = [group_run for group_run, span in spans.items() if span.first <= last_time < span.last]
+    for file_batch in batch_files(straddling):
+        for keys, _ in visibility.join.source.read(file_batch):
+            count += int((keys.times <= last_time)[keys.time_codes].sum())
+    return count
 
 
-def _suspected(job: Job, input_record: InputRecord) -> Iterator[Loss]:
-    output, first = job.program.config.output, job.output.rows.start
-    if output.start or output.mask:
-        # A running operator that lacks its warm-up is null on the first row, if anywhere.
-        back = lookbacks(job.program.roots, running=1)
-        affected = {name: range(first, first + back[node]) for name, node in _formulas(job.program).items()}
+def _suspected_losses(job: Job, input_record: InputRecord) -> Iterator[Loss]:
+    """Yield the losses that are possible when there is no state: bars of the warm-up, and rows of joined tables."""
+    program = job.program
+    output_settings = program.config.output
+    if output_settings.start or output_settings.mask:
+        first_row = job.output.rows.start
+        # If a recursive operator turns null anywhere for lack of its warm-up, it does so on the first row.
+        look_backs = lookbacks(program.roots, running=1)
+        nodes = _formula_nodes(program)
+        affected = {name: range(first_row, first_row + look_backs[node]) for name, node in nodes.items()}
         yield Loss("bars of the warm-up seem to be lost", affected, is_certain=False)
-    for visibility, matches in zip(job.dataset.visibilities, input_record.matches, strict=True):
-        if (matches < input_record.bars).any():
-            affected = dict.fromkeys(_readers(job.program, job.dataset, visibility), job.read_rows)
-            yield Loss(f"rows of {visibility.join.source} seem to be lost", affected, is_certain=False)
+    for visibility, match_counts in zip(job.dataset.visibilities, input_record.matches, strict=True):
+        if (match_counts < input_record.bars).any():
+            source = visibility.join.source
+            affected = dict.fromkeys(_columns_depending_on(program, job.dataset, source), job.read_rows)
+            yield Loss(f"rows of {source} seem to be lost", affected, is_certain=False)
 
 
-def _formulas(program: Program) -> dict[str, Node]:
-    """Return the graph of each factor and label, and that of `output.where` under WHERE."""
-    nodes = {column.name: column.node for column in program.formulas.columns}
-    return nodes | {WHERE: program.formulas.where.node} if program.formulas.where else nodes
+def _formula_nodes(program: Program) -> dict[str, Node]:
+    """Return the node of each factor and label by its name, and the node of `output.where` under WHERE."""
+    formulas = program.formulas
+    nodes = {column.name: column.node for column in formulas.columns}
+    if formulas.where:
+        nodes[WHERE] = formulas.where.node
+    return nodes
 
 
-def _readers(program: Program, dataset: Dataset, visibility: Visibility) -> list[str]:
-    """Return the output columns that depend on a joined table, and WHERE if that does."""
-    source, reading = visibility.join.source, set[Node]()
+def _columns_depending_on(program: Program, inputs: Inputs, source: Source) -> list[str]:
+    """Return the names of the output columns that depend on a joined table, and WHERE if `output.where` does."""
+    tables = inputs.tables
+    dependent_nodes = set[Node]()
     for node in topological(program.roots):
-        is_its_column = node.kind is Kind.INPUT and dataset.tables.supplier(node.attributes["column"]) is source
-        if is_its_column or not reading.isdisjoint(node.args):
-            reading.add(node)
-    kept = [name for name, column in dataset.kept.items() if dataset.tables.supplier(column.name) is source]
-    return kept + [name for name, node in _formulas(program).items() if node in reading]
+        is_joined_column = node.kind is Kind.INPUT and tables.supplier(node.attributes["column"]) is source
+        if is_joined_column or not dependent_nodes.isdisjoint(node.args):
+            dependent_nodes.add(node)
+    kept = [name for name, column in inputs.kept.items() if tables.supplier(column.name) is source]
+    computed = [name for name, node in _formula_nodes(program).items() if node in dependent_nodes]
+    return kept + computed
 
 
-def _rows_from(job: Job, time: int) -> range:
-    """Return the calendar rows whose results can depend on this time, to which labels look ahead."""
-    row = int(job.dataset.grid.calendar.searchsorted(time))
-    # With `output.every`, the row that stands for the time's day may be the one before it.
-    return range(row - job.program.look_ahead - int(job.output.is_daily), job.read_rows.stop)
+def _rows_depending_on(job: Job, time: int) -> range:
+    """Return the calendar rows whose results can depend on this time, including earlier rows whose labels read it."""
+    first_row = int(job.dataset.grid.calendar.searchsorted(time)) - job.program.look_ahead
+    if job.output.is_daily:
+        # With `output.every`, the row that represents the time's day may be the row before that time.
+        first_row -= 1
+    return range(first_row, job.read_rows.stop)
 
 
-def _name(dataset: Dataset, time: int) -> str:
-    return name_time(as_times(np.array([time]), dataset.grid.time_type), 0)
+def _show_time(grid: Grid, time: int) -> str:
+    return name_time(as_times(np.array([time]), grid.time_type), 0)

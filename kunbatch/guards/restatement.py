@@ -1,4 +1,4 @@
-"""What a run may not do to the stored output unasked: drop columns or rows, restate values, or leave rows stale."""
+"""Refuses unaccepted changes to the stored output: dropped columns or rows, restated values, and rows left stale."""
 
 from __future__ import annotations
 
@@ -21,149 +21,199 @@ from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 from kunbatch.util.units import show_count
 
-_MOST_FLAGS_SHOWN = 5
+# A hint lists an `--accept` flag for each column, up to this number of columns.
+_MAX_FLAGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class Guards:
-    """Each method takes the names of stored files, and raises all that it refuses together."""
+    """The guards that protect the stored output during one run.
+
+    Each public method takes the names of the stored files to inspect, and raises all the errors that it finds together.
+    """
 
     job: Job
     previous: PreviousRun
     accepted: Accepted
 
     def refuse_early(self, names: Sequence[str]) -> None:
-        """Before a run computes, refuse a config that plainly asks for less than is stored."""
-        loses_files = not self.accepted.rows and any(name not in self.job.output.files for name in names)
-        if loses_files or any(map(self._loses_columns, names)):
-            found = self._inspect(names, None, ())
-            rows = list(self._unwanted_rows(found))
-            # Only the staged files show the rows that leave a `where`, without which the count would be short.
-            if not (rows and (self.job.program.formulas.where or self.job.dataset.tables.bars.where)):
-                self._raise([*self._lost_columns(found), *rows])
+        """Before a run computes, refuse a config that clearly selects fewer files or columns than are stored."""
+        job = self.job
+        loses_files = not self.accepted.rows and any(name not in job.output.files for name in names)
+        if not (loses_files or any(map(self._loses_columns, names))):
+            return
+        findings = self._inspect(names, None, ())
+        row_errors = list(self._unwanted_row_errors(findings))
+        # Only the staged files show which rows a `where` removes, so the count of rows would be too low at this point.
+        # `count_restated` refuses the run later, with the full count.
+        if row_errors and (job.program.formulas.where or job.dataset.tables.bars.where):
+            return
+        _raise_together([*self._dropped_column_errors(findings), *row_errors])
 
     def foresee(self, names: Sequence[str]) -> None:
-        """Refuse what shows without computing: lost columns, and rows whose time or symbol has no place."""
+        """Refuse the changes that show without computing: dropped columns, and rows whose time or symbol is gone."""
         self._refuse(self._inspect(names, None, ()), ())
 
     def count_restated(self, names: Sequence[str], losses: Sequence[Loss]) -> int:
-        """Return the rows that publishing the staged files would restate, unless that is refused."""
-        found = self._inspect(names, self.previous.output.staging, losses)
-        self._refuse(found, losses)
-        return found.restated
+        """Return the number of rows that publishing the staged files would restate. Raise if that is not allowed."""
+        findings = self._inspect(names, self.previous.output.staging, losses)
+        self._refuse(findings, losses)
+        return findings.restated_rows
 
     def refuse_stale_rows(self, names: Sequence[str]) -> None:
-        """Refuse a run that stops at `--until`, but changes rows after that day."""
+        """Refuse a run that stops at `--until` although stored rows after that day would change too."""
         cutoff = self.job.dataset.cutoff
-        until = cutoff.day if cutoff else None
-        if not (until and (last_day := self._last_day) and until < last_day):
+        if not cutoff:
+            return
+        until = cutoff.day
+        last_day = self._last_written_day
+        if not last_day or until >= last_day:
             return
         output = self.previous.output
-        compare = partial(_differences, output.folder, output.staging, (until + timedelta(days=1), None))
-        if changes := [change for found in self.job.parallel_map.map(compare, self.job, names) for change in found]:
-            kind = min(changes, key=lambda change: change.time).kind
-            first = combined([change for change in changes if change.kind is kind])
+        later_days = until + timedelta(days=1), None
+        compare = partial(_differences, output.folder, output.staging, later_days)
+        changes: list[Change] = []
+        for file_changes in self.job.parallel_map.map(compare, self.job, names):
+            changes += file_changes
+        if changes:
+            earliest_kind = min(changes, key=lambda change: change.time).kind
+            example = combined([change for change in changes if change.kind is earliest_kind])
             hint = f"the output goes on to {last_day}: run up to that day or further"
-            raise UserError(f"--until {until} would leave later rows stale, as in {first}", hint=hint)
+            raise UserError(f"--until {until} would leave later rows stale, as in {example}", hint=hint)
 
     def _loses_columns(self, name: str) -> bool:
-        with reading(path := self.previous.output.folder / name):
-            stored = pq.read_schema(path).names[2:]
-        return not all(map(self.accepted.covers, set(stored) - set(self.job.output.schema.names)))
+        """Return whether a stored file has a column that the run would drop, and that the user has not accepted."""
+        path = self.previous.output.folder / name
+        with reading(path):
+            stored_columns = pq.read_schema(path).names[2:]
+        dropped_columns = set(stored_columns) - set(self.job.output.schema.names)
+        return not all(map(self.accepted.covers, dropped_columns))
 
     def _inspect(self, names: Sequence[str], staging: Path | None, losses: Sequence[Loss]) -> Findings:
-        earlier = self.previous.manifest
-        signatures = earlier.signatures if earlier else {}
-        known = {name for name in names if signatures.get(name) == self.previous.written[name]}
-        edits = False, False
-        if earlier:
-            now = fingerprint(self.job)
-            edits = is_filter_edited(now, earlier.fingerprint), picks_other_bars(now, earlier.fingerprint)
-        inspector = Inspector(self.previous.output.folder, staging, self.accepted, losses, known, *edits)
-        found = Findings()
-        for part in self.job.parallel_map.map(inspector.inspect, self.job, names):
-            found.add(part)
-        return found
+        """Inspect the stored files in parallel, and merge the findings. `staging` is None before the run computes."""
+        manifest = self.previous.manifest
+        signatures = manifest.signatures if manifest else {}
+        known_files = {name for name in names if signatures.get(name) == self.previous.written[name]}
+        has_new_filter = False
+        has_other_bars = False
+        if manifest:
+            new_fingerprint = fingerprint(self.job)
+            has_new_filter = is_filter_edited(new_fingerprint, manifest.fingerprint)
+            has_other_bars = picks_other_bars(new_fingerprint, manifest.fingerprint)
+        inspector = Inspector(
+            folder=self.previous.output.folder,
+            staging=staging,
+            accepted=self.accepted,
+            losses=losses,
+            known_files=known_files,
+            is_filter_edited=has_new_filter,
+            picks_other_bars=has_other_bars,
+        )
+        findings = Findings()
+        for file_findings in self.job.parallel_map.map(inspector.inspect, self.job, names):
+            findings.add(file_findings)
+        return findings
 
-    def _refuse(self, found: Findings, losses: Sequence[Loss]) -> None:
-        errors = [*self._lost_columns(found), *self._unwanted_rows(found), *self._lost_input(found, losses)]
-        self._raise(errors or list(self._restating(found)))
+    def _refuse(self, findings: Findings, losses: Sequence[Loss]) -> None:
+        """Raise the errors about lost columns, rows and input. Only if there are none, apply `output.restate`."""
+        errors = [
+            *self._dropped_column_errors(findings),
+            *self._unwanted_row_errors(findings),
+            *self._lost_input_errors(findings, losses),
+        ]
+        _raise_together(errors or list(self._restatement_errors(findings)))
 
-    @staticmethod
-    def _raise(errors: Sequence[UserError]) -> None:
-        diagnostics = Diagnostics()
-        for error in errors:
-            diagnostics.add(error)
-        diagnostics.raise_any()
+    def _dropped_column_errors(self, findings: Findings) -> Iterator[UserError]:
+        """Yield an error if the run would drop columns that the user has not accepted."""
+        columns = list(dict.fromkeys(findings.dropped_columns))
+        if not columns:
+            return
+        size = f"{show_count(len(columns), 'column')} of {show_count(findings.rows_with_dropped_columns, 'row')}"
+        message = f"this config would delete {size} from {self.previous.output.folder}: {listing(columns)}"
+        hint = f"undo the change, write to another folder, or pass {_accept_flags(columns)} to delete them"
+        yield UserError(message, hint=hint)
 
-    def _lost_columns(self, found: Findings) -> Iterator[UserError]:
-        if columns := list(dict.fromkeys(found.columns)):
-            size = f"{show_count(len(columns), 'column')} of {show_count(found.rows_of_columns, 'row')}"
-            message = f"this config would delete {size} from {self.previous.output.folder}: {listing(columns)}"
-            hint = f"undo the change, write to another folder, or give {_accepting(columns)} to let them go"
-            yield UserError(message, hint=hint)
+    def _unwanted_row_errors(self, findings: Findings) -> Iterator[UserError]:
+        """Yield an error if the config no longer selects some stored rows, unless the user has accepted that."""
+        if not findings.unwanted or self.accepted.rows:
+            return
+        total = combined(findings.unwanted)
+        stored_rows = sum(self.previous.lengths().values())
+        size = f"{total.rows:,} of the {stored_rows:,} rows in {self.previous.output.folder}"
+        hint = (
+            "check `start`, `end`, `mask`, `where` and the other settings that select rows; "
+            "write to another folder; or pass --accept-rows to delete them"
+        )
+        yield UserError(f"this config would delete {size}, first {total.row}", hint=hint)
 
-    def _unwanted_rows(self, found: Findings) -> Iterator[UserError]:
-        if found.unwanted and not self.accepted.rows:
-            first = combined(found.unwanted)
-            size = (
-                f"{first.rows:,} of the {sum(self.previous.lengths().values()):,} rows in {self.previous.output.folder}"
-            )
-            message = f"this config would delete {size}, first {first.row}"
-            hint = (
-                "check `start`, `end`, `mask`, `where` and what else picks the rows; "
-                "write to another folder; or give --accept-rows to let them go"
-            )
-            yield UserError(message, hint=hint)
-
-    def _lost_input(self, found: Findings, losses: Sequence[Loss]) -> Iterator[UserError]:
+    def _lost_input_errors(self, findings: Findings, losses: Sequence[Loss]) -> Iterator[UserError]:
+        """Yield errors if lost input would remove or change stored rows, unless the user has accepted that."""
         if self.accepted.lost_input:
             return
         folder = self.previous.output.folder
-        if found.vanished:
-            first = combined(found.vanished)
-            message = f"{first.rows:,} rows of {folder} would go, as bars are no longer in the input; first {first.row}"
-            yield UserError(message, hint="restore the input, or give --drop-vanished or --full to drop them")
+        if findings.vanished:
+            total = combined(findings.vanished)
+            message = f"{total.rows:,} rows of {folder} would go, as bars are no longer in the input; first {total.row}"
+            yield UserError(message, hint="restore the input, or pass --drop-vanished or --full to drop the rows")
             return
-        for number, loss in enumerate(losses):
-            if changes := [change for cause, change in found.harmed if cause == number]:
-                first = combined(changes)
-                what = f"{first.column!r} of {first.row}" if first.column else first.row
-                size = f"{show_count(first.rows, 'row')} of {folder}"
-                message = f"{loss.message}; what is no longer in the input would change or drop {size}, first {what}"
-                yield UserError(message, hint="restore the input, or give --drop-vanished or --full to do without it")
+        for loss_index, loss in enumerate(losses):
+            changes = [change for cause, change in findings.caused_by_losses if cause == loss_index]
+            if not changes:
+                continue
+            total = combined(changes)
+            example = f"{total.column!r} of {total.row}" if total.column else total.row
+            size = f"{show_count(total.rows, 'row')} of {folder}"
+            message = f"{loss.message}; what is no longer in the input would change or drop {size}, first {example}"
+            yield UserError(message, hint="restore the input, or pass --drop-vanished or --full to accept the loss")
 
-    def _restating(self, found: Findings) -> Iterator[UserError]:
-        gone = [] if self.accepted.rows else found.vanished + found.filtered
+    def _restatement_errors(self, findings: Findings) -> Iterator[UserError]:
+        """Yield an error if the run would change factors or remove rows that `output.restate` protects."""
+        removed = [] if self.accepted.rows else findings.vanished + findings.filtered
         flags = []
-        if found.changed and not self._may_restate(combined(found.changed)):
-            flags.append(_accepting(list(dict.fromkeys(found.changed_factors))))
-        if gone and not self._may_restate(combined(gone)):
+        if findings.changed and not self._may_restate(combined(findings.changed)):
+            flags.append(_accept_flags(list(dict.fromkeys(findings.changed_factors))))
+        if removed and not self._may_restate(combined(removed)):
             flags.append("--accept-rows")
         if flags:
-            first = combined(found.changed + gone)
-            message = f"`output.restate: {self.job.program.config.output.restate}` refuses this change to {first}"
+            total = combined(findings.changed + removed)
+            message = f"`output.restate: {self.job.program.config.output.restate}` refuses this change to {total}"
             yield UserError(message, hint=f"undo the change, or accept it with {' '.join(flags)}, or with --full")
 
     @cached_property
-    def _last_day(self) -> date | None:
+    def _last_written_day(self) -> date | None:
+        """The trading day of the last stored row, or None if no row is stored."""
         last_time = self.previous.last_time
-        return None if last_time is None else self.job.dataset.grid.days_of(last_time)[0].item()
+        if last_time is None:
+            return None
+        day: date = self.job.dataset.grid.days_of(last_time)[0].item()
+        return day
 
-    def _may_restate(self, first: Change) -> bool:
-        if (restate := self.job.program.config.output.restate) in ("all", "never"):
+    def _may_restate(self, change: Change) -> bool:
+        """Return whether `output.restate` allows a change that starts on this change's day."""
+        restate = self.job.program.config.output.restate
+        if restate in ("all", "never"):
             return restate == "all"
-        assert self._last_day is not None
-        return (self._last_day - date.fromisoformat(first.day)).days <= int(restate.removesuffix("d"))
+        assert self._last_written_day is not None
+        age = self._last_written_day - date.fromisoformat(change.day)
+        return age.days <= int(restate.removesuffix("d"))
 
 
-def _accepting(columns: Sequence[str]) -> str:
-    """Return the options that accept these columns, as a shell takes them."""
-    if len(columns) > _MOST_FLAGS_SHOWN:
+def _raise_together(errors: Sequence[UserError]) -> None:
+    """Raise these errors as one, if there are any."""
+    diagnostics = Diagnostics()
+    for error in errors:
+        diagnostics.add(error)
+    diagnostics.raise_any()
+
+
+def _accept_flags(columns: Sequence[str]) -> str:
+    """Return the `--accept` flags for these columns, quoted for a shell."""
+    if len(columns) > _MAX_FLAGS_SHOWN:
         return f"--accept {shlex.quote(columns[0])} and so on (it takes patterns, such as '*')"
     return " ".join(f"--accept {shlex.quote(column)}" for column in columns)
 
 
 def _differences(folder: Path, staging: Path, days: Days, job: Job, name: str) -> list[Change]:
+    """Return the ways in which a stored file differs from the staged files within these days."""
     with comparing(folder / name, job.output, job.program.config.output, days) as comparison:
         return comparison.differences(comparison.meet_staged(staging))

@@ -1,4 +1,4 @@
-"""Refuses input whose days are not clear, if the config depends on them."""
+"""Refuses input in which the trading day of a row is ambiguous, if the config depends on that day."""
 
 from __future__ import annotations
 
@@ -22,30 +22,35 @@ from kunbatch.pipeline.hash_input import read_chunks
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
 
-_MONTHS = {calendar.month: "new_month()"}
-_DAYS = {calendar.day: "new_day()", **_MONTHS}
-_DAYS_LOOKED_AT = 3
-# Less than a day, as clocks are put forward.
+# The calendar inputs that depend on a bar's month, its day or its time of day, each with the name that a message shows.
+_MONTH_INPUTS = {calendar.month: "new_month()"}
+_DAY_INPUTS = {calendar.day: "new_day()", **_MONTH_INPUTS}
+_TIME_OF_DAY_INPUTS = {calendar.minute_of_day: "minute_of_day()", **_DAY_INPUTS}
+# How many of the last days are read to find out whether each symbol has only one bar a day.
+_DAYS_SAMPLED = 3
+# This is less than 24 hours, because the day on which summer time starts is shorter.
 _ABOUT_A_DAY = 22 * 60 * MINUTE
 
 
 def refuse_unclear_days(program: Program, dataset: Dataset, options: Options) -> None:
+    """Refuse an unknown time zone, a night session without a calendar, and times that may be converted midnights."""
     grid = dataset.grid
-    # With one time a day, a wrong zone moves each day's number but starts no other day.
-    clocks = _MONTHS if grid.meaning.has_one_zone else {calendar.minute_of_day: "minute_of_day()", **_DAYS}
-    if user := _user_of_days(program, dataset, clocks):
-        refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, user)
+    input_settings = program.config.input
+    # With one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
+    calendar_inputs = _MONTH_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
+    if dependant := _what_depends_on_days(program, dataset, calendar_inputs):
+        refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
     if grid.hours.has_nights and dataset.valid_days is None:
         _refuse_saturday_nights(program, dataset)
-    if grid.is_intraday and not (grid.hours.picks_bars or program.config.input.intraday):
-        _refuse_days_that_never_meet(program, dataset, options)
-    if not program.config.input.timezone.market:
+    if grid.is_intraday and not (grid.hours.picks_bars or input_settings.intraday):
+        _refuse_misaligned_daily_bars(program, dataset, options)
+    if not input_settings.timezone.market:
         for visibility in dataset.visibilities:
             _refuse_joined_local_midnights(visibility)
 
 
-def _user_of_days(program: Program, dataset: Dataset, clocks: Mapping[Op, str]) -> str | None:
-    """Return words for a part of the config that depends on the bars' days, or None if none does."""
+def _what_depends_on_days(program: Program, dataset: Dataset, calendar_inputs: Mapping[Op, str]) -> str | None:
+    """Name a part of the config that depends on the bars' days, for a message. Return None if no part does."""
     if program.config.output.every:
         return "`output.every`"
     if program.config.input.resample == DAY:
@@ -53,42 +58,52 @@ def _user_of_days(program: Program, dataset: Dataset, clocks: Mapping[Op, str]) 
     for visibility in dataset.visibilities:
         if visibility.join.source.time and visibility.meaning.are_dates:
             return f"the join on the dates of {visibility.join.source}"
-    return next((clocks[node.op] for node in topological(program.roots) if node.op in clocks), None)
+    for node in topological(program.roots):
+        if node.op in calendar_inputs:
+            return calendar_inputs[node.op]
+    return None
 
 
 def _refuse_saturday_nights(program: Program, dataset: Dataset) -> None:
-    """Refuse Friday's night as a day of its own, in a market that has days but none at the weekend."""
+    """Refuse to count Friday's night session as Saturday, in a market that has day sessions but none on Saturdays."""
     grid = dataset.grid
     is_night = grid.hours.is_night(grid.wall_times.astype(np.int64))
     is_saturday = np.is_busday(grid.days, weekmask="Sat")
     if is_night.all() or not is_saturday.any() or not is_night[is_saturday].all():
         return
-    if user := _user_of_days(program, dataset, _DAYS):
+    if dependant := _what_depends_on_days(program, dataset, _DAY_INPUTS):
         row = int(is_saturday.argmax())
         message = f"the night session at {name_time(grid.times, row)} would count as Saturday, {grid.days[row]}"
-        hint = f"{user} needs its trading day: name the valid days in `input.calendar`, and it goes to the next one"
+        hint = (
+            f"{dependant} needs its trading day: name the valid days in `input.calendar`, "
+            "and the session will count towards the next valid day"
+        )
         raise UserError(message, hint=hint)
 
 
 def _refuse_joined_local_midnights(visibility: Visibility) -> None:
-    """Refuse a joined table in UTC that may hold local midnights, if as dates its rows would reach other bars."""
-    source, grid = visibility.join.source, visibility.grid
+    """Refuse a joined table whose UTC times may be local midnights, if reading them as dates would match other bars."""
+    source = visibility.join.source
+    grid = visibility.grid
     if not source.time or source.settings.intraday or visibility.meaning.are_dates or not visibility.meaning.is_utc:
         return
+    # The first and last times of each row-group run are already known, so they are tested before any file is read.
     times = np.array([(span.first, span.last) for span in visibility.spans.values()]).ravel()
     if not _may_be_midnights(times):
         return
-    keys, _ = next(source.read(FileBatch([next(iter(visibility.spans))])))
+    first_group_run = next(iter(visibility.spans))
+    keys, _ = next(source.read(FileBatch([first_group_run])))
     if not _may_be_midnights(np.append(times, keys.times)):
         return
 
     if grid.meaning.zones and not grid.meaning.is_utc:
-        # The bars' own zone shows whether they are.
+        # The bars' own time zone shows whether the times are local midnights.
         is_unclear = not (to_wall(times, grid.meaning.zones[0]) % DAY).any()
     else:
-        # Daily bars with such stamps meet the table's rows as instants, which is right on any clock.
+        # If daily bars have such timestamps too, both sides are compared as instants, which is right in any time zone.
         is_unclear = not (grid.is_intraday and _may_be_midnights(grid.calendar))
-    # Dates see a time from the next day on, which is the very day of a midnight east of UTC.
+    # Bars with dates see a timestamp from the next day on. A midnight east of UTC falls late on the previous day in
+    # UTC, so its row already matches the right date.
     if is_unclear and (grid.is_intraday or times[0] % DAY < DAY // 2):
         example = name_time(as_times(times, visibility.time_type), 0)
         message = (
@@ -99,32 +114,41 @@ def _refuse_joined_local_midnights(visibility: Visibility) -> None:
 
 
 def _may_be_midnights(times: Times) -> bool:
-    """Return whether these are of several days and at one round time of day, but for a change of the clocks."""
+    """Return whether the times span several days and share one round time of day, allowing an hour for summer time."""
     return bool(np.ptp(times) > _ABOUT_A_DAY and np.ptp(times % DAY) <= 60 * MINUTE and not (times % ZONE_STEP).any())
 
 
-def _refuse_days_that_never_meet(program: Program, dataset: Dataset, options: Options) -> None:
-    """Refuse cross-sections of daily bars of several exchanges, whose midnights were all converted to one zone."""
-    grid, bars = dataset.grid, dataset.tables.bars
+def _refuse_misaligned_daily_bars(program: Program, dataset: Dataset, options: Options) -> None:
+    """Refuse cross-sections over daily bars of several exchanges, whose midnights were all converted to one zone.
+
+    Each exchange's bars then have their own time of day, so two exchanges never share a cross-section.
+    """
+    grid = dataset.grid
+    bars = dataset.tables.bars
     days = np.unique(grid.days)
-    has_a_bar_a_day_at_most = sum(file.rows for file in bars.files) <= len(days) * len(grid.symbols)
-    is_suspect = has_a_bar_a_day_at_most and 1 < len(days) < len(grid.busy_rows)
+    has_at_most_one_bar_a_day = sum(file.rows for file in bars.files) <= len(days) * len(grid.symbols)
+    is_suspect = has_at_most_one_bar_a_day and 1 < len(days) < len(grid.busy_rows)
     if not is_suspect or not (grid.meaning.zones or grid.meaning.is_utc) or (grid.calendar % ZONE_STEP).any():
         return
     if not any(node.kind is Kind.CROSS_SECTION for node in topological(program.roots)):
         return
 
-    rows = grid.rows_between(days[-_DAYS_LOOKED_AT:][0].item(), None)
-    reader = replace(dataset.reader.narrowed((), ()), horizon=rows.stop)
-    with closing(read_chunks(program, reader, rows, options, None)) as chunks:
+    sampled_rows = grid.rows_between(days[-_DAYS_SAMPLED:][0].item(), None)
+    reader = replace(dataset.reader.narrowed((), ()), horizon=sampled_rows.stop)
+    with closing(read_chunks(program, reader, sampled_rows, options, None)) as chunks:
         cells = np.concatenate([chunk.cells + chunk.start * chunk.symbols for chunk in chunks])
-    row, symbol = np.divmod(cells, len(grid.symbols))
-    order = np.lexsort((row, symbol))
-    steps = np.diff(grid.calendar[row[order]])[np.diff(symbol[order]) == 0]
-    later = np.flatnonzero((np.diff(row) > 0) & (np.diff(grid.calendar[row]) < _ABOUT_A_DAY))
-    if len(steps) and steps.min() >= _ABOUT_A_DAY and len(later):
-        examples = (grid.name_cell(cell) for cell in cells[later[0] :][:2])
-        shown = " and ".join(f"{name!r} at {time}" for time, name in examples)
-        message = f"each symbol of {bars} has one bar a day, but {shown} never share a cross-section"
-        hint = "store dates, or give each exchange a file in its own zone; if that is meant, set `input.intraday: true`"
+    rows, symbols = np.divmod(cells, len(grid.symbols))
+    by_symbol = np.lexsort((rows, symbols))
+    # The time between each two consecutive bars of the same symbol.
+    intervals = np.diff(grid.calendar[rows[by_symbol]])[np.diff(symbols[by_symbol]) == 0]
+    # The positions of the bars after which the next bar has a later time, but less than a day later.
+    misaligned = np.flatnonzero((np.diff(rows) > 0) & (np.diff(grid.calendar[rows]) < _ABOUT_A_DAY))
+    if len(intervals) and intervals.min() >= _ABOUT_A_DAY and len(misaligned):
+        examples = (grid.name_cell(cell) for cell in cells[misaligned[0] :][:2])
+        pair = " and ".join(f"{symbol!r} at {time}" for time, symbol in examples)
+        message = f"each symbol of {bars} has one bar a day, but {pair} never share a cross-section"
+        hint = (
+            "store dates, or store each exchange in a file with its own time zone; "
+            "if the times are meant to differ, set `input.intraday: true`"
+        )
         raise UserError(message, hint=hint)

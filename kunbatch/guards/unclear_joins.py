@@ -1,4 +1,4 @@
-"""Refuses a joined table that seems to have a time or a symbol under a name that is not known.
+"""Refuses a joined table that seems to have a time or a symbol column under a name that kunbatch does not recognise.
 
 Without that key it would be another kind of join: every symbol, or every time, would get the same rows.
 """
@@ -20,32 +20,36 @@ from kunbatch.data.storage.parquet_file import InputFile, is_text
 from kunbatch.errors import UserError
 from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 
-# 20240131, 2024-01-31 or 31/01/2024, perhaps with a time of day.
+# Matches 20240131, 2024-01-31 or 31/01/2024, optionally followed by a time of day.
 _DATE = r"^((19|20|99)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])|\d\d?[/.]\d\d?[/.]\d{4}|\d{4}/\d\d?/\d\d?)($|[ T])"
-# Vendors write one stock as 1, 000001 and 000001.SZ.
-_DECORATION = r"^0+|\.[A-Z]+$"
+# Matches leading zeros and an exchange suffix. Vendors write the same stock as 1, 000001 and 000001.SZ.
+_SYMBOL_AFFIXES = r"^0+|\.[A-Z]+$"
 
 
 def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
-    """Check each joined table. `known` has the files that an earlier run has already checked."""
-    for number, join in enumerate(dataset.tables.joins):
+    """Refuse a joined table that has no symbol or no time column, but has another column that looks like one.
+
+    `known` lists the files that an earlier run has already checked.
+    """
+    tables = dataset.tables
+    for join_index, join in enumerate(tables.joins):
         source = join.source
-        columns = [column for column in dataset.wanted if dataset.tables.supplier(column.name) is source]
-        read = {source.column(source.files[0], column.name) for column in columns}
-        numbers = {source.column(source.files[0], column.name) for column in columns if column.is_computed_with}
+        columns = [column for column in dataset.wanted if tables.supplier(column.name) is source]
+        read_names = {source.column(source.files[0], column.name) for column in columns}
+        numeric_names = {source.column(source.files[0], column.name) for column in columns if column.is_computed_with}
         if not (source.symbol or source.settings.lacks("symbol")):
-            checked = known.joins[number] if known else {}
-            _refuse_unknown_symbol(source, numbers, dataset.grid.symbols, checked)
-        if numbers and not (source.time or source.settings.lacks("time")):
-            _refuse_unknown_time(source, read, min(numbers))
+            checked_files = known.joins[join_index] if known else {}
+            _refuse_unknown_symbol(source, numeric_names, dataset.grid.symbols, checked_files)
+        if numeric_names and not (source.time or source.settings.lacks("time")):
+            _refuse_unknown_time(source, read_names, min(numeric_names))
 
 
-def _may_be_a_key(kind: pa.DataType) -> bool:
-    return is_text(kind) or pa.types.is_integer(kind) or holds_fractions(kind)
+def _may_be_a_key(data_type: pa.DataType) -> bool:
+    return is_text(data_type) or pa.types.is_integer(data_type) or holds_fractions(data_type)
 
 
-def _as_text(source: Source, file_batch: FileBatch, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
-    """Yield a batch at a time of these columns' filled cells. A column that is not UTF-8 is left out."""
+def _read_as_text(source: Source, file_batch: FileBatch, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+    """Yield the non-empty values of these columns as text, batch by batch. A column that is not UTF-8 is skipped."""
     for _, _, *columns in file_batch.batches([*source.keys(file_batch.file), *names]):
         texts = {}
         for name, values in zip(names, columns, strict=True):
@@ -57,62 +61,80 @@ def _as_text(source: Source, file_batch: FileBatch, names: Sequence[str]) -> Ite
         yield texts
 
 
-def _undecorated(symbols: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_upper(symbols.cast(pa.string())), _DECORATION, "")
+def _normalise_symbols(symbols: pa.Array) -> pa.Array:
+    """Return the symbols as upper-case text, without leading zeros or exchange suffixes."""
+    return pc.replace_substring_regex(pc.utf8_upper(symbols.cast(pa.string())), _SYMBOL_AFFIXES, "")
 
 
-def _refuse_unknown_symbol(source: Source, numbers: Collection[str], symbols: pa.Array, checked: KeysByFile) -> None:
-    """Refuse a column in which half the rows are the bars' symbols, or that holds half of those symbols.
+def _refuse_unknown_symbol(
+    source: Source, numeric_names: Collection[str], bar_symbols: pa.Array, checked_files: KeysByFile
+) -> None:
+    """Refuse a column if at least half its values are symbols of the bars, or if it has at least half of those symbols.
 
-    `checked` are the files that an earlier run has looked at.
+    The columns in `numeric_names` are skipped, because formulas compute with them. The files in `checked_files` are
+    skipped if they are unchanged, because an earlier run has checked them.
     """
-    files = [
+    new_files = [
         file
         for file in source.files
-        if file.name not in checked or checked[file.name].signature != file.found.signature
+        if file.name not in checked_files or checked_files[file.name].signature != file.found.signature
     ]
-    symbols = pc.unique(_undecorated(symbols))
-    ruled_out = {source.time, *numbers}
-    rows, matching_rows, matched = Counter[str](), Counter[str](), defaultdict[str, set[int]](set)
-    for file_batch in batch_files(group_run for file in files for group_run in file.group_runs):
+    symbols = pc.unique(_normalise_symbols(bar_symbols))
+    ruled_out = {source.time, *numeric_names}
+    # For each column: the number of its values, how many of them are symbols, and the indices of those symbols.
+    value_counts = Counter[str]()
+    match_counts = Counter[str]()
+    matched_symbols = defaultdict[str, set[int]](set)
+    for file_batch in batch_files(group_run for file in new_files for group_run in file.group_runs):
         types = file_batch.file.types
-        names = [name for name, kind in types.items() if _may_be_a_key(kind) and name not in ruled_out]
-        for texts in _as_text(source, file_batch, names) if names else ():
+        names = [name for name, data_type in types.items() if _may_be_a_key(data_type) and name not in ruled_out]
+        if not names:
+            continue
+        for texts in _read_as_text(source, file_batch, names):
             for name, text in texts.items():
                 if holds_fractions(types[name]):
+                    # Symbols may be stored as floats or decimals, but then they are all whole numbers.
                     text = pc.replace_substring_regex(text, r"\.0*$", "")
                     if pc.any(pc.match_substring(text, ".")).as_py():
                         ruled_out.add(name)
-                found = pc.index_in(_undecorated(text), symbols).drop_null()
-                rows[name] += len(text)
-                matching_rows[name] += len(found)
-                matched[name].update(np.unique(found).tolist())
-    for name, count in matching_rows.items():
-        if count and name not in ruled_out and (2 * count >= rows[name] or 2 * len(matched[name]) >= len(symbols)):
+                matches = pc.index_in(_normalise_symbols(text), symbols).drop_null()
+                value_counts[name] += len(text)
+                match_counts[name] += len(matches)
+                matched_symbols[name].update(np.unique(matches).tolist())
+    for name, match_count in match_counts.items():
+        if not match_count or name in ruled_out:
+            continue
+        is_mostly_symbols = 2 * match_count >= value_counts[name]
+        has_most_symbols = 2 * len(matched_symbols[name]) >= len(symbols)
+        if is_mostly_symbols or has_most_symbols:
             message = f"{source} has no column named like a symbol, but {name!r} holds the bars' symbols"
-            hint = f"set the join's `symbol: {name}`; or `symbol: none`, to give each row to all symbols"
+            hint = f"set the join's `symbol: {name}`; or `symbol: none`, to apply each row to all symbols"
             raise UserError(message, hint=hint)
 
 
-def _refuse_unknown_time(source: Source, read: Collection[str], number: str) -> None:
+def _refuse_unknown_time(source: Source, read_names: Collection[str], example_column: str) -> None:
+    """Refuse a column of dates that no formula reads. The hint names `example_column`, which formulas compute with."""
     for file in source.samples:
-        if name := _date_column(source, file, {source.symbol, *read}):
+        if name := _find_date_column(source, file, {source.symbol, *read_names}):
             message = f"{source} has no column named like a time, but {name!r} holds dates"
             hint = (
                 f"set the join's `time: {name}`, perhaps with `asof` or `events`; "
-                f"or `time: none`, to give its {number!r} to earlier bars too"
+                f"or `time: none`, to apply its {example_column!r} to earlier bars too"
             )
             raise UserError(message, hint=hint)
 
 
-def _date_column(source: Source, file: InputFile, ruled_out: Collection[str]) -> str | None:
-    """Return a column that is typed as dates, or most of whose first values are written as dates."""
-    types = {name: kind for name, kind in file.types.items() if name not in ruled_out}
-    for name, kind in types.items():
-        if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+def _find_date_column(source: Source, file: InputFile, ruled_out: Collection[str]) -> str | None:
+    """Return the name of a column that has a date or timestamp type, or whose first values mostly look like dates."""
+    types = {name: data_type for name, data_type in file.types.items() if name not in ruled_out}
+    for name, data_type in types.items():
+        if pa.types.is_date(data_type) or pa.types.is_timestamp(data_type):
             return name
-    if names := [name for name, kind in types.items() if _may_be_a_key(kind)]:
-        for name, text in next(_as_text(source, FileBatch(file.group_runs[:1]), names), {}).items():
-            if 2 * pc.match_substring_regex(text, _DATE).true_count > len(text):
-                return name
+    names = [name for name, data_type in types.items() if _may_be_a_key(data_type)]
+    if not names:
+        return None
+    first_batch = next(_read_as_text(source, FileBatch(file.group_runs[:1]), names), {})
+    for name, text in first_batch.items():
+        if 2 * pc.match_substring_regex(text, _DATE).true_count > len(text):
+            return name
     return None

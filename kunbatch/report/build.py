@@ -1,4 +1,4 @@
-"""A report from start to end: what to read, the pass over it, and the scores of what that found."""
+"""Builds a report: checks that the written output is up to date, scans it once, and scores each factor."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from kunbatch.pipeline.options import Options, Reporter
 from kunbatch.pipeline.program import Program
 from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.cross_sections import GroupCodes
-from kunbatch.report.label_overlap import reaches_as_written, reaches_of
+from kunbatch.report.label_overlap import label_look_aheads, written_look_aheads
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader, find_written, open_stored
 from kunbatch.report.ranks import Places
@@ -30,159 +30,249 @@ from kunbatch.report.staleness import Staleness
 from kunbatch.report.universe import UniverseReader, universe_to_compute
 
 _YEAR = "year"
-_NO_REACH = "label {!r} has no lead(), so its overlap is unknown\nhint: if it spans n rows, give a --lag of twice n"
+_UNKNOWN_OVERLAP = (
+    "label {!r} has no lead(), so its overlap is unknown\nhint: if it spans n rows, set --lag to twice that number"
+)
 
 
 @dataclass(frozen=True)
 class ReportOptions:
+    """The options of `kunbatch report`, which say what to score and where to save the result."""
+
+    # What to group the scores by: "year", the name of a column, or None for no groups.
     by: str | None
+    # The first and the last day to score. None means no limit.
     start: date | None
     end: date | None
+    # The number of quantiles that each cross-section is split into.
     quantiles: int
+    # The Newey-West lag for t-statistics, in rows. None means twice the label's look-ahead.
     lag: int | None
+    # The folder to save the report in, or None if the report is not saved.
     out: Path | None
+    # Whether to score the output as it is, without checking that it is up to date.
     as_written: bool = False
 
     @property
     def column(self) -> str | None:
+        """The column to group by, or None if the scores are grouped by year or not at all."""
         return None if self.by is None or self.by.casefold() == _YEAR else self.by
 
 
-def make_report(program: Program, question: ReportOptions, options: Options, reporter: Reporter) -> Report:
+def make_report(program: Program, report_options: ReportOptions, options: Options, reporter: Reporter) -> Report:
+    """Score the written factors against the written labels, and return the report.
+
+    1. Open the written output, and refuse it if it has no factor or no label.
+    2. Refuse it if it is out of date, unless `--as-written` is set.
+    3. Scan it once, and spill the figures of every cross-section to temporary files.
+    4. Split the cross-sections into the groups of `--by`.
+    5. Summarise the figures as scores, for each factor, label and group.
+    6. Finish saving the report, if `--out` is set.
+    """
     written = find_written(program.config)
     with ExitStack() as stack:
-        saved = stack.enter_context(saving(question.out, program.config, written)) if question.out else None
+        report_folder = None
+        if report_options.out:
+            report_folder = stack.enter_context(saving(report_options.out, program.config, written))
+
         with written.unchanged():
+            # 1. Open the output.
             _refuse_nothing_to_score(program, written)
-            stored = open_stored(written, program.config, question.start, question.end)
-            staleness = Staleness(program, written, stored, options, reporter)
-            if question.as_written:
-                program, reaches, warnings = _as_written(program, written, staleness.config_changes(program.formulas))
+            reader = open_stored(written, program.config, report_options.start, report_options.end)
+
+            # 2. Check that it is up to date.
+            staleness = Staleness(program, written, reader, options, reporter)
+            if report_options.as_written:
+                config_changes = staleness.config_changes(program.formulas)
+                program, look_aheads, warnings = _as_written(program, written, config_changes)
             else:
                 warnings = staleness.check()
-                reaches = reaches_of(program)
-            views = _views(written, stored, question, stack)
-            sweep, calendar_rows = _sweep(program, written, stored, views, question, options, reporter)
-        if not sweep.members:
-            raise UserError("no written row is in the universe", hint="loosen `universe`, or widen --start and --end")
-        groups = _groups(sweep, question.by)
-        if question.column is not None and not groups:
-            raise UserError(f"--by {question.by!r} is missing in every row of the universe")
+                look_aheads = label_look_aheads(program)
 
-        labels = [LabelFacts(name, reaches[name], sweep.unlabelled[name]) for name in sweep.labels]
-        if question.lag is None:
-            warnings += [_NO_REACH.format(each.name) for each in labels if not each.reach]
-        scores = with_q_values(list(_scores(sweep, labels, groups, calendar_rows, question, saved)))
-        report = _report(sweep, labels, scores, question.by, warnings)
-        if saved and views[0].likeness:
-            saved.finish(report, views[0].likeness)
+            # 3. Scan it.
+            views = _make_views(written, reader, report_options, stack)
+            scan, calendar_rows = _scan_output(program, written, reader, views, report_options, options, reporter)
+        if not scan.members:
+            raise UserError("no written row is in the universe", hint="loosen `universe`, or widen --start and --end")
+
+        # 4. Find the groups.
+        groups = _find_groups(scan, report_options.by)
+        if report_options.column is not None and not groups:
+            raise UserError(f"--by {report_options.by!r} is missing in every row of the universe")
+
+        # 5. Compute the scores.
+        labels = [LabelFacts(name, look_aheads[name], scan.unlabelled[name]) for name in scan.labels]
+        if report_options.lag is None:
+            warnings += [_UNKNOWN_OVERLAP.format(name) for name in scan.labels if not look_aheads[name]]
+        scores = with_q_values(list(_scores(scan, labels, groups, calendar_rows, report_options, report_folder)))
+        report = _assemble_report(scan, labels, scores, report_options.by, warnings)
+
+        # 6. Save the report.
+        if report_folder and views[0].likeness:
+            report_folder.finish(report, views[0].likeness)
     return report
 
 
 def _refuse_nothing_to_score(program: Program, written: OutputFiles) -> None:
+    """Refuse an output that has no label or no factor."""
     folder = written.output.folder
     if not written.names("labels"):
-        add = "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`, and run the config again"
-        hint = RUN_FIRST if program.formulas.labels else add
+        add_label = (
+            "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`, and run the config again"
+        )
+        hint = RUN_FIRST if program.formulas.labels else add_label
         raise UserError(f"{folder} has no label to score the factors against", hint=hint)
     if not written.names("factors"):
         raise UserError(f"{folder} has labels, but no factor to score", hint="add one under `factors`, and run again")
 
 
 def _as_written(
-    program: Program, written: OutputFiles, changes: Sequence[str]
+    program: Program, written: OutputFiles, config_changes: Sequence[str]
 ) -> tuple[Program, dict[str, int], list[str]]:
-    """Return the formulas to read the output by, its labels' look-ahead, and the warnings, for --as-written."""
+    """For `--as-written`, return the program to read the output with, each label's look-ahead, and the warnings.
+
+    If the config has changed since the run, `output.every` and the look-aheads come from the output's footer.
+    """
     warning = "these scores are of what the last run wrote, which was not checked against the input"
-    if not changes:
-        return program, reaches_of(program), [warning]
-    config = program.config
-    config = replace(config, output=replace(config.output, every=written.footers[-1].get("every")))
-    warnings = [f"changed since the last run: {some_of(changes, 5)}; {warning}"]
-    return replace(program, config=config), reaches_as_written(config, written), warnings
+    if not config_changes:
+        return program, label_look_aheads(program), [warning]
+    output_settings = replace(program.config.output, every=written.footers[-1].get("every"))
+    config = replace(program.config, output=output_settings)
+    warnings = [f"changed since the last run: {some_of(config_changes, 5)}; {warning}"]
+    return replace(program, config=config), written_look_aheads(config, written), warnings
 
 
-def _views(written: OutputFiles, stored: OutputReader, question: ReportOptions, stack: ExitStack) -> list[View]:
-    factors, labels = len(written.names("factors")), len(written.names("labels"))
+def _make_views(
+    written: OutputFiles, reader: OutputReader, report_options: ReportOptions, stack: ExitStack
+) -> list[View]:
+    """Return a view of the whole universe and, if `--by` names a column, a second view of its groups."""
+    factor_count = len(written.names("factors"))
+    label_count = len(written.names("labels"))
+    figure_count = len(FIGURES) + report_options.quantiles
 
-    def spill() -> SpillFile:
-        return SpillFile(stack.enter_context(TemporaryFile()), factors, labels, len(FIGURES) + question.quantiles)
+    def new_spill_file() -> SpillFile:
+        return SpillFile(stack.enter_context(TemporaryFile()), factor_count, label_count, figure_count)
 
-    whole = View(spill(), likeness=FactorCorrelation(factors, len(stored.counts)) if question.out else None)
-    return [whole] if question.column is None else [whole, View(spill(), GroupCodes(question.column))]
-
-
-def _written_column(written: OutputFiles, name: str) -> str | None:
-    found = [each for each in written.schema.names if each.casefold() == name.casefold()]
-    if found and found[0] in written.schema.names[:2]:
-        raise UserError(f"--by {name!r} is a key column", hint="go by `year`, or by a column such as the sector")
-    return found[0] if found else None
+    # Only a saved report shows the correlations between factors.
+    correlation = FactorCorrelation(factor_count, len(reader.counts)) if report_options.out else None
+    views = [View(new_spill_file(), None, correlation)]
+    if report_options.column is not None:
+        views.append(View(new_spill_file(), GroupCodes(report_options.column)))
+    return views
 
 
-def _sweep(
+def _find_written_column(written: OutputFiles, name: str) -> str | None:
+    """Return the output's spelling of the `--by` column, or None if the output does not have that column."""
+    matches: list[str] = [column for column in written.schema.names if column.casefold() == name.casefold()]
+    if not matches:
+        return None
+    if matches[0] in written.schema.names[:2]:
+        raise UserError(f"--by {name!r} is a key column", hint="group by `year`, or by a column such as the sector")
+    return matches[0]
+
+
+def _scan_output(
     program: Program,
     written: OutputFiles,
-    stored: OutputReader,
+    reader: OutputReader,
     views: Sequence[View],
-    question: ReportOptions,
+    report_options: ReportOptions,
     options: Options,
     reporter: Reporter,
 ) -> tuple[OutputScan, Places]:
-    """Also gives each time's row of the calendar. The input is opened only for what the output cannot tell."""
-    config, formulas, column = program.config, program.formulas, question.column
-    by = None if column is None else _written_column(written, column)
-    input_by = None if by else column
-    may_skip_rows = question.lag is None and (formulas.where or config.output.every)
-    needs_input = universe_to_compute(formulas) or input_by is not None or may_skip_rows
-    members = UniverseReader(config, input_by, stored, options.threads) if needs_input else None
+    """Scan the output into the views. Return the finished scan, and the calendar row of each scored time.
 
-    budget, names = options.memory or default_budget(), (written.names("factors"), written.names("labels"))
+    The input is opened only for what the output does not contain: the universe, a `--by` column, or the calendar.
+    """
+    config = program.config
+    formulas = program.formulas
+    column = report_options.column
+    written_column = None if column is None else _find_written_column(written, column)
+    input_column = None if written_column else column
+    # The default lag counts rows of the input's calendar, and `where` or `every` may leave some out of the output.
+    needs_calendar = report_options.lag is None and (formulas.where or config.output.every)
+    universe_reader = None
+    if universe_to_compute(formulas) or input_column is not None or needs_calendar:
+        universe_reader = UniverseReader(config, input_column, reader, options.threads)
+
+    budget = options.memory or default_budget()
+    factors = written.names("factors")
+    labels = written.names("labels")
+    symbol_column = written.schema.names[1]
     with ExitStack() as stack:
-        half = replace(options, memory=options.memory and options.memory // 2)
-        look_up = stack.enter_context(members.stream(half, reporter)) if members else None
-        sweep = OutputScan(stored, written.schema.names[1], *names, question.quantiles, views, by, look_up)
-        with reporter.progress("scoring", len(stored.counts)) as advance:
-            sweep.run(budget // 2 if look_up else budget, bool(options.memory), options.threads, advance)
-    return sweep, members.rows if members else np.arange(len(stored.counts))
+        # If the input is streamed too, it gets half of the memory and the scan gets the other half.
+        look_up = None
+        if universe_reader:
+            input_options = replace(options, memory=options.memory and options.memory // 2)
+            look_up = stack.enter_context(universe_reader.stream(input_options, reporter))
+        scan_budget = budget // 2 if look_up else budget
+        scan = OutputScan(
+            reader, symbol_column, factors, labels, report_options.quantiles, views, written_column, look_up
+        )
+        with reporter.progress("scoring", len(reader.counts)) as advance:
+            scan.run(scan_budget, bool(options.memory), options.threads, advance)
+    calendar_rows = universe_reader.calendar_rows if universe_reader else np.arange(len(reader.counts))
+    return scan, calendar_rows
 
 
-def _groups(sweep: OutputScan, by: str | None) -> Mapping[str, Places]:
-    """By name, in order: the sections of each, in the last view."""
-    view = sweep.views[-1]
-    times, numbers, _ = view.spill.keys()
+def _find_groups(scan: OutputScan, by: str | None) -> Mapping[str, Places]:
+    """Return the groups in order, each by its name with the indices of its cross-sections in the last view."""
+    view = scan.views[-1]
+    times, group_codes, _ = view.spill.keys()
     if view.groups:
-        return {name: np.flatnonzero(numbers == number) for number, name in view.groups.names().items()}
-    years = sweep.stored.timeline.days[times].astype("datetime64[Y]")
-    return {str(year): np.flatnonzero(years == year) for year in np.unique(years)} if by else {}
+        return {name: np.flatnonzero(group_codes == code) for code, name in view.groups.names().items()}
+    if not by:
+        return {}
+    years = scan.stored.timeline.days[times].astype("datetime64[Y]")
+    return {str(year): np.flatnonzero(years == year) for year in np.unique(years)}
 
 
 def _scores(
-    sweep: OutputScan,
+    scan: OutputScan,
     labels: Sequence[LabelFacts],
     groups: Mapping[str, Places],
     calendar_rows: Places,
-    question: ReportOptions,
-    saved: ReportFolder | None,
+    report_options: ReportOptions,
+    report_folder: ReportFolder | None,
 ) -> Iterator[Score]:
-    in_groups = sweep.views[-1].spill if sweep.views[1:] else None
-    if saved:
-        saved.begin(sweep.stored.timeline, question.quantiles, has_groups=bool(in_groups))
-    for factor_number, factor in enumerate(sweep.factors):
-        for label_number, label in enumerate(labels):
-            whole = sweep.views[0].spill.read(factor_number, label_number)
-            source = in_groups.read(factor_number, label_number) if in_groups else whole
-            parts = {name: source.only(sections) for name, sections in groups.items()}
-            if saved:
-                saved.add(factor, label.name, whole, parts if in_groups else {})
-            for group, series in [(None, whole), *parts.items()]:
-                yield summarise(series, factor, label, group, calendar_rows, question.lag)
+    """Yield the score of each factor against each label: first for the whole universe, then for each group.
+
+    If the report is saved, the series behind each score is added to its folder on the way.
+    """
+    whole_spill = scan.views[0].spill
+    # Groups by a column have their own view. Groups by year are subsets of the whole universe's cross-sections.
+    group_spill = scan.views[-1].spill if len(scan.views) > 1 else None
+    if report_folder:
+        report_folder.begin(scan.stored.timeline, report_options.quantiles, has_groups=bool(group_spill))
+    for factor_index, factor in enumerate(scan.factors):
+        for label_index, label in enumerate(labels):
+            whole = whole_spill.read(factor_index, label_index)
+            all_groups = group_spill.read(factor_index, label_index) if group_spill else whole
+            by_group = {name: all_groups.only(indices) for name, indices in groups.items()}
+            if report_folder:
+                report_folder.add(factor, label.name, whole, by_group if group_spill else {})
+            for group, series in [(None, whole), *by_group.items()]:
+                yield summarise(series, factor, label, group, calendar_rows, report_options.lag)
 
 
-def _report(
-    sweep: OutputScan, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None, warnings: Sequence[str]
+def _assemble_report(
+    scan: OutputScan, labels: Sequence[LabelFacts], scores: Sequence[Score], by: str | None, warnings: Sequence[str]
 ) -> Report:
-    whole = sorted((e for e in scores if e.group is None), key=lambda e: (sweep.labels.index(e.label), strength(e)))
-    places = {(each.factor, each.label): place for place, each in enumerate(whole)}
-    groups = sorted((each for each in scores if each.group is not None), key=lambda e: places[e.factor, e.label])
-    start, end = (name_time(sweep.stored.timeline.times, row) for row in (0, len(sweep.stored.counts) - 1))
-    return Report(start, end, int(sweep.stored.counts.sum()), sweep.members, labels, whole, by, groups, warnings)
+    """Return the report, with its scores sorted by label and then strongest first. Groups follow the same order."""
+    whole_scores = [score for score in scores if score.group is None]
+    whole_scores.sort(key=lambda score: (scan.labels.index(score.label), strength(score)))
+    positions = {(score.factor, score.label): position for position, score in enumerate(whole_scores)}
+    group_scores = [score for score in scores if score.group is not None]
+    group_scores.sort(key=lambda score: positions[score.factor, score.label])
+    reader = scan.stored
+    return Report(
+        start=name_time(reader.timeline.times, 0),
+        end=name_time(reader.timeline.times, len(reader.counts) - 1),
+        rows=int(reader.counts.sum()),
+        rows_in_universe=scan.members,
+        labels=labels,
+        scores=whole_scores,
+        by=by,
+        groups=group_scores,
+        warnings=warnings,
+    )

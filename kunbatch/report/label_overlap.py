@@ -1,4 +1,4 @@
-"""How many rows each written label looks ahead, which sets the lag of its t-statistic."""
+"""Works out how many rows each written label looks ahead, which sets the default lag of its t-statistic."""
 
 from __future__ import annotations
 
@@ -14,35 +14,49 @@ from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.provenance import OutputMetadata
 from kunbatch.report.output_reader import RUN_FIRST, OutputFiles
 
+# Matches a call to one of a built-in library's private helpers.
 _HELPER_CALL = re.compile(r"(\b_|__)\w+\(")
 
 
-def reaches_of(program: Program) -> dict[str, int]:
+def label_look_aheads(program: Program) -> dict[str, int]:
     """Return each label's look-ahead in calendar rows."""
     return {label.name: program.lookaheads.get(label.node, 0) for label in program.formulas.labels}
 
 
-def reaches_as_written(config: Config, written: OutputFiles) -> dict[str, int]:
-    """Return each label's look-ahead by the formulas in the output's footer, which the config may no longer have."""
-    config = replace(config, own=tuple(_definitions(written.footers[-1])), included=(), overrides=Overrides())
-    config = replace(config, output=OutputSettings(select=()), checks=Checks(), settings=Settings())
+def written_look_aheads(config: Config, written: OutputFiles) -> dict[str, int]:
+    """Return each label's look-ahead according to the formulas in the output's footer.
+
+    The config may have changed or dropped those formulas since the run.
+    """
+    footer_config = replace(
+        config,
+        own=tuple(_footer_definitions(written.footers[-1])),
+        included=(),
+        overrides=Overrides(),
+        output=OutputSettings(select=()),
+        checks=Checks(),
+        settings=Settings(),
+    )
     try:
-        return reaches_of(Program(config, resolve(config, None, Diagnostics())))
+        return label_look_aheads(Program(footer_config, resolve(footer_config, None, Diagnostics())))
     except UserError as error:
         message = f"cannot tell how far the labels in {written.output.folder} look ahead: {error.message}"
         raise UserError(message, hint=RUN_FIRST) from error
 
 
-def _definitions(footer: OutputMetadata) -> Iterator[Definition]:
+def _footer_definitions(footer: OutputMetadata) -> Iterator[Definition]:
+    """Yield the parameters, helpers, factors and labels that a footer records, as definitions of a config."""
+
     def text(value: str) -> Text:
         return Text.from_option("the footer", value)
 
     for role in (Role.PARAM, Role.LET, Role.FACTOR, Role.LABEL):
-        for head, wording in footer.get(role.value, {}).items():
-            parts = wording if isinstance(wording, dict) else {"formula": wording}
-            bindings = {name: text(value) for name, (value,) in parts.get("for", {}).items()}
-            post = text(parts["post"]) if "post" in parts else None
-            syntax = parts.get("syntax", SYNTAXES[0])
-            # The footer does not say which are a library's. Only those may call its private helpers.
-            is_built_in = bool(_HELPER_CALL.search(parts["formula"]))
-            yield Definition(role, text(head), text(parts["formula"]), bindings, syntax, "", post, is_built_in)
+        for head, entry in footer.get(role.value, {}).items():
+            fields = entry if isinstance(entry, dict) else {"formula": entry}
+            bindings = {name: text(value) for name, (value,) in fields.get("for", {}).items()}
+            post = text(fields["post"]) if "post" in fields else None
+            syntax = fields.get("syntax", SYNTAXES[0])
+            # The footer does not record which formulas are built in. Only built-in formulas may call a library's
+            # private helpers, so such a call identifies them.
+            is_built_in = bool(_HELPER_CALL.search(fields["formula"]))
+            yield Definition(role, text(head), text(fields["formula"]), bindings, syntax, "", post, is_built_in)

@@ -1,4 +1,4 @@
-"""Whether the written output is what the config gives on today's input, over the times that a report scores."""
+"""Checks that the written output equals what the config would produce from today's input, over the scored times."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kunbatch.config import Config
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.convert import name_time
 from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison
 from kunbatch.errors import Diagnostics, UserError, listing, some_of
@@ -32,25 +33,31 @@ from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader
 from kunbatch.runtime.engine import CAPABILITIES, ENGINES
 from kunbatch.validate.stored_output import first_difference
 
-_HINT = f"{RUN_FIRST}, or give the --set that it was run with; --as-written scores it as it is"
-# They move the output's ends, which may lie outside what is scored.
-_BOUNDS = (Setting.OUTPUT_START, Setting.OUTPUT_MASK)
+_HINT = f"{RUN_FIRST}, or pass the --set options that it was run with; --as-written scores the output as it is"
+# A change to these settings only moves an end of the output, and that end may lie outside the scored times.
+_RANGE_SETTINGS = (Setting.OUTPUT_START, Setting.OUTPUT_MASK)
 
 
 @dataclass(frozen=True)
 class _Appends:
-    """What new bars change in an output: they add rows at its end, and fill in the labels that waited for them."""
+    """The changes that new bars cause: rows are added at the end, and labels that waited for the bars are filled in.
 
+    These changes do not make the scored rows out of date.
+    """
+
+    # The names of the written labels.
     labels: Sequence[str]
+    # The first calendar row whose labels may have been written as null because they waited for later bars.
     first_waiting_row: int
+    # The last scored time, as ISO text.
     last_time: str
 
     def other_changes(self, comparison: Comparison, values: Iterator[ChangedValues]) -> list[Change]:
-        """Return a stored file's differences, apart from those and from columns that are yet to be written."""
-        found = comparison.differences(self._unless_filled_in(changed, comparison) for changed in values)
-        return [change for change in found if change.kind is not ChangeKind.COLUMNS and not self._is_appended(change)]
+        """Return a stored file's differences, except appended rows, filled-in labels and columns not yet written."""
+        changes = comparison.differences(self._without_filled_in_labels(changed, comparison) for changed in values)
+        return [change for change in changes if change.kind is not ChangeKind.COLUMNS and not self._is_appended(change)]
 
-    def _unless_filled_in(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
+    def _without_filled_in_labels(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
         if changed.column not in self.labels:
             return changed
         was_waiting = comparison.stored.rows[changed.positions] >= self.first_waiting_row
@@ -62,140 +69,167 @@ class _Appends:
 
 @dataclass(frozen=True)
 class Staleness:
+    """Compares a written output with the current config and input, before a report scores it."""
+
     program: Program
     written: OutputFiles
-    stored: OutputReader
+    # The reader of the output, whose timeline has the scored times.
+    reader: OutputReader
     options: Options
     reporter: Reporter
 
     def check(self) -> list[str]:
-        """Refuse an output that is out of date within what is scored, and return notes on the rest."""
-        config, diagnostics = self._config, Diagnostics()
+        """Refuse an output that is out of date within the scored times, and return warnings about anything else.
+
+        If the input cannot be opened, only the config is compared, and a warning says so.
+        """
+        config = self._config
+        diagnostics = Diagnostics()
         try:
             tables = open_config_tables(config, diagnostics, self._manifest.footers if self._manifest else {})
             diagnostics.raise_any()
         except UserError as error:
             self._refuse_config_changes(self.program.formulas)
-            return [*self._unwritten(), f"the output was not checked against its input: {error.message}"]
+            unchecked = f"the output was not checked against its input: {error.message}"
+            return [*self._unwritten_column_warnings(), unchecked]
         try:
             program, inputs = bind_config(config, tables, diagnostics)
         except UserError as error:
-            raise self._stale(f"the config no longer fits the input: {error.message}") from error
+            raise self._stale_error(f"the config no longer matches the input: {error.message}") from error
         self._refuse_config_changes(program.formulas)
-        return self._unwritten() + self._check_input(program, inputs)
+        return self._unwritten_column_warnings() + self._check_input(program, inputs)
 
     def config_changes(self, formulas: Formulas) -> list[str]:
-        """Return the settings and definitions that have changed since the run, if a written column depends on one."""
-        config, written = self.program.config, self.written
+        """Name the settings and definitions that have changed since the run, and that a written column depends on."""
+        config = self.program.config
         changes = []
         if self._manifest:
             edited = changed_settings(settings_fingerprint(config), self._manifest.fingerprint.settings)
-            changes = [describe_setting(setting) for setting in edited if setting not in _BOUNDS]
-        doubted = self._possibly_edited(formulas)
-        now = json.loads(json.dumps(provenance(config, formulas, "")))
-        for footer in written.footers:
-            if doubted & edited_formulas(now, footer):
-                changes += reworded(now, footer)
+            changes = [describe_setting(setting) for setting in edited if setting not in _RANGE_SETTINGS]
+        possibly_edited = self._possibly_edited(formulas)
+        # The stored footers were parsed from JSON. The same round trip makes this footer comparable with them.
+        new_footer = json.loads(json.dumps(provenance(config, formulas, "")))
+        for footer in self.written.footers:
+            if possibly_edited & edited_formulas(new_footer, footer):
+                changes += reworded(new_footer, footer)
             if footer.get("every") != config.output.every:
                 changes.append(describe_setting(Setting.OUTPUT_EVERY))
-        # A factor that is no longer selected may live on, in the same words, as a helper.
-        computed = {column.name for column in formulas.columns}
-        changes += [repr(name) for name in written.names("factors") + written.names("labels") if name not in computed]
+        # A factor that is no longer selected may remain in the footer as a helper with the same text. The comparison
+        # above does not notice that, so the names are compared too.
+        computed_names = {column.name for column in formulas.columns}
+        written_names = self.written.names("factors") + self.written.names("labels")
+        changes += [repr(name) for name in written_names if name not in computed_names]
         return list(dict.fromkeys(changes))
 
     def _possibly_edited(self, formulas: Formulas) -> set[str]:
-        """Return the case-folded names of the written formulas, and WHERE, unless the state shows them unchanged.
+        """Return the case-folded names of the written formulas, and WHERE, except those that the state shows unchanged.
 
-        A run keeps its files, and so their footers, when a formula is only reworded. The state records its graph.
+        If a formula is only reworded, a run keeps its files, so their footers still have the old text. The state
+        records the formula's graph, which shows that it is the same.
         """
-        factors, labels = self.written.names("factors"), self.written.names("labels")
+        factors = self.written.names("factors")
+        labels = self.written.names("labels")
         if not self._manifest:
             return {WHERE, *(name.casefold() for name in factors + labels)}
-        now, then = formulas_fingerprint(formulas), self._manifest.fingerprint
+        new = formulas_fingerprint(formulas)
+        old = self._manifest.fingerprint
         edited = set()
-        if Setting.OUTPUT_WHERE in changed_settings(now.settings, then.settings):
+        if Setting.OUTPUT_WHERE in changed_settings(new.settings, old.settings):
             edited.add(WHERE)
-        for names, graphs, earlier in ((factors, now.factors, then.factors), (labels, now.labels, then.labels)):
-            edited |= {name.casefold() for name in names if name not in graphs or graphs[name] != earlier.get(name)}
+        for names, new_graphs, old_graphs in ((factors, new.factors, old.factors), (labels, new.labels, old.labels)):
+            for name in names:
+                if name not in new_graphs or new_graphs[name] != old_graphs.get(name):
+                    edited.add(name.casefold())
         return edited
 
     @cached_property
     def _config(self) -> Config:
-        """The config, cut into files as the output is."""
+        """The config, with `output.partition` set to the value that the output was written with."""
         config = self.program.config
         return replace(config, output=replace(config.output, partition=self.written.footers[-1].get("partition")))
 
     @cached_property
     def _manifest(self) -> Manifest | None:
-        """That of the run which left exactly these files."""
+        """The manifest of the run that wrote exactly these files, or None if the state has no such manifest."""
         manifest = load_manifest(StateStore.of(self.written.output))
         return manifest if manifest and manifest.signatures == self.written.signatures else None
 
-    def _stale(self, why: str) -> UserError:
-        return UserError(f"{self.written.output.folder} is out of date: {why}", hint=_HINT)
+    def _stale_error(self, reason: str) -> UserError:
+        return UserError(f"{self.written.output.folder} is out of date: {reason}", hint=_HINT)
 
     def _refuse_config_changes(self, formulas: Formulas) -> None:
         if changes := self.config_changes(formulas):
-            raise self._stale(f"the config has changed since the last run, in {some_of(changes, 5)}")
+            raise self._stale_error(f"the config has changed since the last run, in {some_of(changes, 5)}")
 
-    def _unwritten(self) -> list[str]:
-        stored = set(self.written.schema.names)
-        names = [column.name for column in self.program.formulas.columns if column.name not in stored]
+    def _unwritten_column_warnings(self) -> list[str]:
+        """Return a warning if the config has factors or labels that the output does not have yet."""
+        written_names = set(self.written.schema.names)
+        names = [column.name for column in self.program.formulas.columns if column.name not in written_names]
         return [f"not written yet, and so not scored: {listing(names)}"] if names else []
 
     def _check_input(self, program: Program, inputs: Inputs) -> list[str]:
-        earlier = self._manifest
+        """Refuse the output if today's input changes a scored row. Return a warning if the input only has new bars."""
+        manifest = self._manifest
         try:
-            job = scan_job(
-                program, inputs, self.options.threads, earlier.known_keys(inputs.tables) if earlier else None
-            )
-            change = None if self._is_vouched_for(job) else self._first_difference(job)
+            known_keys = manifest.known_keys(inputs.tables) if manifest else None
+            job = scan_job(program, inputs, self.options.threads, known_keys)
+            change = None if self._state_shows_unchanged(job) else self._first_difference(job)
         except UserError as error:
-            raise self._stale(error.message) from error
+            raise self._stale_error(error.message) from error
         if change:
-            raise self._stale(f"the input or the config has changed since the last run, as in {change.first}")
-        if self._rows_written(job) < job.output.rows.stop and not (earlier and job.read_rows == earlier.read):
-            last = name_time(job.dataset.grid.times, job.output.rows.stop - 1)
-            return [f"the input now goes on to {last}; its new bars are not scored\nhint: `kunbatch run` adds them"]
+            raise self._stale_error(f"the input or the config has changed since the last run, as in {change.first}")
+        grid = job.dataset.grid
+        has_unwritten_rows = self._rows_written(grid) < job.output.rows.stop
+        if has_unwritten_rows and not (manifest and job.read_rows == manifest.read):
+            last_time = name_time(grid.times, job.output.rows.stop - 1)
+            warning = f"the input now goes on to {last_time}; its new bars are not scored"
+            return [f"{warning}\nhint: `kunbatch run` adds them"]
         return []
 
-    def _rows_written(self, job: Job) -> int:
-        """Return how many calendar rows there are up to the last written time."""
-        return job.dataset.grid.rows_through(self.written.output.last_time(self.written.signatures))
+    def _rows_written(self, grid: Grid) -> int:
+        """Return the number of calendar rows up to and including the last written time."""
+        return grid.rows_through(self.written.output.last_time(self.written.signatures))
 
-    def _is_vouched_for(self, job: Job) -> bool:
-        """Return whether the state shows that all the input which the scored rows read is as it was."""
-        earlier = self._manifest
-        if not earlier or fingerprint(job) != earlier.fingerprint:
+    def _state_shows_unchanged(self, job: Job) -> bool:
+        """Return whether the state proves that the input which the scored rows depend on is unchanged."""
+        manifest = self._manifest
+        if not manifest or fingerprint(job) != manifest.fingerprint:
             return False
-        changed = first_change(job, earlier, self.options, None)
-        scored_stop = job.dataset.grid.rows_through(self.stored.timeline.times[-1:])
-        return changed is None or changed >= min(earlier.read.stop, scored_stop + job.program.look_ahead)
+        changed_row = first_change(job, manifest, self.options, None)
+        scored_stop = job.dataset.grid.rows_through(self.reader.timeline.times[-1:])
+        return changed_row is None or changed_row >= min(manifest.read.stop, scored_stop + job.program.look_ahead)
 
     def _first_difference(self, job: Job) -> Change | None:
-        """Compute the scored days again, and return the first way in which the output differs."""
-        days, times = self.stored.timeline.days, self.stored.timeline.times
-        scored_days = days[0].item(), days[-1].item()
-        first_waiting = self._rows_written(job) - 1 - job.program.look_ahead
-        appends = _Appends(self.written.names("labels"), first_waiting, name_time(times, len(times) - 1))
+        """Recompute the scored days, and return the first difference from the output, or None if there is none."""
+        timeline = self.reader.timeline
+        scored_days = timeline.days[0].item(), timeline.days[-1].item()
+        appends = _Appends(
+            labels=self.written.names("labels"),
+            first_waiting_row=self._rows_written(job.dataset.grid) - 1 - job.program.look_ahead,
+            last_time=name_time(timeline.times, len(timeline.times) - 1),
+        )
         changes = []
-        for name in self._possible_writers():
-            options = replace(self.options, engine=name)
+        for engine_name in self._engines_to_compare():
+            options = replace(self.options, engine=engine_name)
             engine = choose_engine(options, ENGINES, self.reporter)
             change = first_difference(job, engine, options, self.reporter, scored_days, appends.other_changes)
             if change is None:
                 return None
             changes.append(change)
-        # The engine that did not write it may differ at once, in a last digit.
+        # An engine that did not write the output may differ in a last digit from the very first row. So the latest of
+        # the differences is the real change.
         return max(changes, key=lambda change: change.time)
 
-    def _possible_writers(self) -> Sequence[str]:
-        """Return the engines to compare with. Those that run kernels are bit-identical, so one stands for them all."""
-        named = self.options.engine
-        names_reference = named in CAPABILITIES and not CAPABILITIES[named].runs_kernels
-        kernels = "auto" if names_reference else named
+    def _engines_to_compare(self) -> Sequence[str]:
+        """Return the names of the engines that may have written the output, in the order in which to try them.
+
+        The engines that run kernels are bit-identical, so the list has at most one of them.
+        """
+        requested = self.options.engine
+        is_reference_requested = requested in CAPABILITIES and not CAPABILITIES[requested].runs_kernels
+        kernel_engine = "auto" if is_reference_requested else requested
         if self._manifest:
             writer = self._manifest.engine
-            return [kernels if CAPABILITIES[writer].runs_kernels else writer]
+            return [kernel_engine if CAPABILITIES[writer].runs_kernels else writer]
         references = [name for name, capabilities in CAPABILITIES.items() if not capabilities.runs_kernels]
-        return [*references, kernels] if names_reference else [kernels, *references]
+        return [*references, kernel_engine] if is_reference_requested else [kernel_engine, *references]

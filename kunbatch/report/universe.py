@@ -1,4 +1,4 @@
-"""What a report needs that only the input holds: the universe, a column to group by, the calendar."""
+"""Reads from the input what a report cannot find in the output: the universe, a column to group by and the calendar."""
 
 from __future__ import annotations
 
@@ -28,81 +28,113 @@ from kunbatch.pipeline.stream import open_stream
 from kunbatch.report.output_reader import RUN_FIRST, OutputBatch, OutputReader
 from kunbatch.runtime.engine import ENGINES
 
-# Of a slab's rows, given their symbols: which are in the universe, and the column to group by.
+# Takes a batch of output rows and their symbols. Returns for each row whether it is in the universe, and its value in
+# the column to group by. The second result is None if no such column is read from the input.
 LookUp = Callable[[OutputBatch, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
 
 
 def universe_to_compute(formulas: Formulas) -> Factor | None:
-    """None if every written row is in it."""
-    where, universe = formulas.where, formulas.universe
-    return None if where and universe and where.node is universe.node else universe
+    """Return the `universe` formula, or None if every written row is in the universe.
+
+    That is the case if the config has no universe, or if `output.where` is the same formula.
+    """
+    where = formulas.where
+    universe = formulas.universe
+    if where and universe and where.node is universe.node:
+        return None
+    return universe
 
 
 class UniverseReader:
-    def __init__(self, config: Config, by: str | None, stored: OutputReader, threads: int) -> None:
-        diagnostics, keep = Diagnostics(), (Text.from_option("--by", by),) if by is not None else ()
+    """Streams the input alongside the output, to look up whether each written row is in the universe, and its group."""
+
+    def __init__(self, config: Config, by: str | None, reader: OutputReader, threads: int) -> None:
+        """Open the input and scan its keys. `by` names an input column to group by, if there is one."""
+        diagnostics = Diagnostics()
+        keep = () if by is None else (Text.from_option("--by", by),)
         config = replace(config, output=replace(config.output, keep=keep, start=None, end=None, mask=0))
         tables = open_config_tables(config, diagnostics, earlier_footers(config))
         formulas = resolve(config, tables.columns() if tables else None, diagnostics)
         self._universe = universe_to_compute(formulas)
-        only = self._universe or Factor("the universe", ONE, formulas.columns[0].definition)
-        program = Program(config, Formulas((only,), (), None, ()))
+        # The program computes only the universe. It must have one result, so without a universe that is a constant.
+        only_factor = self._universe or Factor("the universe", ONE, formulas.columns[0].definition)
+        program = Program(config, Formulas((only_factor,), (), None, ()))
         assert tables is not None, "resolve raises the error that kept the tables from being opened"
         self._job = scan_job(program, bind_inputs(program, tables, diagnostics), threads)
-        self._timeline = timeline = stored.timeline
-        # Each written time's row of the input's calendar.
-        self.rows = self._job.output.rows_of(timeline.calendar)
-        if (self.rows < 0).any():
-            raise self._vanished(f"at {name_time(timeline.times, int(self.rows.argmin()))}")
-
-    def _vanished(self, which: str) -> UserError:
-        return UserError(f"the output has a row {which}, for which the input has no bar", hint=RUN_FIRST)
+        self._timeline = reader.timeline
+        # For each written time, its row in the input's calendar.
+        self.calendar_rows = self._job.output.rows_of(self._timeline.calendar)
+        if (self.calendar_rows < 0).any():
+            time = name_time(self._timeline.times, int(self.calendar_rows.argmin()))
+            raise _missing_bar_error(f"at {time}")
 
     @contextmanager
     def stream(self, options: Options, reporter: Reporter) -> Iterator[LookUp | None]:
-        """To be asked about one slab after another. None if only the calendar was wanted."""
+        """Open the input's stream and yield a look-up function, which must be called on the batches in time order.
+
+        Yields None if there is no universe to compute and no column to read, so that only the calendar is used.
+        """
         job = self._job
         if not (self._universe or job.dataset.kept):
             yield None
             return
         engine = choose_engine(options, ENGINES, reporter) if self._universe else None
-        first = job.dataset.grid.day_start(self.rows[0]) if job.output.is_daily else self.rows[0]
-        target = replace(job.output, rows=range(first, self.rows[-1] + 1))
-        rows = job.program.with_warm_up(target.rows)
-        reduce = to_write(target)
+        first_row = self.calendar_rows[0]
+        if job.output.is_daily:
+            first_row = job.dataset.grid.day_start(first_row)
+        output = replace(job.output, rows=range(first_row, self.calendar_rows[-1] + 1))
+        rows = job.program.with_warm_up(output.rows)
+        reduce_to_output = to_write(output)
         with open_stream(job.program, job.dataset.reader, rows, options, engine) as stream:
-            compute = stream.executor.step if engine else _everyone
-            batches = (each for chunk in stream.chunks for each in _batches(*reduce(chunk, compute(chunk)), first))
-            cursors = Cursors(iter([batches]), [0])
+            compute = stream.executor.step if engine else _all_members
+
+            def membership_batches() -> Iterator[pa.RecordBatch]:
+                for chunk in stream.chunks:
+                    yield from _to_batches(*reduce_to_output(chunk, compute(chunk)), first_row)
+
+            cursors = Cursors(iter([membership_batches()]), [0])
             yield lambda batch, symbols: self._look_up(cursors, batch, symbols)
         job.dataset.tables.check_unchanged()
 
     def _look_up(
         self, cursors: Cursors, batch: OutputBatch, symbols: pa.Array
     ) -> tuple[NDArray[np.bool_], pa.Array | None]:
-        grid, rows = self._job.dataset.grid, self.rows[batch.times.start : batch.times.stop]
-        columns, width = grid.columns_of(symbols), len(grid.symbols)
+        """Find the bar of each output row in the input's stream. See `LookUp` for the results."""
+        grid = self._job.dataset.grid
+        width = len(grid.symbols)
+        rows = self.calendar_rows[batch.times.start : batch.times.stop]
+        columns = grid.columns_of(symbols)
+        # Each output row's cell in the input's grid, or -1 if the input does not have its symbol.
         cells = np.where(columns < 0, -1, (rows * width).repeat(np.diff(batch.starts)) + columns)
-        is_found, found = np.zeros(len(cells), bool), []
-        # Batch by batch, as `output.where` may have kept few of the bars.
-        for members in cursors.take_before((rows[-1] + 1) * width):
-            bars = members["cell"].to_numpy()
-            places = np.minimum(bars.searchsorted(cells), len(bars) - 1)
-            is_found |= (is_here := bars[places] == cells)
-            found.append(members.take(places[is_here]))
+        is_found = np.zeros(len(cells), bool)
+        matched_bars = []
+        # The bars are filtered one batch at a time to save memory, because `output.where` may have kept few of them.
+        for bars in cursors.take_before((rows[-1] + 1) * width):
+            bar_cells = bars["cell"].to_numpy()
+            positions = np.minimum(bar_cells.searchsorted(cells), len(bar_cells) - 1)
+            is_in_batch = bar_cells[positions] == cells
+            is_found |= is_in_batch
+            matched_bars.append(bars.take(positions[is_in_batch]))
         if not is_found.all():
             row = int(is_found.argmin())
             time = name_time(self._timeline.times, batch.times[batch.starts.searchsorted(row, "right") - 1])
-            raise self._vanished(f"for {symbols[row].as_py()!r} at {time}")
-        _, is_member, *kept = pa.Table.from_batches(found).columns
-        return is_member.to_numpy(), kept[0].combine_chunks() if kept else None
+            raise _missing_bar_error(f"for {symbols[row].as_py()!r} at {time}")
+        _, is_member, *kept = pa.Table.from_batches(matched_bars).columns
+        group_keys = kept[0].combine_chunks() if kept else None
+        return is_member.to_numpy(), group_keys
 
 
-def _everyone(chunk: Chunk) -> Results:
+def _missing_bar_error(which_row: str) -> UserError:
+    return UserError(f"the output has a row {which_row}, for which the input has no bar", hint=RUN_FIRST)
+
+
+def _all_members(chunk: Chunk) -> Results:
+    """Return results that put every bar of the chunk in the universe, without running an engine."""
     return Results([np.ones(chunk.bars)])
 
 
-def _batches(chunk: Chunk, results: Results, first_row: int) -> list[pa.RecordBatch]:
+def _to_batches(chunk: Chunk, results: Results, first_row: int) -> list[pa.RecordBatch]:
+    """Return a chunk's bars from `first_row` on, with their cell, their membership and any key to group by."""
     columns = [chunk.cells + chunk.start * chunk.symbols, results.values[0] == 1, *chunk.kept]
     table = pa.table(columns, ["cell", "is_member", "key"][: len(columns)])
     return [batch for batch in table.slice(chunk.bars_before(first_row)).to_batches() if len(batch)]
