@@ -1,4 +1,7 @@
-"""Windowed factors from Parquet to Parquet. These names are the public interface; the modules are internal."""
+"""kunbatch computes windowed factors from Parquet to Parquet, on generated CUDA or CPU kernels.
+
+The names exported here are the whole public interface. All the modules are internal.
+"""
 
 from kunbatch.api import compute, run
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError

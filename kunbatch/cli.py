@@ -1,6 +1,6 @@
-"""The commands, and the one place where errors become messages and exit statuses.
+"""The command line: each command's arguments and help, and the one place that turns errors into exit statuses.
 
-Each command imports what it needs, so that `--help` and a short run do not wait for the rest.
+Each command imports its own modules when it is called, so that `--help` and short runs start quickly.
 """
 
 import gc
@@ -31,12 +31,16 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_DIFFERENCE, _BUG = 1, 70
+# Every other failure takes its exit status from its error class, in `errors.py`.
+_EXIT_DIFFERENCE = 1
+_EXIT_BUG = 70
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 class EngineName(StrEnum):
+    """The choices of `--engine`."""
+
     AUTO = "auto"
     CUDA = "cuda"
     CPU = "cpu"
@@ -44,73 +48,117 @@ class EngineName(StrEnum):
 
 
 def _command(name: str, *examples: str) -> Callable[[Command], Command]:
-    """The examples are its arguments. The backspace keeps their lines from being joined."""
-    lines = (f"  kunbatch {name} {each}".rstrip() for each in examples)
+    """Return a decorator that registers a command. Each example is a line of arguments for its `--help` to show."""
+    lines = [f"  kunbatch {name} {arguments}".rstrip() for arguments in examples]
+    # The backspace character stops typer from joining the lines into one paragraph.
     return app.command(name, epilog="\n".join(["\b", "Examples:", *lines]))
 
 
-def _help_names(incomplete: str) -> list[str]:
+def _complete_ops_name(incomplete: str) -> list[str]:
+    """Return the shell's completions for the argument of `kunbatch ops`."""
     from kunbatch.commands import ops
 
     return [name for name in ops.names() if name.startswith(incomplete)]
 
 
-def _day(meaning: str) -> Any:
-    return typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help=meaning)
+def _date_option(help_text: str) -> Any:
+    return typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help=help_text)
 
 
-def _date(given: datetime | None) -> date | None:
-    return given.date() if given else None
+def _to_date(parsed: datetime | None) -> date | None:
+    """Return the date of a date option, which typer parses as a datetime."""
+    return parsed.date() if parsed else None
 
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.", show_default=False)]
-Engine = Annotated[EngineName, typer.Option(help="auto takes the first that works here; a named one never falls back.")]
-Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="PATH", help="Replaces input.path; may repeat.")]
-OutputPath = Annotated[str | None, typer.Option("--output", metavar="PATH", help="Replaces output.path.")]
-Params = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replaces a parameter; may repeat.")
+# The arguments and options that several commands share.
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The path of the YAML config.", show_default=False)]
+EngineOption = Annotated[
+    EngineName,
+    typer.Option(
+        help="The engine that computes. auto picks the first engine that works on this machine. "
+        "If you name an engine, kunbatch never falls back to another."
+    ),
 ]
-ChunkRows = Annotated[int | None, typer.Option(min=1, metavar="N", help="Calendar rows per chunk; overrides --memory.")]
+InputPaths = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="PATH", help="Read this path instead of the config's input.path. Can be repeated."),
+]
+OutputPath = Annotated[
+    str | None, typer.Option("--output", metavar="PATH", help="Use this folder instead of the config's output.path.")
+]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Override a constant in the config's params. Can be repeated."),
+]
+ChunkRows = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Process this many calendar rows per chunk, regardless of --memory."),
+]
 Memory = Annotated[
     str | None,
-    typer.Option(metavar="SIZE", help="The memory budget, such as 512MB. Default: 2GB, or half a container's limit."),
+    typer.Option(
+        metavar="SIZE",
+        help="The memory budget, such as 512MB. "
+        "Default: the smallest of 2GB, half of a container's memory limit, and half of the GPU's free memory.",
+    ),
 ]
 Threads = Annotated[
-    int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one per core, within a container's quota.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=4096,
+        metavar="N",
+        help="The number of threads. Default: one per core, within a container's CPU quota.",
+    ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON summary on stdout.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
-Day = Annotated[datetime | None, _day("Inclusive, as 2024-12-31.")]
+StartDay = Annotated[datetime | None, _date_option("The first day to include, such as 2024-01-31.")]
+EndDay = Annotated[datetime | None, _date_option("The last day to include, such as 2024-12-31.")]
 
 
 def _silence(stream: TextIO) -> None:
-    """Or Python would fail to flush it at the exit, and give a status of its own."""
+    """Redirect a broken stream to the null device.
+
+    Otherwise Python would fail to flush the stream at exit, and would replace our exit status with its own.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
-def _errors(context: typer.Context, debug: bool) -> Iterator[None]:
+def _reporting_errors(context: typer.Context, debug: bool) -> Iterator[None]:
+    """Print any error that the block raises, and exit with the error's status."""
+    # `--debug` may also come before the command's name.
     debug = debug or context.find_root().params.get("debug", False)
     try:
         yield
     except BrokenPipeError:
-        # The reader has left, as `head` does. Status 1 would say that validate found a difference.
+        # The reader has closed the pipe, as `head` does. The usual status 1 would mean that validate found a
+        # difference.
         _silence(sys.stdout)
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except Exception as error:
-        explained = explanation_of(error)
-        bug = f"error: a bug in kunbatch: {type(error).__name__}: {error}\nhint: report it, with what --debug prints"
+        if explained := explanation_of(error):
+            message = str(explained)
+            status = explained.status
+        else:
+            message = (
+                f"error: a bug in kunbatch: {type(error).__name__}: {error}\n"
+                "hint: run the command again with --debug, and include the traceback in a bug report"
+            )
+            status = _EXIT_BUG
         try:
             if debug:
                 traceback.print_exc()
-            display.note(str(explained) if explained else bug)
+            display.note(message)
         except OSError:
-            # The log's disk is full, and the status is all that can be said.
+            # stderr goes to a full disk, so only the exit status can report the error.
             _silence(sys.stderr)
-        raise typer.Exit(explained.status if explained else _BUG) from None
+        raise typer.Exit(status) from None
 
 
-def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
+def _apply_options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
+    """Apply the thread count and the memory budget to this process, and return the options."""
     import pyarrow
 
     from kunbatch.pipeline.chunking import USUAL_BUDGET, default_budget
@@ -119,25 +167,29 @@ def _options(engine: EngineName, chunk_rows: int | None, memory: str | None, thr
     from kunbatch.util.units import parse_size
 
     if threads:
-        # polars reads this when it is imported, and has no other way to be told.
+        # polars reads this variable when it is imported, and has no other way to set its thread count.
         os.environ["POLARS_MAX_THREADS"] = str(threads)
-    pyarrow.set_cpu_count(threads := threads or available_threads())
+    threads = threads or available_threads()
+    pyarrow.set_cpu_count(threads)
+
     budget = None if memory is None else parse_size(memory)
     limit = budget or default_budget()
-    if budget or limit < USUAL_BUDGET:
+    is_memory_limited = bool(budget) or limit < USUAL_BUDGET
+    if is_memory_limited:
         process.give_back_freed_memory(limit)
     return Options(engine.value, chunk_rows, budget, threads)
 
 
-def _overrides(inputs: list[str] | None, output: str | None, params: list[str] | None) -> "Overrides":
+def _overrides(input_paths: list[str] | None, output: str | None, params: list[str] | None) -> "Overrides":
+    """Return the changes to the config from `--input`, `--output` and `--set`."""
     from kunbatch.config import Overrides
 
-    return Overrides(inputs or (), output, params or ())
+    return Overrides(input_paths or (), output, params or ())
 
 
-def _show_version(context: typer.Context, asked: bool) -> None:
-    if asked:
-        with _errors(context, False):
+def _show_version(context: typer.Context, is_requested: bool) -> None:
+    if is_requested:
+        with _reporting_errors(context, debug=False):
             print(f"kunbatch {__version__}")
         raise typer.Exit
 
@@ -147,59 +199,91 @@ def _kunbatch(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
     debug: Debug = False,
 ) -> None:
-    """Windowed factors from Parquet to Parquet, on generated CUDA kernels. Start with `kunbatch demo`."""
+    """Compute windowed factors from Parquet to Parquet, on generated CUDA or CPU kernels.
+
+    To try it on a generated market, run `kunbatch demo`.
+    """
 
 
 @_command("run", "config.yaml", "config.yaml --set n=30 --output trial/", "config.yaml --expect 2015-03-30 --json")
 def run_command(
     context: typer.Context,
     config: ConfigFile,
-    engine: Engine = EngineName.AUTO,
-    inputs: Inputs = None,
+    engine: EngineOption = EngineName.AUTO,
+    input_paths: InputPaths = None,
     output: OutputPath = None,
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
     threads: Threads = None,
-    full: Annotated[bool, typer.Option("--full", help="Rebuild the output, and accept any loss or change.")] = False,
-    until: Annotated[datetime | None, _day("Compute no further than this day, and remove nothing.")] = None,
-    expect: Annotated[datetime | None, _day("Exit 3 if this day's bars are absent, or mostly so.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be redone or refused, and why.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Rebuild the whole output, and accept any loss or change.")
+    ] = False,
+    until: Annotated[
+        datetime | None, _date_option("Treat the input as ending on this day. Stored rows after that day are kept.")
+    ] = None,
+    expect: Annotated[
+        datetime | None, _date_option("Exit with status 3 if all or most of this day's bars are absent from the input.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be recomputed or refused, and why. Write no output.")
+    ] = False,
     drop_vanished: Annotated[
-        bool, typer.Option("--drop-vanished", help="Accept that bars or joined rows have left the input.")
+        bool, typer.Option("--drop-vanished", help="Accept that bars or joined rows were removed from the input.")
     ] = False,
     accept: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Let this stored column be dropped or restated; takes patterns, may repeat."),
+        typer.Option(
+            metavar="NAME",
+            help="Allow the run to drop or restate this stored column. "
+            "NAME can be a pattern, such as 'mom_*'. Can be repeated.",
+        ),
     ] = None,
     accept_rows: Annotated[
-        bool, typer.Option("--accept-rows", help="Drop the stored rows that the config no longer asks for.")
+        bool,
+        typer.Option("--accept-rows", help="Allow the run to delete stored rows that the config no longer selects."),
     ] = False,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster; local starts one.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Compute on the Ray cluster at this address. "
+            "The address 'local' starts a cluster on this machine for this run.",
+        ),
     ] = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Bring the output up to date. Computes only what is new or changed."""
-    if engine in (EngineName.AUTO, EngineName.CUDA) and ray is None:
+    """Compute a config's factors, and write them to Parquet.
+
+    This brings the output up to date with the input. Only new or changed rows are computed.
+    """
+    may_use_local_gpu = engine in (EngineName.AUTO, EngineName.CUDA) and ray is None
+    if may_use_local_gpu:
         process.wake_gpu()
     process.spare_pandas()
     from kunbatch.cluster.options import RayOptions
-    from kunbatch.commands.run import RunRequest, update
+    from kunbatch.commands.run import RunRequest, run
     from kunbatch.incremental.previous_run import earlier_footers
     from kunbatch.pipeline.inputs import open_config
 
-    with _errors(context, debug):
-        options = _options(engine, chunk_rows, memory, threads)
-        program, opened = open_config(config, _overrides(inputs, output, params), None if full else earlier_footers)
-        cluster = None if ray is None else RayOptions(ray, threads)
+    with _reporting_errors(context, debug):
+        options = _apply_options(engine, chunk_rows, memory, threads)
+        overrides = _overrides(input_paths, output, params)
+        program, inputs = open_config(config, overrides, None if full else earlier_footers)
         request = RunRequest(
-            full, _date(until), _date(expect), dry_run, drop_vanished, accept or (), accept_rows, cluster
+            full=full,
+            until=_to_date(until),
+            expect=_to_date(expect),
+            dry_run=dry_run,
+            drop_vanished=drop_vanished,
+            accept=accept or (),
+            accept_rows=accept_rows,
+            ray=None if ray is None else RayOptions(ray, threads),
         )
-        # Ray prints some of its news, and stdout is for the summary.
-        with redirect_stdout(sys.stderr if cluster else sys.stdout):
-            summary = update(program, opened, options, display.ConsoleReporter(), request)
+        # Ray prints some messages to stdout, which is reserved for the summary.
+        with redirect_stdout(sys.stderr if request.ray else sys.stdout):
+            summary = run(program, inputs, options, display.ConsoleReporter(), request)
         if not dry_run:
             display.show_summary(summary, program.config.output_path())
         elif not as_json:
@@ -212,37 +296,39 @@ def run_command(
 def validate_command(
     context: typer.Context,
     config: ConfigFile,
-    engine: Engine = EngineName.AUTO,
-    inputs: Inputs = None,
+    engine: EngineOption = EngineName.AUTO,
+    input_paths: InputPaths = None,
     output: OutputPath = None,
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
     threads: Threads = None,
-    start: Day = None,
-    end: Day = None,
+    start: StartDay = None,
+    end: EndDay = None,
     written: Annotated[
-        bool, typer.Option("--written", help="Also check the stored output against the engine.")
+        bool, typer.Option("--written", help="Also check that the stored output equals what a run would write now.")
     ] = False,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Check cuda or cpu against the polars reference, step by step. Exits 1 on a difference."""
-    with _errors(context, debug):
-        options = _options(engine, chunk_rows, memory, threads)
+    """Check the cuda or cpu engine against the polars reference.
+
+    Each step of each formula is checked separately, on your own data. The exit status is 1 if any value is wrong.
+    """
+    with _reporting_errors(context, debug):
+        options = _apply_options(engine, chunk_rows, memory, threads)
         from kunbatch.pipeline.inputs import open_config
         from kunbatch.validate.stepwise import validate
 
-        program, opened = open_config(config, _overrides(inputs, output, params))
-        verdict = validate(
-            program, opened, options, display.ConsoleReporter(), _date(start), _date(end), written=written
-        )
+        program, inputs = open_config(config, _overrides(input_paths, output, params))
+        reporter = display.ConsoleReporter()
+        result = validate(program, inputs, options, reporter, _to_date(start), _to_date(end), written=written)
         if as_json:
-            print(json.dumps({"ok": verdict.ok, **vars(verdict)}, default=vars))
+            print(json.dumps({"ok": result.ok, **vars(result)}, default=vars))
         else:
-            display.show_validation(verdict)
-        display.show_differences(verdict)
-    raise typer.Exit(0 if verdict.ok else _DIFFERENCE)
+            display.show_validation(result)
+        display.show_differences(result)
+    raise typer.Exit(0 if result.ok else _EXIT_DIFFERENCE)
 
 
 @_command("report", "config.yaml --by year --out report/", "config.yaml --by sector --start 2015-03-01 --json")
@@ -251,22 +337,42 @@ def report_command(
     config: ConfigFile,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="year|COLUMN", help="Also score each year, or each of a column's values."),
+        typer.Option(
+            metavar="year|COLUMN", help="Also score each calendar year, or each group of a column such as the sector."
+        ),
     ] = None,
-    start: Day = None,
-    end: Day = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save daily.parquet and report.html here.")] = None,
-    quantiles: Annotated[int, typer.Option(min=2, max=100, metavar="N", help="How many to cut a factor into.")] = 5,
+    start: StartDay = None,
+    end: EndDay = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save report.html and daily.parquet in this folder.")
+    ] = None,
+    quantiles: Annotated[
+        int, typer.Option(min=2, max=100, metavar="N", help="The number of quantiles to divide each factor into.")
+    ] = 5,
     lag: Annotated[
-        int | None, typer.Option(min=0, max=10**7, metavar="N", help="Of the t. Default: twice the label's reach.")
+        int | None,
+        typer.Option(
+            min=0,
+            max=10**7,
+            metavar="N",
+            help="Newey-West lag for the IC's t-statistic, in rows. "
+            "Default: twice the number of rows that the label looks ahead.",
+        ),
     ] = None,
     as_written: Annotated[
-        bool, typer.Option("--as-written", help="Score the output even if the config or the input has changed.")
+        bool,
+        typer.Option(
+            "--as-written", help="Score the stored output even if it is out of date with the config or input."
+        ),
     ] = False,
     engine: Annotated[
-        EngineName, typer.Option(help="Computes the universe, and whatever must be checked for being out of date.")
+        EngineName,
+        typer.Option(
+            help="The engine that computes the universe, and that checks whether the output is out of date. "
+            "Scoring itself runs on the CPU."
+        ),
     ] = EngineName.AUTO,
-    inputs: Inputs = None,
+    input_paths: InputPaths = None,
     output: OutputPath = None,
     params: Params = None,
     memory: Memory = None,
@@ -274,57 +380,81 @@ def report_command(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Score each written factor against each label. Gives IC, t, quantile spread, turnover and coverage."""
+    """Score how well each stored factor predicts each label.
+
+    The scores are the information coefficient (IC), its t-statistic, the long-short spread between quantiles, turnover
+    and coverage. The report reads the stored output, so run the config first.
+    """
     if by and len(set(by)) > 1:
-        raise typer.BadParameter("give it once; --start and --end narrow a column's groups", param_hint="--by")
+        message = "give it once; to score a column's groups within one year, add --start and --end"
+        raise typer.BadParameter(message, param_hint="--by")
     process.spare_pandas()
-    with _errors(context, debug):
-        options = _options(engine, None, memory, threads)
+    with _reporting_errors(context, debug):
+        options = _apply_options(engine, None, memory, threads)
         process.keep_freed_memory()
         from kunbatch.config.paths import at_home
         from kunbatch.pipeline.program import load_program
         from kunbatch.report.build import ReportOptions, make_report
 
-        program = load_program(config, _overrides(inputs, output, params))
-        folder = out and at_home(out)
-        question = ReportOptions(by[0] if by else None, _date(start), _date(end), quantiles, lag, folder, as_written)
-        report = make_report(program, question, options, display.ConsoleReporter())
+        program = load_program(config, _overrides(input_paths, output, params))
+        report_options = ReportOptions(
+            by[0] if by else None,
+            _to_date(start),
+            _to_date(end),
+            quantiles,
+            lag,
+            at_home(out) if out else None,
+            as_written,
+        )
+        report = make_report(program, report_options, options, display.ConsoleReporter())
         if as_json:
             print(json.dumps(report.plain()))
         else:
             display.show_report(report)
-        display.close_report(report, out)
+        display.show_report_notes(report, out)
 
 
 @_command("explain", "config.yaml --memory 512MB")
 def explain_command(
     context: typer.Context,
     config: ConfigFile,
-    inputs: Inputs = None,
+    input_paths: InputPaths = None,
     params: Params = None,
     chunk_rows: ChunkRows = None,
     memory: Memory = None,
     debug: Debug = False,
 ) -> None:
-    """Print the plan. Gives stages, kernels, shared terms, look-back and memory, and needs no GPU."""
+    """Show how a config would be computed.
+
+    This prints the stages, kernels and shared terms, each column's look-back and look-ahead, and a memory estimate. It
+    works without a GPU or data.
+    """
     from kunbatch.commands.explain import explain
 
-    with _errors(context, debug):
-        options = _options(EngineName.AUTO, chunk_rows, memory, None)
-        display.show_explanation(explain(config, _overrides(inputs, None, params), options))
+    with _reporting_errors(context, debug):
+        options = _apply_options(EngineName.AUTO, chunk_rows, memory, None)
+        display.show_explanation(explain(config, _overrides(input_paths, None, params), options))
 
 
 @_command("compile", "config.yaml --arch sm_90 --emit kernels/")
 def compile_command(
     context: typer.Context,
     config: ConfigFile,
-    arch: Annotated[str | None, typer.Option(help="Such as sm_90, or cpu. Default: this machine's GPU.")] = None,
-    emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the source and binaries here.")] = None,
+    arch: Annotated[
+        str | None,
+        typer.Option(help="The target: a GPU architecture such as sm_90, or cpu. Default: this machine's GPU."),
+    ] = None,
+    emit: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the source, headers and binaries in this folder.")
+    ] = None,
     params: Params = None,
     threads: Threads = None,
     debug: Debug = False,
 ) -> None:
-    """Build the config's kernels into the cache. Needs no GPU and no data."""
+    """Compile a config's kernels into the cache.
+
+    This reads no data. With --arch, it also works without a GPU.
+    """
     from kunbatch.commands import compile
     from kunbatch.config.paths import at_home
     from kunbatch.pipeline.chunking import compilers_at_once
@@ -332,8 +462,9 @@ def compile_command(
     from kunbatch.runtime.executor import build_plan
     from kunbatch.util.machine import available_threads
 
-    with _errors(context, debug):
-        plan, compiler = load_program(config, _overrides(None, None, params)).plan, compile.compiler_for(arch)
+    with _reporting_errors(context, debug):
+        plan = load_program(config, _overrides(None, None, params)).plan
+        compiler = compile.compiler_for(arch)
         started = time.perf_counter()
         binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
@@ -344,44 +475,52 @@ def compile_command(
 @_command("demo", "", "small/ --symbols 50 --days 100")
 def demo_command(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where it goes.")] = Path("kunbatch-demo"),
-    symbols: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="The market's width.")] = 200,
-    days: Annotated[int, typer.Option(min=1, max=50_000, metavar="N", help="Its length in trading days.")] = 504,
-    engine: Engine = EngineName.AUTO,
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="The folder for the bars, the config and the factors.")
+    ] = Path("kunbatch-demo"),
+    symbols: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="The number of symbols in the market.")
+    ] = 200,
+    days: Annotated[int, typer.Option(min=1, max=50_000, metavar="N", help="The number of trading days.")] = 504,
+    engine: EngineOption = EngineName.AUTO,
     debug: Debug = False,
 ) -> None:
-    """Write a generated market and a config into DIR, and run it."""
+    """Generate a market and a config in DIR, and run the config."""
     from kunbatch.commands.demo import write_demo
-    from kunbatch.commands.run import RunRequest, update
+    from kunbatch.commands.run import RunRequest, run
     from kunbatch.config.paths import at_home
     from kunbatch.pipeline.inputs import open_config
 
-    with _errors(context, debug):
-        # pyarrow and the overrides below both expand ~, so the folder must be made where they will look.
-        config = write_demo(folder := at_home(folder), symbols, days)
+    with _reporting_errors(context, debug):
+        # pyarrow and the overrides below both expand ~, so the folder must be created at the expanded path.
+        folder = at_home(folder)
+        config = write_demo(folder, symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
-        options = _options(engine, None, None, None)
-        # Whatever an edited config now names, a demo rebuilds only its own output.
-        program, opened = open_config(config, _overrides([str(folder / "bars")], str(folder / "factors"), None))
-        display.show_summary(
-            update(program, opened, options, display.ConsoleReporter(), RunRequest(full=True)),
-            program.config.output_path(),
-        )
-        display.note(f"next: `kunbatch report {config}`; or edit that file, and `kunbatch run` it")
+        options = _apply_options(engine, None, None, None)
+        # The user may have edited the config's paths. Override them, so that a demo rebuilds only its own output.
+        overrides = _overrides([str(folder / "bars")], str(folder / "factors"), None)
+        program, inputs = open_config(config, overrides)
+        summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True))
+        display.show_summary(summary, program.config.output_path())
+        display.note(f"next: score the factors with `kunbatch report {config}`")
+        display.note(f"or edit the config, and compute it again with `kunbatch run {config}`")
 
 
 @_command("ops", "", "ts_rank", "alpha158")
 def ops_command(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(help="An operator, a library or one of its factors.", autocompletion=_help_names)
+        str | None,
+        typer.Argument(
+            help="The operator, library, syntax or library factor to describe.", autocompletion=_complete_ops_name
+        ),
     ] = None,
     debug: Debug = False,
 ) -> None:
-    """List the operators and libraries, or describe one."""
+    """List the operators and libraries, or describe one by name."""
     from kunbatch.commands import ops
 
-    with _errors(context, debug):
+    with _reporting_errors(context, debug):
         if name:
             display.show_help_entry(ops.look_up(name))
         else:
@@ -390,27 +529,29 @@ def ops_command(
 
 @_command("schema", "> kunbatch.json")
 def schema_command(context: typer.Context, debug: Debug = False) -> None:
-    """Print the config's JSON Schema, for an editor."""
+    """Print the config's JSON Schema, for use in an editor."""
     from kunbatch.config.schema import json_schema
 
-    with _errors(context, debug):
+    with _reporting_errors(context, debug):
         print(json.dumps(json_schema(), indent=2))
 
 
 def main() -> None:
-    stopped_by: list[int] = []
+    """Run the command line. This is the entry point of the `kunbatch` script."""
+    received_signals: list[int] = []
 
-    def stop(number: int, _: object) -> None:
-        """A scheduler's stop unwinds like Ctrl-C, which clears the staging folder."""
-        stopped_by.append(number)
+    def exit_on_signal(number: int, _: object) -> None:
+        """Unwind the stack as Ctrl-C does, so that a run that is terminated still clears its staging folder."""
+        received_signals.append(number)
         sys.exit(128 + number)
 
-    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGTERM, exit_on_signal)
     process.tune()
     try:
         app(prog_name="kunbatch")
     finally:
+        # Python then skips these objects in its last garbage collection, which makes the exit quicker.
         gc.freeze()
-        # Ray turns an exit that passes through it into status 1.
-        if stopped_by:
-            sys.exit(128 + stopped_by[0])
+        # Ray changes the status to 1 if the exit passes through its code, so set the status again.
+        if received_signals:
+            sys.exit(128 + received_signals[0])

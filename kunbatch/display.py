@@ -1,4 +1,7 @@
-"""Everything that people read. Results go to stdout; progress and messages to stderr, plain when it is no terminal."""
+"""Formats and prints what the commands show to people.
+
+Results go to stdout. Progress and messages go to stderr, as plain lines if stderr is not a terminal.
+"""
 
 from __future__ import annotations
 
@@ -17,56 +20,72 @@ from kunbatch.util.units import show_count, show_size
 if TYPE_CHECKING:
     from kunbatch.commands.explain import Explanation
     from kunbatch.commands.ops import HelpEntry
-    from kunbatch.pipeline.summary import Summary
+    from kunbatch.pipeline.program import Program
+    from kunbatch.pipeline.summary import ClusterWork, Summary
     from kunbatch.plan import Plan
     from kunbatch.report.scores import Report
     from kunbatch.runtime.kernel_cache import Binary
     from kunbatch.validate.stepwise import ValidationResult
 
-_SECONDS_BETWEEN_LINES = 10
-_MOST_LISTED = 10
-_GROUPS_ABREAST = 10
+_SECONDS_BETWEEN_PROGRESS_LINES = 10
+# Long lists of differences, factors and shared terms are cut off after this many items.
+_MAX_LISTED = 10
+# The number of `--by` groups that one table of the report shows side by side.
+_GROUPS_PER_TABLE = 10
 
 
-def _harmless(text: str) -> str:
-    """A name from a file must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def _escape(text: str) -> str:
+    """Escape unprintable characters other than newlines, so that a name from a file cannot control the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def note(message: str) -> None:
-    print(_harmless(message), file=sys.stderr, flush=True)
+    """Print a message on stderr."""
+    print(_escape(message), file=sys.stderr, flush=True)
 
 
-def _say(message: str = "") -> None:
-    print(_harmless(message))
+def _print_line(line: str = "") -> None:
+    """Print a line of a command's result on stdout."""
+    print(_escape(line))
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def _print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table on stdout. A cell that is too wide continues on the next line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
+    for title in titles:
+        table.add_column(title, overflow="fold")
     for row in rows:
-        # As Text, or rich would read square brackets in a name as markup.
-        table.add_row(*(Text(_harmless(f"{cell:,}" if isinstance(cell, int) else str(cell))) for cell in row))
+        cells = [f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row]
+        # rich would read square brackets in a plain string as markup, so each cell is wrapped in Text.
+        table.add_row(*(Text(_escape(cell)) for cell in cells))
     Console(width=None if sys.stdout.isatty() else 120).print(table)
 
 
-def _figures(rows: Sequence[Sequence[str]]) -> None:
-    """A name, and then figures that line up. No row is folded, so that `grep` and `sort` find it whole."""
+def _print_figures(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows that each have a left-aligned name and then right-aligned figures.
+
+    Each row stays on one line however long it is, so that `grep` and `sort` see the whole row.
+    """
     from rich.cells import cell_len
 
-    rows = [[_harmless(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    escaped_rows = []
     for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        print("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
+        escaped_rows.append([_escape(cell).replace("\n", "\\n") for cell in row])
+    name_width, *figure_widths = (max(map(cell_len, column)) for column in zip(*escaped_rows, strict=True))
+    for name, *figures in escaped_rows:
+        cells = [name + " " * (name_width - cell_len(name))]
+        for figure, width in zip(figures, figure_widths, strict=True):
+            cells.append(" " * (width - cell_len(figure)) + figure)
+        print("  ".join(cells).rstrip())
 
 
 class ConsoleReporter:
+    """A reporter that prints notes, warnings and progress on stderr."""
+
     def note(self, message: str) -> None:
         note(message)
 
@@ -75,6 +94,7 @@ class ConsoleReporter:
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
+        """Show progress through this many calendar rows. Yield a callback that takes each number of rows done."""
         if not sys.stderr.isatty():
             yield _plain_progress(label, rows)
             return
@@ -87,121 +107,167 @@ class ConsoleReporter:
 
 
 def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
-    done, said = 0, time.monotonic()
+    """Return a progress callback for a log. It prints a plain line at intervals, and when all rows are done."""
+    rows_done = 0
+    last_printed = time.monotonic()
 
     def advance(count: int) -> None:
-        nonlocal done, said
-        done += count
-        if done == rows or time.monotonic() - said > _SECONDS_BETWEEN_LINES:
-            note(f"{label}: {done:,} of {rows:,} times ({done / rows:.0%})")
-            said = time.monotonic()
+        nonlocal rows_done, last_printed
+        rows_done += count
+        if rows_done == rows or time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
+            note(f"{label}: {rows_done:,} of {rows:,} times ({rows_done / rows:.0%})")
+            last_printed = time.monotonic()
 
     return advance
 
 
-def _up_to_date(summary: Summary, folder: Path) -> str:
+def _up_to_date_message(summary: Summary, folder: Path) -> str:
     return f"nothing to do: {folder} is up to date, with {summary.rows_total:,} rows up to {summary.last_time}"
 
 
 def show_dry_run(summary: Summary, folder: Path) -> None:
+    """Print what a real run would compute, write and remove, and why."""
     if not summary.reasons:
-        _say(_up_to_date(summary, folder))
+        _print_line(_up_to_date_message(summary, folder))
         return
     for reason in summary.reasons:
-        _say(f"why: {reason}")
-    _say(f"would compute from {summary.computed_from} to {summary.last_time}")
+        _print_line(f"why: {reason}")
+    _print_line(f"would compute from {summary.computed_from} to {summary.last_time}")
     for action, files in (("write", summary.files), ("remove", summary.files_removed)):
-        if files:
-            _say(f"would {action} " + (f"{len(files):,} files, {files[0]} to {files[-1]}" if files[1:] else files[0]))
+        if len(files) == 1:
+            _print_line(f"would {action} {files[0]}")
+        elif files:
+            _print_line(f"would {action} {len(files):,} files, {files[0]} to {files[-1]}")
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
-    for each in summary.joins:
-        share = f"{each.match_rate:.1%}; {each.last_day_rate:.1%} on the last day"
-        note(f"join {each.path}: matches {each.matched:,} of {each.bars:,} bars ({share})")
+    """Print on stderr what a run wrote, how well its joins matched, and how long it took."""
+    for join in summary.joins:
+        rates = f"{join.match_rate:.1%}; {join.last_day_rate:.1%} on the last day"
+        note(f"join {join.path}: matches {join.matched:,} of {join.bars:,} bars ({rates})")
     if not summary.reasons:
-        note(_up_to_date(summary, folder))
+        note(_up_to_date_message(summary, folder))
         return
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
     size = f"{summary.rows_written:,} rows of {show_count(summary.factors, 'factor')}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
-    if work := summary.cluster:
-        replay, first = (each / (work.worker_seconds or 1) for each in (work.replay_seconds, work.first_pass_seconds))
-        shares = (
-            f"of {work.worker_seconds:.1f} s of their work, replay took {replay:.0%} and the first pass {first:.0%}"
-        )
-        note(f"ray: {show_count(work.ranges, 'range')} on {show_count(work.workers, 'worker')}; {shares}")
+    if summary.cluster:
+        _show_cluster_work(summary.cluster)
     note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))
 
 
-def show_validation(verdict: ValidationResult) -> None:
-    wrong: Counter[str] = Counter()
-    for difference in verdict.differences:
-        wrong[difference.operator] += difference.cells
-    used = verdict.tolerance_used
-    _table(
-        ("operator", "steps", "wrong cells", "tolerance used"),
-        ((name, steps, wrong[name], f"{used[name]:.0%}") for name, steps in sorted(verdict.steps.items())),
+def _show_cluster_work(work: ClusterWork) -> None:
+    total_seconds = work.worker_seconds or 1
+    warm_up_share = work.replay_seconds / total_seconds
+    pre_pass_share = work.first_pass_seconds / total_seconds
+    note(
+        f"ray: {show_count(work.ranges, 'range')} on {show_count(work.workers, 'worker')}; "
+        f"of {work.worker_seconds:.1f} s of worker time, "
+        f"warm-up took {warm_up_share:.0%} and the state pre-pass {pre_pass_share:.0%}"
     )
-    _say("\nEnd to end, where last digits add up; the factors furthest from the reference:")
-    drifts = sorted(
-        verdict.end_to_end.items(), key=lambda item: (-item[1].missing_differs, -item[1].largest_difference)
-    )
-    _table(
-        ("factor", "largest difference (relative above 1)", "missing on one side"),
-        ((name, f"{drift.largest_difference:.2g}", drift.missing_differs) for name, drift in drifts[:_MOST_LISTED]),
-    )
-    outcome = (
-        f"differs from the reference in {len(verdict.differences)} of" if wrong else "matches the reference in all"
-    )
-    _say(f"\n{verdict.engine} {outcome} {verdict.steps.total():,} steps, on {verdict.rows:,} rows")
-    if verdict.written is not None:
-        _say(f"the stored output is {'not ' * bool(verdict.written)}what {verdict.engine} gives now")
 
 
-def show_differences(verdict: ValidationResult) -> None:
-    differences, written = verdict.differences, verdict.written or []
-    for each in differences[:_MOST_LISTED]:
-        got, expected = ("missing" if value is None else repr(value) for value in (each.got, each.expected))
-        against = "the reference gives" if each.check == "step" else "step by step the same engine gives"
+def show_validation(result: ValidationResult) -> None:
+    """Print a validation's figures for each operator, the factors that drift most, and the outcome."""
+    wrong_cells: Counter[str] = Counter()
+    for difference in result.differences:
+        wrong_cells[difference.operator] += difference.cells
+    operator_rows = [
+        (operator, steps, wrong_cells[operator], f"{result.tolerance_used[operator]:.0%}")
+        for operator, steps in sorted(result.steps.items())
+    ]
+    _print_table(("operator", "steps", "wrong cells", "tolerance used"), operator_rows)
+
+    _print_line("\nThe factors furthest from the reference's end-to-end result (rounding adds up; this is no failure):")
+    drifts = sorted(result.end_to_end.items(), key=lambda item: (-item[1].missing_differs, -item[1].largest_difference))
+    drift_rows = [
+        (name, f"{drift.largest_difference:.2g}", drift.missing_differs) for name, drift in drifts[:_MAX_LISTED]
+    ]
+    _print_table(("factor", "largest difference (relative for values above 1)", "missing on one side"), drift_rows)
+
+    extent = f"{result.steps.total():,} steps, on {result.rows:,} rows"
+    if result.differences:
+        _print_line(f"\n{result.engine} differs from the reference in {len(result.differences)} of {extent}")
+    else:
+        _print_line(f"\n{result.engine} matches the reference in all {extent}")
+    if result.written is not None:
+        verb = "differs from" if result.written else "matches"
+        _print_line(f"the stored output {verb} what {result.engine} computes now")
+
+
+def show_differences(result: ValidationResult) -> None:
+    """Print on stderr the first wrong steps of a validation, and the first differences in the stored output."""
+    for difference in result.differences[:_MAX_LISTED]:
+        if difference.check == "step":
+            expectation = f"the reference computes {_show_value(difference.expected)}"
+        else:
+            expectation = f"step by step, the same engine computes {_show_value(difference.expected)}"
         note(
-            f"difference: factor {listing(each.factors, 5)}, operator {each.operator}, "
-            f"at {each.time}, symbol {each.symbol}\n"
-            f"  {each.term} is {got}; {against} {expected} (tolerance {each.tolerance:.2g}); "
-            f"{each.cells:,} cells in all"
+            f"difference: factor {listing(difference.factors, 5)}, operator {difference.operator}, "
+            f"at {difference.time}, symbol {difference.symbol}\n"
+            f"  {difference.term} is {_show_value(difference.got)}; {expectation} "
+            f"(tolerance {difference.tolerance:.2g}); {difference.cells:,} wrong cells in all"
         )
-    if len(differences) > _MOST_LISTED:
-        note(f"... and {len(differences) - _MOST_LISTED} more steps; --json lists them all")
-    for change in written[:_MOST_LISTED]:
+    if len(result.differences) > _MAX_LISTED:
+        note(f"... and {len(result.differences) - _MAX_LISTED} more steps; --json lists them all")
+
+    changes = result.written or []
+    for change in changes[:_MAX_LISTED]:
         note(f"difference: the stored {change}")
-    if len(written) > _MOST_LISTED:
-        note(f"... and {len(written) - _MOST_LISTED} more in the stored output; --json lists them all")
+    if len(changes) > _MAX_LISTED:
+        note(f"... and {len(changes) - _MAX_LISTED} more in the stored output; --json lists them all")
+
+
+def _show_value(value: float | None) -> str:
+    return "missing" if value is None else repr(value)
 
 
 def show_report(report: Report) -> None:
+    """Print a table of the factors' scores for each label. With `--by`, also print their rank IC in each group."""
     from kunbatch.report.render import wording
 
-    def marked(texts: Iterable[str], mark: str) -> list[str]:
-        return [text + mark * (column is wording.T) for text, column in zip(texts, wording.COLUMNS, strict=True)]
+    def mark_t_statistic(cells: Iterable[str], mark: str) -> list[str]:
+        """Append a mark to the cell in the t-statistic's column."""
+        pairs = zip(cells, wording.COLUMNS, strict=True)
+        return [cell + mark if column is wording.T else cell for cell, column in pairs]
 
-    _say(wording.extent(report))
+    titles = ("factor", *mark_t_statistic((column.title for column in wording.COLUMNS), " "))
+    _print_line(wording.extent(report))
     for label in report.labels:
-        _say(f"\nlabel {label.name} {wording.about(label, report)}")
-        rows = [(e.factor, *marked(texts, " *"[e.significant])) for e, texts in wording.overview(label, report)]
-        _figures([("factor", *marked((column.title for column in wording.COLUMNS), " ")), *rows])
-        _say(wording.verdict(label, report))
-
-        scores, by_group = [each for each in report.groups if each.label == label.name], dict[str, list[str]]()
-        for score, text in zip(scores, wording.RANK_IC.texts(scores), strict=True):
-            by_group.setdefault(str(score.group), [f"{score.group} "]).append(text + " *"[score.significant])
-        names, columns = ["factor", *(row[0] for row in rows)], list(by_group.values())
-        for first in range(0, len(columns), _GROUPS_ABREAST):
-            _say(f"\nrank IC by {report.by}")
-            _figures(list(zip(names, *columns[first : first + _GROUPS_ABREAST], strict=True)))
+        _print_line(f"\nlabel {label.name} {wording.about(label, report)}")
+        factor_names = []
+        rows = [titles]
+        for score, cells in wording.overview(label, report):
+            factor_names.append(score.factor)
+            rows.append((score.factor, *mark_t_statistic(cells, _significance_mark(score.significant))))
+        _print_figures(rows)
+        _print_line(wording.verdict(label, report))
+        _show_group_scores(report, label.name, factor_names)
 
 
-def close_report(report: Report, out: Path | None) -> None:
-    """After the tables, which may be hundreds of lines."""
+def _show_group_scores(report: Report, label_name: str, factor_names: Sequence[str]) -> None:
+    """Print the rank IC for one label, with a row for each factor and a column for each `--by` group."""
+    from kunbatch.report.render import wording
+
+    scores = [score for score in report.groups if score.label == label_name]
+    column_by_group: dict[str, list[str]] = {}
+    for score, rank_ic in zip(scores, wording.RANK_IC.texts(scores), strict=True):
+        column = column_by_group.setdefault(str(score.group), [f"{score.group} "])
+        column.append(rank_ic + _significance_mark(score.significant))
+    name_column = ["factor", *factor_names]
+    group_columns = list(column_by_group.values())
+    for start in range(0, len(group_columns), _GROUPS_PER_TABLE):
+        _print_line(f"\nrank IC by {report.by}")
+        _print_figures(list(zip(name_column, *group_columns[start : start + _GROUPS_PER_TABLE], strict=True)))
+
+
+def _significance_mark(is_significant: bool) -> str:
+    """Return a star, or a space that keeps the figures aligned."""
+    return "*" if is_significant else " "
+
+
+def show_report_notes(report: Report, out: Path | None) -> None:
+    """Print a report's saved files and warnings. They come last, because the tables may be hundreds of lines long."""
     sys.stdout.flush()
     if out:
         note(f"saved {out / 'daily.parquet'} and {out / 'report.html'}")
@@ -210,56 +276,87 @@ def close_report(report: Report, out: Path | None) -> None:
 
 
 def show_explanation(explanation: Explanation) -> None:
-    program, needs = explanation.program, explanation.memory
+    """Print a config's kernels, its shared terms, each column's look-back and look-ahead, and its memory estimate."""
+    _show_kernels(explanation.program)
+    _print_line(f"\n{len(explanation.shared_terms)} shared terms, each computed once")
+    if explanation.shared_terms:
+        rows = [(readers, describe(term)) for term, readers in explanation.shared_terms[:_MAX_LISTED]]
+        _print_table(("readers", "term"), rows)
+    _show_look_backs(explanation.program)
+    _show_memory(explanation)
+
+
+def _show_kernels(program: Program) -> None:
     plan = program.plan
-    terms, stages = sum(len(kernel.nodes) for kernel in plan.kernels), plan.kernels[-1].stage + 1
     formulas = program.formulas
-    written = f"{len(formulas.factors)} factors" + (f" and {len(formulas.labels)} labels" if formulas.labels else "")
-    _say(f"{written} in {plan.precision}: {terms} terms, {stages} stages, {len(plan.kernels)} kernels")
-    _say(f"inputs: {', '.join(map(describe, plan.inputs)) or 'none'}\n")
+    terms = sum(len(kernel.nodes) for kernel in plan.kernels)
+    stages = plan.kernels[-1].stage + 1
+    results = f"{len(formulas.factors)} factors"
+    if formulas.labels:
+        results += f" and {len(formulas.labels)} labels"
+    _print_line(f"{results} in {plan.precision}: {terms} terms, {stages} stages, {len(plan.kernels)} kernels")
+    _print_line(f"inputs: {', '.join(map(describe, plan.inputs)) or 'none'}\n")
+
     rows = []
     for number, kernel in enumerate(plan.kernels, 1):
+        kind = kernel.kind.name.lower()
         windows = sum(node.kind is Kind.WINDOW for node in kernel.nodes)
-        panels, columns = kernel.panels, kernel.columns
-        buffer_use = (
-            len(panels.loads) + len(columns.loads),
-            len(panels.stores) + len(columns.stores),
-            len(kernel.writes),
-        )
-        rows.append((number, kernel.stage + 1, kernel.kind.name.lower(), len(kernel.nodes), windows, *buffer_use))
-    _table(("kernel", "stage", "over", "terms", "windows", "series read", "series left", "outputs"), rows)
+        reads = len(kernel.panels.loads) + len(kernel.columns.loads)
+        writes = len(kernel.panels.stores) + len(kernel.columns.stores)
+        rows.append((number, kernel.stage + 1, kind, len(kernel.nodes), windows, reads, writes, len(kernel.writes)))
+    _print_table(("kernel", "stage", "kind", "terms", "windows", "buffers read", "buffers written", "outputs"), rows)
 
-    _say(f"\n{len(explanation.shared)} shared terms, each computed once")
-    if explanation.shared:
-        _table(("readers", "term"), ((count, describe(node)) for node, count in explanation.shared[:_MOST_LISTED]))
-    _say()
-    back = {node: "all" if rows == ALL_ROWS else rows for node, rows in program.lookbacks.items()}
-    _table(("factor", "look-back"), ((each.name, back[each.node]) for each in formulas.factors))
+
+def _show_look_backs(program: Program) -> None:
+    """Print how many earlier rows each factor and label depends on, and how many later rows each label depends on."""
+    formulas = program.formulas
+    look_backs = {node: "all" if rows == ALL_ROWS else rows for node, rows in program.lookbacks.items()}
+    _print_line()
+    _print_table(("factor", "look-back"), [(factor.name, look_backs[factor.node]) for factor in formulas.factors])
     if formulas.labels:
-        _say()
-        reach = ((each.name, back[each.node], program.lookaheads.get(each.node, 0)) for each in formulas.labels)
-        _table(("label", "look-back", "look-ahead"), reach)
+        label_rows = [
+            (label.name, look_backs[label.node], program.lookaheads.get(label.node, 0)) for label in formulas.labels
+        ]
+        _print_line()
+        _print_table(("label", "look-back", "look-ahead"), label_rows)
 
-    size = "no input found, so for" if explanation.rows is None else f"{explanation.rows:,} times by"
-    held = f"{plan.panels} panels, {plan.columns} columns, {len(plan.look_back_rows)} tails, {len(plan.states)} states"
-    _say(f"\nmemory: {held}; {size} {needs.symbols:,} symbols:")
-    _say(f"{show_size(needs.fixed)} and {show_size(needs.per_row)} a row")
-    _say(f"{show_size(explanation.schedule.size)} in chunks of {explanation.schedule.chunk_rows:,} rows")
+
+def _show_memory(explanation: Explanation) -> None:
+    plan = explanation.program.plan
+    memory = explanation.memory
+    schedule = explanation.schedule
+    if explanation.rows is None:
+        _print_line(f"\nmemory estimate for {memory.symbols:,} symbols (assumed; no input found):")
+    else:
+        _print_line(f"\nmemory estimate for {explanation.rows:,} times by {memory.symbols:,} symbols:")
+    _print_line(
+        f"  {plan.panels} panels, {plan.columns} columns, "
+        f"{len(plan.look_back_rows)} look-back buffers, {len(plan.states)} states"
+    )
+    _print_line(f"  {show_size(memory.fixed)} fixed, plus {show_size(memory.per_row)} for each row of a chunk")
+    _print_line(f"  {show_size(schedule.size)} in total, in chunks of {schedule.chunk_rows:,} rows")
 
 
 def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
+    """Print each compiled kernel's compile time, registers and register spills."""
+    # Helper kernels follow those of the plan. They copy the look-back buffers, and mark the null results.
+    stages = [*(kernel.stage + 1 for kernel in plan.kernels), "look-back", "nulls"]
     rows = []
-    stages = [*(kernel.stage + 1 for kernel in plan.kernels), "tails", "nulls"]
     for number, (stage, binary) in enumerate(zip(stages, binaries, strict=False), 1):
         resources = [binary.resources.get(name, "-") for name in ("registers", "spilled_bytes")]
         rows.append((number, stage, f"{binary.seconds:.2f}", *resources, "yes" if binary.cached else "no"))
-    _table(("kernel", "stage", "seconds", "registers", "spilled bytes", "was cached"), rows)
-    _say(f"\ncompiled {sum(not binary.cached for binary in binaries)} of {len(binaries)} kernels in {seconds:.2f} s")
+    _print_table(("kernel", "stage", "seconds", "registers", "spilled bytes", "was cached"), rows)
+    compiled = sum(not binary.cached for binary in binaries)
+    _print_line(f"\ncompiled {compiled} of {len(binaries)} kernels in {seconds:.2f} s")
 
 
-def show_help_entries(help_entries: Sequence[HelpEntry]) -> None:
-    _table(("kind", "usage", "description"), ((each.kind, each.usage, each.description) for each in help_entries))
+def show_help_entries(entries: Sequence[HelpEntry]) -> None:
+    """Print a table of operators, libraries and syntaxes."""
+    _print_table(("kind", "usage", "description"), [(entry.kind, entry.usage, entry.description) for entry in entries])
 
 
-def show_help_entry(article: HelpEntry) -> None:
-    _say("\n".join(filter(None, [f"{article.usage}  ({article.kind})", article.description, *article.details])))
+def show_help_entry(entry: HelpEntry) -> None:
+    """Print the whole description of one operator, library or syntax."""
+    for line in (f"{entry.usage}  ({entry.kind})", entry.description, *entry.details):
+        if line:
+            _print_line(line)

@@ -1,4 +1,4 @@
-"""A config's results for a table in memory."""
+"""`kunbatch.compute`: computes a config's factors and labels for an Arrow table in memory."""
 
 from __future__ import annotations
 
@@ -32,89 +32,132 @@ from kunbatch.util.parallel_map import ThreadMap
 
 
 @dataclass(frozen=True)
-class Computed:
-    # The names of the time and the symbol.
-    keys: list[str]
-    # The factors and labels, row for row; or, for bars that are not the table's own rows, after their keys.
+class ComputedTable:
+    """The factors and labels of an in-memory table."""
+
+    # The names of the time column and the symbol column.
+    key_names: list[str]
+    # The factors and labels. Unless `is_row_for_row`, the time and the symbol come before them.
     results: pa.Table
+    # Whether `results` has a row for each row of the table. A wide or resampled table has a row for each bar instead.
     is_row_for_row: bool
 
 
-def compute_table(table: pa.Table, keys: Mapping[str, object], options: Options, reporter: Reporter) -> Computed:
-    diagnostics, tables, long = Diagnostics(), None, None
-    config = load_config(keys, Overrides(), diagnostics)
+@dataclass(frozen=True)
+class _SortedRows:
+    """The rows of a table that make bars, sorted by time and then by symbol."""
+
+    # The grid cell of each sorted row.
+    cells: NDArray[np.int64]
+    # The position of each sorted row in the original table, and inputs that read a sorted copy of the table. Both are
+    # None if the table is already sorted and all its rows make bars.
+    positions: NDArray[np.int64] | None = None
+    inputs: Inputs | None = None
+
+
+def compute_table(
+    table: pa.Table, config_keys: Mapping[str, object], options: Options, reporter: Reporter
+) -> ComputedTable:
+    """Compute the factors and labels that `config_keys` defines, for a table whose rows are in any order."""
+    # 1. Read the config, and bind its formulas to the table's columns. A wide table is first converted to long form.
+    diagnostics = Diagnostics()
+    config = load_config(config_keys, Overrides(), diagnostics)
+    tables = None
+    is_wide = False
     with diagnostics.gather():
-        long = long_form(table, config.input)
-        table = table if long is None else long
-        tables = Tables(prepared(memory_source(table, config.input), config, MarketHours(config.input)), (), None)
+        long_table = long_form(table, config.input)
+        if long_table is not None:
+            table = long_table
+            is_wide = True
+        source = prepared(memory_source(table, config.input), config, MarketHours(config.input))
+        tables = Tables(source, (), None)
     program, inputs = bind_config(config, tables, diagnostics)
     refuse_reversed_columns(inputs)
-    threads = ThreadMap(options.threads)
-    dataset = scan_dataset(program, inputs, threads)
-    sorted_inputs, cells, order = _in_order(dataset, table)
-    if sorted_inputs:
-        dataset = scan_dataset(program, sorted_inputs, threads)
+
+    # 2. Scan the keys. If the rows had to be sorted or filtered, scan the sorted copy too.
+    parallel_map = ThreadMap(options.threads)
+    dataset = scan_dataset(program, inputs, parallel_map)
+    sorted_rows = _sort_rows(dataset, table)
+    if sorted_rows.inputs:
+        dataset = scan_dataset(program, sorted_rows.inputs, parallel_map)
     refuse_unclear_days(program, dataset, options)
+
+    # 3. Compute a result for each row of the table or, if its rows are not bars, for each bar.
     key_names = [dataset.tables.bars.time, dataset.tables.bars.symbol]
-    if long is None and not config.input.resample:
-        return Computed(
-            key_names, pa.table(_results(program, dataset, len(table), order, options, reporter)), is_row_for_row=True
-        )
-    rows, symbols = np.divmod(cells[run_starts(cells)], len(dataset.grid.symbols))
-    key_columns = dict(zip(key_names, (dataset.grid.times.take(rows), dataset.grid.symbols.take(symbols)), strict=True))
-    results = key_columns | _results(program, dataset, len(rows), None, options, reporter)
-    return Computed(key_names, pa.table(results), is_row_for_row=False)
+    if not (is_wide or config.input.resample):
+        results = _compute_columns(program, dataset, len(table), sorted_rows.positions, options, reporter)
+        return ComputedTable(key_names, pa.table(results), is_row_for_row=True)
+    grid = dataset.grid
+    bar_cells = sorted_rows.cells[run_starts(sorted_rows.cells)]
+    rows, symbols = np.divmod(bar_cells, len(grid.symbols))
+    key_columns = dict(zip(key_names, (grid.times.take(rows), grid.symbols.take(symbols)), strict=True))
+    results = _compute_columns(program, dataset, len(bar_cells), None, options, reporter)
+    return ComputedTable(key_names, pa.table(key_columns | results), is_row_for_row=False)
 
 
-def _results(
+def _compute_columns(
     program: Program,
     dataset: Dataset,
     length: int,
-    order: NDArray[np.int64] | None,
+    positions: NDArray[np.int64] | None,
     options: Options,
     reporter: Reporter,
 ) -> dict[str, pa.Array]:
-    """Return each factor and label as a column of this length. `order` has each bar's place in it."""
+    """Return each factor and label, by name, as a column with `length` values.
+
+    `positions` holds the index of each bar in those columns. If it is None, the bars fill the columns in order.
+    """
     engine = choose_engine(options, ENGINES, reporter)
     rows = range(len(dataset.grid.calendar))
-    watch = GapWatch(program, dataset, rows, sampling_step(dataset, rows))
-    values = np.empty((len(program.roots), length), program.config.settings.precision)
-    if order is not None and len(order) < length:
-        values.fill(np.nan)
-    done = 0
-    with open_stream(program, dataset.reader, rows, options, engine, observers=[watch]) as stream:
+    gaps = GapWatch(program, dataset, rows, sampling_step(dataset, rows))
+    columns = np.empty((len(program.roots), length), program.config.settings.precision)
+    has_rows_without_bars = positions is not None and len(positions) < length
+    if has_rows_without_bars:
+        columns.fill(np.nan)
+
+    bars_done = 0
+    with open_stream(program, dataset.reader, rows, options, engine, observers=[gaps]) as stream:
         for computed in stream:
-            own = slice(done, done + computed.chunk.bars)
-            done = own.stop
-            for column, result in zip(values, computed.results.values, strict=True):
-                column[own if order is None else order[own]] = result
-    for warning in gap_warnings(program, dataset, watch.counts(), watch.bars, 0, 0):
+            chunk_bars = slice(bars_done, bars_done + computed.chunk.bars)
+            bars_done = chunk_bars.stop
+            destination = chunk_bars if positions is None else positions[chunk_bars]
+            for column, values in zip(columns, computed.results.values, strict=True):
+                column[destination] = values
+    for warning in gap_warnings(program, dataset, gaps.counts(), gaps.bars, 0, 0):
         reporter.warn(warning)
-    named = zip(program.formulas.columns, values, strict=True)
-    return {column.name: pa.array(own, mask=np.isnan(own)) for column, own in named}
+
+    names = [result.name for result in program.formulas.columns]
+    return {name: pa.array(column, mask=np.isnan(column)) for name, column in zip(names, columns, strict=True)}
 
 
-def _in_order(dataset: Dataset, table: pa.Table) -> tuple[Inputs | None, NDArray[np.int64], NDArray[np.int64] | None]:
-    """Return the inputs as the rows that make bars, sorted by time and symbol; their cells; and where each row was.
-
-    The first and the last are None if those are all the rows, in their own order.
-    """
-    source, grid = dataset.tables.bars, dataset.grid
+def _sort_rows(dataset: Dataset, table: pa.Table) -> _SortedRows:
+    """Sort the table by time and then by symbol, and leave out the rows that make no bar."""
+    source = dataset.tables.bars
+    grid = dataset.grid
     (file,) = source.files
     file_batch = FileBatch(file.group_runs)
-    batches = (keys for keys, _ in source.read(file_batch))
-    cells = np.concatenate([grid.cells_of(keys, grid.rows_of(bar_times(source, keys, file.path))) for keys in batches])
-    if len(cells) == len(table) and cells[0] >= 0 and (cells[1:] >= cells[:-1]).all():
-        return None, cells, None
 
-    rows = np.arange(len(table))
+    # There is a cell for each row that passes `where`. It is negative if the row makes no bar.
+    cells_by_batch = []
+    for keys, _ in source.read(file_batch):
+        calendar_rows = grid.rows_of(bar_times(source, keys, file.path))
+        cells_by_batch.append(grid.cells_of(keys, calendar_rows))
+    cells = np.concatenate(cells_by_batch)
+    is_ready = len(cells) == len(table) and cells[0] >= 0 and (cells[1:] >= cells[:-1]).all()
+    if is_ready:
+        return _SortedRows(cells)
+
+    positions = np.arange(len(table))
     if source.where:
-        rows = rows[np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(file_batch)])]
-    placed = by_cell(pa.table({"cell": cells, "row": rows}).filter(cells >= 0))
-    cells, order = (placed[name].to_numpy() for name in ("cell", "row"))
-    used = file.stored(
-        [*source.keys(file), *(source.column(file, column.name) for column in with_weights(dataset.wanted))]
-    )
-    ordered = pa.table({name: as_declared(table[name], file.types[name]).take(order) for name in used})
-    bars = replace(source, files=memory_source(ordered, source.settings).files, where=None)
-    return Inputs(Tables(bars, (), None), dataset.wanted, dataset.kept), cells, order
+        passes_where = np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(file_batch)])
+        positions = positions[passes_where]
+    sorted_cells = by_cell(pa.table({"cell": cells, "row": positions}).filter(cells >= 0))
+    sorted_positions = sorted_cells["row"].to_numpy()
+
+    # Copy only the columns that are read. The copy is already filtered, so its source has no `where`.
+    value_names = [source.column(file, column.name) for column in with_weights(dataset.wanted)]
+    names = file.stored([*source.keys(file), *value_names])
+    sorted_table = pa.table({name: as_declared(table[name], file.types[name]).take(sorted_positions) for name in names})
+    sorted_source = replace(source, files=memory_source(sorted_table, source.settings).files, where=None)
+    inputs = Inputs(Tables(sorted_source, (), None), dataset.wanted, dataset.kept)
+    return _SortedRows(sorted_cells["cell"].to_numpy(), sorted_positions, inputs)

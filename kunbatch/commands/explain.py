@@ -1,4 +1,4 @@
-"""`kunbatch explain`: the facts of a plan that a person can act on."""
+"""`kunbatch explain`: describes a config's plan and estimates its memory, without computing anything."""
 
 from __future__ import annotations
 
@@ -20,23 +20,25 @@ from kunbatch.pipeline.program import Program, load_program
 from kunbatch.pipeline.stream import stream_memory
 from kunbatch.util.limits import WINDOW
 
-# The size that memory is given for where there is no input to measure.
+# If there is no input to measure, memory is estimated for a market with this many symbols.
 _ASSUMED_SYMBOLS = 5_000
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The facts that `kunbatch explain` prints."""
+
     program: Program
-    # Terms with more than one reader, and how many they have.
-    shared: list[tuple[Node, int]]
+    # The terms that several other terms read, each with its number of readers.
+    shared_terms: list[tuple[Node, int]]
     memory: MemoryEstimate
     schedule: ChunkSchedule
-    # None without input.
+    # The number of calendar rows to compute, including the warm-up. None if there is no input.
     rows: int | None
 
 
 def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
-    """Describe a config's plan, and estimate its memory: for its input if that exists, or else for a typical market."""
+    """Describe a config's plan. Estimate its memory for the real input if that exists, or else for a typical market."""
     program = load_program(file, overrides)
     if overrides.input or _has_input(program):
         program, inputs = open_config(file, overrides)
@@ -45,13 +47,14 @@ def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
         memory = stream_memory(program.plan, job.dataset.reader, rows)
         schedule = choose_schedule(memory, rows, options, None, job.output.file_starts)
         return Explanation(program, _shared_terms(program), memory, schedule, len(rows))
-    kept = len(program.config.output.keep)
-    memory = estimate_memory(program.plan, _ASSUMED_SYMBOLS, WINDOW, program.look_ahead, kept)
+    kept_columns = len(program.config.output.keep)
+    memory = estimate_memory(program.plan, _ASSUMED_SYMBOLS, WINDOW, program.look_ahead, kept_columns)
     schedule = choose_schedule(memory, range(WINDOW), options, None)
     return Explanation(program, _shared_terms(program), memory, schedule, None)
 
 
 def _has_input(program: Program) -> bool:
+    """Return whether the config names input that may exist. URLs and glob patterns are assumed to exist."""
     paths: list[Location] = []
     with suppress(UserError):
         paths = program.config.input_paths()
@@ -59,7 +62,7 @@ def _has_input(program: Program) -> bool:
 
 
 def _shared_terms(program: Program) -> list[tuple[Node, int]]:
-    """Return the computed terms that several others read, each with its number of readers, the most read first."""
+    """Return the computed terms that several other terms read, with their numbers of readers, most readers first."""
     nodes = [node for kernel in program.plan.kernels for node in kernel.nodes]
     readers = Counter(series for node in nodes for series in set(series_inputs(node)))
     return [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]

@@ -1,9 +1,11 @@
-"""`kunbatch validate`: an engine against the reference, one operator at a time.
+"""`kunbatch validate`: checks an engine against the reference, one step at a time. A step is one use of an operator.
 
-A comparison turns a last-digit difference into a large one, so one end-to-end tolerance is either blind or always red.
-Instead the engine runs twice. Once over the graph as written, reporting every operator's result, each of which is
-checked against the reference applied to the engine's own inputs to that step. And once as `run` does, which must give
-those same bits.
+A comparison or a rank can turn a rounding difference into a large one. A single tolerance on the final factors would
+therefore either miss real errors or always fail. So the engine runs twice:
+
+1. It computes the graph as written, and returns the result of every step. The reference recomputes each step from the
+   inputs that the engine used for that step, and the two results must agree within the step's tolerance.
+2. It runs the fused kernels that `run` uses. Their results must be bit-identical to those from point 1.
 """
 
 from __future__ import annotations
@@ -18,63 +20,75 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.write.diff import Change
 from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.ir.nodes import Node, describe, series_inputs, topological
 from kunbatch.pipeline.inputs import Inputs
-from kunbatch.pipeline.job import Job, scan_job
+from kunbatch.pipeline.job import scan_job
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.output_spec import output_rows
 from kunbatch.pipeline.program import Program
-from kunbatch.pipeline.stream import open_stream, stream_memory
+from kunbatch.pipeline.stream import StreamObserver, open_stream, stream_memory
 from kunbatch.plan import make_plan
 from kunbatch.reference import Floats, Reference, Step
 from kunbatch.runtime.engine import CAPABILITIES, KERNEL_ENGINES
 from kunbatch.validate.pointwise_probe import PointwiseProbe
-from kunbatch.validate.stored_output import auditing
+from kunbatch.validate.stored_output import checking_stored_output
 
 
 @dataclass
 class Difference:
-    """A step that is wrong, by its first wrong cell."""
+    """A step whose result is wrong, and its first wrong cell. The field names are those of `--json`."""
 
-    # "step" against the reference, or "fused" against the engine's own steps.
+    # "step" if the step differs from the reference, or "fused" if the fused kernels differ from the engine's own steps.
     check: str
+    # The names of the factors and labels that depend on the step.
     factors: list[str]
     operator: str
+    # The step, written as a formula.
     term: str
+    # The next five fields describe the first wrong cell. A value that is missing or infinite is None.
     time: str
     symbol: str | int
     got: float | None
     expected: float | None
     tolerance: float
+    # The total number of wrong cells.
     cells: int = 0
 
 
 @dataclass
 class Drift:
-    """A factor against the reference's own run from the inputs. It is shown, and decides nothing."""
+    """How far a factor is from the reference's own end-to-end result. It is reported, but never fails validation."""
 
-    # Relative to the reference's value where that is above 1.
+    # The difference is relative where the reference's magnitude is above 1, and absolute elsewhere.
     largest_difference: float = 0.0
+    # The number of bars on which only one of the two results is missing.
     missing_differs: int = 0
 
 
 @dataclass
 class ValidationResult:
+    """What `kunbatch validate` found. The field names are those of `--json`."""
+
     engine: str
+    # The number of bars checked.
     rows: int = 0
-    # By operator: its steps, and the largest share of its tolerance that a cell within it used.
+    # For each operator, the number of steps that use it.
     steps: Counter[str] = field(default_factory=Counter)
+    # For each operator, the largest error of any passing cell, as a share of its tolerance.
     tolerance_used: dict[str, float] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
+    # The drift of each factor and label, by name.
     end_to_end: dict[str, Drift] = field(default_factory=dict)
-    # How the stored output differs from the engine's, if that was asked.
+    # How the stored output differs from the engine's results. None without `--written`.
     written: list[Change] | None = None
 
     @property
     def ok(self) -> bool:
+        """Whether validation passed."""
         return not (self.differences or self.written)
 
 
@@ -88,129 +102,177 @@ def validate(
     *,
     written: bool = False,
 ) -> ValidationResult:
-    """Compare an engine with the reference from `start` to `end`, and with `written` the stored output too."""
+    """Compare an engine with the reference from `start` to `end`. With `written`, check the stored output too."""
     if options.engine in CAPABILITIES and not CAPABILITIES[options.engine].runs_kernels:
-        message = f"{options.engine} is the reference, so it cannot be checked against it"
+        message = f"{options.engine} is the reference, so it cannot be checked against the reference"
         raise UserError(message, hint="use --engine cuda or cpu")
     engine = choose_engine(options, KERNEL_ENGINES, reporter)
     job = scan_job(program, inputs, options.threads)
-    reader = job.dataset.reader
-    judged = output_rows(program.config, job.dataset, start, end)
-    rows = program.with_warm_up(judged)
+    dataset = job.dataset
+    reader = dataset.reader
+    checked_rows = output_rows(program.config, dataset, start, end)
+    rows = program.with_warm_up(checked_rows)
 
     precision = program.plan.precision
-    by_step = Reference(program.roots, precision, PointwiseProbe(engine, precision))
-    whole = Reference(program.roots, precision)
-    step_plan = make_plan(by_step.nodes, precision, stepwise=True)
+    step_reference = Reference(program.roots, precision, PointwiseProbe(engine, precision))
+    end_to_end_reference = Reference(program.roots, precision)
+    step_nodes = step_reference.nodes
+    step_plan = make_plan(step_nodes, precision, stepwise=True)
     memory = stream_memory(program.plan, reader, rows) + stream_memory(step_plan, reader, rows)
     # Each of the two references keeps look-back buffers of its own.
     memory = replace(memory, fixed=3 * memory.fixed)
 
-    judge = _Judge(job, judged, ValidationResult(engine.name, steps=Counter(map(_operator, by_step.nodes))))
-    watch = GapWatch(program, job.dataset, judged, sampling_step(job.dataset, judged))
+    result = ValidationResult(engine.name, steps=Counter(map(_operator_name, step_nodes)))
+    comparer = _Comparer(program, dataset.grid, checked_rows, result)
+    gaps = GapWatch(program, dataset, checked_rows, sampling_step(dataset, checked_rows))
     with ExitStack() as stack:
-        audit = stack.enter_context(auditing(job, judged, (start, end))) if written else None
-        observers = [watch, audit] if audit else [watch]
-        output = audit.output if audit else None
+        observers: list[StreamObserver] = [gaps]
+        stored_check = None
+        output = None
+        if written:
+            stored_check = stack.enter_context(checking_stored_output(job, checked_rows, (start, end)))
+            observers.append(stored_check)
+            output = stored_check.output
         stream = stack.enter_context(
             open_stream(program, reader, rows, options, engine, observers=observers, output=output, memory=memory)
         )
-        stepwise = engine.prepare(by_step.nodes, step_plan, stream.shape)
+        step_executor = engine.prepare(step_nodes, step_plan, stream.shape)
         advance = stack.enter_context(reporter.progress("validate", len(rows)))
+
         for chunk in stream.chunks:
-            columns = dict(zip(program.plan.inputs, map(chunk.scatter, chunk.values), strict=True))
-            own = dict(zip(by_step.nodes, stepwise.step(chunk).values, strict=True))
-            for step in by_step.advance(chunk, own | columns):
-                judge.step(chunk, step, own[step.node])
-            judge.fused(chunk, stream.step(chunk).results.values, own)
-            for step in whole.advance(chunk, columns):
-                judge.drift(chunk, step, own[step.node])
+            input_columns = dict(zip(program.plan.inputs, map(chunk.scatter, chunk.values), strict=True))
+            engine_steps = dict(zip(step_nodes, step_executor.step(chunk).values, strict=True))
+            for step in step_reference.advance(chunk, engine_steps | input_columns):
+                comparer.check_step(chunk, step, engine_steps[step.node])
+            comparer.check_fused(chunk, stream.step(chunk).results.values, engine_steps)
+            for step in end_to_end_reference.advance(chunk, input_columns):
+                comparer.measure_drift(chunk, step, engine_steps[step.node])
             advance(chunk.rows)
-    for warning in gap_warnings(
-        job.program, job.dataset, watch.counts(), watch.bars[: rows.stop], job.read_rows.start, judged.start
-    ):
+
+    bar_counts = gaps.bars[: rows.stop]
+    for warning in gap_warnings(program, dataset, gaps.counts(), bar_counts, job.read_rows.start, checked_rows.start):
         reporter.warn(warning)
-    return replace(judge.verdict, written=audit.found if audit else None)
+    if stored_check:
+        result.written = stored_check.changes
+    return result
 
 
-def _operator(node: Node) -> str:
+def _operator_name(node: Node) -> str:
+    """Return a node's operator as a formula writes it, such as `+` or `ts_sum`."""
     return node.op.symbol or node.op.name
 
 
-def _number(value: np.floating) -> float | None:
+def _finite_or_none(value: np.floating) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-class _Judge:
-    def __init__(self, job: Job, rows: range, verdict: ValidationResult) -> None:
-        self.verdict = verdict
-        self._job, self._rows, self._stream_start = job, rows, job.program.with_warm_up(rows).start
-        self._found: dict[tuple[str, Node], Difference] = {}
-        self._names: dict[Node, list[str]] = {}
-        for factor in job.program.formulas.results:
-            self._names.setdefault(factor.node, []).append(factor.name)
-            verdict.end_to_end[factor.name] = Drift()
+class _Comparer:
+    """Compares each chunk's results with the expected values, and adds what it finds to a validation result."""
 
-    def step(self, chunk: Chunk, step: Step, got: Floats) -> None:
-        # An input has no tolerance: the engine must hold what the reader gave it.
+    def __init__(self, program: Program, grid: Grid, checked_rows: range, result: ValidationResult) -> None:
+        self._program = program
+        self._grid = grid
+        self._checked_rows = checked_rows
+        self._result = result
+        self._stream_start = program.with_warm_up(checked_rows).start
+        # The differences found so far, by the kind of check and the node.
+        self._differences: dict[tuple[str, Node], Difference] = {}
+        # Factors with the same formula share a root.
+        self._names_by_root: dict[Node, list[str]] = {}
+        for factor in program.formulas.results:
+            self._names_by_root.setdefault(factor.node, []).append(factor.name)
+            result.end_to_end[factor.name] = Drift()
+
+    def check_step(self, chunk: Chunk, step: Step, got: Floats) -> None:
+        """Check the engine's result of one step against the reference's result, in every cell."""
+        # An input column has no tolerance: the engine must hold exactly the values that were read.
         tolerance = np.zeros(len(got)) if step.tolerance is None else step.tolerance
+        first_cell = self._first_checked_cell(chunk, step.node)
+        first_look_ahead_cell = chunk.rows * chunk.symbols
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             error = np.abs(got.astype(np.float64) - step.value)
-            wrong = (np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)
-            # Warm-up rows lack their own look-back when the stream starts late, and then are nobody's result.
-            judged = self._judged_from(chunk, step.node)
-            wrong[:judged] = wrong[chunk.rows * chunk.symbols :] = False
-            used = np.nan_to_num(error[judged:] / tolerance[judged:])[~wrong[judged:]].max(initial=0)
-        name = _operator(step.node)
-        self.verdict.tolerance_used[name] = max(self.verdict.tolerance_used.get(name, 0.0), float(used))
-        self._record("step", step.node, chunk, np.flatnonzero(wrong), got, step.value, tolerance)
+            is_wrong = (np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)
+            is_wrong[:first_cell] = False
+            is_wrong[first_look_ahead_cell:] = False
+            shares_of_tolerance = np.nan_to_num(error[first_cell:] / tolerance[first_cell:])
+            largest_share = float(shares_of_tolerance[~is_wrong[first_cell:]].max(initial=0))
+        operator = _operator_name(step.node)
+        tolerance_used = self._result.tolerance_used
+        tolerance_used[operator] = max(tolerance_used.get(operator, 0.0), largest_share)
+        self._record("step", step.node, chunk, np.flatnonzero(is_wrong), got, step.value, tolerance)
 
-    def fused(self, chunk: Chunk, results: Sequence[Floats], own: Mapping[Node, Floats]) -> None:
-        first = chunk.bars_before(self._rows.start)
-        cells = chunk.cells[first : chunk.bars]
-        self.verdict.rows += len(cells)
-        for node, values in dict(zip(self._job.program.roots, results, strict=True)).items():
-            got, expected = values[first:], own[node][cells]
-            wrong = cells[(got != expected) & ~(np.isnan(got) & np.isnan(expected))]
-            if len(wrong):
-                self._record("fused", node, chunk, wrong, chunk.scatter(values), own[node], np.zeros(len(own[node])))
+    def check_fused(self, chunk: Chunk, fused: Sequence[Floats], engine_steps: Mapping[Node, Floats]) -> None:
+        """Check that the results of the fused kernels equal the engine's step-by-step results, on every bar."""
+        first_bar = chunk.bars_before(self._checked_rows.start)
+        cells = chunk.cells[first_bar : chunk.bars]
+        self._result.rows += len(cells)
+        # A dict, so that a root that several factors share is checked only once.
+        fused_by_root = dict(zip(self._program.roots, fused, strict=True))
+        for root, values in fused_by_root.items():
+            stepwise = engine_steps[root]
+            got = values[first_bar:]
+            expected = stepwise[cells]
+            wrong_cells = cells[(got != expected) & ~(np.isnan(got) & np.isnan(expected))]
+            if len(wrong_cells):
+                no_tolerance = np.zeros(len(stepwise))
+                self._record("fused", root, chunk, wrong_cells, chunk.scatter(values), stepwise, no_tolerance)
 
-    def drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
-        cells = chunk.cells[chunk.bars_before(self._rows.start) : chunk.bars]
-        for name in self._names.get(step.node, ()):
-            drift, ours, theirs = self.verdict.end_to_end[name], got[cells].astype(np.float64), step.value[cells]
+    def measure_drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
+        """If this step is a factor or a label, update its distance from the reference's end-to-end result."""
+        cells = chunk.cells[chunk.bars_before(self._checked_rows.start) : chunk.bars]
+        for name in self._names_by_root.get(step.node, ()):
+            engine_values = got[cells].astype(np.float64)
+            reference_values = step.value[cells]
             with np.errstate(invalid="ignore", over="ignore"):
-                largest = np.nan_to_num(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))).max(initial=0)
-            drift.largest_difference = max(drift.largest_difference, float(largest))
-            drift.missing_differs += int((np.isnan(ours) != np.isnan(theirs)).sum())
+                differences = np.abs(engine_values - reference_values) / np.maximum(1, np.abs(reference_values))
+                largest = float(np.nan_to_num(differences).max(initial=0))
+            drift = self._result.end_to_end[name]
+            drift.largest_difference = max(drift.largest_difference, largest)
+            drift.missing_differs += int((np.isnan(engine_values) != np.isnan(reference_values)).sum())
 
-    def _judged_from(self, chunk: Chunk, node: Node) -> int:
-        first_whole = self._stream_start + self._job.program.lookbacks[node] if self._stream_start else 0
-        return max(0, first_whole - chunk.start) * chunk.symbols
+    def _first_checked_cell(self, chunk: Chunk, node: Node) -> int:
+        """Return the first cell of the chunk in which a node has its whole look-back.
+
+        If the stream starts after the calendar's first row, the node's earlier values lack part of their look-back. No
+        result reads those values, so they are not checked.
+        """
+        if not self._stream_start:
+            return 0
+        first_complete_row = self._stream_start + self._program.lookbacks[node]
+        return max(0, first_complete_row - chunk.start) * chunk.symbols
 
     def _record(
         self,
         check: str,
         node: Node,
         chunk: Chunk,
-        wrong: NDArray[np.int64],
+        wrong_cells: NDArray[np.int64],
         got: Floats,
         expected: Floats,
         tolerance: Floats,
     ) -> None:
-        if not len(wrong):
+        """Count a node's wrong cells. The first wrong cell of each check and node also starts a new difference."""
+        if not len(wrong_cells):
             return
-        if (check, node) not in self._found:
-            cell = int(wrong[0])
-            time, symbol = self._job.dataset.grid.name_cell(chunk.start * chunk.symbols + cell)
-            factors = [
-                each.name
-                for each in self._job.program.formulas.results
-                if node in topological([each.node], series_inputs)
-            ]
-            values = _number(got[cell]), _number(expected[cell]), float(np.nan_to_num(tolerance[cell]))
-            self._found[check, node] = Difference(
-                check, factors, _operator(node), describe(node), time, symbol, *values
+        if (check, node) not in self._differences:
+            cell = int(wrong_cells[0])
+            time, symbol = self._grid.name_cell(chunk.start * chunk.symbols + cell)
+            difference = Difference(
+                check=check,
+                factors=self._factors_that_read(node),
+                operator=_operator_name(node),
+                term=describe(node),
+                time=time,
+                symbol=symbol,
+                got=_finite_or_none(got[cell]),
+                expected=_finite_or_none(expected[cell]),
+                tolerance=float(np.nan_to_num(tolerance[cell])),
             )
-            self.verdict.differences.append(self._found[check, node])
-        self._found[check, node].cells += len(wrong)
+            self._differences[check, node] = difference
+            self._result.differences.append(difference)
+        self._differences[check, node].cells += len(wrong_cells)
+
+    def _factors_that_read(self, node: Node) -> list[str]:
+        """Return the names of the factors and labels that depend on a node."""
+        factors = self._program.formulas.results
+        return [factor.name for factor in factors if node in topological([factor.node], series_inputs)]

@@ -1,4 +1,4 @@
-"""For `validate --written` and the report: the stored output against the files that a run would write now."""
+"""Compares the stored output with the files that a run would write now, for `validate --written` and the report."""
 
 from __future__ import annotations
 
@@ -18,69 +18,85 @@ from kunbatch.pipeline.output_spec import output_rows
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
 from kunbatch.runtime.engine import Engine
 
-# Says how a stored file differs, given its changed values.
-Judge = Callable[[Comparison, Iterator[ChangedValues]], list[Change]]
+# A function that takes the comparison of one stored file and its changed values, and returns the changes to report.
+ChangeFinder = Callable[[Comparison, Iterator[ChangedValues]], list[Change]]
 
 
-class Audit(StreamObserver):
-    """Each file is compared and deleted as soon as it is whole, so the scratch folder never holds many."""
+class StoredOutputCheck(StreamObserver):
+    """Writes a stream's results to a scratch folder, and compares each file with the stored file of the same name.
 
-    def __init__(self, job: Job, rows: range, days: Days, scratch: Path, judge: Judge) -> None:
-        self.found: list[Change] = []
-        self._job, self._days, self._scratch, self._judge = job, days, scratch, judge
-        self._folder = job.program.config.output_path()
-        self._stored = OutputFolder(self._folder, job.program.config.state_path()).written()
-        if not self._stored:
-            raise UserError(f"nothing is written in {self._folder}", hint="`kunbatch run` the config first")
+    Each file is compared and deleted as soon as it is complete, so the scratch folder never holds many files.
+    """
+
+    def __init__(self, job: Job, rows: range, days: Days, scratch: Path, find_changes: ChangeFinder) -> None:
+        config = job.program.config
+        self._output_settings = config.output
+        self._whole_output = job.output
+        self._days = days
+        self._scratch = scratch
+        self._find_changes = find_changes
+        self._folder = config.output_path()
+        self._stored_files = OutputFolder(self._folder, config.state_path()).written()
+        if not self._stored_files:
+            raise UserError(f"nothing is written in {self._folder}", hint="run the config first, with `kunbatch run`")
+        # The differences found so far.
+        self.changes: list[Change] = []
+        # The part of the output that is checked.
         self.output = replace(job.output, rows=rows)
         self.writer = Writer(self.output, scratch, job.parallel_map.threads, syncs=False)
 
     def after_step(self, computed: ComputedChunk) -> None:
+        """Write the chunk's results, and compare each file that the chunk completes."""
         chunk = computed.chunk
         for future in self.writer.write(*computed.output):
             future.result()
         for name, rows in self.output.periods(range(chunk.start, chunk.start + chunk.rows)):
-            if rows.stop == self.output.files[name].stop:
+            is_complete = rows.stop == self.output.files[name].stop
+            if is_complete:
                 self._compare(name)
                 for path in (self._scratch / name, left_out(self._scratch, name)):
                     path.unlink(missing_ok=True)
 
     def _compare(self, name: str) -> None:
-        target = self._job.output
-        if name in self._stored:
-            with comparing(self._folder / name, target, self._job.program.config.output, self._days) as comparison:
-                self.found += self._judge(comparison, comparison.meet_staged(self._scratch))
+        """Record how a file in the scratch folder differs from the stored file, which may not exist."""
+        if name in self._stored_files:
+            with comparing(self._folder / name, self._whole_output, self._output_settings, self._days) as comparison:
+                self.changes += self._find_changes(comparison, comparison.meet_staged(self._scratch))
         else:
-            self.found += every_row(self._scratch / name, ChangeKind.ADDED, target, self._days)
+            self.changes += every_row(self._scratch / name, ChangeKind.ADDED, self._whole_output, self._days)
 
     def finish(self) -> None:
-        for name in sorted(self._stored.keys() - self._job.output.files.keys()):
-            self.found += every_row(self._folder / name, ChangeKind.DROPPED, self._job.output, self._days)
+        """Record the rows of the stored files that a run would remove."""
+        for name in sorted(self._stored_files.keys() - self._whole_output.files.keys()):
+            self.changes += every_row(self._folder / name, ChangeKind.DROPPED, self._whole_output, self._days)
 
 
 @contextmanager
-def auditing(job: Job, rows: range, days: Days, judge: Judge = Comparison.differences) -> Iterator[Audit]:
+def checking_stored_output(
+    job: Job, rows: range, days: Days, find_changes: ChangeFinder = Comparison.differences
+) -> Iterator[StoredOutputCheck]:
+    """Yield a stream observer that checks these rows of the stored output. Its `changes` are complete on exit."""
     with tempfile.TemporaryDirectory(prefix="kunbatch-") as scratch:
-        audit = Audit(job, rows, days, Path(scratch), judge)
-        with audit.writer:
-            yield audit
-        audit.finish()
+        check = StoredOutputCheck(job, rows, days, Path(scratch), find_changes)
+        with check.writer:
+            yield check
+        check.finish()
 
 
 def first_difference(
-    job: Job, engine: Engine, options: Options, reporter: Reporter, days: Days, judge: Judge
+    job: Job, engine: Engine, options: Options, reporter: Reporter, days: Days, find_changes: ChangeFinder
 ) -> Change | None:
-    """Compute these days until a stored file differs, and return its earliest change; None if none differs."""
-    judged = output_rows(job.program.config, job.dataset, *days)
-    rows = job.program.with_warm_up(judged)
+    """Compute these days until a stored file differs, and return its earliest change. Return None if none differs."""
+    checked_rows = output_rows(job.program.config, job.dataset, *days)
+    rows = job.program.with_warm_up(checked_rows)
     reader = job.dataset.reader
     with (
-        auditing(job, judged, days, judge) as audit,
-        open_stream(job.program, reader, rows, options, engine, observers=[audit], output=audit.output) as stream,
+        checking_stored_output(job, checked_rows, days, find_changes) as check,
+        open_stream(job.program, reader, rows, options, engine, observers=[check], output=check.output) as stream,
         reporter.progress("checking", len(rows)) as advance,
     ):
         for computed in stream:
             advance(computed.chunk.rows)
-            if audit.found:
+            if check.changes:
                 break
-    return min(audit.found, key=lambda change: change.time, default=None)
+    return min(check.changes, key=lambda change: change.time, default=None)
