@@ -178,7 +178,9 @@ def show_validation(result: ValidationResult) -> None:
     ]
     _print_table(("operator", "steps", "wrong cells", "tolerance used"), operator_rows)
 
-    _print_line("\nThe factors furthest from the reference's end-to-end result (rounding adds up; this is no failure):")
+    _print_line(
+        "\nThe factors furthest from the reference's end-to-end result (for information; rounding errors add up):"
+    )
     drifts = sorted(result.end_to_end.items(), key=lambda item: (-item[1].missing_differs, -item[1].largest_difference))
     drift_rows = [
         (name, f"{drift.largest_difference:.2g}", drift.missing_differs) for name, drift in drifts[:_MAX_LISTED]
