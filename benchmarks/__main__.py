@@ -75,7 +75,7 @@ def main() -> None:
         for part in args.only:
             started = time.perf_counter()
             for row in PARTS[part](bench):
-                cells = row.work, row.ours, row.against, row.theirs or "", row.ratio, row.target, row.verdict
+                cells = row.work, row.ours, row.against, row.theirs or "", row.ratio, row.target, row.outcome
                 print(f"| {' | '.join(map(str, cells))} |", flush=True)
                 rows.append(row)
                 if args.json:

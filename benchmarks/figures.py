@@ -58,7 +58,7 @@ class Row:
         return f"{1 / ratio:.1f} times as fast" if self.is_peer else f"{ratio:.2f} times as much"
 
     @property
-    def verdict(self) -> str:
+    def outcome(self) -> str:
         """Whether the target is met, in words. Empty if there is no target to check."""
         limit = min(self.cap, self.times * self.theirs.median + self.plus) if self.theirs else self.cap
         if limit == float("inf"):

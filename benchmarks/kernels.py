@@ -15,8 +15,8 @@ from kunbatch.chunk import Chunk
 from kunbatch.codegen.layout import column_stride
 from kunbatch.config import Overrides
 from kunbatch.ir.nodes import Node, describe
-from kunbatch.pipeline.job import load_formulas
 from kunbatch.pipeline.options import open_engine
+from kunbatch.pipeline.program import load_program
 from kunbatch.plan import make_plan
 from kunbatch.runtime.engine import StreamShape
 from kunbatch.runtime.executor import CompiledEngine
@@ -43,11 +43,11 @@ def _factors(bench: Bench, **config: object) -> dict[str, Node]:
     """Return the factors of a config with these keys, by name."""
     file = bench.ram / "kernels.yaml"
     file.write_text(yaml.safe_dump(config), encoding="utf-8")
-    return {factor.name: factor.node for factor in load_formulas(file, Overrides()).program.factors}
+    return {factor.name: factor.node for factor in load_program(file, Overrides()).formulas.factors}
 
 
 def _shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
-    return {name: node for name, node in _factors(bench, include=library).items() if kunquant.has(name)}
+    return {name: node for name, node in _factors(bench, include=library).items() if kunquant.implements(name)}
 
 
 def _time_passes(
@@ -112,7 +112,7 @@ def on_the_cpu(bench: Bench) -> Iterator[Row]:
         ours = _time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
         work = f"cpu kernels, {name}, {market}, {threads} threads"
         yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, 3)
-        yield Row(work, ours.sample, "KunQuant with malloc as it comes", plain, is_peer=True)
+        yield Row(work, ours.sample, "KunQuant with default malloc", plain, is_peer=True)
 
 
 def ragged(bench: Bench) -> Iterator[Row]:

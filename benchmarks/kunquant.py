@@ -35,7 +35,7 @@ _MIN_SYMBOLS = 500
 LANES = 16 if "avx512f" in Path("/proc/cpuinfo").read_text() else 8
 
 
-def has(name: str) -> bool:
+def implements(name: str) -> bool:
     """Return whether KunQuant can compute the column of Alpha101 or Alpha158 with this name."""
     return not name.startswith("QTL") and name not in (f"alpha{number:03}" for number in _MISSING_ALPHAS)
 

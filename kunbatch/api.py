@@ -13,7 +13,7 @@ from datetime import date, datetime
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
-from kunbatch.errors import KunbatchError, UserError, explanation_of
+from kunbatch.errors import KunbatchError, UserError, explain_error
 from kunbatch.pipeline.summary import Summary
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def run(
     """
     from kunbatch.commands import run as run_command
     from kunbatch.config import Overrides
-    from kunbatch.config.paths import at_home
+    from kunbatch.config.paths import expand_home
     from kunbatch.incremental.previous_run import earlier_footers
     from kunbatch.pipeline.inputs import open_config
 
@@ -117,7 +117,7 @@ def run(
             accept_rows=accept_rows,
         )
         overrides = Overrides(params=[f"{name}={value}" for name, value in (params or {}).items()])
-        config_source = config if isinstance(config, Mapping) else at_home(config)
+        config_source = config if isinstance(config, Mapping) else expand_home(config)
         program, inputs = open_config(config_source, overrides, None if full else earlier_footers)
         return run_command.run(program, inputs, options, _LogReporter(), request)
 
@@ -162,8 +162,8 @@ def compute(
         table = dataframes.to_arrow(frame, is_wide=bool(keys.get("wide")))
         computed = compute_table(table, config, _options(engine, None, threads), _LogReporter())
         if computed.is_row_for_row:
-            return dataframes.beside_keys(frame, computed.key_names, computed.results)
-        return dataframes.of_same_kind(frame, computed.results)
+            return dataframes.with_key_columns(frame, computed.key_names, computed.results)
+        return dataframes.to_same_type(frame, computed.results)
 
 
 def _nest_config_keys(keywords: Mapping[str, object]) -> dict[str, object]:
@@ -185,7 +185,7 @@ def _explaining_errors() -> Iterator[None]:
     except KunbatchError:
         raise
     except Exception as error:
-        if explained := explanation_of(error):
+        if explained := explain_error(error):
             raise explained from error
         raise
 

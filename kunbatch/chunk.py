@@ -47,7 +47,7 @@ class Chunk:
     rows: int
     # Per symbol: the number of its rows before this chunk. A value of -n means that its first bar is n calendar rows
     # after `start`.
-    before: NDArray[np.int64]
+    symbol_rows_before: NDArray[np.int64]
     # Per bar: its index in the grid.
     cells: NDArray[np.int64]
     # The input columns, with one value per bar and NaN for null.
@@ -66,7 +66,7 @@ class Chunk:
     @property
     def symbols(self) -> int:
         """The number of symbols."""
-        return len(self.before)
+        return len(self.symbol_rows_before)
 
     @property
     def all_rows(self) -> int:
@@ -103,7 +103,7 @@ class Chunk:
     @property
     def anchors(self) -> NDArray[np.int64]:
         """The number of each symbol's first row in this chunk, in a numbering that does not depend on chunk sizes."""
-        return self.before if self.skips_gaps else np.full(self.symbols, self.start)
+        return self.symbol_rows_before if self.skips_gaps else np.full(self.symbols, self.start)
 
     @cached_property
     def packed_cells(self) -> NDArray[np.int64]:
@@ -126,8 +126,8 @@ class Chunk:
         The number is below 1 for a cell that is not one of the symbol's rows.
         """
         if self.skips_gaps:
-            return np.where(self.has_bar, self.before + self.has_bar.cumsum(axis=0), 0).ravel()
-        return (np.arange(1, self.all_rows + 1)[:, None] + self.before).ravel()
+            return np.where(self.has_bar, self.symbol_rows_before + self.has_bar.cumsum(axis=0), 0).ravel()
+        return (np.arange(1, self.all_rows + 1)[:, None] + self.symbol_rows_before).ravel()
 
     def scatter(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """Return a column's values laid out on the grid, with NaN where there is no bar."""

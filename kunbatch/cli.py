@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 import typer
 
 from kunbatch import display
-from kunbatch.errors import explanation_of
+from kunbatch.errors import explain_error
 from kunbatch.util import process
 from kunbatch.version import __version__
 
@@ -138,7 +138,7 @@ def _reporting_errors(context: typer.Context, debug: bool) -> Iterator[None]:
         _silence(sys.stdout)
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except Exception as error:
-        if explained := explanation_of(error):
+        if explained := explain_error(error):
             message = str(explained)
             status = explained.status
         else:
@@ -176,7 +176,7 @@ def _apply_options(engine: EngineName, chunk_rows: int | None, memory: str | Non
     limit = budget or default_budget()
     is_memory_limited = bool(budget) or limit < USUAL_BUDGET
     if is_memory_limited:
-        process.give_back_freed_memory(limit)
+        process.release_freed_memory(limit)
     return Options(engine.value, chunk_rows, budget, threads)
 
 
@@ -260,8 +260,8 @@ def run_command(
     """
     may_use_local_gpu = engine in (EngineName.AUTO, EngineName.CUDA) and ray is None
     if may_use_local_gpu:
-        process.wake_gpu()
-    process.spare_pandas()
+        process.preload_cuda_driver()
+    process.skip_pandas_import()
     from kunbatch.cluster.options import RayOptions
     from kunbatch.commands.run import RunRequest, run
     from kunbatch.incremental.previous_run import earlier_footers
@@ -388,11 +388,11 @@ def report_command(
     if by and len(set(by)) > 1:
         message = "give it once; to score a column's groups within one year, add --start and --end"
         raise typer.BadParameter(message, param_hint="--by")
-    process.spare_pandas()
+    process.skip_pandas_import()
     with _reporting_errors(context, debug):
         options = _apply_options(engine, None, memory, threads)
         process.keep_freed_memory()
-        from kunbatch.config.paths import at_home
+        from kunbatch.config.paths import expand_home
         from kunbatch.pipeline.program import load_program
         from kunbatch.report.build import ReportOptions, make_report
 
@@ -403,12 +403,12 @@ def report_command(
             _to_date(end),
             quantiles,
             lag,
-            at_home(out) if out else None,
+            expand_home(out) if out else None,
             as_written,
         )
         report = make_report(program, report_options, options, display.ConsoleReporter())
         if as_json:
-            print(json.dumps(report.plain()))
+            print(json.dumps(report.to_json()))
         else:
             display.show_report(report)
         display.show_report_notes(report, out)
@@ -456,7 +456,7 @@ def compile_command(
     This reads no data. With --arch, it also works without a GPU.
     """
     from kunbatch.commands import compile
-    from kunbatch.config.paths import at_home
+    from kunbatch.config.paths import expand_home
     from kunbatch.pipeline.chunking import compilers_at_once
     from kunbatch.pipeline.program import load_program
     from kunbatch.runtime.executor import build_plan
@@ -469,7 +469,7 @@ def compile_command(
         binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
         if emit:
-            compile.emit(binaries, compiler, at_home(emit))
+            compile.emit(binaries, compiler, expand_home(emit))
 
 
 @_command("demo", "", "small/ --symbols 50 --days 100")
@@ -488,12 +488,12 @@ def demo_command(
     """Generate a market and a config in DIR, and run the config."""
     from kunbatch.commands.demo import write_demo
     from kunbatch.commands.run import RunRequest, run
-    from kunbatch.config.paths import at_home
+    from kunbatch.config.paths import expand_home
     from kunbatch.pipeline.inputs import open_config
 
     with _reporting_errors(context, debug):
         # pyarrow and the overrides below both expand ~, so the folder must be created at the expanded path.
-        folder = at_home(folder)
+        folder = expand_home(folder)
         config = write_demo(folder, symbols, days)
         display.note(f"wrote {days:,} days of {symbols:,} symbols to {folder / 'bars'}")
         options = _apply_options(engine, None, None, None)

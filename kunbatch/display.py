@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kunbatch.errors import listing
-from kunbatch.ir.nodes import ALL_ROWS, Kind, describe
+from kunbatch.ir.analysis import ALL_ROWS
+from kunbatch.ir.nodes import describe
+from kunbatch.ir.specs import Kind
 from kunbatch.util.units import show_count, show_size
 
 if TYPE_CHECKING:
@@ -234,16 +236,16 @@ def show_report(report: Report) -> None:
         return [cell + mark if column is wording.T else cell for cell, column in pairs]
 
     titles = ("factor", *mark_t_statistic((column.title for column in wording.COLUMNS), " "))
-    _print_line(wording.extent(report))
+    _print_line(wording.describe_rows(report))
     for label in report.labels:
-        _print_line(f"\nlabel {label.name} {wording.about(label, report)}")
+        _print_line(f"\nlabel {label.name} {wording.describe_label(label, report)}")
         factor_names = []
         rows = [titles]
         for score, cells in wording.overview(label, report):
             factor_names.append(score.factor)
             rows.append((score.factor, *mark_t_statistic(cells, _significance_mark(score.significant))))
         _print_figures(rows)
-        _print_line(wording.verdict(label, report))
+        _print_line(wording.significance_note(label, report))
         _show_group_scores(report, label.name, factor_names)
 
 

@@ -19,7 +19,7 @@ CREDENTIALS = r"(?:[^/:@\s]{0,300}:\S{0,3000}|[^/@\s]{1,300})"
 _SECRETS = re.compile(rf"(?<=://){CREDENTIALS}(?=@)|(?<=://)[^/:@\s]{{1,300}}:[^\s'\"]+|(?<=\?)\w+=[^\s'\"]+")
 
 
-def masked(text: str) -> str:
+def mask_secrets(text: str) -> str:
     """Return the text with each character of a URL's credentials and query options replaced by a star."""
     return _SECRETS.sub(lambda secret: "*" * len(secret[0]), text) if "://" in text else text
 
@@ -48,7 +48,7 @@ class SourceSpan:
     def excerpt(self) -> str:
         """Return the span's line, shortened if it is long, above a line of carets that mark the span."""
         column = self.column - 1
-        line = masked(self.text[self.start - column :].partition("\n")[0])
+        line = mask_secrets(self.text[self.start - column :].partition("\n")[0])
         before, rest = line[:column], line[column:]
         if len(before) > _EXCERPT_MARGIN:
             before = "..." + before[-_EXCERPT_MARGIN:]
@@ -72,9 +72,9 @@ class KunbatchError(Exception):
     status: int
 
     def __init__(self, message: str, *, at: SourceSpan | None = None, hint: str | None = None) -> None:
-        self.message = masked(message)
+        self.message = mask_secrets(message)
         self.at = at
-        self.hint = hint and masked(hint)
+        self.hint = hint and mask_secrets(hint)
         super().__init__(self.message)
 
     def __str__(self) -> str:
@@ -148,7 +148,7 @@ class GatheredErrors(UserError):
         return "\n\n".join(shown)
 
 
-def explanation_of(error: Exception) -> KunbatchError | None:
+def explain_error(error: Exception) -> KunbatchError | None:
     """Return the error to show the user for an exception, or None if the exception is a bug in kunbatch."""
     if isinstance(error, MemoryError):
         return MachineError("out of memory", hint="lower --memory or --chunk-rows")
@@ -158,7 +158,7 @@ def explanation_of(error: Exception) -> KunbatchError | None:
 
 
 @contextmanager
-def placed_at(span: SourceSpan) -> Iterator[None]:
+def errors_at(span: SourceSpan) -> Iterator[None]:
     """Make any user error raised in the block point to `span`, such as the config key that names a bad column."""
     try:
         yield

@@ -12,7 +12,9 @@ from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kunbatch.ir.nodes import Kind, Node, look_back_buffer_rows, topological, walked_inputs
+from kunbatch.ir.analysis import look_back_buffer_rows, topological, walked_inputs
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ops import rolling
 from kunbatch.passes import fusion
 from kunbatch.passes.fusion import KernelKind
@@ -110,13 +112,13 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
     return _assign_buffers(stages, packed, roots=roots, results=results, precision=precision, per_cell=stepwise)
 
 
-def state_plan(plan: Plan, *, with_tails: bool) -> Plan:
+def state_plan(plan: Plan, *, with_look_back_buffers: bool) -> Plan:
     """Return the part of a plan that computes its recursive states. The new plan has no outputs.
 
-    With `with_tails`, it also fills all of the plan's look-back buffers.
+    With `with_look_back_buffers`, it also fills all of the plan's look-back buffers.
     """
     roots = list(plan.states)
-    if with_tails:
+    if with_look_back_buffers:
         # A delay by the length of a look-back buffer makes the new plan keep that buffer.
         roots += [rolling.delay(series, n=rows) for series, rows in plan.look_back_rows.items()]
     stages = fusion.split_into_stages(roots)

@@ -46,7 +46,7 @@ class LocalScheduler:
     @cached_property
     def _engine(self) -> Engine:
         memory = stream_memory(self.job.program.plan, self.job.dataset.reader, self.job.read_rows)
-        return choose_engine(self.options, ENGINES, self.reporter, least_memory=memory.of(1))
+        return choose_engine(self.options, ENGINES, self.reporter, least_memory=memory.total_bytes(1))
 
     @property
     def engine_name(self) -> str:

@@ -18,7 +18,7 @@ from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.hash_input import InputRecorder
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
-from kunbatch.pipeline.overlap import stream as write_chunks
+from kunbatch.pipeline.overlap import write_chunks
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.timer import Timer
@@ -37,9 +37,9 @@ class Task:
     # The rows that the config's `checks` apply to.
     checked: range
     # The rows before which to take a checkpoint.
-    due: frozenset[int]
+    checkpoint_rows: frozenset[int]
     # The warning about gaps samples one cell out of this many.
-    sampled: int
+    sampling_step: int
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ class TaskRunner:
         output = replace(self.job.output, rows=task.rows)
 
         recorder = InputRecorder(dataset.reader, range(task.hashed.start, self.job.read_rows.stop))
-        checkpoints = CheckpointTaker(self.store, task.due, dataset.grid.symbols)
-        gaps = GapWatch(program, dataset, task.rows, task.sampled)
+        checkpoints = CheckpointTaker(self.store, task.checkpoint_rows, dataset.grid.symbols)
+        gaps = GapWatch(program, dataset, task.rows, task.sampling_step)
         checker = ResultChecker(program, self.job.output, task.checked)
         warm_up = _WarmUpTimer(task.rows.start)
 
@@ -111,7 +111,7 @@ class TaskRunner:
                 observers=[recorder, checkpoints, gaps, checker, warm_up],
                 output=output,
                 resume=resumed.resume_point if resumed else None,
-                breaks={task.rows.start, *task.due},
+                breaks={task.rows.start, *task.checkpoint_rows},
                 scratch=self.store.staging,
                 timer=self.timer,
             ) as stream,

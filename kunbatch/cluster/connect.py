@@ -65,7 +65,7 @@ def join_cluster(
             folder = staging / f"ray-{secrets.token_hex(8)}"
             folder.mkdir()
         threads = ray_options.threads or default_threads(options.engine)
-        sample_files = [source.files[0].found for source in tables.sources]
+        sample_files = [source.files[0].listed for source in tables.sources]
         yield WorkerPool(WorkerSetup(threads, options.memory, sample_files, folder))
     except NodeError:
         # A node that sees a different file may not be to blame: the input may have changed for this machine too.

@@ -24,7 +24,7 @@ from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.incremental.checkpoints import Checkpoint
 from kunbatch.incremental.store import StateStore
-from kunbatch.ir.nodes import ALL_ROWS
+from kunbatch.ir.analysis import ALL_ROWS
 from kunbatch.pipeline.hash_input import hash_rows
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, Reporter, first_that_works
@@ -49,7 +49,7 @@ class ClusterScheduler:
     def _try_engine(self, name: str) -> RemoteEngine:
         """Open an engine on one worker, and return its description. Raise an error if it does not work there."""
         needs_gpu = CAPABILITIES[name].needs_gpu
-        if needs_gpu and not self.pool.slots(on_gpu=True):
+        if needs_gpu and not self.pool.worker_count(on_gpu=True):
             hint = "check the cluster's GPUs with `ray status`, or use --engine cpu"
             raise EngineUnavailableError(f"no node has a GPU and {show_count(self.pool.threads, 'CPU')}", hint=hint)
         engines: list[RemoteEngine] = []
@@ -74,14 +74,14 @@ class ClusterScheduler:
     ) -> tuple[TaskResult, ClusterWork]:
         """Compute a task in time ranges, and leave its files and checkpoints in the store's staging folder."""
         # 1. Split the task into time ranges.
-        workers = self.pool.slots(on_gpu=self._on_gpu)
+        workers = self.pool.worker_count(on_gpu=self._on_gpu)
         range_tasks = split_task(job, task, workers)
 
         # 2. Hash the rows before the first range's stream. The state pre-pass cannot do this, because it reads only
         # some of the columns.
         with self.timer.on("read"):
             early_rows = range(task.hashed.start, range_tasks[0].hashed.start)
-            parts = job.dataset.grid.whole_days(early_rows, self.pool.workers)
+            parts = job.dataset.grid.split_at_days(early_rows, self.pool.workers)
             early_records = self.pool.map(partial(hash_rows, self.options, self.pool.folder), job, parts)
 
         # 3. Compute the ranges.
@@ -193,7 +193,7 @@ def _merge_results(
     return TaskResult(
         lengths=lengths,
         checkpoints=checkpoints,
-        input_record=InputRecord.end_to_end([*early_records, *(part.input_record for part in parts)]),
+        input_record=InputRecord.concatenate([*early_records, *(part.input_record for part in parts)]),
         failed_check=next((part.failed_check for part in parts if part.failed_check), None),
         gap_counts=np.sum([part.gap_counts for part in parts], axis=0),
         bars_computed=sum(part.bars_computed for part in parts),

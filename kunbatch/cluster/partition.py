@@ -80,7 +80,7 @@ def _range_task(whole: Task, rows: range, warm_up_rows: int, grid: Grid) -> Task
         stream=range(stream_start, rows.stop),
         hashed=_intersect(range(hashed_start, hashed_stop), whole.hashed),
         checked=_intersect(rows, whole.checked),
-        due=frozenset(row for row in whole.due if first_checkpoint_row <= row < rows.stop),
+        checkpoint_rows=frozenset(row for row in whole.checkpoint_rows if first_checkpoint_row <= row < rows.stop),
     )
 
 

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from kunbatch.cluster.worker import WorkerSetup, map_items, packed
-from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explanation_of
+from kunbatch.cluster.worker import WorkerSetup, map_items, pack
+from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explain_error
 from kunbatch.incremental.fingerprint import release_name
-from kunbatch.util.parallel_map import Item, Result, Shared, shares
+from kunbatch.util.parallel_map import Item, Result, Shared, split_evenly
 from kunbatch.util.units import show_count
 
 Yielded = TypeVar("Yielded")
@@ -96,7 +96,7 @@ class WorkerPool:
         # The keys are Ray's generators, which produce the results of each call.
         self._running: dict[Any, _RunningCall] = {}
         self.threads = setup.threads
-        self.workers = self.slots(on_gpu=False)
+        self.workers = self.worker_count(on_gpu=False)
         if not self.workers:
             hint = "lower --threads, which applies to each worker. `ray status` shows the cluster's CPUs"
             raise UserError(f"no node of the Ray cluster has {show_count(self.threads, 'CPU')}", hint=hint)
@@ -107,7 +107,7 @@ class WorkerPool:
         assert self._setup.folder, "a dry run has no folder"
         return self._setup.folder
 
-    def slots(self, *, on_gpu: bool) -> int:
+    def worker_count(self, *, on_gpu: bool) -> int:
         """Return how many workers can run at once on the live nodes. With `on_gpu`, each worker takes one GPU."""
         total = 0
         for cores, gpus in _nodes():
@@ -126,7 +126,7 @@ class WorkerPool:
 
     def share(self, value: object) -> object:
         """Send a value to the cluster once, and return a reference that any number of calls can use."""
-        return ray.put(packed(value))
+        return ray.put(pack(value))
 
     def start(
         self,
@@ -140,7 +140,7 @@ class WorkerPool:
 
         The call's argument is the value that `shared` refers to. `finish` passes each of its results to `callback`.
         """
-        generator = self._remote_functions[on_gpu].remote(packed((self._setup, call)), shared)
+        generator = self._remote_functions[on_gpu].remote(pack((self._setup, call)), shared)
         self._running[generator] = _RunningCall(callback, on_gpu)
 
     def finish(self, poll: Callable[[], None] = lambda: None) -> None:
@@ -156,7 +156,7 @@ class WorkerPool:
     def _require_workers(self) -> None:
         """Raise an error if no worker is left. Ray would wait for ever for a new node, with the output locked."""
         needs_gpu = any(call.on_gpu for call in self._running.values())
-        if not self.slots(on_gpu=needs_gpu):
+        if not self.worker_count(on_gpu=needs_gpu):
             raise MachineError("the Ray cluster has lost all its workers", hint="restart the nodes, and run again")
 
     def _receive(self, generator: Any) -> None:
@@ -180,7 +180,7 @@ class WorkerPool:
         if not items:
             return []
         reference = self.share(shared)
-        batches = shares(items, _CALLS_PER_WORKER * self.workers)
+        batches = split_evenly(items, _CALLS_PER_WORKER * self.workers)
         results_by_batch: list[list[Result]] = [[] for _ in batches]
         for batch, results in zip(batches, results_by_batch, strict=True):
             self.start(partial(map_items, work, batch, self.threads), reference, results.extend, on_gpu=False)
@@ -194,7 +194,7 @@ def _explain_worker_error(cause: BaseException) -> BaseException:
     if isinstance(cause, ImportError):
         hint = "install the same release of kunbatch on every node"
         return UserError(f"{node} lacks this release of kunbatch: {cause}", hint=hint)
-    explained = explanation_of(cause) if isinstance(cause, Exception) else None
+    explained = explain_error(cause) if isinstance(cause, Exception) else None
     if isinstance(explained, NodeError | MachineError | EngineUnavailableError):
         return type(explained)(f"on {node}: {explained.message}", hint=explained.hint)
     return explained or cause

@@ -18,7 +18,7 @@ from kunbatch.runtime.engine import Engine
 
 def prepass_plan(program: Program) -> Plan:
     """Return the plan that computes only the recursive operators and, with `gaps: skip`, the look-back buffers."""
-    return state_plan(program.plan, with_tails=program.config.settings.skips_gaps)
+    return state_plan(program.plan, with_look_back_buffers=program.config.settings.skips_gaps)
 
 
 def _prepass_reader(program: Program, dataset: Dataset, plan: Plan) -> Reader:
@@ -63,6 +63,6 @@ def run_state_prepass(
             chunk = computed.chunk
             next_row = chunk.start + chunk.rows
             if next_row in checkpoint_rows:
-                symbol_rows = chunk.before + chunk.own_rows
+                symbol_rows = chunk.symbol_rows_before + chunk.own_rows
                 name = stage_checkpoint(store, stream.executor, next_row, symbol_rows, dataset.grid.symbols)
                 yield next_row, name, stream.executor.kernels_compiled

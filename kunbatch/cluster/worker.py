@@ -30,7 +30,7 @@ class WorkerSetup:
     folder: Path | None
 
 
-def packed(value: object) -> bytes:
+def pack(value: object) -> bytes:
     """Pickle a value for a worker. Paths become absolute, because a worker has a different working folder."""
 
     def reduce_path(path: Path) -> tuple[type[Path], tuple[str]]:
@@ -50,10 +50,10 @@ _unpack_shared = lru_cache(maxsize=1)(pickle.loads)
 @cache
 def _configure_process(threads: int, memory: int | None) -> None:
     """Apply the run's thread and memory settings to this worker's process, once."""
-    process.spare_pandas()
+    process.skip_pandas_import()
     pa.set_cpu_count(threads)
     if memory:
-        process.give_back_freed_memory(memory)
+        process.release_freed_memory(memory)
 
 
 def _check_shared_storage(setup: WorkerSetup) -> None:

@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from kunbatch.ir.nodes import Kind, Node, current_inputs, per_row_terms, topological
+from kunbatch.ir.analysis import current_inputs, per_row_terms, topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.plan import Kernel, Plan
 
 
@@ -48,7 +50,7 @@ class TermWriter:
         self._values: dict[Node, str] = {}
         self._numbers = count()
 
-    def _operate(self, node: Node) -> str:
+    def _operator_expression(self, node: Node) -> str:
         """Return the C++ expression for an operator that reads other rows."""
         raise NotImplementedError
 
@@ -91,15 +93,15 @@ class TermWriter:
         if node in self._kernel.panels.loads:
             code = f"at.panel({self._kernel.panels.loads[node]})(0)"
         elif node in self._columns:
-            method = "clock" if node.kind is Kind.CALENDAR else "column"
+            method = "calendar_input" if node.kind is Kind.CALENDAR else "column"
             code = f"at.{method}({self._columns[node]})"
         elif node.kind is Kind.POINTWISE:
             code = node.op.pointwise.expression.format(*(self._values[arg] for arg in node.args))
         else:
-            code = self._operate(node)
+            code = self._operator_expression(node)
         return self._declare("real", "v", code)
 
-    def _free_terms(
+    def _unbound_terms(
         self,
         args: Sequence[Node],
         names: dict[Node, str],
@@ -117,7 +119,7 @@ class TermWriter:
                 code = _constant(term)
             elif term.kind is Kind.VARIABLE:
                 code = variable(term)
-            elif term.free:
+            elif term.unbound:
                 code = term.op.pointwise.expression.format(*(names[arg] for arg in term.args))
             else:
                 code = series(term)

@@ -28,7 +28,7 @@ def column_stride(values: int) -> int:
     return (math.ceil(values / TILE) | 1) * TILE
 
 
-def tail_rows(plan: Plan, stream_rows: int) -> dict[Node, int]:
+def look_back_lengths(plan: Plan, stream_rows: int) -> dict[Node, int]:
     """Return the length in rows of each series' look-back buffer.
 
     No long window reads past the stream's first row, so its buffer need not be longer than the stream.
@@ -36,7 +36,7 @@ def tail_rows(plan: Plan, stream_rows: int) -> dict[Node, int]:
     return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.look_back_rows.items()}
 
 
-def tail_rooms(plan: Plan, look_backs: Mapping[Node, int]) -> list[int]:
+def reserved_look_back_rows(plan: Plan, look_backs: Mapping[Node, int]) -> list[int]:
     """Return the rows that each panel reserves for look-back: the most that any series stored in it needs."""
     reserved = [0] * plan.panels
     for kernel in plan.kernels:

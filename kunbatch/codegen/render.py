@@ -28,7 +28,7 @@ FN void parts(const Patch<Cell>& patch) {{
 CELL_KERNEL(parts)
 """
 _RECURSIVE_KERNEL = """\
-#include "running.h"
+#include "recursive.h"
 
 FN void work(const Chunk& chunk, int symbol, int, int task) {{
   switch (task) {{
@@ -54,11 +54,11 @@ FN void work(const Chunk& chunk, {parameters}) {{
 _THREAD_BLOCK_ENTRY = {"parameters": "int item, int task, Scratch scratch", "entry": "THREAD_BLOCK_KERNEL"}
 _SYMBOL_ENTRY = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
 _HEADERS = {
-    KernelKind.TIMES: ["section.h", "tally.h"],
+    KernelKind.TIMES: ["cross_section.h", "tally.h"],
     KernelKind.BLOCKS: ["scan.h"],
     KernelKind.STRETCHES: ["wavelet.h"],
 }
-_LOOK_BACK_KERNEL = '#include "carry.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look_back)\n'
+_LOOK_BACK_KERNEL = '#include "look_back.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look_back)\n'
 _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)\n'
 
 
@@ -102,10 +102,10 @@ def _cases(tasks: Iterable[Sequence[str]]) -> str:
 class _RecursiveWriter(TermWriter):
     """Writes the statements that advance recursive operators by one row."""
 
-    def _operate(self, node: Node) -> str:
+    def _operator_expression(self, node: Node) -> str:
         state = f"s{self._plan.states[node]}"
         names: dict[Node, str] = {}
-        self.lines += self._free_terms(node.args, names, self.value, lambda _: f"real({state}.now[0])")
+        self.lines += self._unbound_terms(node.args, names, self.value, lambda _: f"real({state}.now[0])")
         return call(node, f"{state}.now", *(f"at.if_listed(0, {names[arg]})" for arg in node.args))
 
 
@@ -116,7 +116,7 @@ def _recursive_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
         writer.finish(node)
     state_rows = [plan.states[node] for node in group]
     loads = [
-        f"State<{node.op.memory}> s{state_row}(chunk, {state_row}, symbol);"
+        f"State<{node.state_rows}> s{state_row}(chunk, {state_row}, symbol);"
         for node, state_row in zip(group, state_rows, strict=True)
     ]
     saves = [f"s{state_row}.save(at);" for state_row in state_rows]

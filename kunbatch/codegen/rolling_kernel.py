@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from kunbatch.codegen.expressions import TermWriter
 from kunbatch.codegen.layout import SHORT_WINDOW
-from kunbatch.ir.nodes import Kind, Node, current_inputs
+from kunbatch.ir.analysis import current_inputs
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums
 from kunbatch.passes.fusion import Group
 from kunbatch.plan import Kernel, Plan
@@ -127,7 +129,7 @@ class _PartWriter(TermWriter):
             if progress.walk or self.destinations(node):
                 self.finish(node)
 
-    def _operate(self, node: Node) -> str:
+    def _operator_expression(self, node: Node) -> str:
         if node.kind is Kind.WINDOW:
             return self._window_result(node)
         shifted = f"{self._reader(node.args[0])}({node.look_back - node.look_ahead})"
@@ -154,7 +156,7 @@ class _PartWriter(TermWriter):
             return self.value(term.args[0]) if term.args else "real(age)"
 
         names: dict[Node, str] = {}
-        body = self._free_terms([series], names, lambda term: f"{self._reader(term)}(age)", variable)
+        body = self._unbound_terms([series], names, lambda term: f"{self._reader(term)}(age)", variable)
         body.append(f"return only_if(history > real(age), {names[series]});")
         return "\n    ".join(["[=, history = at.history](int age) {", *body]) + "\n  }"
 
@@ -174,7 +176,7 @@ class _PartWriter(TermWriter):
 
     def _count_accumulator(self, node: Node) -> _Accumulator:
         """Return the accumulator that tracks whether a window has enough present values."""
-        return self._accumulator(node, "Unbroken" if _requires_all_rows(node) else "Count")
+        return self._accumulator(node, "AllPresent" if _requires_all_rows(node) else "Count")
 
     def _start_walk(self, windows: Sequence[Node]) -> None:
         """Declare the variables of a new walk, which computes these windows."""

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.codegen.expressions import call, literal
-from kunbatch.ir.nodes import Kind, Node
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums
 from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
 # The kinds of kernel that read a table.
-TABLED = (KernelKind.TIMES, KernelKind.BLOCKS, KernelKind.STRETCHES)
+TABLE_KERNEL_KINDS = (KernelKind.TIMES, KernelKind.BLOCKS, KernelKind.STRETCHES)
 # The highest power of the values that a scan must sum.
 _HIGHEST_POWER = {Sums.NONE: 0, Sums.LINEAR: 1, Sums.SQUARES: 2, Sums.FLOAT64: 4}
 
@@ -67,7 +68,7 @@ class _GroupWriter:
         columns = [self._column(series) for series in first.series]
         start = self._column(first.group_start)
         place = self._column(first.group_place)
-        select_members = f"Section s(row, scratch, series, {len(columns)}, {start}, {place});"
+        select_members = f"CrossSection s(row, scratch, series, {len(columns)}, {start}, {place});"
         unsorted = [node for node in group if not node.op.cross_section.sorts]
         sorting = [node for node in group if node.op.cross_section.sorts]
 
@@ -114,7 +115,7 @@ class _GroupWriter:
         return [
             f"const Stretch stretch(chunk, symbol, step, {length});",
             f"using S = Summary<{first.window_kernel.accumulator}<wide>, {highest_power}, {reads_ages}>;",
-            "scan<S>(stretch, [&](const auto& sums, const Ending& at) {",
+            "scan<S>(stretch, [&](const auto& sums, const WindowEnd& at) {",
             *results,
             f"}}, {panels});",
         ]

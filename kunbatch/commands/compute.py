@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.config import Overrides, load_config
-from kunbatch.data.dataset.catalog import Tables, prepared
+from kunbatch.data.dataset.catalog import Tables, with_hours_and_filter
 from kunbatch.data.dataset.key_index import bar_times
 from kunbatch.data.dataset.memory_table import long_form, memory_source
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.read.bars import with_weights
-from kunbatch.data.read.external_sort import by_cell, run_starts
+from kunbatch.data.read.external_sort import run_starts, sort_by_cell
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.parquet_file import as_declared
 from kunbatch.errors import Diagnostics
@@ -69,7 +69,7 @@ def compute_table(
         if long_table is not None:
             table = long_table
             is_wide = True
-        source = prepared(memory_source(table, config.input), config, MarketHours(config.input))
+        source = with_hours_and_filter(memory_source(table, config.input), config, MarketHours(config.input))
         tables = Tables(source, (), None)
     program, inputs = bind_config(config, tables, diagnostics)
     refuse_reversed_columns(inputs)
@@ -123,7 +123,7 @@ def _compute_columns(
             destination = chunk_bars if positions is None else positions[chunk_bars]
             for column, values in zip(columns, computed.results.values, strict=True):
                 column[destination] = values
-    for warning in gap_warnings(program, dataset, gaps.counts(), gaps.bars, 0, 0):
+    for warning in gap_warnings(program, dataset, gaps.counts(), gaps.bar_counts, 0, 0):
         reporter.warn(warning)
 
     names = [result.name for result in program.formulas.columns]
@@ -151,12 +151,12 @@ def _sort_rows(dataset: Dataset, table: pa.Table) -> _SortedRows:
     if source.where:
         passes_where = np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(file_batch)])
         positions = positions[passes_where]
-    sorted_cells = by_cell(pa.table({"cell": cells, "row": positions}).filter(cells >= 0))
+    sorted_cells = sort_by_cell(pa.table({"cell": cells, "row": positions}).filter(cells >= 0))
     sorted_positions = sorted_cells["row"].to_numpy()
 
     # Copy only the columns that are read. The copy is already filtered, so its source has no `where`.
-    value_names = [source.column(file, column.name) for column in with_weights(dataset.wanted)]
-    names = file.stored([*source.keys(file), *value_names])
+    value_names = [source.stored_name(file, column.name) for column in with_weights(dataset.wanted)]
+    names = file.stored_columns([*source.key_names(file), *value_names])
     sorted_table = pa.table({name: as_declared(table[name], file.types[name]).take(sorted_positions) for name in names})
     sorted_source = replace(source, files=memory_source(sorted_table, source.settings).files, where=None)
     inputs = Inputs(Tables(sorted_source, (), None), dataset.wanted, dataset.kept)

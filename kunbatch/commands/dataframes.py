@@ -68,14 +68,14 @@ def _has_several_zones(values: Any, arrow_type: pa.DataType) -> bool:
     return len(zones) > 1
 
 
-def of_same_kind(frame: Frame, table: pa.Table) -> Frame:
+def to_same_type(frame: Frame, table: pa.Table) -> Frame:
     """Convert `table` to the same type as `frame`: polars, pandas or Arrow."""
     if _is_from("polars", frame):
         return cast(Frame, sys.modules["polars"].from_arrow(table, rechunk=False))
     return cast(Frame, table.to_pandas() if _is_from("pandas", frame) else table)
 
 
-def beside_keys(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
+def with_key_columns(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
     """Return the frame's key columns followed by the result columns, in the same type as `frame`."""
     original: Any = frame
     if _is_from("polars", original):

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kunbatch.config import Overrides, Url
-from kunbatch.data.storage.listing import Location, is_pattern
+from kunbatch.data.storage.listing import Location, is_glob
 from kunbatch.errors import UserError
-from kunbatch.ir.nodes import Node, series_inputs
-from kunbatch.passes.fusion import is_at_hand
+from kunbatch.ir.analysis import series_inputs
+from kunbatch.ir.nodes import Node
+from kunbatch.passes.fusion import is_directly_readable
 from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
 from kunbatch.pipeline.inputs import open_config
 from kunbatch.pipeline.job import scan_job
@@ -58,11 +59,13 @@ def _has_input(program: Program) -> bool:
     paths: list[Location] = []
     with suppress(UserError):
         paths = program.config.input_paths()
-    return any(isinstance(path, Url) or path.exists() or is_pattern(str(path)) for path in paths)
+    return any(isinstance(path, Url) or path.exists() or is_glob(str(path)) for path in paths)
 
 
 def _shared_terms(program: Program) -> list[tuple[Node, int]]:
     """Return the computed terms that several other terms read, with their numbers of readers, most readers first."""
     nodes = [node for kernel in program.plan.kernels for node in kernel.nodes]
     readers = Counter(series for node in nodes for series in set(series_inputs(node)))
-    return [(node, count) for node, count in readers.most_common() if count > 1 and not is_at_hand(node, node)]
+    return [
+        (node, count) for node, count in readers.most_common() if count > 1 and not is_directly_readable(node, node)
+    ]

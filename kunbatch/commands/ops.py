@@ -12,7 +12,8 @@ from kunbatch.config.definitions import Library
 from kunbatch.errors import UserError, nearest
 from kunbatch.formula.arguments import signature
 from kunbatch.formula.scope import read_head
-from kunbatch.ir.nodes import Kind, Op
+from kunbatch.ir.nodes import Op
+from kunbatch.ir.specs import Kind
 from kunbatch.ops.declare import takes_min_periods
 
 # The heading under which each kind of operator is listed.

@@ -23,7 +23,7 @@ from kunbatch.guards.restatement import Guards
 from kunbatch.guards.reversed_columns import refuse_reversed_columns
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
-from kunbatch.incremental.invalidation import RecomputePlan, decide, recompute_all
+from kunbatch.incremental.invalidation import RecomputePlan, plan_recompute, recompute_all
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.dataset import scan_dataset
 from kunbatch.pipeline.inputs import Inputs
@@ -155,7 +155,7 @@ def _plan_recompute(job: Job, previous: PreviousRun, options: Options, request: 
     if request.full:
         return recompute_all(job.program, job.output, "--full was given")
     scratch = None if request.dry_run else previous.store.staging
-    return decide(job, previous, options, scratch)
+    return plan_recompute(job, previous, options, scratch)
 
 
 def _settle_engine(
@@ -181,7 +181,7 @@ def _check_dry_run(stager: Stager, guards: Guards, reporter: Reporter, timer: Ti
     previous = stager.previous
     with timer.on("read"):
         input_record = stager.check_without_computing()
-        guards.foresee(files_at_risk(job.output, previous, stager.recompute))
+        guards.refuse_without_computing(files_at_risk(job.output, previous, stager.recompute))
     if previous.manifest and not guards.accepted.lost_input:
         for loss in find_losses(job, previous, input_record):
             reporter.warn(f"{loss.message}; the run will be refused if that changes the output")

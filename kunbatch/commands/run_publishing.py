@@ -89,13 +89,13 @@ def record_touched_input(dataset: Dataset, previous: PreviousRun) -> None:
         return
     keys = keys_fingerprint(dataset.tables)
     scanned = (keys, dataset.keys.bars.files, dataset.keys.joins)
-    recorded = (manifest.keys, manifest.key_index.files, manifest.joins)
+    recorded = (manifest.keys_fingerprint, manifest.key_index.files, manifest.joins)
     if scanned == recorded:
         return
     dataset.tables.check_unchanged()
     updated = replace(
         manifest,
-        keys=keys,
+        keys_fingerprint=keys,
         key_index=dataset.keys.bars,
         joins=dataset.keys.joins,
         join_sizes=join_sizes(dataset),
@@ -107,7 +107,7 @@ def record_touched_input(dataset: Dataset, previous: PreviousRun) -> None:
 def _identical_files(previous: PreviousRun, staged: TaskResult, parallel_map: ParallelMap) -> set[str]:
     """Return the names of the staged files whose bytes equal those of the stored file."""
     names = sorted(previous.written.keys() & staged.lengths.keys())
-    are_identical = parallel_map.map(OutputFolder.is_staged_alike, previous.output, names)
+    are_identical = parallel_map.map(OutputFolder.is_staged_identical, previous.output, names)
     return set(compress(names, are_identical))
 
 
@@ -124,13 +124,13 @@ def _make_manifest(
     return Manifest(
         engine=engine,
         fingerprint=fingerprint(job),
-        keys=keys_fingerprint(dataset.tables),
+        keys_fingerprint=keys_fingerprint(dataset.tables),
         key_index=dataset.keys.bars,
         joins=dataset.keys.joins,
         join_sizes=join_sizes(dataset),
         footers=dataset.tables.footers,
         calendar=dataset.grid.calendar[: read_rows.stop],
-        read=read_rows,
+        read_rows=read_rows,
         input_record=staged.input_record,
         periods=periods,
         checkpoints=staged.checkpoints,

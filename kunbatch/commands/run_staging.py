@@ -11,7 +11,7 @@ from kunbatch.batch.task import Task, TaskResult
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.guards.checks import apply_checks, checked_rows
 from kunbatch.guards.gaps import gap_warnings, refuse_blanked_factors, sampling_step
-from kunbatch.guards.join_coverage import refuse_unmatched
+from kunbatch.guards.join_coverage import refuse_unmatched_joins
 from kunbatch.guards.thin_times import refuse_thin_times
 from kunbatch.incremental.checkpoints import wanted_checkpoints
 from kunbatch.incremental.invalidation import RecomputePlan
@@ -65,24 +65,24 @@ class Stager:
         """For a dry run, hash the input and apply the checks that use no results. Return the whole input record."""
         job = self.job
         hashed_rows = self._hashed_rows
-        ranges = job.dataset.grid.whole_days(hashed_rows, job.parallel_map.workers)
+        ranges = job.dataset.grid.split_at_days(hashed_rows, job.parallel_map.workers)
         records = job.parallel_map.map(partial(hash_rows, self.options, None), job, ranges)
         input_record = self._whole_input_record(records)
-        apply_checks(job.program, job.output, self._checked_rows, input_record.bars, None)
-        refuse_thin_times(job, input_record.bars, hashed_rows.start, self.options)
-        refuse_unmatched(job, input_record, self.options, None)
+        apply_checks(job.program, job.output, self._checked_rows, input_record.bar_counts, None)
+        refuse_thin_times(job, input_record.bar_counts, hashed_rows.start, self.options)
+        refuse_unmatched_joins(job, input_record, self.options, None)
         return input_record
 
     def _check_results(self, task: Task, staged: TaskResult) -> None:
         """Raise an error if the input or the staged results fail a check, and warn about gaps."""
         job = self.job
-        bar_counts = staged.input_record.bars
+        bar_counts = staged.input_record.bar_counts
         apply_checks(job.program, job.output, task.checked, bar_counts, staged.failed_check)
         refuse_thin_times(job, bar_counts, task.hashed.start, self.options)
         recomputes_whole_output = task.rows == job.output.rows
         if recomputes_whole_output:
             refuse_blanked_factors(job.program, staged.gap_counts)
-        refuse_unmatched(job, staged.input_record, self.options, self.previous.store.staging)
+        refuse_unmatched_joins(job, staged.input_record, self.options, self.previous.store.staging)
         warnings = gap_warnings(
             job.program, job.dataset, staged.gap_counts, bar_counts, job.read_rows.start, task.hashed.start
         )
@@ -103,7 +103,7 @@ class Stager:
     def _hashed_rows(self) -> range:
         """The calendar rows whose input must be hashed. The earlier rows are unchanged, or are never read."""
         read_rows = self.job.read_rows
-        return range(max(self.recompute.unchanged, read_rows.start), read_rows.stop)
+        return range(max(self.recompute.unchanged_before, read_rows.start), read_rows.stop)
 
     @property
     def _checked_rows(self) -> range:
@@ -120,6 +120,6 @@ class Stager:
         earlier_parts = []
         if self.recompute.input_record:
             earlier_parts.append(self.recompute.input_record.part(range(first_hashed_row)))
-        unread_rows = first_hashed_row - sum(len(part.bars) for part in earlier_parts)
+        unread_rows = first_hashed_row - sum(len(part.bar_counts) for part in earlier_parts)
         unread_part = InputRecord.blank(unread_rows, len(self.job.dataset.visibilities))
-        return InputRecord.end_to_end([*earlier_parts, unread_part, *hashed_parts])
+        return InputRecord.concatenate([*earlier_parts, unread_part, *hashed_parts])

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from kunbatch.batch.task import TaskResult
 from kunbatch.commands.run_publishing import Published, files_to_remove
-from kunbatch.data.keys.convert import name_time
-from kunbatch.guards.join_coverage import matches_of
+from kunbatch.data.keys.convert import iso_time
+from kunbatch.guards.join_coverage import join_match_rates
 from kunbatch.incremental.invalidation import RecomputePlan
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
@@ -25,7 +25,7 @@ def summarise_unwritten(
     summary = _summarise_plan(job, previous, recompute, engine, timer, planned_files, rows_total)
     # The stored match counts of the joins are current only if there is nothing to recompute.
     if previous.manifest and not recompute.rows:
-        return replace(summary, joins=list(matches_of(job, previous.manifest.input_record)))
+        return replace(summary, joins=list(join_match_rates(job, previous.manifest.input_record)))
     return summary
 
 
@@ -46,7 +46,7 @@ def summarise_published(
         rows_computed=staged.bars_computed,
         restated=published.restated_rows,
         kernels_compiled=staged.kernels_compiled,
-        joins=list(matches_of(job, staged.input_record)),
+        joins=list(join_match_rates(job, staged.input_record)),
     )
 
 
@@ -69,14 +69,14 @@ def _summarise_plan(
         rows_computed=0,
         factors=output.factors,
         seconds=round(sum(seconds_by_phase.values()), 3),
-        last_time=name_time(output.times, grid.last_busy_row(output.rows.stop)),
+        last_time=iso_time(output.times, grid.last_row_with_bars(output.rows.stop)),
         restated=0,
         kernels_compiled=0,
         seconds_by_phase=seconds_by_phase,
         rows_total=rows_total,
         files=files,
         files_removed=files_to_remove(output, previous),
-        computed_from=name_time(grid.times, recompute.stream.start) if recompute.stream else None,
+        computed_from=iso_time(grid.times, recompute.stream.start) if recompute.stream else None,
         reasons=recompute.reasons,
         joins=[],
     )

@@ -48,7 +48,7 @@ def _expand_variables(text: Text) -> str:
     return value
 
 
-def at_home(path: str | os.PathLike[str]) -> Path:
+def expand_home(path: str | os.PathLike[str]) -> Path:
     """Return the path with a leading ~ expanded to the home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
@@ -58,7 +58,7 @@ def any_path(text: Text, folder: Path) -> Path | Url:
     value = _expand_variables(text)
     url = _URL.fullmatch(value)
     if not url:
-        return folder / at_home(value)
+        return folder / expand_home(value)
     scheme, credentials, bucket, key, options = url.groups("")
     if scheme.lower() not in _SCHEMES:
         raise UserError(f"a path on {scheme}:// is not supported", at=text.span, hint="use a folder, s3:// or gs://")

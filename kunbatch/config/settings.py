@@ -90,7 +90,7 @@ class TableSettings:
         "error",
     )
 
-    def lacks(self, key: str) -> bool:
+    def has_no_column(self, key: str) -> bool:
         """Return whether the config says that the table has no column for `key`, which is "time" or "symbol"."""
         return False
 
@@ -151,7 +151,7 @@ class JoinSettings(TableSettings):
         choice("sum", "product", "last"), "With `events`, how to merge several rows that apply to the same bar."
     )
 
-    def lacks(self, key: str) -> bool:
+    def has_no_column(self, key: str) -> bool:
         """Return whether the join sets `time` or `symbol`, whichever `key` names, to `none`."""
         given = self.time if key == "time" else self.symbol
         return given is not None and given.value.casefold() == "none"

@@ -12,7 +12,8 @@ from kunbatch.errors import UserError, nearest
 from kunbatch.formula.constants import Value, is_constant
 from kunbatch.formula.foreign import OTHER_MEANINGS
 from kunbatch.formula.parse import Term
-from kunbatch.ir.nodes import Kind, Op, Parameter, ParameterType
+from kunbatch.ir.nodes import Op
+from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops.declare import takes_min_periods
 
 

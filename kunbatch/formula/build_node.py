@@ -12,7 +12,8 @@ from kunbatch.formula.arguments import TermError, blame, call_parameters
 from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
 from kunbatch.formula.integers import IntegerComparer
 from kunbatch.formula.parse import Term
-from kunbatch.ir.nodes import Attribute, Kind, Node, Op, Parameter, ParameterType
+from kunbatch.ir.nodes import Attribute, Node, Op
+from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, rolling
 from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
 from kunbatch.ops.group_by import Chain, Groups
@@ -41,7 +42,7 @@ def _require_bound(node: Node, message: str, binder: Kind | None = None) -> Node
     The names of the variables replace {} in `message`.
     """
     for kind, (names, hint) in _VARIABLES.items():
-        if kind in node.free and kind is not binder:
+        if kind in node.unbound and kind is not binder:
             raise UserError(message.format(names), hint=f"{hint}, and apply only pointwise operators to the result")
     return node
 
@@ -62,16 +63,16 @@ class NodeBuilder:
         self._skips_gaps = settings.skips_gaps
         self._integers = IntegerComparer(columns)
         # The columns that do not hold numbers.
-        self.text_columns = {name for name, facts in columns.items() if not facts.is_number}
+        self.non_numeric_columns = {name for name, facts in columns.items() if not facts.is_number}
         # Those of them that do not hold text either, and so cannot be parsed as numbers.
-        self.other_columns = {name for name in self.text_columns if not columns[name].is_text}
+        self.unparsable_columns = {name for name in self.non_numeric_columns if not columns[name].is_text}
         # The grouping that every cross-section starts from.
         self.universe = Groups()
 
     def numbers(self, value: Value) -> Node:
         """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""
         node = as_series(value)
-        if column_name(node) in self.other_columns:
+        if column_name(node) in self.unparsable_columns:
             hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
@@ -107,7 +108,7 @@ class NodeBuilder:
             return folded
         if compared := _compare_text(op, ordered) or self._integers.compare(op, ordered):
             return compared
-        if op is pointwise.is_missing and (name := column_name(ordered[0])) and name in self.text_columns:
+        if op is pointwise.is_missing and (name := column_name(ordered[0])) and name in self.non_numeric_columns:
             return op(ops.column(column=name, equals=""))
 
         args: list[Node] = []
@@ -123,7 +124,7 @@ class NodeBuilder:
         match op.kind:
             case Kind.WINDOW:
                 with blame(terms.get("min_periods", call), op.name):
-                    attributes["needed"] = self._min_periods(op, attributes, values.get("min_periods"))
+                    attributes["min_count"] = self._min_periods(op, attributes, values.get("min_periods"))
             case Kind.CROSS_SECTION:
                 _check_cross_section_arguments(op, call, attributes)
                 return self._cross_section(op, args, attributes, terms, values)
@@ -157,7 +158,7 @@ class NodeBuilder:
         # Give the default the type that a written argument would have, so that both calls become the same node.
         return float(parameter.default) if parameter.type is ParameterType.NUMBER else parameter.default
 
-    def one_or_coverage(self, length: Value) -> int:
+    def default_min_periods(self, length: Value) -> int:
         """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""
         return math.ceil(self._coverage * int(as_attribute(length, ParameterType.LENGTH))) if self._coverage else 1
 

@@ -9,7 +9,9 @@ from fractions import Fraction
 
 from kunbatch import ops
 from kunbatch.errors import UserError
-from kunbatch.ir.nodes import Kind, Node, Op, ParameterType, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import Kind, ParameterType
 from kunbatch.ops import pointwise
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain

@@ -19,7 +19,8 @@ from kunbatch.formula.constants import Value, exact_value, is_constant, leads, n
 from kunbatch.formula.lookup import Names
 from kunbatch.formula.parse import Form, Term, parse
 from kunbatch.formula.scope import Entry
-from kunbatch.ir.nodes import Node, Op, ParameterType
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import ParameterType
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.util import limits
@@ -204,7 +205,7 @@ class Evaluator:
         if term.text == "_is_constant":
             return Fraction(is_constant(first))
         if term.text == "_one_or_coverage":
-            return Fraction(self.builder.one_or_coverage(first))
+            return Fraction(self.builder.default_min_periods(first))
         if not is_constant(first):
             return (yield from self._call(term, frame, first))
         with blame(term, "its argument"):

@@ -15,7 +15,9 @@ import numpy as np
 
 from kunbatch import ops
 from kunbatch.formula.constants import Value, column_name
-from kunbatch.ir.nodes import Kind, Node, Op, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import Kind
 from kunbatch.ops import pointwise, recursive, rolling
 from kunbatch.ops.declare import ZERO
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS, ColumnFacts

@@ -18,7 +18,9 @@ from kunbatch.formula.constants import Value, leads
 from kunbatch.formula.expand import Evaluator
 from kunbatch.formula.lookup import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope, select_factors
-from kunbatch.ir.nodes import Kind, Node, lookaheads, topological
+from kunbatch.ir.analysis import lookaheads, topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ops import calendar, pointwise
 from kunbatch.ops.declare import MISSING
 from kunbatch.ops.group_by import Groups
@@ -37,7 +39,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Program:
+class Formulas:
     """Everything that a config asks to compute, as named nodes of one graph."""
 
     factors: tuple[Factor, ...]
@@ -63,7 +65,7 @@ class Program:
         return (*self.columns, *where, *self.conditions)
 
 
-def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> Program:
+def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> Formulas:
     """Build a config's graph for these input columns, and raise all errors together.
 
     If `columns` is None, every otherwise unknown name is accepted as a column.
@@ -91,7 +93,7 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnosti
     factors = tuple(column for column in written if column.definition.role is Role.FACTOR)
     labels = tuple(column for column in written if column.definition.role is Role.LABEL)
     assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
-    return Program(factors, labels, where, helpers, resolver.universe, conditions)
+    return Formulas(factors, labels, where, helpers, resolver.universe, conditions)
 
 
 def _mask_incomplete(label: Node) -> Node:
@@ -211,7 +213,7 @@ class _Resolver:
         arguments to be evaluated with, so only its syntax is checked.
         """
         self._evaluator.names = Names(self._scope, None)
-        self._builder.text_columns = self._builder.other_columns = set()
+        self._builder.non_numeric_columns = self._builder.unparsable_columns = set()
         for entry in entries:
             if entry.definition.role is Role.FACTOR:
                 self.column(entry)

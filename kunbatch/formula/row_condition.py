@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kunbatch.config import Config, Definition, Role, Text
-from kunbatch.errors import Diagnostics, UserError, placed_at
+from kunbatch.errors import Diagnostics, UserError, errors_at
 from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.expand import Evaluator
 from kunbatch.formula.lookup import Names
 from kunbatch.formula.scope import Entry, Scope, build_scope
-from kunbatch.ir.nodes import Kind, Node, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ops.inputs import ColumnFacts
 
 _SINGLE_ROW_KINDS = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)
@@ -36,7 +38,7 @@ def resolve_row_condition(config: Config, formula: Text, key: str, columns: Mapp
     value = Evaluator(Names(Scope(usable), columns), builder, diagnostics).value(entry)
     diagnostics.raise_any()
     assert value is not None
-    with placed_at(formula.span):
+    with errors_at(formula.span):
         condition = builder.result(value)
         for node in topological([condition]):
             if node.kind not in _SINGLE_ROW_KINDS:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.config.settings import Checks
-from kunbatch.data.keys.convert import name_time
+from kunbatch.data.keys.convert import iso_time
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.errors import BusyError
 from kunbatch.incremental.previous_run import PreviousRun
@@ -33,7 +33,7 @@ def checked_rows(program: Program, output: OutputSpec, previous: PreviousRun | N
     grid = output.grid
     if previous and previous.last_time is not None:
         return range(grid.rows_through(previous.last_time), output.rows.stop)
-    last_row = grid.last_busy_row(output.rows.stop)
+    last_row = grid.last_row_with_bars(output.rows.stop)
     return range(last_row, last_row + 1)
 
 
@@ -66,14 +66,14 @@ def _check_min_symbols(output: OutputSpec, rows: range, bar_counts: NDArray[np.i
     for row in rows:
         if output.is_daily and output.day_ends[row] != row:
             continue
-        previous_row = grid.last_busy_row(period_start(row))
+        previous_row = grid.last_row_with_bars(period_start(row))
         if previous_row < 0:
             continue
         count = symbol_count(row)
         previous_count = symbol_count(previous_row)
         if count < min_share * previous_count:
-            time = name_time(output.times, row)
-            previous_time = name_time(output.times, previous_row)
+            time = iso_time(output.times, row)
+            previous_time = iso_time(output.times, previous_row)
             counts = f"{time} has {count:,} symbols, and {previous_time} has {previous_count:,}"
             raise BusyError(f"`checks.min_symbols: {float(min_share):g}` failed: {counts}", hint=_HINT)
 
@@ -148,7 +148,7 @@ def _unmet_conditions(
             continue
         counts = bars.count_per_row(fails)
         index = int(np.flatnonzero(counts)[0])
-        time = name_time(output.times, bars.rows[index])
+        time = iso_time(output.times, bars.rows[index])
         symbol = output.grid.symbols[bars.first_symbol(fails)].as_py()
         detail = f"it does not hold in {counts[index]:,} of {bars.written_counts[index]:,} rows, first for {symbol!r}"
         yield index, f"`{condition.name}` failed: at {time}, {detail}"
@@ -170,7 +170,7 @@ def _too_many_nulls(
         return
     index = int(fails.any(axis=0).argmax())
     worst = int(null_counts[:, index].argmax())
-    time = name_time(output.times, bars.rows[index])
+    time = iso_time(output.times, bars.rows[index])
     counts = f"{null_counts[worst, index]:,} of {bars.written_counts[index]:,} rows"
     detail = f"factor {factors[worst].name!r} is null in {counts}"
     other_failures = int(fails[:, index].sum()) - 1

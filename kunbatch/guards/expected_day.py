@@ -38,7 +38,7 @@ def expect_bars(program: Program, dataset: Dataset, day: date, options: Options,
     if not grid.has_bars(today):
         hint = f"its last day is {grid.days[-1]}; to skip holidays, name the valid days in `input.calendar`"
         raise BusyError(f"the input has no bars on {day}", hint=hint)
-    previous_row = grid.last_busy_row(today.start)
+    previous_row = grid.last_row_with_bars(today.start)
     if previous_row >= 0 and program.config.checks.min_symbols != 0:
         previous_day = range(grid.day_start(previous_row), previous_row + 1)
         _refuse_incomplete_day(program, dataset, today, previous_day, options)
@@ -80,8 +80,8 @@ def _is_before_todays_close(grid: Grid, today: range, previous_day: range) -> ND
     early_close = grid.hours.early_closes.get(int(grid.days[today.start].astype(np.int64)))
     if early_close is None:
         return np.ones(len(previous_day), bool)
-    since_midnight = grid.wall_times[previous_day.start : previous_day.stop] - grid.days[previous_day.start]
-    return np.asarray(since_midnight.astype(np.int64) - grid.hours.back < early_close)
+    since_midnight = grid.local_times[previous_day.start : previous_day.stop] - grid.days[previous_day.start]
+    return np.asarray(since_midnight.astype(np.int64) - grid.hours.bar_end_offset < early_close)
 
 
 def _count_values(

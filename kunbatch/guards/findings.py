@@ -88,7 +88,7 @@ class Inspector:
             findings, has_changed_factor = self._find_changed_values(comparison, edited)
             picks_other_bars = self._picks_other_bars(job.output, name, comparison)
             self._add_removed_rows(findings, comparison, edited, picks_other_bars)
-            findings.restated_rows = int((comparison.gone | has_changed_factor).sum())
+            findings.restated_rows = int((comparison.removed | has_changed_factor).sum())
             if row_count := len(comparison.stored.cells):
                 unaccepted = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
                 findings.dropped_columns = unaccepted
@@ -120,7 +120,7 @@ class Inspector:
         restated = RowTally(stored)
         unaccepted = RowTally(stored)
         loss_tallies = [RowTally(stored) for _ in self.losses]
-        changed_columns = comparison.meet_staged(self.staging) if self.staging else ()
+        changed_columns = comparison.compare_with_staged(self.staging) if self.staging else ()
         for values in changed_columns:
             if values.is_factor:
                 restated.add(values.column, values.positions)

@@ -57,12 +57,12 @@ class GapWatch(StreamObserver):
         # symbol's age in rows, the mask of the bar's bit in a validity bitmap, and each factor's byte with that bit.
         self._samples: list[tuple[NDArray[Any], ...]] = []
         # The number of bars on each calendar row that the stream has passed.
-        self.bars = np.zeros(len(grid.calendar), np.int32)
+        self.bar_counts = np.zeros(len(grid.calendar), np.int32)
 
     def after_step(self, computed: ComputedChunk) -> None:
         """Count a chunk's bars, and sample its results if any factor has a window."""
         chunk = computed.chunk
-        self.bars[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
+        self.bar_counts[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
         if self._look_backs.any():
             self._sample(chunk, computed.results.bitmaps)
 
@@ -99,7 +99,7 @@ class GapWatch(StreamObserver):
         bars = bars[bars >= chunk.bars_before(self._rows.start)]
         rows, symbols = np.divmod(chunk.cells[bars], chunk.symbols)
         since_gap = self._rows_since_gap(chunk, rows, symbols)
-        ages = chunk.before[symbols] + rows
+        ages = chunk.symbol_rows_before[symbols] + rows
         bit_masks = 1 << (bars % 8)
         validity_bytes = bitmaps[: len(self._look_backs)].take(bars // 8, axis=1)
         self._samples.append((since_gap, ages, bit_masks, validity_bytes))

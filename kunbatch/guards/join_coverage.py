@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kunbatch.data.keys.convert import as_times, name_time
+from kunbatch.data.keys.convert import as_times, iso_time
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.storage.file_batches import FileBatch
@@ -22,28 +22,28 @@ from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.summary import Match
 
 
-def matches_of(job: Job, input_record: InputRecord) -> Iterator[Match]:
+def join_match_rates(job: Job, input_record: InputRecord) -> Iterator[Match]:
     """Yield each join's match rate over all the bars that the output depends on, and over the last day of them."""
     grid = job.dataset.grid
-    last_row = grid.last_busy_row(min(job.read_rows.stop, len(input_record.bars)))
+    last_row = grid.last_row_with_bars(min(job.read_rows.stop, len(input_record.bar_counts)))
     all_rows = slice(job.read_rows.start, last_row + 1)
     last_day = slice(grid.day_start(last_row), last_row + 1)
-    for join, match_counts in zip(job.dataset.tables.joins, input_record.matches, strict=True):
-        bars = int(input_record.bars[all_rows].sum())
+    for join, match_counts in zip(job.dataset.tables.joins, input_record.match_counts, strict=True):
+        bars = int(input_record.bar_counts[all_rows].sum())
         matched = int(match_counts[all_rows].sum())
-        last_day_bars = int(input_record.bars[last_day].sum())
+        last_day_bars = int(input_record.bar_counts[last_day].sum())
         last_day_matched = int(match_counts[last_day].sum())
         yield Match(str(join.source), bars, matched, matched / max(bars, 1), last_day_matched / max(last_day_bars, 1))
 
 
-def refuse_unmatched(job: Job, input_record: InputRecord, options: Options, scratch: Path | None) -> None:
+def refuse_unmatched_joins(job: Job, input_record: InputRecord, options: Options, scratch: Path | None) -> None:
     """Refuse a join that matches no bar of the whole input.
 
     `output.start`, `output.end` and `--until` may exclude all the matches of a correct join. So if the rows that the
     run read have no match, the rest of the input is searched too.
     """
     dataset = job.dataset
-    unmatched = np.flatnonzero(~input_record.matches.any(axis=1)).tolist()
+    unmatched = np.flatnonzero(~input_record.match_counts.any(axis=1)).tolist()
     if unmatched and job.read_rows != range(len(dataset.grid.calendar)):
         (unmatched,) = job.parallel_map.map(partial(_never_matched, options, scratch), job, [unmatched])
     if unmatched:
@@ -59,7 +59,7 @@ def _never_matched(options: Options, scratch: Path | None, job: Job, join_indice
     reader = replace(dataset.reader.narrowed((), visibilities), horizon=rows.stop)
     with closing(read_input_record(job.program, reader, rows, options, scratch)) as steps:
         for _, input_record in steps:
-            is_matched = [match_counts.any() for match_counts in input_record.matches]
+            is_matched = [match_counts.any() for match_counts in input_record.match_counts]
             if all(is_matched):
                 break
     return [index for index, has_match in zip(join_indices, is_matched, strict=True) if not has_match]
@@ -85,4 +85,4 @@ def _describe_keys(visibility: Visibility) -> str:
 
 
 def _time_range(times: pa.Array) -> str:
-    return f"{name_time(times, 0)} to {name_time(times, len(times) - 1)}"
+    return f"{iso_time(times, 0)} to {iso_time(times, len(times) - 1)}"

@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import as_times, name_time
+from kunbatch.data.keys.convert import as_times, iso_time
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.storage.file_batches import batch_files
 from kunbatch.incremental.fingerprint import keys_fingerprint
 from kunbatch.incremental.manifest import Manifest, join_sizes
 from kunbatch.incremental.previous_run import PreviousRun
-from kunbatch.ir.nodes import Kind, Node, lookbacks, topological
+from kunbatch.ir.analysis import lookbacks, topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.pipeline.inputs import Inputs
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.program import Program
@@ -50,7 +52,7 @@ def find_losses(job: Job, previous: PreviousRun, input_record: InputRecord) -> l
     if not manifest:
         return list(_suspected_losses(job, input_record))
     # With other keys, another session or another bar width, the two runs' counts cannot be compared.
-    if manifest.keys != keys_fingerprint(job.dataset.tables):
+    if manifest.keys_fingerprint != keys_fingerprint(job.dataset.tables):
         return []
     return [*_lost_bars(job, manifest, input_record), *_lost_joined_rows(job, manifest, input_record)]
 
@@ -63,7 +65,7 @@ def _find_shortfall(
     Only the times that both runs read are compared. A time that has left the calendar now has a count of 0.
     """
     calendar = grid.calendar
-    old_rows = slice(manifest.read.start, manifest.read.stop)
+    old_rows = slice(manifest.read_rows.start, manifest.read_rows.stop)
     times = manifest.calendar[old_rows]
     is_still_read = np.ones(len(times), bool)
     if read_rows.start > 0:
@@ -83,7 +85,9 @@ def _find_shortfall(
 def _lost_bars(job: Job, manifest: Manifest, input_record: InputRecord) -> Iterator[Loss]:
     """Yield one loss if any time has fewer bars than it had in the previous run."""
     grid = job.dataset.grid
-    if shortfall := _find_shortfall(grid, job.read_rows, manifest, manifest.input_record.bars, input_record.bars):
+    if shortfall := _find_shortfall(
+        grid, job.read_rows, manifest, manifest.input_record.bar_counts, input_record.bar_counts
+    ):
         count, time = shortfall
         message = f"the input has lost {show_count(count, 'bar')}, first at {_show_time(grid, time)}"
         columns = [*job.output.schema.names[2:], WHERE]
@@ -94,11 +98,11 @@ def _lost_joined_rows(job: Job, manifest: Manifest, input_record: InputRecord) -
     """Yield a loss for each joined table that matches fewer bars, or has fewer rows, than in the previous run."""
     dataset = job.dataset
     grid = dataset.grid
-    new_joins = zip(dataset.visibilities, join_sizes(dataset), input_record.matches, strict=True)
+    new_joins = zip(dataset.visibilities, join_sizes(dataset), input_record.match_counts, strict=True)
     for visibility, new_size, new_matches in new_joins:
         source = visibility.join.source
         settings = visibility.join.settings
-        old_joins = zip(manifest.join_sizes, manifest.joins, manifest.input_record.matches, strict=True)
+        old_joins = zip(manifest.join_sizes, manifest.joins, manifest.input_record.match_counts, strict=True)
         for old_size, old_files, old_matches in old_joins:
             is_same_join = old_size.rules == new_size.rules and set(old_size.columns) & set(new_size.columns)
             if not is_same_join:
@@ -141,12 +145,12 @@ def _suspected_losses(job: Job, input_record: InputRecord) -> Iterator[Loss]:
     if output_settings.start or output_settings.mask:
         first_row = job.output.rows.start
         # If a recursive operator turns null anywhere for lack of its warm-up, it does so on the first row.
-        look_backs = lookbacks(program.roots, running=1)
+        look_backs = lookbacks(program.roots, recursive_look_back=1)
         nodes = _formula_nodes(program)
         affected = {name: range(first_row, first_row + look_backs[node]) for name, node in nodes.items()}
         yield Loss("bars of the warm-up seem to be lost", affected, is_certain=False)
-    for visibility, match_counts in zip(job.dataset.visibilities, input_record.matches, strict=True):
-        if (match_counts < input_record.bars).any():
+    for visibility, match_counts in zip(job.dataset.visibilities, input_record.match_counts, strict=True):
+        if (match_counts < input_record.bar_counts).any():
             source = visibility.join.source
             affected = dict.fromkeys(_columns_depending_on(program, job.dataset, source), job.read_rows)
             yield Loss(f"rows of {source} seem to be lost", affected, is_certain=False)
@@ -184,4 +188,4 @@ def _rows_depending_on(job: Job, time: int) -> range:
 
 
 def _show_time(grid: Grid, time: int) -> str:
-    return name_time(as_times(np.array([time]), grid.time_type), 0)
+    return iso_time(as_times(np.array([time]), grid.time_type), 0)

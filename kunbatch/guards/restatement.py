@@ -50,7 +50,7 @@ class Guards:
             return
         _raise_together([*self._dropped_column_errors(findings), *row_errors])
 
-    def foresee(self, names: Sequence[str]) -> None:
+    def refuse_without_computing(self, names: Sequence[str]) -> None:
         """Refuse the changes that show without computing: dropped columns, and rows whose time or symbol is gone."""
         self._refuse(self._inspect(names, None, ()), ())
 
@@ -216,4 +216,4 @@ def _accept_flags(columns: Sequence[str]) -> str:
 def _differences(folder: Path, staging: Path, days: Days, job: Job, name: str) -> list[Change]:
     """Return the ways in which a stored file differs from the staged files within these days."""
     with comparing(folder / name, job.output, job.program.config.output, days) as comparison:
-        return comparison.differences(comparison.meet_staged(staging))
+        return comparison.differences(comparison.compare_with_staged(staging))

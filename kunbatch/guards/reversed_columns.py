@@ -11,7 +11,7 @@ def refuse_reversed_columns(inputs: Inputs) -> None:
     """Refuse an entry such as `{adj_close: close}`, with which the formulas would silently read the wrong column."""
     bars = inputs.tables.bars
     used_names = set(inputs.column_names)
-    stored_names = {name.casefold() for file in bars.samples for name in file.types}
+    stored_names = {name.casefold() for file in bars.sample_files for name in file.types}
     for folded_alias, (alias, column) in bars.aliases.items():
         # An entry such as {close: vwap} is the right way round, even if no selected factor uses close.
         hides_unused_column = folded_alias in stored_names - used_names and folded_alias not in USUAL_COLUMNS

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.data.dataset.grid import Grid
-from kunbatch.data.keys.convert import name_time
+from kunbatch.data.keys.convert import iso_time
 from kunbatch.errors import BusyError, UserError
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
@@ -45,7 +45,7 @@ class _ThinTimes:
         """Return a message that names the first thin time and counts the others."""
         first_row = self.rows[0]
         counts = f"{bar_counts[first_row]:,}, where the times around it have {self.medians[0]:,.0f}"
-        message = f"{name_time(grid.times, first_row)} has very few bars: {counts}"
+        message = f"{iso_time(grid.times, first_row)} has very few bars: {counts}"
         if len(self.rows) > 1:
             message += f"; {len(self.rows) - 1:,} later times are as thin"
         return message

@@ -10,12 +10,14 @@ import numpy as np
 
 from kunbatch.config.field_types import DAY, MINUTE
 from kunbatch.data.dataset.time_meaning import refuse_unknown_zone
-from kunbatch.data.keys.convert import as_times, name_time
-from kunbatch.data.keys.zones import ZONE_STEP, Times, to_wall
+from kunbatch.data.keys.convert import as_times, iso_time
+from kunbatch.data.keys.zones import ZONE_STEP, Times, to_local
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.errors import UserError
-from kunbatch.ir.nodes import Kind, Op, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Op
+from kunbatch.ir.specs import Kind
 from kunbatch.ops import calendar
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
@@ -42,7 +44,7 @@ def refuse_unclear_days(program: Program, dataset: Dataset, options: Options) ->
         refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
     if grid.hours.has_nights and dataset.valid_days is None:
         _refuse_saturday_nights(program, dataset)
-    if grid.is_intraday and not (grid.hours.picks_bars or input_settings.intraday):
+    if grid.is_intraday and not (grid.hours.has_session_or_resample or input_settings.intraday):
         _refuse_misaligned_daily_bars(program, dataset, options)
     if not input_settings.timezone.market:
         for visibility in dataset.visibilities:
@@ -67,13 +69,13 @@ def _what_depends_on_days(program: Program, dataset: Dataset, calendar_inputs: M
 def _refuse_saturday_nights(program: Program, dataset: Dataset) -> None:
     """Refuse to count Friday's night session as Saturday, in a market that has day sessions but none on Saturdays."""
     grid = dataset.grid
-    is_night = grid.hours.is_night(grid.wall_times.astype(np.int64))
+    is_night = grid.hours.is_night(grid.local_times.astype(np.int64))
     is_saturday = np.is_busday(grid.days, weekmask="Sat")
     if is_night.all() or not is_saturday.any() or not is_night[is_saturday].all():
         return
     if dependant := _what_depends_on_days(program, dataset, _DAY_INPUTS):
         row = int(is_saturday.argmax())
-        message = f"the night session at {name_time(grid.times, row)} would count as Saturday, {grid.days[row]}"
+        message = f"the night session at {iso_time(grid.times, row)} would count as Saturday, {grid.days[row]}"
         hint = (
             f"{dependant} needs its trading day: name the valid days in `input.calendar`, "
             "and the session will count towards the next valid day"
@@ -98,14 +100,14 @@ def _refuse_joined_local_midnights(visibility: Visibility) -> None:
 
     if grid.meaning.zones and not grid.meaning.is_utc:
         # The bars' own time zone shows whether the times are local midnights.
-        is_unclear = not (to_wall(times, grid.meaning.zones[0]) % DAY).any()
+        is_unclear = not (to_local(times, grid.meaning.zones[0]) % DAY).any()
     else:
         # If daily bars have such timestamps too, both sides are compared as instants, which is right in any time zone.
         is_unclear = not (grid.is_intraday and _may_be_midnights(grid.calendar))
     # Bars with dates see a timestamp from the next day on. A midnight east of UTC falls late on the previous day in
     # UTC, so its row already matches the right date.
     if is_unclear and (grid.is_intraday or times[0] % DAY < DAY // 2):
-        example = name_time(as_times(times, visibility.time_type), 0)
+        example = iso_time(as_times(times, visibility.time_type), 0)
         message = (
             f"all the times of {source} are in UTC at one time of day, as in {example}, and may be local midnights"
         )
@@ -127,7 +129,7 @@ def _refuse_misaligned_daily_bars(program: Program, dataset: Dataset, options: O
     bars = dataset.tables.bars
     days = np.unique(grid.days)
     has_at_most_one_bar_a_day = sum(file.rows for file in bars.files) <= len(days) * len(grid.symbols)
-    is_suspect = has_at_most_one_bar_a_day and 1 < len(days) < len(grid.busy_rows)
+    is_suspect = has_at_most_one_bar_a_day and 1 < len(days) < len(grid.rows_with_bars)
     if not is_suspect or not (grid.meaning.zones or grid.meaning.is_utc) or (grid.calendar % ZONE_STEP).any():
         return
     if not any(node.kind is Kind.CROSS_SECTION for node in topological(program.roots)):
@@ -144,7 +146,7 @@ def _refuse_misaligned_daily_bars(program: Program, dataset: Dataset, options: O
     # The positions of the bars after which the next bar has a later time, but less than a day later.
     misaligned = np.flatnonzero((np.diff(rows) > 0) & (np.diff(grid.calendar[rows]) < _ABOUT_A_DAY))
     if len(intervals) and intervals.min() >= _ABOUT_A_DAY and len(misaligned):
-        examples = (grid.name_cell(cell) for cell in cells[misaligned[0] :][:2])
+        examples = (grid.describe_cell(cell) for cell in cells[misaligned[0] :][:2])
         pair = " and ".join(f"{symbol!r} at {time}" for time, symbol in examples)
         message = f"each symbol of {bars} has one bar a day, but {pair} never share a cross-section"
         hint = (

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import holds_fractions
+from kunbatch.data.keys.convert import is_float_or_decimal
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile, is_text
 from kunbatch.errors import UserError
@@ -35,22 +35,24 @@ def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
     for join_index, join in enumerate(tables.joins):
         source = join.source
         columns = [column for column in dataset.wanted if tables.supplier(column.name) is source]
-        read_names = {source.column(source.files[0], column.name) for column in columns}
-        numeric_names = {source.column(source.files[0], column.name) for column in columns if column.is_computed_with}
-        if not (source.symbol or source.settings.lacks("symbol")):
+        read_names = {source.stored_name(source.files[0], column.name) for column in columns}
+        numeric_names = {
+            source.stored_name(source.files[0], column.name) for column in columns if column.is_used_as_numbers
+        }
+        if not (source.symbol or source.settings.has_no_column("symbol")):
             checked_files = known.joins[join_index] if known else {}
             _refuse_unknown_symbol(source, numeric_names, dataset.grid.symbols, checked_files)
-        if numeric_names and not (source.time or source.settings.lacks("time")):
+        if numeric_names and not (source.time or source.settings.has_no_column("time")):
             _refuse_unknown_time(source, read_names, min(numeric_names))
 
 
 def _may_be_a_key(data_type: pa.DataType) -> bool:
-    return is_text(data_type) or pa.types.is_integer(data_type) or holds_fractions(data_type)
+    return is_text(data_type) or pa.types.is_integer(data_type) or is_float_or_decimal(data_type)
 
 
 def _read_as_text(source: Source, file_batch: FileBatch, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
     """Yield the non-empty values of these columns as text, batch by batch. A column that is not UTF-8 is skipped."""
-    for _, _, *columns in file_batch.batches([*source.keys(file_batch.file), *names]):
+    for _, _, *columns in file_batch.batches([*source.key_names(file_batch.file), *names]):
         texts = {}
         for name, values in zip(names, columns, strict=True):
             try:
@@ -77,7 +79,7 @@ def _refuse_unknown_symbol(
     new_files = [
         file
         for file in source.files
-        if file.name not in checked_files or checked_files[file.name].signature != file.found.signature
+        if file.name not in checked_files or checked_files[file.name].signature != file.listed.signature
     ]
     symbols = pc.unique(_normalise_symbols(bar_symbols))
     ruled_out = {source.time, *numeric_names}
@@ -92,7 +94,7 @@ def _refuse_unknown_symbol(
             continue
         for texts in _read_as_text(source, file_batch, names):
             for name, text in texts.items():
-                if holds_fractions(types[name]):
+                if is_float_or_decimal(types[name]):
                     # Symbols may be stored as floats or decimals, but then they are all whole numbers.
                     text = pc.replace_substring_regex(text, r"\.0*$", "")
                     if pc.any(pc.match_substring(text, ".")).as_py():
@@ -114,7 +116,7 @@ def _refuse_unknown_symbol(
 
 def _refuse_unknown_time(source: Source, read_names: Collection[str], example_column: str) -> None:
     """Refuse a column of dates that no formula reads. The hint names `example_column`, which formulas compute with."""
-    for file in source.samples:
+    for file in source.sample_files:
         if name := _find_date_column(source, file, {source.symbol, *read_names}):
             message = f"{source} has no column named like a time, but {name!r} holds dates"
             hint = (

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk
 from kunbatch.incremental.store import StateStore
-from kunbatch.ir.nodes import ALL_ROWS
+from kunbatch.ir.analysis import ALL_ROWS
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.stream import ResumePoint, StreamObserver
 from kunbatch.plan import Plan
@@ -126,4 +126,6 @@ class CheckpointTaker(StreamObserver):
 
     def before_step(self, chunk: Chunk, executor: Executor) -> None:
         if chunk.start in self._rows:
-            self.names[chunk.start] = stage_checkpoint(self._store, executor, chunk.start, chunk.before, self._symbols)
+            self.names[chunk.start] = stage_checkpoint(
+                self._store, executor, chunk.start, chunk.symbol_rows_before, self._symbols
+            )

@@ -16,8 +16,9 @@ from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeMeaning
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.read.point_in_time import Visibility
-from kunbatch.formula.lower import Program as Formulas
-from kunbatch.ir.nodes import Node, topological
+from kunbatch.formula.lower import Formulas
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import missing_codes
 from kunbatch.version import __version__
@@ -92,7 +93,7 @@ class Fingerprint:
 
 
 @cache
-def release() -> str:
+def source_hash() -> str:
     """Return a hash of kunbatch's own source files.
 
     The state records this hash instead of a version number, so that no developer has to judge whether a change to the
@@ -106,7 +107,7 @@ def release() -> str:
 
 def release_name() -> str:
     """Return the version and the start of the source hash, as shown in messages."""
-    return f"kunbatch {__version__} (code {release()[:12]})"
+    return f"kunbatch {__version__} (code {source_hash()[:12]})"
 
 
 def _filter_parts(source: Source) -> list[object]:
@@ -119,7 +120,7 @@ def _filter_parts(source: Source) -> list[object]:
 def _key_parts(source: Source) -> list[object]:
     """Return the settings that decide where a table's times and symbols come from."""
     settings = source.settings
-    names = [source.time, source.symbol, settings.lacks("time"), settings.lacks("symbol")]
+    names = [source.time, source.symbol, settings.has_no_column("time"), settings.has_no_column("symbol")]
     return [*names, settings.time_unit, settings.symbol_from, settings.wide and settings.wide.value]
 
 

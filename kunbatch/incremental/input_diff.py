@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.data.dataset.key_index import first_touched
+from kunbatch.data.dataset.key_index import first_changed_time
 from kunbatch.incremental.fingerprint import keys_fingerprint
 from kunbatch.incremental.manifest import Manifest
 from kunbatch.pipeline.dataset import Dataset
@@ -29,9 +29,9 @@ def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | 
         return 0
 
     # Find where the two calendars stop agreeing.
-    common_stop = min(read_rows.stop, earlier.read.stop)
+    common_stop = min(read_rows.stop, earlier.read_rows.stop)
     other_times = np.flatnonzero(grid.calendar[:common_stop] != earlier.calendar[:common_stop])
-    is_same_calendar = not len(other_times) and read_rows == earlier.read
+    is_same_calendar = not len(other_times) and read_rows == earlier.read_rows
     stop = common_stop if is_same_calendar else grid.day_start(int(other_times.min(initial=common_stop)))
 
     # Up to there, hash the days that a new, modified or removed file may affect.
@@ -52,7 +52,7 @@ def _is_same_before_warm_up(dataset: Dataset, first_row: int, earlier: Manifest)
     symbols, first_bar_times = dataset.keys.bars.listed_before(first_time)
     earlier_symbols, earlier_first_bar_times = earlier.key_index.listed_before(first_time)
     return (
-        first_row == earlier.read.start
+        first_row == earlier.read_rows.start
         and symbols.equals(earlier_symbols)
         and np.array_equal(first_bar_times, earlier_first_bar_times)
     )
@@ -60,21 +60,21 @@ def _is_same_before_warm_up(dataset: Dataset, first_row: int, earlier: Manifest)
 
 def _first_row_of_changed_files(dataset: Dataset, earlier: Manifest) -> int:
     """Return the first calendar row that a new, modified or removed file of any table may affect."""
-    if earlier.keys != keys_fingerprint(dataset.tables):
+    if earlier.keys_fingerprint != keys_fingerprint(dataset.tables):
         return 0
     grid = dataset.grid
-    first_time = first_touched(earlier.key_index.files, dataset.keys.bars.files)
+    first_time = first_changed_time(earlier.key_index.files, dataset.keys.bars.files)
     calendar_time = grid.meaning.as_written(np.array(first_time))
     row = int(grid.calendar.searchsorted(calendar_time))
     for visibility, earlier_files in zip(dataset.visibilities, earlier.joins, strict=True):
-        row = min(row, visibility.first_touched(earlier_files))
+        row = min(row, visibility.first_changed_row(earlier_files))
     return row
 
 
 def _first_changed_day(job: Job, rows: range, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
     """Hash these calendar rows in parallel, and return the first row of the first day whose hash has changed."""
     grid = job.dataset.grid
-    ranges = grid.whole_days(rows, job.parallel_map.workers)
+    ranges = grid.split_at_days(rows, job.parallel_map.workers)
     parts = [(part_rows, earlier.input_record.part(part_rows).hashes) for part_rows in ranges]
     for row in job.parallel_map.map(partial(_first_changed_hash, options, scratch), job, parts):
         if row is not None:

@@ -34,7 +34,7 @@ class RecomputePlan:
     stream: range
     checkpoint: Checkpoint | None = None
     # The input before this calendar row has not changed since the previous run.
-    unchanged: int = 0
+    unchanged_before: int = 0
     # The previous run's input record, which is still valid before the row `unchanged`.
     input_record: InputRecord | None = None
     # The output files that nobody has modified and whose input has not changed. They can only gain rows and labels.
@@ -48,7 +48,7 @@ def recompute_all(program: Program, output: OutputSpec, reason: str) -> Recomput
     return RecomputePlan([reason], output.rows, program.with_warm_up(output.rows))
 
 
-def decide(job: Job, previous: PreviousRun, options: Options, scratch: Path | None) -> RecomputePlan:
+def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: Path | None) -> RecomputePlan:
     """Compare a job with the previous run, and return what must be recomputed.
 
     This reads and hashes the input that may have changed. `scratch` is the folder for an external sort.
@@ -108,7 +108,7 @@ def decide(job: Job, previous: PreviousRun, options: Options, scratch: Path | No
         rows=rows,
         stream=stream,
         checkpoint=checkpoint,
-        unchanged=unchanged,
+        unchanged_before=unchanged,
         input_record=earlier.input_record,
         unchanged_files=frozenset(name for name, period in intact.items() if period.stop <= unchanged_stop),
         checkpoints=checkpoints,
@@ -144,7 +144,7 @@ def _describe_input_change(grid: Grid, read_rows: range, changed_row: int, earli
     """Return the reason to show the user when the input first differs at `changed_row`."""
     if changed_row >= read_rows.stop:
         return f"the input that is used now ends on {grid.days[read_rows.stop - 1]}"
-    if changed_row >= earlier.read.stop:
+    if changed_row >= earlier.read_rows.stop:
         return f"new bars from {grid.days[changed_row]}"
     if changed_row >= read_rows.start:
         return f"the input has changed, first on {grid.days[changed_row]}"

@@ -16,7 +16,7 @@ from kunbatch.data.dataset.key_index import KeyIndex, KeysByFile
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.storage.local_file import LocalSignature
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint, release
+from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint, source_hash
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 
@@ -55,7 +55,7 @@ class Manifest:
     engine: str
     fingerprint: Fingerprint
     # The `keys_fingerprint` of the settings with which the keys were scanned.
-    keys: str
+    keys_fingerprint: str
     # The scanned keys of the bars, and of each joined table.
     key_index: KeyIndex
     joins: Sequence[KeysByFile]
@@ -63,7 +63,7 @@ class Manifest:
     # The footers of the input files, so that a later run does not open unchanged files.
     footers: Mapping[str, Footer]
     # The calendar rows that the output depends on.
-    read: range
+    read_rows: range
     # The time of each calendar row, up to the end of `read`.
     calendar: NDArray[np.int64]
     # The row counts and day hashes of the input that was read.
@@ -80,7 +80,7 @@ class Manifest:
 
     def known_keys(self, tables: Tables) -> ScannedKeys | None:
         """Return the keys that this run scanned, or None if the current settings would read them differently."""
-        return ScannedKeys(self.key_index, self.joins) if self.keys == keys_fingerprint(tables) else None
+        return ScannedKeys(self.key_index, self.joins) if self.keys_fingerprint == keys_fingerprint(tables) else None
 
 
 def join_sizes(dataset: Dataset) -> list[JoinSize]:
@@ -151,7 +151,7 @@ def save_manifest(manifest: Manifest, store: StateStore) -> None:
     attachments = _Attachments()
     # The store writes the JSON, because msgspec's own encoder refuses a path that is not valid UTF-8.
     plain = msgspec.to_builtins(manifest, enc_hook=attachments.encode)
-    name = store.stage({"release": release(), "manifest": plain}, attachments.arrays)
+    name = store.stage({"release": source_hash(), "manifest": plain}, attachments.arrays)
     store.commit(name, manifest.checkpoints.values())
 
 
@@ -160,16 +160,6 @@ def load_manifest(store: StateStore) -> Manifest | None:
     if not (record := store.load_indexed()):
         return None
     header, arrays = record
-    if header["release"] != release():
+    if header["release"] != source_hash():
         return None
-    manifest = msgspec.convert(header["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)
-    _restore_tuples(manifest)
-    return manifest
-
-
-def _restore_tuples(manifest: Manifest) -> None:
-    """Turn each `TimeSpan.types`, which is annotated as a Sequence, into a tuple, so that it equals a fresh one."""
-    for files in (manifest.key_index.files, *manifest.joins):
-        for file_keys in files.values():
-            for span in file_keys.spans:
-                object.__setattr__(span, "types", tuple(span.types))
+    return msgspec.convert(header["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)

@@ -3,182 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from threading import Lock
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
+from kunbatch.ir.specs import CrossSectionSpec, Kind, Parameter, PointwiseSpec, RecursiveSpec, Spec, WindowSpec
 from kunbatch.ir.window_kernel import WindowKernelSpec
-
-
-class Kind(Enum):
-    """The kind of an operator. Each kind has a spec class below, which describes it."""
-
-    CONSTANT = auto()
-    INPUT = auto()
-    CALENDAR = auto()
-    POINTWISE = auto()
-    VARIABLE = auto()
-    SHIFT = auto()
-    WINDOW = auto()
-    RECURSIVE = auto()
-    CROSS_SECTION = auto()
-    STEP = auto()
-
-
-class ParameterType(Enum):
-    """The type of an operator's parameter. The value is the type's name in error messages.
-
-    A parameter that is not a series is a compile-time constant. Its argument is converted to the parameter's type,
-    however the literal was written.
-    """
-
-    SERIES = "a series"
-    WEIGHT = "a weight"
-    # Never written in a formula: the calendar input with the parameter's name is passed automatically.
-    CALENDAR = "a calendar input"
-    LENGTH = "a window length"
-    LAG = "a lag"
-    COUNT = "a count"
-    SIZE = "a size"
-    SHARE = "a quantile"
-    SPAN = "a span"
-    NUMBER = "a number"
-
-    @property
-    def is_series(self) -> bool:
-        return self in (ParameterType.SERIES, ParameterType.WEIGHT, ParameterType.CALENDAR)
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter of an operator."""
-
-    name: str
-    type: ParameterType
-    # None if the argument is required.
-    default: float | None = None
-    # Whether it takes any number of arguments, like *args. Later parameters must then be passed by name.
-    repeats: bool = False
-
-
-class Spec:
-    """The base of the specs. A spec holds the facts about an operator that only its kind has.
-
-    Every node that is built reads the three attributes below, so they have defaults here. The kinds to which one
-    applies declare it as a field.
-    """
-
-    kind: ClassVar[Kind]
-    # Whether the operator reads the row `n` calendar rows later.
-    leads: bool = False
-    # For a variable, the kind of operator that binds it.
-    bound_by: Kind | None = None
-    # The number of the operator's leading arguments in which it binds variables.
-    binds: int = 0
-
-
-@dataclass(frozen=True)
-class ConstantSpec(Spec):
-    """A number, which the node holds in its attribute `value`."""
-
-    kind = Kind.CONSTANT
-
-
-@dataclass(frozen=True)
-class InputSpec(Spec):
-    """A column of the input, which the node names in its attribute `column`."""
-
-    kind = Kind.INPUT
-
-
-@dataclass(frozen=True)
-class CalendarSpec(Spec):
-    """An input that is computed from the calendar, and so can have a value in gaps too."""
-
-    kind = Kind.CALENDAR
-
-
-@dataclass(frozen=True)
-class PointwiseSpec(Spec):
-    """An operator that reads only the current row of one symbol."""
-
-    kind = Kind.POINTWISE
-    # A C++ expression, in which {0}, {1}, ... stand for the arguments.
-    expression: str
-
-
-@dataclass(frozen=True)
-class VariableSpec(Spec):
-    """now(), age() or prev(), which have a value only inside the operator that binds them."""
-
-    kind = Kind.VARIABLE
-    bound_by: Kind
-
-
-@dataclass(frozen=True)
-class ShiftSpec(Spec):
-    """An operator that returns its argument's value on one other row."""
-
-    kind = Kind.SHIFT
-    leads: bool = False
-
-
-@dataclass(frozen=True)
-class WindowSpec(Spec):
-    """An operator that reduces a symbol's last `n` rows. Both functions take the node's attributes as keywords."""
-
-    kind = Kind.WINDOW
-    kernel: Callable[..., WindowKernelSpec]
-    # Returns the smallest number of present values for which the result is defined.
-    min_count: Callable[..., int]
-    # A window has at most two series, and now() and age() may appear in both.
-    binds: int = 2
-
-
-@dataclass(frozen=True)
-class RecursiveSpec(Spec):
-    """An operator that takes a symbol's rows in order, and keeps a state over its whole history."""
-
-    kind = Kind.RECURSIVE
-    # The name of the C++ function that advances the state by one row.
-    function: str
-    # The number of float64 values in each symbol's state.
-    state_size: int
-    binds: int = 0
-
-
-@dataclass(frozen=True)
-class CrossSectionSpec(Spec):
-    """An operator that compares the symbols at one time, within groups."""
-
-    kind = Kind.CROSS_SECTION
-    # The name of the C++ function.
-    function: str
-    # The smallest number of members for which a group's result is defined.
-    min_count: int
-    # The number of scratch arrays that the function uses, besides one for each series.
-    work_arrays: int
-    # Whether the function requires the members to be sorted.
-    sorts: bool
-    # Whether every symbol in the group receives the result, including those that are not members.
-    for_whole_group: bool
-    # A C++ function that tries to compute an ungrouped result without sorting, and returns whether it succeeded.
-    shortcut: str | None
-    # Takes the compile-time arguments as keywords, and returns an error message if they contradict each other.
-    check_arguments: Callable[..., str | None] | None
-    leads: bool = False
-
-
-@dataclass(frozen=True)
-class StepSpec(Spec):
-    """A step of a `by=` chain. It builds other nodes, and never appears in a finished graph itself."""
-
-    kind = Kind.STEP
-
 
 # The value of a node's attribute: a compile-time argument, a constant's value or a column's name.
 Attribute = int | float | str
@@ -219,11 +52,6 @@ class Op:
         return self.spec.leads
 
     @property
-    def memory(self) -> int:
-        """The size of a recursive operator's state."""
-        return self.recursive.state_size
-
-    @property
     def pointwise(self) -> PointwiseSpec:
         assert isinstance(self.spec, PointwiseSpec), self
         return self.spec
@@ -250,7 +78,7 @@ class Node:
     Nodes are interned: equal expressions are the same object, so `is` compares whole formulas.
     """
 
-    __slots__ = ("__weakref__", "args", "attributes", "free", "leads", "op")
+    __slots__ = ("__weakref__", "args", "attributes", "leads", "op", "unbound")
     __match_args__ = ("op", "args", "attributes")
     _interned: ClassVar[WeakValueDictionary[object, Node]] = WeakValueDictionary()
     _interning: ClassVar[Lock] = Lock()
@@ -262,7 +90,7 @@ class Node:
     attributes: dict[str, Any]
     # The kinds of operator that must still bind a variable in this expression. If there are any, the expression is
     # unbound: it has no value of its own, and is evaluated inside the operator that binds it.
-    free: frozenset[Kind]
+    unbound: frozenset[Kind]
     # Whether this node, or any node below it, reads a later row.
     leads: bool
 
@@ -275,12 +103,12 @@ class Node:
             if node is None:
                 node = cls._interned[key] = super().__new__(cls)
                 spec = op.spec
-                unbound = [kind for arg in args[spec.binds :] for kind in arg.free]
+                unbound = [kind for arg in args[spec.binds :] for kind in arg.unbound]
                 initialise = object.__setattr__
                 initialise(node, "op", op)
                 initialise(node, "args", tuple(args))
                 initialise(node, "attributes", dict(attributes))
-                initialise(node, "free", frozenset([spec.bound_by] if spec.bound_by else unbound))
+                initialise(node, "unbound", frozenset([spec.bound_by] if spec.bound_by else unbound))
                 initialise(node, "leads", spec.leads or any(arg.leads for arg in args))
             return node
 
@@ -333,7 +161,7 @@ class Node:
     @property
     def min_periods(self) -> int:
         """The number of present values that a window requires. With fewer, its result is missing."""
-        return int(self.attributes["needed"])
+        return int(self.attributes["min_count"])
 
     @property
     def state_rows(self) -> int:
@@ -360,7 +188,7 @@ class Node:
     @property
     def min_count(self) -> int:
         """The number of members that a cross-section's group requires. With fewer, its result is missing."""
-        return int(self.attributes["needed"])
+        return int(self.attributes["min_count"])
 
     @property
     def work_arrays(self) -> int:
@@ -394,89 +222,3 @@ def describe(node: Node, depth: int = 4) -> str:
 def _describe_operand(node: Node, depth: int) -> str:
     text = describe(node, depth)
     return f"({text})" if node.op.symbol and text != "..." else text
-
-
-# The look-back of a series that depends on a symbol's whole history. No calendar has this many rows.
-ALL_ROWS = 1 << 40
-
-
-def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] = lambda node: node.args) -> list[Node]:
-    """Return the roots and every node below them, once each, with every node after its inputs."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(inputs(node)))
-    return order
-
-
-def per_row_terms(args: Iterable[Node]) -> list[Node]:
-    """Return the terms that an operator with these arguments evaluates on each row that it visits.
-
-    These are the arguments, the unbound expressions inside them, and the series that those expressions read directly.
-    """
-    return topological(args, lambda node: node.args if node.free and node.kind is Kind.POINTWISE else ())
-
-
-def walked_inputs(node: Node) -> list[Node]:
-    """Return the series that a window or shift reads on rows other than the current one."""
-    if node.kind not in (Kind.SHIFT, Kind.WINDOW):
-        return []
-    return [term for term in per_row_terms(node.args) if not term.free and term.kind is not Kind.CONSTANT]
-
-
-def current_inputs(node: Node) -> list[Node]:
-    """Return the series that a node reads only at the current time. For a window, these are the arguments of now()."""
-    if node.kind is Kind.RECURSIVE:
-        return [term for term in per_row_terms(node.args) if not term.free]
-    if node.kind not in (Kind.SHIFT, Kind.WINDOW):
-        return list(node.args)
-    return [arg for term in per_row_terms(node.args) if term.kind is Kind.VARIABLE for arg in term.args]
-
-
-def series_inputs(node: Node) -> list[Node]:
-    """Return the series that a node reads. Unbound expressions in its arguments count as part of the node itself."""
-    return walked_inputs(node) + current_inputs(node)
-
-
-def look_back_buffer_rows(nodes: Iterable[Node]) -> dict[Node, int]:
-    """Return, for each series that these nodes walk, the largest number of earlier rows that any of them reads."""
-    rows: dict[Node, int] = {}
-    for node in nodes:
-        for series in walked_inputs(node):
-            rows[series] = max(rows.get(series, 0), node.look_back)
-    return rows
-
-
-def lookbacks(roots: Iterable[Node], running: int = ALL_ROWS) -> dict[Node, int]:
-    """Return, for each series, the number of a symbol's earlier rows that it can depend on.
-
-    `running` is the look-back that a recursive operator counts as having.
-    """
-    rows: dict[Node, int] = {}
-    for node in topological(roots, series_inputs):
-        through_walk = node.look_back + max((rows[series] for series in walked_inputs(node)), default=0)
-        through_current_row = max((rows[series] for series in current_inputs(node)), default=0)
-        through_state = running if node.kind is Kind.RECURSIVE else 0
-        rows[node] = min(ALL_ROWS, max(through_walk, through_current_row, through_state))
-    return rows
-
-
-def lookaheads(roots: Iterable[Node]) -> dict[Node, int]:
-    """Return, for each series that uses lead(), the number of later calendar rows that it can depend on."""
-
-    def leading(nodes: Iterable[Node]) -> list[Node]:
-        return [node for node in nodes if node.leads]
-
-    rows: dict[Node, int] = {}
-    for node in topological(leading(roots), lambda node: leading(node.args)):
-        through_arguments = max(rows.get(arg, 0) for arg in node.args)
-        delay = node.look_back if node.kind is Kind.SHIFT else 0
-        rows[node] = max(0, through_arguments + node.look_ahead - delay)
-    return rows

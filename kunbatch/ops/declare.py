@@ -15,14 +15,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kunbatch.ir.nodes import (
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import (
     CalendarSpec,
     ConstantSpec,
     CrossSectionSpec,
     InputSpec,
     Kind,
-    Node,
-    Op,
     Parameter,
     ParameterType,
     PointwiseSpec,

@@ -34,7 +34,7 @@ class Groups:
         """Return the node that applies a cross-section operator to the members of each group."""
         members = x if self.member is None else pointwise.where(self.member, x, MISSING)
         min_count = max(min_count, op.cross_section.min_count)
-        return op(members, *others, self.start, self.place, needed=min_count, **attributes)
+        return op(members, *others, self.start, self.place, min_count=min_count, **attributes)
 
     def split(self, key: Node) -> Groups:
         """Return these groups, each split by the value of `key`. Non-members are split too."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.ir.nodes import Kind
+from kunbatch.ir.specs import Kind
 from kunbatch.ops.declare import NEVER, Count, Number, Size, Span, recursive, variable
 from kunbatch.ops.views.error_bound import Estimate, only_where, times_two_to
 from kunbatch.ops.views.recursive import Histories

@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kunbatch.ir.nodes import Kind
+from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
 from kunbatch.ops.declare import Count, Lag, Length, Share, shift, variable, window
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where, times_two_to
@@ -127,7 +127,7 @@ def ts_argmax(windows: Windows, x: Series, n: Length) -> Estimate:
     return _position(windows, x, n, windows.max(x))
 
 
-@window(WindowKernelSpec("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, sorting_class="RankInOrder"), ulps=0)
+@window(WindowKernelSpec("Rank", "share", longest_walk=_LONGEST_WALKED_RANK, sorting_class="SortedRank"), ulps=0)
 def ts_rank(windows: Windows, x: Series, n: Length) -> Estimate:
     """The rank of the current x among the last n rows, divided by the number of present values, so it is in (0, 1].
     Ties get their average rank.
@@ -146,7 +146,7 @@ def _quantile_kernel(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
     kept_from_above = n - math.floor(position)
     kept = min(kept_from_below, kept_from_above)
     bisection = WindowKernelSpec(
-        None, "quantile_by_bisection", constant=q, longest_walk=_LONGEST_BISECTION, sorting_class="QuantileInOrder"
+        None, "quantile_by_bisection", constant=q, longest_walk=_LONGEST_BISECTION, sorting_class="SortedQuantile"
     )
     if kept > _MOST_KEPT:
         return bisection

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from kunbatch.ir.nodes import Kind, Node, current_inputs, per_row_terms, series_inputs, topological, walked_inputs
+from kunbatch.ir.analysis import current_inputs, per_row_terms, series_inputs, topological, walked_inputs
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 
 # Nodes that feed each other or read the same series, each after its inputs. They share loops and sorts.
 Group = tuple[Node, ...]
@@ -64,7 +66,7 @@ def is_long_window(node: Node) -> bool:
     """
     if node.kind is not Kind.WINDOW or node.window_length <= node.window_kernel.longest_walk:
         return False
-    return not any(arg.free or arg.kind is Kind.CONSTANT for arg in node.args)
+    return not any(arg.unbound or arg.kind is Kind.CONSTANT for arg in node.args)
 
 
 def kernel_kind(node: Node) -> KernelKind:
@@ -78,7 +80,7 @@ def kernel_kind(node: Node) -> KernelKind:
     return KernelKind.CELLS
 
 
-def is_at_hand(series: Node, reader: Node) -> bool:
+def is_directly_readable(series: Node, reader: Node) -> bool:
     """Return whether the reader's kernel can read the series' current row directly, with no kernel computing it."""
     if series.kind is Kind.CALENDAR:
         return reader.kind is not Kind.CROSS_SECTION
@@ -87,7 +89,7 @@ def is_at_hand(series: Node, reader: Node) -> bool:
 
 def computed_inputs(node: Node) -> list[Node]:
     """Return the series that a node reads at the current time and that some kernel must compute."""
-    return [series for series in current_inputs(node) if not is_at_hand(series, node)]
+    return [series for series in current_inputs(node) if not is_directly_readable(series, node)]
 
 
 def split_into_stages(outputs: Sequence[Node]) -> list[list[Node]]:

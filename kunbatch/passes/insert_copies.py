@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kunbatch.ir.nodes import Kind, Node, Op, PointwiseSpec, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import Kind, PointwiseSpec
 from kunbatch.passes.fusion import is_long_window
 
 # Scatters a cross-section's result, which has one value per bar, onto each symbol's rows. It is missing in gaps.
-SCATTER = Op("spread", PointwiseSpec("{0}"))
+SCATTER = Op("scatter", PointwiseSpec("{0}"))
 # Copies a long window's result from its panel to a column or an output.
 _COPY = Op("copy", PointwiseSpec("{0}"))
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from kunbatch.ir.nodes import Node, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node
 from kunbatch.ops import pointwise, rolling
 from kunbatch.ops.declare import ONE, ZERO
 

@@ -81,7 +81,7 @@ class MemoryEstimate:
     # The rows of the longest look-back buffer.
     longest_look_back: int
 
-    def of(self, chunk_rows: int) -> int:
+    def total_bytes(self, chunk_rows: int) -> int:
         """Return the total bytes for chunks of this many rows."""
         return self.fixed + self.per_row * chunk_rows
 
@@ -96,8 +96,8 @@ def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int,
     width = layout.padded(symbols)
 
     # These bytes last from chunk to chunk, for each symbol.
-    look_back_rows = layout.tail_rows(plan, stream_rows + look_ahead)
-    buffer_rows = sum(look_back_rows.values()) + sum(layout.tail_rooms(plan, look_back_rows))
+    look_back_rows = layout.look_back_lengths(plan, stream_rows + look_ahead)
+    buffer_rows = sum(look_back_rows.values()) + sum(layout.reserved_look_back_rows(plan, look_back_rows))
     state_bytes = buffer_rows * value_bytes + plan.state_rows * _STATE_BYTES
 
     # These bytes are for one cell of a chunk. Some columns are also read with their exact, unrounded values.
@@ -158,7 +158,7 @@ def schedule(
     budget = given or default
 
     # 1. Set aside a part of the budget for prefetching input.
-    free_bytes = max(0, budget - memory.of(1))
+    free_bytes = max(0, budget - memory.total_bytes(1))
     prefetch_bytes = min(int(free_bytes * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
 
     # 2. Choose the size of a chunk.
@@ -180,7 +180,7 @@ def schedule(
     for start, stop in pairwise(sorted({rows.start, *breaks, rows.stop})):
         ranges += _split_rows(range(start, stop), max_rows, min_rows, file_starts)
     longest = max(map(len, ranges))
-    size = memory.of(longest) + prefetch_bytes
+    size = memory.total_bytes(longest) + prefetch_bytes
 
     # 4. Spend what is left on more waiting chunks, so that more files are written at once. If the budget limited the
     # chunk size, what is left goes to the writers' own buffers instead.
@@ -198,9 +198,11 @@ def schedule(
 
 def _require_one_row(memory: MemoryEstimate, budget: int) -> None:
     """Raise an error if the budget from --memory is too small even for chunks of one row."""
-    if memory.of(1) > budget:
+    if memory.total_bytes(1) > budget:
         message = f"--memory {show_size(budget)} does not hold one row of {memory.symbols:,} symbols and its windows"
-        raise UserError(message, hint=f"give at least {show_size(memory.of(1) * 1.01)}, or select fewer factors")
+        raise UserError(
+            message, hint=f"give at least {show_size(memory.total_bytes(1) * 1.01)}, or select fewer factors"
+        )
 
 
 def _ample_rows(memory: MemoryEstimate, threads: int) -> int:

@@ -93,4 +93,4 @@ def _horizon(grid: Grid, cutoff: Cutoff | None) -> int:
     stop = grid.rows_between(None, cutoff.day if cutoff else None).stop
     if cutoff and cutoff.last_seen is not None:
         stop = max(stop, grid.rows_through(cutoff.last_seen))
-    return grid.last_busy_row(stop) + 1
+    return grid.last_row_with_bars(stop) + 1

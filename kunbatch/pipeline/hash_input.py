@@ -7,10 +7,9 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from kunbatch.chunk import Chunk
-from kunbatch.data.read.day_hashes import InputHasher, InputRecord
+from kunbatch.data.read.day_hashes import InputHasher, InputRecord, Values
 from kunbatch.data.read.reader import Reader
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
@@ -24,7 +23,7 @@ class InputRecorder(StreamObserver):
     def __init__(self, reader: Reader, rows: range) -> None:
         self._hasher = InputHasher(reader.grid, rows, len(reader.visibilities))
 
-    def after_read(self, chunk: Chunk, columns: Sequence[Any]) -> None:
+    def after_read(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         self._hasher.add(chunk, columns)
 
     @property

@@ -18,7 +18,8 @@ from kunbatch.data.storage.object_store import forget_connections
 from kunbatch.data.storage.parquet_file import Footer
 from kunbatch.errors import Diagnostics, SourceSpan, UserError
 from kunbatch.formula.lower import resolve
-from kunbatch.ir.nodes import Node, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import inputs_of
 
@@ -104,14 +105,14 @@ def _wanted_columns(program: Program, tables: Tables, diagnostics: Diagnostics) 
     wanted = []
     for node in inputs_of(program.roots):
         try:
-            column = tables.wanted(program.config.settings.precision, **node.attributes)
+            column = tables.input_column(program.config.settings.precision, **node.attributes)
         except UserError as error:
             name, span = _first_reader(node, program)
             diagnostics.add(UserError(f"{error.message}; {name!r} reads it", at=span, hint=error.hint))
             continue
         # Whether a text column holds numbers shows only when it is read. That error must then name a formula.
-        if column.is_computed_with and column.name in text_columns:
-            column = replace(column, reader=_first_reader(node, program))
+        if column.is_used_as_numbers and column.name in text_columns:
+            column = replace(column, first_formula=_first_reader(node, program))
         wanted.append(column)
     return wanted
 
@@ -128,7 +129,7 @@ def _kept_columns(config: Config, tables: Tables, diagnostics: Diagnostics) -> d
     kept = {}
     for entry in config.output.keep:
         with diagnostics.gather():
-            name, column = tables.kept(entry)
+            name, column = tables.kept_column(entry)
             if name.casefold() not in seen:
                 seen.add(name.casefold())
                 kept[name] = column

@@ -12,7 +12,6 @@ from kunbatch.pipeline.dataset import Cutoff, Dataset, ScannedKeys, make_dataset
 from kunbatch.pipeline.inputs import Inputs, bind_config
 from kunbatch.pipeline.output_spec import make_output_spec
 from kunbatch.pipeline.program import Program
-from kunbatch.pipeline.program import load_program as load_formulas  # noqa: F401
 from kunbatch.util.parallel_map import ParallelMap, ThreadMap
 
 

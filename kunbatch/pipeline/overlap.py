@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 
 @contextmanager
-def one_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
+def prefetch(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
     """Yield an iterator over the same items, which makes the next item on another thread while this one is in use."""
 
     def take() -> Item | None:
@@ -32,7 +32,7 @@ def one_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
 
 
 @contextmanager
-def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
+def prefetch_chunks(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]]:
     """Yield an iterator that reads each next chunk on another thread. `chunks` is closed on exit."""
 
     def with_bar_indexes(chunk: Chunk) -> Chunk:
@@ -41,11 +41,11 @@ def read_ahead(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[Chunk]
         _ = chunk.has_bar
         return chunk
 
-    with closing(chunks), one_ahead(map(with_bar_indexes, chunks)) as prefetched:
+    with closing(chunks), prefetch(map(with_bar_indexes, chunks)) as prefetched:
         yield prefetched
 
 
-def stream(
+def write_chunks(
     chunks: Iterator[Chunk],
     compute: Callable[[Chunk], tuple[Chunk, Results]],
     writer: Writer,

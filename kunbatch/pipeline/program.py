@@ -8,9 +8,9 @@ from pathlib import Path
 
 from kunbatch.config import Config, Overrides, load_config
 from kunbatch.errors import Diagnostics
-from kunbatch.formula.lower import Program as Formulas
-from kunbatch.formula.lower import resolve
-from kunbatch.ir.nodes import ALL_ROWS, Node, lookaheads, lookbacks
+from kunbatch.formula.lower import Formulas, resolve
+from kunbatch.ir.analysis import ALL_ROWS, lookaheads, lookbacks
+from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan, make_plan
 
 
@@ -48,7 +48,7 @@ class Program:
         """
         if self.config.settings.skips_gaps:
             return dict.fromkeys(self.roots, 0)
-        rows = lookbacks(self.roots, 0)
+        rows = lookbacks(self.roots, recursive_look_back=0)
         return {root: rows[root] for root in self.roots}
 
     @property

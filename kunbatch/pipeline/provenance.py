@@ -12,7 +12,7 @@ from typing import Any
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role
 from kunbatch.config.settings import InputSettings, TableSettings
-from kunbatch.formula.lower import Program
+from kunbatch.formula.lower import Formulas
 
 OutputMetadata = Mapping[str, Any]
 
@@ -24,7 +24,7 @@ _DEFINITION_KEYS = ("params", "let", "factors", "labels")
 _SHARED_SETTINGS = ("precision", "gaps", "coverage", "columns", "input", "syntax")
 
 
-def provenance(config: Config, formulas: Program, partition: str) -> dict[str, object]:
+def provenance(config: Config, formulas: Formulas, partition: str) -> dict[str, object]:
     """Return the settings and formulas to record in each output file, as JSON values."""
     settings = config.settings
     metadata: dict[str, object] = {

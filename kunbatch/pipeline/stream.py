@@ -6,19 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
+from kunbatch.data.read.day_hashes import Values
 from kunbatch.data.read.reader import Reader
-from kunbatch.data.write.end_of_day import to_write
+from kunbatch.data.write.end_of_day import output_reducer
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
 from kunbatch.pipeline.options import Options, choose_schedule
-from kunbatch.pipeline.overlap import read_ahead
+from kunbatch.pipeline.overlap import prefetch_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
@@ -47,7 +46,7 @@ class ComputedChunk:
 class StreamObserver:
     """Watches a stream, for example to hash, check or checkpoint it. A subclass overrides the hooks that it needs."""
 
-    def after_read(self, chunk: Chunk, columns: Sequence[Any]) -> None:
+    def after_read(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         """Receive a chunk and its unrounded columns. This may run on the reading thread, one chunk early."""
 
     def before_step(self, chunk: Chunk, executor: Executor) -> None:
@@ -73,7 +72,7 @@ class Stream:
         self.schedule = schedule
         self.shape = shape
         self._executor = executor
-        self._select_output = to_write(output) if output else None
+        self._select_output = output_reducer(output) if output else None
         self._observers = observers
 
     @property
@@ -141,20 +140,18 @@ def open_stream(
     shape = StreamShape(memory.symbols, stream_rows, schedule.chunk_rows, memory.look_ahead)
 
     # 2. Start reading. With an engine this is done on another thread, so that it overlaps compiling and computing.
-    def after_read(chunk: Chunk, columns: Sequence[Any]) -> None:
+    def after_read(chunk: Chunk, columns: Sequence[Values]) -> None:
         for observer in observers:
             observer.after_read(chunk, columns)
 
     scan_budget = replace(schedule.scan_budget, scratch=scratch)
-    source = reader.chunks(
-        schedule.ranges, scan_budget, cast(Any, SimpleNamespace(add=after_read)), resume.symbol_rows if resume else None
-    )
+    source = reader.chunks(schedule.ranges, scan_budget, after_read, resume.symbol_rows if resume else None)
     if engine is None:
         with closing(source):
             yield Stream(source, schedule, shape, None, output, observers)
         return
 
-    with read_ahead(source) as chunks:
+    with prefetch_chunks(source) as chunks:
         # 3. Compile the kernels, and restore the state.
         with timer.on("compile"):
             executor = engine.prepare(program.roots, plan, shape)

@@ -10,7 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk
-from kunbatch.ir.nodes import Kind, Node, Op, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import Kind
 
 Floats = NDArray[np.floating]
 # A callback that returns an engine's result for a pointwise operator on the given values.

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from kunbatch.chunk import Chunk
-from kunbatch.ir.nodes import Kind, Node, look_back_buffer_rows, series_inputs, topological
+from kunbatch.ir.analysis import look_back_buffer_rows, series_inputs, topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.reference.block import Block, Calculate, Floats, Result, apply
 from kunbatch.reference.cross_section import evaluate_cross_section
 from kunbatch.reference.recursive import evaluate_recursive

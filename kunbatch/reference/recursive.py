@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kunbatch.ir.nodes import Kind, Node, current_inputs, per_row_terms
+from kunbatch.ir.analysis import current_inputs, per_row_terms
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ops.declare import call_reference
 from kunbatch.ops.views.recursive import Histories
 from kunbatch.reference.block import FLOAT64_EPSILON, Block, Floats, Result, as_series, summing_error
@@ -37,7 +39,7 @@ def _evaluate_recur(
     block: Block, node: Node, histories: Histories, inputs: Mapping[Node, pl.Series], engine_values: Floats | None
 ) -> Floats:
     """Evaluate a recursion that is written with prev(). The result is flattened as [symbol's row, symbol]."""
-    unbound_terms = [term for term in per_row_terms(node.args) if term.free]
+    unbound_terms = [term for term in per_row_terms(node.args) if term.unbound]
 
     def result(last: pl.Series, cells: slice) -> Floats:
         values = {series: whole[cells] for series, whole in inputs.items()}

@@ -12,7 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kunbatch.ir.nodes import Kind, Node, per_row_terms
+from kunbatch.ir.analysis import per_row_terms
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums
 from kunbatch.ops.declare import call_reference
 from kunbatch.ops.views.rolling import Windows
@@ -61,7 +63,7 @@ def _reduce(
 
     rows: dict[Node, pl.Series] = {}
     for term in terms:
-        if not term.free:
+        if not term.unbound:
             rows[term] = block.earlier(term, cells, ages)
         elif term.kind is Kind.VARIABLE:
             rows[term] = call_reference(term, windows, [block.current(arg).gather(cells) for arg in term.args])
@@ -69,7 +71,7 @@ def _reduce(
             rows[term] = block.evaluate_unbound(term, [rows[arg] for arg in term.args])
 
     args = [rows[arg] for arg in node.args]
-    if len(args) > 1 or node.args[0].free:
+    if len(args) > 1 or node.args[0].unbound:
         # A row counts only if all the arguments are present on it, and it is not before the symbol's first bar.
         absent = reduce(or_, (arg.is_null() for arg in args), windows.age >= windows.broadcast(history))
         args = [arg.set(absent, None) for arg in args]

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from kunbatch.data.keys.convert import name_time
+from kunbatch.data.keys.convert import iso_time
 from kunbatch.errors import UserError, some_of
 from kunbatch.pipeline.chunking import default_budget
 from kunbatch.pipeline.options import Options, Reporter
@@ -20,11 +20,11 @@ from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.cross_sections import GroupCodes
 from kunbatch.report.label_overlap import label_look_aheads, written_look_aheads
 from kunbatch.report.metrics import FIGURES
-from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader, find_written, open_stored
-from kunbatch.report.ranks import Places
+from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader, find_output_files, open_reader
+from kunbatch.report.ranks import Indices
 from kunbatch.report.render.export import ReportFolder, saving
 from kunbatch.report.scan import OutputScan, View
-from kunbatch.report.scores import LabelFacts, Report, Score, strength, summarise, with_q_values
+from kunbatch.report.scores import LabelFacts, Report, Score, strongest_first, summarise, with_q_values
 from kunbatch.report.spill import SpillFile
 from kunbatch.report.staleness import Staleness
 from kunbatch.report.universe import UniverseReader, universe_to_compute
@@ -69,7 +69,7 @@ def make_report(program: Program, report_options: ReportOptions, options: Option
     5. Summarise the figures as scores, for each factor, label and group.
     6. Finish saving the report, if `--out` is set.
     """
-    written = find_written(program.config)
+    written = find_output_files(program.config)
     with ExitStack() as stack:
         report_folder = None
         if report_options.out:
@@ -78,7 +78,7 @@ def make_report(program: Program, report_options: ReportOptions, options: Option
         with written.unchanged():
             # 1. Open the output.
             _refuse_nothing_to_score(program, written)
-            reader = open_stored(written, program.config, report_options.start, report_options.end)
+            reader = open_reader(written, program.config, report_options.start, report_options.end)
 
             # 2. Check that it is up to date.
             staleness = Staleness(program, written, reader, options, reporter)
@@ -108,8 +108,8 @@ def make_report(program: Program, report_options: ReportOptions, options: Option
         report = _assemble_report(scan, labels, scores, report_options.by, warnings)
 
         # 6. Save the report.
-        if report_folder and views[0].likeness:
-            report_folder.finish(report, views[0].likeness)
+        if report_folder and views[0].correlation:
+            report_folder.finish(report, views[0].correlation)
     return report
 
 
@@ -179,7 +179,7 @@ def _scan_output(
     report_options: ReportOptions,
     options: Options,
     reporter: Reporter,
-) -> tuple[OutputScan, Places]:
+) -> tuple[OutputScan, Indices]:
     """Scan the output into the views. Return the finished scan, and the calendar row of each scored time.
 
     The input is opened only for what the output does not contain: the universe, a `--by` column, or the calendar.
@@ -215,7 +215,7 @@ def _scan_output(
     return scan, calendar_rows
 
 
-def _find_groups(scan: OutputScan, by: str | None) -> Mapping[str, Places]:
+def _find_groups(scan: OutputScan, by: str | None) -> Mapping[str, Indices]:
     """Return the groups in order, each by its name with the indices of its cross-sections in the last view."""
     view = scan.views[-1]
     times, group_codes, _ = view.spill.keys()
@@ -223,15 +223,15 @@ def _find_groups(scan: OutputScan, by: str | None) -> Mapping[str, Places]:
         return {name: np.flatnonzero(group_codes == code) for code, name in view.groups.names().items()}
     if not by:
         return {}
-    years = scan.stored.timeline.days[times].astype("datetime64[Y]")
+    years = scan.reader.timeline.days[times].astype("datetime64[Y]")
     return {str(year): np.flatnonzero(years == year) for year in np.unique(years)}
 
 
 def _scores(
     scan: OutputScan,
     labels: Sequence[LabelFacts],
-    groups: Mapping[str, Places],
-    calendar_rows: Places,
+    groups: Mapping[str, Indices],
+    calendar_rows: Indices,
     report_options: ReportOptions,
     report_folder: ReportFolder | None,
 ) -> Iterator[Score]:
@@ -243,12 +243,12 @@ def _scores(
     # Groups by a column have their own view. Groups by year are subsets of the whole universe's cross-sections.
     group_spill = scan.views[-1].spill if len(scan.views) > 1 else None
     if report_folder:
-        report_folder.begin(scan.stored.timeline, report_options.quantiles, has_groups=bool(group_spill))
+        report_folder.begin(scan.reader.timeline, report_options.quantiles, has_groups=bool(group_spill))
     for factor_index, factor in enumerate(scan.factors):
         for label_index, label in enumerate(labels):
             whole = whole_spill.read(factor_index, label_index)
             all_groups = group_spill.read(factor_index, label_index) if group_spill else whole
-            by_group = {name: all_groups.only(indices) for name, indices in groups.items()}
+            by_group = {name: all_groups.subset(indices) for name, indices in groups.items()}
             if report_folder:
                 report_folder.add(factor, label.name, whole, by_group if group_spill else {})
             for group, series in [(None, whole), *by_group.items()]:
@@ -260,14 +260,14 @@ def _assemble_report(
 ) -> Report:
     """Return the report, with its scores sorted by label and then strongest first. Groups follow the same order."""
     whole_scores = [score for score in scores if score.group is None]
-    whole_scores.sort(key=lambda score: (scan.labels.index(score.label), strength(score)))
+    whole_scores.sort(key=lambda score: (scan.labels.index(score.label), strongest_first(score)))
     positions = {(score.factor, score.label): position for position, score in enumerate(whole_scores)}
     group_scores = [score for score in scores if score.group is not None]
     group_scores.sort(key=lambda score: positions[score.factor, score.label])
-    reader = scan.stored
+    reader = scan.reader
     return Report(
-        start=name_time(reader.timeline.times, 0),
-        end=name_time(reader.timeline.times, len(reader.counts) - 1),
+        start=iso_time(reader.timeline.times, 0),
+        end=iso_time(reader.timeline.times, len(reader.counts) - 1),
         rows=int(reader.counts.sum()),
         rows_in_universe=scan.members,
         labels=labels,

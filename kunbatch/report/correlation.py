@@ -51,7 +51,7 @@ class FactorCorrelation:
             return
         for cross_section, (first_member, ranks) in self._samples.items():
             start, stop = factor.bounds[cross_section : cross_section + 2]
-            members = factor.places[start:stop] - first_member
+            members = factor.positions[start:stop] - first_member
             ranks[number, members] = factor.doubled_indices[start:stop] - (start + stop - 1)
 
     def end_batch(self) -> None:

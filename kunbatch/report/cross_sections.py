@@ -18,7 +18,7 @@ from kunbatch.data.keys.convert import group_keys
 from kunbatch.data.read.external_sort import run_starts
 from kunbatch.errors import UserError
 from kunbatch.report.output_reader import OutputBatch
-from kunbatch.report.ranks import Places
+from kunbatch.report.ranks import Indices
 from kunbatch.util import limits
 
 
@@ -27,15 +27,15 @@ class CrossSectionLayout:
     """The members of a batch, ordered so that its cross-sections lie end to end."""
 
     # Each member's row in the batch.
-    rows: Places
+    rows: Indices
     # The position at which each cross-section's members start, followed by the number of members.
-    bounds: Places
+    bounds: Indices
     # Each cross-section's time number and group number.
-    times: Places
-    groups: Places
+    times: Indices
+    groups: Indices
     # For each member, the position of the same symbol at the previous time, or -1 if it was not a member then. These
     # positions count the members at the previous batch's last time first, and then the members of this batch.
-    previous_positions: Places
+    previous_positions: Indices
     # The number of members at this batch's last time.
     members_at_last_time: int
 
@@ -51,7 +51,7 @@ class GroupCodes:
         self._column = column
         self._values: pa.Array | None = None
 
-    def encode(self, keys: pa.Array, is_member: NDArray[np.bool_]) -> Places:
+    def encode(self, keys: pa.Array, is_member: NDArray[np.bool_]) -> Indices:
         """Return each row's group number, or -1 for a missing key. Only a member can add a new group."""
         if pa.types.is_dictionary(keys.type):
             keys = keys.dictionary_decode()
@@ -84,7 +84,7 @@ class CrossSectionSplitter:
         self._last_symbols: pa.Array | None = None
 
     def split(
-        self, batch: OutputBatch, symbols: pa.Array, is_member: NDArray[np.bool_], groups: Places | None
+        self, batch: OutputBatch, symbols: pa.Array, is_member: NDArray[np.bool_], groups: Indices | None
     ) -> CrossSectionLayout | None:
         """Return the layout of the batch's cross-sections, or None if the batch has no members.
 
@@ -113,7 +113,7 @@ class CrossSectionSplitter:
             members_at_last_time=len(rows) - int(time_bounds[-2]),
         )
 
-    def _previous_positions(self, symbols: pa.Array, time_bounds: Places) -> Places:
+    def _previous_positions(self, symbols: pa.Array, time_bounds: Indices) -> Indices:
         """Return each symbol's position at the previous time, and keep the last time's symbols for the next batch."""
         preceding = self._last_symbols or symbols[:0]
         self._last_symbols = symbols[time_bounds[-2] :]

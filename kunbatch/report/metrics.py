@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.report.cross_sections import CrossSectionLayout
-from kunbatch.report.ranks import Numbers, Places, SortedColumn, segment_sums, sort_sections
+from kunbatch.report.ranks import Indices, Numbers, SortedColumn, segment_sums, sort_cross_sections
 
-# The fewest symbols that have a correlation. With two symbols it would always be 1 or -1.
+# The smallest number of symbols that have a correlation. With two symbols it would always be 1 or -1.
 MIN_SYMBOLS = 3
 # The figures' names, which are also columns of daily.parquet. The mean label of each quantile follows them.
 FIGURES = ("ic", "rank_ic", "spread", "turnover", "coverage", "symbols", "label_mean")
@@ -36,14 +36,14 @@ class Label:
 def prepare_label(column: NDArray[np.floating], layout: CrossSectionLayout) -> Label:
     """Sort and rank a label's column within each cross-section."""
     values = layout.gather(column)
-    ordered = sort_sections(values, layout.bounds)
+    ordered = sort_cross_sections(values, layout.bounds)
     return Label(values.astype(np.float64), _ranks_by_position(ordered, len(values)), ordered)
 
 
 def _ranks_by_position(ordered: SortedColumn, size: int) -> Numbers:
     """Return the centred ranks in the order of the unsorted column. The entries for missing values are arbitrary."""
     ranks = np.empty(size)
-    ranks[ordered.places] = ordered.ranks()
+    ranks[ordered.positions] = ordered.centred_ranks()
     return ranks
 
 
@@ -69,7 +69,7 @@ def measure(
     has_two_quantiles = is_filled.sum(axis=1) > 1
     top_starts = np.where(has_two_quantiles, edges[cross_sections, top], edges[:, -1])
     has_factor = np.zeros(len(layout.rows), bool)
-    has_factor[factor.places] = True
+    has_factor[factor.positions] = True
 
     figures = np.empty((len(labels), len(FIGURES) + quantiles, len(edges)))
     with np.errstate(all="ignore"):
@@ -87,13 +87,13 @@ def measure(
 
 
 def _against_label(
-    factor: SortedColumn, has_factor: NDArray[np.bool_], edges: Places, label: Label
-) -> tuple[Numbers, Numbers, Numbers, Places]:
+    factor: SortedColumn, has_factor: NDArray[np.bool_], edges: Indices, label: Label
+) -> tuple[Numbers, Numbers, Numbers, Indices]:
     """Return the IC, the rank IC, and the sum and the count of the labels in each quantile.
 
     All four use only the members that have both a factor value and a label.
     """
-    label_values = label.values.take(factor.places)
+    label_values = label.values.take(factor.positions)
     paired = np.flatnonzero(np.isfinite(label_values))
     if len(paired) < len(label_values):
         factor = factor.subset(paired)
@@ -101,9 +101,9 @@ def _against_label(
         edges = paired.searchsorted(edges)
     sorted_label = label.sorted
     label_ranks = label.ranks
-    if len(label_values) < len(sorted_label.places):
+    if len(label_values) < len(sorted_label.positions):
         # Some members have a label but no factor value, so the label is ranked again without them.
-        sorted_label = sorted_label.subset(np.flatnonzero(has_factor.take(sorted_label.places)))
+        sorted_label = sorted_label.subset(np.flatnonzero(has_factor.take(sorted_label.positions)))
         label_ranks = _ranks_by_position(sorted_label, len(has_factor))
 
     bounds = factor.bounds
@@ -115,13 +115,13 @@ def _against_label(
         _centred(label_values, bounds, label_min, label_max),
         bounds,
     )
-    rank_ic = _correlation(factor.ranks(), label_ranks.take(factor.places), bounds)
+    rank_ic = _correlation(factor.centred_ranks(), label_ranks.take(factor.positions), bounds)
     quantile_bounds = np.append(edges[:, :-1], len(label_values))
     totals = segment_sums(label_values, quantile_bounds).reshape(len(edges), -1)
     return np.where(is_defined, ic, np.nan), np.where(is_defined, rank_ic, np.nan), totals, np.diff(edges)
 
 
-def _centred(values: Numbers, bounds: Places, minima: Numbers, maxima: Numbers) -> Numbers:
+def _centred(values: Numbers, bounds: Indices, minima: Numbers, maxima: Numbers) -> Numbers:
     """Return the values minus the mean of their cross-section. Huge or tiny values are rescaled first."""
     counts = np.diff(bounds)
     _, exponents = np.frexp(np.maximum(-minima, maxima))
@@ -132,7 +132,7 @@ def _centred(values: Numbers, bounds: Places, minima: Numbers, maxima: Numbers) 
     return np.subtract(values, means, out=means)
 
 
-def _correlation(x: Numbers, y: Numbers, bounds: Places) -> Numbers:
+def _correlation(x: Numbers, y: Numbers, bounds: Indices) -> Numbers:
     """Return the Pearson correlation of two centred arrays in each cross-section. Both arrays are overwritten."""
     products = segment_sums(x * y, bounds)
     x_squares = segment_sums(np.square(x, out=x), bounds)
@@ -141,7 +141,7 @@ def _correlation(x: Numbers, y: Numbers, bounds: Places) -> Numbers:
 
 
 def _turnover(
-    factor: SortedColumn, top_starts: Places, layout: CrossSectionLayout, was_top: NDArray[np.bool_]
+    factor: SortedColumn, top_starts: Indices, layout: CrossSectionLayout, was_top: NDArray[np.bool_]
 ) -> tuple[Numbers, NDArray[np.bool_]]:
     """Return each cross-section's turnover, and a mask of the members that are in a top quantile.
 
@@ -150,7 +150,7 @@ def _turnover(
     """
     counts = factor.bounds[1:] - top_starts
     bounds = np.append(0, counts.cumsum())
-    top_positions = factor.places.take(np.arange(bounds[-1]) + (top_starts - bounds[:-1]).repeat(counts))
+    top_positions = factor.positions.take(np.arange(bounds[-1]) + (top_starts - bounds[:-1]).repeat(counts))
     # The extra last entry stays False. A symbol that was absent has a previous position of -1, and reads that entry.
     is_top = np.zeros(len(was_top) + len(layout.rows) + 1, bool)
     is_top[: len(was_top)] = was_top

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from kunbatch.report.ranks import Numbers, Places
+from kunbatch.report.ranks import Indices, Numbers
 
 # Bartlett weights shrink the autocovariances that overlapping labels cause. For a slow-moving factor, a lag equal to
 # the label's look-ahead captures only 2/3 of the variance. Twice that lag captures at least 5/6 of it.
@@ -22,7 +22,7 @@ _NORMAL_CRITICAL = 1.96
 FALSE_DISCOVERY_RATE = 0.05
 
 
-def lag_for(rows: Places, lookahead: int) -> int:
+def lag_for(rows: Indices, lookahead: int) -> int:
     """Return the default Newey-West lag: twice the largest number of later ICs that one label overlaps, at least 2.
 
     `rows` are the calendar rows that have an IC. If they have gaps, a label overlaps fewer ICs than its look-ahead.

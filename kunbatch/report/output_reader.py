@@ -23,7 +23,7 @@ from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.convert import nanoseconds
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.time_axis import TimeAxis
-from kunbatch.data.keys.zones import to_wall, zone_of
+from kunbatch.data.keys.zones import to_local, zone_of
 from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import BATCH_ROWS, opened, reading
@@ -113,7 +113,7 @@ class OutputFiles:
             raise BusyError(f"the output {folder} changed during the report", hint="run the report again")
 
 
-def find_written(config: Config) -> OutputFiles:
+def find_output_files(config: Config) -> OutputFiles:
     """List the config's output files and read their footers. All the files must have the same columns."""
     output = OutputFolder(config.output_path(), config.state_path())
     signatures = output.written()
@@ -223,15 +223,15 @@ def _written_timeline(
     """Build the time axis of the written times, and infer whether they are daily or intraday."""
     # A run converts times without a zone to the market's zone only if it knows that they are in UTC.
     hours = MarketHours(config.input).in_utc_by_default()
-    is_intraday = pa.types.is_timestamp(time_type) and (hours.picks_bars or config.input.intraday)
-    if not is_intraday and not (to_wall(times, zone_of(time_type)) % DAY).any():
+    is_intraday = pa.types.is_timestamp(time_type) and (hours.has_session_or_resample or config.input.intraday)
+    if not is_intraday and not (to_local(times, zone_of(time_type)) % DAY).any():
         # Every time is at midnight, so these are daily bars, and market hours do not apply.
         return _WrittenTimeline(times, time_type, MarketHours(), False, file_days)
-    is_intraday = is_intraday or bool((hours.wall(times, time_type) % DAY).any())
+    is_intraday = is_intraday or bool((hours.to_local(times, time_type) % DAY).any())
     return _WrittenTimeline(times, time_type, hours, is_intraday, file_days)
 
 
-def open_stored(written: OutputFiles, config: Config, start: date | None, end: date | None) -> OutputReader:
+def open_reader(written: OutputFiles, config: Config, start: date | None, end: date | None) -> OutputReader:
     """Read the output's time column, and return a reader for the days from `start` to `end`, inclusive."""
     time_field = written.schema.field(0)
     paths = [written.output.folder / name for name in written.signatures if _may_overlap(name, start, end)]

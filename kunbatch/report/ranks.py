@@ -12,13 +12,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-Places = NDArray[np.int64]
+Indices = NDArray[np.int64]
 Numbers = NDArray[np.float64]
 
 _ALL_BUT_SIGN = np.iinfo(np.int64).max
 
 
-def segment_sums(values: NDArray[np.floating] | NDArray[np.bool_], bounds: Places) -> Numbers:
+def segment_sums(values: NDArray[np.floating] | NDArray[np.bool_], bounds: Indices) -> Numbers:
     """Return the sum of the values between each two consecutive bounds. The last bound must be `len(values)`."""
     totals = np.zeros(len(bounds) - 1)
     is_filled = bounds[1:] > bounds[:-1]
@@ -31,19 +31,19 @@ class SortedColumn:
     """The finite values of a column, in ascending order within each cross-section."""
 
     # Each value's position in the unsorted column.
-    places: Places
+    positions: Indices
     values: Numbers
     # The index at which each cross-section starts, followed by the number of values.
-    bounds: Places
+    bounds: Indices
     # For each value, the first index plus the last index of its run of ties, which is twice their average index.
     # This array never decreases, so it can be searched.
     doubled_indices: Numbers
 
-    def subset(self, indices: Places) -> SortedColumn:
+    def subset(self, indices: Indices) -> SortedColumn:
         """Return only the values at the given ascending indices, ranked among themselves without another sort."""
-        return _with_ties(self.places.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
+        return _with_ties(self.positions.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
 
-    def ranks(self) -> Numbers:
+    def centred_ranks(self) -> Numbers:
         """Return twice the difference between each value's rank and the mean rank of its cross-section.
 
         Tied values share their average rank.
@@ -56,7 +56,7 @@ class SortedColumn:
             return np.zeros(len(self.bounds) - 1), np.zeros(len(self.bounds) - 1)
         return self.values.take(self.bounds[:-1], mode="clip"), self.values.take(self.bounds[1:] - 1, mode="clip")
 
-    def quantile_edges(self, quantiles: int) -> Places:
+    def quantile_edges(self, quantiles: int) -> Indices:
         """Return the indices that divide each cross-section into quantiles, as the operator `bucket` does.
 
         The result has a row for each cross-section: the index at which it starts, and then the end of each quantile.
@@ -65,7 +65,7 @@ class SortedColumn:
         return np.asarray(self.doubled_indices.searchsorted(2.0 * self.bounds[:-1, None] - 2 + doubled_ranks, "right"))
 
 
-def _with_ties(positions: Places, values: Numbers, bounds: Places) -> SortedColumn:
+def _with_ties(positions: Indices, values: Numbers, bounds: Indices) -> SortedColumn:
     """Find the runs of ties among sorted values, and return the values as a SortedColumn."""
     starts_run = np.empty(len(values) + 1, bool)
     np.not_equal(values[1:], values[:-1], out=starts_run[1:-1])
@@ -80,7 +80,7 @@ def _with_ties(positions: Places, values: Numbers, bounds: Places) -> SortedColu
     return SortedColumn(positions, values, bounds, doubled_indices)
 
 
-def sort_sections(column: NDArray[np.floating], bounds: Places) -> SortedColumn:
+def sort_cross_sections(column: NDArray[np.floating], bounds: Indices) -> SortedColumn:
     """Sort the finite values of a column within each cross-section.
 
     NumPy's `sort` of integers is much faster than its `argsort`. So each value becomes an integer key that sorts in the

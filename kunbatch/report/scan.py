@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.errors import UserError
-from kunbatch.pipeline.overlap import one_ahead
+from kunbatch.pipeline.overlap import prefetch
 from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.cross_sections import CrossSectionLayout, CrossSectionSplitter, GroupCodes
 from kunbatch.report.metrics import Label, measure, prepare_label
 from kunbatch.report.output_reader import OutputBatch, OutputReader
-from kunbatch.report.ranks import sort_sections
+from kunbatch.report.ranks import sort_cross_sections
 from kunbatch.report.spill import SpillFile
 from kunbatch.report.universe import LookUp
 from kunbatch.util.units import show_size
@@ -47,7 +47,7 @@ class View:
     # None for the whole universe.
     groups: GroupCodes | None = None
     # The factor correlations. Only the HTML page shows them, and only for the whole universe.
-    likeness: FactorCorrelation | None = None
+    correlation: FactorCorrelation | None = None
     splitter: CrossSectionSplitter = field(default_factory=CrossSectionSplitter)
     # For each factor's number, a mask of the members that were in its top quantile at the last time scored.
     was_top: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ _PreparedView = tuple[View, CrossSectionLayout, list[Label]]
 class OutputScan:
     """One pass over the output, which writes the figures of each view to that view's spill file."""
 
-    stored: OutputReader
+    reader: OutputReader
     # The names of the columns to read.
     symbol: str
     factors: Sequence[str]
@@ -83,8 +83,8 @@ class OutputScan:
         A budget that is too small is an error only if `is_explicit`, which means that the user set `--memory`.
         """
         threads, batch_rows = self._schedule(budget, is_explicit, min(threads, len(self.factors), _MAX_THREADS))
-        batches = map(self._prepare, self.stored.batch_ranges(batch_rows))
-        with one_ahead(batches) as prepared, ThreadPoolExecutor(threads) as pool:
+        batches = map(self._prepare, self.reader.batch_ranges(batch_rows))
+        with prefetch(batches) as prepared, ThreadPoolExecutor(threads) as pool:
             for batch, views in prepared:
                 self._score(batch, views, pool)
                 advance(len(batch.times))
@@ -92,10 +92,10 @@ class OutputScan:
     def _schedule(self, budget: int, is_explicit: bool, max_threads: int) -> tuple[int, int]:
         """Return the number of threads and the number of rows per batch that the memory budget allows."""
         # A batch holds at least one whole time, so the time with the most rows sets the minimum.
-        widest = int(self.stored.counts.max())
+        widest = int(self.reader.counts.max())
         fixed_bytes = _READER_BYTES
         shared_row_bytes = 2 * len(self.views) * (_KEY_BYTES + _LABEL_BYTES * len(self.labels))
-        if correlation := self.views[0].likeness:
+        if correlation := self.views[0].correlation:
             fixed_bytes += 12 * correlation.factors * widest
             shared_row_bytes += 4 * correlation.factors // correlation.stride
         min_shared_bytes = fixed_bytes + shared_row_bytes * widest
@@ -110,7 +110,7 @@ class OutputScan:
 
     def _prepare(self, times: range) -> tuple[OutputBatch, list[_PreparedView]]:
         """Open a batch, and do the work that all factors share: form the cross-sections and rank the labels."""
-        batch = self.stored.batch(times)
+        batch = self.reader.batch(times)
         symbols = batch.column(self.symbol).combine_chunks()
         if self.look_up:
             is_member, keys = self.look_up(batch, symbols)
@@ -136,21 +136,21 @@ class OutputScan:
             return
         for view, layout, _ in views:
             view.spill.begin_batch(layout)
-            if view.likeness:
-                view.likeness.begin_batch(layout)
+            if view.correlation:
+                view.correlation.begin_batch(layout)
         list(pool.map(partial(self._score_factor, batch, views), range(len(self.factors))))
         for view, _, _ in views:
-            if view.likeness:
-                view.likeness.end_batch()
+            if view.correlation:
+                view.correlation.end_batch()
 
     def _score_factor(self, batch: OutputBatch, views: Sequence[_PreparedView], number: int) -> None:
         """Read one factor's column of a batch, and record its figures in each view."""
         column = batch.numbers(self.factors[number])
         for view, layout, labels in views:
-            factor = sort_sections(layout.gather(column), layout.bounds)
+            factor = sort_cross_sections(layout.gather(column), layout.bounds)
             was_top = view.was_top.get(number, _NO_MEMBERS)
             figures, is_top = measure(factor, labels, layout, self.quantiles, was_top)
             view.was_top[number] = is_top
             view.spill.write(number, figures)
-            if view.likeness:
-                view.likeness.add_factor(number, factor)
+            if view.correlation:
+                view.correlation.add_factor(number, factor)

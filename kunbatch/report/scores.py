@@ -15,7 +15,7 @@ import numpy as np
 
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.newey_west import FALSE_DISCOVERY_RATE, lag_for, p_value, q_values, standard_error
-from kunbatch.report.ranks import Numbers, Places
+from kunbatch.report.ranks import Indices, Numbers
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Report:
     groups: Sequence[Score]
     warnings: Sequence[str]
 
-    def plain(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         """Return the report as dicts and lists for JSON. NaN and infinity become None, as JSON cannot hold them."""
         return asdict(self, dict_factory=lambda items: {name: _finite_or_none(value) for name, value in items})
 
@@ -102,13 +102,13 @@ class FactorSeries:
     # Indexed as [figure, cross-section].
     figures: Numbers
     # Each cross-section's time number, and its number of members.
-    times: Places
-    members: Places
+    times: Indices
+    members: Indices
 
     def __getitem__(self, figure: str) -> Numbers:
         return np.asarray(self.figures[FIGURES.index(figure)])
 
-    def only(self, cross_sections: Places) -> FactorSeries:
+    def subset(self, cross_sections: Indices) -> FactorSeries:
         """Return the series for the given cross-sections only."""
         return FactorSeries(self.figures[:, cross_sections], self.times[cross_sections], self.members[cross_sections])
 
@@ -124,7 +124,7 @@ def _t_statistic(values: Numbers, lag: int) -> float:
 
 
 def summarise(
-    series: FactorSeries, factor: str, label: LabelFacts, group: str | None, calendar_rows: Places, lag: int | None
+    series: FactorSeries, factor: str, label: LabelFacts, group: str | None, calendar_rows: Indices, lag: int | None
 ) -> Score:
     """Return the score of a series. Its q-value depends on the other factors, so `with_q_values` sets it later.
 
@@ -171,7 +171,7 @@ def with_q_values(scores: Sequence[Score]) -> list[Score]:
     return [replace(score, q_value=q_value, significant=q_value <= FALSE_DISCOVERY_RATE) for score, q_value in pairs]
 
 
-def strength(score: Score) -> tuple[float, float]:
+def strongest_first(score: Score) -> tuple[float, float]:
     """Return a sort key that puts the largest absolute t-statistic first, and breaks ties by the absolute rank IC.
 
     The sign is ignored, because a factor with a reliably negative IC is useful once it is negated.

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from kunbatch.report.cross_sections import CrossSectionLayout
-from kunbatch.report.ranks import Numbers, Places
+from kunbatch.report.ranks import Indices, Numbers
 from kunbatch.report.scores import FactorSeries
 
 
@@ -26,7 +26,7 @@ class SpillFile:
         self._size = 0
         # Each block's byte offset, and its number of cross-sections.
         self._blocks: list[tuple[int, int]] = []
-        self._keys: list[Places] = [np.empty((3, 0), np.int64)]
+        self._keys: list[Indices] = [np.empty((3, 0), np.int64)]
 
     def begin_batch(self, layout: CrossSectionLayout) -> None:
         """Reserve a block for the figures of a batch."""
@@ -49,7 +49,7 @@ class SpillFile:
             offset += written
             data = data[written:]
 
-    def keys(self) -> Places:
+    def keys(self) -> Indices:
         """Return an array of three rows: each cross-section's time number, group number and number of members."""
         if len(self._keys) > 1:
             self._keys = [np.concatenate(self._keys, axis=1)]

@@ -9,10 +9,10 @@ from functools import cached_property
 
 from kunbatch.config import Config
 from kunbatch.data.dataset.grid import Grid
-from kunbatch.data.keys.convert import name_time
+from kunbatch.data.keys.convert import iso_time
 from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison
 from kunbatch.errors import Diagnostics, UserError, listing, some_of
-from kunbatch.formula.lower import Program as Formulas
+from kunbatch.formula.lower import Formulas
 from kunbatch.incremental.fingerprint import (
     Setting,
     changed_settings,
@@ -31,7 +31,7 @@ from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.provenance import WHERE, edited_formulas, provenance, reworded
 from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader
 from kunbatch.runtime.engine import CAPABILITIES, ENGINES
-from kunbatch.validate.stored_output import first_difference
+from kunbatch.validate.stored_output import first_stored_difference
 
 _HINT = f"{RUN_FIRST}, or pass the --set options that it was run with; --as-written scores the output as it is"
 # A change to these settings only moves an end of the output, and that end may lie outside the scored times.
@@ -177,11 +177,11 @@ class Staleness:
         except UserError as error:
             raise self._stale_error(error.message) from error
         if change:
-            raise self._stale_error(f"the input or the config has changed since the last run, as in {change.first}")
+            raise self._stale_error(f"the input or the config has changed since the last run, as in {change.summary}")
         grid = job.dataset.grid
         has_unwritten_rows = self._rows_written(grid) < job.output.rows.stop
-        if has_unwritten_rows and not (manifest and job.read_rows == manifest.read):
-            last_time = name_time(grid.times, job.output.rows.stop - 1)
+        if has_unwritten_rows and not (manifest and job.read_rows == manifest.read_rows):
+            last_time = iso_time(grid.times, job.output.rows.stop - 1)
             warning = f"the input now goes on to {last_time}; its new bars are not scored"
             return [f"{warning}\nhint: `kunbatch run` adds them"]
         return []
@@ -197,7 +197,7 @@ class Staleness:
             return False
         changed_row = first_change(job, manifest, self.options, None)
         scored_stop = job.dataset.grid.rows_through(self.reader.timeline.times[-1:])
-        return changed_row is None or changed_row >= min(manifest.read.stop, scored_stop + job.program.look_ahead)
+        return changed_row is None or changed_row >= min(manifest.read_rows.stop, scored_stop + job.program.look_ahead)
 
     def _first_difference(self, job: Job) -> Change | None:
         """Recompute the scored days, and return the first difference from the output, or None if there is none."""
@@ -206,13 +206,13 @@ class Staleness:
         appends = _Appends(
             labels=self.written.names("labels"),
             first_waiting_row=self._rows_written(job.dataset.grid) - 1 - job.program.look_ahead,
-            last_time=name_time(timeline.times, len(timeline.times) - 1),
+            last_time=iso_time(timeline.times, len(timeline.times) - 1),
         )
         changes = []
         for engine_name in self._engines_to_compare():
             options = replace(self.options, engine=engine_name)
             engine = choose_engine(options, ENGINES, self.reporter)
-            change = first_difference(job, engine, options, self.reporter, scored_days, appends.other_changes)
+            change = first_stored_difference(job, engine, options, self.reporter, scored_days, appends.other_changes)
             if change is None:
                 return None
             changes.append(change)

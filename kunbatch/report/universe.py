@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.config import Config, Text
-from kunbatch.data.keys.convert import name_time
+from kunbatch.data.keys.convert import iso_time
 from kunbatch.data.read.external_sort import Cursors
-from kunbatch.data.write.end_of_day import to_write
+from kunbatch.data.write.end_of_day import output_reducer
 from kunbatch.errors import Diagnostics, UserError
-from kunbatch.formula.lower import Factor, resolve
-from kunbatch.formula.lower import Program as Formulas
+from kunbatch.formula.lower import Factor, Formulas, resolve
 from kunbatch.incremental.previous_run import earlier_footers
 from kunbatch.ops.declare import ONE
 from kunbatch.pipeline.inputs import bind_inputs, open_config_tables
@@ -65,7 +64,7 @@ class UniverseReader:
         # For each written time, its row in the input's calendar.
         self.calendar_rows = self._job.output.rows_of(self._timeline.calendar)
         if (self.calendar_rows < 0).any():
-            time = name_time(self._timeline.times, int(self.calendar_rows.argmin()))
+            time = iso_time(self._timeline.times, int(self.calendar_rows.argmin()))
             raise _missing_bar_error(f"at {time}")
 
     @contextmanager
@@ -84,7 +83,7 @@ class UniverseReader:
             first_row = job.dataset.grid.day_start(first_row)
         output = replace(job.output, rows=range(first_row, self.calendar_rows[-1] + 1))
         rows = job.program.with_warm_up(output.rows)
-        reduce_to_output = to_write(output)
+        reduce_to_output = output_reducer(output)
         with open_stream(job.program, job.dataset.reader, rows, options, engine) as stream:
             compute = stream.executor.step if engine else _all_members
 
@@ -117,7 +116,7 @@ class UniverseReader:
             matched_bars.append(bars.take(positions[is_in_batch]))
         if not is_found.all():
             row = int(is_found.argmin())
-            time = name_time(self._timeline.times, batch.times[batch.starts.searchsorted(row, "right") - 1])
+            time = iso_time(self._timeline.times, batch.times[batch.starts.searchsorted(row, "right") - 1])
             raise _missing_bar_error(f"for {symbols[row].as_py()!r} at {time}")
         _, is_member, *kept = pa.Table.from_batches(matched_bars).columns
         group_keys = kept[0].combine_chunks() if kept else None

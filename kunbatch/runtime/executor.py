@@ -13,7 +13,7 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.codegen import layout
 from kunbatch.codegen.interface import TILE
 from kunbatch.codegen.render import sources
-from kunbatch.codegen.table_kernels import TABLED, tabulate
+from kunbatch.codegen.table_kernels import TABLE_KERNEL_KINDS, tabulate
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Plan
@@ -83,9 +83,9 @@ class KernelExecutor:
         self._write_validity = self._load_block_kernel(validity_binary, launch_config.COPY_THREAD_BLOCK)
 
         rows = shape.chunk_rows + shape.look_ahead
-        look_backs = layout.tail_rows(plan, shape.rows)
+        look_backs = layout.look_back_lengths(plan, shape.rows)
         self._look_back_table, self._look_backs_by_kernel = layout.look_back_table(plan, look_backs)
-        panel_rows = [reserved + rows for reserved in layout.tail_rooms(plan, look_backs)]
+        panel_rows = [reserved + rows for reserved in layout.reserved_look_back_rows(plan, look_backs)]
         panel_ends = np.cumsum([0, *panel_rows]) * TILE
         # A stream that starts late includes its windows' warm-up rows, so an anchor beyond its length needs no more.
         largest = launch_config.ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
@@ -109,7 +109,8 @@ class KernelExecutor:
             "look_back_table": self._to_device(self._look_back_table.view(np.uint8)),
         }
         self._tables = [
-            self._to_device(tabulate(plan, kernel)[1]) if kernel.kind in TABLED else None for kernel in plan.kernels
+            self._to_device(tabulate(plan, kernel)[1]) if kernel.kind in TABLE_KERNEL_KINDS else None
+            for kernel in plan.kernels
         ]
         sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
         self._stream_fields = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
@@ -213,7 +214,7 @@ class KernelExecutor:
             upload(buffers["columns"][index, : len(values)], values)
         bars = pad_to_tiles(chunk.bar_numbers, np.int32, -1).reshape(-1, self._width)
         upload(buffers["bars"][: chunk.all_rows], bars)
-        history = np.clip(chunk.before, -_MAX_HISTORY, _MAX_HISTORY)
+        history = np.clip(chunk.symbol_rows_before, -_MAX_HISTORY, _MAX_HISTORY)
         upload(buffers["history"], pad_to_tiles(history, precision, -_MAX_HISTORY))
         # Kernels have a fast path for a tile whose symbols all agree. Padding with the last symbol's value keeps it.
         upload(buffers["own_rows"], pad_to_tiles(chunk.own_rows, np.float64, chunk.own_rows[-1]))

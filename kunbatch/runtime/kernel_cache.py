@@ -16,7 +16,7 @@ from typing import Protocol
 import platformdirs
 
 from kunbatch.codegen import interface
-from kunbatch.config.paths import at_home
+from kunbatch.config.paths import expand_home
 from kunbatch.errors import MachineError
 
 SHARED_HEADERS = Path(__file__).parent.parent / "codegen" / "include"
@@ -58,7 +58,7 @@ def read_headers(target: Path) -> dict[str, str]:
 
 def cache_folder() -> Path:
     """Return the kernel cache's folder, which is $KUNBATCH_CACHE or else the user's cache folder."""
-    return at_home(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
+    return expand_home(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
 
 
 def build(compiler: Compiler, sources: Sequence[str], at_once: int) -> list[Binary]:

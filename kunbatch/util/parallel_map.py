@@ -47,7 +47,7 @@ class ThreadMap:
             return list(pool.map(partial(work, shared), items))
 
 
-def shares(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+def split_evenly(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
     """Split the items into at most `count` consecutive, non-empty parts of nearly equal length."""
     ends = sorted({len(items) * number // count for number in range(count + 1)})
     return [items[start:stop] for start, stop in pairwise(ends)]

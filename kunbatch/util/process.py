@@ -30,7 +30,7 @@ def tune() -> None:
     gc.set_threshold(200_000)
 
 
-def wake_gpu() -> None:
+def preload_cuda_driver() -> None:
     """Start loading the CUDA driver and creating its context on a background thread, so that CuPy finds them ready.
 
     This takes as long as the imports, and can overlap with them because it does not need the interpreter.
@@ -53,7 +53,7 @@ def _set_thresholds(mapped: int, trimmed: int) -> None:
         mallopt(_TRIM_THRESHOLD, trimmed)
 
 
-def give_back_freed_memory(budget: int) -> None:
+def release_freed_memory(budget: int) -> None:
     """Make glibc return freed memory to the system sooner, with thresholds that scale with the memory budget.
 
     By default each thread may keep up to 64 MiB that it has freed, and a run on many cores has dozens of threads.
@@ -79,7 +79,7 @@ class _WithoutPandas:
             raise ModuleNotFoundError(name=name)
 
 
-def spare_pandas() -> None:
+def skip_pandas_import() -> None:
     """Stop pyarrow from importing pandas, which is slow.
 
     pyarrow imports pandas to check whether an array is a pandas object. If that import fails once, pyarrow does not

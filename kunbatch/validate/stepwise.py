@@ -24,7 +24,8 @@ from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.write.diff import Change
 from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
-from kunbatch.ir.nodes import Node, describe, series_inputs, topological
+from kunbatch.ir.analysis import series_inputs, topological
+from kunbatch.ir.nodes import Node, describe
 from kunbatch.pipeline.inputs import Inputs
 from kunbatch.pipeline.job import scan_job
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
@@ -149,7 +150,7 @@ def validate(
                 comparer.measure_drift(chunk, step, engine_steps[step.node])
             advance(chunk.rows)
 
-    bar_counts = gaps.bars[: rows.stop]
+    bar_counts = gaps.bar_counts[: rows.stop]
     for warning in gap_warnings(program, dataset, gaps.counts(), bar_counts, job.read_rows.start, checked_rows.start):
         reporter.warn(warning)
     if stored_check:
@@ -256,7 +257,7 @@ class _Comparer:
             return
         if (check, node) not in self._differences:
             cell = int(wrong_cells[0])
-            time, symbol = self._grid.name_cell(chunk.start * chunk.symbols + cell)
+            time, symbol = self._grid.describe_cell(chunk.start * chunk.symbols + cell)
             difference = Difference(
                 check=check,
                 factors=self._factors_that_read(node),

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Days, comparing, every_row
+from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Days, comparing, whole_file_change
 from kunbatch.data.write.output_folder import OutputFolder
-from kunbatch.data.write.parquet_writer import Writer, left_out
+from kunbatch.data.write.parquet_writer import Writer, left_out_path
 from kunbatch.errors import UserError
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, Reporter
@@ -54,21 +54,21 @@ class StoredOutputCheck(StreamObserver):
             is_complete = rows.stop == self.output.files[name].stop
             if is_complete:
                 self._compare(name)
-                for path in (self._scratch / name, left_out(self._scratch, name)):
+                for path in (self._scratch / name, left_out_path(self._scratch, name)):
                     path.unlink(missing_ok=True)
 
     def _compare(self, name: str) -> None:
         """Record how a file in the scratch folder differs from the stored file, which may not exist."""
         if name in self._stored_files:
             with comparing(self._folder / name, self._whole_output, self._output_settings, self._days) as comparison:
-                self.changes += self._find_changes(comparison, comparison.meet_staged(self._scratch))
+                self.changes += self._find_changes(comparison, comparison.compare_with_staged(self._scratch))
         else:
-            self.changes += every_row(self._scratch / name, ChangeKind.ADDED, self._whole_output, self._days)
+            self.changes += whole_file_change(self._scratch / name, ChangeKind.ADDED, self._whole_output, self._days)
 
     def finish(self) -> None:
         """Record the rows of the stored files that a run would remove."""
         for name in sorted(self._stored_files.keys() - self._whole_output.files.keys()):
-            self.changes += every_row(self._folder / name, ChangeKind.DROPPED, self._whole_output, self._days)
+            self.changes += whole_file_change(self._folder / name, ChangeKind.DROPPED, self._whole_output, self._days)
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def checking_stored_output(
         check.finish()
 
 
-def first_difference(
+def first_stored_difference(
     job: Job, engine: Engine, options: Options, reporter: Reporter, days: Days, find_changes: ChangeFinder
 ) -> Change | None:
     """Compute these days until a stored file differs, and return its earliest change. Return None if none differs."""

@@ -33,7 +33,7 @@ struct Cell {
 
   FN real column(int number) const { return finite(bars.gather(chunk.columns + number * chunk.column_stride)); }
   // Reads a calendar input, which has a value for every cell and not only for every bar.
-  FN real clock(int number) const { return load(chunk.columns + number * chunk.column_stride + index); }
+  FN real calendar_input(int number) const { return load(chunk.columns + number * chunk.column_stride + index); }
   FN Stored panel(int number) const { return {in_tile + chunk.panel_starts[number]}; }
 
   FN mask is_listed() const { return history > 0; }

@@ -99,7 +99,7 @@ struct Groups {
 };
 
 // One cross-section and its members. A member is a bar that has a group, and a value in every one of the series.
-struct Section {
+struct CrossSection {
   Row row;
   Scratch scratch;
   const Column* series;
@@ -112,7 +112,7 @@ struct Section {
   // It takes `before`, three arrays each for `keyed` and `members`, and two to sort in.
   static_assert(7 * ARRAYS_FOR<int> + 2 * ARRAYS_FOR<Entry> <= CROSS_SECTION_ARRAYS);
 
-  COLD Section(Row row, Scratch arrays, const Column* series, int series_count, Column start, Column index)
+  COLD CrossSection(Row row, Scratch arrays, const Column* series, int series_count, Column start, Column index)
       : row(row), scratch(arrays), series(series), series_count(series_count), keyed{row.size} {
     before = scratch.take<int>();
     if (start.values) arrange(start, index);

@@ -51,7 +51,7 @@ struct Stretch {
 };
 
 // The finished window of one row. `keep` computes an operator's result from it, and stores that in a panel.
-struct Ending {
+struct WindowEnd {
   const Stretch& at;
   int row;
   real count, current;
@@ -127,7 +127,7 @@ template <class S, class Finish, class... Panels> FN void scan(const Stretch& at
       older.each_stored([&](wide& field, int number) { field = before[number][i]; });
       total = of_row(row).after(total);
       const S whole = total.after(older);
-      finish(whole.seen_from(row), Ending{at, row, real(whole.count), current[0]});
+      finish(whole.seen_from(row), WindowEnd{at, row, real(whole.count), current[0]});
     }
   }
 }

@@ -24,9 +24,9 @@ struct Newest {
 };
 
 // Accumulates whether every row so far had all its values. It relies on NaN times 0 being NaN.
-template <class> struct Unbroken {
+template <class> struct AllPresent {
   real zero = 0;
-  template <class... X> FN explicit Unbroken(X...) {}
+  template <class... X> FN explicit AllPresent(X...) {}
   template <class Counts, class... X> FN void add(Counts, int, X... x) { ((zero = fused(x, real(0), zero)), ...); }
   FN mask holds() const { return present(zero); }
 };

@@ -11,9 +11,9 @@
 struct Query { int from, to, target, found; };
 
 // The queries of a rank. The target is a code, and the query counts the window's values below that code.
-struct RankInOrder {
+struct SortedRank {
   static constexpr bool COUNTS = true;
-  FN explicit RankInOrder(double) {}
+  FN explicit SortedRank(double) {}
   FN int target(int upper, const Entry* sorted, int size, scalar current, int) const {
     return first_where(0, size, [&](int i) { return upper ? sorted[i].value > current : sorted[i].value >= current; });
   }
@@ -23,7 +23,7 @@ struct RankInOrder {
 };
 
 // The queries of a quantile. The target is an index in the sorted window, and the query finds the code at that index.
-struct QuantileInOrder {
+struct SortedQuantile {
   static constexpr bool COUNTS = false;
   double q;
   FN double share(int count) const { return (count - 1) * q - int((count - 1) * q); }

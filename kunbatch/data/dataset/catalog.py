@@ -20,7 +20,7 @@ from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.trading_days import TradingDays, read_calendar
 from kunbatch.data.storage.column_names import is_pandas_index
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.errors import Diagnostics, UserError, listing, nearest, placed_at, some_of
+from kunbatch.errors import Diagnostics, UserError, errors_at, listing, nearest, some_of
 from kunbatch.formula.row_condition import resolve_row_condition
 from kunbatch.ops.inputs import ColumnFacts
 
@@ -52,7 +52,7 @@ class Tables:
 
         A file is left out if its signature might not reveal a later change.
         """
-        return {file.name: file.footer for source in self.sources for file in source.files if file.found.is_settled}
+        return {file.name: file.footer for source in self.sources for file in source.files if file.listed.is_settled}
 
     def hidden_file_warnings(self) -> list[str]:
         """Return a warning for each table that skips a hidden file from which `symbol_from` would read a symbol."""
@@ -121,7 +121,7 @@ class Tables:
         Any table may have partition columns, a pandas index or a period column. A clash between such columns is an
         error only when a formula uses the name, so it is not reported here.
         """
-        sample_files = [file for source in self.sources for file in source.samples]
+        sample_files = [file for source in self.sources for file in source.sample_files]
         incidental = {name.casefold() for file in sample_files for name in file.from_path}
         incidental |= {join.settings.period.value.casefold() for join in self.joins if join.settings.period}
         for name, ((first, _), *others) in self._suppliers.items():
@@ -129,14 +129,14 @@ class Tables:
                 with diagnostics.gather():
                     self.supplier(name)
 
-    def wanted(self, precision: str, column: str, **attributes: Any) -> Column:
+    def input_column(self, precision: str, column: str, **attributes: Any) -> Column:
         """Return how to read the column for an input node with these attributes, which `ops.column` describes."""
         source = self.supplier(column)
-        return _with_merge_rule(source, source.wanted(precision, column, **attributes), is_kept=False)
+        return _with_merge_rule(source, source.input_column(precision, column, **attributes), is_kept=False)
 
-    def kept(self, name: Text) -> tuple[str, Column]:
+    def kept_column(self, name: Text) -> tuple[str, Column]:
         """Return the output name of a column in `output.keep`, and how to read the column."""
-        with placed_at(name.span):
+        with errors_at(name.span):
             source = self.supplier(name.value)
             field = source.field(name.value)
             return field.name, _with_merge_rule(source, Column(name.value, field.type, is_exact=True), is_kept=True)
@@ -146,7 +146,7 @@ def _with_merge_rule(source: Source, column: Column, *, is_kept: bool) -> Column
     """Return the column with its rule for merging several rows that fall on one bar."""
     if not isinstance(source.settings, JoinSettings):
         return with_resampling_rule(source, column, is_kept=is_kept)
-    is_text_or_group_key = not (is_kept or column.is_computed_with)
+    is_text_or_group_key = not (is_kept or column.is_used_as_numbers)
     if is_text_or_group_key:
         return column.merged_by("last")
     return column.merged_by(source.settings.combine or "last")
@@ -173,7 +173,7 @@ def _check_named_columns(source: Source) -> None:
             raise UserError(message, at=name.span, hint="set its rule in `input.combine` to first or last")
 
 
-def prepared(source: Source, config: Config, hours: MarketHours) -> Source:
+def with_hours_and_filter(source: Source, config: Config, hours: MarketHours) -> Source:
     """Return an opened table with its market hours and its `where` filter attached."""
     source = source.with_market_hours(hours)
     _check_named_columns(source)
@@ -182,8 +182,8 @@ def prepared(source: Source, config: Config, hours: MarketHours) -> Source:
     config_key = "where" if isinstance(source.settings, JoinSettings) else "input.where"
     precision = config.settings.precision
     condition = resolve_row_condition(config, formula, config_key, source.columns)
-    with placed_at(formula.span):
-        return replace(source, where=RowFilter.of(condition, precision, partial(source.wanted, precision)))
+    with errors_at(formula.span):
+        return replace(source, where=RowFilter.of(condition, precision, partial(source.input_column, precision)))
 
 
 def _open_join(config: Config, settings: JoinSettings, opener: Opener, bars: Source) -> Join:
@@ -199,9 +199,9 @@ def _open_join(config: Config, settings: JoinSettings, opener: Opener, bars: Sou
     if settings.period:
         names.append(settings.period)
     for name in names:
-        with placed_at(name.span):
-            source.column(source.files[0], name.value)
-    return Join(prepared(source, config, hours), settings)
+        with errors_at(name.span):
+            source.stored_name(source.files[0], name.value)
+    return Join(with_hours_and_filter(source, config, hours), settings)
 
 
 def open_tables(config: Config, opener: Opener, diagnostics: Diagnostics) -> Tables | None:
@@ -213,7 +213,7 @@ def open_tables(config: Config, opener: Opener, diagnostics: Diagnostics) -> Tab
     bars = opener.open_bars(config.input_paths(), config.input, calendar_path)
     calendar = read_calendar(calendar_path, bars.time, config.input) if calendar_path else None
     hours = calendar.hours(config.input) if calendar else MarketHours(config.input)
-    bars = prepared(bars, config, hours)
+    bars = with_hours_and_filter(bars, config, hours)
     joins = []
     for settings in config.joins:
         with diagnostics.gather():

@@ -65,10 +65,7 @@ def as_float64(values: pa.Array) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Column:
-    """How to read one input column: its name, its target type, and its rule for merging rows.
-
-    The stored fingerprint of a `where` filter includes this class's repr, so renaming a field counts as a config edit.
-    """
+    """How to read one input column: its name, its target type, and its rule for merging rows."""
 
     name: str
     type: pa.DataType
@@ -82,10 +79,10 @@ class Column:
     # If set, formulas see only this digit of each value. See `digit_of`.
     digit: int | None = None
     # For text that is parsed as numbers: the name and source span of the first formula that reads it, for errors.
-    reader: tuple[str, SourceSpan] | None = field(default=None, repr=False)
+    first_formula: tuple[str, SourceSpan] | None = field(default=None, repr=False)
 
     @property
-    def is_computed_with(self) -> bool:
+    def is_used_as_numbers(self) -> bool:
         """Whether formulas use the column as numbers, rather than as text or as a group key."""
         return self.equals is None and (self.digit is not None or not self.is_exact)
 
@@ -140,9 +137,9 @@ class Column:
             "write numbers as 1234.5, or list a code under `missing`, as in {ret: [C]}. Other text can be compared, "
             'as in column == "text", or go in by='
         )
-        if not self.reader:
+        if not self.first_formula:
             raise UserError(message, hint=hint)
-        formula_name, span = self.reader
+        formula_name, span = self.first_formula
         raise UserError(f"{message}; {formula_name!r} reads it", at=span, hint=hint)
 
     def for_formulas(self, values: pa.Array, precision: str) -> NDArray[np.floating]:

@@ -18,7 +18,7 @@ from kunbatch.config.field_types import DAY
 from kunbatch.data.dataset.key_index import SEVERAL_OFFSETS, KeyIndex, bar_times, spans_with_rows
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeKind, TimeMeaning, decide_meaning, refuse_unknown_zone
-from kunbatch.data.keys.convert import Keys, as_times, name_time, nanoseconds
+from kunbatch.data.keys.convert import Keys, as_times, iso_time, nanoseconds
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.keys.time_spans import TimeSpan
@@ -28,7 +28,7 @@ from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import RowGroupRun, cast
 from kunbatch.errors import UserError
-from kunbatch.util.parallel_map import shares
+from kunbatch.util.parallel_map import split_evenly
 
 # Stands for an unknown row or column while a cell is computed. Any sum that includes it is negative, and adding it to
 # itself does not overflow.
@@ -52,7 +52,7 @@ class Grid(TimeAxis):
     # For each symbol, the calendar row of its first bar.
     first_rows: NDArray[np.int64]
     # The calendar rows that have a bar. Only the empty days of `input.calendar` have none.
-    busy_rows: NDArray[np.int64]
+    rows_with_bars: NDArray[np.int64]
     # The calendar rows of each row-group run that has a bar.
     extents: Mapping[RowGroupRun, RowExtent]
     meaning: TimeMeaning
@@ -75,18 +75,18 @@ class Grid(TimeAxis):
             return times
         return as_times(self.meaning.as_written(nanoseconds(times)), self.time_type)
 
-    def last_busy_row(self, stop: int) -> int:
+    def last_row_with_bars(self, stop: int) -> int:
         """Return the last calendar row before `stop` that has a bar, or -1 if there is none."""
-        count = self.busy_rows.searchsorted(stop)
-        return int(self.busy_rows[count - 1]) if count else -1
+        count = self.rows_with_bars.searchsorted(stop)
+        return int(self.rows_with_bars[count - 1]) if count else -1
 
     def has_bars(self, rows: range) -> bool:
         """Return whether any of these calendar rows has a bar."""
-        return self.last_busy_row(rows.stop) >= rows.start
+        return self.last_row_with_bars(rows.stop) >= rows.start
 
-    def whole_days(self, rows: range, count: int) -> list[range]:
+    def split_at_days(self, rows: range, count: int) -> list[range]:
         """Split calendar rows into at most `count` ranges, without splitting a day between two ranges."""
-        starts = {max(rows.start, self.day_start(part[0])) for part in shares(rows, count)}
+        starts = {max(rows.start, self.day_start(part[0])) for part in split_evenly(rows, count)}
         return [range(start, stop) for start, stop in pairwise([*sorted(starts), rows.stop])]
 
     def columns_of(self, symbols: pa.Array) -> NDArray[np.int64]:
@@ -130,10 +130,10 @@ class Grid(TimeAxis):
         cells += np.where(columns >= 0, columns, _OFF_GRID).take(keys.symbol_codes)
         return np.asarray(np.maximum(cells, -1, out=cells))
 
-    def name_cell(self, cell: int) -> tuple[str, str | int]:
+    def describe_cell(self, cell: int) -> tuple[str, str | int]:
         """Return a cell's time and symbol, for a message."""
         row, column = divmod(cell, len(self.symbols))
-        return name_time(self.times, row), self.symbols[column].as_py()
+        return iso_time(self.times, row), self.symbols[column].as_py()
 
 
 def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datetime64] | None) -> Grid:
@@ -148,7 +148,7 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
     meaning = replace(meaning, has_one_zone=hours is not None)
     times_with_bars = np.unique(meaning.as_written(key_index.times)) if meaning.are_dates else key_index.times
     axis = TimeAxis(times_with_bars, meaning.written_type, hours or source.hours, is_intraday=not meaning.are_dates)
-    if source.hours.picks_bars:
+    if source.hours.has_session_or_resample:
         feature = "`input.session`" if source.hours.settings.session else "`input.resample`"
         refuse_unknown_zone(source, axis, meaning, feature)
 
@@ -164,8 +164,8 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
         hours=axis.hours,
         is_intraday=axis.is_intraday,
         symbols=key_index.symbols,
-        first_rows=calendar.searchsorted(meaning.as_written(key_index.listings)),
-        busy_rows=calendar.searchsorted(times_with_bars),
+        first_rows=calendar.searchsorted(meaning.as_written(key_index.first_bar_times)),
+        rows_with_bars=calendar.searchsorted(times_with_bars),
         extents=_row_extents(spans, calendar, meaning),
         meaning=meaning,
     )
@@ -216,7 +216,7 @@ def _refuse_invalid_days(
     if not len(invalid_rows):
         return
     file = next(_files_with_time(source, spans, meaning, axis.calendar[invalid_rows[0]]))
-    message = f"{file} has a bar at {name_time(axis.times, invalid_rows[0])}, which is on no day of `input.calendar`"
+    message = f"{file} has a bar at {iso_time(axis.times, invalid_rows[0])}, which is on no day of `input.calendar`"
     hint = f"remove the bar, or add its day to the calendar, which goes from {valid_days[0]} to {valid_days[-1]}"
     raise UserError(message, hint=hint)
 

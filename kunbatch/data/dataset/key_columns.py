@@ -8,7 +8,7 @@ from kunbatch.config.settings import TableSettings
 from kunbatch.data.dataset.columns import is_number
 from kunbatch.data.storage.column_names import SYMBOL_NAMES, TIME_NAMES, USUAL_COLUMNS, bare_name, is_pandas_index
 from kunbatch.data.storage.parquet_file import InputFile
-from kunbatch.errors import Diagnostics, UserError, listing, placed_at
+from kunbatch.errors import Diagnostics, UserError, errors_at, listing
 
 
 def find_keys(file: InputFile, settings: TableSettings, bar_keys: tuple[str, str] | None = None) -> tuple[str, str]:
@@ -45,10 +45,10 @@ def _find_key(file: InputFile, settings: TableSettings, role: str, name_in_bars:
     `name_in_bars` is set only for a joined table.
     """
     configured, usual_names = (settings.time, TIME_NAMES) if role == "time" else (settings.symbol, SYMBOL_NAMES)
-    if settings.lacks(role):
+    if settings.has_no_column(role):
         return ""
     if configured:
-        with placed_at(configured.span):
+        with errors_at(configured.span):
             return file.find(configured.value, exact_first=True)
     if role == "symbol" and file.layout.symbol_of_columns:
         return file.layout.symbol_of_columns

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import NEVER, Keys, common_symbol_type, holds_fractions
+from kunbatch.data.keys.convert import NEVER, Keys, common_symbol_type, is_float_or_decimal
 from kunbatch.data.keys.market_hours import OUTSIDE
 from kunbatch.data.keys.time_spans import TimeSpan, spans_in
 from kunbatch.data.keys.zones import Times
@@ -29,7 +29,7 @@ from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun, cast, is_
 from kunbatch.data.storage.prefetch import read_in_order
 from kunbatch.errors import UserError
 from kunbatch.util import limits
-from kunbatch.util.parallel_map import ParallelMap, shares
+from kunbatch.util.parallel_map import ParallelMap, split_evenly
 
 # The number of keys that may be buffered before they are merged. Merging after every batch would take quadratic time.
 _MAX_UNMERGED_KEYS = 1 << 18
@@ -65,12 +65,12 @@ class KeyIndex:
     # The distinct symbols, sorted.
     symbols: pa.Array
     # For each symbol, the time of its first bar.
-    listings: Times
+    first_bar_times: Times
 
     def listed_before(self, time: int) -> tuple[pa.Array, Times]:
         """Return the symbols whose first bar is before `time`, and the times of those first bars."""
-        is_earlier = self.listings < time
-        return self.symbols.filter(is_earlier), self.listings[is_earlier]
+        is_earlier = self.first_bar_times < time
+        return self.symbols.filter(is_earlier), self.first_bar_times[is_earlier]
 
 
 def _spans_of(files: Sequence[InputFile], entries: KeysByFile) -> dict[RowGroupRun, TimeSpan]:
@@ -99,7 +99,7 @@ def changed_spans(before: KeysByFile, now: KeysByFile) -> list[TimeSpan]:
     return [span for entry in changed for span in entry.spans if span.rows]
 
 
-def first_touched(before: KeysByFile, now: KeysByFile) -> int:
+def first_changed_time(before: KeysByFile, now: KeysByFile) -> int:
     """Return the earliest time in a file that was added, removed or possibly changed, or NEVER if there is none."""
     return min((span.first for span in changed_spans(before, now)), default=NEVER)
 
@@ -109,7 +109,7 @@ def bar_times(source: Source, keys: Keys, file: Location) -> Times:
 
     A time outside the session maps to OUTSIDE.
     """
-    if not source.hours.picks_bars:
+    if not source.hours.has_session_or_resample:
         return keys.times
     if not pa.types.is_timestamp(keys.time_type):
         hint = "remove both keys for daily bars, or name the column of timestamps in `input.time`"
@@ -139,7 +139,7 @@ def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySu
     """Read the keys of a file batch, and yield a summary of each batch of rows."""
     file = file_batch.file
     for keys, _ in source.read(file_batch):
-        is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.keys(file)[0] or ""])
+        is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.key_names(file)[0] or ""])
         if is_parsed and len(file_batch.group_runs) > 1:
             # Times that are text are parsed file by file. Otherwise one file would decide how another is read.
             for group_run in file_batch.group_runs:
@@ -148,7 +148,9 @@ def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySu
         distinct_times = bar_times(source, keys, file.path)
         row_times = distinct_times.take(keys.time_codes)
         # OUTSIDE is less than every time, so it must be replaced before a minimum is taken.
-        times_for_min = np.where(row_times == OUTSIDE, NEVER, row_times) if source.hours.picks_bars else row_times
+        times_for_min = (
+            np.where(row_times == OUTSIDE, NEVER, row_times) if source.hours.has_session_or_resample else row_times
+        )
         spans = spans_in(keys, distinct_times, row_times, times_for_min, source.hours)
         offsets = np.zeros_like(distinct_times) if keys.offsets is None else keys.offsets
         in_session = distinct_times != OUTSIDE
@@ -183,7 +185,9 @@ def _read_keys(
     source: Source, group_runs: Sequence[RowGroupRun], parallel_map: ParallelMap, collector: _KeyCollector | None
 ) -> dict[RowGroupRun, TimeSpan]:
     """Read the keys of row-group runs in parallel, add them to `collector` if there is one, and return the spans."""
-    numbers_by_worker = shares([source.group_run_numbers[group_run] for group_run in group_runs], parallel_map.workers)
+    numbers_by_worker = split_evenly(
+        [source.group_run_numbers[group_run] for group_run in group_runs], parallel_map.workers
+    )
     read = partial(_read_keys_on_worker, parallel_map.threads, collector is not None)
     spans = []
     for worker_spans, summary in parallel_map.map(read, source, numbers_by_worker):
@@ -201,14 +205,14 @@ def _update_entries(
     Return an entry for every file of the table, and the spans that were reused from `before` without reading.
     """
     unchanged = [
-        file for file in source.files if file.name in before and before[file.name].signature == file.found.signature
+        file for file in source.files if file.name in before and before[file.name].signature == file.listed.signature
     ]
     reused = _spans_of(unchanged, before)
     to_read = [group_run for file in source.files for group_run in file.group_runs if group_run not in reused]
     spans = reused | _read_keys(source, to_read, parallel_map, collector)
     entries = {}
     for file in source.files:
-        signature = file.found.signature if file.found.is_settled else None
+        signature = file.listed.signature if file.listed.is_settled else None
         entries[file.name] = FileKeys(signature, [spans[group_run] for group_run in file.group_runs])
     return entries, reused
 
@@ -282,12 +286,12 @@ class _KeyCollector:
     def _symbol_type(self) -> pa.DataType:
         """The type that can hold the symbols of all files."""
         types: dict[pa.DataType, Location] = {}
-        for file in self._source.samples:
-            data_type = file.types[self._source.keys(file)[1] or ""]
+        for file in self._source.sample_files:
+            data_type = file.types[self._source.key_names(file)[1] or ""]
             # A type that no branch matches is refused when its file is read.
             if is_text(data_type):
                 types.setdefault(pa.string(), file.path)
-            elif holds_fractions(data_type):
+            elif is_float_or_decimal(data_type):
                 types.setdefault(pa.int64(), file.path)
             elif pa.types.is_integer(data_type):
                 types.setdefault(data_type, file.path)
@@ -302,7 +306,7 @@ def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex
     if earlier:
         # The index does not record which file a key came from. So all keys from the first change on are read again,
         # even those of unchanged files.
-        first_change = first_touched(before, files)
+        first_change = first_changed_time(before, files)
         overlapping = [group_run for group_run, span in reused.items() if span.last >= first_change]
         _read_keys(source, overlapping, parallel_map, collector)
         is_unchanged = earlier.times < first_change

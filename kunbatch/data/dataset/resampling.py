@@ -21,7 +21,7 @@ def with_resampling_rule(bars: Source, column: Column, *, is_kept: bool) -> Colu
     if not bars.hours.settings.resample:
         return column
     rule = _find_rule(bars, column.name)
-    if not rule and column.is_computed_with:
+    if not rule and column.is_used_as_numbers:
         hint = (
             f"set its rule in `input.combine`, as in {{{column.name}: sum}}: first, last, min, max, sum or mean. "
             f"Or map it to a usual name in `input.columns`, as in {{volume: {column.name}}}"
@@ -44,7 +44,7 @@ def _find_rule(bars: Source, name: str) -> str | None:
     At both steps, the column's name in formulas takes precedence over its name in the files.
     """
     file = bars.files[0]
-    stored_name = bars.column(file, name)
+    stored_name = bars.stored_name(file, name)
     configured = bars.hours.settings.combine
     for entry, rule in configured:
         if entry.value.casefold() == name.casefold():
@@ -55,4 +55,4 @@ def _find_rule(bars: Source, name: str) -> str | None:
     for spelling in (name, stored_name):
         if usual_rule := USUAL_COLUMNS.get(bare_name(spelling)):
             return usual_rule
-    return "last" if stored_name in bars.keys(file) else None
+    return "last" if stored_name in bars.key_names(file) else None

@@ -1,8 +1,4 @@
-"""Implements a table's `where`: evaluates a pointwise condition on each batch of rows as it is read.
-
-The stored fingerprint of a run includes the repr of `RowFilter` and `_Step`. Renaming either class or one of its fields
-therefore counts as an edit of every config that has a `where`.
-"""
+"""Implements a table's `where`: evaluates a pointwise condition on each batch of rows as it is read."""
 
 from __future__ import annotations
 
@@ -17,7 +13,9 @@ from numpy.typing import NDArray
 from kunbatch import ops
 from kunbatch.data.dataset.columns import Column
 from kunbatch.data.storage.listing import Location
-from kunbatch.ir.nodes import Kind, Node, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
 
 _OPERATORS = {op.name: op for op in (ops.constant, ops.column, *ops.OPERATORS.values(), *ops.INTERNAL.values())}
 
@@ -30,7 +28,7 @@ class _Step:
     # The indices of the earlier steps that compute the arguments.
     args: tuple[int, ...]
     # The node's attributes.
-    settings: Mapping[str, Any]
+    attributes: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class RowFilter:
             elif op.reference:
                 unrounded = op.reference(*(results[arg] for arg in step.args))
             else:
-                unrounded = as_series(np.full(rows, step.settings["value"]))
+                unrounded = as_series(np.full(rows, step.attributes["value"]))
             results[index] = rounded(unrounded, self.precision)
             for arg in set(step.args):
                 if last_use[arg] == index:

@@ -20,7 +20,7 @@ from kunbatch.data.storage.column_names import USUAL_COLUMNS, bare_name
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.file_names import natural_order
 from kunbatch.data.storage.listing import ListedFile, Location, first_changed
-from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, changed, is_text
+from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, changed_error, is_text
 from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import ColumnFacts
 
@@ -60,7 +60,7 @@ class Source:
         return self.settings.on_duplicate == "last"
 
     @cached_property
-    def samples(self) -> list[InputFile]:
+    def sample_files(self) -> list[InputFile]:
         """The first file of each layout. Files of one layout have the same columns, so checking one is enough."""
         first_files: dict[Layout, InputFile] = {}
         for file in self.files:
@@ -74,11 +74,11 @@ class Source:
         group_runs = (group_run for file in files for group_run in file.group_runs)
         return {group_run: number for number, group_run in enumerate(group_runs)}
 
-    def keys(self, file: InputFile) -> list[str | None]:
+    def key_names(self, file: InputFile) -> list[str | None]:
         """Return a file's names for the time and the symbol column, with None for a key that the table lacks."""
         return [file.find(name, exact_first=True) if name else None for name in (self.time, self.symbol)]
 
-    def column(self, file: InputFile, name: str) -> str:
+    def stored_name(self, file: InputFile, name: str) -> str:
         """Return a file's name for the column that formulas call `name`, and refuse a file that lacks the column."""
         if alias := self.aliases.get(name.casefold()):
             _, stored_name = alias
@@ -111,9 +111,9 @@ class Source:
         The columns are the time, the symbol and then the named columns. The mask is None if the table has no `where`.
         """
         file = file_batch.file
-        key_names = self.keys(file)
+        key_names = self.key_names(file)
         where_names = [column.name for column in self.where.columns] if self.where else []
-        stored_names = [self.column(file, name) for name in (*names, *where_names)]
+        stored_names = [self.stored_name(file, name) for name in (*names, *where_names)]
         for times, symbols, *columns in file_batch.batches([*key_names, *stored_names]):
             columns = [
                 values if name in key_names else without_codes(values, self._missing_codes(name))
@@ -142,28 +142,28 @@ class Source:
         """Whether all times have a type that names no zone but is UTC by convention: epoch integers or INT96."""
 
         def counts_in_utc(file: InputFile) -> bool:
-            time = self.keys(file)[0] or ""
+            time = self.key_names(file)[0] or ""
             return time in file.footer.notes.int96 or bool(self.settings.time_unit and is_number(file.types[time]))
 
-        return bool(self.time) and all(map(counts_in_utc, self.samples))
+        return bool(self.time) and all(map(counts_in_utc, self.sample_files))
 
     def with_market_hours(self, hours: MarketHours) -> Source:
         """Return the table with these market hours. If its times are known to be UTC, that is their default zone."""
         # pandas also writes times without a zone as INT96, and those may be local times.
-        may_be_local = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.samples)
+        may_be_local = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.sample_files)
         if self.counts_in_utc and not may_be_local:
             hours = hours.in_utc_by_default()
         return replace(self, hours=hours)
 
     def check_unchanged(self) -> None:
         """Raise an error if any of the table's files has changed since it was listed."""
-        if changed_file := first_changed(self.paths, [file.found for file in self.files]):
-            raise changed(changed_file.path)
+        if changed_file := first_changed(self.paths, [file.listed for file in self.files]):
+            raise changed_error(changed_file.path)
 
     @cached_property
     def implied_names(self) -> set[str]:
         """The case-folded names that stand for a Qlib column, such as close for $close, and name no other column."""
-        stored_names = {name.casefold() for file in self.samples for name in file.types}
+        stored_names = {name.casefold() for file in self.sample_files for name in file.types}
         return set(map(bare_name, stored_names)) - stored_names - self.aliases.keys()
 
     @cached_property
@@ -186,13 +186,13 @@ class Source:
         """Return the columns of all files, each under its first spelling and under any implied name."""
         types_by_name: dict[str, set[pa.DataType]] = {}
         first_spellings: dict[str, str] = {}
-        for file in self.samples:
+        for file in self.sample_files:
             for name, data_type in file.types.items():
                 spellings = [name, name[1:]] if bare_name(name) in self.implied_names else [name]
                 for spelling in spellings:
                     first_spelling = first_spellings.setdefault(spelling.casefold(), spelling)
                     types_by_name.setdefault(first_spelling, set()).add(data_type)
-        labels = {name.casefold() for file in self.samples for name in file.footer.notes.labels}
+        labels = {name.casefold() for file in self.sample_files for name in file.footer.notes.labels}
         return {
             name: ColumnFacts(
                 is_number=any(map(is_number, types)) or types == {pa.null()},
@@ -206,8 +206,8 @@ class Source:
 
     def check_type(self, column: str, *, as_text: bool) -> None:
         """Refuse a file in which a column is absent, or cannot be read as numbers or, if `as_text`, as text."""
-        for file in self.samples:
-            stored_name = self.column(file, column)
+        for file in self.sample_files:
+            stored_name = self.stored_name(file, column)
             data_type = file.types[stored_name]
             if pa.types.is_null(data_type) or is_text(data_type) or (is_number(data_type) and not as_text):
                 continue
@@ -215,7 +215,7 @@ class Source:
             hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
             raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not {expected}", hint=hint)
 
-    def wanted(
+    def input_column(
         self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
     ) -> Column:
         """Return how to read the column for an input node with these attributes, which `ops.column` describes."""
@@ -224,7 +224,7 @@ class Source:
         self.check_type(column, as_text=equals is not None)
         if digit is None:
             return Column(column, pa.type_for_alias(precision), equals=equals)
-        has_text = any(is_text(file.types[self.column(file, column)]) for file in self.samples)
+        has_text = any(is_text(file.types[self.stored_name(file, column)]) for file in self.sample_files)
         data_type = pa.float64() if has_text else self.key_type(column)
         if pa.types.is_decimal(data_type) and data_type.scale == 0:
             data_type = pa.int64()
@@ -232,9 +232,9 @@ class Source:
 
     def field(self, name: str) -> pa.Field:
         """Return a column's name in the output, with a type that holds the values of all files unchanged."""
-        stored_names = [self.column(file, name) for file in self.samples]
-        common_type = self.samples[0].types[stored_names[0]]
-        for file, stored_name in zip(self.samples, stored_names, strict=True):
+        stored_names = [self.stored_name(file, name) for file in self.sample_files]
+        common_type = self.sample_files[0].types[stored_names[0]]
+        for file, stored_name in zip(self.sample_files, stored_names, strict=True):
             file_type = file.types[stored_name]
             try:
                 schemas = [pa.schema([(name, common_type)]), pa.schema([(name, file_type)])]

@@ -17,10 +17,10 @@ import pyarrow as pa
 from kunbatch.config.field_types import DAY, MINUTE
 from kunbatch.config.settings import InputSettings
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import NEVER, as_times, common_time_type, name_time
+from kunbatch.data.keys.convert import NEVER, as_times, common_time_type, iso_time
 from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.keys.time_spans import Midnights, TimeSpan, time_types
-from kunbatch.data.keys.zones import ZONE_STEP, Offsets, Times, Zone, are_alike, offsets_used, to_wall, zone_of
+from kunbatch.data.keys.zones import ZONE_STEP, Offsets, Times, Zone, have_same_offsets, offsets_used, to_local, zone_of
 from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
@@ -107,20 +107,20 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
     zones: list[str] = []
     for time_type in types:
         zone = zone_of(time_type)
-        if zone and not any(are_alike(zone, other, time_bounds) for other in zones):
+        if zone and not any(have_same_offsets(zone, other, time_bounds) for other in zones):
             zones.append(zone)
     has_offsets = total.offsets != (0, 0)
     offsets = [0, *total.offsets]
     for zone in zones:
         offsets.extend(offsets_used(zone, time_bounds))
 
-    if source.hours.picks_bars or source.settings.intraday:
+    if source.hours.has_session_or_resample or source.settings.intraday:
         kind = TimeKind.INSTANTS
-    elif total.own_midnights.are_all and len(zones) < 2 and not has_offsets:
+    elif total.own_midnights.is_all_midnight and len(zones) < 2 and not has_offsets:
         kind = TimeKind.DATES
-    elif total.market_midnights.are_all and source.hours.settings.timezone.market:
+    elif total.market_midnights.is_all_midnight and source.hours.settings.timezone.market:
         kind = TimeKind.MARKET_DATES
-    elif total.own_midnights.are_all:
+    elif total.own_midnights.is_all_midnight:
         if max(offsets) - min(offsets) >= DAY:
             message = f"{source} has midnights of zones that are a whole day apart, so one instant may mean two dates"
             raise UserError(message, hint="store the times as dates")
@@ -131,7 +131,7 @@ def decide_meaning(source: Source, spans: Spans) -> TimeMeaning:
         kind = TimeKind.INSTANTS
 
     if zones:
-        is_utc = not has_offsets and all(are_alike(zone, "UTC", time_bounds) for zone in zones)
+        is_utc = not has_offsets and all(have_same_offsets(zone, "UTC", time_bounds) for zone in zones)
     else:
         stored_zone = source.hours.settings.timezone.stored
         is_utc = stored_zone == "UTC" if stored_zone else source.counts_in_utc
@@ -148,12 +148,17 @@ def refuse_unknown_zone(source: Source, axis: TimeAxis, meaning: TimeMeaning, fe
         detail = f": {', '.join(sorted(meaning.zones))}" if len(meaning.zones) > 1 else ", judging by their offsets"
         hint = f"{feature} needs one zone: name the market's zone in `input.timezone`"
         raise UserError(f"{source} has times in several zones{detail}", hint=hint)
-    if meaning.are_dates or not meaning.is_utc or source.hours.settings.timezone.market or source.hours.picks_bars:
+    if (
+        meaning.are_dates
+        or not meaning.is_utc
+        or source.hours.settings.timezone.market
+        or source.hours.has_session_or_resample
+    ):
         return
     has_one_time_a_day = np.diff(axis.calendar // DAY).all()
     if has_one_time_a_day:
         message = (
-            f"{source} has one time a day, in UTC, such as {name_time(axis.times, 0)}. "
+            f"{source} has one time a day, in UTC, such as {iso_time(axis.times, 0)}. "
             f"If that is a local midnight, its local date may differ from its UTC date, and {feature} needs the day"
         )
         hint = (
@@ -168,9 +173,9 @@ def _format_time(time: int, span: TimeSpan) -> str:
     least_offset, greatest_offset = span.offsets
     zone = zone_of(span.types[0])
     if least_offset == greatest_offset and (least_offset or zone not in (None, "UTC")):
-        local_time = to_wall(np.array([time]), Offsets.fixed(least_offset) if least_offset else zone)
-        return f"{name_time(as_times(local_time, pa.timestamp('ns')), 0)} in its own zone"
-    return name_time(as_times(np.array([time]), pa.timestamp("ns", "UTC" if zone else None)), 0)
+        local_time = to_local(np.array([time]), Offsets.fixed(least_offset) if least_offset else zone)
+        return f"{iso_time(as_times(local_time, pa.timestamp('ns')), 0)} in its own zone"
+    return iso_time(as_times(np.array([time]), pa.timestamp("ns", "UTC" if zone else None)), 0)
 
 
 def _refuse_times_among_dates(
@@ -181,22 +186,23 @@ def _refuse_times_among_dates(
     `midnights_of` selects the zone in which a midnight counts as a date: the market's or the table's own.
     """
     midnights = midnights_of(total)
-    starts_with_a_date = midnights.first_other - total.first >= DAY
+    starts_with_a_date = midnights.first_non_midnight - total.first >= DAY
     is_mostly_dates = midnights.rows >= _MIDNIGHTS_PER_OTHER_TIME * (total.rows - midnights.rows)
     files_of_dates = [
         group_run.file
         for group_run, span in spans.items()
-        if midnights_of(span).are_all and span.last - span.first > DAY
+        if midnights_of(span).is_all_midnight and span.last - span.first > DAY
     ]
     if not (starts_with_a_date or is_mostly_dates or files_of_dates):
         return
-    group_run, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_other)
+    group_run, span = min(spans.items(), key=lambda item: midnights_of(item[1]).first_non_midnight)
     if files_of_dates and files_of_dates[0] is not group_run.file:
         other_times = f"the times of {files_of_dates[0].path}"
     else:
         other_times = "other times"
     message = (
-        f"{group_run.file.path} has the time {_format_time(midnights.first_other, span)}, which is not a midnight, "
+        f"{group_run.file.path} has the time {_format_time(midnights.first_non_midnight, span)}, "
+        "which is not a midnight, "
         f"though {other_times} are midnights and so count as dates"
     )
     setting = "`input.intraday: true`" if isinstance(source.settings, InputSettings) else "the join's `intraday: true`"
@@ -212,7 +218,7 @@ def _refuse_wrong_units(source: Source, spans: Spans, total: TimeSpan) -> None:
     early = TimeSpan.total(span for span in spans.values() if span.first < _END_OF_1970)
     early_times_span_a_day = early.last - early.first >= DAY
     for group_run, span in spans.items():
-        time = span.own_midnights.first_other
+        time = span.own_midnights.first_non_midnight
         time_type = span.types[0]
         if not (pa.types.is_timestamp(time_type) and 0 < time < _END_OF_1970):
             continue
@@ -220,7 +226,7 @@ def _refuse_wrong_units(source: Source, spans: Spans, total: TimeSpan) -> None:
         integer = time // unit
         likely_unit = next((name for name, integers in _PLAUSIBLE_INTEGERS.items() if integer in integers), None)
         # Row numbers that serve as times start near 0, and real history that passes through 1970 starts no later.
-        starts_near_zero = total.own_midnights.first_other < _PLAUSIBLE_INTEGERS["days"].start * unit
+        starts_near_zero = total.own_midnights.first_non_midnight < _PLAUSIBLE_INTEGERS["days"].start * unit
         # Real times are round. But one day in 125 is round by chance in the wrong unit, so epoch times count as real
         # only if they also span at least a day.
         step = ZONE_STEP if source.counts_in_utc else MINUTE

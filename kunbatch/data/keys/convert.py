@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
-from kunbatch.data.keys.zones import Times, rules_of, to_wall, zone_of
+from kunbatch.data.keys.zones import Times, rules_of, to_local, zone_of
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import UserError
@@ -57,9 +57,9 @@ class Keys:
     offsets: Times | None = None
 
     @property
-    def wall_times(self) -> Times:
+    def local_times(self) -> Times:
         """The distinct times as local times, in their own zone or at their own offsets."""
-        return to_wall(self.times, zone_of(self.time_type)) if self.offsets is None else self.times + self.offsets
+        return to_local(self.times, zone_of(self.time_type)) if self.offsets is None else self.times + self.offsets
 
 
 def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None, file: Location) -> Keys:
@@ -86,7 +86,7 @@ def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None
     return Keys(time_type, instants, time_codes, names, symbol_codes, [rows], offsets)
 
 
-def holds_fractions(kind: pa.DataType) -> bool:
+def is_float_or_decimal(kind: pa.DataType) -> bool:
     """Return whether a type is a float or a decimal."""
     return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
@@ -104,7 +104,7 @@ def _as_integers(values: pa.Array | None, role: str, file: Location) -> pa.Array
 
     Exports from R, Stata and SQL store identifiers in such types. `role` is "time" or "symbol".
     """
-    if values is None or not holds_fractions(values.type):
+    if values is None or not is_float_or_decimal(values.type):
         return values
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
@@ -188,7 +188,7 @@ def as_times(times: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
     return pa.array(times).cast(pa.timestamp("ns", zone_of(kind))).cast(kind)
 
 
-def name_time(times: pa.Array, index: int) -> str:
+def iso_time(times: pa.Array, index: int) -> str:
     """Return `times[index]` as ISO text, to the microsecond."""
     time = times.slice(index, 1)
     if pa.types.is_timestamp(time.type):

@@ -1,7 +1,7 @@
 """Applies market hours to times: finds a row's local time, its trading day, and the bar that it belongs to, if any.
 
 Times stay as the files store them. Times without a zone become instants only if `timezone.stored` names their zone.
-A "wall" time is a local time in the market's zone, counted in nanoseconds since 1970 as if that zone were UTC.
+A local time is a time in the market's zone, counted in nanoseconds since 1970 as if that zone were UTC.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY, MINUTE
 from kunbatch.config.settings import InputSettings
-from kunbatch.data.keys.zones import Offsets, Times, Zone, to_instants, to_wall, zone_of
+from kunbatch.data.keys.zones import Offsets, Times, Zone, to_instants, to_local, zone_of
 from kunbatch.errors import UserError
 
 # The bar time of a row that lies outside the session, and so belongs to no bar.
@@ -42,12 +42,12 @@ class MarketHours:
     own_offsets: Offsets | None = None
 
     @property
-    def picks_bars(self) -> bool:
+    def has_session_or_resample(self) -> bool:
         """Whether `session` or `resample` is set, so that rows may be dropped or merged into longer bars."""
         return bool(self.settings.session or self.settings.resample)
 
     @property
-    def back(self) -> int:
+    def bar_end_offset(self) -> int:
         """The nanoseconds to subtract from a bar's time to get a moment inside the bar: 1 for `stamp: end`, else 0."""
         return int(self.settings.stamp == "end")
 
@@ -66,7 +66,7 @@ class MarketHours:
             return self
         return replace(self, settings=replace(self.settings, timezone=replace(zones, stored="UTC")))
 
-    def can_place(self, kind: pa.DataType) -> bool:
+    def can_localise(self, kind: pa.DataType) -> bool:
         """Return whether times of this type can be converted to the market's local time."""
         return bool(zone_of(kind) or self.settings.timezone.stored or not self.settings.timezone.market)
 
@@ -76,7 +76,7 @@ class MarketHours:
         None means that the step needs no conversion.
         """
         zones = self.settings.timezone
-        if not self.can_place(kind):
+        if not self.can_localise(kind):
             raise UserError(
                 f"the input's times have no zone, so they cannot be placed in {zones.market}",
                 hint=f"say how they are stored, as in `timezone: {{stored: UTC, market: {zones.market}}}`",
@@ -87,37 +87,37 @@ class MarketHours:
             return None, None
         return zones.stored, zones.market
 
-    def wall(self, times: Times, kind: pa.DataType) -> Times:
+    def to_local(self, times: Times, kind: pa.DataType) -> Times:
         """Convert stored times to the market's local times."""
         stored_zone, market_zone = self._zones(kind)
-        return to_wall(to_instants(times, stored_zone), market_zone)
+        return to_local(to_instants(times, stored_zone), market_zone)
 
-    def from_wall(self, wall: Times, kind: pa.DataType) -> Times:
+    def from_local(self, local: Times, kind: pa.DataType) -> Times:
         """Convert the market's local times to stored times."""
         stored_zone, market_zone = self._zones(kind)
-        return to_wall(to_instants(wall, market_zone), stored_zone)
+        return to_local(to_instants(local, market_zone), stored_zone)
 
-    def session_days(self, wall: Times) -> Times:
+    def session_days(self, local: Times) -> Times:
         """Return the day on which each local time's session ends, in days since 1970, ignoring the calendar."""
         opening = self.settings.session[0][0] if self.has_nights else 0
-        return (wall - self.back - opening) // DAY
+        return (local - self.bar_end_offset - opening) // DAY
 
-    def is_night(self, wall: Times) -> NDArray[np.bool_]:
+    def is_night(self, local: Times) -> NDArray[np.bool_]:
         """Return for each local time whether it lies in the night of a session that opens the evening before."""
-        since_midnight = wall - self.back - self.session_days(wall) * DAY
+        since_midnight = local - self.bar_end_offset - self.session_days(local) * DAY
         return (since_midnight < _NIGHT_ENDS) & self.has_nights
 
-    def days(self, wall: Times) -> Times:
+    def days(self, local: Times) -> Times:
         """Return each local time's trading day, in days since 1970.
 
         A night belongs to the next valid day of the calendar, so Friday night belongs to Monday.
         """
-        days = self.session_days(wall)
+        days = self.session_days(local)
         if self.valid_days is None or not self.has_nights:
             return days
         next_valid = self.valid_days.take(self.valid_days.searchsorted(days), mode="clip")
         is_before_a_closure = (days < next_valid) & (next_valid - days <= _LONGEST_CLOSURE_DAYS)
-        return np.where(self.is_night(wall) & is_before_a_closure, next_valid, days)
+        return np.where(self.is_night(local) & is_before_a_closure, next_valid, days)
 
     def bar_times(self, times: Times, kind: pa.DataType, offsets: Times | None = None) -> Times:
         """Return for each stored time the time of the bar that it belongs to, or OUTSIDE.
@@ -142,23 +142,23 @@ class MarketHours:
         """Return for each stored time the time of its bar, or OUTSIDE, by `session` and `resample` alone."""
         stored_zone, market_zone = self._zones(kind)
         instants = to_instants(times, stored_zone)
-        wall = to_wall(instants, market_zone)
-        inside_bar = instants - self.back
+        local = to_local(instants, market_zone)
+        inside_bar = instants - self.bar_end_offset
         width = self.settings.resample
         bars = np.full(len(times), OUTSIDE)
         if width == DAY:
-            day_parts = self._session_parts(self.days(wall), market_zone)
+            day_parts = self._session_parts(self.days(local), market_zone)
             day_opens = day_parts[0][0]
             day_closes = day_parts[-1][1]
-            daily_bar_times = to_wall(day_closes if self.back else day_opens, stored_zone)
-        for opens, closes in self._session_parts(self.session_days(wall), market_zone):
+            daily_bar_times = to_local(day_closes if self.bar_end_offset else day_opens, stored_zone)
+        for opens, closes in self._session_parts(self.session_days(local), market_zone):
             if width == DAY:
                 bar_times = daily_bar_times
             elif width:
                 # Bars are counted in elapsed time from the opening, so the end of summer time does not merge two hours.
                 # With `stamp: end`, a bar's time is one width after its start, but no later than the close.
-                widths_since_opening = (inside_bar - opens) // width + self.back
-                bar_times = to_wall(np.minimum(opens + widths_since_opening * width, closes), stored_zone)
+                widths_since_opening = (inside_bar - opens) // width + self.bar_end_offset
+                bar_times = to_local(np.minimum(opens + widths_since_opening * width, closes), stored_zone)
             else:
                 bar_times = times
             is_in_part = (opens <= inside_bar) & (inside_bar < closes)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.convert import as_times, nanoseconds
 from kunbatch.data.keys.market_hours import MarketHours
-from kunbatch.data.keys.zones import Times, to_wall, zone_of
+from kunbatch.data.keys.zones import Times, to_local, zone_of
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,24 @@ class TimeAxis:
         return as_times(self.calendar, self.time_type)
 
     @cached_property
-    def wall_times(self) -> NDArray[np.datetime64]:
+    def local_times(self) -> NDArray[np.datetime64]:
         """The market's local time for each calendar row."""
-        return self.hours.wall(self.calendar, self.time_type).astype("datetime64[ns]")
+        return self.hours.to_local(self.calendar, self.time_type).astype("datetime64[ns]")
 
-    def from_wall(self, wall: Times) -> Times:
+    def from_local(self, local: Times) -> Times:
         """Convert the market's local times to stored times."""
-        return self.hours.from_wall(wall, self.time_type)
+        return self.hours.from_local(local, self.time_type)
 
-    def _days(self, wall: Times) -> NDArray[np.datetime64]:
+    def _days(self, local: Times) -> NDArray[np.datetime64]:
         """Return the trading day of each local time."""
-        days = self.hours.days(wall) if self.is_intraday else wall // DAY
+        days = self.hours.days(local) if self.is_intraday else local // DAY
         return days.astype("datetime64[D]")
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
         """The trading day of each calendar row. The days never decrease."""
         # The end of summer time can move local time across midnight. That must not reopen the previous day's file.
-        return np.maximum.accumulate(self._days(self.wall_times.astype(np.int64)))
+        return np.maximum.accumulate(self._days(self.local_times.astype(np.int64)))
 
     @cached_property
     def ends_day(self) -> NDArray[np.bool_]:
@@ -62,8 +62,8 @@ class TimeAxis:
         kind = times.type
         stored = nanoseconds(times)
         if pa.types.is_timestamp(kind) and bool(zone_of(kind)) == bool(zone_of(self.time_type)):
-            return self._days(self.hours.wall(stored, kind))
-        return (to_wall(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
+            return self._days(self.hours.to_local(stored, kind))
+        return (to_local(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
 
     def rows_through(self, time: pa.Array) -> int:
         """Return the number of calendar rows up to and including a time. A date includes all the rows of its day.

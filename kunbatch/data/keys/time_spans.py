@@ -25,17 +25,17 @@ class Midnights:
     # The number of rows at midnight.
     rows: int = 0
     # The earliest time that is not a midnight, or NEVER if there is none.
-    first_other: int = NEVER
+    first_non_midnight: int = NEVER
 
     @classmethod
     def total(cls, parts: Sequence[Midnights]) -> Midnights:
         """Combine the counts of several sets of rows."""
-        return cls(sum(part.rows for part in parts), min(part.first_other for part in parts))
+        return cls(sum(part.rows for part in parts), min(part.first_non_midnight for part in parts))
 
     @property
-    def are_all(self) -> bool:
+    def is_all_midnight(self) -> bool:
         """Whether every row is at midnight."""
-        return self.first_other == NEVER
+        return self.first_non_midnight == NEVER
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TimeSpan:
     # Whether the rows inside the session are sorted by bar time.
     in_time_order: bool = True
     # The types that the times were parsed as.
-    types: Sequence[pa.DataType] = ()
+    types: tuple[pa.DataType, ...] = ()
     # The number of rows, including those outside the session.
     rows: int = 0
     # The midnights in the times' own zone, and in the market's zone.
@@ -103,11 +103,11 @@ def spans_in(keys: Keys, distinct: Times, times: Times, times_for_min: Times, ho
     else:
         firsts = np.minimum.reduceat(times_for_min, starts).tolist()
         lasts = np.maximum.reduceat(times, starts).tolist()
-    in_order = _in_order(times, starts, all_in_session=not hours.picks_bars)
+    in_order = _in_order(times, starts, all_in_session=not hours.has_session_or_resample)
 
-    own_midnights = _count_midnights(keys, keys.wall_times, starts, lengths)
-    if hours.settings.timezone.market and hours.can_place(keys.time_type):
-        market_midnights = _count_midnights(keys, hours.wall(keys.times, keys.time_type), starts, lengths)
+    own_midnights = _count_midnights(keys, keys.local_times, starts, lengths)
+    if hours.settings.timezone.market and hours.can_localise(keys.time_type):
+        market_midnights = _count_midnights(keys, hours.to_local(keys.times, keys.time_type), starts, lengths)
     else:
         market_midnights = own_midnights
     offsets = (0, 0) if keys.offsets is None else (int(keys.offsets.min()), int(keys.offsets.max()))
@@ -128,9 +128,9 @@ def spans_in(keys: Keys, distinct: Times, times: Times, times_for_min: Times, ho
     return spans
 
 
-def _count_midnights(keys: Keys, wall: Times, starts: NDArray[np.int64], lengths: Sequence[int]) -> list[Midnights]:
-    """Count the midnights in each row-group run. `wall` holds the local time of each of the keys' distinct times."""
-    is_midnight = wall % DAY == 0
+def _count_midnights(keys: Keys, local: Times, starts: NDArray[np.int64], lengths: Sequence[int]) -> list[Midnights]:
+    """Count the midnights in each row-group run. `local` holds the local time of each of the keys' distinct times."""
+    is_midnight = local % DAY == 0
     if is_midnight.all():
         return [Midnights(rows) for rows in lengths]
     other_times = np.where(is_midnight, NEVER, keys.times)

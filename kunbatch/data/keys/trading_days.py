@@ -13,7 +13,7 @@ from kunbatch.config.settings import InputSettings
 from kunbatch.data.keys.convert import nanoseconds, read_keys
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.time_axis import TimeAxis
-from kunbatch.data.keys.zones import Times, to_wall, zone_of
+from kunbatch.data.keys.zones import Times, to_local, zone_of
 from kunbatch.data.storage.column_names import TIME_NAMES
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import as_declared, opened
@@ -56,12 +56,12 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Trading
     row_numbers = pa.array(np.arange(1, len(column) + 1))
     keys = read_keys(column, row_numbers, None, path)
 
-    wall = keys.wall_times
+    local = keys.local_times
     market_zone = settings.timezone.market
     # Two kinds of time are not converted: midnights, which stand for dates, and times without a zone, which are local.
-    if market_zone and zone_of(keys.time_type) and (wall % DAY).any():
-        wall = to_wall(keys.times, market_zone)
-    days = (wall // DAY).astype("datetime64[D]")
+    if market_zone and zone_of(keys.time_type) and (local % DAY).any():
+        local = to_local(keys.times, market_zone)
+    days = (local // DAY).astype("datetime64[D]")
     early_closes = {}
     if close_name:
         early_closes = _early_closes(days[keys.time_codes], table.column(close_name).combine_chunks(), settings)
@@ -106,7 +106,7 @@ def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: Inpu
         # A timestamp without a zone is already in the market's local time.
         own_zone = zone_of(closes.type)
         zone = (settings.timezone.market or own_zone) if own_zone else None
-        times_of_day = to_wall(nanoseconds(closes), zone) - day_numbers * DAY
+        times_of_day = to_local(nanoseconds(closes), zone) - day_numbers * DAY
     _, session_end = settings.session[-1]
     is_early = times_of_day < session_end
     return dict(zip(day_numbers[is_early].tolist(), times_of_day[is_early].tolist(), strict=True))
@@ -118,14 +118,14 @@ def with_empty_days(axis: TimeAxis, valid: NDArray[np.datetime64]) -> Times:
     Only days between the first and the last day of the axis are filled. Such a day gets the same times of day as the
     latest earlier day that has bars.
     """
-    wall = axis.wall_times.astype(np.int64)
+    local = axis.local_times.astype(np.int64)
     days = axis.days
     valid_between = valid[(valid > days[0]) & (valid < days[-1])]
     added = [np.empty(0, np.int64)]
     for empty_day in np.setdiff1d(valid_between, days):
         stop = np.searchsorted(days, empty_day)
         start = np.searchsorted(days, days[stop - 1])
-        template = wall[start:stop]
+        template = local[start:stop]
         template_days = axis.hours.session_days(template) if axis.is_intraday else template // DAY
         added.append(template + (empty_day.astype(np.int64) - template_days) * DAY)
-    return np.union1d(axis.calendar, axis.from_wall(np.concatenate(added)))
+    return np.union1d(axis.calendar, axis.from_local(np.concatenate(added)))

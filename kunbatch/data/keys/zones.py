@@ -1,4 +1,4 @@
-"""Converts between instants and local ("wall") times in a time zone.
+"""Converts between instants and local times in a time zone.
 
 Both are counted in nanoseconds since 1970: an instant in UTC, and a local time as if its zone were UTC.
 The zones' rules come from zoneinfo, which can use the tzdata package if the system has no zone database. pyarrow is not
@@ -132,7 +132,7 @@ def _offsets_around(zone: Zone, times: Times) -> Offsets:
     return _offsets_in(zone, range(first, last + 1))
 
 
-def to_wall(instants: Times, zone: Zone | None) -> Times:
+def to_local(instants: Times, zone: Zone | None) -> Times:
     """Convert instants to local times in a zone. Without a zone, return them unchanged."""
     if zone is None or zone == "UTC" or not len(instants):
         return instants
@@ -140,20 +140,20 @@ def to_wall(instants: Times, zone: Zone | None) -> Times:
     return instants + steps.offsets[steps.changes.searchsorted(instants, "right")]
 
 
-def to_instants(wall: Times, zone: Zone | None, when_twice: str = "earliest") -> Times:
+def to_instants(local: Times, zone: Zone | None, when_twice: str = "earliest") -> Times:
     """Convert local times in a zone to instants. Without a zone, return them unchanged.
 
     A local time that occurs twice, at the end of summer time, becomes the "earliest" or the "latest" of its instants,
     as `when_twice` says. A local time that is skipped, at the start of summer time, becomes the instant of the change.
     """
-    if zone is None or zone == "UTC" or not len(wall):
-        return wall
-    steps = _offsets_around(zone, wall)
+    if zone is None or zone == "UTC" or not len(local):
+        return local
+    steps = _offsets_around(zone, local)
     before, after = steps.offsets[:-1], steps.offsets[1:]
-    wall_at_changes = steps.changes + (before if when_twice == "earliest" else np.minimum(before, after))
-    changes_passed = wall_at_changes.searchsorted(wall, "right")
+    local_at_changes = steps.changes + (before if when_twice == "earliest" else np.minimum(before, after))
+    changes_passed = local_at_changes.searchsorted(local, "right")
     last_change = np.append(np.iinfo(np.int64).min, steps.changes)[changes_passed]
-    return np.asarray(np.maximum(wall - steps.offsets[changes_passed], last_change))
+    return np.asarray(np.maximum(local - steps.offsets[changes_passed], last_change))
 
 
 def offsets_used(zone: str, around: Times) -> list[int]:
@@ -161,7 +161,7 @@ def offsets_used(zone: str, around: Times) -> list[int]:
     return list(_offsets_around(zone, around).offsets.tolist())
 
 
-def are_alike(first: str, second: str, around: Times) -> bool:
+def have_same_offsets(first: str, second: str, around: Times) -> bool:
     """Return whether two zones have the same local time throughout the whole years that cover the times `around`."""
     first_steps = _offsets_around(first, around)
     second_steps = _offsets_around(second, around)

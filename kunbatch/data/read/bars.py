@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from kunbatch.data.dataset.columns import Column, as_float64
 from kunbatch.data.dataset.key_index import bar_times
-from kunbatch.data.keys.convert import Keys, as_times, name_time
+from kunbatch.data.keys.convert import Keys, as_times, iso_time
 from kunbatch.data.keys.market_hours import OUTSIDE
-from kunbatch.data.read.external_sort import Cursors, by_cell, run_starts
+from kunbatch.data.read.external_sort import Cursors, run_starts, sort_by_cell
 from kunbatch.data.read.scan import Scan, ScanBudget
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import InputFile
@@ -55,7 +55,7 @@ class BarScan(Scan):
     @cached_property
     def _rows_per_bar(self) -> int:
         """An estimate of how many rows of the files are merged into one bar."""
-        return math.ceil(sum(file.rows for file in self.source.files) / len(self.grid.busy_rows) / self.width)
+        return math.ceil(sum(file.rows for file in self.source.files) / len(self.grid.rows_with_bars) / self.width)
 
     @property
     def working_bytes(self) -> tuple[int, int]:
@@ -71,7 +71,7 @@ class BarScan(Scan):
         cells = self.grid.cells_of(keys, self.grid.rows_of(times))
         # The grid was built from these files. So if a row inside the session has no cell, its file has changed since.
         if cells.min() < 0 and (times != OUTSIDE)[keys.time_codes[cells < 0]].any():
-            raise file.changed()
+            raise file.changed_error()
         return [cells, keys.times.take(keys.time_codes)] if self._is_resampled else [cells]
 
     @contextmanager
@@ -91,7 +91,7 @@ class BarScan(Scan):
 
     def _take_sorted(self, cursors: Cursors, stop: int) -> pa.Table:
         """Take the remaining rows before the calendar row `stop`, and sort them by cell."""
-        return by_cell(pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema))
+        return sort_by_cell(pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema))
 
     def _read_unchanged(self, cursors: Cursors, rows: range) -> pa.Table:
         """Return the bars of the next calendar rows, without resampling."""
@@ -136,10 +136,10 @@ class BarScan(Scan):
             order = np.lexsort((group_run_numbers, *keys[::-1]))
             return table.take(order[np.append(~equals_next, True)])
         index = int(equals_next.argmax())
-        time, symbol = self.grid.name_cell(keys[0][index])
+        time, symbol = self.grid.describe_cell(keys[0][index])
         if len(keys) > 1:
             # When resampling, the message names the row's stored time, not the time of its bar.
-            time = name_time(as_times(keys[1][index : index + 1], self.grid.time_type), 0)
+            time = iso_time(as_times(keys[1][index : index + 1], self.grid.time_type), 0)
         hint = "keep one row per time and symbol, or set `input.on_duplicate: last` to use the later row"
         raise self.duplicate_error(f"{symbol!r} at {time}", group_run_numbers[index : index + 2], hint)
 
@@ -158,7 +158,7 @@ class BarScan(Scan):
             return (self.locate(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
 
         latest_first = batch_files(sorted(extents, key=lambda group_run: -extents[group_run].rows.stop))
-        prefetch_rows = budget.look_ahead // self.row_bytes
+        prefetch_rows = budget.prefetch_bytes // self.row_bytes
         with closing(read_in_order(latest_first, read_cells, self.threads, prefetch_rows)) as results:
             for file_batch in latest_first:
                 # All unread bars are before `stop`. Reading ends once none of them can be the last bar of a symbol that

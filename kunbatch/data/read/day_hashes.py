@@ -29,9 +29,9 @@ class InputRecord:
     """Row counts and day hashes for each calendar row, up to the last row that was read. The manifest stores it."""
 
     # For each calendar row, the number of bars.
-    bars: NDArray[np.int32]
+    bar_counts: NDArray[np.int32]
     # For each join and calendar row, the number of bars that the join matched.
-    matches: NDArray[np.int32]
+    match_counts: NDArray[np.int32]
     # For the last calendar row of each day, the day's hash. Other rows hold 0.
     hashes: NDArray[np.uint64]
 
@@ -41,18 +41,18 @@ class InputRecord:
         return cls(np.zeros(rows, np.int32), np.zeros((joins, rows), np.int32), np.zeros(rows, np.uint64))
 
     @classmethod
-    def end_to_end(cls, parts: Sequence[InputRecord]) -> InputRecord:
+    def concatenate(cls, parts: Sequence[InputRecord]) -> InputRecord:
         """Concatenate the records of consecutive ranges of calendar rows."""
         return cls(
-            np.concatenate([part.bars for part in parts]),
-            np.concatenate([part.matches for part in parts], axis=-1),
+            np.concatenate([part.bar_counts for part in parts]),
+            np.concatenate([part.match_counts for part in parts], axis=-1),
             np.concatenate([part.hashes for part in parts]),
         )
 
     def part(self, rows: range) -> InputRecord:
         """Return the record of only these calendar rows."""
         selected = slice(rows.start, rows.stop)
-        return InputRecord(self.bars[selected], self.matches[:, selected], self.hashes[selected])
+        return InputRecord(self.bar_counts[selected], self.match_counts[:, selected], self.hashes[selected])
 
 
 class InputHasher:
@@ -65,7 +65,7 @@ class InputHasher:
         self._ends_day = np.append(grid.ends_day[: max(rows.stop - 1, 0)], True)
         # Days and local times are hashed too. A corrected calendar or UTC offset can move a bar to another day or time
         # of day without changing its values.
-        self._calendar_columns = [grid.days.view(np.int64), grid.wall_times.view(np.int64)]
+        self._calendar_columns = [grid.days.view(np.int64), grid.local_times.view(np.int64)]
         self._symbol_hashes = np.array(
             [xxh3_64_intdigest(str(symbol).encode()) for symbol in grid.symbols.to_pylist()], np.uint64
         )
@@ -84,8 +84,8 @@ class InputHasher:
             return
         row_starts = chunk.row_starts()
         new_row_starts = row_starts[first - chunk.start :]
-        self.input_record.bars[first:stop] = np.diff(new_row_starts)
-        for counts, is_matched in zip(self.input_record.matches[::-1], columns[::-1], strict=False):
+        self.input_record.bar_counts[first:stop] = np.diff(new_row_starts)
+        for counts, is_matched in zip(self.input_record.match_counts[::-1], columns[::-1], strict=False):
             counts[first:stop] = np.diff(np.flatnonzero(is_matched).searchsorted(new_row_starts))
 
         # The sum of the symbols' hashes identifies the set of symbols that have a bar on a row. A row's bars are sorted

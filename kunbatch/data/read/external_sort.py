@@ -83,7 +83,7 @@ def run_starts(values: NDArray[np.integer]) -> NDArray[np.intp]:
     return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
 
 
-def by_cell(table: pa.Table) -> pa.Table:
+def sort_by_cell(table: pa.Table) -> pa.Table:
     """Return the table sorted by its first column, the cell. Rows with the same cell keep their order."""
     cells = table.column(0).to_numpy()
     if (cells[1:] >= cells[:-1]).all():
@@ -143,7 +143,7 @@ def _sort_and_spill(run: list[pa.RecordBatch], total_rows: int, path: Path) -> I
     """Sort a run, write it to a spill file, and return an iterator over the file. `run` is emptied to free memory."""
     table = pa.Table.from_batches(run).combine_chunks()
     run.clear()
-    table = by_cell(table)
+    table = sort_by_cell(table)
     # The reader has one batch of every run in memory. With this size, those batches together are about one run.
     batch_rows = max(_MIN_SPILL_BATCH_ROWS, len(table) ** 2 // total_rows)
     offsets = [0]

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import RowExtent
-from kunbatch.data.keys.convert import Keys, as_times, name_time
+from kunbatch.data.keys.convert import Keys, as_times, iso_time
 from kunbatch.data.read.bars import BarScan
-from kunbatch.data.read.external_sort import Cursors, by_cell, run_starts
+from kunbatch.data.read.external_sort import Cursors, run_starts, sort_by_cell
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import Scan, ScanBudget
 from kunbatch.data.storage.parquet_file import GROUP_RUN_ROWS, InputFile, is_text
@@ -99,7 +99,7 @@ class JoinScan(Scan):
             if self.source.symbol:
                 applied_through = bars.last_rows_before(rows, budget)
             else:
-                applied_through = np.array([self.grid.last_busy_row(rows.start)])
+                applied_through = np.array([self.grid.last_row_with_bars(rows.start)])
             scan = replace(self, applied_through=applied_through)
             oldest_row = int(applied_through.min()) + 1
 
@@ -119,7 +119,7 @@ class JoinScan(Scan):
         Rows rank by period, if the join has one, and then by time. Duplicates are refused, unless `on_duplicate` says
         to keep the last.
         """
-        table = by_cell(pa.Table.from_batches(batches, self.schema))
+        table = sort_by_cell(pa.Table.from_batches(batches, self.schema))
         cells = table["cell"].to_numpy()
         has_period = bool(self.visibility.join.settings.period)
         # Of two cells of a symbol, the later cell has the later time. So distinct cells are already in rank order.
@@ -161,7 +161,7 @@ class JoinScan(Scan):
             keys.append(repr(self.grid.symbols[table["cell"][index].as_py() % self.width].as_py()))
         if self.source.time:
             time = table["time"][index : index + 1].to_numpy()
-            keys.append(name_time(as_times(time, self.visibility.time_type), 0))
+            keys.append(iso_time(as_times(time, self.visibility.time_type), 0))
         return " at ".join(keys)
 
     def _duplicate_rows_error(self, duplicates: pa.Table) -> UserError:
@@ -306,6 +306,6 @@ class _EventJoin:
         if collides_with_next.any():
             index = int(collides_with_next.argmax())
             both = f"{scan.describe_row(events, index)} and {scan.describe_row(events, index + 1)}"
-            bar_time = name_time(scan.grid.times, rows[index])
+            bar_time = iso_time(scan.grid.times, rows[index])
             hint = "set the join's `combine` to merge them: product for splits, sum for dividends, or last"
             raise UserError(f"two events of {scan.source}, {both}, fall on the same bar at {bar_time}", hint=hint)

@@ -21,7 +21,7 @@ from kunbatch.data.dataset.key_index import KeysByFile, changed_spans, spans_wit
 from kunbatch.data.dataset.time_meaning import TimeKind, TimeMeaning, decide_meaning
 from kunbatch.data.keys.convert import NEVER
 from kunbatch.data.keys.time_spans import TimeSpan, time_types
-from kunbatch.data.keys.zones import Times, to_instants, to_wall, zone_of
+from kunbatch.data.keys.zones import Times, to_instants, to_local, zone_of
 from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
@@ -128,8 +128,8 @@ class Visibility:
     @cached_property
     def _bar_local_times(self) -> Times:
         """For each calendar row, a local time inside its bar. For a daily bar, this may be any time of its day."""
-        step_into_bar = self.grid.hours.back if self.grid.is_intraday else 0
-        return np.maximum.accumulate(self.grid.wall_times.astype(np.int64) - step_into_bar)
+        step_into_bar = self.grid.hours.bar_end_offset if self.grid.is_intraday else 0
+        return np.maximum.accumulate(self.grid.local_times.astype(np.int64) - step_into_bar)
 
     @cached_property
     def _bar_days(self) -> Times:
@@ -143,18 +143,18 @@ class Visibility:
         """
         hours = self.join.source.hours
         if self.meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
-            midnights = to_wall(times, zone_of(time_type)) if offsets is None else times + offsets
+            midnights = to_local(times, zone_of(time_type)) if offsets is None else times + offsets
             return _add_duration(midnights, lag)
-        if not hours.can_place(time_type):
+        if not hours.can_localise(time_type):
             raise self._missing_zone_error("`input.timezone` names the market's zone")
         zone = zone_of(time_type) or self._configured_zone(time_type)
         if self.meaning.kind is TimeKind.MARKET_DATES or not zone:
-            return _add_duration(hours.wall(times, time_type), lag)
+            return _add_duration(hours.to_local(times, time_type), lag)
         instants = _add_duration(to_instants(times, self._configured_zone(time_type), "latest"), lag)
         if market_zone := hours.settings.timezone.market:
-            return to_wall(instants, market_zone)
-        in_table_zone = to_wall(instants, zone) if offsets is None else instants + offsets
-        in_bar_zones = [to_wall(instants, bar_zone) for bar_zone in self.grid.meaning.all_zones]
+            return to_local(instants, market_zone)
+        in_table_zone = to_local(instants, zone) if offsets is None else instants + offsets
+        in_bar_zones = [to_local(instants, bar_zone) for bar_zone in self.grid.meaning.all_zones]
         return np.asarray(np.max([in_table_zone, *in_bar_zones], axis=0))
 
     def _first_rows_after(self, days: Times) -> Rows:
@@ -211,7 +211,7 @@ class Visibility:
                 is_ordered = span.in_time_order and least_offset == greatest_offset
                 yield group_run, range(first, last + 1), expiry, is_ordered
 
-    def first_touched(self, before: KeysByFile) -> int:
+    def first_changed_row(self, before: KeysByFile) -> int:
         """Return the first calendar row that a change in the joined table's files since `before` can affect.
 
         This covers both the old and the new rows of those files. Without a change, it is the length of the calendar.

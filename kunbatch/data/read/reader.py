@@ -19,7 +19,7 @@ from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import group_keys
 from kunbatch.data.read.bars import BarScan, with_weights
-from kunbatch.data.read.day_hashes import InputHasher, Values
+from kunbatch.data.read.day_hashes import Values
 from kunbatch.data.read.join import JoinScan, with_period
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import ScanBudget
@@ -90,13 +90,13 @@ class Reader:
         self,
         ranges: Sequence[range],
         budget: ScanBudget,
-        hasher: InputHasher | None = None,
+        after_read: Callable[[Chunk, Sequence[Values]], None] | None = None,
         earlier_bars: NDArray[np.int64] | None = None,
     ) -> Generator[Chunk, None, None]:
         """Yield a chunk for each range of calendar rows. The ranges must be consecutive.
 
-        Each chunk is also added to `hasher`, if there is one. With `gaps: skip`, `earlier_bars` holds the number of
-        bars that each symbol has before the first range.
+        `after_read` is called with each chunk and its unrounded columns. With `gaps: skip`, `earlier_bars` holds the
+        number of bars that each symbol has before the first range.
         """
         rows_to_read = self.rows_to_read(range(ranges[0].start, ranges[-1].stop))
         bars_so_far = np.zeros(len(self.grid.symbols), np.int64) if earlier_bars is None else earlier_bars
@@ -120,8 +120,8 @@ class Reader:
                     for values, is_arrow in zip(columns, stays_arrow, strict=True)
                 ]
                 chunk = self._make_chunk(rows, look_ahead, cells, columns, bars_so_far)
-                if hasher:
-                    hasher.add(chunk, columns)
+                if after_read:
+                    after_read(chunk, columns)
 
                 buffered = [table.slice(chunk.bars)] if look_ahead else []
                 if self.skips_gaps:
@@ -145,13 +145,13 @@ class Reader:
         return Chunk(
             start=rows.start,
             rows=len(rows),
-            before=bars_so_far if self.skips_gaps else rows.start - grid.first_rows,
+            symbol_rows_before=bars_so_far if self.skips_gaps else rows.start - grid.first_rows,
             cells=cells.to_numpy() - rows.start * len(grid.symbols),
             values=inputs,
             kept=tuple(columns[len(self.wanted) : len(self._columns)]),
             look_ahead=look_ahead,
             skips_gaps=self.skips_gaps,
-            times=grid.wall_times[rows.start : self.horizon],
+            times=grid.local_times[rows.start : self.horizon],
             days=grid.days[rows.start : self.horizon],
         )
 
@@ -161,7 +161,7 @@ class Reader:
 
         The function returns a table with a row for each bar: its cell, `_columns`, and whether each join matched it.
         """
-        budget = replace(budget, look_ahead=budget.look_ahead // (1 + len(self._joins)))
+        budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
         with ExitStack() as stack:
             joins = [stack.enter_context(scan.stream(rows, budget, self._bars)) for scan in self._joins]
             read_bars = stack.enter_context(self._bars.stream(rows, budget))

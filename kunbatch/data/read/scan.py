@@ -22,7 +22,7 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import Grid, RowExtent
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import Keys
-from kunbatch.data.read.external_sort import Cursors, by_cell, external_sort
+from kunbatch.data.read.external_sort import Cursors, external_sort, sort_by_cell
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun
@@ -39,7 +39,7 @@ class ScanBudget:
     """The memory that a scan may use, and the folder for its spill files."""
 
     # The bytes for row-group runs that are prefetched.
-    look_ahead: int
+    prefetch_bytes: int
     # The bytes for the external sort of a table that is unsorted or split by symbol.
     sort_bytes: int
     # The parent folder for spill files. None means the system's temporary folder.
@@ -104,7 +104,7 @@ class Scan(ABC):
         can_stream = self._can_stream(file_batches, extents)
 
         # An external sort ends before the first chunk is computed, so it can prefetch within its own budget.
-        prefetch_bytes = budget.look_ahead if can_stream else budget.sort_bytes // 3
+        prefetch_bytes = budget.prefetch_bytes if can_stream else budget.sort_bytes // 3
         read = partial(self._read_batches, rows)
         streams = read_in_order(file_batches, read, self.threads, prefetch_bytes // self.row_bytes)
         with closing(streams), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=budget.scratch) as folder:
@@ -137,7 +137,7 @@ class Scan(ABC):
         )
 
     def _sort_in_memory(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
-        return list(by_cell(pa.Table.from_batches(batches, self.schema)).to_batches())
+        return list(sort_by_cell(pa.Table.from_batches(batches, self.schema)).to_batches())
 
     def _read_batches(self, rows: range, file_batch: FileBatch) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a file batch that fall on these calendar rows, as batches with the scan's schema."""

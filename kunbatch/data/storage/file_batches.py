@@ -91,10 +91,10 @@ class FileBatch:
             return
         symbol = names[1]
         with reading(self.file.path):
-            dictionary_columns = self.file.encoded(symbol)
-            table = self._read(self.file.stored(names), dictionary_columns)
+            dictionary_columns = self.file.dictionary_columns(symbol)
+            table = self._read(self.file.stored_columns(names), dictionary_columns)
             if len(table) != self.rows:
-                raise UserError(self.file.changed().message)
+                raise UserError(self.file.changed_error().message)
             columns = [self._column(table, name, symbol) for name in names]
             types = [pa.null() if name is None else self.file.types[name] for name in names]
             if dictionary_columns or symbol in self.file.from_path:

@@ -15,14 +15,14 @@ from kunbatch.data.storage import object_store
 from kunbatch.data.storage.file_batches import as_dataset, store_of
 from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
-from kunbatch.data.storage.parquet_file import Footer, InputFile, damaged, opened
+from kunbatch.data.storage.parquet_file import Footer, InputFile, damaged_error, opened
 from kunbatch.data.storage.prefetch import MAX_READERS
 from kunbatch.data.storage.schema_notes import notes_of
 
 # The number of local footers that one call into Arrow reads.
 _FOOTERS_PER_CALL = 64
 # An input of at most this many files, all of them local, is read file by file and without threads.
-_FEW = 256
+_MAX_FILES_WITHOUT_THREADS = 256
 
 
 def _footer(file: ListedFile, metadata: pq.FileMetaData, schema: pa.Schema) -> Footer:
@@ -30,7 +30,7 @@ def _footer(file: ListedFile, metadata: pq.FileMetaData, schema: pa.Schema) -> F
     group_rows = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
     if sum(group_rows) != metadata.num_rows:
         cause = f"its footer counts {metadata.num_rows:,} rows, and its row groups {sum(group_rows):,}"
-        raise damaged(file.path, cause)
+        raise damaged_error(file.path, cause)
     return Footer(file.signature, group_rows, schema.remove_metadata(), notes_of(schema, metadata))
 
 
@@ -54,7 +54,7 @@ def _read_batch(files: Sequence[ListedFile]) -> list[Footer]:
 def _read_all(files: Sequence[ListedFile]) -> list[Footer]:
     """Return the files' footers in order. Threads read them if there are many files or any remote ones."""
     is_remote = any(isinstance(file.path, Url) for file in files)
-    if len(files) <= _FEW and not is_remote:
+    if len(files) <= _MAX_FILES_WITHOUT_THREADS and not is_remote:
         return list(map(_read_one, files))
     batches: list[list[ListedFile]] = []
     for store, group in groupby(files, lambda file: store_of(file.path)):
@@ -78,4 +78,4 @@ def open_files(found: Sequence[ListedFile], known: Mapping[str, Footer], layouts
     footers = dict(known)
     for file, footer in zip(unread, _read_all(unread), strict=True):
         footers[file.name] = footer
-    return [layouts.file(file, footers[file.name]) for file in found if any(footers[file.name].group_rows)]
+    return [layouts.file(file, footers[file.name]) for file in found if any(footers[file.name].row_group_sizes)]

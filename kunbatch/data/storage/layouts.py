@@ -51,7 +51,7 @@ class Layouts:
         self._settings = settings
         time_names = [settings.time.value] if settings.time else [*TIME_NAMES, *filter(None, [bars_time])]
         self._time_names = {name.casefold() for name in time_names}
-        self._symbol = settings.symbol.value if settings.symbol and not settings.lacks("symbol") else "symbol"
+        self._symbol = settings.symbol.value if settings.symbol and not settings.has_no_column("symbol") else "symbol"
         self._symbol_names = {self._symbol.casefold(), *SYMBOL_NAMES}
         # The layouts created so far, by column names and schema notes. Those in one list differ in stored schema.
         self._known: dict[object, list[Layout]] = {}
@@ -68,7 +68,7 @@ class Layouts:
         if layout.symbol_of_columns:
             from_path.pop(layout.symbol_of_columns, None)
         # The files of a layout share its schema object instead of keeping a copy each.
-        footer = Footer(footer.signature, footer.group_rows, layout.stored, footer.notes)
+        footer = Footer(footer.signature, footer.row_group_sizes, layout.stored, footer.notes)
         return InputFile(found, footer, layout, from_path)
 
     def _values_in_path(self, found: ListedFile, stored: Collection[str]) -> dict[str, str | None]:

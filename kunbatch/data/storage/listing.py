@@ -61,17 +61,17 @@ class ListedFile:
             # A request for a single object returns its time in whole seconds, while a listing may be more precise.
             return not info or (info.size, info.mtime_ns // _SECOND) != (size, modified // _SECOND)
         try:
-            return _stamp(self.path) != self.signature
+            return _signature_of(self.path) != self.signature
         except (FileNotFoundError, NotADirectoryError):
             return True
 
 
-def is_pattern(text: str) -> bool:
+def is_glob(text: str) -> bool:
     """Return whether a path contains a glob wildcard."""
     return bool(re.search(r"[*?\[]", text))
 
 
-def _stamp(path: Path) -> FileSignature:
+def _signature_of(path: Path) -> FileSignature:
     """Return a local file's signature.
 
     It includes the ctime because a copy can preserve the modification time (`cp -p`), but cannot set the ctime.
@@ -157,7 +157,7 @@ def _list_local_files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[s
                 yield identity, ListedFile(file, full_name, hive_folders, (0, 0, 0), is_settled=False, is_hidden=True)
                 continue
             try:
-                signature = _stamp(file)
+                signature = _signature_of(file)
             except (FileNotFoundError, PermissionError) as error:
                 raise UserError(f"cannot read {file}: {error.strerror}") from None
             real_folders.add(real_folder)
@@ -235,7 +235,7 @@ def _list_objects(url: Url, *, signatures_only: bool = False) -> Iterator[tuple[
 
     # The key is split into a prefix without wildcards, and the glob that follows it.
     parts = list(filter(None, url.key.split("/")))
-    prefix = list(takewhile(lambda part: not is_pattern(part), parts))
+    prefix = list(takewhile(lambda part: not is_glob(part), parts))
     pattern = parts[len(prefix) :]
     root = replace(url, key="/".join(prefix))
     # A user who may read an object does not always have permission to list its bucket, so try the object first.

@@ -55,13 +55,13 @@ def as_declared(values: pa.Array, kind: pa.DataType) -> pa.Array:
     return cast(values, kind)
 
 
-def damaged(path: Location, cause: str) -> UserError:
+def damaged_error(path: Location, cause: str) -> UserError:
     """Return the error for a file that cannot be decoded as Parquet."""
     hint = "if it is still being copied, run again when the copy is complete; otherwise fetch it again or remove it"
     return UserError(f"{path} is damaged or not Parquet: {cause}", hint=hint)
 
 
-def changed(path: Location) -> BusyError:
+def changed_error(path: Location) -> BusyError:
     """Return the error for an input file that has changed since the run listed it."""
     return BusyError(f"{path} changed during the run", hint="run again once the input is complete")
 
@@ -89,7 +89,7 @@ def reading(path: Location) -> Iterator[None]:
         if isinstance(error, pa.ArrowNotImplementedError) or "Not yet implemented" in cause:
             hint = "write it again with your library's default settings"
             raise UserError(f"{path} uses a part of Parquet that pyarrow cannot read: {cause}", hint=hint) from error
-        raise damaged(path, cause) from error
+        raise damaged_error(path, cause) from error
 
 
 @contextmanager
@@ -110,7 +110,7 @@ class Footer:
     # The footer is valid for as long as the file has this signature.
     signature: FileSignature
     # The number of rows in each row group.
-    group_rows: Sequence[int]
+    row_group_sizes: Sequence[int]
     schema: pa.Schema
     notes: SchemaNotes
 
@@ -137,7 +137,7 @@ class Layout:
 class InputFile:
     """An input file whose footer has been read. Its rows are read through its `group_runs`."""
 
-    found: ListedFile
+    listed: ListedFile
     footer: Footer
     layout: Layout
     # The columns that the file's path supplies, each with its value.
@@ -145,12 +145,12 @@ class InputFile:
 
     @property
     def path(self) -> Location:
-        return self.found.path
+        return self.listed.path
 
     @property
     def name(self) -> str:
         """The file's absolute path or full address."""
-        return self.found.name
+        return self.listed.name
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
@@ -165,7 +165,7 @@ class InputFile:
     @property
     def rows(self) -> int:
         """The number of rows as a long table. For a wide file this is an upper limit, as empty cells produce no row."""
-        return sum(self.footer.group_rows) * self.width
+        return sum(self.footer.row_group_sizes) * self.width
 
     def find(self, name: str, *, exact_first: bool) -> str:
         """Return the file's own spelling of a column name. Raise a UserError unless exactly one column matches.
@@ -196,9 +196,9 @@ class InputFile:
         group_runs = []
         start = 0
         rows = 0
-        for stop, stored_rows in enumerate(self.footer.group_rows, 1):
+        for stop, stored_rows in enumerate(self.footer.row_group_sizes, 1):
             rows += stored_rows * self.width
-            is_last = stop == len(self.footer.group_rows)
+            is_last = stop == len(self.footer.row_group_sizes)
             if rows >= GROUP_RUN_ROWS or (rows and is_last):
                 group_runs.append(RowGroupRun(self, range(start, stop), rows))
                 start = stop
@@ -213,11 +213,11 @@ class InputFile:
         with opened(self.path) as file:
             return file.metadata
 
-    def stored(self, names: Sequence[str | None]) -> list[str]:
+    def stored_columns(self, names: Sequence[str | None]) -> list[str]:
         """Return the names that must be read from the file's data rather than from its path, without duplicates."""
         return list(dict.fromkeys(name for name in names if name is not None and name not in self.from_path))
 
-    def encoded(self, symbol: str | None) -> list[str]:
+    def dictionary_columns(self, symbol: str | None) -> list[str]:
         """Return the columns to read as dictionary arrays: the symbol column if it is stored as text, or none.
 
         Reusing the file's own dictionary saves hashing the symbol of every row.
@@ -234,9 +234,9 @@ class InputFile:
         value = self.from_path[name]
         return None if value == "NULL" and name != symbol else value
 
-    def changed(self) -> BusyError:
+    def changed_error(self) -> BusyError:
         """Return the error to raise if this file has changed during the run."""
-        return changed(self.path)
+        return changed_error(self.path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,22 +258,22 @@ class RowGroupRun:
         file = self.file
         is_remote = isinstance(file.path, Url)
         # A remote file is not checked first, as that would cost one more request for each row-group run.
-        if not is_remote and file.found.has_changed():
-            raise file.changed()
+        if not is_remote and file.listed.has_changed():
+            raise file.changed_error()
         try:
             yield from self._long_batches(names, is_remote)
         except UserError:
-            if file.found.has_changed():
-                raise file.changed() from None
+            if file.listed.has_changed():
+                raise file.changed_error() from None
             raise
 
     def _long_batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
         """Yield the named columns in batches, converting a wide file to long form."""
         file = self.file
         wide = file.layout.wide
-        from_data = file.stored(names)
+        from_data = file.stored_columns(names)
         stored_names = wide.stored(from_data) if wide else from_data
-        for batch in self._stored_batches(stored_names, file.encoded(names[1]), is_remote):
+        for batch in self._stored_batches(stored_names, file.dictionary_columns(names[1]), is_remote):
             if wide:
                 batch = wide.melt(batch, from_data)
             if batch.num_rows:
@@ -294,19 +294,21 @@ class RowGroupRun:
         }
         batch_rows = max(BATCH_ROWS // file.width, MIN_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
         with opened(file.path, metadata=file.metadata, read_dictionary=dictionary_columns, **options) as parquet:
-            group_rows = file.footer.group_rows
+            group_rows = file.footer.row_group_sizes
             if parquet.metadata.num_rows != sum(group_rows) or parquet.num_row_groups != len(group_rows):
-                raise file.changed()
+                raise file.changed_error()
             # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
             for group in self.groups:
                 rows = 0
                 for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
                     if not set(names) <= set(batch.schema.names):
-                        raise file.changed()
+                        raise file.changed_error()
                     rows += batch.num_rows
                     yield batch
                 if rows != group_rows[group]:
-                    raise damaged(file.path, f"its footer counts {group_rows[group]:,} rows in a row group of {rows:,}")
+                    raise damaged_error(
+                        file.path, f"its footer counts {group_rows[group]:,} rows in a row group of {rows:,}"
+                    )
 
     def _column(self, batch: pa.RecordBatch, names: Sequence[str | None], position: int) -> pa.Array:
         """Return the column `names[position]` for a batch: from the batch itself, from the path, or as nulls."""

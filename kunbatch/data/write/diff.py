@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kunbatch.config.settings import OutputSettings
-from kunbatch.data.keys.convert import as_times, name_time, read_keys
+from kunbatch.data.keys.convert import as_times, iso_time, read_keys
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
-from kunbatch.data.write.parquet_writer import OutputSpec, left_out
+from kunbatch.data.write.parquet_writer import OutputSpec, left_out_path
 from kunbatch.util.units import show_count
 
 # The first and the last trading day of a range, both included. None means no limit.
@@ -82,13 +82,13 @@ class Change:
         return f"{self.symbol!r} at {self.time}"
 
     @property
-    def first(self) -> str:
+    def summary(self) -> str:
         """A message that describes the change and names its first row, without the number of rows."""
         description = _DESCRIPTIONS[self.kind].format(repr(self.column))
         return f"{self.file}: {description}, first for {self.row}"
 
     def __str__(self) -> str:
-        return f"{self.first}; {show_count(self.rows, 'row')} in all"
+        return f"{self.summary}; {show_count(self.rows, 'row')} in all"
 
 
 def combined(changes: Sequence[Change]) -> Change:
@@ -139,7 +139,7 @@ class FileRows:
             kind=kind,
             file=self._path.name,
             rows=len(positions),
-            time=name_time(self._times, first),
+            time=iso_time(self._times, first),
             symbol=self._symbols[first].as_py(),
             day=str(self._days[first]),
             column=column,
@@ -147,7 +147,7 @@ class FileRows:
         return [change]
 
 
-def every_row(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
+def whole_file_change(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
     """Return a change that covers all of a file's rows within `days`, for a file that is only stored or only staged."""
     with reading(path), pq.ParquetFile(path) as file:
         return FileRows(file, path, target, days).changes(kind, True)
@@ -233,24 +233,24 @@ class Comparison:
         self.footer = footer_in(file.metadata, path) or {}
         # For each stored row, whether the run would remove it. Until `meet_staged` has run, this marks only the rows
         # whose time or symbol has no place in the new output.
-        self.gone = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
+        self.removed = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
         # For each stored row, whether it is removed because `output.where` now excludes its bar.
         self.filtered = np.zeros(len(stored.cells), bool)
         # The change for the rows that the staged file of the same name adds, if there are any.
         self.added: list[Change] = []
         self._new_schema = stored.schema
 
-    def meet_staged(self, staging: Path) -> Iterator[ChangedValues]:
+    def compare_with_staged(self, staging: Path) -> Iterator[ChangedValues]:
         """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
 
         `gone`, `filtered` and `added` are complete only after the iterator is exhausted.
         """
-        self.gone[:] = True
+        self.removed[:] = True
         for name in sorted({*self._successors(), self._path.name}):
             staged_path = staging / name
             if not staged_path.exists():
                 continue
-            side_file = left_out(staging, name)
+            side_file = left_out_path(staging, name)
             if side_file.exists():
                 self.filtered |= np.isin(self.stored.cells, np.fromfile(side_file, np.int64))
             with pq.ParquetFile(staged_path) as file:
@@ -258,7 +258,7 @@ class Comparison:
                 _, stored_positions, staged_positions = np.intersect1d(
                     self.stored.cells, staged.cells, return_indices=True
                 )
-                self.gone[stored_positions] = False
+                self.removed[stored_positions] = False
                 self._new_schema = staged.schema
                 if name == self._path.name:
                     is_added = np.ones(len(staged.cells), bool)
@@ -299,7 +299,7 @@ class Comparison:
     @property
     def unwanted(self) -> Flags:
         """The stored rows that are removed because of `start`, `end`, `mask`, `every`, `session` or `resample`."""
-        return self.gone & self._outside_the_config & ~self.filtered
+        return self.removed & self._outside_the_config & ~self.filtered
 
     @cached_property
     def _outside_the_config(self) -> Flags:
@@ -315,7 +315,7 @@ class Comparison:
             excluded |= (stored.rows >= 0) & (stored.rows < output.mask)
         times = stored.keys.times
         time_type = stored.keys.time_type
-        if hours.picks_bars and pa.types.is_timestamp(time_type) and hours.can_place(time_type):
+        if hours.has_session_or_resample and pa.types.is_timestamp(time_type) and hours.can_localise(time_type):
             is_no_bar_time = hours.bar_times(times, time_type) != times
             excluded |= is_no_bar_time[stored.keys.time_codes]
         return excluded
@@ -323,7 +323,7 @@ class Comparison:
     @property
     def vanished(self) -> Flags:
         """The stored rows that are removed because their bars are no longer in the input."""
-        return self.gone & ~self.unwanted & ~self.filtered
+        return self.removed & ~self.unwanted & ~self.filtered
 
     def differences(self, values: Iterator[ChangedValues]) -> list[Change]:
         """Return one Change for each way in which the file differs. `values` is the iterator from `meet_staged`."""
@@ -336,7 +336,7 @@ class Comparison:
         changes = [
             *self.added,
             *self.stored.changes(ChangeKind.VANISHED, vanished),
-            *self.stored.changes(ChangeKind.DROPPED, self.gone & ~vanished),
+            *self.stored.changes(ChangeKind.DROPPED, self.removed & ~vanished),
             *factors.changes(ChangeKind.FACTOR),
             *others.changes(ChangeKind.OTHER),
         ]

@@ -12,7 +12,7 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.data.write.parquet_writer import OutputSpec
 
 
-def to_write(target: OutputSpec) -> Callable[[Chunk, Results], tuple[Chunk, Results]]:
+def output_reducer(target: OutputSpec) -> Callable[[Chunk, Results], tuple[Chunk, Results]]:
     """Return a function that reduces a chunk and its results to the bars that belong in the output.
 
     The function must be called with a stream's chunks in order. It changes nothing unless `output.every` is `day`.

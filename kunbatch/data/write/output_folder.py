@@ -138,7 +138,7 @@ class OutputFolder:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def is_staged_alike(self, name: str) -> bool:
+    def is_staged_identical(self, name: str) -> bool:
         """Return whether the staged file of this name has exactly the same bytes as the file in the output folder."""
         equal, _, _ = filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)
         return bool(equal)

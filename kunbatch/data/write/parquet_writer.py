@@ -99,7 +99,7 @@ class OutputSpec:
         return [(f"{periods[low]}.parquet", range(start + low, start + high)) for low, high in pairwise(boundaries)]
 
 
-def left_out(folder: Path, name: str) -> Path:
+def left_out_path(folder: Path, name: str) -> Path:
     """Return the path of the side file that lists the bars which `output.where` excluded from a staged file.
 
     The side file contains the bars' cells in the grid, as raw int64 values.
@@ -209,7 +209,7 @@ class Writer:
             self._open_files[name] = self._create_file(name)
         if wanted is not None:
             table = table.filter(wanted[bars] == 1)
-            with left_out(self._folder, name).open("ab") as file:
+            with left_out_path(self._folder, name).open("ab") as file:
                 file.write(cells[wanted[bars] != 1].tobytes())
         self.lengths[name] += len(table)
         if len(table):

@@ -5,7 +5,7 @@ let:
     description: The change over n rows; n may be 0.
   clip(x, lo, hi):
     formula: min(max(x, lo), hi)
-    description: x, held between lo and hi.
+    description: x, limited to the range from lo to hi.
   signed_power(x, p):
     formula: sign(x) * abs(x) ** p
     description: The power of the absolute value, with the sign of x.

@@ -51,14 +51,14 @@ class Page:
 
         The user's names appear only as values and never as keys, because JavaScript treats `__proto__` specially.
         """
-        fields = report.plain()
+        fields = report.to_json()
         groups: dict[tuple[str, str], list[object]] = {}
         for score in fields["groups"]:
             groups.setdefault((score["factor"], score["label"]), []).append([score["group"], score["rank_ic"]])
         for score in fields["scores"]:
             key = score["factor"], score["label"]
             score.update(curves=self._curves[key].round(4).tolist(), groups=groups.get(key, []))
-        times = self._timeline.wall_times if self._timeline.is_intraday else self._timeline.days
+        times = self._timeline.local_times if self._timeline.is_intraday else self._timeline.days
         matrix = correlation.matrix()
         order = clustered_order(matrix)
         return {

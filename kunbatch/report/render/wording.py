@@ -87,7 +87,7 @@ def overview(label: LabelFacts, report: Report) -> list[tuple[Score, tuple[str, 
     return list(zip(scores, texts_by_row, strict=True))
 
 
-def extent(report: Report) -> str:
+def describe_rows(report: Report) -> str:
     """Describe the number of rows and the time range that the report covers."""
     text = f"{report.rows:,} rows from {report.start} to {report.end}"
     if report.rows_in_universe < report.rows:
@@ -95,14 +95,14 @@ def extent(report: Report) -> str:
     return text
 
 
-def about(label: LabelFacts, report: Report) -> str:
+def describe_label(label: LabelFacts, report: Report) -> str:
     """Describe a label's look-ahead and its missing rows, in words that follow the label's name."""
     share = label.rows_without_label / report.rows_in_universe
     lookahead = show_count(label.reach, "row")
     return f"looks {lookahead} ahead; {label.rows_without_label:,} rows ({share:.1%}) have no label"
 
 
-def verdict(label: LabelFacts, report: Report) -> str:
+def significance_note(label: LabelFacts, report: Report) -> str:
     """Return the note under a label's table: how many factors are significant, or why none could be tested."""
     scores = _scores_for(label, report)
     if not any(score.times for score in scores):

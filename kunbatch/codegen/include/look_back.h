@@ -6,7 +6,7 @@
 // next chunk will read.
 FN void exchange_look_back(const Chunk& chunk, int tile, int task, Scratch) {
   const LookBackBuffer buffer = chunk.look_back_table[task];
-  scalar* const tail = chunk.look_backs + (buffer.start * chunk.tiles + tile * buffer.rows) * TILE;
+  scalar* const saved = chunk.look_backs + (buffer.start * chunk.tiles + tile * buffer.rows) * TILE;
   scalar* const panel = chunk.in_tile(tile * TILE) + chunk.panel_starts[buffer.panel] - buffer.rows * TILE;
   const double* const own_rows = chunk.own_rows + tile * TILE;
   // The symbols' row counts differ only when gaps are skipped.
@@ -15,7 +15,7 @@ FN void exchange_look_back(const Chunk& chunk, int tile, int task, Scratch) {
 
   // The old rows must be copied out first, because after a short chunk some of them belong in the buffer again.
   const int size = int(buffer.rows) * TILE;
-  copy(tail, panel, size);
-  if (uniform) copy(panel + (long long)own_rows[0] * TILE, tail, size);
-  else each(size, [&](int i) { tail[i] = panel[i + (long long)own_rows[unsigned(i) % TILE] * TILE]; });
+  copy(saved, panel, size);
+  if (uniform) copy(panel + (long long)own_rows[0] * TILE, saved, size);
+  else each(size, [&](int i) { saved[i] = panel[i + (long long)own_rows[unsigned(i) % TILE] * TILE]; });
 }

@@ -5,15 +5,15 @@
 #include "groups.h"
 
 // Returns twice the member's average rank in its group, counted from 1. Doubling makes it a whole number.
-FN long long twice_rank(const Section& s, int m) {
+FN long long twice_rank(const CrossSection& s, int m) {
   return (long long)s.tie_start(m) + s.tie_end(m) + 1 - 2LL * s.members.first(m);
 }
 
-COLD void rank(Section s, Result out) {
+COLD void rank(CrossSection s, Result out) {
   s.write_members(out, [&](int m) { return double(twice_rank(s, m)) / (2.0 * s.members.count(m)); });
 }
 
-COLD void bucket(Section s, Result out, int n) {
+COLD void bucket(CrossSection s, Result out, int n) {
   s.write_members(out, [&](int m) {
     const long long whole = 2LL * s.members.count(m);
     return double((twice_rank(s, m) * n + whole - 1) / whole);
@@ -21,33 +21,33 @@ COLD void bucket(Section s, Result out, int n) {
 }
 
 // These two record a grouping, so that later cross-sections can arrange their bars without sorting (see groups.h).
-COLD void group_start(Section s, Result out) { s.write_members(out, [&](int m) { return double(s.tie_start(m)); }); }
-COLD void group_place(Section s, Result out) { s.write_members(out, [&](int m) { return double(m); }); }
-COLD void among_first(Section s, Result out, int n) {
+COLD void group_start(CrossSection s, Result out) { s.write_members(out, [&](int m) { return double(s.tie_start(m)); }); }
+COLD void group_place(CrossSection s, Result out) { s.write_members(out, [&](int m) { return double(m); }); }
+COLD void among_first(CrossSection s, Result out, int n) {
   s.write_members(out, [&](int m) { return double(m - s.members.first(m) < n); });
 }
 
-FN double quantile(const Section& s, int first, int count, double q) {
+FN double quantile(const CrossSection& s, int first, int count, double q) {
   const double position = (count - 1) * q, share = position - int(position);
   const double low = s.sorted[first + int(position)].value, high = s.sorted[first + int(position) + (share > 0)].value;
   return low + (high - low) * share;
 }
-FN double own_quantile(const Section& s, int m, double q) {
+FN double own_quantile(const CrossSection& s, int m, double q) {
   return quantile(s, s.members.first(m), s.members.count(m), q);
 }
 FN double clipped(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
 
-COLD void cs_quantile(Section s, Result out, double q = 0.5) {
+COLD void cs_quantile(CrossSection s, Result out, double q = 0.5) {
   s.write_groups(out, [&](int first, int count) { return quantile(s, first, count, q); });
 }
 
-COLD void winsorize(Section s, Result out, double low, double high) {
+COLD void winsorize(CrossSection s, Result out, double low, double high) {
   s.write_members(out, [&](int m) {
     return clipped(s.sorted[m].value, own_quantile(s, m, low), own_quantile(s, m, high));
   });
 }
 
-COLD void winsorize_mad(Section s, Result out, double k) {
+COLD void winsorize_mad(CrossSection s, Result out, double k) {
   // The values nearest to the median are neighbours in sorted order, so the deviations need no sort of their own. The
   // j-th smallest deviation is the smallest radius around the median that covers j neighbours.
   const auto middle_deviation = [&](int upper) {
@@ -69,21 +69,21 @@ COLD void winsorize_mad(Section s, Result out, double k) {
   });
 }
 
-COLD void cs_count(Section s, Result out) { s.write_groups(out, [](int, int count) { return double(count); }); }
+COLD void cs_count(CrossSection s, Result out) { s.write_groups(out, [](int, int count) { return double(count); }); }
 
-COLD void cs_sum(Section s, Result out) {
+COLD void cs_sum(CrossSection s, Result out) {
   const double* sums = s.members.sum(s.array(), [&](int m) { return s.value(m); });
   s.write_groups(out, [&](int first, int) { return sums[first]; });
 }
 
-FN void extreme(Section& s, Result out, double sign) {
+FN void extreme(CrossSection& s, Result out, double sign) {
   const double* least = s.members.least(s.array(), [&](int m) { return sign * s.value(m); });
   s.write_groups(out, [&](int first, int) { return sign * least[first]; });
 }
-COLD void cs_min(Section s, Result out) { extreme(s, out, 1); }
-COLD void cs_max(Section s, Result out) { extreme(s, out, -1); }
+COLD void cs_min(CrossSection s, Result out) { extreme(s, out, 1); }
+COLD void cs_max(CrossSection s, Result out) { extreme(s, out, -1); }
 
-COLD void scale(Section s, Result out, double a) {
+COLD void scale(CrossSection s, Result out, double a) {
   const double* sums = s.members.sum(s.array(), [&](int m) { return absolute(s.value(m)); });
   s.write_members(out, [&](int m) { return s.value(m) / sums[s.members.first(m)] * a; });
 }
@@ -94,8 +94,8 @@ struct Weights {
   Values weight{Column(scalar(1))};
   const double *totals = nullptr, *heaviest = nullptr;
 
-  FN explicit Weights(const Section& s) : members(s.members) {}
-  FN Weights(Section& s, int which) : members(s.members), weight(s.contiguous(which, s.array())) {
+  FN explicit Weights(const CrossSection& s) : members(s.members) {}
+  FN Weights(CrossSection& s, int which) : members(s.members), weight(s.contiguous(which, s.array())) {
     if (!weight.series.values) return;
     totals = members.sum(s.array(), [&](int m) { return (*this)[m]; });
     heaviest = members.reduce(
@@ -119,9 +119,9 @@ struct Means {
   FN Means(const Weights& weights, Values x, double* array) : weights(weights), x(x) {
     sums = weights.members.sum(array, [&](int m) { return weights[m] * offset(m); });
   }
-  FN Means(Section& s, const Weights& weights, int which)
+  FN Means(CrossSection& s, const Weights& weights, int which)
       : Means{weights, s.contiguous(which, s.array()), s.array()} {}
-  FN Means(Section& s, int which) : Means(s, Weights(s), which) {}
+  FN Means(CrossSection& s, int which) : Means(s, Weights(s), which) {}
 
   FN double centre(int first) const { return x[weights.anchor(first)]; }
   FN double offset(int m) const { return x[m] - centre(weights.members.first(m)); }
@@ -129,28 +129,28 @@ struct Means {
   FN double deviation(int m) const { return offset(m) - shift(weights.members.first(m)); }
 };
 
-FN const double* products(Section& s, const Means& a, const Means& b) {
+FN const double* products(CrossSection& s, const Means& a, const Means& b) {
   return s.members.sum(s.array(), [&](int m) { return a.deviation(m) * b.deviation(m); });
 }
 
-COLD void cs_mean(Section s, Result out) {
+COLD void cs_mean(CrossSection s, Result out) {
   const Weights weights(s, 1);
   const Means x(s, weights, 0);
   s.write_groups(out, [&](int first, int) { return x.centre(first) + x.shift(first); });
 }
 
-COLD void demean(Section s, Result out) {
+COLD void demean(CrossSection s, Result out) {
   const Means x(s, 0);
   s.write_members(out, [&](int m) { return x.deviation(m); });
 }
 
-COLD void cs_std(Section s, Result out) {
+COLD void cs_std(CrossSection s, Result out) {
   const Means x(s, 0);
   const double* squares = products(s, x, x);
   s.write_groups(out, [&](int first, int count) { return square_root(squares[first] / (count - 1)); });
 }
 
-COLD void zscore(Section s, Result out) {
+COLD void zscore(CrossSection s, Result out) {
   const Means x(s, 0);
   const double* squares = products(s, x, x);
   s.write_members(out, [&](int m) {
@@ -158,7 +158,7 @@ COLD void zscore(Section s, Result out) {
   });
 }
 
-COLD void cs_corr(Section s, Result out) {
+COLD void cs_corr(CrossSection s, Result out) {
   const Means x(s, 0), y(s, 1);
   const double *xx = products(s, x, x), *yy = products(s, y, y), *xy = products(s, x, y);
   s.write_groups(out, [&](int first, int count) {
@@ -180,7 +180,7 @@ COLD double inner(int size, double* partial, const double* weights, const double
 //
 // Subtracting the groups' means fits the intercepts. Modified Gram-Schmidt then removes each regressor from the later
 // regressors and from y, which preserves the digits that the normal equations would lose.
-COLD void neutralize(Section s, Result out) {
+COLD void neutralize(CrossSection s, Result out) {
   // A regressor is dropped as collinear if what remains of it is negligible beside its variation, or is only rounding
   // error.
   constexpr double SHARE = COLLINEAR_SHARE, DIGITS = COLLINEAR_DIGITS * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
@@ -217,7 +217,7 @@ COLD void neutralize(Section s, Result out) {
 
 // Writes each symbol's value from n times later. The bars of both times are in symbol order, so a binary search finds
 // the symbol.
-COLD void later_bar(Section s, Result out, int n) {
+COLD void later_bar(CrossSection s, Result out, int n) {
   const bool known = n < s.row.chunk->rows - s.row.time;
   const Row later(*s.row.chunk, s.row.time + (known ? n : 0));
   const int from = later.first - s.row.first, to = from + (known ? later.size : 0);

@@ -1,0 +1,176 @@
+"""The types that declare an operator: its kind, its parameters, and the spec of each kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar
+
+from kunbatch.ir.window_kernel import WindowKernelSpec
+
+
+class Kind(Enum):
+    """The kind of an operator. Each kind has a spec class below, which describes it."""
+
+    CONSTANT = auto()
+    INPUT = auto()
+    CALENDAR = auto()
+    POINTWISE = auto()
+    VARIABLE = auto()
+    SHIFT = auto()
+    WINDOW = auto()
+    RECURSIVE = auto()
+    CROSS_SECTION = auto()
+    STEP = auto()
+
+
+class ParameterType(Enum):
+    """The type of an operator's parameter. The value is the type's name in error messages.
+
+    A parameter that is not a series is a compile-time constant. Its argument is converted to the parameter's type,
+    however the literal was written.
+    """
+
+    SERIES = "a series"
+    WEIGHT = "a weight"
+    # Never written in a formula: the calendar input with the parameter's name is passed automatically.
+    CALENDAR = "a calendar input"
+    LENGTH = "a window length"
+    LAG = "a lag"
+    COUNT = "a count"
+    SIZE = "a size"
+    SHARE = "a quantile"
+    SPAN = "a span"
+    NUMBER = "a number"
+
+    @property
+    def is_series(self) -> bool:
+        return self in (ParameterType.SERIES, ParameterType.WEIGHT, ParameterType.CALENDAR)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of an operator."""
+
+    name: str
+    type: ParameterType
+    # None if the argument is required.
+    default: float | None = None
+    # Whether it takes any number of arguments, like *args. Later parameters must then be passed by name.
+    repeats: bool = False
+
+
+class Spec:
+    """The base of the specs. A spec holds the facts about an operator that only its kind has.
+
+    Every node that is built reads the three attributes below, so they have defaults here. The kinds to which one
+    applies declare it as a field.
+    """
+
+    kind: ClassVar[Kind]
+    # Whether the operator reads the row `n` calendar rows later.
+    leads: bool = False
+    # For a variable, the kind of operator that binds it.
+    bound_by: Kind | None = None
+    # The number of the operator's leading arguments in which it binds variables.
+    binds: int = 0
+
+
+@dataclass(frozen=True)
+class ConstantSpec(Spec):
+    """A number, which the node holds in its attribute `value`."""
+
+    kind = Kind.CONSTANT
+
+
+@dataclass(frozen=True)
+class InputSpec(Spec):
+    """A column of the input, which the node names in its attribute `column`."""
+
+    kind = Kind.INPUT
+
+
+@dataclass(frozen=True)
+class CalendarSpec(Spec):
+    """An input that is computed from the calendar, and so can have a value in gaps too."""
+
+    kind = Kind.CALENDAR
+
+
+@dataclass(frozen=True)
+class PointwiseSpec(Spec):
+    """An operator that reads only the current row of one symbol."""
+
+    kind = Kind.POINTWISE
+    # A C++ expression, in which {0}, {1}, ... stand for the arguments.
+    expression: str
+
+
+@dataclass(frozen=True)
+class VariableSpec(Spec):
+    """now(), age() or prev(), which have a value only inside the operator that binds them."""
+
+    kind = Kind.VARIABLE
+    bound_by: Kind
+
+
+@dataclass(frozen=True)
+class ShiftSpec(Spec):
+    """An operator that returns its argument's value on one other row."""
+
+    kind = Kind.SHIFT
+    leads: bool = False
+
+
+@dataclass(frozen=True)
+class WindowSpec(Spec):
+    """An operator that reduces a symbol's last `n` rows. Both functions take the node's attributes as keywords."""
+
+    kind = Kind.WINDOW
+    kernel: Callable[..., WindowKernelSpec]
+    # Returns the smallest number of present values for which the result is defined.
+    min_count: Callable[..., int]
+    # A window has at most two series, and now() and age() may appear in both.
+    binds: int = 2
+
+
+@dataclass(frozen=True)
+class RecursiveSpec(Spec):
+    """An operator that takes a symbol's rows in order, and keeps a state over its whole history."""
+
+    kind = Kind.RECURSIVE
+    # The name of the C++ function that advances the state by one row.
+    function: str
+    # The number of float64 values in each symbol's state.
+    state_size: int
+    binds: int = 0
+
+
+@dataclass(frozen=True)
+class CrossSectionSpec(Spec):
+    """An operator that compares the symbols at one time, within groups."""
+
+    kind = Kind.CROSS_SECTION
+    # The name of the C++ function.
+    function: str
+    # The smallest number of members for which a group's result is defined.
+    min_count: int
+    # The number of scratch arrays that the function uses, besides one for each series.
+    work_arrays: int
+    # Whether the function requires the members to be sorted.
+    sorts: bool
+    # Whether every symbol in the group receives the result, including those that are not members.
+    for_whole_group: bool
+    # A C++ function that tries to compute an ungrouped result without sorting, and returns whether it succeeded.
+    shortcut: str | None
+    # Takes the compile-time arguments as keywords, and returns an error message if they contradict each other.
+    check_arguments: Callable[..., str | None] | None
+    leads: bool = False
+
+
+@dataclass(frozen=True)
+class StepSpec(Spec):
+    """A step of a `by=` chain. It builds other nodes, and never appears in a finished graph itself."""
+
+    kind = Kind.STEP
