@@ -24,6 +24,6 @@ def test_other_columns_stop_the_comparison(theirs):
 
 def test_targets_are_judged_by_the_median():
     ours = Sample([0.1, 2, 50])
-    assert [faster("", ours, "", Sample([peer]), 3).verdict for peer in (5.9, 6.1)] == ["MISSED", "met"]
-    assert [at_most("", ours, "", Sample([base]), 1.3, 1.5).verdict for base in (0.38, 0.39)] == ["MISSED", "met"]
-    assert faster("", ours, "", None, 3).verdict == ""
+    assert [faster("", ours, "", Sample([peer]), 3).outcome for peer in (5.9, 6.1)] == ["MISSED", "met"]
+    assert [at_most("", ours, "", Sample([base]), 1.3, 1.5).outcome for base in (0.38, 0.39)] == ["MISSED", "met"]
+    assert faster("", ours, "", None, 3).outcome == ""

@@ -78,7 +78,7 @@ def test_without_a_compiler_auto_takes_polars_and_says_so(project):
 
 
 def test_a_bug_exits_70_with_a_traceback_only_when_asked(project, monkeypatch):
-    monkeypatch.setattr(kunbatch.batch.task, "stream", None)
+    monkeypatch.setattr(kunbatch.batch.task, "write_chunks", None)
     assert "a bug in kunbatch" in project.refusal(status=70)
     assert "Traceback" in cli("run", project.file, "--engine", "polars", "--debug").stderr
 

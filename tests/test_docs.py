@@ -28,7 +28,7 @@ from kunbatch.pipeline.summary import ClusterWork, Match, Summary
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.scores import LabelFacts, Report, Score
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -4,12 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import formulas
 
-from kunbatch.ir.nodes import ALL_ROWS, Kind, describe, walked_inputs
+from kunbatch.ir.analysis import ALL_ROWS, walked_inputs
+from kunbatch.ir.nodes import describe
+from kunbatch.ir.specs import Kind
 from kunbatch.passes.fusion import KernelKind, computed_inputs, kernel_kind
 
 
 def plan_of(project, *factors, **keys):
-    return project.config(factors=list(factors), **keys).formulas().plan
+    return project.config(factors=list(factors), **keys).program().plan
 
 
 def test_equal_terms_are_computed_once(project):
@@ -33,7 +35,7 @@ def test_equal_terms_are_computed_once(project):
     ],
 )
 def test_look_back(project, formula, rows):
-    loaded = project.config(factors=[formula]).formulas()
+    loaded = project.config(factors=[formula]).program()
     assert loaded.lookbacks[loaded.roots[0]] == rows
 
 
@@ -77,7 +79,7 @@ def test_a_kernel_finds_in_the_pool_what_it_reads(tmp_path_factory, factors):
             # Only a kernel over cells runs its groups in order, so only there may a group read an earlier one.
             own = known if kernel.kind is KernelKind.CELLS else set(known)
             for node in group:
-                assert not node.free and kernel_kind(node) is kernel.kind and own >= set(computed_inputs(node))
+                assert not node.unbound and kernel_kind(node) is kernel.kind and own >= set(computed_inputs(node))
                 for series in walked_inputs(node):
                     assert series in kernel.panels.loads and plan.look_back_rows.get(series, 0) >= node.look_back
                 own.add(node)

@@ -13,7 +13,8 @@ from strategies import Draw
 from kunbatch.cluster.state_prepass import prepass_plan
 from kunbatch.config import Overrides
 from kunbatch.ir.nodes import describe
-from kunbatch.pipeline.job import load_job
+from kunbatch.pipeline.inputs import open_config
+from kunbatch.pipeline.job import scan_job
 
 
 @pytest.mark.parametrize("name", slow_except(CONFIGS, "everything"))
@@ -56,8 +57,10 @@ def test_a_state_prepass_may_have_next_to_nothing_to_do(project, engine, in_proc
 def test_the_state_prepass_has_only_what_recursive_operators_depend_on(project):
     def passed(**keys):
         factors = ["ts_max(ema(rank(delta(close, 2)), 5), 9) * wild", "rank(ts_std(log(volume), 20))"]
-        job = load_job(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides(), 1)
-        plan = prepass_plan(job)
+        job = scan_job(
+            *open_config(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides()), 1
+        )
+        plan = prepass_plan(job.program)
         operators = {node.op.name for kernel in plan.kernels for node in kernel.nodes}
         assert not plan.outputs and not {"ts_max", "ts_std"} & operators
         return list(map(describe, plan.inputs)), len(plan.look_back_rows)
@@ -139,9 +142,10 @@ def test_a_join_without_a_match_is_refused(project, in_process):
 
 def test_a_worker_needs_neither_the_config_file_nor_the_environment(project, monkeypatch):
     monkeypatch.setenv("WHERE", "bars")
-    job = load_job(prepare(project, "everything", input="${WHERE}").file, Overrides(), 1)
+    job = scan_job(*open_config(prepare(project, "everything", input="${WHERE}").file, Overrides()), 1)
     sent = pickle.dumps(job)
     monkeypatch.delenv("WHERE")
     project.file.unlink()
     shutil.rmtree(project.folder / "bars")
-    assert (arrived := pickle.loads(sent)).roots == job.roots and arrived.target.files == job.target.files
+    arrived = pickle.loads(sent)
+    assert arrived.program.roots == job.program.roots and arrived.output.files == job.output.files

@@ -17,19 +17,19 @@ def test_no_name_or_text_reaches_the_source(project, engine):
         let={"marker_f(marker_a)": "ts_sum(marker_a, marker_n)"},
         factors={TEXT: f'marker_f(marker_x + (marker_s == "{TEXT}")) * cumsum(rank(marker_x, by=marker_s))'},
     )
-    plan = project.formulas().plan
+    plan = project.program().plan
     assert all("marker" not in render(plan, kernel) for kernel in plan.kernels)
     assert project.run(engine=engine)[TEXT].to_pylist() == [None, 8]
 
 
 def test_windows_over_one_series_share_one_walk(project):
-    plan = project.config(factors=[f"ts_{op}(x, {n})" for op in ("std", "max") for n in (5, 20)]).formulas().plan
+    plan = project.config(factors=[f"ts_{op}(x, {n})" for op in ("std", "max") for n in (5, 20)]).program().plan
     source = render(plan, plan.kernels[-1])
     assert source.count("UNROLL_WALK") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
 
 
 def test_cross_sections_that_differ_only_in_their_columns_share_their_code(project):
-    plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).formulas().plan
+    plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).program().plan
     assert render(plan, plan.kernels[1]).count("s.sort()") == 1 and len(plan.kernels[1].groups) == 50
 
 

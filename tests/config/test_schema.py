@@ -9,7 +9,7 @@ from helpers import CONFIGS, ROOT, cli
 
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
-from kunbatch.pipeline.job import load_formulas
+from kunbatch.pipeline.program import load_program
 
 jsonschema = pytest.importorskip("jsonschema")
 PAGES = "".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
@@ -64,7 +64,7 @@ def test_the_schema_and_the_reader_agree(project, schema_errors, text, is_valid)
     project.file.write_text(text := f"factors: {{f: close}}\n{text}")
     assert bool(schema_errors(text)) != is_valid
     if is_valid:
-        load_formulas(project.file, Overrides())
+        load_program(project.file, Overrides())
     else:
         with pytest.raises(UserError):
-            load_formulas(project.file, Overrides())
+            load_program(project.file, Overrides())

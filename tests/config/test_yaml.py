@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
-from kunbatch.pipeline.job import load_formulas
+from kunbatch.pipeline.program import load_program
 
 PATHS = "input: bars\noutput: out\n"
 CLEAN = PATHS + "# 动量, à la carte\nfactors:\n  动量: delta(close, 1)\n  on: close * 1e-12\n"
@@ -130,6 +130,6 @@ def test_any_text_is_a_config_or_a_user_error(tmp_path_factory, text):
     file = tmp_path_factory.getbasetemp() / "any.yaml"
     file.write_text(f"factors:\n  g: x\n  {text}", encoding="utf-8")
     try:
-        assert load_formulas(file, Overrides()).plan.kernels
+        assert load_program(file, Overrides()).plan.kernels
     except UserError as error:
         assert str(error).startswith("error: ")

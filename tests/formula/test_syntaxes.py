@@ -56,8 +56,8 @@ def test_six_alphas_need_one_correlation_unless_coverage_is_set(project, keys, s
 
 def test_each_file_has_its_own_syntax(project):
     (project.folder / "paper.yaml").write_text("syntax: alpha101\nlet: {low5: 'min(close, 5)'}\nlabels: {y: low5}")
-    mixed = project.config(include="./paper.yaml", factors={"f": "min(low5, 5)"}).formulas().roots
-    assert mixed == project.config(factors=["min(ts_min(close, 5), 5)", "ts_min(close, 5)"]).formulas().roots
+    mixed = project.config(include="./paper.yaml", factors={"f": "min(low5, 5)"}).program().roots
+    assert mixed == project.config(factors=["min(ts_min(close, 5), 5)", "ts_min(close, 5)"]).program().roots
 
 
 def test_post_may_rank_across_symbols_in_a_qlib_file(project):

@@ -178,7 +178,7 @@ def refusals(project, calls):
     """By call, the message that refuses it."""
     project.config(include=["ta"], factors={f"f{number}": call for number, call in enumerate(calls)})
     with pytest.raises(GatheredErrors) as caught:
-        project.formulas()
+        project.program()
     numbers = (int(re.match(r"in factor 'f(\d+)'", error.message)[1]) for error in caught.value.errors)
     return {list(calls)[number]: error.message for number, error in zip(numbers, caught.value.errors, strict=True)}
 

@@ -6,7 +6,7 @@ import pytest
 from polars import Series
 
 from kunbatch import ops
-from kunbatch.ir.nodes import Kind, ParameterType
+from kunbatch.ir.specs import Kind, ParameterType
 from kunbatch.ops.declare import Share, cross_section, pointwise
 from kunbatch.ops.group_by import Groups
 from kunbatch.ops.views.cross_section import CrossSections

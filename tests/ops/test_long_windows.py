@@ -19,7 +19,7 @@ GAPS = pytest.mark.parametrize("gaps", ["missing", "skip"])
 
 
 def test_these_are_the_long_paths(project):
-    plan = project.config(factors=FORMULAS).formulas().plan
+    plan = project.config(factors=FORMULAS).program().plan
     walked = [
         node for kernel in plan.kernels if kernel.kind is KernelKind.CELLS for node in kernel.nodes if node.look_back
     ]

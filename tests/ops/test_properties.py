@@ -12,7 +12,8 @@ from strategies import Draw, functions, library_functions
 from kunbatch.commands import ops
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.formula.scope import prelude
-from kunbatch.ir.nodes import Kind, topological
+from kunbatch.ir.analysis import topological
+from kunbatch.ir.specs import Kind
 from kunbatch.ops import INTERNAL, OPERATORS, STEPS
 
 # What each round draws from: the operators, a syntax's functions, or a library.
@@ -81,12 +82,12 @@ def test_the_random_formulas_cover_all_that_ops_lists(project):
     """Check names in the formulas' text, and operators in the graph, which also covers the internal operators."""
     computed, words = set(), {}
     for source in SOURCES:
-        formulas = project.config(**draw_config(source, 0)).formulas()
-        computed |= {node.op for node in topological(formulas.roots)}
-        results = formulas.program.results
+        program = project.config(**draw_config(source, 0)).program()
+        computed |= {node.op for node in topological(program.roots)}
+        results = program.formulas.results
         texts = [result.definition.formula.value for result in results if not result.definition.built_in]
         words[source] = {*re.findall(r"\w+|>>", " ".join(texts)), *(result.name for result in results)}
-        words[source] |= {helper.head.value for helper in formulas.program.helpers}
+        words[source] |= {helper.head.value for helper in program.formulas.helpers}
 
     assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
     for entry in ops.help_entries():

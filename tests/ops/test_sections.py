@@ -97,9 +97,9 @@ def test_a_named_grouping_is_the_chain_it_names_and_is_sorted_once(project):
         "b": "rank(x, by=g >> bucket(w, 3) >> top(x, 2))",
         "c": "cs_sum(w, by=peers)",
     }
-    formulas = project.config(let=let, factors=factors).formulas()
-    assert formulas.roots[0] is formulas.roots[1]
-    computed = [describe(node).partition("(")[0] for kernel in formulas.plan.kernels for node in kernel.nodes]
+    program = project.config(let=let, factors=factors).program()
+    assert program.roots[0] is program.roots[1]
+    computed = [describe(node).partition("(")[0] for kernel in program.plan.kernels for node in kernel.nodes]
     assert (computed.count("split"), computed.count("bucket")) == (2, 1)
 
 

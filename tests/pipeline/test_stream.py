@@ -14,7 +14,7 @@ from kunbatch.commands.demo import write_market
 from kunbatch.cpu.engine import CpuEngine
 from kunbatch.errors import UserError
 from kunbatch.pipeline import chunking
-from kunbatch.pipeline.overlap import read_ahead, stream
+from kunbatch.pipeline.overlap import prefetch_chunks, write_chunks
 from kunbatch.util.timer import Timer
 from kunbatch.util.units import parse_size
 
@@ -44,8 +44,8 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_buffered():
         return [writing]
 
     done = []
-    with read_ahead(chunks()) as prefetched:
-        assert stream(prefetched, compute, SimpleNamespace(write=write), 3, done.append, Timer()) == 30
+    with prefetch_chunks(chunks()) as prefetched:
+        assert write_chunks(prefetched, compute, SimpleNamespace(write=write), 3, done.append, Timer()) == 30
     assert max(buffered) == 3 and sum(done) == 10
 
 
@@ -103,7 +103,7 @@ def test_what_is_not_a_size(text):
 
 
 def schedule(project, library, *, rows=range(2520), files=(), look_ahead=0, asked=None, given=None, threads=16):
-    estimate = chunking.estimate_memory(project.config(include=library).formulas().plan, 5000, 2520, look_ahead)
+    estimate = chunking.estimate_memory(project.config(include=library).program().plan, 5000, 2520, look_ahead)
     return estimate, chunking.schedule(
         estimate, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
     )
@@ -113,7 +113,7 @@ def schedule(project, library, *, rows=range(2520), files=(), look_ahead=0, aske
 def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
     estimate, chosen = schedule(project, "alpha158", given=megabytes << 20)
     waiting = (chosen.waiting - 2) * chosen.chunk_rows * estimate.waiting_per_row
-    assert estimate.of(chosen.chunk_rows) + waiting + chosen.scan_budget.look_ahead <= megabytes << 20
+    assert estimate.total_bytes(chosen.chunk_rows) + waiting + chosen.scan_budget.prefetch_bytes <= megabytes << 20
 
 
 def test_more_memory_keeps_more_writers_busy(project):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.metrics import FIGURES, measure, prepare_label
 from kunbatch.report.newey_west import standard_error
-from kunbatch.report.ranks import sort_sections
+from kunbatch.report.ranks import sort_cross_sections
 
 stats, statsmodels = pytest.importorskip("scipy.stats"), pytest.importorskip("statsmodels.api")
 
@@ -175,7 +175,7 @@ def test_any_cross_sections_at_any_scale(cross_sections, quantiles, scaled):
         np.arange(len(x)), bounds, numbers, 0 * numbers, np.full(len(x), -1), len(cross_sections[-1])
     )
     figures, _ = measure(
-        sort_sections(x * scale, bounds), [prepare_label(y, layout)], layout, quantiles, np.zeros(0, bool)
+        sort_cross_sections(x * scale, bounds), [prepare_label(y, layout)], layout, quantiles, np.zeros(0, bool)
     )
     names = [*FIGURES, *(f"q{q + 1}" for q in range(quantiles))]
     for cross_section, column in zip(cross_sections, figures[0].T, strict=True):
@@ -187,10 +187,10 @@ def test_any_cross_sections_at_any_scale(cross_sections, quantiles, scaled):
 @given(st.lists(st.integers(-40, 40), max_size=60), st.integers(0, 60))
 def test_float64_is_ranked_by_its_last_digit(steps, boundary):
     values, bounds = 1 + np.array(steps, float) * 2.0**-52, np.array([0, min(boundary, len(steps)), len(steps)])
-    ordered = sort_sections(values, bounds)
+    ordered = sort_cross_sections(values, bounds)
     for own in (slice(*bounds[:2]), slice(*bounds[1:])):
-        ranks = stats.rankdata(values[own])[ordered.places[own] - own.start]
-        assert ordered.ranks()[own].tolist() == (2 * ranks - len(ranks) - 1).tolist()
+        ranks = stats.rankdata(values[own])[ordered.positions[own] - own.start]
+        assert ordered.centred_ranks()[own].tolist() == (2 * ranks - len(ranks) - 1).tolist()
 
 
 @given(st.integers(0, 2**32), st.integers(40, 200), st.integers(0, 20))

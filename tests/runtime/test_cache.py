@@ -45,7 +45,7 @@ def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
 
 @pytest.mark.slow
 def test_headers_and_compiler_are_part_of_the_key(project):
-    plan, compiler = project.formulas().plan, CppCompiler()
+    plan, compiler = project.program().plan, CppCompiler()
     paths = [build_plan(plan, compiler, 1)[0].path]
     compiler.headers["window.h"] += "\n"
     paths.append(build_plan(plan, compiler, 1)[0].path)

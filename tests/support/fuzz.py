@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["kunbatch", "yaml", "lark"], enable_loa
     from kunbatch.config import SYNTAXES, Overrides, libraries, read_library
     from kunbatch.config.schema import json_schema
     from kunbatch.errors import UserError
-    from kunbatch.pipeline.job import load_formulas
+    from kunbatch.pipeline.program import load_program
 
 ROOT = Path(__file__).resolve().parents[2]
 SIGNS = ["&a ", "*a", "<<", ">>", "**", "${X}", "{d}", "s3://a:b@c/", "1e999", "1000000", "5d", "00:00-24:00", "by="]
@@ -26,10 +26,10 @@ SIGNS = ["&a ", "*a", "<<", ">>", "**", "${X}", "{d}", "s3://a:b@c/", "1e999", "
 def read(text):
     Path("config.yaml").write_bytes(text)
     try:
-        formulas = load_formulas(Path("config.yaml"), Overrides())
-        assert all(render(formulas.plan, kernel) for kernel in formulas.plan.kernels)
+        program = load_program(Path("config.yaml"), Overrides())
+        assert all(render(program.plan, kernel) for kernel in program.plan.kernels)
         # Working out a path opens nothing.
-        formulas.config.input_paths(), formulas.config.state_path(), *map(formulas.config.paths, formulas.config.joins)
+        program.config.input_paths(), program.config.state_path(), *map(program.config.paths, program.config.joins)
     except UserError as error:
         assert str(error).startswith("error: ")
 

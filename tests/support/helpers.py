@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import kunbatch
 from kunbatch.cli import app
 from kunbatch.config import Overrides
-from kunbatch.pipeline.job import load_formulas
+from kunbatch.pipeline.program import load_program
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
@@ -235,8 +235,8 @@ class Project:
         assert self.snapshot() == before
         return result.stderr.replace(f"{self.folder}/", "")
 
-    def formulas(self, *params):
-        return load_formulas(self.file, Overrides(params=params))
+    def program(self, *params):
+        return load_program(self.file, Overrides(params=params))
 
     def nodes(self, *params):
-        return {factor.name: factor.node for factor in self.formulas(*params).program.factors}
+        return {factor.name: factor.node for factor in self.program(*params).formulas.factors}

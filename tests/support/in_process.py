@@ -3,11 +3,11 @@
 import pickle
 from contextlib import contextmanager
 
-from kunbatch.cluster.worker import packed
+from kunbatch.cluster.worker import pack
 
 
 def sent(value):
-    return pickle.loads(packed(value))
+    return pickle.loads(pack(value))
 
 
 class InProcess:
@@ -16,21 +16,21 @@ class InProcess:
     def __init__(self, workers, folder):
         self.workers, self.folder, self._tasks = workers, folder, []
 
-    def slots(self, *, on_gpu):
+    def worker_count(self, *, on_gpu):
         return self.workers
 
     def share(self, value):
         return sent(value)
 
-    def start(self, task, shared, hear, *, on_gpu):
-        self._tasks.append((sent(task), shared, hear))
+    def start(self, task, shared, callback, *, on_gpu):
+        self._tasks.append((sent(task), shared, callback))
 
     def finish(self, meanwhile=lambda: None):
         """Run the tasks in reverse, so that nothing can rely on their order."""
         while self._tasks:
-            task, shared, hear = self._tasks.pop()
+            task, shared, callback = self._tasks.pop()
             for result in task(shared):
-                hear(sent(result))
+                callback(sent(result))
             meanwhile()
 
     def map(self, work, shared, items):

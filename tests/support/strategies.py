@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kunbatch.config import libraries, read_library
 from kunbatch.formula.scope import prelude, read_head
-from kunbatch.ir.nodes import Kind, ParameterType
+from kunbatch.ir.specs import Kind, ParameterType
 from kunbatch.ops import OPERATORS, STEPS
 from kunbatch.ops.declare import takes_min_periods
 

@@ -142,7 +142,7 @@ def pretend_gpu(monkeypatch, major, free):
         driver=SimpleNamespace(CUDADriverError=CudaError),
     )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr("kunbatch.util.process.wake_gpu", lambda: None)
+    monkeypatch.setattr("kunbatch.util.process.preload_cuda_driver", lambda: None)
 
 
 @pytest.mark.parametrize(

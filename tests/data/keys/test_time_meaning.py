@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kunbatch
-from kunbatch.data.keys.zones import to_instants, to_wall
+from kunbatch.data.keys.zones import to_instants, to_local
 
 pd = pytest.importorskip("pandas")
 _ = None
@@ -53,7 +53,7 @@ def test_local_times_agree_with_zoneinfo(name, year):
     local = [instant.astimezone(zone) for instant in instants]
     stored = np.array(as_epochs(instants, 10**9))
     wall = np.array(as_epochs([moment.replace(tzinfo=UTC) for moment in local], 10**9))
-    assert np.array_equal(to_wall(stored, name), wall)
+    assert np.array_equal(to_local(stored, name), wall)
     for fold, which in enumerate(["earliest", "latest"]):
         assert to_instants(wall, name, which).tolist() == as_epochs(
             [moment.replace(fold=fold) for moment in local], 10**9
