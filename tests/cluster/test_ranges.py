@@ -57,10 +57,7 @@ def test_a_state_prepass_may_have_next_to_nothing_to_do(project, engine, in_proc
 def test_the_state_prepass_has_only_what_recursive_operators_depend_on(project):
     def passed(**keys):
         factors = ["ts_max(ema(rank(delta(close, 2)), 5), 9) * wild", "rank(ts_std(log(volume), 20))"]
-        job = scan_job(
-            *open_config(prepare(project, "windows", factors=factors, labels={}, **keys).file, Overrides()), 1
-        )
-        plan = prepass_plan(job.program)
+        plan = prepass_plan(prepare(project, "windows", factors=factors, labels={}, **keys).program())
         operators = {node.op.name for kernel in plan.kernels for node in kernel.nodes}
         assert not plan.outputs and not {"ts_max", "ts_std"} & operators
         return list(map(describe, plan.inputs)), len(plan.look_back_rows)

@@ -244,7 +244,7 @@ def test_the_release_is_its_code(tmp_path):
     assert len(seen) == 3
 
 
-@pytest.mark.parametrize("change", [(manifest, "release", lambda: "later"), (store, "FORMAT", 2)])
+@pytest.mark.parametrize("change", [(manifest, "source_hash", lambda: "later"), (store, "FORMAT", 2)])
 def test_another_releases_state_costs_only_time(done, monkeypatch, change):
     before = done.edit(output={"restate": "never"}).file_signatures()
     monkeypatch.setattr(*change)
