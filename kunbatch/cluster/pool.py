@@ -15,6 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from kunbatch.cluster.worker import WorkerSetup, map_items, pack
 from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explain_error
 from kunbatch.incremental.fingerprint import release_name
+from kunbatch.runtime.engine import CAPABILITIES
 from kunbatch.util.parallel_map import Item, Result, Shared, split_evenly
 from kunbatch.util.units import show_count
 
@@ -48,7 +49,8 @@ def default_threads(engine: str) -> int:
     """
     nodes = _nodes()
     cores_per_gpu = [max(1, cores // gpus) for cores, gpus in nodes if gpus]
-    if cores_per_gpu and engine != "cpu":
+    may_use_gpu = engine == "auto" or CAPABILITIES[engine].needs_gpu
+    if cores_per_gpu and may_use_gpu:
         return min(cores_per_gpu)
     return min([_MAX_DEFAULT_THREADS, *(cores for cores, _ in nodes)])
 

@@ -156,6 +156,7 @@ def open_stream(
         with timer.on("compile"):
             executor = engine.prepare(program.roots, plan, shape)
         if resume:
+            assert engine.capabilities.can_resume
             with timer.on("read"):
                 executor.restore(resume.snapshot)
         yield Stream(chunks, schedule, shape, executor, output, observers)
