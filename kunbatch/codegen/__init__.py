@@ -1,1 +1,1 @@
-"""Generates C++ from a plan, for both the GPU and the CPU. `include/` holds all arithmetic that decides a value."""
+"""Generates C++ from a plan, for both the GPU and the CPU. `include/` holds the kernels' arithmetic."""

@@ -7,6 +7,4 @@ The folders, in the order in which data passes through them:
 - dataset/ treats the files as one table, and builds the grid of times and symbols.
 - read/ turns the table's rows into chunks for an engine.
 - write/ writes the results as Parquet files and publishes them.
-
-Nothing in this package parses or evaluates formulas.
 """

@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 from kunbatch.config import SYNTAXES, Role, Text
 from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError
-from kunbatch.formula import arguments
-from kunbatch.formula.arguments import TermError, blame
+from kunbatch.formula.arguments import TermError, blame, match_arguments, match_operator, refuse_qlib_window
 from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, exact_value, is_constant, leads, number
 from kunbatch.formula.lookup import Names
@@ -222,20 +221,20 @@ class Evaluator:
             return self._chain(by_term)
         callee = self.names.callee(term, frame.entry)
         if isinstance(callee, Op):
-            given = arguments.match_operator(term, callee)
+            given = match_operator(term, callee)
             known = _all_known({name: by_term[arg] for name, arg in given.items()})
             if callee.leads:
                 self._leads.setdefault(frame.entry, (callee, frame.text, term))
             if known is None:
                 return None
             if frame.entry.definition.syntax == SYNTAXES[0]:
-                arguments.refuse_qlib_window(term, callee, known)
+                refuse_qlib_window(term, callee, known)
             return self.builder.apply(callee, term, given, known)
 
         # The callee is a function that a config or a library defines.
         parameters = callee.parameters or {}
         optional = [name for name, default in parameters.items() if default]
-        given = arguments.match_arguments(term, list(parameters), optional, callee.definition.head.value)
+        given = match_arguments(term, list(parameters), optional, callee.definition.head.value)
         self._refuse_cycle(callee, term)
         values = {name: by_term[arg] for name, arg in given.items()}
         # A default is written in the function's head, and may use the other arguments.

@@ -35,7 +35,7 @@ class RecomputePlan:
     checkpoint: Checkpoint | None = None
     # The input before this calendar row has not changed since the previous run.
     unchanged_before: int = 0
-    # The previous run's input record, which is still valid before the row `unchanged`.
+    # The previous run's input record, which is still valid before the row `unchanged_before`.
     input_record: InputRecord | None = None
     # The output files that nobody has modified and whose input has not changed. They can only gain rows and labels.
     unchanged_files: frozenset[str] = frozenset()

@@ -64,7 +64,7 @@ class Manifest:
     footers: Mapping[str, Footer]
     # The calendar rows that the output depends on.
     read_rows: range
-    # The time of each calendar row, up to the end of `read`.
+    # The time of each calendar row, up to the end of `read_rows`.
     calendar: NDArray[np.int64]
     # The row counts and day hashes of the input that was read.
     input_record: InputRecord

@@ -44,7 +44,7 @@ def minute_of_day(calendar: CalendarRows) -> NDArray[Any]:
 
 @calendar_input(into=INTERNAL)
 def day(calendar: CalendarRows) -> NDArray[Any]:
-    """The bar's day, counted from 1970. Missing in a gap."""
+    """The number of days from 1 January 1970 to the bar's trading day. Missing in a gap."""
     return _period(calendar, "D")
 
 

@@ -35,7 +35,7 @@ def rank(groups: CrossSections, x: Series) -> Estimate:
 
 @cross_section("bucket", sorts=True, ulps=0)
 def bucket(groups: CrossSections, x: Series, n: Size) -> Estimate:
-    """The quantile bucket of x, from 1 to n: ceil(rank(x) * n), computed without rounding. In a by= chain, it splits
+    """The quantile bucket of x, from 1 to n: ceil(rank(x) * n), computed exactly. In a by= chain, it splits
     each group at that group's quantiles.
     """
     return Estimate((_average_rank(groups, x) * n / groups.count).ceil())

@@ -1,4 +1,4 @@
-"""Opens a stream of chunks, computes them on an engine, and tells observers of each. Every command streams this way."""
+"""Opens a stream of chunks, computes them on an engine, and passes each chunk to the observers."""
 
 from __future__ import annotations
 

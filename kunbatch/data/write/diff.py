@@ -231,7 +231,7 @@ class Comparison:
         stored = FileRows(file, path, target, days)
         self.stored = stored
         self.footer = footer_in(file.metadata, path) or {}
-        # For each stored row, whether the run would remove it. Until `meet_staged` has run, this marks only the rows
+        # For each stored row, whether the run would remove it. Until `compare_with_staged` has run, this marks only the rows
         # whose time or symbol has no place in the new output.
         self.removed = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
         # For each stored row, whether it is removed because `output.where` now excludes its bar.
@@ -243,7 +243,7 @@ class Comparison:
     def compare_with_staged(self, staging: Path) -> Iterator[ChangedValues]:
         """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
 
-        `gone`, `filtered` and `added` are complete only after the iterator is exhausted.
+        `removed`, `filtered` and `added` are complete only after the iterator is exhausted.
         """
         self.removed[:] = True
         for name in sorted({*self._successors(), self._path.name}):
@@ -326,7 +326,7 @@ class Comparison:
         return self.removed & ~self.unwanted & ~self.filtered
 
     def differences(self, values: Iterator[ChangedValues]) -> list[Change]:
-        """Return one Change for each way in which the file differs. `values` is the iterator from `meet_staged`."""
+        """Return one Change for each way in which the file differs. `values` is the iterator from `compare_with_staged`."""
         factors = RowTally(self.stored)
         others = RowTally(self.stored)
         for changed in values:

@@ -2,10 +2,10 @@ description: Operators that are defined as formulas. They lose no precision this
 let:
   delta(x, n):
     formula: x - delay(x, n)
-    description: The change over n rows; n may be 0.
+    description: x minus its value n rows earlier. n may be 0.
   clip(x, lo, hi):
     formula: min(max(x, lo), hi)
     description: x, limited to the range from lo to hi.
   signed_power(x, p):
     formula: sign(x) * abs(x) ** p
-    description: The power of the absolute value, with the sign of x.
+    description: abs(x) to the power of p, with the sign of x.
