@@ -14,7 +14,7 @@ from kunbatch.data.read.reader import Reader
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
-from kunbatch.pipeline.stream import StreamObserver, open_stream
+from kunbatch.pipeline.stream import StreamObserver, open_stream, stream_memory
 
 
 class InputRecorder(StreamObserver):
@@ -41,8 +41,12 @@ def read_chunks(
     observers: Sequence[StreamObserver] = (),
 ) -> Generator[Chunk, None, None]:
     """Yield the input's chunks for these calendar rows, with no look-ahead."""
+    # The estimate includes the look-ahead, so that a dry run refuses a budget that the real run would refuse.
+    memory = stream_memory(program.plan, reader, rows)
     reader = replace(reader, look_ahead=0)
-    with open_stream(program, reader, rows, options, None, observers=observers, scratch=scratch) as stream:
+    with open_stream(
+        program, reader, rows, options, None, observers=observers, scratch=scratch, memory=memory, prefetch=False
+    ) as stream:
         yield from stream.chunks
 
 

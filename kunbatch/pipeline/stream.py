@@ -122,12 +122,14 @@ def open_stream(
     plan: Plan | None = None,
     memory: MemoryEstimate | None = None,
     timer: Timer | None = None,
+    prefetch: bool = True,
 ) -> Iterator[Stream]:
     """Open a stream over these calendar rows. Without an engine, its chunks can only be read.
 
     With `output`, chunks end where its files do if they can. A chunk always starts at each row in `breaks`.
     `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own, and
-    `memory` replaces the estimate, for a caller that keeps more for each chunk.
+    `memory` replaces the estimate, for a caller that keeps more for each chunk. `prefetch` reads each chunk early,
+    on another thread. Turn it off if the caller may stop after any chunk and has little work to overlap.
     """
     plan = plan or program.plan
     timer = timer or Timer()
@@ -139,24 +141,21 @@ def open_stream(
     stream_rows = rows_before + len(rows) + memory.look_ahead
     shape = StreamShape(memory.symbols, stream_rows, schedule.chunk_rows, memory.look_ahead)
 
-    # 2. Start reading. With an engine this is done on another thread, so that it overlaps compiling and computing.
+    # 2. Start reading, so that the first chunk is read while the kernels compile.
     def after_read(chunk: Chunk, columns: Sequence[Values]) -> None:
         for observer in observers:
             observer.after_read(chunk, columns)
 
     scan_budget = replace(schedule.scan_budget, scratch=scratch)
     source = reader.chunks(schedule.ranges, scan_budget, after_read, resume.symbol_rows if resume else None)
-    if engine is None:
-        with closing(source):
-            yield Stream(source, schedule, shape, None, output, observers)
-        return
-
-    with prefetch_chunks(source) as chunks:
+    with prefetch_chunks(source) if prefetch else closing(source) as chunks:
         # 3. Compile the kernels, and restore the state.
-        with timer.on("compile"):
-            executor = engine.prepare(program.roots, plan, shape)
-        if resume:
-            assert engine.capabilities.can_resume
-            with timer.on("read"):
-                executor.restore(resume.snapshot)
+        executor = None
+        if engine:
+            with timer.on("compile"):
+                executor = engine.prepare(program.roots, plan, shape)
+            if resume:
+                assert engine.capabilities.can_resume
+                with timer.on("read"):
+                    executor.restore(resume.snapshot)
         yield Stream(chunks, schedule, shape, executor, output, observers)

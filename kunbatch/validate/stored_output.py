@@ -95,8 +95,9 @@ def first_stored_difference(
         open_stream(job.program, reader, rows, options, engine, observers=[check], output=check.output) as stream,
         reporter.progress("checking", len(rows)) as advance,
     ):
-        for computed in stream:
-            advance(computed.chunk.rows)
+        for chunk in stream.chunks:
+            stream.step(chunk)
+            advance(chunk.rows)
             if check.changes:
                 break
     return min(check.changes, key=lambda change: change.time, default=None)

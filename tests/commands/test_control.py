@@ -243,3 +243,12 @@ def test_validate_finds_what_is_absent_stale_or_left_over(done):
     assert {kind for kind, *_ in stored(done.edit(output={"keep": "volume"}))} == {"columns"}
     shutil.rmtree(done.out)
     assert cli("validate", done.file, "--written").exit_code == 2
+
+
+def test_a_dry_run_refuses_a_budget_too_small_for_the_labels_look_ahead(project, market):
+    project.bars(market)
+    options = "--memory", "500KB"
+    assert project.config(factors=["close"]).night(*options, "--dry-run")["files"]
+    project.config(factors=["close"], labels={"later": "lead(close, 200) / close"})
+    for dry_run in ([], ["--dry-run"]):
+        assert "does not hold one row" in project.refusal(*options, *dry_run, engine="cpu")
