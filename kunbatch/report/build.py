@@ -64,7 +64,7 @@ def make_report(program: Program, report_options: ReportOptions, options: Option
 
     1. Open the written output, and refuse it if it has no factor or no label.
     2. Refuse it if it is out of date, unless `--as-written` is set.
-    3. Scan it once, and spill the figures of every cross-section to temporary files.
+    3. Scan it once, and write the figures (IC, spread and so on) of every cross-section to temporary files.
     4. Split the cross-sections into the groups of `--by`.
     5. Summarise the figures as scores, for each factor, label and group.
     6. Finish saving the report, if `--out` is set.
@@ -131,7 +131,7 @@ def _as_written(
 ) -> tuple[Program, dict[str, int], list[str]]:
     """For `--as-written`, return the program to read the output with, each label's look-ahead, and the warnings.
 
-    If the config has changed since the run, `output.every` and the look-aheads come from the output's footer.
+    If the config has changed since the run, `output.every` and the look-aheads are taken from the output's footer.
     """
     warning = "these scores are of what the last run wrote, which was not checked against the input"
     if not config_changes:
@@ -145,7 +145,7 @@ def _as_written(
 def _make_views(
     written: OutputFiles, reader: OutputReader, report_options: ReportOptions, stack: ExitStack
 ) -> list[View]:
-    """Return a view of the whole universe and, if `--by` names a column, a second view of its groups."""
+    """Return the views to score: the whole universe and, if `--by` names a column, that column's groups."""
     factor_count = len(written.names("factors"))
     label_count = len(written.names("labels"))
     figure_count = len(FIGURES) + report_options.quantiles
@@ -189,7 +189,8 @@ def _scan_output(
     column = report_options.column
     written_column = None if column is None else _find_written_column(written, column)
     input_column = None if written_column else column
-    # The default lag counts rows of the input's calendar, and `where` or `every` may leave some out of the output.
+    # The default lag counts rows of the input's calendar, and `output.where` or `output.every` may leave some of those
+    # rows out of the output.
     needs_calendar = report_options.lag is None and (formulas.where or config.output.every)
     universe_reader = None
     if universe_to_compute(formulas) or input_column is not None or needs_calendar:
@@ -216,7 +217,7 @@ def _scan_output(
 
 
 def _find_groups(scan: OutputScan, by: str | None) -> Mapping[str, Indices]:
-    """Return the groups in order, each by its name with the indices of its cross-sections in the last view."""
+    """Return the groups in order, each with its name and the indices of its cross-sections in the scan's last view."""
     view = scan.views[-1]
     times, group_codes, _ = view.spill.keys()
     if view.groups:
@@ -237,7 +238,7 @@ def _scores(
 ) -> Iterator[Score]:
     """Yield the score of each factor against each label: first for the whole universe, then for each group.
 
-    If the report is saved, the series behind each score is added to its folder on the way.
+    If the report is saved, the time series behind each score is also added to the report's folder.
     """
     whole_spill = scan.views[0].spill
     # Groups by a column have their own view. Groups by year are subsets of the whole universe's cross-sections.

@@ -14,7 +14,8 @@ from kunbatch.report.ranks import Numbers, SortedColumn
 # The work grows with the square of the number of factors, and a larger heat map would be unreadable.
 _MAX_FACTORS = 500
 _MAX_TIMES = 100
-# A variance below this share of the sum of squares is float32's rounding error: the ranks are in fact all equal.
+# A variance below this share of the sum of squares is only float32 rounding error, and means that the ranks are in fact
+# all equal.
 _MIN_RELATIVE_VARIANCE = 1e-5
 
 
@@ -27,7 +28,7 @@ class FactorCorrelation:
     def __init__(self, factors: int, times: int) -> None:
         # The number of factors in the matrix. Any later factors are left out.
         self.factors = min(factors, _MAX_FACTORS)
-        # One time in this many is sampled.
+        # The step between sampled times. With a stride of 5, every fifth time is sampled.
         self.stride = math.ceil(times / _MAX_TIMES)
         self._totals = np.zeros((self.factors, self.factors))
         self._counts = np.zeros((self.factors, self.factors))
@@ -55,7 +56,7 @@ class FactorCorrelation:
             ranks[number, members] = factor.doubled_indices[start:stop] - (start + stop - 1)
 
     def end_batch(self) -> None:
-        """Add the sampled correlations to the totals. Each pair of factors uses the members that have both values."""
+        """Add the sampled correlations to the totals. Each pair of factors uses the symbols that have both values."""
         for _, ranks in self._samples.values():
             present = (~np.isnan(ranks)).astype(np.float32)
             np.nan_to_num(ranks, copy=False)

@@ -30,11 +30,12 @@ class CrossSectionLayout:
     rows: Indices
     # The position at which each cross-section's members start, followed by the number of members.
     bounds: Indices
-    # Each cross-section's time number and group number.
+    # For each cross-section, the index of its time and the number of its group.
     times: Indices
     groups: Indices
-    # For each member, the position of the same symbol at the previous time, or -1 if it was not a member then. These
-    # positions count the members at the previous batch's last time first, and then the members of this batch.
+    # For each member, the position of the same symbol at the previous time, or -1 if it was not a member then. The
+    # positions index a combined list: first the members at the previous batch's last time, and then the members of this
+    # batch.
     previous_positions: Indices
     # The number of members at this batch's last time.
     members_at_last_time: int
@@ -52,7 +53,7 @@ class GroupCodes:
         self._values: pa.Array | None = None
 
     def encode(self, keys: pa.Array, is_member: NDArray[np.bool_]) -> Indices:
-        """Return each row's group number, or -1 for a missing key. Only a member can add a new group."""
+        """Return each row's group number, or -1 for a missing key. Only rows in the universe create new groups."""
         if pa.types.is_dictionary(keys.type):
             keys = keys.dictionary_decode()
         if pa.types.is_nested(keys.type) or isinstance(keys.type, pa.BaseExtensionType):
@@ -77,7 +78,10 @@ class GroupCodes:
 
 
 class CrossSectionSplitter:
-    """Lays out the cross-sections of each batch. Batches must arrive in time order, as turnover links them."""
+    """Lays out the cross-sections of each batch.
+
+    Batches must arrive in time order, because turnover compares each time with the previous time.
+    """
 
     def __init__(self) -> None:
         # The members' symbols at the last time of the previous batch.

@@ -57,6 +57,6 @@ def _footer_definitions(footer: OutputMetadata) -> Iterator[Definition]:
             post = text(fields["post"]) if "post" in fields else None
             syntax = fields.get("syntax", SYNTAXES[0])
             # The footer does not record which formulas are built in. Only built-in formulas may call a library's
-            # private helpers, so such a call identifies them.
+            # private helpers, so a formula with such a call is built in.
             is_built_in = bool(_HELPER_CALL.search(fields["formula"]))
             yield Definition(role, text(head), text(fields["formula"]), bindings, syntax, "", post, is_built_in)

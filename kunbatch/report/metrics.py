@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.ranks import Indices, Numbers, SortedColumn, segment_sums, sort_cross_sections
 
-# The smallest number of symbols that have a correlation. With two symbols it would always be 1 or -1.
+# The smallest number of symbols for which a correlation is computed. With two symbols, it would always be 1 or -1.
 MIN_SYMBOLS = 3
-# The figures' names, which are also columns of daily.parquet. The mean label of each quantile follows them.
+# The figures' names, which are also columns of daily.parquet. In an array of figures, these come first, followed by the
+# mean label of each quantile.
 FIGURES = ("ic", "rank_ic", "spread", "turnover", "coverage", "symbols", "label_mean")
 # Values with a binary exponent within this limit can be squared and multiplied without overflow or underflow.
 _SAFE_EXPONENT = 200
@@ -28,7 +29,8 @@ class Label:
 
     # Each member's value, in the order of the layout.
     values: Numbers
-    # Each member's centred rank. These ranks hold only for a factor that is present wherever the label is.
+    # Each member's centred rank. These ranks can be used only with a factor that has a value wherever the label has
+    # one.
     ranks: Numbers
     sorted: SortedColumn
 
@@ -57,9 +59,10 @@ def measure(
     """Return a factor's figures for one batch as [label, figure, cross-section], and a mask for the next batch.
 
     The mask marks the members that are in the top quantile at the batch's last time. Pass it as `was_top` with the next
-    batch, whose first turnover depends on it.
+    batch, which needs the mask for the turnover at its first time.
     """
-    # Quantiles are assigned before rows without a label are dropped, because labels are unknown when one trades.
+    # Quantiles are assigned before rows without a label are dropped, because a trader cannot know in advance which
+    # labels will be missing.
     edges = factor.quantile_edges(quantiles)
     cross_sections = np.arange(len(edges))
     # Ties can leave quantiles empty, so the bottom and the top are the lowest and highest quantiles with members.
@@ -145,8 +148,9 @@ def _turnover(
 ) -> tuple[Numbers, NDArray[np.bool_]]:
     """Return each cross-section's turnover, and a mask of the members that are in a top quantile.
 
-    Turnover is the share of the top quantile that was in no top quantile at the previous time. Each top quantile runs
-    from its index in `top_starts` to the end of its cross-section. The mask starts with `was_top`.
+    Turnover is the share of the top quantile's symbols that were not in any top quantile at the previous time. Each top
+    quantile runs from its index in `top_starts` to the end of its cross-section. The returned mask consists of
+    `was_top`, followed by this batch's members.
     """
     counts = factor.bounds[1:] - top_starts
     bounds = np.append(0, counts.cumsum())

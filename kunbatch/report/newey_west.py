@@ -12,10 +12,12 @@ from kunbatch.report.ranks import Indices, Numbers
 # the label's look-ahead captures only 2/3 of the variance. Twice that lag captures at least 5/6 of it.
 _LAG_PER_LOOKAHEAD = 2
 _CAPTURED_VARIANCE = 5 / 6
-# The two-sided 5% critical value of t, as a polynomial in the lag's share of the sample: Kiefer and Vogelsang (2005).
+# The two-sided 5% critical value of t, as a polynomial in the ratio of the lag to the sample's length. It comes from
+# Kiefer and Vogelsang (2005).
 _FIXED_B = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
-# That polynomial assumes that autocorrelation dies out over a small part of the sample. Without the extra term, 11% of
-# slow-moving noise factors pass when the sample is four look-aheads long.
+# _FIXED_B assumes that autocorrelation dies out over a small part of the sample. Without the extra term, 11% of
+# slow-moving factors that are pure noise test as significant when the sample is four times as long as the label's
+# look-ahead.
 _CRITICAL = _FIXED_B + np.polynomial.Polynomial([0, 0, 8])
 _MIN_TIMES = 10
 _NORMAL_CRITICAL = 1.96
@@ -23,9 +25,10 @@ FALSE_DISCOVERY_RATE = 0.05
 
 
 def lag_for(rows: Indices, lookahead: int) -> int:
-    """Return the default Newey-West lag: twice the largest number of later ICs that one label overlaps, at least 2.
+    """Return the default Newey-West lag, which is twice the labels' overlap, and at least 2.
 
-    `rows` are the calendar rows that have an IC. If they have gaps, a label overlaps fewer ICs than its look-ahead.
+    The overlap is the largest number of later ICs that fall within one label's look-ahead. `rows` are the calendar rows
+    that have an IC. If they have gaps, the overlap is less than the look-ahead.
     """
     overlapped = rows.searchsorted(rows + lookahead, "right") - np.arange(1, len(rows) + 1)
     return _LAG_PER_LOOKAHEAD * int(overlapped.max(initial=1))
@@ -35,7 +38,8 @@ def standard_error(series: Numbers, lag: int) -> float:
     """Return the Newey-West standard error of the series' mean, or NaN if the series is too short for the lag."""
     if len(series) < max(_MIN_TIMES, 2 * lag):
         return math.nan
-    # Summing the squared sums of all windows weights each product of two values by its Bartlett weight, in one pass.
+    # Sum the values in every window, square each sum, and add up the squares. This applies the Bartlett weight to each
+    # product of two values, in one pass.
     totals = np.pad(series - series.mean(), (lag + 1, lag)).cumsum()
     window_sums = totals[lag + 1 :] - totals[: -lag - 1]
     return math.sqrt(np.square(window_sums).sum() / (lag + 1)) / len(series)
@@ -47,7 +51,10 @@ def critical_t(lag: int, times: int) -> float:
 
 
 def p_value(t: float, lag: int, times: int) -> float:
-    """Return the two-sided normal p-value of a t-statistic, rescaled so that the critical value has a p-value of 5%."""
+    """Return the two-sided p-value of a t-statistic under the normal distribution.
+
+    The statistic is first rescaled, so that a value equal to `critical_t` has a p-value of 5%.
+    """
     return math.erfc(_NORMAL_CRITICAL * abs(t) / critical_t(lag, times) / math.sqrt(2))
 
 

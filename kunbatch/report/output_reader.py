@@ -1,4 +1,4 @@
-"""Reads the written output in batches of whole times, one column at a time."""
+"""Reads the written output in batches, one column at a time. The rows of one time are never split between batches."""
 
 from __future__ import annotations
 
@@ -87,7 +87,8 @@ class OutputFiles:
     # Each file's signature at the start of the report, by file name.
     signatures: Mapping[str, LocalSignature]
     schema: pa.Schema
-    # The metadata that kunbatch wrote in the files' footers, newest last. Consecutive duplicates appear once.
+    # The metadata that kunbatch wrote in the files' footers, newest last. Identical consecutive footers are listed
+    # once.
     footers: Sequence[Mapping[str, Any]]
 
     def names(self, kind: str) -> list[str]:
@@ -146,9 +147,10 @@ class OutputReader:
     counts: NDArray[np.int64]
 
     def batch_ranges(self, max_rows: int) -> Iterator[range]:
-        """Yield the range of times for each batch. A batch has at most `max_rows` rows, but at least one whole time.
+        """Yield the range of times for each batch. A batch has at most `max_rows` rows.
 
-        Where possible, a batch ends at the end of a file, so that no row group is read twice.
+        The exception is that a batch always holds all the rows of at least one time. Where possible, a batch ends at
+        the end of a file, so that no row group is read twice.
         """
         row_starts = np.cumsum([0, *self.counts])
         start = 0
@@ -206,7 +208,11 @@ class _WrittenTimeline(TimeAxis):
 
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
-        """Each time's day, clipped to its file's period, because the output stores no calendar and no UTC offsets."""
+        """Each time's day, limited to the period that its file covers.
+
+        The output stores no calendar and no UTC offsets, so a day that is computed from the time alone could fall
+        outside that period.
+        """
         return np.asarray(super().days.clip(*self.file_days.T))
 
 

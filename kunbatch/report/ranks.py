@@ -35,12 +35,12 @@ class SortedColumn:
     values: Numbers
     # The index at which each cross-section starts, followed by the number of values.
     bounds: Indices
-    # For each value, the first index plus the last index of its run of ties, which is twice their average index.
-    # This array never decreases, so it can be searched.
+    # For each value, twice the average index of the values that tie with it, itself included. This equals the first
+    # index plus the last index of the run of ties. This array never decreases, so it can be searched.
     doubled_indices: Numbers
 
     def subset(self, indices: Indices) -> SortedColumn:
-        """Return only the values at the given ascending indices, ranked among themselves without another sort."""
+        """Return only the values at the given ascending indices, ranked among themselves. No new sort is needed."""
         return _with_ties(self.positions.take(indices), self.values.take(indices), indices.searchsorted(self.bounds))
 
     def centred_ranks(self) -> Numbers:
@@ -59,7 +59,8 @@ class SortedColumn:
     def quantile_edges(self, quantiles: int) -> Indices:
         """Return the indices that divide each cross-section into quantiles, as the operator `bucket` does.
 
-        The result has a row for each cross-section: the index at which it starts, and then the end of each quantile.
+        The result has a row for each cross-section. The row holds the index at which the cross-section starts, followed
+        by the index at which each quantile ends.
         """
         doubled_ranks = 2 * np.diff(self.bounds)[:, None] * np.arange(quantiles + 1) // quantiles
         return np.asarray(self.doubled_indices.searchsorted(2.0 * self.bounds[:-1, None] - 2 + doubled_ranks, "right"))
@@ -99,7 +100,8 @@ def sort_cross_sections(column: NDArray[np.floating], bounds: Indices) -> Sorted
     keys &= position_mask
     values = column.take(keys).astype(np.float64, copy=False)
     if column.dtype == np.float64:
-        # Unlike a float32, a float64 uses the bits that the positions replaced, so close values may be out of order.
+        # Unlike a float32, a float64 has significant digits in the low bits that the positions replaced, so close
+        # values may be out of order.
         out_of_order = np.setdiff1d(np.flatnonzero(values[1:] < values[:-1]) + 1, bounds)
         for cross_section in np.unique(bounds.searchsorted(out_of_order) - 1):
             span = slice(bounds[cross_section], bounds[cross_section + 1])

@@ -31,7 +31,8 @@ AMPLE_BATCH_ROWS = 1 << 17
 _MAX_THREADS = 4
 # The bytes per row of the temporary arrays that a thread uses to score one factor.
 _FACTOR_BYTES = 160
-# The bytes per row of the keys and of each label, for each view of each of the two batches in memory.
+# The bytes per row for the keys, and the bytes per row for each label. Both apply to every view of each of the two
+# batches that are in memory.
 _KEY_BYTES = 100
 _LABEL_BYTES = 48
 # A thread decodes one column of a whole row group, which has up to 2^20 rows.
@@ -41,15 +42,18 @@ _NO_MEMBERS = np.zeros(0, bool)
 
 @dataclass
 class View:
-    """One way to form cross-sections, with its results: either the whole universe, or the groups of `--by COLUMN`."""
+    """One way to form cross-sections, together with its results.
+
+    A view covers either the whole universe or the groups of `--by COLUMN`.
+    """
 
     spill: SpillFile
-    # None for the whole universe.
+    # The group numbers of the `--by` column, or None for the view of the whole universe.
     groups: GroupCodes | None = None
     # The factor correlations. Only the HTML page shows them, and only for the whole universe.
     correlation: FactorCorrelation | None = None
     splitter: CrossSectionSplitter = field(default_factory=CrossSectionSplitter)
-    # For each factor's number, a mask of the members that were in its top quantile at the last time scored.
+    # For each factor, by its number: a mask of the members that were in its top quantile at the last time scored.
     was_top: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
 
 
@@ -71,9 +75,9 @@ class OutputScan:
     views: Sequence[View]
     # The column to group by, if the output has it. Otherwise `look_up` supplies that column from the input.
     by: str | None
-    # Returns a batch's universe mask and group keys from the input. None if the output alone is enough.
+    # A function that returns a batch's universe mask and group keys from the input. None if the output alone is enough.
     look_up: LookUp | None
-    # The number of rows in the universe so far, and how many of them lack each label.
+    # The number of rows in the universe so far, and for each label, how many of those rows have no value.
     members: int = 0
     unlabelled: Counter[str] = field(default_factory=Counter)
 
@@ -91,7 +95,7 @@ class OutputScan:
 
     def _schedule(self, budget: int, is_explicit: bool, max_threads: int) -> tuple[int, int]:
         """Return the number of threads and the number of rows per batch that the memory budget allows."""
-        # A batch holds at least one whole time, so the time with the most rows sets the minimum.
+        # A batch holds all the rows of at least one time, so the time with the most rows sets the minimum size.
         widest = int(self.reader.counts.max())
         fixed_bytes = _READER_BYTES
         shared_row_bytes = 2 * len(self.views) * (_KEY_BYTES + _LABEL_BYTES * len(self.labels))

@@ -1,6 +1,7 @@
 """Summarises a factor's figures over time as a score, and defines the report's result.
 
-The fields of Report, Score and LabelFacts are the fields of `--json`. Users script against them, so keep their names.
+The fields of Report, Score and LabelFacts are the fields of `--json`. Users' scripts depend on them, so keep their
+names.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class LabelFacts:
 
 @dataclass(frozen=True)
 class Score:
-    """How well one factor predicts one label. Each mean is over the times at which its figure is defined."""
+    """How well one factor predicts one label. Each mean skips the times at which its figure is undefined."""
 
     factor: str
     label: str
@@ -52,13 +53,13 @@ class Score:
     # The p-value of `rank_ic_t`, before and after the adjustment for the number of factors.
     p_value: float
     q_value: float
-    # Whether `q_value` is within the false discovery rate.
+    # Whether `q_value` is at most the allowed false discovery rate.
     significant: bool
     # The mean label of the top quantile minus that of the bottom quantile.
     spread: float
     # The mean label of each quantile, from the lowest factor values to the highest.
     quantiles: Sequence[float]
-    # The mean label of all members that have both values.
+    # The mean label of all rows in the universe that have both a factor value and a label.
     label_mean: float
     # The mean share of the top quantile that is new since the previous time.
     turnover: float
@@ -101,7 +102,7 @@ class FactorSeries:
 
     # Indexed as [figure, cross-section].
     figures: Numbers
-    # Each cross-section's time number, and its number of members.
+    # Each cross-section's time index, and its number of members.
     times: Indices
     members: Indices
 
@@ -160,7 +161,10 @@ def summarise(
 
 
 def with_q_values(scores: Sequence[Score]) -> list[Score]:
-    """Return the scores with `q_value` and `significant` set. Each label and group is adjusted over all its factors."""
+    """Return the scores with `q_value` and `significant` set.
+
+    The p-values of all factors are adjusted together, separately for each label and group.
+    """
     families = defaultdict(list)
     for index, score in enumerate(scores):
         families[score.label, score.group].append(index)

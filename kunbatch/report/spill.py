@@ -1,6 +1,7 @@
 """Stores the figures of every cross-section in a temporary file.
 
-The scan produces figures in time order, but they are summarised one factor at a time, and may not all fit in memory.
+The scan produces figures in time order, but they are summarised one factor at a time. Together they may be too large to
+keep in memory.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class SpillFile:
             data = data[written:]
 
     def keys(self) -> Indices:
-        """Return an array of three rows: each cross-section's time number, group number and number of members."""
+        """Return an array of three rows: each cross-section's time index, group number and number of members."""
         if len(self._keys) > 1:
             self._keys = [np.concatenate(self._keys, axis=1)]
         return self._keys[0]

@@ -34,20 +34,21 @@ from kunbatch.runtime.engine import CAPABILITIES, ENGINES
 from kunbatch.validate.stored_output import first_stored_difference
 
 _HINT = f"{RUN_FIRST}, or pass the --set options that it was run with; --as-written scores the output as it is"
-# A change to these settings only moves an end of the output, and that end may lie outside the scored times.
+# A change to these settings only moves the output's first or last time, which may leave the scored times unaffected.
 _RANGE_SETTINGS = (Setting.OUTPUT_START, Setting.OUTPUT_MASK)
 
 
 @dataclass(frozen=True)
 class _Appends:
-    """The changes that new bars cause: rows are added at the end, and labels that waited for the bars are filled in.
+    """The changes that new bars cause: rows are added at the end, and labels that needed those bars are filled in.
 
     These changes do not make the scored rows out of date.
     """
 
     # The names of the written labels.
     labels: Sequence[str]
-    # The first calendar row whose labels may have been written as null because they waited for later bars.
+    # The first calendar row whose labels may have been written as null because the later bars that they need had not
+    # arrived.
     first_waiting_row: int
     # The last scored time, as ISO text.
     last_time: str
@@ -100,7 +101,7 @@ class Staleness:
         return self._unwritten_column_warnings() + self._check_input(program, inputs)
 
     def config_changes(self, formulas: Formulas) -> list[str]:
-        """Name the settings and definitions that have changed since the run, and that a written column depends on."""
+        """Return the names of the changed settings and definitions that a written column depends on."""
         config = self.program.config
         changes = []
         if self._manifest:
@@ -122,10 +123,11 @@ class Staleness:
         return list(dict.fromkeys(changes))
 
     def _possibly_edited(self, formulas: Formulas) -> set[str]:
-        """Return the case-folded names of the written formulas, and WHERE, except those that the state shows unchanged.
+        """Return the case-folded names of the written formulas that may have been edited, including WHERE.
 
-        If a formula is only reworded, a run keeps its files, so their footers still have the old text. The state
-        records the formula's graph, which shows that it is the same.
+        A formula is left out if the stored state shows that it is unchanged. If a formula is only reworded, a run keeps
+        its files, so their footers still have the old text. The state records the formula's graph, which is the same
+        for both wordings.
         """
         factors = self.written.names("factors")
         labels = self.written.names("labels")
@@ -191,7 +193,7 @@ class Staleness:
         return grid.rows_through(self.written.output.last_time(self.written.signatures))
 
     def _state_shows_unchanged(self, job: Job) -> bool:
-        """Return whether the state proves that the input which the scored rows depend on is unchanged."""
+        """Return whether the stored state proves that the input of the scored rows is unchanged."""
         manifest = self._manifest
         if not manifest or fingerprint(job) != manifest.fingerprint:
             return False
@@ -216,8 +218,8 @@ class Staleness:
             if change is None:
                 return None
             changes.append(change)
-        # An engine that did not write the output may differ in a last digit from the very first row. So the latest of
-        # the differences is the real change.
+        # If another engine wrote the output, values may differ in the last digit from the very first row onwards. So
+        # among the engines' first differences, the latest is the real change.
         return max(changes, key=lambda change: change.time)
 
     def _engines_to_compare(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""Reads from the input what a report cannot find in the output: the universe, a column to group by and the calendar."""
+"""Reads the universe, a column to group by and the calendar from the input, if the output does not contain them."""
 
 from __future__ import annotations
 
@@ -27,15 +27,16 @@ from kunbatch.pipeline.stream import open_stream
 from kunbatch.report.output_reader import RUN_FIRST, OutputBatch, OutputReader
 from kunbatch.runtime.engine import ENGINES
 
-# Takes a batch of output rows and their symbols. Returns for each row whether it is in the universe, and its value in
-# the column to group by. The second result is None if no such column is read from the input.
+# A function that takes a batch of output rows and their symbols, and returns two arrays. The first says whether each
+# row is in the universe. The second holds each row's value in the column to group by, or is None if no such column is
+# read from the input.
 LookUp = Callable[[OutputBatch, pa.Array], tuple[NDArray[np.bool_], pa.Array | None]]
 
 
 def universe_to_compute(formulas: Formulas) -> Factor | None:
     """Return the `universe` formula, or None if every written row is in the universe.
 
-    That is the case if the config has no universe, or if `output.where` is the same formula.
+    Every written row is in the universe if the config has no universe, or if `output.where` is the same formula.
     """
     where = formulas.where
     universe = formulas.universe
@@ -55,7 +56,8 @@ class UniverseReader:
         tables = open_config_tables(config, diagnostics, earlier_footers(config))
         formulas = resolve(config, tables.columns() if tables else None, diagnostics)
         self._universe = universe_to_compute(formulas)
-        # The program computes only the universe. It must have one result, so without a universe that is a constant.
+        # The program computes only the universe. A program must have a result, so if there is no universe it computes a
+        # constant.
         only_factor = self._universe or Factor("the universe", ONE, formulas.columns[0].definition)
         program = Program(config, Formulas((only_factor,), (), None, ()))
         assert tables is not None, "resolve raises the error that kept the tables from being opened"
@@ -71,7 +73,7 @@ class UniverseReader:
     def stream(self, options: Options, reporter: Reporter) -> Iterator[LookUp | None]:
         """Open the input's stream and yield a look-up function, which must be called on the batches in time order.
 
-        Yields None if there is no universe to compute and no column to read, so that only the calendar is used.
+        Yield None if there is no universe to compute and no column to read. The input then supplies only the calendar.
         """
         job = self._job
         if not (self._universe or job.dataset.kept):
@@ -133,7 +135,7 @@ def _all_members(chunk: Chunk) -> Results:
 
 
 def _to_batches(chunk: Chunk, results: Results, first_row: int) -> list[pa.RecordBatch]:
-    """Return a chunk's bars from `first_row` on, with their cell, their membership and any key to group by."""
+    """Return a chunk's bars from `first_row` on, with their cell, universe mask and `--by` value, if any."""
     columns = [chunk.cells + chunk.start * chunk.symbols, results.values[0] == 1, *chunk.kept]
     table = pa.table(columns, ["cell", "is_member", "key"][: len(columns)])
     return [batch for batch in table.slice(chunk.bars_before(first_row)).to_batches() if len(batch)]

@@ -27,7 +27,7 @@ from kunbatch.ops.inputs import ColumnFacts
 
 @dataclass(frozen=True, eq=False)
 class Join:
-    """An opened table that is joined to the bars, with its entry under `joins`."""
+    """An opened table that is joined to the bars, together with its settings from `joins` in the config."""
 
     source: Source
     settings: JoinSettings
@@ -50,12 +50,12 @@ class Tables:
     def footers(self) -> dict[str, Footer]:
         """The Parquet footers that a later run may reuse, by file name.
 
-        A file is left out if its signature might not reveal a later change.
+        A file is left out if its signature (its size and timestamps) might not reveal a later change to the file.
         """
         return {file.name: file.footer for source in self.sources for file in source.files if file.listed.is_settled}
 
     def hidden_file_warnings(self) -> list[str]:
-        """Return a warning for each table that skips a hidden file from which `symbol_from` would read a symbol."""
+        """Return a warning for each table that skips hidden files whose names match `symbol_from`."""
         read_names = {file.name for source in self.sources for file in source.files}
         warnings = []
         for source in self.sources:
@@ -71,7 +71,7 @@ class Tables:
 
     @cached_property
     def _suppliers(self) -> dict[str, list[tuple[Source, str]]]:
-        """For each case-folded column name, the tables that supply it, each with its spelling of the name."""
+        """For each case-folded column name, the tables that have that column and how each table spells the name."""
         preferred: dict[str, list[tuple[Source, str]]] = {}
         fallbacks: dict[str, list[tuple[Source, str]]] = {}
         for source in self.sources:
@@ -92,7 +92,8 @@ class Tables:
             return False
         if folded in source.implied_names:
             return True
-        # A join with `time: none` or `symbol: none` may have a column that is named like that key of the bars.
+        # A join with `time: none` or `symbol: none` may have an ordinary column with the same name as the bars' time or
+        # symbol column.
         is_named_like_a_key = folded in (self.bars.time.casefold(), self.bars.symbol.casefold())
         lists_other_columns = bool(source.aliases)
         return source is not self.bars and (lists_other_columns or is_named_like_a_key)
@@ -104,7 +105,8 @@ class Tables:
     def supplier(self, name: str) -> Source:
         """Return the table that supplies a column, and refuse a name that several tables supply.
 
-        Without joins, an unknown name returns the bars, which report it when the column is looked up in a file.
+        If the config has no joins, an unknown name is not refused here, and the bars are returned. The error comes
+        later, when the column is looked up in a file.
         """
         if name.casefold() not in self._suppliers and self.joins:
             hint = nearest(name, self.columns(), f"their columns are {listing(self.columns())}")
@@ -130,7 +132,7 @@ class Tables:
                     self.supplier(name)
 
     def input_column(self, precision: str, column: str, **attributes: Any) -> Column:
-        """Return how to read the column for an input node with these attributes, which `ops.column` describes."""
+        """Return how to read the column of a formula's input node. The arguments are the attributes of `ops.column`."""
         source = self.supplier(column)
         return _with_merge_rule(source, source.input_column(precision, column, **attributes), is_kept=False)
 
@@ -153,7 +155,7 @@ def _with_merge_rule(source: Source, column: Column, *, is_kept: bool) -> Column
 
 
 def _check_named_columns(source: Source) -> None:
-    """Refuse an entry of `missing` or `combine` that can apply to no column, as it would silently do nothing."""
+    """Refuse an entry of `missing` or `combine` that applies to no column, as the entry would silently do nothing."""
     facts = {name.casefold(): column for name, column in source.columns.items()}
     combine = source.hours.settings.combine
     names = [name for name, _ in source.settings.missing if name] + [name for name, _ in combine]

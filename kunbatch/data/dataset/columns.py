@@ -17,7 +17,8 @@ from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import SourceSpan, UserError
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS
 
-# The estimated size of one value of a column that is kept or grouped by. It is a guess, as the column may be text.
+# The estimated size of one value of a group key or of a column in `output.keep`. It is a guess, as the column may be
+# text.
 EXACT_BYTES = 16
 # The merge rules that compute a new value. The other rules choose one of the existing values.
 _ARITHMETIC_RULES = ("sum", "mean", "product", "weighted")
@@ -78,7 +79,8 @@ class Column:
     rule: str = "last"
     # If set, formulas see only this digit of each value. See `digit_of`.
     digit: int | None = None
-    # For text that is parsed as numbers: the name and source span of the first formula that reads it, for errors.
+    # For a text column that is parsed as numbers: the name and source span of the first formula that reads the column.
+    # Error messages point to that formula.
     first_formula: tuple[str, SourceSpan] | None = field(default=None, repr=False)
 
     @property
@@ -89,7 +91,8 @@ class Column:
     def merged_by(self, rule: str) -> Column:
         """Return the column with this merge rule, and with a type that can hold the merged values.
 
-        A column that is not numeric accepts only "first". For any other rule it is returned unchanged.
+        A column that is not numeric accepts only the rule "first". With any other rule, such a column is returned
+        unchanged.
         """
         if rule != "first" and (self.equals is not None or not is_number(self.type)):
             return self
@@ -152,7 +155,7 @@ class Column:
     def merge(self, values: pa.Array, starts: NDArray[np.intp], weights: NDArray[np.float64] | None = None) -> pa.Array:
         """Merge each group of consecutive values into one value by the column's rule, skipping missing values.
 
-        `starts` holds the index of each group's first value. A group's result depends on no value outside the group.
+        `starts` holds the index of each group's first value. A group's result depends only on the values in that group.
         """
         numbers = as_float64(values) if is_number(values.type) else None
         present = values.is_valid().to_numpy(zero_copy_only=False) if numbers is None else np.isfinite(numbers)
@@ -160,7 +163,7 @@ class Column:
             exact = values.fill_null(0).to_numpy() if pa.types.is_integer(values.type) else numbers
             return _rounded(self._aggregate(exact, present, starts, weights), self.type)
 
-        # The other rules choose the first or the last of each group's candidates.
+        # The remaining rules mark some values as candidates, and then choose each group's first or last candidate.
         is_candidate = present
         if numbers is not None and self.rule in ("max", "min"):
             extreme_of = np.fmax if self.rule == "max" else np.fmin

@@ -1,6 +1,7 @@
 """Builds the [time, symbol] grid of the bars, and maps times and symbols to its rows, columns and cells.
 
-A cell is an index into the flattened grid: calendar row * number of symbols + the symbol's column.
+A calendar row is an index into the sorted, distinct times of the bars. A cell is an index into the flattened grid:
+calendar row * number of symbols + the symbol's column.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ _OFF_GRID = -(1 << 62)
 
 @dataclass(frozen=True)
 class RowExtent:
-    """The calendar rows that a row-group run covers, and whether the run is sorted by time."""
+    """The calendar rows that a row-group run covers, and whether its rows are sorted by time."""
 
     rows: range
     in_time_order: bool
@@ -47,13 +48,13 @@ class RowExtent:
 class Grid(TimeAxis):
     """The calendar rows and the symbols of the bars, and the rows that each row-group run covers."""
 
-    # The symbols, sorted. A symbol's position here is its column in every panel.
+    # The symbols, sorted. A symbol's position here is its column in every [time, symbol] array.
     symbols: pa.Array
     # For each symbol, the calendar row of its first bar.
     first_rows: NDArray[np.int64]
-    # The calendar rows that have a bar. Only the empty days of `input.calendar` have none.
+    # The calendar rows that have a bar. A row has no bar only if `input.calendar` lists a day that the input lacks.
     rows_with_bars: NDArray[np.int64]
-    # The calendar rows of each row-group run that has a bar.
+    # For each row-group run that has a bar, the calendar rows that it covers.
     extents: Mapping[RowGroupRun, RowExtent]
     meaning: TimeMeaning
 
@@ -62,11 +63,11 @@ class Grid(TimeAxis):
         return super().rows_of(self.meaning.as_written(times))
 
     def rows_through(self, time: pa.Array) -> int:
-        """Return the number of calendar rows up to and including one time from an output file."""
+        """Return the number of calendar rows up to and including `time`, which comes from an output file."""
         return super().rows_through(self._as_written(time))
 
     def days_of(self, times: pa.Array) -> NDArray[np.datetime64]:
-        """Return the market's day for each time from an output file."""
+        """Return the trading day for each time from an output file."""
         return super().days_of(self._as_written(times))
 
     def _as_written(self, times: pa.Array) -> pa.Array:
@@ -92,7 +93,8 @@ class Grid(TimeAxis):
     def columns_of(self, symbols: pa.Array) -> NDArray[np.int64]:
         """Return each symbol's column in the grid, or -1 if the bars lack the symbol.
 
-        An integer matches the same number as text, such as the symbol in the folder name permno=10001.
+        An integer symbol matches the same number written as text. For example, 10001 matches the text "10001" from the
+        folder name permno=10001.
         """
         if symbols.type == self.symbols.type:
             common_type = symbols.type
@@ -123,7 +125,7 @@ class Grid(TimeAxis):
     def cells_of(self, keys: Keys, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the cell of each row of a batch, or -1 if its time or symbol is not in the grid.
 
-        `rows` holds the calendar row of each distinct time in `keys`, or -1.
+        `rows` holds the calendar row of each distinct time in `keys`, or -1 for a time that has no row.
         """
         columns = self.columns_of(keys.symbols)
         cells = np.where(rows >= 0, rows * len(self.symbols), _OFF_GRID).take(keys.time_codes)
@@ -193,8 +195,8 @@ def _hours_in_one_zone(hours: MarketHours, meaning: TimeMeaning, key_index: KeyI
     if len(meaning.zones) > 1 or (key_index.offsets == SEVERAL_OFFSETS).any():
         return None
     day_steps = np.diff(hours.days(key_index.times + key_index.offsets))
-    # Offsets do not reveal the exact moment at which daylight saving began or ended. If that was within a trading day,
-    # the boundaries of that day's resampled bars are unknown.
+    # UTC offsets do not reveal the exact moment at which daylight saving began or ended. If the offset changed within a
+    # trading day, the boundaries of that day's resampled bars are unknown.
     changes_within_a_day = ((day_steps == 0) & (np.diff(key_index.offsets) != 0)).any()
     if (day_steps < 0).any() or (hours.settings.resample and changes_within_a_day):
         return None
@@ -209,8 +211,8 @@ def _refuse_invalid_days(
     meaning: TimeMeaning,
 ) -> None:
     """Refuse a bar whose day is not in `input.calendar`."""
-    # `axis.days` would be wrong here, as it never decreases. Friday's night session belongs to Monday, so a stray bar
-    # on Saturday would be counted as Monday's too.
+    # `axis.days` would be wrong here, as its days never decrease. Friday's night session belongs to Monday, so
+    # `axis.days` would put a stray bar from Saturday on Monday too.
     days = axis.days_of(axis.times)
     invalid_rows = np.flatnonzero(~np.isin(days, valid_days))
     if not len(invalid_rows):
@@ -224,7 +226,7 @@ def _refuse_invalid_days(
 def _files_with_time(
     source: Source, spans: Mapping[RowGroupRun, TimeSpan], meaning: TimeMeaning, time: int
 ) -> Iterator[Location]:
-    """Yield the files that have a bar at a time of the calendar. This reads their keys again."""
+    """Yield the files that have a bar at this time. Finding them reads their key columns again."""
     for group_run, span in spans.items():
         if span.first - DAY <= time <= span.last + DAY:
             for keys, _ in source.read(FileBatch([group_run])):

@@ -15,7 +15,7 @@ def find_keys(file: InputFile, settings: TableSettings, bar_keys: tuple[str, str
     """Return the names of a file's time column and symbol column.
 
     For a joined table, pass the two key names of the bars as `bar_keys`, as the table may use the same names. A joined
-    table may lack one key, whose name is then returned as "".
+    table may lack the time or the symbol column. The name of the missing column is returned as "".
     """
     bars_time, bars_symbol = bar_keys or (None, None)
     time = ""
@@ -54,8 +54,8 @@ def _find_key(file: InputFile, settings: TableSettings, role: str, name_in_bars:
         return file.layout.symbol_of_columns
 
     named_as_in_bars = [name for name in file.types if name_in_bars and name.casefold() == name_in_bars.casefold()]
-    # The name that the bars use settles the symbol, but not the time. For a table with two times, such as a period's
-    # end and its publication date, the config must say which to use.
+    # If a column has the same name as the bars' symbol column, it is the symbol. The time has no such rule: a table may
+    # have two times, such as a period's end and its publication date, and the config must then say which to use.
     if named_as_in_bars and role == "symbol":
         candidates = named_as_in_bars
     else:
@@ -84,7 +84,8 @@ def _find_key(file: InputFile, settings: TableSettings, role: str, name_in_bars:
 def _columns_like_symbols(file: InputFile) -> list[str]:
     """Return the names of a file's value columns if they look like symbols, or else an empty list.
 
-    They look like symbols if all of them hold numbers and few have the usual name of a field, such as volume.
+    The names look like symbols if all the columns hold numbers, and few of the names are usual field names such as
+    volume.
     """
     names = [
         name

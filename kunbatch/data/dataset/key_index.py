@@ -1,8 +1,8 @@
 """Builds the key index, in one pass over the time and symbol columns of a table.
 
 For every table, the pass finds the time span of each row-group run. For the bars, it also collects all distinct times
-and symbols. If the index of a previous run is available, the pass reads only the changed files, and the row-group runs
-that end at or after the earliest time in a changed file.
+and symbols. If the index of a previous run is available, the pass reads less. It reads the changed files, and finds the
+earliest time in them. Of the other files, it reads only the row-group runs that end at or after that time.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from kunbatch.util.parallel_map import ParallelMap, split_evenly
 _MAX_UNMERGED_KEYS = 1 << 18
 # The number of rows that may be prefetched. It can be large, as only the distinct keys of a batch stay in memory.
 _PREFETCH_ROWS = 1 << 24
-# Replaces the UTC offset of a time that the files write with more than one offset.
+# A marker that stands in for the UTC offset of a time, if the files write that time with several offsets.
 SEVERAL_OFFSETS = NEVER
 
 
@@ -43,7 +43,7 @@ SEVERAL_OFFSETS = NEVER
 class FileKeys:
     """The index entry of one file: its signature and its time spans. The manifest stores these fields."""
 
-    # The file signature, or None if the signature might not reveal a later change.
+    # The file's size and timestamps, or None if they might not reveal a later change.
     signature: tuple[int, ...] | None
     # The time span of each of the file's row-group runs.
     spans: Sequence[TimeSpan]
@@ -60,7 +60,7 @@ class KeyIndex:
     files: KeysByFile
     # The distinct bar times, sorted.
     times: Times
-    # For each time, the UTC offset that it is written with. This is 0 unless the time is stored as text.
+    # For each time, the UTC offset that the files write it with. The offset is 0 unless the time is stored as text.
     offsets: Times
     # The distinct symbols, sorted.
     symbols: pa.Array
@@ -126,7 +126,7 @@ def _first_times(symbol_codes: NDArray[np.int32], times: Times, symbol_count: in
 
 @dataclass(frozen=True)
 class _KeySummary:
-    """The time spans and the distinct keys of some rows. The key fields are those of `KeyIndex`, but unsorted."""
+    """The time spans and the distinct keys of some rows. The keys are stored as in `KeyIndex`, but unsorted."""
 
     spans: Mapping[RowGroupRun, TimeSpan]
     times: Times
@@ -141,13 +141,14 @@ def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySu
     for keys, _ in source.read(file_batch):
         is_parsed = pa.types.is_timestamp(keys.time_type) and is_text(file.types[source.key_names(file)[0] or ""])
         if is_parsed and len(file_batch.group_runs) > 1:
-            # Times that are text are parsed file by file. Otherwise one file would decide how another is read.
+            # Times that are stored as text are parsed file by file. Otherwise the format in one file would affect how
+            # the times of another file are parsed.
             for group_run in file_batch.group_runs:
                 yield from _summarise_batches(source, FileBatch([group_run]))
             continue
         distinct_times = bar_times(source, keys, file.path)
         row_times = distinct_times.take(keys.time_codes)
-        # OUTSIDE is less than every time, so it must be replaced before a minimum is taken.
+        # OUTSIDE is less than every time, so it has to be replaced, or it would be taken as the earliest time.
         times_for_min = (
             np.where(row_times == OUTSIDE, NEVER, row_times) if source.hours.has_session_or_resample else row_times
         )
@@ -184,7 +185,7 @@ def _read_keys_on_worker(
 def _read_keys(
     source: Source, group_runs: Sequence[RowGroupRun], parallel_map: ParallelMap, collector: _KeyCollector | None
 ) -> dict[RowGroupRun, TimeSpan]:
-    """Read the keys of row-group runs in parallel, add them to `collector` if there is one, and return the spans."""
+    """Read the keys of row-group runs in parallel, add them to `collector` if it is set, and return the time spans."""
     numbers_by_worker = split_evenly(
         [source.group_run_numbers[group_run] for group_run in group_runs], parallel_map.workers
     )
@@ -239,7 +240,7 @@ def _distinct_times(times: Times, offsets: Times) -> tuple[Times, Times]:
 
 
 class _KeyCollector:
-    """Collects distinct times and symbols. Its memory grows with their number, not with the number of bars."""
+    """Collects distinct times and symbols. Its memory grows with the number of distinct keys, not of bars."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -288,7 +289,7 @@ class _KeyCollector:
         types: dict[pa.DataType, Location] = {}
         for file in self._source.sample_files:
             data_type = file.types[self._source.key_names(file)[1] or ""]
-            # A type that no branch matches is refused when its file is read.
+            # If no branch matches the type, the error is raised later, when the file is read.
             if is_text(data_type):
                 types.setdefault(pa.string(), file.path)
             elif is_float_or_decimal(data_type):
@@ -299,13 +300,13 @@ class _KeyCollector:
 
 
 def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex | None) -> KeyIndex:
-    """Return the key index of the bars, reusing the part of an `earlier` index that precedes every changed file."""
+    """Return the key index of the bars. An `earlier` index supplies the keys from before the first changed time."""
     collector = _KeyCollector(source)
     before = earlier.files if earlier else {}
     files, reused = _update_entries(source, parallel_map, before, collector)
     if earlier:
-        # The index does not record which file a key came from. So all keys from the first change on are read again,
-        # even those of unchanged files.
+        # The index does not record which file a key came from. So all keys from the first changed time onwards are read
+        # again, even from unchanged files.
         first_change = first_changed_time(before, files)
         overlapping = [group_run for group_run, span in reused.items() if span.last >= first_change]
         _read_keys(source, overlapping, parallel_map, collector)
@@ -313,7 +314,8 @@ def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex
         symbols, listings = earlier.listed_before(first_change)
         collector.add(_KeySummary({}, earlier.times[is_unchanged], earlier.offsets[is_unchanged], symbols, listings))
     keys = collector.merge()
-    # Arrow would otherwise keep the memory that the reader threads have freed, on top of the memory budget.
+    # Arrow would otherwise keep the memory that the reader threads have freed, and the run would use that memory on top
+    # of its budget.
     pa.default_memory_pool().release_unused()
 
     order = pc.sort_indices(keys.symbols)

@@ -27,8 +27,8 @@ def _is_same_file(path: Location, other: Location) -> bool:
 def _without_calendar(files: list[InputFile], calendar: Location) -> list[InputFile]:
     """Return the files of the bars without the calendar file, which may be stored in the same folder.
 
-    The calendar file may itself hold bars, such as those of an index. It is kept if it is the only file, or if it
-    shares more columns with the other files than just the time.
+    The calendar file may itself hold bars, such as those of an index. So it stays in the list if it is the only file,
+    or if it shares at least two columns with the other files.
     """
     with reading(calendar):
         calendar_files = [file for file in files if _is_same_file(calendar, file.path)]
@@ -66,7 +66,7 @@ class Opener:
     def _open_files(
         self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
     ) -> tuple[list[InputFile], list[ListedFile]]:
-        """Return the files that have rows, and the hidden files from whose names `symbol_from` would read a symbol."""
+        """Return the files that have rows, and also the hidden files whose names match `symbol_from`."""
         listed = list_files(paths, self.skipped)
         visible = [file for file in listed if not file.is_hidden]
         files = open_files(visible, self.footers, Layouts(settings, bars_time))

@@ -16,7 +16,8 @@ from kunbatch.errors import UserError
 def with_resampling_rule(bars: Source, column: Column, *, is_kept: bool) -> Column:
     """Return a column of the bars with its merge rule for `resample`.
 
-    A column that formulas use as numbers must have a known rule, as no default is safe. Other columns default to last.
+    A column that formulas use as numbers must have a known rule, as no default is safe. Other columns default to the
+    rule "last".
     """
     if not bars.hours.settings.resample:
         return column
@@ -41,7 +42,7 @@ def with_resampling_rule(bars: Source, column: Column, *, is_kept: bool) -> Colu
 def _find_rule(bars: Source, name: str) -> str | None:
     """Return a column's rule from `input.combine`, or else the usual rule for its name, or else None.
 
-    At both steps, the column's name in formulas takes precedence over its name in the files.
+    A column may have one name in formulas and another in the files. Both look-ups try the name in formulas first.
     """
     file = bars.files[0]
     stored_name = bars.stored_name(file, name)

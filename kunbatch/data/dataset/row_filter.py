@@ -22,7 +22,7 @@ _OPERATORS = {op.name: op for op in (ops.constant, ops.column, *ops.OPERATORS.va
 
 @dataclass(frozen=True)
 class _Step:
-    """One node of the condition as plain data, as nodes themselves cannot be sent to a worker."""
+    """One node of the condition, stored as plain data because node objects cannot be sent to a worker."""
 
     operator: str
     # The indices of the earlier steps that compute the arguments.
@@ -35,7 +35,7 @@ class _Step:
 class RowFilter:
     """A `where` condition, as a list of steps that the reference operators evaluate."""
 
-    # In the order of evaluation. The last step is the condition itself.
+    # The steps, in the order of evaluation. The last step is the condition itself.
     steps: Sequence[_Step]
     # The column that each input step reads, in the order of the steps.
     columns: Sequence[Column]
@@ -50,7 +50,7 @@ class RowFilter:
         return cls(steps, columns, precision)
 
     def passes(self, stored: Sequence[pa.Array], rows: int, file: Location) -> NDArray[np.bool_]:
-        """Return, for each row, whether the condition is neither missing nor 0.
+        """Return, for each row, whether it passes: the condition's value must be neither missing nor 0.
 
         `stored` holds the file's values for each of `columns`.
         """

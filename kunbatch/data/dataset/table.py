@@ -35,11 +35,11 @@ class Source:
     files: Sequence[InputFile]
     settings: TableSettings
     # The names of the key columns, as the first file spells them. The output uses the same spelling. A joined table may
-    # lack one key, whose name is then "".
+    # lack the time or the symbol column. The name of the missing column is "".
     time: str
     symbol: str
     hours: MarketHours = _DEFAULT_HOURS
-    # The files that `symbol_from` would read as symbols, but that are skipped because their names mark them as hidden.
+    # The hidden files whose names match `symbol_from`. They are skipped because their names start with . or _.
     hidden: Sequence[ListedFile] = ()
     where: RowFilter | None = None
 
@@ -50,7 +50,7 @@ class Source:
     def aliases(self) -> dict[str, tuple[str, str]]:
         """The entries of the setting `columns`, as pairs of the name in formulas and the name in the files.
 
-        The key is the case-folded name in formulas.
+        The dict's key is the case-folded name in formulas.
         """
         return {name.value.casefold(): (name.value, column.value) for name, column in self.settings.columns}
 
@@ -61,7 +61,10 @@ class Source:
 
     @cached_property
     def sample_files(self) -> list[InputFile]:
-        """The first file of each layout. Files of one layout have the same columns, so checking one is enough."""
+        """The first file of each layout.
+
+        Files that share a layout have the same columns, so one file represents all.
+        """
         first_files: dict[Layout, InputFile] = {}
         for file in self.files:
             first_files.setdefault(file.layout, file)
@@ -69,7 +72,7 @@ class Source:
 
     @cached_property
     def group_run_numbers(self) -> dict[RowGroupRun, int]:
-        """A number for each row-group run, in the natural order of the file names and then in the order in the file."""
+        """A number for each row-group run. Runs are numbered by file, in natural name order, and then by position."""
         files = sorted(self.files, key=lambda file: natural_order(file.name))
         group_runs = (group_run for file in files for group_run in file.group_runs)
         return {group_run: number for number, group_run in enumerate(group_runs)}
@@ -139,7 +142,10 @@ class Source:
 
     @cached_property
     def counts_in_utc(self) -> bool:
-        """Whether all times have a type that names no zone but is UTC by convention: epoch integers or INT96."""
+        """Whether all times are stored as epoch integers or INT96.
+
+        These types name no zone, but are UTC by convention.
+        """
 
         def counts_in_utc(file: InputFile) -> bool:
             time = self.key_names(file)[0] or ""
@@ -148,7 +154,7 @@ class Source:
         return bool(self.time) and all(map(counts_in_utc, self.sample_files))
 
     def with_market_hours(self, hours: MarketHours) -> Source:
-        """Return the table with these market hours. If its times are known to be UTC, that is their default zone."""
+        """Return the table with these market hours. If its times are known to be UTC, their zone defaults to UTC."""
         # pandas also writes times without a zone as INT96, and those may be local times.
         may_be_local = any(file.footer.notes.int96 and file.footer.notes.is_from_pandas for file in self.sample_files)
         if self.counts_in_utc and not may_be_local:
@@ -162,7 +168,7 @@ class Source:
 
     @cached_property
     def implied_names(self) -> set[str]:
-        """The case-folded names that stand for a Qlib column, such as close for $close, and name no other column."""
+        """The case-folded short names of Qlib columns, such as close for $close, unless another column has the name."""
         stored_names = {name.casefold() for file in self.sample_files for name in file.types}
         return set(map(bare_name, stored_names)) - stored_names - self.aliases.keys()
 
@@ -183,7 +189,7 @@ class Source:
         return columns | {name: replace(columns[name], is_number=True) for name in prices}
 
     def _stored_columns(self) -> dict[str, ColumnFacts]:
-        """Return the columns of all files, each under its first spelling and under any implied name."""
+        """Return the columns of all files, each under its first spelling and under its short Qlib name, if any."""
         types_by_name: dict[str, set[pa.DataType]] = {}
         first_spellings: dict[str, str] = {}
         for file in self.sample_files:
@@ -205,7 +211,10 @@ class Source:
         }
 
     def check_type(self, column: str, *, as_text: bool) -> None:
-        """Refuse a file in which a column is absent, or cannot be read as numbers or, if `as_text`, as text."""
+        """Refuse a file in which a column is absent or has an unusable type.
+
+        The column must be readable as text if `as_text` is true, and as numbers otherwise.
+        """
         for file in self.sample_files:
             stored_name = self.stored_name(file, column)
             data_type = file.types[stored_name]
@@ -218,7 +227,7 @@ class Source:
     def input_column(
         self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
     ) -> Column:
-        """Return how to read the column for an input node with these attributes, which `ops.column` describes."""
+        """Return how to read the column of a formula's input node. The arguments are the attributes of `ops.column`."""
         if codes:
             return Column(column, self.key_type(column), is_exact=True)
         self.check_type(column, as_text=equals is not None)

@@ -1,7 +1,7 @@
 """Decides whether a table's times are dates or instants, and in which zone. Bars and joins follow the same rules.
 
-Times that are all midnights are dates. A table that holds dates apart from a few rows is refused, because reading all
-of it as instants would change the meaning of its earlier rows.
+If all of a table's times are midnights, they count as dates. If only a few rows have another time of day, the table is
+refused. Reading the whole table as instants would change the meaning of its earlier rows.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from kunbatch.errors import UserError
 
 Spans = Mapping[RowGroupRun, TimeSpan]
 
-# A table is mostly dates if it has at least this many midnights for each other time. 12-hour bars have about one.
+# A table is mostly dates if its midnights outnumber its other times by at least this factor. For 12-hour bars the
+# factor is about 1.
 _MIDNIGHTS_PER_OTHER_TIME = 4
 _NANOSECONDS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # For each way of storing a time as an integer, the integers that stand for the years 1980 to 2100.
@@ -59,13 +60,13 @@ class TimeMeaning:
     kind: TimeKind
     # The type that can hold all times as they are stored. Text with UTC offsets is converted to UTC.
     stored_type: pa.DataType
-    # The zones of the files' time types. Of several zones that show the same local times, only the first is listed.
+    # The zones of the files' time types. If several zones show the same local times, only the first is listed.
     zones: Sequence[str]
-    # The greatest UTC offset of the times that are stored as text, or None if no such time has an offset other than 0.
+    # The greatest UTC offset among the times that are stored as text. None if there is no offset other than 0.
     greatest_offset: int | None
     # Whether all times are known to be in UTC.
     is_utc: bool
-    # The greatest UTC offset of any zone or text, and at least 0.
+    # The greatest UTC offset among the table's zones and its times stored as text. It is never less than 0.
     furthest_east: int
     # False if the times are instants in several zones and the config names no market zone. Days are then counted in the
     # zone of the first file.
@@ -82,17 +83,19 @@ class TimeMeaning:
 
     @property
     def all_zones(self) -> list[Zone]:
-        """The table's named zones and, if it has text with offsets, a fixed zone with the greatest offset."""
+        """The table's named zones. If times are stored as text with offsets, the greatest offset is added as a zone."""
         return [*self.zones] if self.greatest_offset is None else [*self.zones, Offsets.fixed(self.greatest_offset)]
 
     def as_written(self, times: Times) -> Times:
         """Convert stored times to the times in the output. Converting them a second time changes nothing.
 
-        The two differ only for midnights of several zones, which are written as plain dates.
+        The conversion has an effect only if the times are midnights in several zones. Those times are written as plain
+        dates.
         """
         if self.kind is not TimeKind.DATES_OF_SEVERAL_ZONES:
             return times
-        # No zone is a whole day behind the easternmost zone, so every midnight has the same date in that zone.
+        # No zone is a whole day behind the easternmost zone, so converting a midnight to the easternmost zone keeps its
+        # date.
         return np.asarray((np.minimum(times, NEVER - DAY) + self.furthest_east) // DAY * DAY)
 
 
@@ -181,9 +184,10 @@ def _format_time(time: int, span: TimeSpan) -> str:
 def _refuse_times_among_dates(
     source: Source, spans: Spans, total: TimeSpan, midnights_of: Callable[[TimeSpan], Midnights]
 ) -> None:
-    """Refuse times of day in a table that starts with dates, mostly holds dates, or has a file of dates.
+    """Refuse a table that seems to hold dates, but also has times other than midnight.
 
-    `midnights_of` selects the zone in which a midnight counts as a date: the market's or the table's own.
+    A table seems to hold dates if it starts with dates, mostly holds dates, or has a whole file of dates.
+    `midnights_of` selects the zone in which midnights are counted: the market's zone or the table's own zone.
     """
     midnights = midnights_of(total)
     starts_with_a_date = midnights.first_non_midnight - total.first >= DAY
@@ -214,7 +218,7 @@ def _refuse_times_among_dates(
 
 
 def _refuse_wrong_units(source: Source, spans: Spans, total: TimeSpan) -> None:
-    """Refuse a file whose times fall in 1970, but would be plausible in a larger unit or as yyyymmdd."""
+    """Refuse a file whose times fall in 1970, but would be plausible if read in a larger unit or as yyyymmdd."""
     early = TimeSpan.total(span for span in spans.values() if span.first < _END_OF_1970)
     early_times_span_a_day = early.last - early.first >= DAY
     for group_run, span in spans.items():
@@ -225,10 +229,11 @@ def _refuse_wrong_units(source: Source, spans: Spans, total: TimeSpan) -> None:
         unit = _NANOSECONDS_PER_UNIT[time_type.unit]
         integer = time // unit
         likely_unit = next((name for name, integers in _PLAUSIBLE_INTEGERS.items() if integer in integers), None)
-        # Row numbers that serve as times start near 0, and real history that passes through 1970 starts no later.
+        # Times that start near 0 are accepted. They may be row numbers that serve as times, or real history that passes
+        # through 1970.
         starts_near_zero = total.own_midnights.first_non_midnight < _PLAUSIBLE_INTEGERS["days"].start * unit
-        # Real times are round. But one day in 125 is round by chance in the wrong unit, so epoch times count as real
-        # only if they also span at least a day.
+        # Real times are round, which here means a multiple of `step`. But if the unit is wrong, one day in 125 is round
+        # by chance. So epoch times count as real only if they also span at least a day.
         step = ZONE_STEP if source.counts_in_utc else MINUTE
         is_round = time % step == 0 and span.last % step == 0
         looks_real = is_round and (early_times_span_a_day or not source.counts_in_utc)

@@ -1,1 +1,1 @@
-"""Converts the key columns, time and symbol, to one form, and applies time zones, market hours and trading days."""
+"""Converts the time and symbol columns to a standard form, and applies time zones, market hours and trading days."""

@@ -1,4 +1,4 @@
-"""Converts stored times and symbols to one form each: nanoseconds since 1970, and text or integers."""
+"""Converts stored keys to a standard form: times to nanoseconds since 1970, and symbols to text or integers."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def is_float_or_decimal(kind: pa.DataType) -> bool:
 
 
 def _refuse_nulls(values: pa.Array | None, role: str, other_key: pa.Array | None, file: Location) -> None:
-    """Raise a UserError if a key column has a null. The message identifies the row by its other key."""
+    """Raise a UserError if a key column has a null. The message identifies the row by its time or its symbol."""
     if values is not None and values.null_count:
         row = pc.index(values.is_null(), True).as_py()
         beside = "" if other_key is None else f", beside {_show_value(other_key.slice(row, 1))}"
@@ -189,7 +189,7 @@ def as_times(times: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
 
 
 def iso_time(times: pa.Array, index: int) -> str:
-    """Return `times[index]` as ISO text, to the microsecond."""
+    """Return `times[index]` as ISO text, with microsecond precision."""
     time = times.slice(index, 1)
     if pa.types.is_timestamp(time.type):
         # How pyarrow converts nanoseconds to Python depends on whether pandas is installed.
@@ -208,7 +208,8 @@ def _parse_times(values: pa.Array, unit: str | None, file: Location) -> _ParsedT
             if unit and pa.types.is_integer(values.type):
                 raise UserError(message, hint=f"`time_unit` is {unit}: give all files one unit, and name it there")
             raise UserError(message, hint=_TIME_HINT)
-    # Every value parses alone, so the values mix formats. Find the first value that conflicts with those before it.
+    # Each value can be parsed by itself, so the values mix formats. Find the first value that conflicts with those
+    # before it.
     conflict = bisect_left(range(len(values)), True, key=lambda last: _try_parse(values[: last + 1], unit) is None)
     examples = " and ".join(repr(_show_value(values.slice(index, 1))) for index in (0, conflict))
     message = f"{file} mixes ways of writing times, as in {examples}"
@@ -239,7 +240,7 @@ def _try_parse(values: pa.Array, unit: str | None) -> _ParsedTimes | None:
 
 
 def common_time_type(files: dict[pa.DataType, Location]) -> pa.DataType:
-    """Return the type of the output's time column. `files` maps each time type in the input to a file that has it."""
+    """Return the type of the output's time column. `files` maps each input time type to a file of that type."""
     timestamp_types = [kind for kind in files if pa.types.is_timestamp(kind)]
     if not timestamp_types:
         return pa.date32()
@@ -257,7 +258,7 @@ def common_time_type(files: dict[pa.DataType, Location]) -> pa.DataType:
 
 
 def common_symbol_type(files: dict[pa.DataType, Location]) -> pa.DataType:
-    """Return the type of the output's symbol column. `files` maps each symbol type in the input to a file with it."""
+    """Return the type of the output's symbol column. `files` maps each symbol type to a file of that type."""
     integer_types = [kind for kind in files if kind != pa.string()]
     if pa.string() in files and integer_types:
         message = f"the symbols of {files[pa.string()]} are text, and those of {files[integer_types[0]]} are integers"

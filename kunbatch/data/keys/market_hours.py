@@ -20,9 +20,10 @@ from kunbatch.errors import UserError
 
 # The bar time of a row that lies outside the session, and so belongs to no bar.
 OUTSIDE = np.iinfo(np.int64).min
-# In a session that opens on the evening before its day, the night lasts until this time of day.
+# If a session opens on the evening before its trading day, its night lasts until this time of day.
 _NIGHT_ENDS = 8 * 60 * MINUTE
-# If the next valid day is further away than this, a night counts as outside the calendar, not as the eve of a holiday.
+# A night session before a holiday belongs to the next valid day, but only if that day is at most this many days away.
+# Otherwise the night counts as outside the calendar.
 _LONGEST_CLOSURE_DAYS = 14
 
 
@@ -38,7 +39,7 @@ class MarketHours:
     early_closes: Mapping[int, int] = field(default_factory=dict)
     # The days of `input.calendar`, sorted, in days since 1970.
     valid_days: Times | None = None
-    # For times stored as text with UTC offsets: those offsets, which are used in place of a zone.
+    # If the times are stored as text with UTC offsets, this holds those offsets. They are used in place of a zone.
     own_offsets: Offsets | None = None
 
     @property
@@ -53,7 +54,7 @@ class MarketHours:
 
     @property
     def has_nights(self) -> bool:
-        """Whether the session opens on the evening before its day."""
+        """Whether the session opens on the evening before its trading day."""
         return bool(self.settings.session) and self.settings.session[0][0] < 0
 
     def in_utc_by_default(self) -> MarketHours:
@@ -71,9 +72,9 @@ class MarketHours:
         return bool(zone_of(kind) or self.settings.timezone.stored or not self.settings.timezone.market)
 
     def _zones(self, kind: pa.DataType) -> tuple[Zone | None, Zone | None]:
-        """Return two zones: one converts stored times to instants, the other instants to the market's local times.
+        """Return the zone that converts stored times to instants, and the zone that converts those to market time.
 
-        None means that the step needs no conversion.
+        A zone is None if its step needs no conversion.
         """
         zones = self.settings.timezone
         if not self.can_localise(kind):
@@ -133,13 +134,14 @@ class MarketHours:
             return bars
         bars = self._session_bar_times(times, kind)
         if self.settings.auction:
-            # Try the rows outside the session again, a nanosecond later. That admits only the rows at an opening time.
+            # Try the rows outside the session again, with their times moved one nanosecond later. The only rows that
+            # this admits are those exactly at an opening time.
             is_outside = bars == OUTSIDE
             bars[is_outside] = self._session_bar_times(times[is_outside] + 1, kind)
         return bars
 
     def _session_bar_times(self, times: Times, kind: pa.DataType) -> Times:
-        """Return for each stored time the time of its bar, or OUTSIDE, by `session` and `resample` alone."""
+        """Return for each stored time the time of its bar, or OUTSIDE, using only `session` and `resample`."""
         stored_zone, market_zone = self._zones(kind)
         instants = to_instants(times, stored_zone)
         local = to_local(instants, market_zone)

@@ -23,7 +23,8 @@ class TimeAxis:
     # The times as the files store them, in nanoseconds since 1970.
     calendar: Times
     time_type: pa.DataType
-    # If all times are midnights in their own zone, they are dates. These hours then have no zone that could shift them.
+    # The market hours. If all times are midnights in their own zone, they are dates, and the market hours then have no
+    # zone, so that no conversion can move a date to another day.
     hours: MarketHours
     is_intraday: bool
 
@@ -49,7 +50,8 @@ class TimeAxis:
     @cached_property
     def days(self) -> NDArray[np.datetime64]:
         """The trading day of each calendar row. The days never decrease."""
-        # The end of summer time can move local time across midnight. That must not reopen the previous day's file.
+        # The end of summer time can move local time across midnight. Such a row must not return to the previous day,
+        # whose output file is already closed.
         return np.maximum.accumulate(self._days(self.local_times.astype(np.int64)))
 
     @cached_property
@@ -58,7 +60,7 @@ class TimeAxis:
         return np.append(self.days[1:] != self.days[:-1], True)
 
     def days_of(self, times: pa.Array) -> NDArray[np.datetime64]:
-        """Return the trading days of times from an output file. Another config may have given them another type."""
+        """Return the trading days of times from an output file. Their type may differ if another config wrote them."""
         kind = times.type
         stored = nanoseconds(times)
         if pa.types.is_timestamp(kind) and bool(zone_of(kind)) == bool(zone_of(self.time_type)):
@@ -66,9 +68,9 @@ class TimeAxis:
         return (to_local(stored, zone_of(kind)) // DAY).astype("datetime64[D]")
 
     def rows_through(self, time: pa.Array) -> int:
-        """Return the number of calendar rows up to and including a time. A date includes all the rows of its day.
+        """Return the number of calendar rows up to and including a time.
 
-        `time` is an array of one element, from an output file.
+        `time` is an array of one element, from an output file. If it is a date, all the rows of that day are counted.
         """
         if pa.types.is_date(time.type):
             return int(self.days.searchsorted(self.days_of(time)[0], "right"))
@@ -81,7 +83,7 @@ class TimeAxis:
         return range(first, stop)
 
     def day_start(self, row: int) -> int:
-        """Return the first row of this row's trading day. A row beyond the calendar is returned unchanged."""
+        """Return the first row of this row's trading day. A row past the calendar's end is returned unchanged."""
         return int(self.days.searchsorted(self.days[row])) if row < len(self.days) else row
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:

@@ -51,7 +51,7 @@ class TimeSpan:
     types: tuple[pa.DataType, ...] = ()
     # The number of rows, including those outside the session.
     rows: int = 0
-    # The midnights in the times' own zone, and in the market's zone.
+    # The count of midnights in the times' own zone, and the count in the market's zone.
     own_midnights: Midnights = Midnights()
     market_midnights: Midnights = Midnights()
     # For times stored as text: the least and the greatest UTC offset that they are written with.
@@ -96,7 +96,8 @@ def spans_in(keys: Keys, distinct: Times, times: Times, times_for_min: Times, ho
     lengths = list(filter(None, keys.lengths))
     starts = np.cumsum([0, *lengths[:-1]])
     if len(lengths) == 1:
-        # Use the few distinct times: after every pass over all rows, a thread has to queue for the interpreter lock.
+        # Work on the few distinct times, not on all rows. After every pass over all rows, a thread has to wait for
+        # Python's global interpreter lock again.
         in_session = distinct[distinct != OUTSIDE]
         firsts = [int(in_session.min(initial=NEVER))]
         lasts = [int(in_session.max(initial=OUTSIDE))]
@@ -148,7 +149,8 @@ def _in_order(times: Times, starts: NDArray[np.int64], *, all_in_session: bool) 
         times = times[rows]
         starts = rows.searchsorted(starts)
     stops = [*starts[1:], len(times)]
-    # These rows are earlier than the row before them. A run is sorted if it has no such row after its first row.
+    # Find the rows whose time is earlier than that of the row before. A row-group run is sorted if it has no such row
+    # after its first row.
     descents = np.flatnonzero(times[1:] < times[:-1]) + 1
     is_sorted = descents.searchsorted(starts, "right") >= descents.searchsorted(stops)
     return list(is_sorted.tolist())

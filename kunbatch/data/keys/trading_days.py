@@ -29,7 +29,8 @@ class TradingDays:
 
     # The valid days, sorted.
     days: NDArray[np.datetime64]
-    # For each day that closes before the session's end, in days since 1970: the close, in nanoseconds since midnight.
+    # The closing time of each day that closes before the session's end. Keys are days since 1970, and values are
+    # nanoseconds since midnight.
     early_closes: dict[int, int]
 
     def hours(self, settings: InputSettings) -> MarketHours:
@@ -58,7 +59,8 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Trading
 
     local = keys.local_times
     market_zone = settings.timezone.market
-    # Two kinds of time are not converted: midnights, which stand for dates, and times without a zone, which are local.
+    # Convert to the market's zone, with two exceptions. Midnights stand for dates, and times without a zone are already
+    # local.
     if market_zone and zone_of(keys.time_type) and (local % DAY).any():
         local = to_local(keys.times, market_zone)
     days = (local // DAY).astype("datetime64[D]")
@@ -75,8 +77,8 @@ def _bad_calendar(path: Location, problem: str) -> UserError:
 def _day_column(names: list[str], time: str, path: Location) -> str:
     """Return the name of the calendar's column of days.
 
-    That is the column named like the input's time column; failing that, the column with one of the usual names for a
-    time; and failing that, the file's only column.
+    The first choice is the column with the same name as the input's time column. The second choice is a column with a
+    usual name for a time. The last choice is the file's only column.
     """
     like_the_input = [name for name in names if name.casefold() == time.casefold()]
     usual = [name for name in names if name.casefold() in TIME_NAMES]
@@ -96,7 +98,10 @@ def _close_column(schema: pa.Schema) -> str | None:
 
 
 def _early_closes(days: NDArray[np.datetime64], closes: pa.Array, settings: InputSettings) -> dict[int, int]:
-    """Return the closing time of each day that closes before the session's end. Both arrays have an entry per row."""
+    """Return the closing time of each day that closes before the session's end.
+
+    `days` and `closes` each have one entry for each row of the calendar file.
+    """
     has_close = closes.is_valid().to_numpy(zero_copy_only=False)
     day_numbers = days.astype(np.int64)[has_close]
     closes = closes.drop_null()

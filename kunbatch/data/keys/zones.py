@@ -39,7 +39,7 @@ class Offsets:
 
     # The instants at which the offset changes, sorted.
     changes: Times
-    # The offset before the first change, followed by the offset from each change on. In nanoseconds.
+    # The offset before the first change, followed by the offset after each change. All are in nanoseconds.
     offsets: Times
 
     @classmethod
@@ -96,8 +96,8 @@ def _first_second(year: int) -> int:
 def _changes_in(name: str, year: int) -> list[int]:
     """Return the instants at which a zone's offset changes during a year, in seconds since 1970.
 
-    zoneinfo does not list the changes. So the offset is sampled at each midnight, and a day on which it changes is
-    bisected.
+    zoneinfo does not list the changes. So this function samples the offset at each midnight. If the offset changes
+    during a day, a binary search finds the exact second.
     """
     rules = rules_of(name)
     midnights = range(_first_second(year), _first_second(year + 1) + 1, DAY // _SECOND)
@@ -157,12 +157,12 @@ def to_instants(local: Times, zone: Zone | None, when_twice: str = "earliest") -
 
 
 def offsets_used(zone: str, around: Times) -> list[int]:
-    """Return the offsets that a zone has during the whole years that cover the times `around`."""
+    """Return the offsets that a zone uses in the years that the times `around` cover, taking each year in full."""
     return list(_offsets_around(zone, around).offsets.tolist())
 
 
 def have_same_offsets(first: str, second: str, around: Times) -> bool:
-    """Return whether two zones have the same local time throughout the whole years that cover the times `around`."""
+    """Return whether two zones show the same local times throughout every year that the times `around` cover."""
     first_steps = _offsets_around(first, around)
     second_steps = _offsets_around(second, around)
     have_same_changes = np.array_equal(first_steps.changes, second_steps.changes)

@@ -24,7 +24,7 @@ from kunbatch.data.storage.prefetch import read_in_order
 
 # The column by which resampling weights vwap.
 _WEIGHTS = Column("volume", pa.float64())
-# Resampling has this many copies of its input in memory: the batches, their concatenation, the sorted table and the
+# Resampling keeps this many copies of its input in memory: the batches, their concatenation, the sorted table and the
 # sort's indices.
 _RESAMPLING_COPIES = 4
 
@@ -49,7 +49,7 @@ class BarScan(Scan):
 
     @property
     def extra_columns(self) -> Sequence[str]:
-        """When resampling, `time`: each row's stored time, which orders the rows within a bar."""
+        """When resampling, the extra column `time` holds each row's stored time, which orders the rows within a bar."""
         return ["time"] if self._is_resampled else []
 
     @cached_property
@@ -59,7 +59,7 @@ class BarScan(Scan):
 
     @property
     def working_bytes(self) -> tuple[int, int]:
-        """The memory estimate for resampling: fixed bytes, and bytes for each calendar row of a chunk."""
+        """The memory estimate for resampling, as a pair: fixed bytes, and further bytes per calendar row of a chunk."""
         if not self._is_resampled:
             return 0, 0
         per_row = _RESAMPLING_COPIES * self.row_bytes * self.width
@@ -76,9 +76,10 @@ class BarScan(Scan):
 
     @contextmanager
     def stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
-        """Open the bars of `rows`, and yield a function that reads them. Call it with consecutive parts of `rows`.
+        """Open the bars of `rows`, and yield a function that reads them.
 
-        The function returns a table that is sorted by cell. Its first column is the cell, and `columns` follow.
+        Call the function with consecutive parts of `rows`. It returns a table that is sorted by cell. Its first column
+        is the cell, and `columns` follow.
         """
         overlapping = {
             group_run: extent
@@ -100,7 +101,7 @@ class BarScan(Scan):
     def _read_resampled(self, cursors: Cursors, rows: range) -> pa.Table:
         """Return the resampled bars of the next calendar rows.
 
-        To limit memory, this works in steps that each read about as many rows of the files as the chunk has cells.
+        To limit memory, the work is done in steps. Each step reads about as many stored rows as the chunk has cells.
         """
         step = max(1, len(rows) // self._rows_per_bar)
         parts = []
@@ -122,7 +123,7 @@ class BarScan(Scan):
         return pa.concat_tables(parts)
 
     def _without_duplicates(self, table: pa.Table, key_names: Sequence[str]) -> pa.Table:
-        """Keep the last of several rows with the same keys if `on_duplicate` allows it, and otherwise refuse them.
+        """Keep the last of several rows with the same keys if `on_duplicate` allows duplicates, or else raise an error.
 
         The table must be sorted by the key columns. Duplicates within a row-group run must be in their stored order.
         """
@@ -147,7 +148,8 @@ class BarScan(Scan):
         """Return, for each symbol, the calendar row of its last bar before `rows`, or -1 if it has no such bar.
 
         For a symbol that has no bar in `rows`, the result may instead be the length of the calendar. Only the key
-        columns are read, backwards from the end of `rows`, and only as far as the longest gap requires.
+        columns are read. Reading goes backwards from the end of `rows`, and only as far as the longest gap in a
+        symbol's bars requires.
         """
         grid = self.grid
         extents = {group_run: extent for group_run, extent in grid.extents.items() if extent.rows.start < rows.stop}
@@ -161,8 +163,8 @@ class BarScan(Scan):
         prefetch_rows = budget.prefetch_bytes // self.row_bytes
         with closing(read_in_order(latest_first, read_cells, self.threads, prefetch_rows)) as results:
             for file_batch in latest_first:
-                # All unread bars are before `stop`. Reading ends once none of them can be the last bar of a symbol that
-                # has bars both before `rows` and later.
+                # All unread bars are before `stop`. Only symbols with bars both before `rows` and later matter here.
+                # Reading ends once no unread bar can be later than the last bar found for any such symbol.
                 stop = extents[file_batch.group_runs[0]].rows.stop
                 if stop <= rows.start:
                     spans_the_start = has_later_bar & (grid.first_rows < rows.start)

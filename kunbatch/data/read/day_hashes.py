@@ -1,7 +1,8 @@
-"""Builds the input record, the row counts and day hashes by which a later run detects changed input.
+"""Builds the input record, the row counts and day hashes that let a later run detect changed input.
 
-A day's hash covers its bars as the run reads them. It does not depend on how the input is split into files or chunks,
-nor on symbols that have no bar on that day. The hashes are stored, so the bytes that enter them must not change.
+A day's hash covers its bars as the run reads them. The hash does not depend on how the input is split into files or
+chunks, nor on symbols that have no bar on that day. The hashes are stored, so a change to the code must not alter the
+bytes that are hashed.
 """
 
 from __future__ import annotations
@@ -70,7 +71,7 @@ class InputHasher:
             [xxh3_64_intdigest(str(symbol).encode()) for symbol in grid.symbols.to_pylist()], np.uint64
         )
         # The running hashes of the current day, by column and by the column's buffer. A day may continue in the next
-        # chunk, so one shared hash would depend on the chunk boundaries.
+        # chunk, so a single hash over all columns would depend on the chunk boundaries.
         self._running_hashes: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
 
     def add(self, chunk: Chunk, columns: Sequence[Values]) -> None:
@@ -89,7 +90,7 @@ class InputHasher:
             counts[first:stop] = np.diff(np.flatnonzero(is_matched).searchsorted(new_row_starts))
 
         # The sum of the symbols' hashes identifies the set of symbols that have a bar on a row. A row's bars are sorted
-        # by symbol, so that set also determines which symbol each value belongs to.
+        # by symbol, so the same set also determines which symbol each value belongs to.
         symbol_sums = np.einsum("ts,s->t", chunk.has_bar, self._symbol_hashes)
         day_starts = np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1
         for day_start, day_stop in pairwise([first, *day_starts.tolist(), stop]):
@@ -116,7 +117,8 @@ class InputHasher:
 def _buffers_to_hash(values: Values) -> Iterator[Any]:
     """Yield byte buffers that together determine the values.
 
-    If the values are split into slices, concatenating the slices' nth buffers produces the nth buffer of the whole.
+    The buffers do not depend on how the values are sliced. For example, concatenating the first buffer of every slice
+    produces the first buffer of the whole column.
     """
     if isinstance(values, np.ndarray):
         yield values

@@ -1,6 +1,7 @@
-"""Sorts rows by cell, through spill files if they exceed the memory budget, and reads sorted streams up to a time.
+"""Sorts rows by cell, and reads sorted streams up to a given time.
 
-Rows are Arrow tables or batches whose first column is the cell: calendar row * number of symbols + the symbol's column.
+Rows that exceed the memory budget are sorted through temporary spill files. Rows are Arrow tables or batches whose
+first column is the cell: calendar row * number of symbols + the symbol's column.
 """
 
 from __future__ import annotations
@@ -15,11 +16,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-# Rows are scattered into position, instead of sorted, if their range of cells has fewer cells than this for each row.
+# If the rows' range of cells has fewer than this many cells per row, each row is written straight to its position
+# instead of being sorted.
 _MAX_CELLS_PER_ROW = 4
 _MAX_SORT_THREADS = 4
 # Short sorted runs are fast: they stay in the processor's cache, and are sorted while the next rows are read. But every
-# chunk has to visit every run. So runs have about _TARGET_RUN_ROWS rows, or more if there would be over _TARGET_RUNS.
+# chunk has to visit every run. So each run has about _TARGET_RUN_ROWS rows. Runs are made longer if there would
+# otherwise be more than _TARGET_RUNS of them.
 _TARGET_RUN_ROWS = 1 << 19
 _TARGET_RUNS = 64
 _MIN_SPILL_BATCH_ROWS = 256
@@ -41,7 +44,8 @@ class _Cursor:
     def take_before(self, cell: int) -> Iterator[pa.RecordBatch]:
         """Yield the remaining rows before `cell`, which must be the first cell of a calendar row."""
         while (batch := self._remainder or next(self._batches, None)) is not None:
-            # Symbols may be in any order within a time. A binary search still works, because `cell` starts a time.
+            # Symbols may be in any order within a time. A binary search still works, because `cell` is the first cell
+            # of a time.
             count = int(np.searchsorted(batch.column(0).to_numpy(), cell))
             self._remainder = batch.slice(count) or None
             if count:
@@ -107,7 +111,7 @@ def external_sort(
     `total_rows` is an upper bound on the number of rows.
     """
     sort_threads = min(threads, _MAX_SORT_THREADS)
-    # Each thread has three copies of its run: as read, concatenated and sorted. One further run is being read.
+    # Each thread has three copies of its run: as read, concatenated and sorted. Meanwhile, one more run is being read.
     max_run_bytes = budget_bytes // (3 * sort_threads + 1)
     sorted_runs: list[Future[Iterator[pa.RecordBatch]]] = []
     with ThreadPoolExecutor(sort_threads) as pool:
@@ -144,7 +148,8 @@ def _sort_and_spill(run: list[pa.RecordBatch], total_rows: int, path: Path) -> I
     table = pa.Table.from_batches(run).combine_chunks()
     run.clear()
     table = sort_by_cell(table)
-    # The reader has one batch of every run in memory. With this size, those batches together are about one run.
+    # The reader keeps one batch of every run in memory. With this batch size, those batches together take about as much
+    # memory as one run.
     batch_rows = max(_MIN_SPILL_BATCH_ROWS, len(table) ** 2 // total_rows)
     offsets = [0]
     with pa.OSFile(str(path), "wb") as file:

@@ -1,7 +1,7 @@
-"""Finds the row of a joined table that each bar gets, for exact, as-of and event joins.
+"""Finds the row of a joined table that matches each bar, for exact, as-of and event joins.
 
-The table is streamed beside the bars, and about one row per symbol stays in memory between chunks. The rules for when a
-row becomes visible and when it expires are in `point_in_time`.
+The table is streamed alongside the bars, and about one row per symbol stays in memory between chunks. The rules for
+when a row becomes visible and when it expires are in `point_in_time`.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ from kunbatch.errors import UserError
 # columns, with one value for each bar, followed by a mask of the bars that matched a row.
 JoinChunk = Callable[[range, NDArray[np.int64]], list[pa.Array]]
 
-# A join has this many copies of its rows in memory: the batches, their concatenation, the ranked table and the grid of
-# ranks.
+# A join keeps this many copies of its rows in memory: the batches, their concatenation, the ranked table and the grid
+# of ranks.
 _JOIN_COPIES = 4
 
 
@@ -48,19 +48,19 @@ def with_period(visibility: Visibility, columns: Sequence[Column]) -> list[Colum
 
 @dataclass(frozen=True)
 class JoinScan(Scan):
-    """A scan of a joined table, which puts each row on the first calendar row to which it is visible.
+    """A scan of a joined table, which puts each row on the first calendar row that may use it.
 
     A row that became visible before the scan's first calendar row is put on that first row.
     """
 
     visibility: Visibility
-    # For an event join that starts after the first calendar row: the calendar row of each symbol's last bar before the
-    # scan. An event that was visible on that row has already been applied to an earlier bar.
+    # This is set for an event join that starts after the first calendar row. It holds the calendar row of each symbol's
+    # last bar before the scan. An event that was visible on that row has already been applied to an earlier bar.
     applied_through: NDArray[np.int64] | None = None
 
     @property
     def extra_columns(self) -> Sequence[str]:
-        """`time`, each row's stored time, and `expiry`, the first calendar row that may no longer use the row."""
+        """Two columns: `time` is each row's stored time, and `expiry` is the first calendar row that may not use it."""
         return "time", "expiry"
 
     @property
@@ -79,7 +79,7 @@ class JoinScan(Scan):
             self.grid.refuse_padded_symbols(keys.symbols, file.path)
         first_visible, expiry = self.visibility.visible_rows(keys.times, keys.time_type, keys.offsets)
         calendar_rows = np.maximum(first_visible, rows.start)
-        # With `period`, expired rows are kept, as such a row still outranks a restatement of an older period.
+        # With `period`, expired rows are kept, because an expired row still outranks a restatement of an older period.
         if not self.visibility.join.settings.period:
             calendar_rows = np.where(expiry > calendar_rows, calendar_rows, -1)
         cells = self.grid.cells_of(keys, calendar_rows) if self.source.symbol else calendar_rows.take(keys.time_codes)
@@ -90,7 +90,10 @@ class JoinScan(Scan):
 
     @contextmanager
     def stream(self, rows: range, budget: ScanBudget, bars: BarScan) -> Iterator[JoinChunk]:
-        """Open the table for `rows`, and yield a function that joins it. Call it with consecutive parts of `rows`."""
+        """Open the table for `rows`, and yield a function that joins it.
+
+        Call the function with consecutive parts of `rows`.
+        """
         settings = self.visibility.join.settings
         scan = self
         # Rows that became visible before this calendar row are not read.
@@ -122,7 +125,8 @@ class JoinScan(Scan):
         table = sort_by_cell(pa.Table.from_batches(batches, self.schema))
         cells = table["cell"].to_numpy()
         has_period = bool(self.visibility.join.settings.period)
-        # Of two cells of a symbol, the later cell has the later time. So distinct cells are already in rank order.
+        # For one symbol, a later cell always has a later time. So if all cells are distinct, the rows are already in
+        # rank order.
         if not has_period and (cells[1:] > cells[:-1]).all():
             return table
         # lexsort sorts by its last key first.
@@ -190,7 +194,10 @@ class JoinScan(Scan):
         return cells - rows.start * self.width
 
     def row_positions(self, table: pa.Table, rows: range) -> NDArray[np.int64]:
-        """Return each joined row's position in the chunk's grid. A row from an earlier chunk is on the first row."""
+        """Return each joined row's position in the chunk's grid.
+
+        A row that became visible in an earlier chunk is placed on this chunk's first calendar row.
+        """
         cells = table["cell"].to_numpy()
         return np.asarray(np.maximum(cells - rows.start * self.width, cells % self.width))
 
@@ -198,7 +205,7 @@ class JoinScan(Scan):
 class _AsOfJoin:
     """Matches each bar to the highest-ranking visible row of its symbol, unless that row has expired.
 
-    An exact join is the special case in which every row expires at once.
+    An exact join is the special case in which every row expires straight after the bar that it matches.
     """
 
     def __init__(self, scan: JoinScan, cursors: Cursors) -> None:
@@ -212,7 +219,8 @@ class _AsOfJoin:
         scan = self._scan
         table = self._read_ranked(rows)
 
-        # A row's index in the table is its rank. A running maximum down each symbol's column finds every cell's row.
+        # A row's index in the table is its rank. A running maximum down each symbol's column finds the best row for
+        # every cell.
         ranks = np.full((len(rows), scan.width), -1, np.int32)
         np.maximum.at(ranks.ravel(), scan.row_positions(table, rows), np.arange(len(table), dtype=np.int32))
         np.maximum.accumulate(ranks, axis=0, out=ranks)
@@ -234,8 +242,9 @@ class _AsOfJoin:
         for batch in self._cursors.take_before(rows.stop * scan.width):
             batches.append(batch)
             buffered_rows += len(batch)
-            # There may be far more rows than cells: all history before the scan falls on its first calendar row, and a
-            # table may be finer than the bars. To limit memory, keep only the best row of each cell.
+            # There may be far more rows than cells. All history from before the scan falls on the scan's first calendar
+            # row, and a table may have a higher frequency than the bars. To limit memory, keep only the best row of
+            # each cell.
             if buffered_rows > len(rows) * scan.width + GROUP_RUN_ROWS:
                 table = scan.ranked(batches)
                 _, indices_from_end = np.unique(table["cell"].to_numpy()[::-1], return_index=True)
@@ -245,12 +254,12 @@ class _AsOfJoin:
 
 
 class _EventJoin:
-    """Applies each row to one bar: the first bar of its symbol to which the row is visible."""
+    """Applies each row to one bar: the first bar of the row's symbol that may use the row."""
 
     def __init__(self, scan: JoinScan, cursors: Cursors) -> None:
         self._scan = scan
         self._cursors = cursors
-        # The state between chunks: the visible events whose symbols have had no bar since.
+        # The state between chunks: the events that are visible, but still wait for their symbol's next bar.
         self._waiting = scan.schema.empty_table()
 
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
@@ -287,7 +296,7 @@ class _EventJoin:
         merged = []
         for name, column in zip(self._scan.value_names, self._scan.columns, strict=True):
             if column.rule == "last":
-                # The last event's value is used even if it is null, which `Column.merge` would skip.
+                # The last event's value is used even if it is null. `Column.merge` would skip a null.
                 merged.append(events[name].take(last_events))
             else:
                 merged.append(column.merge(events[name].combine_chunks(), starts))

@@ -1,7 +1,7 @@
 """Point-in-time rules for joins: the range of bars that may use each joined row.
 
-No bar may use a row that could have become known after the bar. So when a date leaves the order unclear, the row waits
-for a later bar. docs/joins.md lists the cases.
+No bar may use a row that could have become known after the bar. So if a date without a time of day leaves it unclear
+whether the row or the bar came first, the row waits for a later bar. docs/joins.md lists the cases.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import UserError
 
 Rows = NDArray[np.int64]
-# For each joined row: the first calendar row that may use it, and its expiry, the first row that may no longer use it.
+# For each joined row: the first calendar row that may use it, and its expiry. The expiry is the first calendar row that
+# may no longer use the joined row.
 VisibleRows = tuple[Rows, Rows]
 
 # The trading days before the calendar starts are unknown. A row that is older than the first bar by more than this
@@ -104,9 +105,11 @@ class Visibility:
 
     @cached_property
     def _bar_instants(self) -> Times | None:
-        """The calendar's times as UTC instants. Raises an error if the zone of only one side is known.
+        """The calendar's times as UTC instants.
 
-        None if neither side's type has a zone and both are stored in the same local time, so that they compare as is.
+        Raise an error if the zone is known for only one side, the bars or the joined table. The result is None if
+        neither side's type has a zone and both are stored in the same local time. Their times can then be compared
+        without conversion.
         """
         bars_type_zone = zone_of(self.grid.time_type)
         bars_configured_zone = None if bars_type_zone else self.grid.hours.settings.timezone.stored
@@ -133,13 +136,14 @@ class Visibility:
 
     @cached_property
     def _bar_days(self) -> Times:
-        """For each calendar row, its local date in days since 1970. In a night session this is not the trading day."""
+        """For each calendar row, its local date in days since 1970. At night this may differ from the trading day."""
         return self._bar_local_times // DAY
 
     def _local_times(self, times: Times, time_type: pa.DataType, offsets: Times | None, lag: int) -> Times:
         """Return the joined table's times plus `lag`, in the market's local time.
 
-        If the config names no market zone, use the table's zone or the bars' zone, whichever has the later local time.
+        If the config names no market zone, use the table's zone or the bars' zone, whichever produces the later local
+        time.
         """
         hours = self.join.source.hours
         if self.meaning.kind in (TimeKind.DATES, TimeKind.DATES_OF_SEVERAL_ZONES):
@@ -174,7 +178,8 @@ class Visibility:
         if not self.grid.is_intraday and self.meaning.are_dates:
             return bar_times.searchsorted(known_at), self._first_rows_after(days), age_expiry
 
-        # Only one side has times of day, so the order within a day is unknown and the row waits for the next day.
+        # Of the bars and the joined table, only one has times of day. So the order within a day is unknown and the row
+        # waits for the next day.
         if self.grid.is_intraday:
             first = bar_times.searchsorted(_add_duration(known_at, DAY))
         else:
@@ -198,8 +203,8 @@ class Visibility:
     def group_runs(self) -> Iterator[tuple[RowGroupRun, range, int, bool]]:
         """Yield each row-group run of the joined table, with three facts about its rows.
 
-        The facts are the range of calendar rows in which the rows become visible, their latest expiry, and whether they
-        are stored in the order in which they become visible.
+        The first fact is the range of calendar rows in which the rows become visible. The second is their latest
+        expiry. The third is whether they are stored in the order in which they become visible.
         """
         for time_type in time_types(self.spans):
             spans = {group_run: span for group_run, span in self.spans.items() if span.types[0] == time_type}
@@ -214,10 +219,12 @@ class Visibility:
     def first_changed_row(self, before: KeysByFile) -> int:
         """Return the first calendar row that a change in the joined table's files since `before` can affect.
 
-        This covers both the old and the new rows of those files. Without a change, it is the length of the calendar.
+        This covers both the old and the new rows of those files. If no file has changed, return the length of the
+        calendar.
         """
         spans = changed_spans(before, self.entries)
-        # Old times with a zone cannot be compared with new times without one, or the reverse, so any row may differ.
+        # Times with a zone cannot be compared with times without a zone. So if the table has gained or lost its zone,
+        # any row may differ.
         if any(bool(zone_of(span.types[0])) != bool(zone_of(self.time_type)) for span in spans):
             return 0
         first_row = len(self.grid.calendar)

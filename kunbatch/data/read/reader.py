@@ -33,7 +33,7 @@ class Reader:
     grid: Grid
     # The point-in-time visibility of each join.
     visibilities: Sequence[Visibility]
-    # The plan's input columns. An exact column is a group key, or an integer that formulas compare.
+    # The plan's input columns. Those marked `is_exact` are group keys, or integers that formulas compare.
     wanted: Sequence[Column]
     # The columns in `output.keep`.
     kept: Sequence[Column]
@@ -82,7 +82,7 @@ class Reader:
 
     @property
     def working_bytes(self) -> tuple[int, int]:
-        """The memory estimate for resampling and joining: fixed bytes, and bytes for each calendar row of a chunk."""
+        """The memory estimate for resampling and joining: fixed bytes, plus bytes per calendar row of a chunk."""
         fixed, per_row = self._bars.working_bytes
         return fixed, per_row + max((join.working_bytes for join in self._joins), default=0)
 
@@ -157,9 +157,10 @@ class Reader:
 
     @contextmanager
     def _stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
-        """Open all tables for `rows`, and yield a function that reads them. Call it with consecutive parts of `rows`.
+        """Open all tables for `rows`, and yield a function that reads them.
 
-        The function returns a table with a row for each bar: its cell, `_columns`, and whether each join matched it.
+        Call the function with consecutive parts of `rows`. It returns a table with a row for each bar: its cell,
+        `_columns`, and whether each join matched it.
         """
         budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
         with ExitStack() as stack:
@@ -194,7 +195,7 @@ def _group_codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
     """
     keys = group_keys(keys.combine_chunks())
     indices = pc.dictionary_encode(keys).indices.fill_null(0).to_numpy()
-    # The codes are consecutive float32 values from 1 upwards. There are 2^30 of those, whereas whole numbers are exact
-    # in float32 only up to 2^24.
+    # The codes are consecutive float32 values from 1 upwards. There are 2^30 such values, whereas whole numbers are
+    # exact in float32 only up to 2^24.
     codes = (indices + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
     return np.where(keys.is_valid().to_numpy(zero_copy_only=False), codes, np.nan)

@@ -29,8 +29,8 @@ from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun
 from kunbatch.data.storage.prefetch import read_in_order
 from kunbatch.errors import UserError
 
-# Each open file batch keeps a batch of rows and a page of every column in memory. If more than this number would be
-# open at once, the table goes through an external sort instead.
+# Each open file batch keeps a batch of rows and a page of every column in memory. If more than this many file batches
+# would be open at once, the table goes through an external sort instead.
 _MAX_OPEN_FILE_BATCHES = 4
 
 
@@ -78,7 +78,10 @@ class Scan(ABC):
 
     @cached_property
     def value_names(self) -> list[str]:
-        """The name in a batch of each of `columns`. It is the position, as a column may be read in several ways."""
+        """The name that each of `columns` has in a batch.
+
+        The name is the column's position, because one stored column may be read in several ways.
+        """
         return [str(index) for index in range(len(self.columns))]
 
     @cached_property
@@ -103,7 +106,7 @@ class Scan(ABC):
         first_rows = [extents[file_batch.group_runs[0]].rows.start for file_batch in file_batches]
         can_stream = self._can_stream(file_batches, extents)
 
-        # An external sort ends before the first chunk is computed, so it can prefetch within its own budget.
+        # An external sort ends before the first chunk is computed, so its prefetching can use the sort's memory budget.
         prefetch_bytes = budget.prefetch_bytes if can_stream else budget.sort_bytes // 3
         read = partial(self._read_batches, rows)
         streams = read_in_order(file_batches, read, self.threads, prefetch_bytes // self.row_bytes)
@@ -120,8 +123,12 @@ class Scan(ABC):
                 yield external_sort(chain.from_iterable(streams), total_rows, sort_bytes, Path(folder), self.threads)
 
     def _can_stream(self, file_batches: Sequence[FileBatch], extents: Mapping[RowGroupRun, RowExtent]) -> bool:
-        """Return whether few file batches overlap in time, and each is sorted by time or can be sorted in memory."""
-        # The running sum of this array is the number of file batches that are half read when a chunk starts at a row.
+        """Return whether the files can be read in time order without an external sort.
+
+        That requires that few file batches overlap in time, and that each is sorted by time or can be sorted in memory.
+        """
+        # For each calendar row, the running sum of this array is the number of file batches that would be partly read
+        # if a chunk started at that row.
         open_changes = np.zeros(len(self.grid.calendar) + 2, np.int32)
         for file_batch in file_batches:
             start = extents[file_batch.group_runs[0]].rows.start
@@ -130,7 +137,7 @@ class Scan(ABC):
             open_changes[stop] -= 1
         if open_changes.cumsum().max() > _MAX_OPEN_FILE_BATCHES:
             return False
-        # A batch of several files is small and is read in one call, so its order does not matter.
+        # A batch of several files is small and is read in one call, so the order of its rows does not matter.
         return all(
             len(file_batch.group_runs) > 1 or extents[file_batch.group_runs[0]].in_time_order
             for file_batch in file_batches

@@ -49,7 +49,8 @@ def as_dataset(paths: Sequence[Location], schema: pa.Schema, dictionary_columns:
 class FileBatch:
     """The rows that one thread reads at a time: a single row-group run, or several small files.
 
-    If there are several files, each is one whole row-group run, and all have the same columns and the same store.
+    If there are several files, each is one whole row-group run, and all have the same columns. They are all local, or
+    all in the same bucket.
     """
 
     group_runs: Sequence[RowGroupRun]
@@ -75,7 +76,8 @@ class FileBatch:
     def apply(self, work: Callable[[FileBatch], Iterator[T]]) -> Iterator[T]:
         """Call `work` on this batch, and return its results.
 
-        If it raises a UserError on several files, it is repeated file by file, so that the error names the right file.
+        If the batch has several files and `work` raises a UserError, `work` is repeated file by file, so that the error
+        names the right file.
         """
         if not self._has_several_files:
             return work(self)
@@ -113,7 +115,7 @@ class FileBatch:
         return as_dataset(paths, schema, dictionary_columns).to_table(use_threads=False)
 
     def _column(self, table: pa.Table, name: str | None, symbol: str | None) -> pa.Array:
-        """Return one column of the batch: from the stored data, from the files' paths, or as nulls if unnamed."""
+        """Return one column of the batch, from the stored data or the files' paths. If `name` is None, return nulls."""
         if name is None:
             return pa.nulls(self.rows)
         if name not in self.file.from_path:

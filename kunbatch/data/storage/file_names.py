@@ -10,13 +10,14 @@ PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
 # The bytes with which every Parquet file starts.
 PARQUET_MAGIC = b"PAR1"
 _PARQUET = "|".join(map(re.escape, PARQUET_SUFFIXES))
-# pandas' manual names its example file df.parquet.gzip. Such a file is ordinary Parquet with compressed pages.
+# pandas' manual names its example file df.parquet.gzip. A file with such a suffix is ordinary Parquet with compressed
+# pages.
 _SUFFIX = re.compile(rf"({_PARQUET})(\.(gzip|gz|snappy|zstd|zst|lz4|brotli|br))?$", re.IGNORECASE)
 # Hive writes files with names such as 000000_0, which have no suffix.
 _HIVE_PART = re.compile(r"[0-9]{6}_[0-9]+(_copy_[0-9]+)?")
 # Backups and unfinished downloads also start with the Parquet magic bytes, so they must be excluded by name.
 _COPY = re.compile(rf"({_PARQUET})\W|~$|\.(tmp|temp|part|partial|bak|backup|old|orig|inprogress)$", re.IGNORECASE)
-# These files are skipped without being opened, because in an object store each would cost a request.
+# These files are skipped without being opened, because opening each one would cost a request in an object store.
 _OTHER_FORMAT = re.compile(r"\.(csv|tsv|json|jsonl|txt|md|log|ya?ml|zip|crc|checksum|avro)(\.\w+)?$", re.IGNORECASE)
 _MAX_NAME_LENGTH = 255
 
@@ -27,7 +28,7 @@ def is_hidden(name: str) -> bool:
 
 
 def has_parquet_suffix(name: str) -> bool:
-    """Return whether a name ends in a Parquet suffix, which a codec's suffix such as .gzip may follow."""
+    """Return whether a name ends in a Parquet suffix, optionally followed by a codec's suffix such as .gzip."""
     return bool(_SUFFIX.search(name))
 
 

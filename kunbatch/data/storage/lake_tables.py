@@ -81,7 +81,7 @@ def refuse_stored_tables(root: Url, listed: Collection[str], matched: Iterable[s
     if table != root.key:
         for table_format in _FORMATS:
             logs = []
-            # A user who may list a partition does not always have permission to list its table.
+            # A user may have permission to list a partition, but not the table that contains it.
             with suppress(UserError):
                 logs = object_store.objects_under(replace(root, key=f"{table}/{table_format.log_folder}".lstrip("/")))
             _refuse_if_log(replace(root, key=table), table_format, (log.base_name for log in logs))

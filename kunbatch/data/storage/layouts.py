@@ -47,13 +47,14 @@ class Layouts:
     """Creates the InputFiles of one table. Files with the same columns share one Layout object."""
 
     def __init__(self, settings: TableSettings, bars_time: str | None = None) -> None:
-        """For a joined table, `bars_time` names the time column of the bars. The table may use that name too."""
+        """`bars_time` names the bars' time column. It is set for a joined table, which may use the same name."""
         self._settings = settings
         time_names = [settings.time.value] if settings.time else [*TIME_NAMES, *filter(None, [bars_time])]
         self._time_names = {name.casefold() for name in time_names}
         self._symbol = settings.symbol.value if settings.symbol and not settings.has_no_column("symbol") else "symbol"
         self._symbol_names = {self._symbol.casefold(), *SYMBOL_NAMES}
-        # The layouts created so far, by column names and schema notes. Those in one list differ in stored schema.
+        # The layouts created so far, by column names and schema notes. The layouts in one list have different stored
+        # schemas.
         self._known: dict[object, list[Layout]] = {}
 
     def file(self, found: ListedFile, footer: Footer) -> InputFile:
@@ -110,7 +111,8 @@ class Layouts:
                 hint = "leave `wide` out: such columns are read without it"
                 raise UserError(f"{found.path} has columns of two levels, which name their own fields", hint=hint)
             return one_field_layout(field.value, types, self._time_names, found.path)
-        # Two-level names count as ordinary names if the file also has a symbol column, or if the config uses one.
+        # Two-level names such as ('Close', 'AAPL') count as ordinary names in two cases: the file also has a symbol
+        # column, or the config's `columns` lists a two-level name.
         plain_names = {name.casefold() for name in types if not levels_of(name)}
         is_named_in_config = any(levels_of(column.value) for _, column in self._settings.columns)
         if is_named_in_config or plain_names & self._symbol_names:

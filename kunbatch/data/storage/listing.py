@@ -125,7 +125,8 @@ def _no_files(path: Location, hidden: Sequence[ListedFile]) -> UserError:
 def first_changed(paths: Sequence[Location], files: Sequence[ListedFile]) -> ListedFile | None:
     """Return the first of `files` that has changed since it was listed from `paths`, or None if none has.
 
-    An object store is listed again, which takes a thousandth of the requests that checking each object would take.
+    In an object store, the paths are listed again. One listing request covers a thousand objects, whereas checking them
+    one by one would take a request each.
     """
     signatures = {}
     for path in paths:
@@ -162,7 +163,8 @@ def _list_local_files(path: Path, skipped: Collection[Path]) -> Iterator[tuple[s
                 raise UserError(f"cannot read {file}: {error.strerror}") from None
             real_folders.add(real_folder)
             yield identity, ListedFile(file, full_name, hive_folders, signature, _is_settled(signature))
-    # A single file inside a lake table is allowed: the user may have taken the live files from the table's own library.
+    # A single file inside a lake table is allowed: the user may have asked the table format's own library which files
+    # are live.
     if not is_one_file:
         refuse_local_tables(real_folders)
 
@@ -173,7 +175,7 @@ def _expand_glob(root: Path, pattern: Path, skipped: Collection[Path]) -> Iterat
     if pattern.name.startswith("*") and pattern.name != "**":
         # A glob's * does not match a leading dot, but hidden files must be listed too.
         patterns.append(pattern.with_name(f".{pattern.name}"))
-    # Before Python 3.13, the ** of Path.glob does not match files.
+    # Before Python 3.13, the ** of Path.glob matches only folders.
     search = partial(glob.glob, root_dir=root, recursive=True)
     globbed = chain.from_iterable(search(str(variant)) for variant in patterns)
     matches = map(Path, globbed) if pattern.parts else [pattern]
@@ -219,7 +221,7 @@ def _first_bytes(*parts: str | Path) -> bytes:
 
 
 def _list_objects(url: Url, *, signatures_only: bool = False) -> Iterator[tuple[str, ListedFile]]:
-    """Yield the objects that an address matches, each with its own address. The rules are those for local files.
+    """Yield the objects that an address matches, each with its own address. The rules for local files apply.
 
     With `signatures_only`, no object is opened and lake tables are not refused. The result then also includes objects
     that are not Parquet.
@@ -238,7 +240,7 @@ def _list_objects(url: Url, *, signatures_only: bool = False) -> Iterator[tuple[
     prefix = list(takewhile(lambda part: not is_glob(part), parts))
     pattern = parts[len(prefix) :]
     root = replace(url, key="/".join(prefix))
-    # A user who may read an object does not always have permission to list its bucket, so try the object first.
+    # A user may have permission to read an object but not to list its bucket, so try the object first.
     if prefix and not pattern and not url.key.endswith("/") and (single := object_store.object_info(root)):
         yield entry(single, (), hidden=False)
         return
@@ -250,7 +252,7 @@ def _list_objects(url: Url, *, signatures_only: bool = False) -> Iterator[tuple[
         match_lengths = _match_lengths(below_root, pattern)
         if not match_lengths or any(map(is_hidden, folders)):
             continue
-        # A glob that matches the file's own name, and does not end in *, selects the file whatever its suffix.
+        # If the glob matches the file's own name and does not end in *, the file is selected whatever its suffix.
         is_named = len(below_root) in match_lengths and not url.key.endswith("*")
         if signatures_only or is_named or is_parquet(name, partial(first_bytes, info)):
             matched.append(_key_of(info))
@@ -265,7 +267,10 @@ def _key_of(info: fs.FileInfo) -> str:
 
 
 def _match_lengths(names: Sequence[str], pattern: Sequence[str]) -> set[int]:
-    """Return every n for which the glob `pattern` matches the first n parts of a path. Both are split at slashes."""
+    """Return every n for which the glob `pattern` matches the first n parts of a path.
+
+    The pattern and the path are both split at slashes.
+    """
     lengths = {0}
     for part in pattern:
         if part == "**":

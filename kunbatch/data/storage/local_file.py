@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-# A file's size and modification time, as text. A rename, a backup or a change of owner alters neither of them.
+# A file's size and modification time, as text. A rename, a backup or a change of owner leaves both unchanged.
 LocalSignature = str
 
 

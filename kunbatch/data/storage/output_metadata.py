@@ -1,6 +1,7 @@
-"""Writes and reads the JSON record in an output file's metadata, which says that kunbatch wrote the file, and how.
+"""Writes and reads the JSON record in an output file's metadata, which says how kunbatch produced the file.
 
-The functions here call that record the footer, as it is stored in the file's Parquet footer.
+The record also marks the file as kunbatch's own. The functions here call the record the footer, as it is stored in the
+file's Parquet footer.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ def added_columns(names: Sequence[str], footer: Mapping[str, Any]) -> list[str]:
     """Return the columns of an output file that kunbatch did not write. `names` lists all of the file's columns."""
     computed = {*footer.get("factors", ()), *footer.get("labels", ())}
     if footer.get("version") == "0.1.0":
-        # This release's footer does not list the kept columns. They come between the keys and the computed columns.
+        # A footer from version 0.1.0 does not list the kept columns. They come between the keys and the computed
+        # columns.
         from_first_computed = dropwhile(lambda name: name not in computed, names)
         return [name for name in from_first_computed if name not in computed]
     unlisted = [name for name in names if name not in computed and name not in footer.get("keep", ())]
@@ -62,7 +64,7 @@ def footer_in(metadata: pq.FileMetaData, path: Path) -> dict[str, Any] | None:
 
 
 def labels_in(schema: pa.Schema) -> tuple[str, ...]:
-    """Return the names of the label columns in a kunbatch output of any format. Other schemas have no labels."""
+    """Return the names of the label columns in a kunbatch output of any format version. Other files have no labels."""
     return _parse_labels((schema.metadata or {}).get(_KEY, b"{}"))
 
 

@@ -19,8 +19,8 @@ from kunbatch.data.storage.schema_notes import SchemaNotes
 from kunbatch.data.storage.wide import Wide
 from kunbatch.errors import BusyError, MachineError, UserError, listing, nearest
 
-# The number of rows that one call into Arrow decodes. It is large because every call hands Python's global interpreter
-# lock to another thread, and the handover costs more than decoding a small batch does.
+# The number of rows that one call into Arrow decodes. The number is large because every call hands Python's global
+# interpreter lock to another thread. That handover takes longer than decoding a small batch.
 BATCH_ROWS = 1 << 17
 # Consecutive row groups are combined into one row-group run until it has at least this many rows.
 GROUP_RUN_ROWS = 1 << 16
@@ -30,7 +30,8 @@ _MAX_PRE_BUFFERED_ROWS = 1 << 20
 _REMOTE_BUFFER_BYTES = 4 << 20
 _LOCAL_BUFFER_BYTES = 1 << 18
 _MIN_BUFFER_BYTES = 1 << 12
-# The least number of stored rows in a batch of a wide file, where each of the many columns costs a call into Arrow.
+# The minimum number of stored rows in a batch of a wide file. Smaller batches would be slow, because each of the many
+# columns costs a call into Arrow.
 MIN_WIDE_ROWS = 256
 # The unit for INT96 timestamps. In pyarrow's default, nanoseconds, Spark's 9999-12-31 overflows and becomes 1816.
 INT96_UNIT = "us"
@@ -43,7 +44,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:
-    """Cast an array to a type. If it has that type already, save the call into Arrow."""
+    """Cast an array to a type. If it has that type already, skip the call into Arrow."""
     return values if values.type == kind else values.cast(kind, safe=safe)
 
 
@@ -127,7 +128,8 @@ class Layout:
     repeated: Collection[str]
     # For a wide file: how its columns map to symbols and fields.
     wide: Wide | None = None
-    # For a wide file: the name of the symbol column of its long form. None if the path supplies the symbol.
+    # For a wide file: the name that the symbol column has once the file is converted to long form. None if the path
+    # supplies the symbol.
     symbol_of_columns: str | None = None
     # A cache of the results of `InputFile.find`, by its arguments.
     spellings: dict[tuple[str, bool], str] = field(default_factory=dict)
@@ -159,7 +161,7 @@ class InputFile:
 
     @property
     def width(self) -> int:
-        """The most rows of the long table that one stored row can produce: a wide file's number of symbols, or 1."""
+        """The most long-form rows that one stored row can produce: 1, or for a wide file its number of symbols."""
         return len(self.layout.wide.symbols) if self.layout.wide else 1
 
     @property
@@ -170,8 +172,8 @@ class InputFile:
     def find(self, name: str, *, exact_first: bool) -> str:
         """Return the file's own spelling of a column name. Raise a UserError unless exactly one column matches.
 
-        Case is ignored, but with `exact_first` a column of exactly this spelling wins over the others. The name close
-        also finds Qlib's $close, if it matches no other column.
+        Case is ignored, but with `exact_first` a column with exactly this spelling is preferred. The name close also
+        finds Qlib's $close, if no other column matches close.
         """
         if cached := self.layout.spellings.get((name, exact_first)):
             return cached
@@ -207,7 +209,10 @@ class InputFile:
 
     @cached_property
     def metadata(self) -> pq.FileMetaData | None:
-        """The parsed Parquet footer, kept so that each row-group run need not parse it. None if there is one run."""
+        """The parsed Parquet footer, kept so that each row-group run need not parse it.
+
+        None if the file has only one row-group run.
+        """
         if len(self.group_runs) == 1:
             return None
         with opened(self.path) as file:
@@ -218,7 +223,7 @@ class InputFile:
         return list(dict.fromkeys(name for name in names if name is not None and name not in self.from_path))
 
     def dictionary_columns(self, symbol: str | None) -> list[str]:
-        """Return the columns to read as dictionary arrays: the symbol column if it is stored as text, or none.
+        """Return the columns to read as dictionary arrays. Only a symbol column that is stored as text can qualify.
 
         Reusing the file's own dictionary saves hashing the symbol of every row.
         """
@@ -241,7 +246,7 @@ class InputFile:
 
 @dataclass(frozen=True, eq=False)
 class RowGroupRun:
-    """Consecutive row groups of one file: the smallest amount of input that is worth a task for a thread."""
+    """Consecutive row groups of one file: the smallest amount of input that is worth handing to a thread."""
 
     file: InputFile
     # The indices of the row groups.
@@ -252,8 +257,8 @@ class RowGroupRun:
     def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         """Yield the rows in batches, each with one array for each of the named columns.
 
-        The first two names are the time and the symbol. A joined table may lack one of the two. Its name is then None,
-        and its array holds nulls. Raise a BusyError if the file has changed since it was listed.
+        The first two names are the time and the symbol. A joined table may lack one of the two. The missing column's
+        name is then None, and its array holds nulls. Raise a BusyError if the file has changed since it was listed.
         """
         file = self.file
         is_remote = isinstance(file.path, Url)

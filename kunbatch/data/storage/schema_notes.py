@@ -41,7 +41,8 @@ def is_period(kind: pa.DataType) -> bool:
 
 def _is_day_period(field: pa.Field) -> bool:
     """Return whether a column holds pandas Periods of one day."""
-    # pyarrow knows the extension type only once pandas has registered it. Until then, the field's metadata names it.
+    # pyarrow knows the extension type only once pandas has registered it. Until then, the type's name is found in the
+    # field's metadata.
     if is_period(field.type):
         return bool(field.type.freq == "D")
     metadata = field.metadata or {}
@@ -50,7 +51,7 @@ def _is_day_period(field: pa.Field) -> bool:
 
 
 def _level_names(schema: pa.Schema) -> tuple[str, ...]:
-    """Return the names that pandas recorded for the levels of the columns, if any column's name looks like a tuple."""
+    """Return the level names of pandas' multi-level columns, provided that some column's name looks like a tuple."""
     if any(name.startswith("(") for name in schema.names):
         with suppress(ValueError, LookupError, TypeError):
             levels = json.loads(schema.metadata[_PANDAS_KEY])["column_indexes"]

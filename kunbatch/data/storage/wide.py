@@ -1,7 +1,8 @@
 """Converts wide tables, which have columns for each symbol, to long tables with one row for each time and symbol.
 
 There are two kinds of wide table. With `input.wide`, a table holds one field, such as close, and each column is named
-after a symbol. A pandas table with columns of two levels, as from yfinance, names a field and a symbol in each column.
+after a symbol. A pandas table with columns of two levels, as from yfinance, has both a field and a symbol in each
+column's name.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from kunbatch.data.storage.column_names import SYMBOL_NAMES, USUAL_COLUMNS, is_p
 from kunbatch.data.storage.listing import Location
 from kunbatch.errors import UserError, listing
 
-# pandas stores the column ("Close", "AAPL") under the text of that tuple. Each level is quoted text or an integer.
+# pandas stores the column ("Close", "AAPL") with the text of that tuple as its name. Each level is quoted text or an
+# integer.
 _LEVEL = r"""(?:'([^']*)'|"([^"]*)"|([0-9]+))"""
 _TWO_LEVELS = re.compile(rf"\({_LEVEL}, {_LEVEL}\)")
 _FIELD_LEVEL_NAMES = ("price", "field", "attribute")
@@ -50,7 +52,7 @@ class Wide:
     def melt(self, batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
         """Return the long form of a batch of stored rows, with the columns `names`.
 
-        The name that is neither a field nor a shared column is taken to be the symbol column.
+        Any name in `names` that is neither a field nor a shared column is taken to be the symbol column.
         """
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         fields = {field: self._stacked(field, columns, len(batch)) for field in self.cells}
@@ -102,7 +104,10 @@ def _build_layout(
 
 
 def one_field_layout(field: str, types: Mapping[str, pa.DataType], time_names: Collection[str], file: Location) -> Wide:
-    """Return the layout for the `wide` setting: each column, except times and a pandas index, is one symbol's field."""
+    """Return the layout for the `wide` setting, in which each column holds `field` for one symbol.
+
+    Time columns and a pandas index are the exceptions.
+    """
 
     def is_shared(name: str) -> bool:
         # TIME is also a ticker, so a column of floats is never taken for the time.
@@ -121,7 +126,7 @@ def levels_of(name: str) -> tuple[str, str] | None:
     """Return the two levels of a column name such as ('Close', 'AAPL'), or None for any other name."""
     if not (match := _TWO_LEVELS.fullmatch(name)):
         return None
-    # Each level has three alternative groups, and only one of them matches.
+    # The regular expression has three alternative groups for each level, and only one of them matches.
     groups = match.groups("")
     return "".join(groups[:3]), "".join(groups[3:])
 
@@ -151,8 +156,8 @@ def two_level_layout(types: Mapping[str, pa.DataType], level_names: Sequence[str
 def _field_level(levels_by_column: Mapping[str, tuple[str, str]], level_names: Sequence[str], file: Location) -> int:
     """Return which level, 0 or 1, names the fields.
 
-    The names of the levels decide, if they are recognised. Otherwise it is the level whose labels look more like the
-    usual columns of a bar.
+    If kunbatch recognises the names of the levels, those names decide. Otherwise choose the level whose labels look
+    more like the usual columns of a bar.
     """
     for level, level_name in enumerate(level_names[:2]):
         singular = level_name.casefold().removesuffix("s")
@@ -164,7 +169,8 @@ def _field_level(levels_by_column: Mapping[str, tuple[str, str]], level_names: S
     for labels in zip(*levels_by_column.values(), strict=True):
         distinct = set(labels)
         usual = [label for label in distinct if label.casefold().removeprefix("adj ") in USUAL_COLUMNS]
-        # OPEN and LOW are also tickers. As tickers are in capitals, a label such as Open is the stronger evidence.
+        # OPEN and LOW are also tickers. As tickers are in capitals, a label such as Open is stronger evidence of a
+        # field.
         not_in_capitals = sum(not label.isupper() for label in usual)
         scores.append((not_in_capitals, len(usual) / len(distinct)))
     if scores[0] == scores[1]:

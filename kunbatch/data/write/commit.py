@@ -1,4 +1,4 @@
-"""Moves staged files into the output folder as one change, with a journal that lets an interrupted move be finished.
+"""Moves staged files into the output folder as one change, using a journal to recover from interruptions.
 
 The journal is written before any file moves. Once the first file has moved, either this process or the next run moves
 the rest. If no file has moved, the next run discards the change.
@@ -50,8 +50,9 @@ class Journal:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            # The output folder is on another file system, so the files must be copied there. All copies are made
-            # before any file is replaced, so that a full disk leaves the existing output intact.
+            # The output folder is on a different file system from the staging folder, so the files must be copied
+            # there. All copies are made before any file is replaced, so that a full disk leaves the existing output
+            # intact.
             for name in arriving:
                 sync(shutil.copyfile(self.staging / name, self._source(name, copied=True)))
             self._record_and_move(arriving, leaving, copied=True)
@@ -76,7 +77,7 @@ class Journal:
         self._file.unlink()
 
     def _remaining_moves(self) -> tuple[_Moves, bool] | None:
-        """Return the remaining moves of an interrupted change, and whether they move from copies.
+        """Return the remaining moves of an interrupted change, and whether their sources are the hidden copies.
 
         Return None if there is no readable journal, if no file has moved yet, or if any file is not as the journal
         expects. The last rule ensures that a file which someone else has written since is never replaced.

@@ -39,9 +39,9 @@ class ChangeKind(StrEnum):
     DROPPED = "dropped"
     # The row is new.
     ADDED = "added"
-    # A factor that both the stored and the staged file have gets another value.
+    # A factor has different values in the stored file and the staged file.
     FACTOR = "factor"
-    # A label or a kept column gets another value.
+    # A label or a kept column has different values in the two files.
     OTHER = "other"
     # A factor is no longer written.
     FACTOR_GONE = "factor_gone"
@@ -112,7 +112,7 @@ class FileRows:
         keys = read_keys(self._times, self._symbols, None, path)
         self.keys = keys
         calendar_rows = target.rows_of(keys.times)
-        # Each row's cell in the grid, and its calendar row. They are negative where the grid has no place for the row.
+        # Each row's cell in the grid, and its calendar row. Both are negative if the grid has no place for the row.
         self.cells = target.grid.cells_of(keys, calendar_rows)
         self.rows = calendar_rows[keys.time_codes]
         # Each row's trading day.
@@ -130,7 +130,7 @@ class FileRows:
         return (self._days >= np.datetime64(first or date.min)) & (self._days <= np.datetime64(last or date.max))
 
     def changes(self, kind: ChangeKind, where: Flags | bool, column: str | None = None) -> list[Change]:
-        """Return a list of one Change for the counted rows that `where` selects, or an empty list if there are none."""
+        """Return a list with one Change that covers the rows which `where` selects within `days`, or [] if none."""
         positions = np.flatnonzero(self.counted & where)
         if not len(positions):
             return []
@@ -148,14 +148,17 @@ class FileRows:
 
 
 def whole_file_change(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
-    """Return a change that covers all of a file's rows within `days`, for a file that is only stored or only staged."""
+    """Return a change that covers all of a file's rows within `days`.
+
+    This is for a stored file without a staged counterpart, or a staged file without a stored counterpart.
+    """
     with reading(path), pq.ParquetFile(path) as file:
         return FileRows(file, path, target, days).changes(kind, True)
 
 
 @dataclass(frozen=True)
 class ChangedValues:
-    """The rows of a stored file in which one column gets another value."""
+    """The rows of a stored file in which one column would get a different value."""
 
     column: str
     is_factor: bool
@@ -166,20 +169,23 @@ class ChangedValues:
     is_null: Flags
 
     def only(self, chosen: Flags) -> ChangedValues:
-        """Return the subset of these rows that `chosen` selects. It has one flag for each entry of `positions`."""
+        """Return the subset of these rows that `chosen` selects. `chosen` has a flag for each of `positions`."""
         return replace(
             self, positions=self.positions[chosen], was_null=self.was_null[chosen], is_null=self.is_null[chosen]
         )
 
 
 class RowTally:
-    """Collects the stored rows that change in any of several columns, and remembers the column of the first row."""
+    """Collects the stored rows that change in any of several columns.
+
+    It also records which column changes in the first such row within the reported days.
+    """
 
     def __init__(self, stored: FileRows) -> None:
         self._stored = stored
-        # For each stored row, whether it has been added.
+        # For each stored row, whether `add` has recorded a change in it.
         self.flags = np.zeros(len(stored.cells), bool)
-        # The position and the column of the first counted row.
+        # The position and the column of the first changed row that is within the reported days.
         self._first: tuple[int, str] | None = None
 
     def add(self, column: str, positions: Positions) -> None:
@@ -191,7 +197,7 @@ class RowTally:
             self._first = min(self._first or candidate, candidate)
 
     def changes(self, kind: ChangeKind) -> list[Change]:
-        """Return a list of one Change for the collected rows, or an empty list if none of them is counted."""
+        """Return a list of one Change for the collected rows, or an empty list if none is in the reported days."""
         if not self._first:
             return []
         _, column = self._first
@@ -236,7 +242,7 @@ class Comparison:
         self.removed = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
         # For each stored row, whether it is removed because `output.where` now excludes its bar.
         self.filtered = np.zeros(len(stored.cells), bool)
-        # The change for the rows that the staged file of the same name adds, if there are any.
+        # A Change for the new rows in the staged file of the same name. The list is empty if there are no new rows.
         self.added: list[Change] = []
         self._new_schema = stored.schema
 
@@ -267,7 +273,10 @@ class Comparison:
                 yield from self._changed_values(staged, stored_positions, staged_positions)
 
     def _successors(self) -> set[str]:
-        """Return the names of the files that now cover the stored file's times. They change if `partition` changes."""
+        """Return the names of the files that now cover the stored file's times.
+
+        A new `partition` changes these names.
+        """
         known = self.stored.rows[self.stored.rows >= 0]
         rows = range(known.min(initial=self._target.rows.stop), known.max(initial=0) + 1)
         return {name for name, _ in self._target.periods(rows)}
@@ -310,7 +319,8 @@ class Comparison:
         if self.footer.get("every") != output.every:
             return np.ones(len(stored.cells), bool)
         excluded = ~stored.between((output.start, output.end))
-        # Only a longer mask counts. If an unchanged mask hides stored rows, the input has lost times before them.
+        # Rows count as excluded by `mask` only if the setting has grown. If an unchanged `mask` now hides stored rows,
+        # the reason is that the input has lost earlier times.
         if output.mask > self.footer.get("mask", 0):
             excluded |= (stored.rows >= 0) & (stored.rows < output.mask)
         times = stored.keys.times

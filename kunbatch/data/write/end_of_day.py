@@ -27,8 +27,8 @@ class _LastBarOfDay:
 
     def __init__(self, target: OutputSpec) -> None:
         self._target = target
-        # If a day continues in the next chunk, each symbol's latest bar so far is buffered here: the cell that the bar
-        # moves to (counted from the start of the calendar), its results, and its kept columns.
+        # If a day continues in the next chunk, each symbol's latest bar so far is buffered here. The buffers hold the
+        # cell that the bar moves to (counted from the start of the calendar), the bar's results, and its kept columns.
         self._buffered_cells = np.empty(0, np.int64)
         self._buffered_values = np.empty((0, 0))
         self._buffered_kept: list[list[pa.Array]] = []
@@ -50,7 +50,8 @@ class _LastBarOfDay:
         is_buffered = from_the_end >= len(moved)
         # Each chosen bar's index in the chunk. This is meaningful only for the bars that are not buffered.
         in_chunk = chunk.bars - 1 - from_the_end
-        # Each chosen bar's index in the buffered bars followed by all of the chunk's bars, its warm-up included.
+        # Each chosen bar's index in a combined list: first the buffered bars, and then all of the chunk's bars,
+        # including its warm-up.
         in_both = in_chunk + len(self._buffered_cells)
         in_both[is_buffered] -= warm_up_bars
 

@@ -21,8 +21,8 @@ from kunbatch.data.storage.parquet_file import opened
 from kunbatch.data.write.commit import Journal
 from kunbatch.errors import BusyError, UserError, listing
 
-# An output file is named after its year, month or day. The name is checked as well as the footer, because tools that
-# copy a table keep its metadata, so a user's own copy can have kunbatch's footer.
+# An output file is named after its year, month or day. Checking the footer alone is not enough. Tools that copy a table
+# keep its metadata, so a user's own copy can have kunbatch's footer.
 _OUTPUT_NAME = re.compile(r"\d{4}(-\d\d){0,2}\.parquet")
 _OTHER_FORMATS = "arrow avro csv db duckdb feather h5 hdf5 ipc jsonl ndjson npy npz orc pickle pkl sqlite tsv xls xlsx"
 # Files with these suffixes count as data. Other files in the output folder, such as a README, are ignored.
@@ -66,7 +66,8 @@ class OutputFolder:
     @property
     def staging(self) -> Path:
         """The folder in which a run writes its files before it publishes them."""
-        # It is outside the output folder, where any stray file would break `pl.read_parquet(folder)`.
+        # Staging happens outside the output folder, as a stray file in that folder would break
+        # `pl.read_parquet(folder)`.
         return self.state / "kunbatch-staging"
 
     def written(self, known: Mapping[str, LocalSignature | None] = {}) -> dict[str, LocalSignature]:
@@ -109,15 +110,17 @@ class OutputFolder:
             journal = Journal(self.folder, self.staging)
             journal.recover()
             cleanup.callback(journal.recover)
-            # The folder may still exist, if a killed run's workers were writing to their own subfolders meanwhile.
+            # The folder may still exist, if the workers of a killed run kept writing to their subfolders while it was
+            # being deleted.
             self.staging.mkdir(exist_ok=True)
             yield
 
     def _lock(self, cleanup: ExitStack) -> None:
-        """Lock both the state folder and the output folder, or raise a BusyError. Both locks end with the process.
+        """Lock both the state folder and the output folder, or raise a BusyError. The locks end when the process exits.
 
-        The lock file in the state folder also works between the hosts of a network disk. The lock on the output folder
-        also works against a config that names another state folder, and after the state folder has been deleted.
+        The lock file in the state folder also excludes runs on other hosts that share a network disk. The lock on the
+        output folder also excludes a run whose config names another state folder. That lock still works if the state
+        folder has been deleted.
         """
         busy = BusyError(f"another run holds the output {self.folder}", hint="try again when it has finished")
         self.state.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ from kunbatch.data.storage.local_file import sync
 # numpy's datetime unit for each value of `output.partition`.
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
 _SYNC_THREADS = 16
-# The number of values that pyarrow encodes at a time. With its default of 1,024, writing takes a tenth longer.
+# The number of values that pyarrow encodes at a time. With its default of 1,024, writing takes 10% longer.
 WRITE_BATCH_ROWS = 1 << 16
 
 
@@ -43,9 +43,10 @@ class OutputSpec:
     # The period that one file covers: "day", "month" or "year".
     partition: str
     compression: str
-    # Whether only each symbol's last bar of the day is written. That bar then counts as being on the day's last row.
+    # Whether only each symbol's last bar of the day is written. That bar is then placed on the day's last calendar row.
     is_daily: bool
-    # Whether `output.where` is set. Its values are then one more result, after the labels.
+    # Whether `output.where` is set. If so, the engine returns the condition's values as an extra result, after the
+    # labels.
     is_filtered: bool
 
     @cached_property
@@ -88,7 +89,10 @@ class OutputSpec:
         return [rows.start for rows in self.files.values()]
 
     def periods(self, rows: range) -> list[tuple[str, range]]:
-        """Split calendar rows by output file, and return each file's name and rows. Unwritten rows are left out."""
+        """Split calendar rows by output file, and return each file's name and rows.
+
+        Rows that are not part of the output are left out.
+        """
         start = max(rows.start, self.rows.start)
         stop = min(rows.stop, self.rows.stop)
         if start >= stop:
@@ -108,7 +112,7 @@ def left_out_path(folder: Path, name: str) -> Path:
 
 
 def _wrap_column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
-    """Wrap an engine's result and its validity bitmap as an Arrow array, without copying them."""
+    """Wrap an engine's result and its bitmap of non-null values as an Arrow array, without copying them."""
     column = pa.Array.from_buffers(kind, len(values), [pa.py_buffer(bitmap), pa.py_buffer(values)])
     # Reading the null count also caches it, and the Parquet writer is faster if it knows that the count is 0.
     column.null_count  # noqa: B018
@@ -167,9 +171,9 @@ class Writer:
         futures = []
         for name, rows in self._target.periods(range(chunk.start, chunk.start + chunk.rows)):
             work = partial(self._append, name, rows, chunk, get_batch, wanted, self._last_writes.get(name))
-            # A pool still refers to a task's arguments just after the task's future is done. By then the engine wants
-            # to reuse the results' memory, and would allocate more instead. So the task pops its work from a list,
-            # which leaves the pool with a reference to an empty list only.
+            # A pool keeps a reference to a task's arguments for a moment after the task's future is done. That
+            # reference would stop the engine from reusing the results' memory, so the engine would allocate more. So
+            # the task pops its work from a list, which leaves the pool with a reference to an empty list only.
             future = self._write_pool.submit(lambda box: box.pop()(), [work])
             self._last_writes[name] = future
             futures.append(future)

@@ -1,7 +1,7 @@
 """Saves daily.parquet and report.html in the folder that `--out` names.
 
-Both files are written to a staging folder and then renamed, so neither is ever seen half written. They replace only
-files from an earlier report.
+Both files are written to a staging folder and then renamed, so neither is ever seen half written. An existing file is
+replaced only if an earlier report wrote it.
 """
 
 from __future__ import annotations

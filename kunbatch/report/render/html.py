@@ -22,7 +22,7 @@ PAGE_MARKER = "kunbatch-report"
 # A plot is only a few hundred pixels wide, so more points would not show.
 _MIN_POINTS_PER_PLOT = 50
 _MAX_POINTS_PER_PLOT = 500
-# With many plots, each has fewer points, to keep the file small.
+# The page's total number of points. With many plots, each plot gets fewer points, to keep the file small.
 _POINTS_PER_PAGE = 250_000
 
 

@@ -19,7 +19,8 @@ class TableColumn:
     # The field of Score that the column shows.
     field: str
     title: str
-    # None for a figure in the label's own unit. Such a figure may have any magnitude, so its values set the format.
+    # The format of the column's numbers. None if the figure is in the label's own unit. Such a figure may have any
+    # magnitude, so the format is chosen from its values.
     format_spec: str | None
     # The explanation that the page shows as a tooltip and in its footer.
     meaning: str
@@ -96,7 +97,7 @@ def describe_rows(report: Report) -> str:
 
 
 def describe_label(label: LabelFacts, report: Report) -> str:
-    """Describe a label's look-ahead and its missing rows, in words that follow the label's name."""
+    """Describe a label's look-ahead and its missing rows. The text is meant to be printed after the label's name."""
     share = label.rows_without_label / report.rows_in_universe
     lookahead = show_count(label.reach, "row")
     return f"looks {lookahead} ahead; {label.rows_without_label:,} rows ({share:.1%}) have no label"
