@@ -83,7 +83,7 @@ class TimeAxis:
         return range(first, stop)
 
     def day_start(self, row: int) -> int:
-        """Return the first row of this row's trading day. A row past the calendar's end is returned unchanged."""
+        """Return the first row of this row's trading day. A row after the calendar's end is returned unchanged."""
         return int(self.days.searchsorted(self.days[row])) if row < len(self.days) else row
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:

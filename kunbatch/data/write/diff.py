@@ -237,8 +237,8 @@ class Comparison:
         stored = FileRows(file, path, target, days)
         self.stored = stored
         self.footer = footer_in(file.metadata, path) or {}
-        # For each stored row, whether the run would remove it. Until `compare_with_staged` has run, this marks only the rows
-        # whose time or symbol has no place in the new output.
+        # For each stored row, whether the run would remove it. Until `compare_with_staged` has run, this marks only the
+        # rows whose time or symbol has no place in the new output.
         self.removed = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
         # For each stored row, whether it is removed because `output.where` now excludes its bar.
         self.filtered = np.zeros(len(stored.cells), bool)
@@ -336,7 +336,10 @@ class Comparison:
         return self.removed & ~self.unwanted & ~self.filtered
 
     def differences(self, values: Iterator[ChangedValues]) -> list[Change]:
-        """Return one Change for each way in which the file differs. `values` is the iterator from `compare_with_staged`."""
+        """Return one Change for each way in which the file differs.
+
+        `values` is the iterator that `compare_with_staged` returns.
+        """
         factors = RowTally(self.stored)
         others = RowTally(self.stored)
         for changed in values:
