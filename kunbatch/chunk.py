@@ -24,7 +24,8 @@ from numpy.typing import NDArray
 class Results:
     """The values that an engine computed for one chunk, with one array per root of the graph.
 
-    A plan that reports every cell produces one value per cell of the grid instead of one per bar, and no bitmaps.
+    Normally each array has one value per bar. A plan for validation instead reports one value per cell of the grid, and
+    has no bitmaps.
     """
 
     # Per root: one value per bar, not counting look-ahead bars. A missing value is NaN.
@@ -37,8 +38,8 @@ class Results:
 class Chunk:
     """The bars of consecutive calendar rows, sorted by time and then by symbol.
 
-    "A symbol's rows" are the rows that its windows count. They are all calendar rows from the symbol's first bar
-    onwards or, with `gaps: skip`, only the rows on which it has a bar.
+    "A symbol's rows" are the rows that its windows count. By default, they are all the calendar rows from the symbol's
+    first bar onwards. With `gaps: skip`, they are only the rows on which the symbol has a bar.
     """
 
     # The calendar row at which the chunk starts.
@@ -59,7 +60,7 @@ class Chunk:
     look_ahead: int = 0
     # Whether the config sets `gaps: skip`.
     skips_gaps: bool = False
-    # The local time and the market day of each calendar row, from `start` to the end of the calendar.
+    # The local time and the trading day of each calendar row, from `start` to the end of the calendar.
     times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
     days: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[D]"))
 
@@ -102,7 +103,10 @@ class Chunk:
 
     @property
     def anchors(self) -> NDArray[np.int64]:
-        """The number of each symbol's first row in this chunk, in a numbering that does not depend on chunk sizes."""
+        """For each symbol, a row number for its first row in this chunk. It does not depend on the sizes of chunks.
+
+        With `gaps: skip`, it is the number of the symbol's earlier rows. Otherwise it is the calendar row `start`.
+        """
         return self.symbol_rows_before if self.skips_gaps else np.full(self.symbols, self.start)
 
     @cached_property

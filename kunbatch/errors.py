@@ -117,7 +117,8 @@ class NodeError(UserError):
 class LimitError(UserError):
     """A config exceeds a size limit.
 
-    `Diagnostics` lets this error through at once, because searching such a config for more errors would be slow.
+    `Diagnostics` does not collect this error but lets it propagate at once, because searching such a config for more
+    errors would be slow.
     """
 
 
@@ -169,7 +170,8 @@ def errors_at(span: SourceSpan) -> Iterator[None]:
 class Diagnostics:
     """A collector of user errors, which raises them together."""
 
-    # Checking stops after this many errors. Each one costs a search for a hint, and more would not help the user.
+    # Checking stops after this many errors. Each error costs a search for a hint, and more errors would not help the
+    # user.
     _MAX_ERRORS = 200
 
     def __init__(self) -> None:

@@ -58,14 +58,16 @@ class Plan:
     """Everything that an engine requires to compute a graph, one chunk at a time."""
 
     precision: str
-    # The inputs fill the first columns, in this order, and the calendar inputs the next. Pooled columns follow them.
+    # The inputs fill the first columns, in this order. The calendar inputs fill the next columns, and the pooled
+    # columns come last.
     inputs: tuple[Node, ...]
     calendar_inputs: tuple[Node, ...]
     # The distinct results. Roots that simplify to the same node share an output.
     outputs: tuple[Node, ...]
     # For each root, the index of its result in `outputs`.
     roots: tuple[int, ...]
-    # Whether the outputs have a value for each cell, including gaps and look-ahead rows. Otherwise, one for each bar.
+    # Whether the outputs have a value for each cell, including gaps and look-ahead rows. If not, they have a value for
+    # each bar.
     per_cell: bool
     kernels: tuple[Kernel, ...]
     # The numbers of panels and of columns to allocate.
@@ -119,7 +121,7 @@ def state_plan(plan: Plan, *, with_look_back_buffers: bool) -> Plan:
     """
     roots = list(plan.states)
     if with_look_back_buffers:
-        # A delay by the length of a look-back buffer makes the new plan keep that buffer.
+        # To make the new plan keep a look-back buffer, add a delay that is as long as that buffer.
         roots += [rolling.delay(series, n=rows) for series, rows in plan.look_back_rows.items()]
     stages = fusion.split_into_stages(roots)
     packed = fusion.pack_into_kernels(stages)
@@ -127,7 +129,7 @@ def state_plan(plan: Plan, *, with_look_back_buffers: bool) -> Plan:
 
 
 def inputs_of(roots: Sequence[Node], kind: Kind = Kind.INPUT) -> tuple[Node, ...]:
-    """Return the input nodes, or the nodes of another kind, that the roots depend on.
+    """Return the nodes of the given kind that the roots depend on. By default, these are the input nodes.
 
     They are sorted by name and attributes. No rewrite changes that order, so all plans for the same roots accept the
     same chunks.
@@ -231,7 +233,10 @@ class _BufferPool:
         return BufferUse(loads, stores)
 
     def _allocate(self, series: Node) -> int:
-        """Take the smallest unused buffer that is large enough. Failing that, grow the largest, or add a buffer."""
+        """Take the smallest unused buffer that is large enough.
+
+        Failing that, grow the largest unused buffer. If no buffer is unused, add a new buffer.
+        """
         rows = self._look_back_rows.get(series, 0)
         if self._unused:
             best = min(bisect_left(self._unused, (rows, 0)), len(self._unused) - 1)

@@ -22,7 +22,10 @@ def literal(value: float) -> str:
 
 
 def call(node: Node, *first: object) -> str:
-    """Return a C++ call to a recursive or cross-section operator, on `first` and then its compile-time arguments."""
+    """Return a C++ call to a recursive or cross-section operator.
+
+    The call passes `first`, followed by the node's compile-time arguments.
+    """
     spec = node.op.recursive if node.kind is Kind.RECURSIVE else node.op.cross_section
     arguments = [*map(str, first), *map(literal, node.compile_time_arguments.values())]
     return f"{spec.function}({', '.join(arguments)})"
@@ -76,7 +79,7 @@ class TermWriter:
         self.lines += [f"at.{method}({buffer}, {value});" for method, buffer in self.destinations(node)]
 
     def value(self, root: Node) -> str:
-        """Return the C++ name or literal for a node's value, first adding any statements that it still requires."""
+        """Return the C++ name or literal for a node's value, and add the statements that compute it if necessary."""
 
         def unknown_inputs(node: Node) -> list[Node]:
             known = node in self._values or node in self._kernel.panels.loads or node in self._columns
@@ -108,10 +111,10 @@ class TermWriter:
         series: Callable[[Node], str],
         variable: Callable[[Node], str],
     ) -> list[str]:
-        """Return the statements that evaluate arguments which may be unbound expressions.
+        """Return the statements that evaluate an operator's arguments, which may use now(), age() or prev().
 
-        `series` and `variable` return the C++ that reads an ordinary series and a variable such as prev(). The C++ name
-        of every term is added to `names`.
+        The callback `series` returns the C++ that reads an ordinary series. The callback `variable` does the same for a
+        variable such as prev(). The C++ name of every term is added to `names`.
         """
         lines = []
         for term in per_row_terms(args):

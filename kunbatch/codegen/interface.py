@@ -22,10 +22,10 @@ TILE = 32
 
 # A work array has this many bytes for each value. An array of a larger type takes up several work arrays.
 WORK_VALUE_BYTES = 8
-# The work arrays that every cross-section may take, besides those of its operator. They hold its groups and its
-# members, and two buffers that serve for sorting or for copying series into member order.
+# The number of work arrays that any cross-section may use, in addition to those that its operator declares. They hold
+# the groups, the members, and two buffers for sorting or for copying series into member order.
 CROSS_SECTION_ARRAYS = 12
-# The work arrays that a long rank or quantile takes (wavelet.h).
+# The number of work arrays that a rank or quantile over a long window uses (see wavelet.h).
 WAVELET_ARRAYS = 12
 
 # A long window is merged from blocks of this many rows (scan.h).
@@ -34,20 +34,22 @@ SCAN_BLOCK = 16
 SUMMARIES_PER_BLOCK = 2
 SUMMARY_FIELDS = 10
 
-# Ranking by counting (tally.h) needs this much fast memory, plus two sort keys and this many bytes for each value.
+# Ranking by counting (tally.h) needs TALLY_FIXED_BYTES of fast memory. For each value, it also needs two sort keys and
+# TALLY_BYTES_PER_VALUE bytes.
 TALLY_FIXED_BYTES = 4352
 TALLY_BYTES_PER_VALUE = 9
 
 # The number of output values whose validity bits one job writes (validity.h).
 VALIDITY_JOB_BARS = 1 << 15
 
-# The size of one job of a cell kernel on the CPU. Its windows stay in the L2 cache, and its tiles fill long runs of
-# each output.
+# The size of one job of a cell kernel on the CPU. At this size, the job's windows stay in the L2 cache, and the job
+# writes long contiguous runs of each output.
 CPU_JOB_ROWS = 64
 CPU_JOB_TILES = 8
 # On the GPU, a cell kernel's thread block covers this many rows of one tile.
 GPU_BLOCK_ROWS = 16
-# The largest thread block. Kernels are compiled for one such block per multiprocessor, at 64 registers per thread.
+# The number of threads in the largest thread block. Kernels are compiled for one such block per multiprocessor, at 64
+# registers per thread.
 GPU_MAX_THREADS = 1024
 
 # The constants that the header declares, under the same names.
@@ -100,10 +102,11 @@ LOOK_BACK_FIELDS = (
     StructField("long long", "rows", "The number of rows that are saved."),
 )
 
-# The struct Chunk, which is every kernel's only argument. `scalar` is float or double, by the plan's precision.
+# The struct Chunk, which is every kernel's only argument. `scalar` is float or double, depending on the plan's
+# precision.
 #
 # A row is one of a symbol's rows: a time of the calendar or, if gaps are skipped, the symbol's next bar. Only the grid
-# `bars` differs between the two modes, so no kernel knows the mode.
+# `bars` differs between the two modes, so the same kernels serve both.
 CHUNK_FIELDS = (
     StructField("scalar*", "columns", "[column][bar], in output row order. A calendar input has a value per cell."),
     StructField("scalar*", "outputs", "[output][bar], followed by the validity bitmaps."),
@@ -151,7 +154,7 @@ _ZEROS = {field.name: 0 for field in CHUNK_FIELDS}
 
 def pack_argument(fields: Mapping[str, int]) -> NDArray[np.void]:
     """Return a Chunk struct with these fields set, and the other fields 0. Raise KeyError for an unknown field."""
-    # The merged dict keeps the order of the struct, and grows only if a name is unknown.
+    # The merged dict keeps the order of the struct's fields. It has extra entries only if a name is unknown.
     values = {**_ZEROS, **fields}
     if len(values) != len(_ZEROS):
         raise KeyError(f"the kernel argument has no field {', '.join(sorted(values.keys() - _ZEROS.keys()))}")

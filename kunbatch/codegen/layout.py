@@ -24,20 +24,20 @@ def padded(symbols: int) -> int:
 
 def column_stride(values: int) -> int:
     """Return the distance between two columns that each hold this many values."""
-    # It is an odd number of tiles, so that a cell's outputs do not all fall in one set of the CPU's cache.
+    # The distance is an odd number of tiles, so that a cell's outputs do not all fall in one set of the CPU's cache.
     return (math.ceil(values / TILE) | 1) * TILE
 
 
 def look_back_lengths(plan: Plan, stream_rows: int) -> dict[Node, int]:
     """Return the length in rows of each series' look-back buffer.
 
-    No long window reads past the stream's first row, so its buffer need not be longer than the stream.
+    A long window never reads before the stream's first row, so its buffer need not be longer than the stream.
     """
     return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.look_back_rows.items()}
 
 
 def reserved_look_back_rows(plan: Plan, look_backs: Mapping[Node, int]) -> list[int]:
-    """Return the rows that each panel reserves for look-back: the most that any series stored in it needs."""
+    """Return the number of look-back rows to reserve in each panel, which is enough for every series stored in it."""
     reserved = [0] * plan.panels
     for kernel in plan.kernels:
         for series, panel in kernel.panels.stores.items():
@@ -46,7 +46,10 @@ def reserved_look_back_rows(plan: Plan, look_backs: Mapping[Node, int]) -> list[
 
 
 def look_back_table(plan: Plan, look_backs: Mapping[Node, int]) -> tuple[NDArray[np.void], list[range]]:
-    """Return a LookBackBuffer struct for each buffer, and for each kernel the buffers of the panels that it fills."""
+    """Return a table with one LookBackBuffer struct per buffer, and the buffers that belong to each kernel.
+
+    A buffer belongs to the kernel that fills its panel.
+    """
     entries: list[tuple[int, int, int]] = []
     by_kernel = []
     start = 0

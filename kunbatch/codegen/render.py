@@ -38,7 +38,8 @@ FN void work(const Chunk& chunk, int symbol, int, int task) {{
 
 SYMBOL_KERNEL(work)
 """
-# A task's row of the table is `own`. It holds the task's case, and then its integer arguments.
+# `own` points to the task's row of the run-time table. The row holds the task's case in the switch, and then the task's
+# integer arguments.
 _TABLE_KERNEL = """\
 {includes}
 

@@ -1,7 +1,7 @@
 """Writes the C++ body of a kernel over cells, which computes pointwise operators, shifts and short windows.
 
 Each thread or SIMD lane handles one cell. A walk is a loop from the cell's own row through its earlier rows. Windows of
-all lengths share a walk, and each takes its result when the walk has covered its length.
+different lengths share one walk. Each window takes its result as soon as the walk has covered that window's rows.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ class _Accumulator:
     capacity: int = 0
     # The length of the longest window that reads it.
     rows: int = 0
-    # Whether every window that reads it requires all its rows. If so, it does not have to skip missing values.
+    # Whether every window that reads the accumulator requires all of its rows to be present. If so, the accumulator
+    # does not have to skip missing values.
     requires_all_rows: bool = True
 
 
@@ -99,7 +100,8 @@ class _PartWriter(TermWriter):
         self._readers: dict[Node, str] = {}
         # The accumulators of the current walk, by template, number type and series.
         self._accumulators: dict[tuple[str, str, tuple[Node, ...]], _Accumulator] = {}
-        # For the series of each window, the C++ variable with their newest present values. Sums are centred on those.
+        # Maps a window's series to the C++ variable that holds their newest present values. Sums are centred on those
+        # values.
         self._newest: dict[tuple[Node, ...], str] = {}
         # The C++ condition under which a cell's results are used.
         self._is_used = "at.bars.some()" if plan.needs_only_bars(kernel) else "at.is_listed()"
@@ -124,8 +126,8 @@ class _PartWriter(TermWriter):
             if rows > progress.rows:
                 self._continue_walk(progress.rows, rows)
                 progress = ready[node]
-            # Before the first walk, a node that is not stored is left until its first reader. Otherwise it would
-            # occupy a register throughout the loops.
+            # Before the first walk, compute only the nodes that are stored. Any other node is computed when it is first
+            # read, because otherwise it would occupy a register throughout the loops.
             if progress.walk or self.destinations(node):
                 self.finish(node)
 

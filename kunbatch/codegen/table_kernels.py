@@ -1,8 +1,8 @@
 """Writes the C++ for cross-sections and long windows, whose kernels read their numbers from a table at run time.
 
-The numbers are buffer numbers, window lengths and min_periods. Groups that differ only in those share one case of the
-kernel's switch. Without that sharing, 300 groups take NVRTC half a minute to compile. The numbers do not appear in the
-source at all, so most stages of a plan, and most configs, also share compiled kernels.
+The numbers are buffer numbers, window lengths and min_periods. Groups of operators that differ only in those numbers
+share one case of the kernel's switch. Without that sharing, 300 groups take NVRTC half a minute to compile. The numbers
+do not appear in the source at all, so most stages of a plan, and most configs, also share compiled kernels.
 """
 
 from __future__ import annotations

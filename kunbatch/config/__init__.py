@@ -1,4 +1,4 @@
-"""Reads a YAML config into frozen dataclasses, whose text values keep their source spans for error messages."""
+"""Reads a YAML config into frozen dataclasses. Each text value keeps its position in the file, for error messages."""
 
 from kunbatch.config.definitions import SYNTAXES, Definition, Role, libraries, read_library, read_prelude
 from kunbatch.config.load import Config, ConfigSource, Overrides, load_config

@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class Role(Enum):
-    """What a definition is for. Each role's value is the config key under which its definitions are listed."""
+    """The purpose of a definition. Each role's value is the config key under which its definitions are listed."""
 
     PARAM = "params"
     LET = "let"
@@ -66,7 +66,7 @@ class Definition:
     """A named formula as it is written in a config or a library. Each copy made by a `for` is its own definition."""
 
     role: Role
-    # The definition's name or, for a function, its signature.
+    # The head: the text before the colon. It is the definition's name or, for a function, its signature.
     head: Text
     formula: Text
     # The value of each `for` variable in this copy, by case-folded variable name.
@@ -77,7 +77,8 @@ class Definition:
     post: Text | None = None
     # Whether the definition ships with kunbatch.
     built_in: bool = False
-    # For a definition from a built-in library: the `include` entry that names the library. Errors point there.
+    # If the definition comes from a built-in library, this is the `include` entry that names the library. Errors in the
+    # definition point to that entry.
     included_at: SourceSpan | None = None
 
 
@@ -114,13 +115,14 @@ def read_prelude(syntax: str) -> Library:
 def read_syntax(items: Mapping[str, YamlNode]) -> str:
     """Return the syntax that a file's top-level keys select.
 
-    An invalid syntax is raised at once. If checking went on, every formula in the file would be reported as well.
+    An invalid `syntax` value raises an error at once. If checking went on, every formula in the file would also be
+    reported as wrong.
     """
     return SYNTAX.read(items["syntax"]) if "syntax" in items else SYNTAXES[0]
 
 
 class _Budget(NamedTuple):
-    """How many more definitions, and characters in their names, a file may have before it exceeds the limits."""
+    """The number of definitions, and of characters in their names, that a file may still add within the limits."""
 
     definitions: int
     characters: int

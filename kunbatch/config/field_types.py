@@ -173,7 +173,8 @@ def _session(item: YamlNode) -> tuple[tuple[int, int], ...]:
             raise part.error("a range of times of day", hint)
         start = (60 * int(match[1]) + int(match[2])) * MINUTE
         end = (60 * int(match[3]) + int(match[4])) * MINUTE
-        # Each edge is the next occurrence of its time of day. A range that ends when it starts lasts a whole day.
+        # Each start or end is the next occurrence of its time of day. If a range starts and ends at the same time of
+        # day, it lasts a whole day.
         edges.append(edges[-1] + (start - edges[-1]) % DAY if edges else start)
         edges.append(edges[-1] + (end - start - 1) % DAY + 1)
     if not edges or edges[-1] - edges[0] > DAY:

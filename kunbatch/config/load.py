@@ -20,7 +20,7 @@ Table = TypeVar("Table", bound=TableSettings)
 ConfigSource = Path | Mapping[str, object]
 
 _IN_MEMORY = Path("<config>")
-# Each key here may be used only together with at least one of the keys in its list.
+# If a config sets a key of these dicts, it must also set at least one key from that key's list.
 INPUT_REQUIRES = {"session": ["stamp"], "resample": ["stamp"], "combine": ["resample"], "auction": ["resample"]}
 JOIN_REQUIRES = {"lag": ["asof", "events"], "max_age": ["asof", "events"], "period": ["asof"], "combine": ["events"]}
 _REQUIRED_KEY_HINTS = {
@@ -97,7 +97,10 @@ class Config:
 
 
 def _section_items(section: type[Section], item: YamlNode | None, diagnostics: Diagnostics) -> dict[str, YamlNode]:
-    """Return the values of `input`, `output` or a join by key. A value that is not a mapping is short for `path`."""
+    """Return the values of `input`, `output` or a join by key.
+
+    A plain value or a list is read as the value of `path`.
+    """
     if item is None:
         return {}
     return item.section(keys_of(section), diagnostics) if item.is_mapping else {"path": item}

@@ -34,7 +34,7 @@ class Zones:
 
 
 def _zones(item: YamlNode) -> Zones:
-    """Read `input.timezone`, which is either the market's zone or a mapping with `market` and perhaps `stored`."""
+    """Read `input.timezone`, which is the market's zone or a mapping with `market` and an optional `stored`."""
     if not item.is_mapping:
         return Zones(market=field_types.ZONE.read(item))
     diagnostics = Diagnostics()
@@ -152,7 +152,7 @@ class JoinSettings(TableSettings):
     )
 
     def has_no_column(self, key: str) -> bool:
-        """Return whether the join sets `time` or `symbol`, whichever `key` names, to `none`."""
+        """Return whether the join sets `key`, which is "time" or "symbol", to `none`."""
         given = self.time if key == "time" else self.symbol
         return given is not None and given.value.casefold() == "none"
 
@@ -194,7 +194,7 @@ class OutputSettings:
 
 @dataclass(frozen=True)
 class Checks:
-    """The keys of `checks`, which newly computed times must pass."""
+    """The keys of `checks`, which describe the checks that newly computed times must pass."""
 
     min_symbols: Fraction | None = setting(
         _MIN_SYMBOLS, "The minimum number of symbols at a new time, as a share of those at the previous time."
@@ -214,8 +214,9 @@ class Settings:
     precision: str = setting(
         choice("float32", "float64"), "The type of inputs and results. Default: float32.", "float32"
     )
-    # `gaps` and `coverage` are None unless the config sets them, because setting the default value has effects too.
-    # Setting `gaps` allows times with very few bars, and setting `coverage` changes alpha101's sparse windows.
+    # `gaps` and `coverage` are None unless the config sets them, because writing either key has an effect even if its
+    # value is the default. Setting `gaps` allows times with very few bars, and setting `coverage` changes alpha101's
+    # sparse windows.
     gaps: str | None = setting(
         choice("missing", "skip"),
         "How windows treat a time at which a symbol has no bar. `missing`, the default, counts it as a row with "

@@ -18,7 +18,8 @@ from kunbatch.util import limits
 
 _QUOTE_IT = "put the whole formula in quotes if it holds ': ', starts with a quote or a sign, or stands inside { }"
 _MERGE_KEY = "<<"
-# Hints for the slips that pasting causes. Each key is looked for in the parser's message and in the source lines.
+# Hints for mistakes that come from pasting text. A hint is shown if its key occurs in the parser's message or in the
+# source lines.
 _PASTE_HINTS = {
     "'\\t'": "use spaces, not tabs",
     "\N{NO-BREAK SPACE}": "this line or the one before holds a no-break space; type it as a plain space",
@@ -41,7 +42,8 @@ class Text:
     def within(self, start: int, end: int) -> SourceSpan:
         """Return the source span of `value[start:end]`.
 
-        Quotes, escapes and folded lines shift the value's characters, so each one is searched for in the source.
+        Quotes, escapes and folded lines make positions in the value differ from positions in the file. So this method
+        searches the source for each character in turn.
         """
         source = self.span.text
         position = self.span.start
@@ -115,7 +117,10 @@ class YamlNode:
         return list(self._entries(diagnostics, limits.YAML_DEPTH).values())
 
     def _entries(self, diagnostics: Diagnostics, merges_left: int) -> dict[str, tuple[Text, YamlNode]]:
-        """Return a mapping's pairs by key. Its own keys override merged keys, and earlier merges override later."""
+        """Return a mapping's pairs by key.
+
+        Its own keys override keys that `<<` merges in, and an earlier merge overrides a later merge.
+        """
         own = self._own_entries(diagnostics)
         if _MERGE_KEY not in own:
             return own
@@ -172,7 +177,10 @@ def duplicate(what: str, again: Text, first: Text) -> UserError:
 
 
 def read_yaml(path: Path, named_at: SourceSpan | None = None) -> YamlNode:
-    """Read and parse a YAML file. Errors about the whole file point to `named_at`, where a config names it."""
+    """Read and parse a YAML file.
+
+    Errors about the whole file point to `named_at`, which is the place in a config that names the file.
+    """
     return _parse(_read_text(path, named_at), path, named_at)
 
 
@@ -243,8 +251,8 @@ def _read_text(path: Path, named_at: SourceSpan | None) -> str:
 class _Loader(yaml.BaseLoader):
     """A YAML loader that refuses tags, deep nesting and aliases that expand too far.
 
-    A tag would swallow part of a formula. Deep nesting would overflow the composer's stack. Aliases can expand to
-    more text than kunbatch could read in a reasonable time.
+    YAML would read part of a formula as a tag, and drop that part. Deep nesting would overflow the composer's stack.
+    Aliases can expand to more text than kunbatch could read in a reasonable time.
     """
 
     def __init__(self, source: str, file: str) -> None:

@@ -22,8 +22,8 @@ _OPTIONS = (
     "-std=c++17",
     "-O2",
     "-fPIC",
-    # Left on, a * b + c is fused wherever both land in one kernel, and a factor's last digit would depend on which
-    # other factors were selected.
+    # Without this flag, the compiler fuses a * b + c whenever the product and the sum are in the same kernel. A
+    # factor's last digit would then depend on which other factors were selected.
     "-ffp-contract=off",
     "-fno-math-errno",
     "-Wno-psabi",
@@ -49,7 +49,8 @@ class CppCompiler:
             # A launcher such as ccache may come first, so no flag can be inserted between these words.
             words = shlex.split(os.environ.get("CXX", "").strip() or "c++")
             self.program = " ".join([words[0], *takewhile(lambda word: not word.startswith("-"), words[1:])])
-            # The user's flags may choose the target. Ours come later, so theirs cannot undo the exact arithmetic.
+            # The user's flags may choose the target. kunbatch's flags come later, so the user's flags cannot undo the
+            # exact arithmetic.
             target = [] if any(word.startswith(_TARGET_FLAGS) for word in words) else [_NATIVE]
             self._command = [*words, *target, "-fno-fast-math", *_OPTIONS]
             probe = self._run("-dM", "-E", "-x", "c++", os.devnull)
@@ -77,7 +78,7 @@ class CppCompiler:
             return (folder / "kernel.so").read_bytes(), {}
 
     def _uses_intrinsics(self, source: str) -> bool:
-        """Return whether the kernel includes <immintrin.h>. A wrong answer would cost time, and change no result."""
+        """Return whether the kernel includes <immintrin.h>. A wrong answer would only slow the compilation."""
         if "__AVX512F__" in self._macros:
             return True
         return {"__AVX2__", "__FMA__"} <= self._macros and "lanes.h" in _included_headers(source, self.headers)
@@ -95,7 +96,8 @@ class CppCompiler:
             return result
         result = self._run(*arguments)
         if result.returncode == 0:
-            # The header was to blame. A patched compiler, for example, may refuse it while reporting the same version.
+            # The precompiled header caused the failure. For example, a patched compiler may refuse the header even
+            # though it reports the same version.
             self._precompiled.discard(header)
         return result
 

@@ -36,7 +36,10 @@ class CpuEngine(CompiledEngine):
         self._pool = ThreadPoolExecutor(threads)
 
     def try_out(self, least_memory: int) -> None:
-        """Build an empty kernel, because a compiler that starts may still lack an extension, assembler or linker."""
+        """Check the compiler by building an empty kernel.
+
+        A compiler that starts may still lack a language extension, an assembler or a linker.
+        """
         try:
             build(self.compiler, [_EMPTY_KERNEL], 1)
         except BuildError as error:
@@ -61,7 +64,8 @@ class CpuEngine(CompiledEngine):
                 for number in range(1, fields["thread_blocks"]):
                     others.append(self._pool.submit(kernel, argument, number, next_job))
             finally:
-                # Finish and wait even after Ctrl-C, so that no buffer is freed while another thread is writing to it.
+                # Wait for all the threads to finish even after Ctrl-C, so that no buffer is freed while another thread
+                # is writing to it.
                 try:
                     kernel(argument, 0, next_job)
                 finally:

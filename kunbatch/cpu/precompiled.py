@@ -1,7 +1,8 @@
 """Keeps a precompiled copy of <immintrin.h> in the kernel cache, so that the compiler need not parse it per kernel.
 
 It is the only system header that kernels include. With g++ 12, parsing it takes about 0.6 s of the 0.75 s that a small
-kernel needs. Precompiling it takes about 1.1 s, so it pays from the second kernel that is ever compiled into a cache.
+kernel needs. Precompiling it takes about 1.1 s, so it saves time once two kernels have been compiled into the same
+cache.
 
 The file is only a cache. If it cannot be built, read or used, kernels compile without it, to the same machine code.
 """
@@ -20,8 +21,9 @@ from pathlib import Path
 
 from kunbatch.runtime.kernel_cache import cache_folder
 
-# The header's whole text is one #include. It is passed as a flag with an empty source, because g++ cannot precompile
-# standard input, and clang++ refuses a precompiled header once its source file has been deleted or touched.
+# The header's whole text is one #include. That line is passed as a compiler flag, and the source itself is empty. The
+# other ways do not work: g++ cannot precompile standard input, and clang++ refuses a precompiled header once its source
+# file has been deleted or touched.
 _SOURCE = ("-include", "immintrin.h", "-x", "c++-header", os.devnull)
 # Given `-include NAME.h`, both g++ and clang++ look for NAME.h.gch first.
 _SUFFIX = ".h.gch"
@@ -43,7 +45,7 @@ class PrecompiledHeader:
         self._enabled = True
 
     def get(self) -> Path | None:
-        """Return the path of an intact file, building one if necessary. Return None if there cannot be one."""
+        """Return the path of an intact file, and build the file if necessary. Return None if that is not possible."""
         folder = cache_folder() / "precompiled"
         with self._lock:
             if not self._enabled:

@@ -16,10 +16,10 @@ from kunbatch.runtime.kernel_cache import read_headers
 
 _OPTIONS = (
     "--std=c++17",
-    # Without this, some releases mistake a generic lambda for host code.
+    # Without this option, some releases of NVRTC mistake a generic lambda for host code.
     "--device-as-default-execution-space",
-    # Left on, NVRTC fuses a * b + c only when both land in one kernel, and a factor's last digit would depend on
-    # which other factors were selected.
+    # Without this option, NVRTC fuses a * b + c only when the product and the sum are in the same kernel. A factor's
+    # last digit would then depend on which other factors were selected.
     "--fmad=false",
     "--ftz=false",
     "--prec-div=true",
@@ -83,7 +83,8 @@ def _let_signals_interrupt() -> None:
     """Make SIGINT and SIGTERM interrupt system calls again.
 
     In their first compile, NVRTC 12.9 and 13.0 swap these signals' handlers, and restore them with SA_RESTART. Python
-    would then notice a signal only when its current wait had ended, which may be long if a store does not answer.
+    would then notice a signal only when its current wait had ended, which may take a long time if an object store does
+    not answer.
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.siginterrupt(number, True)

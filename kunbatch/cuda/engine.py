@@ -22,11 +22,13 @@ from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.kernel_cache import Binary
 from kunbatch.util.units import show_size
 
-# When host memory is pinned, one thread first touches the pages of about this many bytes.
+# Before host memory is pinned, several threads touch its pages. Each thread handles about this many bytes.
 _BYTES_PER_THREAD = 32 << 20
-# This is Volta. Older cards cannot opt in to the larger shared memory that cross-sections use.
+# This is the compute capability of Volta. Older cards cannot opt in to the larger shared memory that cross-sections
+# use.
 _MIN_MAJOR_VERSION = 7
-# The memory required beyond a job's smallest chunks, for the kernels' code and stacks and for chunks of a useful size.
+# The GPU memory that must be free in addition to the memory for a job's smallest chunks. It holds the kernels' code and
+# stacks, and allows chunks of a useful size.
 _SPARE_BYTES = 256 << 20
 
 
@@ -59,7 +61,10 @@ class CudaEngine(CompiledEngine):
         self.compilers = compilers
 
     def try_out(self, least_memory: int) -> None:
-        """Check the free memory. That creates a CUDA context, so it fails if another process has locked the GPU."""
+        """Check the GPU's free memory.
+
+        The check creates a CUDA context, so it also fails if another process has locked the GPU.
+        """
         try:
             free = self.free_memory()
         except MachineError as error:
@@ -111,7 +116,7 @@ class CudaEngine(CompiledEngine):
         return launch
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
-        # The kernels' registers allow each multiprocessor as many resident threads as the largest block has.
+        # The kernels use so many registers that a multiprocessor runs only as many threads as the largest block has.
         return int(self._card["multiProcessorCount"]) * GPU_MAX_THREADS // block.threads
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
@@ -121,8 +126,8 @@ class CudaEngine(CompiledEngine):
     def host_memory(self, size: int) -> memoryview:
         """Allocate pinned host memory.
 
-        Several threads touch the pages first. Pinning such huge pages is five times as fast as having the driver
-        allocate pinned memory.
+        Several threads first touch the memory, so that the system allocates its huge pages. Pinning those pages is five
+        times as fast as having the driver allocate pinned memory.
         """
         whole = np.empty(size + 2 * mmap.PAGESIZE, np.uint8)
         pages = whole[-whole.ctypes.data % mmap.PAGESIZE :][: math.ceil(size / mmap.PAGESIZE) * mmap.PAGESIZE]

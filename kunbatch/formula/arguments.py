@@ -18,7 +18,7 @@ from kunbatch.ops.declare import takes_min_periods
 
 
 class TermError(UserError):
-    """An error in one term of a formula. The code that expands the formula adds the file and the factor."""
+    """An error in one term of a formula. The evaluator adds the names of the file and the factor."""
 
     def __init__(self, term: Term, message: str, hint: str | None) -> None:
         super().__init__(message, hint=hint)
@@ -37,7 +37,7 @@ def blame(term: Term, operator: str) -> Iterator[None]:
 def _describe_parameter(parameter: Parameter) -> str:
     if parameter.default is None:
         return f"{parameter.name}1, ..." if parameter.repeats else parameter.name
-    # An infinite default means no limit, and a formula cannot write it.
+    # An infinite default means no limit. A formula has no way to write infinity.
     default = parameter.default if math.isfinite(parameter.default) else "n"
     return f"{parameter.name}={default}"
 
@@ -93,7 +93,7 @@ def call_parameters(call: Term, op: Op) -> list[Parameter]:
     expanded = []
     for parameter in op.parameters:
         if parameter.repeats:
-            # It takes every positional argument but the first.
+            # The repeating parameter takes every positional argument except the first.
             positional = sum(arg.keyword is None for arg in call.args)
             expanded += [replace(parameter, name=f"{parameter.name}{number}") for number in range(1, positional)]
         else:
@@ -125,7 +125,7 @@ def match_operator(call: Term, op: Op) -> dict[str, Term]:
 
 
 def refuse_qlib_window(call: Term, op: Op, values: Mapping[str, Value]) -> None:
-    """Refuse Min or Max of a series and a whole number, which is a window in Qlib and would be pointwise here."""
+    """Refuse a call such as Max(x, 20), which is a window in Qlib but would be a pointwise maximum here."""
     if call.text not in ("Min", "Max"):
         return
     length = values["b"]

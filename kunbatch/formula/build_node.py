@@ -37,9 +37,10 @@ def _compare_text(op: Op, values: Sequence[Value]) -> Node | None:
 
 
 def _require_bound(node: Node, message: str, binder: Kind | None = None) -> Node:
-    """Return the node, or raise UserError if it has an unbound variable that the kind `binder` does not bind.
+    """Return the node, or raise UserError if it uses now(), age() or prev() outside the operator that binds them.
 
-    The names of the variables replace {} in `message`.
+    The variables that the operator kind `binder` binds are allowed. The names of the refused variables replace {} in
+    `message`.
     """
     for kind, (names, hint) in _VARIABLES.items():
         if kind in node.unbound and kind is not binder:
@@ -64,7 +65,7 @@ class NodeBuilder:
         self._integers = IntegerComparer(columns)
         # The columns that do not hold numbers.
         self.non_numeric_columns = {name for name, facts in columns.items() if not facts.is_number}
-        # Those of them that do not hold text either, and so cannot be parsed as numbers.
+        # The columns that hold neither numbers nor text, and so cannot be parsed as numbers.
         self.unparsable_columns = {name for name in self.non_numeric_columns if not columns[name].is_text}
         # The grouping that every cross-section starts from.
         self.universe = Groups()
@@ -192,7 +193,8 @@ class NodeBuilder:
                 groups = self.chain(values["by"]).after(groups)
         node = groups.apply(op, args[0], *args[1:], min_count=min_count, **attributes)
         if op.name in ops.STEPS and "by" not in values:
-            # bucket() is both an operator and a step. The place where the value is used decides which applies.
+            # bucket() is both an operator and a step. Its value acts as a step inside `by=`, and as a series where a
+            # series is expected.
             step = ops.STEPS[op.name](*args, **attributes, min_count=min_count)
             return Chain((step,), series=node)
         return node

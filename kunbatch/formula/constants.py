@@ -1,4 +1,4 @@
-"""The values that a formula's terms can have, exact folding of numbers, and conversion to parameter types."""
+"""Defines the values of a formula's terms, folds constant arithmetic exactly, and converts constant arguments."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def as_series(value: Value) -> Node:
 
 
 def column_name(value: Value) -> str | None:
-    """Return the case-folded name of the input column that the value is, if it is one."""
+    """If the value is an input column, return the column's case-folded name. Otherwise return None."""
     if isinstance(value, Node) and value.op is ops.column and len(value.attributes) == 1:
         return str(value.attributes["column"])
     return None

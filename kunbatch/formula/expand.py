@@ -25,8 +25,8 @@ from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.util import limits
 
 # One step of evaluation. Steps are generators, so that deep formulas cannot overflow Python's stack. Instead of calling
-# another step, a step yields it, and `Evaluator.value` runs it and sends its value in reply.
-# A value of None means that a term failed. Its error is already recorded, so the enclosing terms just return None.
+# another step, a step yields it, and `Evaluator.value` runs it and sends the result to the step that yielded it. A
+# value of None means that a term failed. Its error is already recorded, so the enclosing terms just return None.
 Expansion: TypeAlias = Generator["Expansion", Value | None, Value | None]
 # The functions that are evaluated at compile time when a built-in formula calls them.
 _COMPILE_TIME_CALLS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
@@ -57,8 +57,8 @@ class Evaluator:
         # The definitions that are being evaluated now, and all that have been evaluated. Both dicts are ordered sets.
         self._active: dict[Entry, None] = {}
         self.used: dict[Entry, None] = {}
-        # For each definition that depends on lead(): the first operator or definition in it that looks at later rows,
-        # with the formula and the term that use it.
+        # For each definition that depends on lead(), this holds the first operator or definition in it that reads later
+        # rows. It also holds the formula and the term where that use occurs.
         self._leads: dict[Entry, tuple[Op | Entry, Text, Term]] = {}
         self._term_count = 0
         self._in_universe: Value | None = None
@@ -81,10 +81,10 @@ class Evaluator:
         self._tree(_Frame(entry, entry.definition.formula, None))
 
     def set_universe(self, universe: Groups) -> None:
-        """Restrict all later cross-sections to the universe, and make `in_universe` mean membership of it.
+        """Restrict all later cross-sections to the universe, and make `in_universe` test for membership.
 
-        A named series that the universe itself used keeps the value that it already has. Function calls are
-        evaluated again.
+        If the universe's own formula used a named series, that series keeps its value and is not restricted. Cached
+        function calls are discarded, so they are evaluated again.
         """
         self.builder.universe = universe
         self._in_universe = universe.membership()
@@ -176,7 +176,10 @@ class Evaluator:
             return None
 
     def _name(self, term: Term, name: str, frame: _Frame) -> Expansion:
-        """Evaluate a name. It is an argument or `for` variable, a definition, a built-in word or else a column."""
+        """Evaluate a name.
+
+        The name may be an argument, a `for` variable, a definition or a built-in word. Otherwise it is a column.
+        """
         if name in frame.names:
             return frame.names[name]
         if found := self.names.series(name, frame.entry):
@@ -213,7 +216,10 @@ class Evaluator:
         return (yield self._term(branch, frame))
 
     def _call(self, term: Term, frame: _Frame, *evaluated: Value) -> Expansion:
-        """Evaluate a call of an operator or a function. `evaluated` holds any leading arguments' known values."""
+        """Evaluate a call of an operator or a function.
+
+        `evaluated` holds the values of the first arguments, if they have been evaluated already.
+        """
         by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False))
         for arg in term.args[len(evaluated) :]:
             by_term[arg] = yield self._term(arg, frame)
@@ -237,7 +243,7 @@ class Evaluator:
         given = match_arguments(term, list(parameters), optional, callee.definition.head.value)
         self._refuse_cycle(callee, term)
         values = {name: by_term[arg] for name, arg in given.items()}
-        # A default is written in the function's head, and may use the other arguments.
+        # A parameter's default is written in the function's signature, and may use the other arguments.
         head = _Frame(callee, callee.definition.head, (frame, term))
         for name, default in parameters.items():
             if default and name not in values and (known := _all_known(values)) is not None:
@@ -260,7 +266,7 @@ class Evaluator:
         return Chain(tuple(steps))
 
     def _use(self, entry: Entry, arguments: Mapping[str, Value], term: Term, frame: _Frame) -> Expansion:
-        """Evaluate a definition that a term refers to, and record whether the caller depends on lead() through it."""
+        """Evaluate the definition that a term refers to, and record whether it makes the caller depend on lead()."""
         self._refuse_cycle(entry, term)
         value = yield self._definition(entry, (frame, term), arguments)
         if entry in self._leads and value is not None and leads(value):
@@ -275,7 +281,7 @@ class Evaluator:
             raise TermError(term, f"a cycle: {path}", f"to mean the input column, write ${term.text}")
 
     def _report(self, error: TermError, frame: _Frame) -> None:
-        """Record a term's error at the user's own text, even if the term is inside a built-in formula.
+        """Record a term's error so that it points to the user's own text, even if the term is in a built-in formula.
 
         The message names the factor that was being evaluated, and the public library functions that led to the term.
         """

@@ -1,6 +1,6 @@
 """Hints that translate functions of pandas, WorldQuant BRAIN and Guotai Junan's (GTJA) Alpha191 into kunbatch formulas.
 
-BRAIN's engine is not public, so its meanings are taken from its users' copies of the manual.
+BRAIN's engine is not public, so the meanings of its functions come from copies of its manual that users have shared.
 """
 
 from __future__ import annotations
@@ -95,8 +95,8 @@ TRANSLATIONS = {
     for call, *rest in rows
 }
 
-# Hints for names that mean one operator in kunbatch and another in BRAIN. A BRAIN call never matches kunbatch's
-# signature, so it always fails, and its error shows the hint.
+# Hints for names that mean one operator in kunbatch and another in BRAIN. A call in BRAIN's form never matches
+# kunbatch's signature, so the call always fails, and the error shows the hint.
 OTHER_MEANINGS = {
     "winsorize": "BRAIN's winsorize(x, std=k) is clip(x, cs_mean(x) - k * cs_std(x), cs_mean(x) + k * cs_std(x))",
     "ts_quantile": "BRAIN's ts_quantile(x, n) is a different operator: ts_rank, mapped to a normal distribution",

@@ -30,7 +30,8 @@ _COMPARISONS = (
     pointwise.greater,
     pointwise.at_least,
 )
-# The operators that can be applied to each digit separately, with the positions of the arguments that they copy or add.
+# The operators that can be applied to each digit separately. Each maps to the positions of the arguments that it copies
+# or adds.
 _COPYING = {
     rolling.delay: (0,),
     rolling.lead: (0,),
@@ -53,7 +54,7 @@ class _Digits:
     series: Sequence[Node]
     # Whether float32 might round the whole integer.
     is_wide: bool
-    # The number of integers that were added to produce it.
+    # The number of integers that were added to produce the series.
     added: int = 1
 
 
@@ -61,8 +62,8 @@ def _of_constant(value: Fraction) -> _Digits:
     """Return the digits of a constant. Any fractional part stays in the lowest digit."""
     rest, lowest = divmod(abs(value), DIGIT_BASE)
     if lowest.denominator > 1 and np.float32(lowest).is_integer():
-        # float32 would round this digit to an integer. Any number between the same two integers compares with an
-        # integer in the same way, so use the midpoint, which float32 holds exactly.
+        # float32 would round this digit to an integer, so use the midpoint of the two nearest integers, which float32
+        # holds exactly. This changes no comparison with an integer: for example, n < 2.01 exactly when n < 2.5.
         lowest = math.floor(lowest) + Fraction(1, 2)
     highest, middle = divmod(rest, DIGIT_BASE)
     sign = -1 if value < 0 else 1
@@ -75,7 +76,7 @@ def _of_column(name: str) -> _Digits:
 
 
 def _is_safe_to_round(constant: Fraction) -> bool:
-    """Return whether comparing any integer with this constant has the same result in float32 as in exact arithmetic."""
+    """Return whether float32 compares this constant with every integer as exact arithmetic would."""
     if abs(constant) >= _LARGEST_EXACT_FLOAT32:
         return False
     return constant.denominator == 1 or not np.float32(constant).is_integer()
@@ -130,7 +131,7 @@ class IntegerComparer:
         # A float64 column may hold integers: pandas saves an integer column as float64 if it has any null.
         if facts and (facts.is_float64 or facts.is_text) and self._is_wide_integer(other):
             return _of_column(name)
-        # Two columns of text may both be dates, such as 20240103.
+        # Two text columns may both hold dates such as 20240103, so they are compared as integers.
         other_facts = self._columns.get(column_name(other) or "")
         if facts and other_facts and facts.is_text and other_facts.is_text:
             return _of_column(name)
@@ -139,8 +140,8 @@ class IntegerComparer:
     def _is_wide_integer(self, value: Value) -> bool:
         """Return whether a value is an integer that float32 might round."""
         if isinstance(value, Fraction):
-            # A float64 column holds a larger number, such as the marker 1e30, only in rounded form. So such a constant
-            # must be rounded too, and compared as a float.
+            # Above _LARGEST_EXACT_FLOAT64, a float64 column holds a number such as the marker 1e30 only in rounded
+            # form. A constant that large must therefore be rounded too, and compared as a float.
             return value.denominator == 1 and abs(value) <= _LARGEST_EXACT_FLOAT64
         digits = self._split(value) if isinstance(value, Node) else None
         return bool(digits and digits.is_wide)

@@ -17,9 +17,10 @@ from kunbatch.formula.scope import Entry, Scope, helpers, prelude
 from kunbatch.ir.nodes import Node, Op
 
 _OWN_SYNTAX = SYNTAXES[0]
-# Per syntax: the signs whose meaning differs from kunbatch's, each with the prelude function that implements it.
+# For each syntax, the operator signs that mean something different from the same sign in kunbatch. Each sign maps to
+# the prelude function that implements it.
 _SIGNS = {"qlib": {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}}
-# Per syntax: the pattern of names that are short for a call with one number. For example, adv20 means adv(20).
+# For each syntax, the pattern of names that are short for a call with one number. For example, adv20 means adv(20).
 _NUMBERED = {"alpha101": re.compile(r"(adv)([0-9]{1,9})")}
 
 
@@ -37,7 +38,7 @@ class Names:
     def series(self, name: str, referrer: Entry) -> tuple[Entry, dict[str, Value]] | None:
         """Return the definition that a name refers to, with its arguments, or None if there is no such definition.
 
-        Inside its own definition a name means the input column, so the result is None there too.
+        If a definition uses its own name, that name means the input column, so the result is None in that case too.
         """
         syntax = referrer.definition.syntax
         if entry := self._scope.series(name) or prelude(syntax).get((name, False)):
@@ -48,7 +49,10 @@ class Names:
         return None
 
     def _replacement(self, name: str, referrer: Entry) -> Entry | None:
-        """Return the config's own adv(d) if `name` is adv. Like a redefined series, it applies in libraries too."""
+        """Return the config's own function adv(d), if `name` is adv and the config defines it.
+
+        Libraries use the config's adv(d) too, just as they use a series that the config redefines.
+        """
         defined = self._scope.function(name) if name == "adv" else None
         if defined and defined is not referrer and len(defined.parameters or ()) == 1:
             return defined
@@ -78,7 +82,7 @@ class Names:
         if name in ("nan", "null", "none", "true", "false"):
             return "the missing value is written `missing`; true and false are 1 and 0"
         otherwise = f"the input's columns are {listing(columns)}"
-        # Several columns in capitals are probably tickers.
+        # If several column names are in capitals, they are probably tickers.
         if sum(column.isupper() for column in columns) > 1:
             otherwise += "; a table with a column for each symbol needs `wide`"
         return nearest(name, [*columns, *defined], otherwise)
@@ -87,7 +91,8 @@ class Names:
         """Return the operator or function that a call or a sign refers to.
 
         The user's function takes precedence over an operator of the same name, so that a new operator cannot break a
-        config. The operator takes precedence inside built-in formulas, and inside that function itself.
+        config. However, the operator takes precedence inside built-in formulas, and inside the body of the user's
+        function.
         """
         name = term.text.casefold()
         syntax = referrer.definition.syntax

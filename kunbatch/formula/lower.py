@@ -84,7 +84,8 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnosti
     for result in filter(None, (resolver.universe, *written, where, *conditions)):
         resolver.refuse_stored_labels(result)
 
-    # Definitions that this run does not compute may use absent columns, but their other errors should show up now.
+    # A definition that this run does not compute may use columns that the input lacks. Its other errors are still
+    # reported now.
     resolver.check(entry for entry in scope.entries.values() if not (entry.definition.built_in or entry in selected))
     diagnostics.raise_any()
     if not written:
@@ -97,7 +98,7 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnosti
 
 
 def _mask_incomplete(label: Node) -> Node:
-    """Return the label, made missing on the last rows, where the calendar ends before its look-ahead does.
+    """Return the label, made missing on each row whose look-ahead goes past the end of the calendar.
 
     Otherwise `fill` or a partial window would produce a value from future rows that do not exist yet.
     """
@@ -109,7 +110,7 @@ def _mask_incomplete(label: Node) -> Node:
 
 
 class _Resolver:
-    """A builder of the `Factor` for each of a config's formulas. A method returns None if the formula has an error."""
+    """Builds a `Factor` for each of a config's formulas. A method returns None if the formula has an error."""
 
     def __init__(
         self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics
@@ -132,7 +133,8 @@ class _Resolver:
             members = self._evaluate(entry, self._builder.members)
             if members:
                 self.universe = Factor(entry.name, members.membership(), entry.definition)
-        # Without a universe, `in_universe` would be the constant 1, which must not hide an input column of that name.
+        # Without a universe, `in_universe` would be the constant 1. If the input has a column of that name, the name
+        # must mean the column instead.
         if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
             self._evaluator.set_universe(members or Groups())
 
@@ -195,7 +197,7 @@ class _Resolver:
         return Factor(entry.name, node, entry.definition) if node else None
 
     def refuse_stored_labels(self, result: Factor) -> None:
-        """Refuse a formula that reads a label of another kunbatch output, unless it is a label itself."""
+        """Refuse a formula that reads a label from another kunbatch output. Only labels may read such a column."""
         definition = result.definition
         if definition.role is Role.LABEL or not self._stored_labels:
             return
@@ -209,8 +211,8 @@ class _Resolver:
     def check(self, entries: Iterable[Entry]) -> None:
         """Record the errors in definitions that the run may not compute.
 
-        Call this last, because afterwards every unknown name is accepted as a numeric column. A function has no
-        arguments to be evaluated with, so only its syntax is checked.
+        Call this last, because afterwards every unknown name is accepted as a numeric column. A function cannot be
+        evaluated without arguments, so only its syntax is checked.
         """
         self._evaluator.names = Names(self._scope, None)
         self._builder.non_numeric_columns = self._builder.unparsable_columns = set()

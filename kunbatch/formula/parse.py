@@ -77,7 +77,7 @@ class Form(Enum):
     COLUMN = auto()
     # An industry level in the alpha101 syntax, such as IndClass.sector.
     LEVEL = auto()
-    # An operator written as a sign or a keyword, such as + or `and`. Definitions cannot replace these.
+    # An operator written as a sign or a keyword, such as + or `and`. A config cannot redefine these operators.
     SIGN = auto()
     CALL = auto()
 
@@ -106,7 +106,7 @@ def _sign(token: Token, *args: Term) -> Term:
 
 @v_args(inline=True)
 class _TermBuilder(Transformer[Token, Term]):
-    """The callbacks that build terms. Lark calls the method that a grammar rule names after its `->`."""
+    """The callbacks that build terms. For each grammar rule, Lark calls the method named after the rule's `->`."""
 
     def leaf(self, token: Token) -> Term:
         form = Form[token.type]

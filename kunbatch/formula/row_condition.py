@@ -20,7 +20,7 @@ _SINGLE_ROW_KINDS = (Kind.CONSTANT, Kind.INPUT, Kind.POINTWISE)
 
 
 def resolve_row_condition(config: Config, formula: Text, key: str, columns: Mapping[str, ColumnFacts]) -> Node:
-    """Return the condition's graph. Errors call the condition by `key`, such as `input.where`.
+    """Return the condition's graph. `key` names the condition in errors, as in `input.where`.
 
     The condition may use `params` and `let`. If a column and a definition share a name, the name means the column.
     """

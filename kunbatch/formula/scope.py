@@ -22,7 +22,8 @@ class Entry:
 
     definition: Definition
     name: str
-    # For a function: the default of each parameter (None if it has no default), by case-folded name. None for a series.
+    # For a function, this maps each parameter's case-folded name to its default, or to None if it has no default. For a
+    # series, the field itself is None.
     parameters: Mapping[str, Term | None] | None = None
 
     @property
@@ -51,7 +52,8 @@ class Entry:
 def prelude(syntax: str) -> Mapping[tuple[str, bool], Entry]:
     """Return the definitions that a syntax provides without an `include`, by key.
 
-    Preludes are themselves written in the kunbatch syntax. A name that a prelude lacks has its kunbatch meaning.
+    Preludes are themselves written in the kunbatch syntax. If a prelude does not define a name, the name has the same
+    meaning as in the kunbatch syntax.
     """
     return {entry.key: entry for entry in map(read_head, read_prelude(syntax).definitions)}
 
@@ -125,7 +127,7 @@ def _file_entries(definitions: Iterable[Definition], diagnostics: Diagnostics) -
 
 
 def _wording(entry: Entry) -> tuple[object, ...]:
-    """Return a value that is equal for two definitions if they are written alike."""
+    """Return a comparison key, which is equal for two definitions that have the same wording."""
     definition = entry.definition
     post = [definition.post] if definition.post else []
     texts = [definition.head, definition.formula, *post, *definition.bindings.values()]
@@ -133,7 +135,10 @@ def _wording(entry: Entry) -> tuple[object, ...]:
 
 
 def _normalised(formula: str) -> str:
-    """Return a formula without spaces and letter case, unless it contains quoted text, in which both matter."""
+    """Return a formula case-folded and without spaces.
+
+    A formula that contains quoted text is returned unchanged, because spaces and letter case matter inside quotes.
+    """
     if '"' in formula or "'" in formula:
         return formula
     return "".join(formula.casefold().split())

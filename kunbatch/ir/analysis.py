@@ -12,7 +12,7 @@ ALL_ROWS = 1 << 40
 
 
 def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] = lambda node: node.args) -> list[Node]:
-    """Return the roots and every node below them, once each, with every node after its inputs."""
+    """Return the roots and all the nodes that they depend on. Each node appears once, after its inputs."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -57,7 +57,7 @@ def series_inputs(node: Node) -> list[Node]:
 
 
 def look_back_buffer_rows(nodes: Iterable[Node]) -> dict[Node, int]:
-    """Return, for each series that these nodes walk, the largest number of earlier rows that any of them reads."""
+    """Return, for each series that these windows and shifts read, the most earlier rows that any of them reads."""
     rows: dict[Node, int] = {}
     for node in nodes:
         for series in walked_inputs(node):
@@ -68,7 +68,7 @@ def look_back_buffer_rows(nodes: Iterable[Node]) -> dict[Node, int]:
 def lookbacks(roots: Iterable[Node], recursive_look_back: int = ALL_ROWS) -> dict[Node, int]:
     """Return, for each series, the number of a symbol's earlier rows that it can depend on.
 
-    `recursive_look_back` is the look-back that a recursive operator counts as having.
+    Each recursive operator is assumed to look back `recursive_look_back` rows.
     """
     rows: dict[Node, int] = {}
     for node in topological(roots, series_inputs):

@@ -21,7 +21,8 @@ Attribute = int | float | str
 class Op:
     """An operator. The decorators in `ops.declare` create operators, and calling an operator builds a node.
 
-    The properties named after a kind return `spec` with its exact type. Use them only on operators of that kind.
+    Properties such as `window` return `spec`, typed as that kind's spec class. Use each property only on operators of
+    its kind.
     """
 
     name: str
@@ -31,7 +32,7 @@ class Op:
     doc: str = ""
     # The symbol that formulas use in place of the name, such as "+".
     symbol: str | None = None
-    # The declared function, which computes the operator in float64.
+    # The reference: the decorated Python function, which computes the operator in float64.
     reference: Callable[..., Any] | None = None
     # The number of last digits (units in the last place) by which an engine may differ from the reference.
     ulps: int = 0
@@ -84,14 +85,16 @@ class Node:
     _interning: ClassVar[Lock] = Lock()
 
     op: Op
-    # The nodes that it reads. For a cross-section, these are `series`, `group_start` and `group_place`.
+    # The nodes that this node reads. For a cross-section, these are `series`, `group_start` and `group_place`.
     args: tuple[Node, ...]
-    # Its compile-time values. The keys are part of stored fingerprints, so renaming one would restate every output.
+    # The node's compile-time values, such as a window's length. The keys are part of stored fingerprints, so renaming
+    # one would restate every output.
     attributes: dict[str, Any]
-    # The kinds of operator that must still bind a variable in this expression. If there are any, the expression is
-    # unbound: it has no value of its own, and is evaluated inside the operator that binds it.
+    # The kinds of operator that must still enclose this expression to give its variables a value. For example,
+    # `x - now(x)` must be inside a window. If the set is not empty, the expression is unbound: it has no value of its
+    # own, and is evaluated inside the enclosing operator.
     unbound: frozenset[Kind]
-    # Whether this node, or any node below it, reads a later row.
+    # Whether this node, or any node that it depends on, reads a later row.
     leads: bool
 
     def __new__(cls, op: Op, args: Sequence[Node], attributes: dict[str, Any]) -> Node:

@@ -28,13 +28,13 @@ class Kind(Enum):
 class ParameterType(Enum):
     """The type of an operator's parameter. The value is the type's name in error messages.
 
-    A parameter that is not a series is a compile-time constant. Its argument is converted to the parameter's type,
-    however the literal was written.
+    A parameter that is not a series is a compile-time constant. Its argument is converted to the parameter's type, so a
+    window length of 20.0 means the same as 20.
     """
 
     SERIES = "a series"
     WEIGHT = "a weight"
-    # Never written in a formula: the calendar input with the parameter's name is passed automatically.
+    # A formula never passes this argument. The calendar input with the parameter's name is passed automatically.
     CALENDAR = "a calendar input"
     LENGTH = "a window length"
     LAG = "a lag"
@@ -57,23 +57,23 @@ class Parameter:
     type: ParameterType
     # None if the argument is required.
     default: float | None = None
-    # Whether it takes any number of arguments, like *args. Later parameters must then be passed by name.
+    # Whether the parameter takes any number of arguments, like *args. Later parameters must then be passed by name.
     repeats: bool = False
 
 
 class Spec:
-    """The base of the specs. A spec holds the facts about an operator that only its kind has.
+    """The base class of the specs. A spec holds the facts that apply to only one kind of operator.
 
-    Every node that is built reads the three attributes below, so they have defaults here. The kinds to which one
-    applies declare it as a field.
+    Building any node reads `leads`, `bound_by` and `binds`, so they have defaults here. A subclass that needs another
+    value declares the attribute as a field.
     """
 
     kind: ClassVar[Kind]
     # Whether the operator reads the row `n` calendar rows later.
     leads: bool = False
-    # For a variable, the kind of operator that binds it.
+    # For a variable such as now(), the kind of operator that binds it (that is, gives it a value).
     bound_by: Kind | None = None
-    # The number of the operator's leading arguments in which it binds variables.
+    # The operator binds variables in this many of its arguments, counting from the first.
     binds: int = 0
 
 
@@ -93,7 +93,7 @@ class InputSpec(Spec):
 
 @dataclass(frozen=True)
 class CalendarSpec(Spec):
-    """An input that is computed from the calendar, and so can have a value in gaps too."""
+    """An input that is computed from the calendar, and so can have a value even where a symbol has no bar."""
 
     kind = Kind.CALENDAR
 
@@ -125,7 +125,10 @@ class ShiftSpec(Spec):
 
 @dataclass(frozen=True)
 class WindowSpec(Spec):
-    """An operator that reduces a symbol's last `n` rows. Both functions take the node's attributes as keywords."""
+    """An operator that reduces a symbol's last `n` rows.
+
+    `kernel` and `min_count` are called with the node's attributes as keywords.
+    """
 
     kind = Kind.WINDOW
     kernel: Callable[..., WindowKernelSpec]
@@ -154,7 +157,8 @@ class CrossSectionSpec(Spec):
     kind = Kind.CROSS_SECTION
     # The name of the C++ function.
     function: str
-    # The smallest number of members for which a group's result is defined.
+    # The smallest number of members for which a group's result is defined. A member is a symbol that counts towards its
+    # group's statistics.
     min_count: int
     # The number of scratch arrays that the function uses, besides one for each series.
     work_arrays: int
@@ -171,6 +175,6 @@ class CrossSectionSpec(Spec):
 
 @dataclass(frozen=True)
 class StepSpec(Spec):
-    """A step of a `by=` chain. It builds other nodes, and never appears in a finished graph itself."""
+    """A step of a `by=` chain. A step builds other nodes, and never appears in a finished graph itself."""
 
     kind = Kind.STEP

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-# Centred sums lose up to n * n / 4 last digits when the newest value is a spike. In float32, that is a relative error
-# of 6e-5 at this length.
+# A window's sums are centred on its newest value. If that value is a spike, the sums can be wrong by up to n * n / 4
+# units in the last place. In float32, that is a relative error of 6e-5 at this window length.
 _LONGEST_FLOAT32_SUM = 64
 
 
 class Sums(Enum):
-    """The terms that an accumulator adds up. They decide the precision of its sums."""
+    """The kind of terms that an accumulator adds up, which decides the precision of its sums."""
 
     NONE = auto()
     LINEAR = auto()
@@ -26,7 +26,8 @@ class WindowKernelSpec:
 
     # The C++ class that collects the window's values, if the operator uses one.
     accumulator: str | None
-    # The accumulator's method that returns the result. Without an accumulator, a C++ function of the window's rows.
+    # The name of the accumulator's method that returns the result. If there is no accumulator, this names a C++
+    # function that computes the result from the window's rows.
     result: str
     sums: Sums = Sums.NONE
     # The only constant besides the window length that the result may read, such as ddof or the quantile.
@@ -35,7 +36,8 @@ class WindowKernelSpec:
     capacity: int = 0
     # Whether the result depends on the age of each value in the window.
     reads_ages: bool = False
-    # The longest window that is computed by walking its rows. Longer windows use `sorting_class`, or else scans.
+    # The longest window that is computed by walking (looping over) its rows. A longer window uses `sorting_class` if
+    # that is set, and is otherwise merged from partial results (see scan.h).
     longest_walk: float = _LONGEST_FLOAT32_SUM
     # The C++ class that computes a long window from a sorted stretch of rows.
     sorting_class: str | None = None

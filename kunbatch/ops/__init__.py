@@ -1,4 +1,7 @@
-"""The operators, one module per kind. Each is declared once, with its signature, description, reference and C++."""
+"""The operators, one module per kind.
+
+Each operator is declared once, with its signature, its description, its reference implementation and its C++ code.
+"""
 
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, rolling
 from kunbatch.ops.declare import INTERNAL, OPERATORS, STEPS, column, constant

@@ -22,7 +22,7 @@ class CalendarRows(Protocol):
 
     @property
     def days(self) -> NDArray[np.datetime64]:
-        """The market's day for each entry of `times`."""
+        """The trading day of each entry of `times`."""
 
     @property
     def has_bar(self) -> NDArray[np.bool_]:
@@ -37,7 +37,7 @@ def _period(calendar: CalendarRows, unit: str) -> NDArray[Any]:
 
 @calendar_input()
 def minute_of_day(calendar: CalendarRows) -> NDArray[Any]:
-    """The whole minutes since midnight in the market's time zone. For example, 570 at 09:30."""
+    """The number of whole minutes since midnight in the market's time zone. For example, it is 570 at 09:30."""
     times = calendar.times[: len(calendar.has_bar), None]
     return times.astype("datetime64[m]").astype(np.int64) % (24 * 60)
 
@@ -50,7 +50,7 @@ def day(calendar: CalendarRows) -> NDArray[Any]:
 
 @calendar_input(into=INTERNAL)
 def month(calendar: CalendarRows) -> NDArray[Any]:
-    """The bar's month, counted from 1970. Missing in a gap."""
+    """The number of months from January 1970 to the month of the bar's trading day. Missing in a gap."""
     return _period(calendar, "M")
 
 

@@ -35,8 +35,8 @@ def rank(groups: CrossSections, x: Series) -> Estimate:
 
 @cross_section("bucket", sorts=True, ulps=0)
 def bucket(groups: CrossSections, x: Series, n: Size) -> Estimate:
-    """The quantile bucket of x, from 1 to n: ceil(rank(x) * n), computed exactly. In a by= chain, it splits
-    each group at that group's quantiles.
+    """The quantile bucket of x, from 1 to n: ceil(rank(x) * n), computed exactly. In a by= chain, it splits each group
+    into n buckets, at that group's quantiles of x.
     """
     return Estimate((_average_rank(groups, x) * n / groups.count).ceil())
 
@@ -70,7 +70,7 @@ def _check_quantile_order(lo: float, hi: float) -> str | None:
 
 @cross_section("winsorize", sorts=True, check_arguments=_check_quantile_order)
 def winsorize(groups: CrossSections, x: Series, lo: Share, hi: Share) -> Estimate:
-    """x, clipped to its group's quantiles lo and hi. The quantiles use linear interpolation."""
+    """x, clipped to the range between the lo and hi quantiles of its group. The quantiles use linear interpolation."""
     value = x.clip(groups.quantile(x, lo), groups.quantile(x, hi))
     return Estimate(value, lambda: groups.around_quantile(x, lo) + groups.around_quantile(x, hi))
 
@@ -92,7 +92,8 @@ def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQ
     deviations = [groups.deviations(column, weight) for column in columns]
 
     def term_size(deviation: Series) -> Series:
-        # The sums are centred on the heaviest member, which is at most `count` mean deviations from the mean.
+        # The sums are centred on the member with the largest weight. That member's distance from the mean is at most
+        # `count` times the mean absolute deviation.
         return deviation.abs() + groups.sum(deviation.abs() * weight) / groups.sum(weight) * groups.count
 
     term_sizes = matrix([term_size(deviation) for deviation in deviations])
@@ -126,7 +127,7 @@ def cs_sum(groups: CrossSections, x: Series) -> Estimate:
 
 @cross_section("cs_mean", work_arrays=3, for_whole_group=True)
 def cs_mean(groups: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimate:
-    """The weighted mean of x over the group. If all members are equal, it is exactly their value."""
+    """The weighted mean of x over the group. If x is the same for all members, the mean is exactly that value."""
     base, shift = groups.centre(x, weight)
     return Estimate(base + shift, lambda: groups.range(only_where(x, weight != 0)))
 
@@ -179,7 +180,10 @@ def _sorted_position(groups: CrossSections, x: Series, ties: str) -> Series:
 
 @cross_section("group_start", sorts=True, ulps=0, into=INTERNAL)
 def split(groups: CrossSections, key: Series) -> Estimate:
-    """The position of the first bar with this bar's group and key, when the bars are sorted by group and then key."""
+    """The position of the first bar that has the same group and key as this bar.
+
+    Positions count the bars at one time, sorted by group and then by key.
+    """
     return Estimate(_sorted_position(groups, key, "min"))
 
 
@@ -191,7 +195,10 @@ def place(groups: CrossSections, key: Series) -> Estimate:
 
 @cross_section("among_first", sorts=True, ulps=0, into=INTERNAL)
 def among_smallest(groups: CrossSections, x: Series, n: Size) -> Estimate:
-    """1 for the n members of each group with the smallest x, else 0. Ties go to the symbol that sorts first."""
+    """1 for the n members of each group with the smallest x, else 0.
+
+    In a tie, the symbol that sorts first is chosen.
+    """
     return Estimate(groups.select(lambda values: values.rank("ordinal") <= n, x))
 
 
@@ -199,7 +206,8 @@ def among_smallest(groups: CrossSections, x: Series, n: Size) -> Estimate:
 def lead(groups: CrossSections, x: Series, symbol: Calendar, n: Lag) -> Estimate:
     """The value of x on the symbol's bar n calendar rows later.
 
-    This replaces the usual lead() with `gaps: skip`, where a symbol's rows are not the calendar's rows.
+    If the config sets `gaps: skip`, a symbol's rows differ from the calendar's rows, so this version replaces the usual
+    lead().
     """
     bars = groups.row.to_frame("row").with_columns(symbol=groups.symbol)
     later = bars.with_columns(row=groups.row - n, x=x)

@@ -1,11 +1,11 @@
 """The decorators that declare operators, one for each kind.
 
-The decorator names the C++ code. The function's signature lists the operator's parameters, its docstring is the text
-that `kunbatch ops` prints, and its body is the float64 reference. The bodies use only methods of polars series, so a
-compiled engine starts without importing polars.
+The decorator's arguments name the operator's C++ code. The decorated function's signature lists the operator's
+parameters, its docstring is the text that `kunbatch ops` prints, and its body is the float64 reference. The bodies use
+only methods of polars series, so a compiled engine starts without importing polars.
 
 Except for pointwise operators and shifts, the function's first parameter is a view of the data, such as `Windows`. The
-reference passes the view in, and formulas never see it.
+reference passes this argument automatically, so formulas never write it.
 """
 
 from __future__ import annotations
@@ -34,7 +34,8 @@ from kunbatch.ir.specs import (
 )
 from kunbatch.ir.window_kernel import WindowKernelSpec
 
-# The annotations for an operator's parameters. Each is the name of a `ParameterType`, and so is `Series`.
+# The annotations for an operator's parameters. Each name below, and also `Series`, selects the `ParameterType` of the
+# same name.
 Length = int
 Lag = int
 Count = int
@@ -49,11 +50,13 @@ if TYPE_CHECKING:
     Calendar = Series
 _PARAMETER_TYPES = {parameter_type.name.capitalize(): parameter_type for parameter_type in ParameterType}
 
-# Defaults for series parameters: never reset, and equal weights. The reference receives them as constant columns.
+# The defaults for series parameters, which mean "never reset" and "equal weights". The reference receives them as
+# constant columns.
 NEVER: Any = 0
 EQUAL: Any = 1
 
-# The operators and the steps of `by=` chains, by the name or symbol that formulas use. `bucket` is in both.
+# The operators and the steps of `by=` chains, by the name or symbol that formulas use. `bucket` is both an operator and
+# a step.
 OPERATORS: dict[str, Op] = {}
 STEPS: dict[str, Op] = {}
 # The operators that formulas cannot name.
@@ -74,7 +77,10 @@ Decorator = Callable[[Callable[..., Any]], Op]
 
 
 def calendar_input(*, into: dict[str, Op] = OPERATORS) -> Decorator:
-    """Declare an input that is computed from the calendar. Every engine calls the function itself."""
+    """Declare an input that is computed from the calendar.
+
+    Every engine calls this Python function, so it has no C++.
+    """
     return _declare(CalendarSpec(), into=into)
 
 
@@ -104,8 +110,8 @@ def window(
 ) -> Decorator:
     """Declare a reduction of a symbol's last `n` rows.
 
-    `kernel` and `min_count` are each a fixed value, or a function of the node's attributes. The declaration does not
-    have to pair two series' missing values, or apply `coverage` and `min_periods`: that is done for all windows.
+    `kernel` and `min_count` are each a fixed value, or a function of the node's attributes. Shared code drops the rows
+    on which either series is missing, and applies `coverage` and `min_periods`, so the declaration does not have to.
     """
     spec = WindowSpec(
         kernel=kernel if callable(kernel) else lambda **_: kernel,
@@ -135,8 +141,8 @@ def cross_section(
 ) -> Decorator:
     """Declare an operator on the groups of symbols at one time. `function` names its C++ function in codegen/include/.
 
-    `CrossSectionSpec` explains the keywords. The declaration does not have to select the members or apply
-    `min_count`: that is done for all cross-sections.
+    `CrossSectionSpec` explains the keywords. Shared code selects the members and applies `min_count`, so the
+    declaration does not have to.
     """
     spec = CrossSectionSpec(
         function=function,
@@ -208,7 +214,10 @@ def _read_parameters(reference: Callable[..., Any], has_view: bool) -> tuple[Par
 
 
 def takes_min_periods(op: Op) -> bool:
-    """Return whether an operator accepts `min_periods=`. Every window does, unless it requires no values at all."""
+    """Return whether an operator accepts `min_periods=`.
+
+    Every window does, unless it has a result even when all its values are missing, as ts_count has.
+    """
     if op.kind is not Kind.WINDOW:
         return False
     any_arguments = {parameter.name: 1 for parameter in op.parameters}

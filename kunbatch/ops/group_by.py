@@ -1,7 +1,7 @@
 """Groupings of symbols, and the steps of a `by=` chain that build them.
 
-A step takes the previous step's groups and returns new ones. It is written with `split`, `among` and cross-sections, so
-it has no kernel and no reference of its own.
+A step takes the previous step's groups and returns new ones. Each step is built from `split`, `among` and cross-section
+operators, so it has no kernel and no reference of its own.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from kunbatch.ir.nodes import Node, Op
 from kunbatch.ops import cross_section, pointwise
 from kunbatch.ops.declare import INTERNAL, MISSING, ONE, ZERO, Size, chain_step
 
-# A step builds a graph, so its series are nodes. In the references of other operators, they are polars series.
+# A step builds a graph, so `Series` means a node here. In the references of other operators, it means a polars series.
 Series = Node
 
 
@@ -22,12 +22,13 @@ Series = Node
 class Groups:
     """A grouping of the symbols at each time. The default is one group of every symbol that has a bar."""
 
-    # With one time's bars ordered by group, `start` is the position of the first bar in each bar's group, and `place`
-    # is the bar's own position. Both are missing for a bar that has no group. They are ordinary series, so a grouping
-    # is sorted once, however many factors use it.
+    # Imagine the bars at one time, sorted by group. For each bar, `start` is the position at which its group begins,
+    # and `place` is the bar's own position. Both are missing for a bar that has no group. They are ordinary series, so
+    # a grouping is sorted only once, even if many factors use it.
     start: Node = ZERO
     place: Node = ZERO
-    # The condition for being a member. A symbol that fails it keeps its group, and receives its cs_* statistics.
+    # The condition for being a member. A symbol that fails it stays in its group, and still receives the group's cs_*
+    # statistics.
     member: Node | None = None
 
     def apply(self, op: Op, x: Node, *others: Node, min_count: int = 0, **attributes: Any) -> Node:
@@ -58,7 +59,8 @@ class Chain:
     """The steps of a `by=` chain, before they are applied to any groups."""
 
     steps: tuple[Node, ...]
-    # The chain's value outside `by=`, if it has a single step that is also an operator, such as bucket(x, n).
+    # The series that the chain means outside `by=`. It is set only if the chain is a single step that is also an
+    # operator, such as bucket(x, n).
     series: Node | None = None
 
     def after(self, groups: Groups) -> Groups:
@@ -74,7 +76,7 @@ def _take_step(groups: Groups, step: Node) -> Groups:
 
 @chain_step(into=INTERNAL)
 def by_value(groups: Groups, key: Series) -> Groups:
-    """Splits each group by the value of key. A column or series in a chain stands for this step."""
+    """Splits each group by the value of key. Writing a column or series in a chain is short for this step."""
     return groups.split(key)
 
 
@@ -86,8 +88,8 @@ def only(groups: Groups, c: Series) -> Groups:
 
 @chain_step()
 def top(groups: Groups, x: Series, n: Size) -> Groups:
-    """In a by= chain or the universe: keeps the n members of each group with the largest x. Ties go to the symbol that
-    sorts first.
+    """In a by= chain or the universe: keeps the n members of each group with the largest x. In a tie, the symbol that
+    sorts first is kept.
     """
     return groups.among(groups.apply(cross_section.among_smallest, pointwise.negate(x), n=n))
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# To be compared exactly, a 64-bit integer is split into this many digits of this base. Each has the integer's sign.
+# For exact comparisons, a 64-bit integer is split into DIGITS digits in base DIGIT_BASE. Each digit has the integer's
+# sign.
 DIGITS = 3
 DIGIT_BASE = 1 << 21
 
@@ -20,5 +21,5 @@ class ColumnFacts:
     is_integer: bool = False
     # Whether any file stores the column as float64.
     is_float64: bool = False
-    # If the column is a label in a kunbatch output, and so holds values from the future: the path of that output.
+    # The path of the kunbatch output in which this column is a label, if any. A label holds values from the future.
     label_of: str | None = None

@@ -181,7 +181,10 @@ def max_(a: Series, b: Series) -> Series:
 
 @pointwise("only_if(present({0}), select({0} != 0, {1}, {2}))")
 def where(c: Series, a: Series, b: Series) -> Series:
-    """a where c is non-zero, else b. The branch that is not taken may be missing. Also written c ? a : b."""
+    """a where c is non-zero, else b.
+
+    A missing value in the branch that is not taken does not affect the result. Also written c ? a : b.
+    """
     return _choose(c != 0, a, b)
 
 

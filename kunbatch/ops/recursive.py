@@ -43,7 +43,7 @@ def _rows_since(histories: Histories, c: Series) -> Series:
 @recursive("ema", state_size=2, ulps=2)
 def ema(histories: Histories, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
     """The exponential moving average of x, starting from its first present value. Alpha is 2 / (n + 1), and n may be
-    fractional. Missing until x has had min_periods values.
+    fractional. The result is missing until x has had min_periods present values.
     """
 
     def smoothed(series: Series) -> Series:
@@ -95,8 +95,9 @@ def prev(last: Any) -> Any:
 
 @recursive("recur", binds=1)
 def recur(last: Any, step: Series, first: Series) -> Series:
-    """A custom recursion. It starts on the first row where the argument first is present, and returns that value. On
-    later rows it returns step, in which prev() is the most recent result that was not missing.
+    """A custom recursion. It starts on the earliest row where its argument named first is present, and returns that
+    argument's value there. On later rows it returns its argument step, in which prev() is the most recent result that
+    was not missing.
     """
     return first.zip_with(last.is_null(), step)
 
@@ -123,7 +124,7 @@ def bars_since(histories: Histories, c: Series) -> Estimate:
 
 
 def _first_bar(histories: Histories, period: Series) -> Estimate:
-    """Return 1 on each bar whose period is later than that of all the symbol's earlier bars, else 0."""
+    """Return 1 on each bar whose day or month is later than those of all the symbol's earlier bars, else 0."""
     latest = histories.previous(histories.scan(period, lambda values: values.cum_max()))
     return Estimate((period > latest.fill_null(-math.inf)).fill_null(False).cast(float))
 
@@ -152,14 +153,15 @@ def sar(histories: Histories, high: Series, low: Series, step: Number = 0.02, li
         last_high, last_low, long, stop, extreme, rate = state
         bar_high, bar_low = highs[cells], lows[cells]
 
-        # The first position opens on the second bar. It is short only if the low fell, and by more than the high rose.
+        # The first position opens on the second bar. It is a short position only if the low fell, and fell by more than
+        # the high rose.
         is_second = np.isnan(long)
         starts_short = (last_low > bar_low) & (last_low - bar_low > bar_high - last_high)
         long = np.where(is_second, ~starts_short, long == 1)
         stop = np.where(is_second, np.where(long, last_low, last_high), stop)
         extreme = np.where(is_second, np.where(long, bar_high, bar_low), extreme)
         rate = np.where(is_second, step, rate)
-        # On the second bar, TA-Lib uses that bar in place of the previous bar.
+        # On the second bar, TA-Lib uses the second bar itself in place of the previous bar.
         ceiling = np.where(is_second, bar_high, np.maximum(bar_high, last_high))
         floor = np.where(is_second, bar_low, np.minimum(bar_low, last_low))
 

@@ -18,10 +18,11 @@ from kunbatch.ops.views.rolling import Windows
 if TYPE_CHECKING:
     from polars import Series
 
-# The most values that a quantile keeps in registers. Beyond this, bisecting over the window is faster than insertion.
+# The largest number of values that a quantile keeps in registers. If it needs more, finding the quantile by bisection
+# is faster than inserting each value into a sorted list.
 _MOST_KEPT = 32
-# Beyond these window lengths, sorting a stretch of rows once is faster than walking every window. They are a
-# compromise: a GPU breaks even at half of each length, and a CPU at more than the length.
+# Beyond these window lengths, sorting a stretch of rows once is faster than walking every window. The lengths are a
+# compromise: sorting starts to win at half of each length on a GPU, but only at a greater length on a CPU.
 _LONGEST_WALKED_RANK = 1024
 _LONGEST_BISECTION = 128
 
@@ -113,16 +114,16 @@ def _position(windows: Windows, x: Series, n: int, extreme: Series) -> Estimate:
 
 @window(WindowKernelSpec("Lowest", "position", reads_ages=True), ulps=0)
 def ts_argmin(windows: Windows, x: Series, n: Length) -> Estimate:
-    """The position of the smallest value of x in the last n rows. The window's oldest row is 1, not counting rows
-    before the symbol's first bar. The oldest value wins a tie.
+    """The position of the smallest value of x in the last n rows. Position 1 is the window's oldest row, or the
+    symbol's first bar if that is later. If several rows tie, the oldest row is chosen.
     """
     return _position(windows, x, n, windows.min(x))
 
 
 @window(WindowKernelSpec("Highest", "position", reads_ages=True), ulps=0)
 def ts_argmax(windows: Windows, x: Series, n: Length) -> Estimate:
-    """The position of the largest value of x in the last n rows. The window's oldest row is 1, not counting rows before
-    the symbol's first bar. The oldest value wins a tie.
+    """The position of the largest value of x in the last n rows. Position 1 is the window's oldest row, or the symbol's
+    first bar if that is later. If several rows tie, the oldest row is chosen.
     """
     return _position(windows, x, n, windows.max(x))
 
@@ -140,7 +141,10 @@ def ts_rank(windows: Windows, x: Series, n: Length) -> Estimate:
 
 
 def _quantile_kernel(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
-    """Return the kernel for a quantile: keep the outermost values in registers if they fit, or else bisect."""
+    """Return the kernel spec for a quantile.
+
+    The kernel keeps the window's smallest or largest values in registers if they fit, and otherwise uses bisection.
+    """
     position = (n - 1) * q
     kept_from_below = math.floor(position) + 2
     kept_from_above = n - math.floor(position)
@@ -199,8 +203,8 @@ def ts_std(windows: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
 
 @window(WindowKernelSpec("Moments", "zscore", Sums.SQUARES), min_count=2)
 def ts_zscore(windows: Windows, x: Series, n: Length) -> Estimate:
-    """The current x minus its mean over the last n rows, divided by its standard deviation (ddof 1). Missing if all the
-    values are equal.
+    """The z-score of the current x within the last n rows: (x - mean) / standard deviation, with ddof 1. Missing if all
+    the values are equal.
     """
     centred = windows.centre(x)
     value = windows.current(centred.deviations) / (centred.squares / (windows.count - 1)).sqrt()

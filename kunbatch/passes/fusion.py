@@ -11,13 +11,14 @@ from kunbatch.ir.analysis import current_inputs, per_row_terms, series_inputs, t
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 
-# Nodes that feed each other or read the same series, each after its inputs. They share loops and sorts.
+# A group is a list of nodes that feed each other or read the same series, and so share loops and sorts. Each node comes
+# after its inputs.
 Group = tuple[Node, ...]
 
 # The most that one group may cost. This bounds a kernel's registers and compile time, which both grow faster than the
 # kernel's length.
 _KERNEL_BUDGET = 640
-# Unrelated groups share a kernel only up to this cost, which leaves registers for their rarely taken branches.
+# Unrelated groups share a kernel only up to this total cost, so that registers remain for their rarely taken branches.
 _PACKING_BUDGET = 320
 # Costs are in units of one simple pointwise operator.
 _TRANSCENDENTAL_COST = 12
@@ -29,9 +30,10 @@ _LONG_WINDOW_COST = 100
 
 
 class KernelKind(IntEnum):
-    """The items that a kernel processes in parallel.
+    """The kind of a kernel, named after the items that it processes in parallel.
 
-    Counting from the last stage to the first, the stages cycle through these kinds in order. Empty stages are dropped.
+    The last stage has the first kind listed here, the stage before it has the second kind, and so on in a cycle. Empty
+    stages are dropped.
     """
 
     # Each row of each symbol, for pointwise operators, shifts and short windows.
@@ -61,8 +63,8 @@ class PackedKernel:
 def is_long_window(node: Node) -> bool:
     """Return whether a node is a window that is computed by scans or by sorting, instead of by walking its rows.
 
-    A custom reduction is walked at any length, because the values of its rows differ from one window to the next. A
-    window over a constant is also always walked.
+    A window whose argument uses now() or age() is walked at any length, because the values of its rows differ from one
+    window to the next. A window over a constant is also always walked.
     """
     if node.kind is not Kind.WINDOW or node.window_length <= node.window_kernel.longest_walk:
         return False
@@ -81,7 +83,7 @@ def kernel_kind(node: Node) -> KernelKind:
 
 
 def is_directly_readable(series: Node, reader: Node) -> bool:
-    """Return whether the reader's kernel can read the series' current row directly, with no kernel computing it."""
+    """Return whether the kernel of the node `reader` can read the series' current row without computing it first."""
     if series.kind is Kind.CALENDAR:
         return reader.kind is not Kind.CROSS_SECTION
     return series.kind in (Kind.CONSTANT, Kind.INPUT)
@@ -95,8 +97,9 @@ def computed_inputs(node: Node) -> list[Node]:
 def split_into_stages(outputs: Sequence[Node]) -> list[list[Node]]:
     """Return the nodes to compute, as stages in the order in which they run. Each stage has one kind of kernel.
 
-    A series must be complete before a window, shift or cross-section reads it, so those readers go in a later stage.
-    Each node goes in the latest stage possible, which puts windows over inputs and over computed series together.
+    A series must be complete before a window, shift or cross-section reads it, so those operators go in a later stage
+    than the series. Each node goes in the latest stage possible. As a result, windows over input columns share a stage
+    with windows over computed series.
     """
     order = topological(outputs, series_inputs)
     # For each node to compute, the number of stages between its own and the last.
@@ -104,7 +107,8 @@ def split_into_stages(outputs: Sequence[Node]) -> list[list[Node]]:
     for node in reversed(order):
         if node not in distance:
             continue
-        # Move the node to the nearest stage of its own kind that is no later.
+        # If the node's stage has the wrong kind of kernel, move the node to the nearest earlier stage of the right
+        # kind.
         distance[node] += (kernel_kind(node) - distance[node]) % len(KernelKind)
         for series in walked_inputs(node):
             distance[series] = max(distance.get(series, 0), distance[node] + 1)
@@ -120,7 +124,10 @@ def split_into_stages(outputs: Sequence[Node]) -> list[list[Node]]:
 
 
 def pack_into_kernels(stages: Sequence[Sequence[Node]]) -> list[PackedKernel]:
-    """Return the kernels for all stages, in the order in which they run. Related nodes stay together if they fit."""
+    """Return the kernels for all stages, in the order in which they run.
+
+    Related nodes share a kernel if their cost is within its budget.
+    """
     kernels: list[PackedKernel] = []
     for number, stage in enumerate(stages):
         # A kernel never spans two stages, so each stage starts with no budget left.
@@ -159,7 +166,7 @@ def _related_sets(stage: Sequence[Node]) -> list[list[Node]]:
 
 
 def _shareable_work(node: Node) -> Sequence[object]:
-    """Return a key for each scan, walk or sort that a node can share with the other nodes that have the same key."""
+    """Return a key for each scan, walk or sort that a node needs. Nodes with the same key can share that work."""
     if is_long_window(node):
         kernel = node.window_kernel
         return [] if kernel.sorting_class else [(kernel.accumulator, node.args, node.window_length)]
@@ -173,7 +180,7 @@ def _shareable_work(node: Node) -> Sequence[object]:
 def _split_by_budget(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
     """Split related nodes into consecutive groups that fit the kernel budget, and yield each group with its cost.
 
-    Two neighbouring groups never fit the budget together. So they land in different kernels, and any series that
+    Any two neighbouring groups together exceed the budget. So they go into different kernels, and any series that
     passes between them is stored in a buffer.
     """
     start = 0
@@ -192,7 +199,10 @@ def _split_by_budget(nodes: Sequence[Node]) -> Iterator[tuple[Group, int]]:
 
 
 def _cost(node: Node, accumulators: set[object]) -> int:
-    """Return the cost of adding a node to a group that has these accumulators, and add the node's own to the set."""
+    """Return the cost of adding a node to a group that already has these accumulators.
+
+    If the node needs a new accumulator, also add it to `accumulators`.
+    """
     if node.kind is Kind.CROSS_SECTION:
         return _CROSS_SECTION_COST
     if is_long_window(node):
@@ -200,7 +210,7 @@ def _cost(node: Node, accumulators: set[object]) -> int:
     if node.kind is Kind.RECURSIVE:
         return _RECURSIVE_COST + len(per_row_terms(node.args))
     if node.kind is not Kind.WINDOW:
-        # The operators that are not correctly rounded are the transcendental functions.
+        # Only the transcendental functions, such as log and exp, have a non-zero `ulps`.
         return _TRANSCENDENTAL_COST if node.op.ulps else 1
     key = node.window_kernel.accumulator, node.args
     if key in accumulators:

@@ -20,7 +20,7 @@ _COPY = Op("copy", PointwiseSpec("{0}"))
 
 
 def insert_copies(roots: Sequence[Node]) -> list[Node]:
-    """Return the roots of an equal graph, in which every node reads a kind of buffer that its inputs can write.
+    """Return the roots of an equivalent graph, with a copy wherever a series is needed in the other kind of buffer.
 
     In the new graph, only cross-sections and scatters read a cross-section. No root is a cross-section or a long
     window, and no cross-section reads a long window.
@@ -28,7 +28,7 @@ def insert_copies(roots: Sequence[Node]) -> list[Node]:
     rebuilt: dict[Node, Node] = {}
 
     def as_read_by(reader: Node | None, series: Node) -> Node:
-        """Return the node that `reader` reads in place of `series`. A reader of None is the output."""
+        """Return the node that `reader` reads in place of `series`. If `reader` is None, the output is the reader."""
         reader_is_cross_section = reader is not None and reader.kind is Kind.CROSS_SECTION
         if is_long_window(series) and (reader_is_cross_section or reader is None):
             return _COPY(rebuilt[series])

@@ -1,7 +1,7 @@
 """Simplifies the graph with rewrites that keep every result bit-identical, including where it is missing.
 
-So `x - x` and `x * 0` are not rewritten to 0, because both are missing where x is. A rewrite may change the sign of a
-zero: no operator distinguishes -0 from 0, and the output contains only 0.
+For example, `x - x` and `x * 0` are not rewritten to 0, because both are missing where x is missing. A rewrite may
+change the sign of a zero: no operator distinguishes -0 from 0, and the output contains only 0.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def merge_delays(node: Node) -> Node | None:
 def drop_identities(node: Node) -> Node | None:
     """Rewrite x + 0, x - 0, x * 1, x / 1 and -(-x) to x.
 
-    This is exact because these operations never round, and are missing exactly where x is.
+    This is exact because these operations never round, and their results are missing exactly where x is missing.
     """
     match node:
         case Node(pointwise.add | pointwise.subtract, [x, zero]) if zero is ZERO:
@@ -58,7 +58,7 @@ def drop_identities(node: Node) -> Node | None:
 def normalise_comparisons(node: Node) -> Node | None:
     """Rewrite a > b to b < a, and a >= b to b <= a, so that both spellings become one node.
 
-    This is exact because comparisons never round, and both forms are missing where either side is.
+    This is exact because comparisons never round, and both forms are missing where a or b is missing.
     """
     match node:
         case Node(pointwise.greater, [a, b]):

@@ -30,7 +30,10 @@ class Result(NamedTuple):
 
 
 def summing_error(count: Floats | int, scale: pl.Series, epsilon: float) -> Floats:
-    """Return a bound on the rounding error of a sum of `count` terms, whose size in the result's units is `scale`."""
+    """Return a bound on the rounding error of a sum of `count` terms.
+
+    `scale` is the size of the terms, in the units of the result.
+    """
     return np.asarray(2 * (count + 4) * epsilon * np.nan_to_num(scale.to_numpy()))
 
 
@@ -81,8 +84,9 @@ class Block:
         self.cells = len(self.history)
         # The values of the nodes that a later node still reads.
         self.series: dict[Node, Floats] = {}
-        # The series that windows and shifts read, flattened as [symbol's row, symbol]. Each array has a single NaN that
-        # stands for all older rows, then the look-back buffer, and then the block's own cells.
+        # The series that windows and shifts read, flattened as [symbol's row, symbol]. Each array has three parts: a
+        # single NaN that stands for all rows older than the look-back buffer, then that buffer, and then the block's
+        # own cells.
         self.walked: dict[Node, Floats] = {}
         # For each cell of the [time, symbol] grid, its position in the [symbol's row, symbol] grid.
         self._packed = np.nan_to_num(chunk.unpack(np.arange(float(self.cells)))).astype(np.int64)
@@ -117,9 +121,10 @@ class Block:
     def evaluate_unbound(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
         """Evaluate a pointwise node inside an unbound expression, such as log(prev()).
 
-        An engine does not report such values, although the enclosing operator's result depends on how they were
-        rounded. So during validation this asks the engine for its value, and uses that value where it is within the
-        pointwise operator's tolerance. Where it is not, the enclosing operator's check will show the difference.
+        An engine does not report such inner values, but their rounding affects the enclosing operator's result. So
+        during validation, this method asks the engine to evaluate the node. It uses the engine's value wherever that
+        value is within the node's tolerance. Elsewhere it keeps the reference's value, so that the check of the
+        enclosing operator shows the difference.
         """
         exact = apply(term, args, self.precision)
         if not (term.op.ulps and self._calculate):

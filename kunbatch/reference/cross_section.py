@@ -15,7 +15,8 @@ def evaluate_cross_section(block: Block, node: Node, with_tolerance: bool) -> Re
     """Return a cross-section's values on every cell of the block and, if requested, their error bounds."""
     value = np.full(block.cells, np.nan)
     tolerance = np.zeros(block.cells)
-    # Bars with the same `group_start` form a group. Only kernels use `group_place`, which is validated as its own node.
+    # Bars with the same `group_start` form a group. `group_place` is not used here: only kernels need it, and it is
+    # validated as a separate node.
     starts = block.current(node.group_start).to_numpy()
     cells = block.chunk.cells[~np.isnan(starts[block.chunk.cells])]
     if not len(cells):

@@ -26,7 +26,7 @@ class Step:
     node: Node
     # NaN where the result is missing.
     value: Floats
-    # How far an engine's value may differ. None unless the engine's value was given.
+    # How far an engine's value may differ from this result. It is None unless the caller supplied the engine's value.
     tolerance: Floats | None
 
 
@@ -46,8 +46,8 @@ class Reference:
         """Yield every node's result on the cells of the next chunk.
 
         `given` holds the values of the inputs. It may also hold an engine's values for other nodes. Later nodes then
-        read those values in place of the reference's own, and each step has a tolerance. This checks an engine one
-        operator at a time.
+        read the engine's values in place of the reference's values, and each `Step` includes a tolerance. This checks
+        an engine one operator at a time.
         """
         block = Block(chunk, self._precision, self._calculate)
         for node in self.nodes:

@@ -55,7 +55,10 @@ def evaluate_window(block: Block, node: Node, with_tolerance: bool) -> Result:
 def _reduce(
     block: Block, node: Node, terms: Sequence[Node], cells: NDArray[np.integer], width: int
 ) -> tuple[Floats, Floats, Callable[[], pl.Series] | None]:
-    """Reduce the windows of these cells. Return the results, the counts of present values, and the sums' scale."""
+    """Reduce the windows of these cells.
+
+    Return the results, the counts of present values, and the size of the summed terms.
+    """
     ages = np.arange(width - 1, -1, -1)
     history = pl.Series(block.history[cells], dtype=pl.Float64)
     # The counts are not known yet. Until they are, `history` stands in for them, because it has the same length.

@@ -28,7 +28,7 @@ class ThreadBlock:
 class Device(Protocol):
     """A processor that loads kernels, and owns the memory that they work on."""
 
-    # Whether its kernels can write to the host's memory.
+    # Whether the device's kernels can write to the host's memory.
     is_host: bool
 
     def load_cell_kernel(self, binary: Binary) -> Launch:

@@ -16,18 +16,19 @@ from kunbatch.plan import Plan
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What an engine can do. Callers ask these questions, and never compare an engine's name or class."""
+    """What an engine can do. Callers check these fields, and never compare an engine's name or class."""
 
-    # Whether it runs the generated kernels. All such engines produce bit-identical values, so one may continue the
-    # output of another. Only they can be validated against the reference.
+    # Whether the engine runs the generated kernels. All such engines produce bit-identical values, so any of them may
+    # continue another's output. Only these engines can be validated against the reference.
     runs_kernels: bool
     # Whether its executors support `snapshot` and `restore`, which incremental runs and clusters need.
     can_resume: bool
     needs_gpu: bool
 
 
-# By engine name, in the order that `auto` tries them. The table is separate from the engines because importing an
-# engine is slow, and because a cluster's driver must plan for an engine that only its workers can open.
+# Each engine's capabilities by engine name, in the order that `auto` tries the engines. The table is separate from the
+# engines because importing an engine is slow, and because a cluster's driver must plan for an engine that only its
+# workers can open.
 CAPABILITIES = {
     "cuda": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=True),
     "cpu": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=False),
@@ -44,7 +45,7 @@ class StreamShape:
     symbols: int
     rows: int
     chunk_rows: int
-    # The most rows of look-ahead that a chunk has beyond its own rows.
+    # The largest number of look-ahead rows that follow a chunk's own rows.
     look_ahead: int = 0
 
 
@@ -52,17 +53,17 @@ class StreamShape:
 class Snapshot:
     """All that an executor keeps from earlier chunks, so that another executor can continue the stream."""
 
-    # The calendar rows that the stream has computed.
+    # The number of calendar rows that the stream has computed.
     rows_before: int
-    # The recursive operators' states, then each look-back buffer. Each is [row, symbol], with the newest row last.
-    # They are produced one at a time to save memory, so read them once, and before the executor's next step.
+    # The recursive operators' states, then each look-back buffer. Each is [row, symbol], with the newest row last. The
+    # arrays are produced one at a time to save memory. Read them only once, and do so before the executor's next step.
     arrays: Iterable[NDArray[np.floating]]
 
 
 class Executor(Protocol):
     """Runs one plan over one stream of chunks, and keeps the state between the chunks."""
 
-    # The kernels that had to be compiled for it, because they were not in the cache.
+    # The number of kernels that had to be compiled for this executor, because they were not in the cache.
     kernels_compiled: int
 
     def step(self, chunk: Chunk) -> Results:

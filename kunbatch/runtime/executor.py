@@ -21,8 +21,8 @@ from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.device import Buffer, Device, Launch, ThreadBlock
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 
-# A symbol's row count is clipped to this. It is far longer than any window, and float32 still counts it exactly after
-# a chunk's rows have been added.
+# A symbol's row count is clipped to this limit. The limit is far longer than any window, yet small enough that float32
+# holds the count exactly even after a chunk's rows are added.
 _MAX_HISTORY = 1 << 23
 
 
@@ -87,7 +87,8 @@ class KernelExecutor:
         self._look_back_table, self._look_backs_by_kernel = layout.look_back_table(plan, look_backs)
         panel_rows = [reserved + rows for reserved in layout.reserved_look_back_rows(plan, look_backs)]
         panel_ends = np.cumsum([0, *panel_rows]) * TILE
-        # A stream that starts late includes its windows' warm-up rows, so an anchor beyond its length needs no more.
+        # If a stream starts late in the calendar, its anchors (see Chunk.anchors) can exceed its length. They need no
+        # extra scratch memory, because the stream includes all the warm-up rows that its windows read.
         largest = launch_config.ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
         max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
         self._scratch_bytes = launch_config.scratch_bytes(plan, largest, max_blocks)
@@ -118,7 +119,10 @@ class KernelExecutor:
         self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
 
     def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> Launch:
-        """Load a kernel that launches as many thread blocks as the jobs, the device and the scratch memory allow."""
+        """Load a kernel, and return a function that launches it.
+
+        Each launch has as many thread blocks as the number of jobs, the device and the scratch memory allow.
+        """
         launch = self._device.load_block_kernel(binary, block)
         max_blocks = self._device.max_thread_blocks(block)
 
@@ -216,7 +220,8 @@ class KernelExecutor:
         upload(buffers["bars"][: chunk.all_rows], bars)
         history = np.clip(chunk.symbol_rows_before, -_MAX_HISTORY, _MAX_HISTORY)
         upload(buffers["history"], pad_to_tiles(history, precision, -_MAX_HISTORY))
-        # Kernels have a fast path for a tile whose symbols all agree. Padding with the last symbol's value keeps it.
+        # Kernels have a fast path for a tile whose symbols all have the same value in these arrays. Padding with the
+        # last symbol's value lets the last tile use that path too.
         upload(buffers["own_rows"], pad_to_tiles(chunk.own_rows, np.float64, chunk.own_rows[-1]))
         upload(buffers["anchors"], pad_to_tiles(chunk.anchors, np.float64, chunk.anchors[-1]))
         upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())

@@ -27,7 +27,7 @@ class Compiler(Protocol):
 
     # The suffixes of its source files and of its binary files.
     suffixes: tuple[str, str]
-    # Its version, options and target, in full.
+    # The compiler's full version, options and target.
     identity: str
     # The text of each header that a kernel may include, by file name.
     headers: dict[str, str]
@@ -94,7 +94,7 @@ def _build(compiler: Compiler, source: str) -> Binary:
 
 
 def _write_atomically(path: Path, data: bytes) -> None:
-    # Renaming ensures that another run, which may be reading the old file or have it loaded, never sees half a file.
+    # Another run may be reading the old file or have it loaded. Renaming ensures that it never sees half a file.
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Divides a chunk into jobs for each kind of kernel, and sizes the thread blocks and scratch memory that they need.
 
-A launch runs one job for each item and task. A task is one of the kernel's groups of operators, and an item is a part
-of the chunk: a tile of symbols, a time, a block of a tile's rows, or a stretch of a symbol's rows.
+A launch runs one job for each pair of an item and a task. A task is one of the kernel's groups of operators, and an
+item is a part of the chunk: a tile of symbols, a time, a block of a tile's rows, or a stretch of a symbol's rows.
 """
 
 from __future__ import annotations
@@ -38,9 +38,11 @@ COPY_THREAD_BLOCK = ThreadBlock(256)
 _MAX_THREAD_BLOCKS_PER_ROW = 4
 # The scratch memory for the float64 summaries of one block of rows of one tile.
 _SCAN_BLOCK_BYTES = SUMMARIES_PER_BLOCK * SUMMARY_FIELDS * 8 * TILE
-# A stretch is also at least as long as the window, so at most half of the rows that it sorts are look-back.
+# A stretch is a run of one symbol's rows that are sorted together. It has at least this many rows, and is also at least
+# as long as the window, so at most half of the sorted rows are look-back.
 _MIN_STRETCH_ROWS = 1024
-# This much scratch memory per cell lets long windows take all symbols at once, in a chunk as long as the windows.
+# With this much scratch memory per cell, long windows can process all symbols at once, provided that the chunk is as
+# long as the windows.
 _LONG_WINDOW_CELL_BYTES = 32
 
 
@@ -49,10 +51,10 @@ class ChunkExtent:
     """The dimensions of one chunk, or of the largest chunk of a stream."""
 
     symbols: int
-    # The chunk's rows, with and without the look-ahead.
+    # The number of rows in the chunk, with and without the look-ahead rows.
     rows: int
     own_rows: int
-    # The stream's rows before the chunk.
+    # The number of the stream's rows that come before the chunk.
     rows_before: int
     # The largest of the symbols' anchors (see Chunk.anchors).
     anchor: int
@@ -80,13 +82,14 @@ def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
     # A merge sort has two buffers, whose entries are each twice the size of a value.
     sort_bytes = 4 * item_bytes
     tally_bytes = 2 * item_bytes + TALLY_BYTES_PER_VALUE
-    # This is enough for either method, with a small margin.
+    # This is enough for either a merge sort or ranking by counting, with a small margin.
     fast_bytes = max(sort_bytes + 2, tally_bytes) * symbols + TALLY_FIXED_BYTES + 256
     if symbols <= 1024:
         return ThreadBlock(128, fast_bytes)
     if fast_bytes <= 112 << 10:
         return ThreadBlock(GPU_MAX_THREADS // 2, fast_bytes)
-    # Two blocks do not fit in a multiprocessor's shared memory, so one block takes all its threads.
+    # Two blocks do not fit in a multiprocessor's shared memory, so a single block uses all of the multiprocessor's
+    # threads.
     return ThreadBlock(GPU_MAX_THREADS, fast_bytes)
 
 
@@ -167,7 +170,7 @@ def scratch_per_row(plan: Plan, symbols: int) -> int:
 
 
 def scratch_bytes(plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[KernelKind, int]) -> int:
-    """Return the bytes of scratch memory to allocate: as many as the kernels can use, within the rows' budget.
+    """Return the bytes of scratch memory to allocate: as many as the kernels can use, up to the chunk's budget.
 
     Long windows always get enough for one tile or one thread block, even if that exceeds the budget.
     """

@@ -1,6 +1,6 @@
 """The size limits above which a config or an input is refused at once. docs/config.md lists them for users."""
 
-# The size of a config or an included file.
+# The size in bytes of a config file or an included file.
 FILE_BYTES = 1 << 20
 # The depth of YAML nesting, and of `<<` merges inside other merges.
 YAML_DEPTH = 16

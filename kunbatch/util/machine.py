@@ -17,7 +17,7 @@ def available_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     quotas = []
     for folder in _cgroup_folders("cpu"):
-        # Version 2 of cgroups keeps both numbers in one file.
+        # Version 2 of cgroups keeps the quota and its period in one file.
         match _numbers(folder / "cpu.max") + _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"):
             case [quota, period]:
                 quotas.append(math.ceil(quota / period))

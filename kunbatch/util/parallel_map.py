@@ -19,7 +19,7 @@ class ParallelMap(Protocol):
 
     @property
     def workers(self) -> int:
-        """The number of processes. Split work that starts its own threads into this many parts."""
+        """The number of processes. If the work starts its own threads, split it into this many parts."""
 
     @property
     def threads(self) -> int:

@@ -1,6 +1,6 @@
 """Process-wide settings that shorten start-up and limit memory use.
 
-The computation itself runs at the speed of memory, so start-up is a large part of a run's time.
+The computation itself is limited only by memory bandwidth, so start-up is a large part of a run's time.
 """
 
 from __future__ import annotations
@@ -26,18 +26,20 @@ def tune() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator keeps memory for every thread that has read or written, which would exceed the budget.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # Imports and the graph create many objects but little garbage, so collections only waste time, also at exit.
+    # Imports and the graph create many objects but little garbage, so garbage collection only wastes time. The same is
+    # true of the collection at exit.
     gc.set_threshold(200_000)
 
 
 def preload_cuda_driver() -> None:
     """Start loading the CUDA driver and creating its context on a background thread, so that CuPy finds them ready.
 
-    This takes as long as the imports, and can overlap with them because it does not need the interpreter.
+    Loading takes as long as Python's imports. It does not need the interpreter, so the two can run at the same time.
     """
 
     def wake() -> None:
-        # A failure is ignored here. It happens again when the engine opens, and the engine explains it.
+        # A failure is ignored here. The same failure recurs when the engine opens, and the engine then explains it to
+        # the user.
         with suppress(OSError):
             driver = CDLL("libcuda.so.1")
             driver.cuInit(0)

@@ -11,7 +11,7 @@ Phase = Literal["start", "read", "compile", "compute", "write"]
 
 
 class Timer:
-    """The seconds that the thread driving a run spends in each phase.
+    """A record of the seconds that a run's driving thread spends in each phase.
 
     Only that thread may use the timer. Work on other threads counts only while the driving thread waits for it.
     """
@@ -29,7 +29,7 @@ class Timer:
 
     @contextmanager
     def on(self, phase: Phase) -> Iterator[None]:
-        """Count the time in the block towards `phase`, and then return to the enclosing phase."""
+        """Count the time spent in the `with` block towards `phase`, and then return to the enclosing phase."""
         outer = self._phase
         self._switch(phase)
         yield

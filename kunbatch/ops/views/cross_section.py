@@ -1,4 +1,4 @@
-"""The view that the references of cross-sections are written in: the groups of many times at once."""
+"""The polars view that the references of cross-sections use. It holds the groups at many times at once."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from kunbatch.ops.views.error_bound import only_where
 if TYPE_CHECKING:
     from polars import Expr, Series
 
-# A regressor is dropped as collinear if the part that earlier regressors do not explain is less than this share of its
-# standard deviation, or less than this many last digits of its magnitude.
+# A regressor is dropped as collinear if the earlier regressors explain almost all of it. That means its unexplained
+# part is less than this share of its standard deviation, or less than this many units in the last place of its
+# magnitude.
 COLLINEAR_SHARE = 1e-6
 COLLINEAR_DIGITS = 4
 
@@ -31,7 +32,7 @@ class CrossSections:
     # Each bar's row and symbol in the [time, symbol] grid.
     row: Series
     symbol: Series
-    # A number that identifies each bar's time and group. It increases in the order of the groups.
+    # A number that identifies each bar's time and group. The numbers increase in the order of the groups.
     group: Series
     # The number of members in each bar's group.
     count: Series
@@ -69,9 +70,9 @@ class CrossSections:
         return self.select(lambda values: values.quantile(q, "lower").abs() + values.quantile(q, "higher").abs(), x)
 
     def centre(self, x: Series, weight: Series) -> tuple[Series, Series]:
-        """Return each group's weighted mean in two parts: the heaviest member's value, and the mean's offset from it.
+        """Return each group's weighted mean in two parts: a base value, and the mean's offset from it.
 
-        The offset is exactly 0 if all members are equal.
+        The base is the value of the member with the largest weight. The offset is exactly 0 if all members are equal.
         """
         heaviest = self.min(only_where(x, weight == self.max(weight)))
         return heaviest, self.sum((x - heaviest) * weight) / self.sum(weight)
@@ -88,7 +89,9 @@ class CrossSections:
 def least_squares(
     centred: NDArray[Any], levels: NDArray[Any], term_sizes: NDArray[Any], weights: NDArray[Any], epsilon: float
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Regress the first column on the others, for one time. Return the residuals and the scale of their errors.
+    """Regress the first column on the others at one time.
+
+    Return the residuals, and the scale of their rounding errors.
 
     The regression is solved by LAPACK. `levels` are the columns before centring, and `term_sizes` are the sizes of the
     terms that the centring summed.

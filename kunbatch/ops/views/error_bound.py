@@ -10,10 +10,11 @@ if TYPE_CHECKING:
 
 
 class Estimate(NamedTuple):
-    """A reference's result: the operator's value, and the scale that an engine's rounding error grows with."""
+    """A reference's result: the operator's value, and a scale for bounding an engine's rounding error."""
 
     value: Series
-    # Returns the size of the terms that were summed. Only validation calls it. None if the operator sums nothing.
+    # Returns the size of the terms that were summed. Only validation calls it. The field is None if the operator sums
+    # nothing.
     scale: Callable[[], Series] | None = None
 
 
@@ -23,7 +24,10 @@ def only_where(x: Series, condition: Series) -> Series:
 
 
 def times_two_to(x: Series, exponent: Series) -> Series:
-    """Return x * 2**exponent. It multiplies in two halves, as the power may overflow where the product does not."""
+    """Return x * 2**exponent.
+
+    The power is applied in two halves, because 2**exponent may overflow even where the product does not.
+    """
     exponent = exponent.clip(-2000, 2000)
     half = (exponent * 0.5).floor()
     return x * 2.0**half * 2.0 ** (exponent - half)

@@ -1,4 +1,4 @@
-"""The view that the references of recursive operators are written in: each symbol's rows in order, with state."""
+"""The polars view that the references of recursive operators use: each symbol's rows in order, with state."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Histories:
-    """A block of every symbol's rows, with scans that continue from the previous block.
+    """A block of every symbol's rows, with scans (cumulative functions) that continue from the previous block.
 
     Every series here is flattened as [row, symbol], and is null where a value is missing.
     """
@@ -61,7 +61,7 @@ class Histories:
         starts = np.zeros(len(values), bool)
         if reset is not None:
             starts[symbols:] = (reset != 0).fill_null(False).to_numpy()
-        # Each symbol's rows between two resets get a number of their own.
+        # Number each run of one symbol's rows between two resets, so that the function restarts in each run.
         runs = starts.reshape(-1, symbols).cumsum(axis=0) * symbols + np.arange(symbols)
         frame = pl.DataFrame({"x": values, "run": runs.ravel()})
         result = frame.select(function(pl.col("x")).forward_fill().over("run")).to_series()

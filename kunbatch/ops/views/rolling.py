@@ -1,4 +1,4 @@
-"""The view that the references of window operators are written in: many windows at once.
+"""The polars view that the references of window operators use. It holds many windows at once.
 
 The rolling functions of polars update a sum as the window moves, which leaves rounding residue: a window of zeros does
 not sum to 0, and a constant price differs from its own mean. So here every window is laid out in full and reduced
@@ -86,7 +86,8 @@ class Windows:
 class Centred:
     """A series centred on the mean of each window, with the sums that moments are computed from.
 
-    The mean is computed relative to the newest value, so the deviations of a constant window are exactly 0.
+    The mean is computed from each value's offset to the newest value, so the deviations of a constant window are
+    exactly 0.
     """
 
     windows: Windows
@@ -109,7 +110,8 @@ class Centred:
     @cached_property
     def squares(self) -> Series:
         """Each window's sum of squared deviations."""
-        # The squares overflow far outside the supported range. A division by them must then be missing, and not 0.
+        # If the values are far outside the supported range, the squares overflow. Dividing by them must then produce a
+        # missing value, and not 0.
         total = self.products(self)
         return total.set(total.is_infinite(), None)
 
@@ -120,7 +122,10 @@ class Centred:
 
     @property
     def condition(self) -> Series:
-        """The ratio of `offset_squares` to `squares`, which rounding errors grow with. It is from 1 to the count."""
+        """The ratio of `offset_squares` to `squares`.
+
+        Rounding errors grow with this ratio, which lies between 1 and the number of present values.
+        """
         return (self.offset_squares / self.squares).fill_nan(1)
 
     def products(self, other: Centred) -> Series:
