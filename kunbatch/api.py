@@ -1,7 +1,7 @@
 """The Python interface: `kunbatch.run` and `kunbatch.compute`.
 
-Neither function prints, exits or changes a setting of the process. Both import their modules only when they are called,
-because the command line loads this module too and must start quickly.
+Neither function prints, exits or changes a setting of the process. Each function imports the rest of kunbatch only when
+it is called, because the command line loads this module too and must start quickly.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _log.addHandler(logging.NullHandler())
 
 
 class _InputKeys(TypedDict, total=False):
-    """The keywords of `compute` that a config has under `input`."""
+    """The keywords of `compute` that stand for config keys under `input`."""
 
     time: str
     symbol: str
@@ -179,7 +179,10 @@ def _nest_config_keys(keywords: Mapping[str, object]) -> dict[str, object]:
 
 @contextmanager
 def _explaining_errors() -> Iterator[None]:
-    """Convert an exception with a known cause, such as a full disk, to a KunbatchError. Others pass unchanged."""
+    """Convert an exception with a known cause, such as a full disk, to a KunbatchError.
+
+    Any other exception is raised unchanged.
+    """
     try:
         yield
     except KunbatchError:

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-# Every other failure takes its exit status from its error class, in `errors.py`.
+# The exit statuses for a difference that `validate` found, and for a bug. Every other failure takes its exit status
+# from its error class, in `errors.py`.
 _EXIT_DIFFERENCE = 1
 _EXIT_BUG = 70
 
@@ -133,8 +134,8 @@ def _reporting_errors(context: typer.Context, debug: bool) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        # The reader has closed the pipe, as `head` does. The usual status 1 would mean that validate found a
-        # difference.
+        # The reader has closed the pipe, as `head` does. Do not exit with the usual status 1, because that status means
+        # that `validate` found a difference.
         _silence(sys.stdout)
         raise typer.Exit(128 + signal.SIGPIPE) from None
     except Exception as error:
@@ -152,7 +153,8 @@ def _reporting_errors(context: typer.Context, debug: bool) -> Iterator[None]:
                 traceback.print_exc()
             display.note(message)
         except OSError:
-            # stderr goes to a full disk, so only the exit status can report the error.
+            # stderr cannot be written, for example because the disk is full, so only the exit status can report the
+            # error.
             _silence(sys.stderr)
         raise typer.Exit(status) from None
 
@@ -550,7 +552,7 @@ def main() -> None:
     try:
         app(prog_name="kunbatch")
     finally:
-        # Python then skips these objects in its last garbage collection, which makes the exit quicker.
+        # Python's last garbage collection skips frozen objects, which makes the exit quicker.
         gc.freeze()
         # Ray changes the status to 1 if the exit passes through its code, so set the status again.
         if received_signals:

@@ -96,7 +96,10 @@ class ConsoleReporter:
 
     @contextmanager
     def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
-        """Show progress through this many calendar rows. Yield a callback that takes each number of rows done."""
+        """Show progress through this many calendar rows.
+
+        Yield a callback that advances the progress by a given number of rows.
+        """
         if not sys.stderr.isatty():
             yield _plain_progress(label, rows)
             return
@@ -343,7 +346,8 @@ def _show_memory(explanation: Explanation) -> None:
 
 def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> None:
     """Print each compiled kernel's compile time, registers and register spills."""
-    # Helper kernels follow those of the plan. They copy the look-back buffers, and mark the null results.
+    # The helper kernels come after the plan's own kernels. The helpers copy the look-back buffers, and mark the null
+    # results.
     stages = [*(kernel.stage + 1 for kernel in plan.kernels), "look-back", "nulls"]
     rows = []
     for number, (stage, binary) in enumerate(zip(stages, binaries, strict=False), 1):

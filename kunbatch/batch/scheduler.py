@@ -1,4 +1,4 @@
-"""The Scheduler protocol, which computes a run's task, and the local scheduler, which does so in this process."""
+"""Defines the Scheduler protocol for computing a run's task, and the local scheduler, which works in this process."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ class Scheduler(Protocol):
     ) -> tuple[TaskResult, ClusterWork | None]:
         """Compute a task, and leave its files and checkpoints in the store's staging folder.
 
-        `resumed` is the checkpoint to start from, if any. `advance` is called with each number of calendar rows done.
+        `resumed` is the checkpoint to start from, if any. After each part of the work, `advance` is called with the
+        number of calendar rows just finished.
         """
 
 

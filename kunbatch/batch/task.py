@@ -26,7 +26,7 @@ from kunbatch.util.timer import Timer
 
 @dataclass(frozen=True)
 class Task:
-    """A time range to compute and write as one stream. All its rows are calendar rows."""
+    """A time range to compute and write as one stream. All the row numbers here are calendar rows."""
 
     # The rows to write. They cover whole output files.
     rows: range
@@ -38,7 +38,7 @@ class Task:
     checked: range
     # The rows before which to take a checkpoint.
     checkpoint_rows: frozenset[int]
-    # The warning about gaps samples one cell out of this many.
+    # GapWatch samples one grid cell out of this many, for the warning about gaps.
     sampling_step: int
 
 
@@ -90,7 +90,7 @@ class TaskRunner:
     timer: Timer
 
     def run(self, task: Task, resumed: Checkpoint | None, advance: Callable[[int], None]) -> TaskResult:
-        """Compute and write one task. `advance` is called with each number of calendar rows that are done."""
+        """Compute and write one task. `advance` is called with the number of calendar rows in each finished chunk."""
         program = self.job.program
         dataset = self.job.dataset
         output = replace(self.job.output, rows=task.rows)

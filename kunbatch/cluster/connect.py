@@ -35,7 +35,7 @@ _RAY_SETTINGS = {
     # Ray would retry for ever a task that it killed for using too much memory, and the output would stay locked.
     "RAY_task_oom_retries": "3",
 }
-# Despite its name, the first variable keeps a cluster on loopback on Linux too.
+# The first variable keeps a cluster on the loopback interface. Despite its name, it does so on Linux too.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 # Even with usage statistics off, a new head node queries the cloud providers' metadata services, and may report that
 # its statistics are off. An invalid proxy blocks those requests. The workers get the user's real proxy settings.
@@ -68,7 +68,8 @@ def join_cluster(
         sample_files = [source.files[0].listed for source in tables.sources]
         yield WorkerPool(WorkerSetup(threads, options.memory, sample_files, folder))
     except NodeError:
-        # A node that sees a different file may not be to blame: the input may have changed for this machine too.
+        # A node may see a different file because the input has changed during the run. Check for that before blaming
+        # the node.
         tables.check_unchanged()
         raise
     finally:

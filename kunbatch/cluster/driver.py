@@ -113,7 +113,7 @@ class ClusterScheduler:
         checkpoint: SharedCheckpoint | None,
         advance: Callable[[int], None],
     ) -> tuple[PrepassProgress | None, list[RangeResult]]:
-        """Run the ranges, and return the state pre-pass's last report (if there was a pre-pass) and the results.
+        """Run the ranges. Return the state pre-pass's last report (None without a pre-pass), and the ranges' results.
 
         Each range is submitted to Ray as soon as the state that it starts from exists.
         """
@@ -135,7 +135,8 @@ class ClusterScheduler:
 
         later_starts = sorted({task.stream.start for task in range_tasks} - {whole.stream.start})
         if later_starts and job.program.look_back == ALL_ROWS:
-            # No warm-up is long enough, so the later ranges wait for their state from the pre-pass.
+            # The look-back is unbounded, so no warm-up is long enough, and the later ranges wait for their state from
+            # the pre-pass.
             prepass_call = partial(computer.run_prepass, whole.stream.start, checkpoint, later_starts)
             self.pool.start(prepass_call, shared_job, on_prepass_progress, on_gpu=self._on_gpu)
             submit_ranges(whole.stream.start, checkpoint)

@@ -9,5 +9,5 @@ class RayOptions:
 
     # The head node's HOST:PORT, or `auto`, or `local`.
     address: str
-    # The threads of each worker. By default, the number follows from the nodes' cores and GPUs.
+    # The threads of each worker. By default, the number is derived from the nodes' cores and GPUs.
     threads: int | None = None

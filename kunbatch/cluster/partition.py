@@ -12,9 +12,10 @@ from kunbatch.batch.task import Task
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.pipeline.job import Job
 
-# Several ranges for each worker even out the workers' speeds, and less work is lost when a worker dies.
+# Giving each worker several ranges evens out differences in speed, and less work is lost when a worker dies.
 _MAX_RANGES_PER_WORKER = 4
-# A worker gets several ranges only if each range has this many rows of its own for every extra row that it reads.
+# A worker gets several ranges only if each range has this many rows of its own for every extra row that it reads, such
+# as a warm-up row.
 _ROWS_PER_EXTRA_ROW = 8
 # Each of those ranges must also have this many cells, to be worth the time that it takes to start.
 MIN_RANGE_CELLS = 1 << 25
@@ -26,7 +27,8 @@ def split_task(job: Job, whole: Task, workers: int) -> list[Task]:
     The first range hashes input only from the start of its own warm-up. The caller must hash any earlier rows.
     """
     grid = job.dataset.grid
-    # This is 0 with `gaps: skip`. No warm-up is long enough then, so the state pre-pass fills the windows instead.
+    # With `gaps: skip`, `warm_up_rows` is 0. No warm-up would be long enough, so the state pre-pass fills the windows
+    # instead.
     warm_up_rows = max(job.program.window_rows.values())
     count = _range_count(grid, len(whole.rows), workers, warm_up_rows + job.program.look_ahead)
     starts = _range_starts(whole.rows, count, job.output.file_starts)
@@ -47,7 +49,10 @@ def _range_count(grid: Grid, rows: int, workers: int, overlap_rows: int) -> int:
 
 
 def _range_starts(rows: range, count: int, file_starts: Sequence[int]) -> list[int]:
-    """Return the first rows of up to `count` ranges: the starts of the output files nearest to an even split."""
+    """Return the first rows of up to `count` ranges.
+
+    The rows are split evenly, and then each boundary moves to the nearest start of an output file.
+    """
     candidates = np.array([row for row in file_starts if row in rows])
     starts = set()
     for number in range(count):

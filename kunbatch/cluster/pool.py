@@ -119,7 +119,7 @@ class WorkerPool:
 
     @cached_property
     def _remote_functions(self) -> dict[bool, Any]:
-        """The entry point as a Ray function, by whether it reserves a GPU."""
+        """Two Ray functions for the entry point: the key True reserves a GPU, and the key False does not."""
         # Ray starts a new process for each call with a GPU, because CUDA would keep a reused process on its first GPU.
         return {
             on_gpu: ray.remote(num_cpus=self.threads, num_gpus=int(on_gpu))(_make_entry_point())
@@ -140,7 +140,8 @@ class WorkerPool:
     ) -> None:
         """Submit a call for a worker to run.
 
-        The call's argument is the value that `shared` refers to. `finish` passes each of its results to `callback`.
+        The call's argument is the value that `shared` refers to. `finish` passes each result that the call yields to
+        `callback`.
         """
         generator = self._remote_functions[on_gpu].remote(pack((self._setup, call)), shared)
         self._running[generator] = _RunningCall(callback, on_gpu)

@@ -1,4 +1,7 @@
-"""The state pre-pass: one stream that computes only the state that a warm-up cannot rebuild, for each time range."""
+"""The state pre-pass: one stream that computes the state from which each time range starts.
+
+It computes only the state that a warm-up cannot rebuild.
+"""
 
 from __future__ import annotations
 
@@ -44,8 +47,8 @@ def run_state_prepass(
 ) -> Iterator[tuple[int, str, int]]:
     """Stream from `first_row`, and stage a checkpoint at each of `checkpoint_rows`.
 
-    After each checkpoint, yield its row, the name of its record and the number of kernels compiled. `resumed` belongs
-    to the program's own plan, but the staged checkpoints belong to the pre-pass's plan.
+    After each checkpoint, yield its row, the name of its record and the number of kernels compiled. `resumed` must be a
+    checkpoint of the program's own plan, whereas the staged checkpoints use the pre-pass's plan.
     """
     plan = prepass_plan(program)
     with open_stream(

@@ -1,7 +1,7 @@
 """The calls that workers run: trying an engine, the state pre-pass, and computing a time range.
 
-Each call yields its results, and Ray may retry it. Every attempt writes to a new folder, so an attempt that Ray wrongly
-took for dead can never touch the files of another attempt.
+Each call yields its results, and Ray may retry it. Every attempt writes to a new folder, so attempts never touch each
+other's files, even if Ray retries a call that is in fact still running.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class PrepassProgress:
 
     row: int
     checkpoint: SharedCheckpoint
-    # These two are totals since the pre-pass started.
+    # The next two fields are totals since the pre-pass started.
     kernels_compiled: int
     seconds: float
 
@@ -81,7 +81,7 @@ def describe_engine(name: str, options: Options, _: None) -> Iterator[RemoteEngi
 
 @dataclass(frozen=True)
 class RangeComputer:
-    """Runs time ranges and the state pre-pass on a worker. The driver uses it only to read their progress."""
+    """Runs time ranges and the state pre-pass on a worker. The driver itself calls only `rows_done`."""
 
     # `options.engine` is the engine that the driver chose, never `auto`.
     options: Options
@@ -96,7 +96,10 @@ class RangeComputer:
         return engine, StateStore(attempt_folder, attempt_folder)
 
     def _progress_file(self, task: Task) -> Path:
-        """Return the file whose size in bytes is the task's number of rows done. A size is never seen half written."""
+        """Return the path of a task's progress file, whose size in bytes is the number of rows done.
+
+        The count is stored as a size because a reader can never see a size half written.
+        """
         return self.folder / f"{task.rows.start}.progress"
 
     def rows_done(self, task: Task) -> int:

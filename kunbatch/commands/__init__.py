@@ -1,1 +1,1 @@
-"""The work of each command, one module for each. `cli.py` parses the arguments and `display.py` prints."""
+"""The work that each command does, in a module of its own. `cli.py` parses the arguments and `display.py` prints."""

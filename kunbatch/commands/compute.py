@@ -37,9 +37,10 @@ class ComputedTable:
 
     # The names of the time column and the symbol column.
     key_names: list[str]
-    # The factors and labels. Unless `is_row_for_row`, the time and the symbol come before them.
+    # The factors and labels. If `is_row_for_row` is false, the time and symbol columns come first.
     results: pa.Table
-    # Whether `results` has a row for each row of the table. A wide or resampled table has a row for each bar instead.
+    # Whether `results` has a row for each row of the input table. If the input is wide or resampled, `results` has a
+    # row for each bar instead.
     is_row_for_row: bool
 
 
@@ -49,8 +50,8 @@ class _SortedRows:
 
     # The grid cell of each sorted row.
     cells: NDArray[np.int64]
-    # The position of each sorted row in the original table, and inputs that read a sorted copy of the table. Both are
-    # None if the table is already sorted and all its rows make bars.
+    # `positions` holds each sorted row's position in the original table, and `inputs` reads a sorted copy of the table.
+    # Both are None if the table is already sorted and all its rows make bars.
     positions: NDArray[np.int64] | None = None
     inputs: Inputs | None = None
 
@@ -137,7 +138,7 @@ def _sort_rows(dataset: Dataset, table: pa.Table) -> _SortedRows:
     (file,) = source.files
     file_batch = FileBatch(file.group_runs)
 
-    # There is a cell for each row that passes `where`. It is negative if the row makes no bar.
+    # Find the grid cell of each row that passes `where`. The cell number is negative if the row makes no bar.
     cells_by_batch = []
     for keys, _ in source.read(file_batch):
         calendar_rows = grid.rows_of(bar_times(source, keys, file.path))

@@ -14,7 +14,10 @@ Frame = TypeVar("Frame")
 
 
 def _is_from(library: str, frame: object) -> bool:
-    """Return whether `frame` is a DataFrame of the library. A caller with such a frame has already imported it."""
+    """Return whether `frame` is a DataFrame of the library.
+
+    The library is not imported here, because a caller with such a frame has already imported it.
+    """
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
 
 
@@ -33,7 +36,10 @@ def to_arrow(frame: Any, *, is_wide: bool) -> pa.Table:
 
 
 def _from_pandas(frame: Any, is_wide: bool) -> pa.Table:
-    """Convert a pandas frame to Arrow. Named index levels become columns, as Qlib's frames keep their keys there."""
+    """Convert a pandas frame to Arrow.
+
+    Named index levels become columns, because Qlib's frames keep the time and the symbol in the index.
+    """
     has_unnamed_time_index = frame.index.names == [None] and frame.index.dtype.kind == "M"
     if has_unnamed_time_index and (is_wide or frame.columns.nlevels == 2):
         frame = frame.rename_axis("date")
@@ -82,7 +88,7 @@ def with_key_columns(frame: Frame, keys: Sequence[str], results: pa.Table) -> Fr
         return cast(Frame, original[list(keys)].hstack(sys.modules["polars"].from_arrow(results, rechunk=False)))
     if _is_from("pandas", original):
         table = results.to_pandas().set_axis(original.index)
-        # A key that is an index level matches no column, and stays in the index.
+        # If a key is an index level, no column has its name, so the key stays in the index.
         for key in reversed(keys):
             matches = [(name, values) for name, values in original.items() if str(name) == key]
             for name, values in reversed(matches):

@@ -39,7 +39,10 @@ class Explanation:
 
 
 def explain(file: Path, overrides: Overrides, options: Options) -> Explanation:
-    """Describe a config's plan. Estimate its memory for the real input if that exists, or else for a typical market."""
+    """Describe a config's plan.
+
+    The memory estimate is for the real input if it exists, and otherwise for a typical market.
+    """
     program = load_program(file, overrides)
     if overrides.input or _has_input(program):
         program, inputs = open_config(file, overrides)

@@ -72,7 +72,7 @@ def _operator_entry(name: str, op: Op) -> HelpEntry:
             details.append("Every symbol in the group receives the result, even if it is not a member.")
         else:
             details.append("The result is missing for symbols that are not members.")
-    # A variable is listed with the operators that bind it.
+    # A variable has a value only inside certain operators, so it is listed under the same heading as those operators.
     kind = op.spec.bound_by or op.kind
     return HelpEntry(name, _KINDS[kind], signature(op), op.doc, tuple(details))
 
@@ -122,7 +122,7 @@ def _by_name() -> dict[str, HelpEntry]:
 
 
 def names() -> list[str]:
-    """Return the names for shell completion: those that can be typed without quotes."""
+    """Return the names for shell completion, leaving out any name that would need quotes."""
     return [entry.name for entry in _by_name().values() if re.fullmatch(r"\w[\w-]*", entry.name)]
 
 

@@ -114,7 +114,7 @@ def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, 
             _check_dry_run(stager, guards, reporter, timer)
             return summarise_unwritten(job, previous, recompute, engine, timer)
 
-        # 4. Compute into the staging folder. What can be refused without computing is refused first.
+        # 4. Compute into the staging folder. First run the guards that need no computed results.
         with timer.on("read"):
             guards.refuse_early(files_at_risk(job.output, previous, recompute))
         for reason in recompute.reasons:
@@ -161,7 +161,10 @@ def _plan_recompute(job: Job, previous: PreviousRun, options: Options, request: 
 def _settle_engine(
     job: Job, previous: PreviousRun, recompute: RecomputePlan, scheduler: Scheduler, requested_engine: str
 ) -> tuple[str, RecomputePlan]:
-    """Return the name of the run's engine, and the recompute plan, which grows if that engine cannot resume."""
+    """Return the name of the run's engine, and the recompute plan.
+
+    If the engine cannot resume from a checkpoint, the returned plan recomputes the whole output.
+    """
     if previous.manifest and not recompute.rows:
         # Starting an engine would take most of the time of a run that has nothing to compute.
         last_engine = previous.manifest.engine
@@ -176,7 +179,10 @@ def _settle_engine(
 
 
 def _check_dry_run(stager: Stager, guards: Guards, reporter: Reporter, timer: Timer) -> None:
-    """Raise the errors of a real run that show without computing, and warn about lost input."""
+    """Raise any error that a real run would raise and that can be found without computing.
+
+    Also warn about lost input.
+    """
     job = stager.job
     previous = stager.previous
     with timer.on("read"):

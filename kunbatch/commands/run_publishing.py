@@ -65,8 +65,8 @@ def publish(
     replaced = sorted({*to_write, *to_remove} & previous.written.keys())
 
     losses = [] if guards.accepted.lost_input else find_losses(job, previous, staged.input_record)
-    # An unchanged file keeps its rows and factors. After a loss it is compared anyway, because its last labels may
-    # have read the lost input.
+    # A file in `unchanged_files` keeps its rows and factors, so it is normally not compared. If input was lost, the
+    # file is compared anyway, because its last labels may have read the lost input.
     to_compare = [name for name in replaced if losses or name not in recompute.unchanged_files]
     restated_rows = guards.count_restated(to_compare, losses)
     guards.refuse_stale_rows(replaced)

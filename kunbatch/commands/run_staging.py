@@ -114,7 +114,8 @@ class Stager:
     def _whole_input_record(self, hashed_parts: Sequence[InputRecord]) -> InputRecord:
         """Return the input record from the calendar's first row, given consecutive records of the hashed rows.
 
-        The rows before those come from the previous run's record, and are blank where that record has none.
+        The entries before the hashed rows come from the previous run's record. Rows that the previous run did not
+        record get blank entries.
         """
         first_hashed_row = self._hashed_rows.start
         earlier_parts = []

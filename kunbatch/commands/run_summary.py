@@ -1,4 +1,4 @@
-"""Builds the summary that `kunbatch run` returns, and prints with `--json`."""
+"""Builds the summary of a run, which `kunbatch.run` returns and `kunbatch run --json` prints."""
 
 from __future__ import annotations
 

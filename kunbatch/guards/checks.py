@@ -26,7 +26,7 @@ _HINT = "nothing was published; run again when the input is complete, or relax t
 def checked_rows(program: Program, output: OutputSpec, previous: PreviousRun | None) -> range:
     """Return the calendar rows that `checks` apply to, which are the rows after the last written time.
 
-    If nothing has been written yet, only the last row that has bars is checked.
+    If no output exists yet, only the last row that has bars is checked.
     """
     if program.config.checks == Checks():
         return range(0)
@@ -53,7 +53,7 @@ def apply_checks(
 def _check_min_symbols(output: OutputSpec, rows: range, bar_counts: NDArray[np.int32], min_share: Fraction) -> None:
     """Raise BusyError if a time has too few symbols, compared with the previous time that has bars.
 
-    A daily output compares whole days instead. A day has as many symbols as its busiest time.
+    For a daily output, whole days are compared instead. A day's symbol count is the highest count at any of its times.
     """
     grid = output.grid
 

@@ -50,7 +50,8 @@ def _refuse_incomplete_day(
     """Raise BusyError if today has far fewer bars than the previous day, or far fewer values in a column."""
     tables = dataset.tables
     grid = dataset.grid
-    # Formulas may read one column in several ways. All are missing on the same bars, so one of them is enough.
+    # Formulas may read one column in several ways. All those versions are missing on the same bars, so it is enough to
+    # count one version.
     by_name = {column.name: column for column in dataset.wanted if tables.supplier(column.name) is tables.bars}
     columns = list(by_name.values())
     all_counts = _count_values(program, dataset, columns, range(previous_day.start, today.stop), options)
@@ -59,8 +60,8 @@ def _refuse_incomplete_day(
     previous_bar_count = int(previous_days_counts[0].sum())
 
     min_symbols = program.config.checks.min_symbols
-    # The share of values is capped at a half, because `min_symbols` is about symbols. A half day has all the symbols,
-    # but only half the bars.
+    # `min_symbols` is a share of symbols, so it would be too strict as a share of values. A half day has all the
+    # symbols but only half the bars. The required share of values is therefore at most a half.
     min_value_share = min(min_symbols or _HALF, _HALF)
     subjects = ["bars", *(f"values of {column.name!r}" for column in columns)]
     for subject, counts, previous_counts in zip(subjects, todays_counts, previous_days_counts, strict=True):

@@ -24,7 +24,8 @@ class Accepted:
 
     # Names or patterns of the columns that may be dropped, or restated beyond the limit of `output.restate`.
     columns: Sequence[str] = ()
-    # Whether rows that the config no longer selects may be removed, also beyond `output.restate` (`--accept-rows`).
+    # Whether rows that the config no longer selects may be removed (`--accept-rows`). This also allows rows to be
+    # removed beyond the limit of `output.restate`.
     rows: bool = False
     # Whether stored rows and values may change because the input has lost rows (`--drop-vanished`).
     lost_input: bool = False
@@ -39,7 +40,7 @@ class Accepted:
 class Findings:
     """The columns, rows and values that a run would remove or change in one or more stored files."""
 
-    # The number of rows that are removed, or in which a factor gets another value.
+    # The number of rows that are removed, or in which a factor's value changes.
     restated_rows: int = 0
     # The columns that are dropped without being accepted, and the number of stored rows that have such columns.
     dropped_columns: list[str] = field(default_factory=list)
@@ -50,7 +51,7 @@ class Findings:
     vanished: list[Change] = field(default_factory=list)
     # Rows that are removed because their corrected bars now fail `output.where`.
     filtered: list[Change] = field(default_factory=list)
-    # Rows in which a factor that is not accepted gets another value, and the names of those factors.
+    # Rows in which a factor's value changes without `--accept` for that factor, and the names of those factors.
     changed: list[Change] = field(default_factory=list)
     changed_factors: list[str] = field(default_factory=list)
     # Changes that lost input may have caused, each with the index of its loss in `Inspector.losses`.
@@ -72,19 +73,20 @@ class Inspector:
     staging: Path | None
     accepted: Accepted
     losses: Sequence[Loss]
-    # The files that are unchanged since the run that saved the state. Any other file, such as one that a second config
-    # wrote, is judged by its footer.
+    # The output files that are unchanged since the run that saved the state. For any other file, such as a file that a
+    # second config wrote, the settings and formulas are read from its footer.
     known_files: Collection[str]
-    # Whether anything that `output.where` depends on has changed since that run.
+    # Whether anything that `output.where` depends on has changed since the state was saved.
     is_filter_edited: bool
-    # Whether a setting that decides which input rows are bars, such as `input.where`, has changed since that run.
+    # Whether a setting that decides which input rows are bars, such as `input.where`, has changed since the state was
+    # saved.
     picks_other_bars: bool
 
     def inspect(self, job: Job, name: str) -> Findings:
         """Return what the run would remove or change in the stored file of this name."""
         with comparing(self.folder / name, job.output, job.program.config.output) as comparison:
             edited = self._edited_formulas(job.output, name, comparison)
-            # Values come first, because comparing them also finds out which rows are removed.
+            # The values are compared first, because comparing them also finds out which rows are removed.
             findings, has_changed_factor = self._find_changed_values(comparison, edited)
             picks_other_bars = self._picks_other_bars(job.output, name, comparison)
             self._add_removed_rows(findings, comparison, edited, picks_other_bars)
@@ -98,7 +100,7 @@ class Inspector:
     def _edited_formulas(self, output: OutputSpec, name: str, comparison: Comparison) -> set[str]:
         """Return the names of the formulas that may have changed since the file was written.
 
-        For a file that the state knows, only WHERE matters.
+        For a file in `known_files`, only an edit to `output.where` matters, so the result holds WHERE or nothing.
         """
         if name in self.known_files:
             return {WHERE} if self.is_filter_edited else set()
@@ -142,7 +144,7 @@ class Inspector:
         unwanted = comparison.unwanted
         filtered = comparison.filtered
         if picks_other_bars:
-            # The config's own change may have removed these bars, so they do not count as lost input.
+            # The edit to the config may have removed the vanished bars, so they do not count as lost input.
             unwanted = unwanted | comparison.vanished
         else:
             findings.vanished = stored.changes(ChangeKind.VANISHED, comparison.vanished)
@@ -166,7 +168,7 @@ def _may_be_caused_by(loss: Loss, values: ChangedValues, comparison: Comparison,
     """Return for each of the changed values whether the loss may have caused the change."""
     is_affected = _is_within(comparison.stored.rows[values.positions], loss.affected.get(values.column, range(0)))
     if loss.is_certain:
-        # A label that was null because it waited for the new bars has lost nothing.
+        # A stored label that was null was only waiting for new bars, so filling it in is not caused by the loss.
         return is_affected & (values.is_factor | ~values.was_null)
     # A suspected loss is confirmed only by a value that turns null although its formula is unchanged.
     return is_affected & values.is_null & (values.column.casefold() not in edited)

@@ -1,6 +1,7 @@
-"""Refuses a factor that gaps in the bars leave almost entirely null, and warns if they blank a smaller share.
+"""Refuses a run if gaps in the bars make a factor almost entirely null, and warns if they make a smaller share null.
 
-A gap is a time of the calendar at which a listed symbol has no bar. The share is estimated from a sample of the bars.
+A gap is a time of the calendar at which a listed symbol has no bar. The share of values that gaps make null ("blank")
+is estimated from a sample of the bars.
 """
 
 from __future__ import annotations
@@ -53,8 +54,9 @@ class GapWatch(StreamObserver):
         self._look_backs = np.array(window_rows, np.float32)
         # For each symbol, the last calendar row so far on which it had no bar, or -1.
         self._last_absent: NDArray[np.int64] = np.full(len(grid.symbols), -1)
-        # One tuple of arrays for each chunk. For each sampled bar, they hold the rows since the symbol's last gap, the
-        # symbol's age in rows, the mask of the bar's bit in a validity bitmap, and each factor's byte with that bit.
+        # One tuple of four arrays for each chunk. For each sampled bar, the arrays hold the number of rows since the
+        # symbol's last gap, the symbol's age in rows, the mask that selects the bar's bit in a validity bitmap, and the
+        # byte of each factor's bitmap that contains that bit.
         self._samples: list[tuple[NDArray[Any], ...]] = []
         # The number of bars on each calendar row that the stream has passed.
         self.bar_counts = np.zeros(len(grid.calendar), np.int32)
@@ -91,7 +93,8 @@ class GapWatch(StreamObserver):
     def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
         """Record a sample of the chunk's bars.
 
-        They are counted only at the end. While the writer threads run, each call on a large array waits for the GIL.
+        The samples are counted only when the stream ends. Counting them here would be slow, because each NumPy call on
+        a large array waits for the GIL while the writer threads run.
         """
         first_cell = -chunk.start * chunk.symbols % self._step
         cells = np.arange(first_cell, chunk.rows * chunk.symbols, self._step)
@@ -108,7 +111,8 @@ class GapWatch(StreamObserver):
         """Return five counts of sampled bars for each factor.
 
         They are: all bars; the bars whose look-back is clear of gaps; the nulls among those; the bars whose look-back
-        contains a gap; and the nulls among those. The last four leave out bars that are younger than the look-back.
+        contains a gap; and the nulls among those. The last four counts leave out a bar if its symbol's history is still
+        shorter than the look-back.
         """
         if not self._samples:
             return np.zeros((len(self._look_backs), 5), np.int64)
@@ -151,7 +155,7 @@ def gap_warnings(
 
 
 def refuse_blanked_factors(program: Program, counts: NDArray[np.int64]) -> None:
-    """Refuse a factor that gaps leave almost entirely null, unless the config sets `gaps`.
+    """Refuse the run if gaps make a factor almost entirely null, unless the config sets `gaps`.
 
     `counts` is from `GapWatch.counts`, and must cover all the rows of the output.
     """

@@ -23,7 +23,7 @@ from kunbatch.pipeline.summary import Match
 
 
 def join_match_rates(job: Job, input_record: InputRecord) -> Iterator[Match]:
-    """Yield each join's match rate over all the bars that the output depends on, and over the last day of them."""
+    """Yield each join's match rate over all the bars that the output depends on, and over only their last day."""
     grid = job.dataset.grid
     last_row = grid.last_row_with_bars(min(job.read_rows.stop, len(input_record.bar_counts)))
     all_rows = slice(job.read_rows.start, last_row + 1)

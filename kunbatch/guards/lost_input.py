@@ -1,6 +1,7 @@
 """Finds lost input that would change stored values without removing a stored row. restatement.py refuses the change.
 
-Such input is a bar in the warm-up, after `output.end` or outside `output.where`, or a row of a joined table.
+Lost input of this kind is either a row of a joined table, or a bar that has no output row of its own. A bar has no
+output row if it is in the warm-up, is after `output.end`, or fails `output.where`.
 """
 
 from __future__ import annotations
@@ -35,9 +36,10 @@ from kunbatch.util.units import show_count
 class Loss:
     """A part of the input that has disappeared, and the stored values that could change as a result."""
 
-    # Says what was lost. An error message starts with it.
+    # A description of the lost input. The error message starts with this text.
     message: str
-    # The calendar rows that depend on the lost input, for each output column that does, and for WHERE.
+    # The calendar rows that depend on the lost input, by the name of each affected output column. The key WHERE stands
+    # for `output.where`.
     affected: Mapping[str, range]
     # False if there is no state to compare with, so that the loss is only suspected. It is then confirmed by values
     # that turn null although their formula is unchanged.
@@ -51,7 +53,7 @@ def find_losses(job: Job, previous: PreviousRun, input_record: InputRecord) -> l
     manifest = previous.manifest
     if not manifest:
         return list(_suspected_losses(job, input_record))
-    # With other keys, another session or another bar width, the two runs' counts cannot be compared.
+    # If the key columns, the session or the bar width have changed, the two runs' counts cannot be compared.
     if manifest.keys_fingerprint != keys_fingerprint(job.dataset.tables):
         return []
     return [*_lost_bars(job, manifest, input_record), *_lost_joined_rows(job, manifest, input_record)]
@@ -60,7 +62,9 @@ def find_losses(job: Job, previous: PreviousRun, input_record: InputRecord) -> l
 def _find_shortfall(
     grid: Grid, read_rows: range, manifest: Manifest, old_counts: NDArray[np.int32], new_counts: NDArray[np.int32]
 ) -> tuple[int, int] | None:
-    """Compare two runs' counts for each time. Return the total decrease and its first time, or None if none fell.
+    """Compare two runs' counts for each time.
+
+    Return the total decrease and the first time with a decrease, or None if no count fell.
 
     Only the times that both runs read are compared. A time that has left the calendar now has a count of 0.
     """
@@ -144,7 +148,8 @@ def _suspected_losses(job: Job, input_record: InputRecord) -> Iterator[Loss]:
     output_settings = program.config.output
     if output_settings.start or output_settings.mask:
         first_row = job.output.rows.start
-        # If a recursive operator turns null anywhere for lack of its warm-up, it does so on the first row.
+        # If a lost warm-up makes a recursive operator null on any row, the operator is null on the first output row. So
+        # a look-back of 1 is enough here.
         look_backs = lookbacks(program.roots, recursive_look_back=1)
         nodes = _formula_nodes(program)
         affected = {name: range(first_row, first_row + look_backs[node]) for name, node in nodes.items()}
@@ -166,7 +171,10 @@ def _formula_nodes(program: Program) -> dict[str, Node]:
 
 
 def _columns_depending_on(program: Program, inputs: Inputs, source: Source) -> list[str]:
-    """Return the names of the output columns that depend on a joined table, and WHERE if `output.where` does."""
+    """Return the names of the output columns that depend on a joined table.
+
+    The list includes WHERE if `output.where` depends on the table too.
+    """
     tables = inputs.tables
     dependent_nodes = set[Node]()
     for node in topological(program.roots):
@@ -182,7 +190,7 @@ def _rows_depending_on(job: Job, time: int) -> range:
     """Return the calendar rows whose results can depend on this time, including earlier rows whose labels read it."""
     first_row = int(job.dataset.grid.calendar.searchsorted(time)) - job.program.look_ahead
     if job.output.is_daily:
-        # With `output.every`, the row that represents the time's day may be the row before that time.
+        # With `output.every`, the output row for that day may come from the calendar row before this time.
         first_row -= 1
     return range(first_row, job.read_rows.stop)
 

@@ -51,7 +51,10 @@ class Guards:
         _raise_together([*self._dropped_column_errors(findings), *row_errors])
 
     def refuse_without_computing(self, names: Sequence[str]) -> None:
-        """Refuse the changes that show without computing: dropped columns, and rows whose time or symbol is gone."""
+        """Refuse the changes that are visible without computing.
+
+        These are dropped columns, and rows whose time or symbol is gone.
+        """
         self._refuse(self._inspect(names, None, ()), ())
 
     def count_restated(self, names: Sequence[str], losses: Sequence[Loss]) -> int:
@@ -115,7 +118,10 @@ class Guards:
         return findings
 
     def _refuse(self, findings: Findings, losses: Sequence[Loss]) -> None:
-        """Raise the errors about lost columns, rows and input. Only if there are none, apply `output.restate`."""
+        """Raise the errors about lost columns, rows and input.
+
+        If there are no such errors, enforce `output.restate`.
+        """
         errors = [
             *self._dropped_column_errors(findings),
             *self._unwanted_row_errors(findings),
@@ -189,7 +195,7 @@ class Guards:
         return day
 
     def _may_restate(self, change: Change) -> bool:
-        """Return whether `output.restate` allows a change that starts on this change's day."""
+        """Return whether `output.restate` allows stored rows to change from the day `change.day` on."""
         restate = self.job.program.config.output.restate
         if restate in ("all", "never"):
             return restate == "all"

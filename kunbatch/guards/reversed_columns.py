@@ -8,7 +8,7 @@ from kunbatch.pipeline.inputs import Inputs
 
 
 def refuse_reversed_columns(inputs: Inputs) -> None:
-    """Refuse an entry such as `{adj_close: close}`, with which the formulas would silently read the wrong column."""
+    """Refuse an entry such as `{adj_close: close}`, which would make the formulas silently read the wrong column."""
     bars = inputs.tables.bars
     used_names = set(inputs.column_names)
     stored_names = {name.casefold() for file in bars.sample_files for name in file.types}

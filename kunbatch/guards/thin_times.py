@@ -54,12 +54,13 @@ class _ThinTimes:
 def _find_thin_times(bar_counts: NDArray[np.int32], first_read: int, first_checked: int) -> _ThinTimes:
     """Return the thin times from the calendar row `first_checked` on.
 
-    `bar_counts` has the number of bars on each calendar row. It is valid from `first_read` to its end.
+    `bar_counts` has the number of bars on each calendar row. The counts before the row `first_read` are not valid.
     """
     first_neighbour = min(first_checked, len(bar_counts) - 1) - _NEIGHBOURS
     rows = np.arange(max(first_read, first_neighbour), len(bar_counts))
     neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(rows, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
-    # No median exceeds the highest count. Comparing with that first avoids computing a median for almost every row.
+    # No median exceeds the highest count. A first comparison with the highest count therefore rules out almost every
+    # row, without computing its median.
     is_candidate = (rows >= first_checked) & (bar_counts[rows] <= _THIN_SHARE * bar_counts[rows].max())
     medians = np.median(bar_counts[neighbours[is_candidate]], axis=1)
     candidates = _ThinTimes(rows[is_candidate], neighbours[is_candidate], medians)
@@ -88,7 +89,7 @@ def refuse_thin_times(job: Job, bar_counts: NDArray[np.int32], first_new: int, o
     grid = dataset.grid
     if job.program.config.settings.gaps or dataset.valid_days is not None:
         return
-    # The last old rows are checked again, because their new neighbours may show only now that they are thin.
+    # The last rows of the previous run are checked again. They may look thin only now, next to the new rows.
     thin = _find_thin_times(bar_counts, job.read_rows.start, first_new - _NEIGHBOURS)
     listing_rows = np.sort(grid.first_rows)
     listed_at_neighbours = listing_rows.searchsorted(thin.neighbours, "right")

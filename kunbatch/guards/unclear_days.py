@@ -35,10 +35,14 @@ _ABOUT_A_DAY = 22 * 60 * MINUTE
 
 
 def refuse_unclear_days(program: Program, dataset: Dataset, options: Options) -> None:
-    """Refuse an unknown time zone, a night session without a calendar, and times that may be converted midnights."""
+    """Refuse input whose trading days are ambiguous.
+
+    The causes are an unknown time zone, a night session without a calendar, and times that may be local midnights
+    converted to another zone.
+    """
     grid = dataset.grid
     input_settings = program.config.input
-    # With one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
+    # If the bars have only one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
     calendar_inputs = _MONTH_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
     if dependant := _what_depends_on_days(program, dataset, calendar_inputs):
         refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
@@ -84,7 +88,10 @@ def _refuse_saturday_nights(program: Program, dataset: Dataset) -> None:
 
 
 def _refuse_joined_local_midnights(visibility: Visibility) -> None:
-    """Refuse a joined table whose UTC times may be local midnights, if reading them as dates would match other bars."""
+    """Refuse a joined table whose UTC times may be local midnights.
+
+    Such times could be instants or local dates. The table is refused only if the two readings match different bars.
+    """
     source = visibility.join.source
     grid = visibility.grid
     if not source.time or source.settings.intraday or visibility.meaning.are_dates or not visibility.meaning.is_utc:
@@ -104,8 +111,8 @@ def _refuse_joined_local_midnights(visibility: Visibility) -> None:
     else:
         # If daily bars have such timestamps too, both sides are compared as instants, which is right in any time zone.
         is_unclear = not (grid.is_intraday and _may_be_midnights(grid.calendar))
-    # Bars with dates see a timestamp from the next day on. A midnight east of UTC falls late on the previous day in
-    # UTC, so its row already matches the right date.
+    # If the bars have dates, a joined row with a timestamp becomes visible on the day after that timestamp. East of
+    # UTC, local midnight falls late on the previous UTC day, so such a row already matches the right date.
     if is_unclear and (grid.is_intraday or times[0] % DAY < DAY // 2):
         example = iso_time(as_times(times, visibility.time_type), 0)
         message = (
@@ -143,7 +150,7 @@ def _refuse_misaligned_daily_bars(program: Program, dataset: Dataset, options: O
     by_symbol = np.lexsort((rows, symbols))
     # The time between each two consecutive bars of the same symbol.
     intervals = np.diff(grid.calendar[rows[by_symbol]])[np.diff(symbols[by_symbol]) == 0]
-    # The positions of the bars after which the next bar has a later time, but less than a day later.
+    # The position of each bar whose next bar is later, but by less than a day.
     misaligned = np.flatnonzero((np.diff(rows) > 0) & (np.diff(grid.calendar[rows]) < _ABOUT_A_DAY))
     if len(intervals) and intervals.min() >= _ABOUT_A_DAY and len(misaligned):
         examples = (grid.describe_cell(cell) for cell in cells[misaligned[0] :][:2])

@@ -1,6 +1,6 @@
 """Refuses a joined table that seems to have a time or a symbol column under a name that kunbatch does not recognise.
 
-Without that key it would be another kind of join: every symbol, or every time, would get the same rows.
+If that column were ignored, the join would mean something else: every symbol, or every time, would get the same rows.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _SYMBOL_AFFIXES = r"^0+|\.[A-Z]+$"
 
 
 def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
-    """Refuse a joined table that has no symbol or no time column, but has another column that looks like one.
+    """Refuse a joined table that lacks a symbol or time column, if another column looks like the missing key.
 
     `known` lists the files that an earlier run has already checked.
     """
@@ -71,7 +71,10 @@ def _normalise_symbols(symbols: pa.Array) -> pa.Array:
 def _refuse_unknown_symbol(
     source: Source, numeric_names: Collection[str], bar_symbols: pa.Array, checked_files: KeysByFile
 ) -> None:
-    """Refuse a column if at least half its values are symbols of the bars, or if it has at least half of those symbols.
+    """Refuse the table if one of its columns looks like a symbol column.
+
+    A column looks like one if at least half of its values are symbols of the bars, or if it contains at least half of
+    the bars' symbols.
 
     The columns in `numeric_names` are skipped, because formulas compute with them. The files in `checked_files` are
     skipped if they are unchanged, because an earlier run has checked them.
@@ -115,7 +118,10 @@ def _refuse_unknown_symbol(
 
 
 def _refuse_unknown_time(source: Source, read_names: Collection[str], example_column: str) -> None:
-    """Refuse a column of dates that no formula reads. The hint names `example_column`, which formulas compute with."""
+    """Refuse the table if it has a column of dates that no formula reads.
+
+    `example_column` is a column that formulas use as numbers, for the hint to name.
+    """
     for file in source.sample_files:
         if name := _find_date_column(source, file, {source.symbol, *read_names}):
             message = f"{source} has no column named like a time, but {name!r} holds dates"

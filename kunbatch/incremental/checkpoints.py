@@ -20,8 +20,9 @@ from kunbatch.pipeline.stream import ResumePoint, StreamObserver
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Executor, Snapshot
 
-# For each stride, the checkpoints of the last two output files whose numbers are multiples of the stride are kept. Each
-# stride divides the next, so a checkpoint that this run wants is either new or was kept by the previous run.
+# Older checkpoints are kept more sparsely. For each stride, take the output files whose numbers are multiples of the
+# stride, and keep the checkpoints of the last two. Each stride divides the next stride, so any checkpoint that this run
+# wants is either new or was kept by the previous run.
 _STRIDES = (1, 8, 64, 512)
 
 
@@ -31,7 +32,8 @@ def wanted_checkpoints(job: Job) -> set[int]:
     if program.look_back == 0:
         # The stream keeps no state between chunks.
         return set()
-    # With a bounded look-back, a correction to old input is handled by warming up again, without an old checkpoint.
+    # If the look-back is bounded, old checkpoints are not kept: a run that finds old input corrected just warms up
+    # again.
     strides = _STRIDES if program.look_back == ALL_ROWS else _STRIDES[:1]
     # The state may depend on a label's look-ahead rows, so it is final only once the input has those rows.
     starts = [row for row in job.output.file_starts if row + program.look_ahead <= job.dataset.horizon]
@@ -46,18 +48,19 @@ def wanted_checkpoints(job: Job) -> set[int]:
 class Checkpoint:
     """A loaded checkpoint, rearranged for this run's symbols.
 
-    A symbol that the checkpoint did not have gets no earlier rows, and its state is all missing values.
+    If a symbol is not in the checkpoint, it starts with no earlier rows, and with missing values as its state.
     """
 
     # The name of its record in the state store.
     name: str
     # The calendar row at which a stream resumes from it.
     row: int
-    # The number of rows that the stream had computed before that row.
+    # The number of rows that the stream had computed before `row`.
     rows_before: int
-    # For each symbol, its rows before that row. With `gaps: skip`, only its own bars count.
+    # For each symbol, how many rows it has before `row`. With `gaps: skip`, only its own bars count.
     symbol_rows: NDArray[np.int64]
-    # The recursive operators' states, then each look-back buffer. They are read from the file once, one at a time.
+    # The recursive operators' states, then each look-back buffer. The arrays are read from the file one at a time, and
+    # can be iterated over only once.
     arrays: Iterator[NDArray[np.floating]]
 
     @property

@@ -53,7 +53,7 @@ class Setting(StrEnum):
     OUTPUT_COMPRESSION = "output.compression"
     OUTPUT_WHERE = "output.where"
     CHECKS_REQUIRE = "checks.require"
-    # These follow from the config and the input together, so they have no config key.
+    # The remaining members depend on both the config and the input, so they have no config key.
     JOIN_TIME_MEANINGS = "join_time_meanings"
     KEY_COLUMNS = "key_columns"
     COLUMN_TABLES = "column_tables"
@@ -67,9 +67,9 @@ _DESCRIPTIONS = {
     Setting.COLUMN_TABLES: "the table that a column comes from",
     Setting.OUTPUT_SCHEMA: "the output's columns",
 }
-# These settings decide which input rows are bars, so editing one may remove the bar of a stored output row.
+# These settings decide which input rows are bars, so editing any of them may remove the bar behind a stored output row.
 _BAR_SELECTING = (Setting.INPUT_WHERE, Setting.INPUT_WIDE, Setting.INPUT_SYMBOL_FROM, Setting.INPUT_AUCTION)
-# The value of `output.where` depends on every setting but these.
+# The value of `output.where` depends on every setting except these.
 _UNRELATED_TO_FILTER = (
     Setting.OUTPUT_EVERY,
     Setting.OUTPUT_START,
@@ -84,7 +84,7 @@ _UNRELATED_TO_FILTER = (
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The settings and formulas of a run, each as a string that changes whenever its meaning does."""
+    """The settings and formulas of a run, each as a string that changes whenever its meaning changes."""
 
     settings: Mapping[Setting, str]
     # The hash of each formula's graph, by the name of its output column.
@@ -223,7 +223,7 @@ def fingerprint(job: Job) -> Fingerprint:
 
 
 def changed_settings(now: Mapping[Setting, str], then: Mapping[Setting, str]) -> list[Setting]:
-    """Return the settings in `now` whose fingerprints differ in `then`."""
+    """Return the settings in `now` that have a different fingerprint, or none, in `then`."""
     return [setting for setting, value in now.items() if value != then.get(setting)]
 
 

@@ -21,7 +21,8 @@ from kunbatch.pipeline.options import Options
 def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | None) -> int | None:
     """Return the first calendar row of the first day whose input has changed, or None if nothing has changed.
 
-    This covers the rows that either run reads. A row that only one of the two runs reads counts as a change.
+    The comparison covers the rows that this run or the previous run reads. A row that only one of the two runs reads
+    counts as a change.
     """
     grid = job.dataset.grid
     read_rows = job.read_rows
@@ -34,7 +35,7 @@ def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | 
     is_same_calendar = not len(other_times) and read_rows == earlier.read_rows
     stop = common_stop if is_same_calendar else grid.day_start(int(other_times.min(initial=common_stop)))
 
-    # Up to there, hash the days that a new, modified or removed file may affect.
+    # Up to that row, hash the days that a new, modified or removed file may affect.
     start = max(read_rows.start, grid.day_start(_first_row_of_changed_files(job.dataset, earlier)))
     if start < stop:
         changed_row = _first_changed_day(job, range(start, stop), earlier, options, scratch)
@@ -44,9 +45,9 @@ def first_change(job: Job, earlier: Manifest, options: Options, scratch: Path | 
 
 
 def _is_same_before_warm_up(dataset: Dataset, first_row: int, earlier: Manifest) -> bool:
-    """Return whether the rows before the warm-up are unchanged in all that affects the output.
+    """Return whether the rows before the warm-up are unchanged in every way that affects the output.
 
-    Only two things about those rows matter: how many there are, and which symbols have their first bar at which time.
+    Only two things about those rows matter: how many there are, and the time of each symbol's first bar.
     """
     first_time = dataset.grid.calendar[first_row]
     symbols, first_bar_times = dataset.keys.bars.listed_before(first_time)

@@ -37,7 +37,8 @@ class RecomputePlan:
     unchanged_before: int = 0
     # The previous run's input record, which is still valid before the row `unchanged_before`.
     input_record: InputRecord | None = None
-    # The output files that nobody has modified and whose input has not changed. They can only gain rows and labels.
+    # The output files that nobody has modified and whose input has not changed. Recomputing such a file can only add
+    # rows and fill in labels.
     unchanged_files: frozenset[str] = frozenset()
     # The record names of the previous run's checkpoints that are still valid, by calendar row.
     checkpoints: Mapping[int, str] = field(default_factory=dict)
@@ -64,7 +65,7 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
     assert earlier is not None, "a missing manifest is a reason to recompute everything"
 
     # 2. Find the first change to the input. Rows before `unchanged` have the same input, and rows before `final` also
-    # have the same results. The two differ because labels look ahead into the changed rows.
+    # have the same results. `final` may be earlier, because labels look ahead into the changed rows.
     reasons = []
     changed_row = first_change(job, earlier, options, scratch)
     if changed_row is None:
@@ -81,7 +82,8 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
     if altered := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
         reasons.append(f"not as the last run left them: {some_of(altered, 3)}")
 
-    # 4. Write from the first file that is out of date. If no file is, but there is other work, write the last file.
+    # 4. Write from the first file that is out of date. If no file is out of date but something else has changed, write
+    # only the last file.
     final_rows = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
     outdated_starts = [rows.start for name, rows in output.files.items() if final_rows.get(name) != rows]
     surplus_files = written.keys() - output.files.keys()
@@ -122,7 +124,8 @@ def _reason_to_recompute_all(job: Job, previous: PreviousRun) -> str | None:
         return "there is no output yet"
     if not earlier:
         return "the state is absent, damaged or from another release"
-    # Such an engine's values differ from the kernels' in their last digits, so no other engine may continue its files.
+    # An engine that runs no kernels, such as polars, computes values that differ from the kernels' values in their last
+    # digits. No other engine may therefore continue its files.
     if not CAPABILITIES[earlier.engine].runs_kernels:
         return f"the {earlier.engine} engine wrote last"
     if edits := describe_changes(fingerprint(job), earlier.fingerprint):
@@ -131,7 +134,10 @@ def _reason_to_recompute_all(job: Job, previous: PreviousRun) -> str | None:
 
 
 def _load_latest(store: StateStore, names: Mapping[int, str], grid: Grid) -> tuple[Checkpoint | None, list[int]]:
-    """Load the latest readable checkpoint among `names`. Also return the rows of the later ones, which are damaged."""
+    """Load the latest readable checkpoint among `names`.
+
+    Also return the rows of any later checkpoints that could not be read.
+    """
     damaged_rows: list[int] = []
     for row in sorted(names, reverse=True):
         if checkpoint := load_checkpoint(store, names[row], grid.symbols):

@@ -48,8 +48,8 @@ class JoinSize:
 class Manifest:
     """The record of a finished run.
 
-    msgspec saves and loads it by the type annotations of its fields, and of the dataclasses within them. It loads a
-    `Sequence` as a list, so annotate a field that holds a tuple as a tuple.
+    msgspec uses the type annotations of these fields, and of the dataclasses within them, to save and load the
+    manifest. msgspec loads a `Sequence` as a list, so annotate a field that holds a tuple as a tuple.
     """
 
     engine: str
@@ -79,7 +79,7 @@ class Manifest:
         return {name: period.signature for name, period in self.periods.items()}
 
     def known_keys(self, tables: Tables) -> ScannedKeys | None:
-        """Return the keys that this run scanned, or None if the current settings would read them differently."""
+        """Return the keys saved in this manifest, or None if the current settings would read them differently."""
         return ScannedKeys(self.key_index, self.joins) if self.keys_fingerprint == keys_fingerprint(tables) else None
 
 
@@ -103,7 +103,8 @@ class _Attachments:
 
     def encode(self, value: object) -> int:
         """Attach a value, unless it is attached already, and return its position."""
-        # The files of one layout share a schema object, but each file has its own object for the type of its times.
+        # Files with the same layout share one schema object, so identity finds repeated schemas. Each file has its own
+        # object for the type of its times, so types are compared by value.
         key = value if isinstance(value, pa.DataType) else id(value)
         position = self._positions.setdefault(key, len(self.arrays))
         if position == len(self.arrays):
@@ -111,7 +112,7 @@ class _Attachments:
         return position
 
     def decode(self, kind: type, position: int) -> object:
-        """Return the value at a position. All the references to it get the same object."""
+        """Return the value at a position. Every call for the same position returns the same object."""
         if position not in self._decoded:
             self._decoded[position] = _from_array(kind, self.arrays[position])
         return self._decoded[position]

@@ -64,8 +64,11 @@ class PreviousRun:
         return int(pq.read_metadata(self.output.folder / name).num_rows)
 
     def cutoff(self, day: date) -> Cutoff:
-        """Return where the input ends for `--until`. That is never before the last time that the previous run saw."""
-        # With `output.where` or `output.end`, that run may have seen times after the last row that it wrote.
+        """Return where the input ends for `--until`.
+
+        The end is never before the last time that the previous run saw.
+        """
+        # With `output.where` or `output.end`, the previous run may have seen times after the last row that it wrote.
         if self.manifest and self.written == self.manifest.signatures:
             return Cutoff(day, pa.array(self.manifest.calendar[-1:], pa.timestamp("ns")))
         return Cutoff(day, self.last_time)

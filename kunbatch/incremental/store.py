@@ -64,7 +64,8 @@ class StateStore:
         header_array = np.frombuffer(json.dumps(header).encode(), np.uint8)
         with path.open("wb") as file:
             for array in map(np.ascontiguousarray, chain([header_array], arrays)):
-                # This writes what np.save would, but hashes it in the same pass, because the engine is waiting.
+                # This writes the same bytes as np.save, but hashes them in the same pass. That saves time, which
+                # matters because the engine waits for this write.
                 npy_header = io.BytesIO()
                 npy.write_array_header_1_0(npy_header, npy.header_data_from_array_1_0(array))
                 for data in (npy_header.getbuffer(), array.ravel().data):

@@ -19,18 +19,19 @@ from kunbatch.runtime import launch_config
 from kunbatch.util.machine import memory_limit
 from kunbatch.util.units import show_size
 
-# The memory budget without --memory, unless a container's limit or a GPU's free memory lowers it.
+# The default memory budget, for a run without --memory. A container's limit or a GPU's free memory may lower it.
 USUAL_BUDGET = 2 << 30
 # Roughly the peak memory of one run of g++.
 _COMPILER_BYTES = 120 << 20
 # At least this many chunks may wait for the writer while the next chunk is computed.
 _MIN_WAITING_CHUNKS = 2
-# Inputs exist as Arrow batches and as arrays for the chunk being read, on the host and on the device for the chunk
-# being computed, and once for each chunk being written.
+# The number of copies of a chunk's input that can be in memory at once. The chunk being read has two: Arrow batches and
+# arrays. The chunk being computed has two: on the host and on the device. Each chunk being written has one.
 _INPUT_COPIES = 4 + _MIN_WAITING_CHUNKS
-# Results exist on the device, as a download on the host, and once for each chunk being written.
+# The number of copies of a chunk's results that can be in memory at once: one on the device, one downloaded to the
+# host, and one for each chunk being written.
 _OUTPUT_COPIES = 2 + _MIN_WAITING_CHUNKS
-# The bytes for each bar's cell, file and position, including their temporary arrays.
+# The bytes for each bar's bookkeeping: its cell in the grid, its file and its position, with their temporary arrays.
 _KEY_BYTES = 16
 # The bytes of one float64 in a recursive operator's state.
 _STATE_BYTES = 8
@@ -41,7 +42,8 @@ _AMPLE_PREFETCH_BYTES = 128 << 20
 # A chunk of this many cells fills a GPU. Further memory is better spent on more waiting chunks, so that more files are
 # written at once.
 AMPLE_CHUNK_CELLS = 400_000
-# With few cores, touching more memory for the first time costs more than larger chunks save.
+# A machine with few cores gets smaller chunks. There, first touching the memory of a larger chunk would take more time
+# than the larger chunk saves.
 _AMPLE_CELLS_PER_THREAD = 100_000
 # Look-ahead rows are computed twice, so a chunk should be several times as long as its look-ahead.
 _AMPLE_ROWS_PER_LOOK_AHEAD_ROW = 8
@@ -60,7 +62,7 @@ def default_budget() -> int:
 def compilers_at_once(threads: int, budget: int | None) -> int:
     """Return how many compilers may run side by side.
 
-    They may use the whole budget, because they finish before the chunks fill it.
+    The compilers may use the whole memory budget, because they finish before the chunks need that memory.
     """
     return max(1, min(threads, (budget or default_budget()) // _COMPILER_BYTES))
 
@@ -70,7 +72,7 @@ class MemoryEstimate:
     """The bytes that a stream uses on the host and the device together, as a function of the chunk size."""
 
     symbols: int
-    # The look-ahead rows that each chunk reads beyond its own. Their bytes are part of `fixed`.
+    # The number of look-ahead rows that each chunk reads after its own rows. Their bytes are part of `fixed`.
     look_ahead: int
     # The bytes that do not depend on the chunk size.
     fixed: int
@@ -78,7 +80,7 @@ class MemoryEstimate:
     per_row: int
     # The part of `per_row` that a chunk still uses while it waits for the writer.
     waiting_per_row: int
-    # The rows of the longest look-back buffer.
+    # The number of rows in the longest look-back buffer.
     longest_look_back: int
 
     def total_bytes(self, chunk_rows: int) -> int:
@@ -95,12 +97,13 @@ def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int,
     value_bytes = np.dtype(plan.precision).itemsize
     width = layout.padded(symbols)
 
-    # These bytes last from chunk to chunk, for each symbol.
+    # First count the bytes that each symbol keeps from one chunk to the next.
     look_back_rows = layout.look_back_lengths(plan, stream_rows + look_ahead)
     buffer_rows = sum(look_back_rows.values()) + sum(layout.reserved_look_back_rows(plan, look_back_rows))
     state_bytes = buffer_rows * value_bytes + plan.state_rows * _STATE_BYTES
 
-    # These bytes are for one cell of a chunk. Some columns are also read with their exact, unrounded values.
+    # Then count the bytes for one cell of a chunk, which is one symbol at one time. Some columns are also read with
+    # their exact, unrounded values.
     exact_columns = kept + sum("codes" in node.attributes or "digit" in node.attributes for node in plan.inputs)
     input_bytes = len(plan.inputs) * value_bytes + exact_columns * EXACT_BYTES + _KEY_BYTES
     intermediate_bytes = (plan.panels + plan.columns - len(plan.inputs)) * value_bytes
@@ -149,9 +152,9 @@ def schedule(
 ) -> ChunkSchedule:
     """Split calendar rows into chunks that stay within a memory budget.
 
-    `asked` is the value of --chunk-rows, and it sets the chunk size. Without it, the size follows from `given`, which
-    is the value of --memory, or else from the `default` budget. `file_starts` are the rows at which output files start.
-    A chunk always starts at each row in `breaks`.
+    If `asked` (the value of --chunk-rows) is set, it is the chunk size. Otherwise the size is derived from the budget,
+    which is `given` (the value of --memory) or, if that is not set, `default`. `file_starts` are the rows at which
+    output files start. A chunk always starts at each row in `breaks`.
     """
     if given and not asked:
         _require_one_row(memory, given)
@@ -169,8 +172,8 @@ def schedule(
     else:
         max_rows = min(ample_rows, (budget - prefetch_bytes - memory.fixed) // memory.per_row)
         if not given:
-            # Look-ahead rows are computed twice, so a chunk should have at least as many rows of its own. The default
-            # budget may be exceeded for that, and to hold a single row.
+            # Look-ahead rows are computed twice, so a chunk should have at least as many rows of its own. A chunk may
+            # exceed the default budget to reach that length, or to hold even a single row.
             max_rows = max(max_rows, memory.look_ahead)
         max_rows = _clamp_rows(max_rows, memory)
         min_rows = max(math.ceil(max_rows / 2), memory.look_ahead)
@@ -224,8 +227,8 @@ def _clamp_rows(chunk_rows: int, memory: MemoryEstimate) -> int:
 def _split_rows(rows: range, max_rows: int, min_rows: int, file_starts: Sequence[int]) -> list[range]:
     """Split calendar rows into ranges of at most `max_rows`.
 
-    A range ends early at the start of an output file, if it still has `min_rows`. A file that lies within one chunk
-    is written as one row group.
+    A range ends early at the start of an output file, provided that the range keeps at least `min_rows` rows. This
+    helps because a file that lies within one chunk is written as one row group.
     """
     ranges = []
     start = rows.start

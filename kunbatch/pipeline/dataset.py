@@ -22,7 +22,7 @@ class ScannedKeys:
     """What a scan of the time and symbol columns found in each file."""
 
     bars: KeyIndex
-    # One for each joined table.
+    # The keys of each joined table.
     joins: Sequence[KeysByFile]
 
 
@@ -31,7 +31,8 @@ class Cutoff:
     """Where `--until` makes the input end."""
 
     day: date
-    # The last time that an earlier run saw. The input never ends before it, or stored rows would be lost.
+    # The last time that an earlier run saw. `--until` never cuts the input before this time, because stored rows would
+    # then be lost.
     last_seen: pa.Array | None
 
 
@@ -44,7 +45,7 @@ class Dataset(Inputs):
     grid: Grid
     # For each join, the bars that may use each of its rows.
     visibilities: Sequence[Visibility]
-    # The number of calendar rows that this run may read.
+    # This run may read only the first `horizon` calendar rows.
     horizon: int
     reader: Reader
 
@@ -56,7 +57,10 @@ def scan_dataset(
     known: ScannedKeys | None = None,
     cutoff: Cutoff | None = None,
 ) -> Dataset:
-    """Read the time and symbol columns of the input. Files that have not changed since `known` are skipped."""
+    """Read the time and symbol columns of the input.
+
+    `known` holds the keys from an earlier scan. Files that have not changed since that scan are not read again.
+    """
     tables = inputs.tables
     bars = build_key_index(tables.bars, parallel_map, known.bars if known else None)
     known_joins = known.joins if known else [{} for _ in tables.joins]

@@ -53,7 +53,7 @@ def read_chunks(
 def read_input_record(
     program: Program, reader: Reader, rows: range, options: Options, scratch: Path | None
 ) -> Generator[tuple[slice, InputRecord], None, None]:
-    """Read these calendar rows. After each chunk, yield its rows and the input record so far."""
+    """Read these calendar rows. After each chunk, yield the chunk's rows and the input record so far."""
     recorder = InputRecorder(reader, rows)
     with closing(read_chunks(program, reader, rows, options, scratch, [recorder])) as chunks:
         for chunk in chunks:

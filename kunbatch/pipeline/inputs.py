@@ -1,4 +1,7 @@
-"""Opens a config's input files, and binds the names in its formulas to their columns. This reads only footers."""
+"""Opens a config's input files, and binds the names in its formulas to their columns.
+
+Only the Parquet footers are read.
+"""
 
 from __future__ import annotations
 
@@ -68,7 +71,8 @@ def open_config(
 
 def open_config_tables(config: Config, diagnostics: Diagnostics, footers: Mapping[str, Footer]) -> Tables | None:
     """List and open a config's tables. If that fails, add the error to `diagnostics` and return None."""
-    # An output folder inside the input folder is not input. Only `run` requires the config to name an output.
+    # If the output folder lies inside the input folder, its files must not be read as input. The config may name no
+    # output at all, because only `run` requires one.
     own_folders: list[Path] = []
     with suppress(UserError):
         own_folders = [config.output_path().resolve(), config.state_path().resolve()]
@@ -84,7 +88,8 @@ def open_config_tables(config: Config, diagnostics: Diagnostics, footers: Mappin
 def bind_config(config: Config, tables: Tables | None, diagnostics: Diagnostics) -> tuple[Program, Inputs]:
     """Resolve a config's formulas against the columns of its tables, and raise all the errors gathered so far.
 
-    `tables` is None if they could not be opened. The formulas are still resolved, so that their errors show too.
+    `tables` is None if the tables could not be opened. The formulas are resolved even then, so that errors in the
+    formulas are reported too.
     """
     program = Program(config, resolve(config, tables.columns() if tables else None, diagnostics))
     assert tables is not None, "resolve raises the error that kept the tables from being opened"
@@ -110,7 +115,8 @@ def _wanted_columns(program: Program, tables: Tables, diagnostics: Diagnostics) 
             name, span = _first_reader(node, program)
             diagnostics.add(UserError(f"{error.message}; {name!r} reads it", at=span, hint=error.hint))
             continue
-        # Whether a text column holds numbers shows only when it is read. That error must then name a formula.
+        # Text that is not a number is found only when the column is read. Record a formula now, so that the error
+        # message can name it.
         if column.is_used_as_numbers and column.name in text_columns:
             column = replace(column, first_formula=_first_reader(node, program))
         wanted.append(column)
@@ -124,7 +130,10 @@ def _first_reader(column: Node, program: Program) -> tuple[str, SourceSpan]:
 
 
 def _kept_columns(config: Config, tables: Tables, diagnostics: Diagnostics) -> dict[str, Column]:
-    """Return the columns of `output.keep`, without repeats and without the keys, which are always written."""
+    """Return the columns of `output.keep`, without repeats.
+
+    The time and symbol columns are left out, because they are always written.
+    """
     seen = {tables.bars.time.casefold(), tables.bars.symbol.casefold()}
     kept = {}
     for entry in config.output.keep:

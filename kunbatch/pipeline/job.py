@@ -17,7 +17,7 @@ from kunbatch.util.parallel_map import ParallelMap, ThreadMap
 
 @dataclass(frozen=True)
 class Job:
-    """The three parts of a run, for code that needs all of them. Code that needs fewer takes those alone."""
+    """The three parts of a run, for code that needs all of them. Other code takes only the parts that it uses."""
 
     program: Program
     dataset: Dataset
@@ -27,17 +27,20 @@ class Job:
 
     @property
     def read_rows(self) -> range:
-        """The calendar rows that the output depends on: its own, their warm-up and the labels' look-ahead."""
+        """The calendar rows that the output depends on: the output rows, the warm-up and the labels' look-ahead."""
         return self.dataset.reader.rows_to_read(self.program.with_warm_up(self.output.rows))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Send a worker the config and the scanned keys. It builds the graph again, and reads no key again."""
+        """Pickle the job as its config, tables and scanned keys.
+
+        A worker then rebuilds the graph, but does not scan the keys again.
+        """
         dataset = self.dataset
         return _rebuild, (self.program.config, dataset.tables, dataset.keys, dataset.cutoff, self.parallel_map.threads)
 
 
 def make_job(program: Program, dataset: Dataset, parallel_map: ParallelMap) -> Job:
-    """Work out the output of a program on a dataset, and return all three as a job."""
+    """Work out the output of a program on a dataset, and return a job with all three parts."""
     return Job(program, dataset, make_output_spec(program, dataset), parallel_map)
 
 

@@ -25,7 +25,7 @@ class Options:
 
 
 class Described(Protocol):
-    """An engine, here or on a cluster, that can describe its hardware to the user."""
+    """A local or remote engine that can describe its hardware to the user."""
 
     @property
     def description(self) -> str: ...
@@ -44,7 +44,10 @@ class Reporter(Protocol):
         """Report a likely problem that does not stop the command."""
 
     def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
-        """Start a progress bar over `rows` calendar rows. Call the yielded function with each number of rows done."""
+        """Start a progress bar over `rows` calendar rows.
+
+        To advance the bar, call the yielded function with the number of rows that have just been finished.
+        """
 
 
 def open_engine(name: str, threads: int, budget: int | None = None) -> Engine:
@@ -67,7 +70,7 @@ def open_engine(name: str, threads: int, budget: int | None = None) -> Engine:
 
 
 def open_candidate(name: str, options: Options, least_memory: int = 0) -> Engine:
-    """Open an engine. With `--engine auto`, also test it now, while the next engine can still take its place."""
+    """Open an engine. With `--engine auto`, also test it now, so that another engine can be chosen if it fails."""
     engine = open_engine(name, options.threads, options.memory)
     if options.engine == "auto":
         engine.try_out(least_memory)
@@ -77,7 +80,7 @@ def open_candidate(name: str, options: Options, least_memory: int = 0) -> Engine
 def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporter, least_memory: int = 0) -> Engine:
     """Open the engine that --engine names or, for `auto`, the first candidate that works.
 
-    `least_memory` is the bytes that the job uses with the smallest chunks, or 0 if that is unknown.
+    `least_memory` is the number of bytes that the job uses with the smallest chunks, or 0 if that is unknown.
     """
     open_by_name = partial(open_candidate, options=options, least_memory=least_memory)
     _, engine = first_that_works(options.engine, candidates, open_by_name, reporter)

@@ -17,7 +17,7 @@ from kunbatch.pipeline.provenance import provenance
 
 
 def make_output_spec(program: Program, dataset: Dataset) -> OutputSpec:
-    """Return the rows, schema and partitioning of the output. It reads and writes no file."""
+    """Return the rows, schema and partitioning of the output. No file is read or written."""
     config = program.config
     is_daily = config.output.every == "day"
     has_many_rows_a_day = dataset.grid.is_intraday and not is_daily and config.input.resample != DAY
@@ -64,7 +64,10 @@ def _fields(program: Program, dataset: Dataset, is_daily: bool) -> list[tuple[st
 
 
 def _kept_metadata(dataset: Dataset) -> dict[str, list[str]]:
-    """Return the metadata fields for `output.keep`. A kept label of another output is marked, as it looks ahead."""
+    """Return the metadata fields for `output.keep`.
+
+    A kept column that is a label of another kunbatch output is also listed under `kept_labels`, because it looks ahead.
+    """
     labels = {name.casefold() for name, facts in dataset.tables.columns().items() if facts.label_of}
     kept_labels = [name for name, column in dataset.kept.items() if column.name.casefold() in labels]
     fields = {"keep": list(dataset.kept), "kept_labels": kept_labels}

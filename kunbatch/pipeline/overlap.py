@@ -17,7 +17,10 @@ Item = TypeVar("Item")
 
 @contextmanager
 def prefetch(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
-    """Yield an iterator over the same items, which makes the next item on another thread while this one is in use."""
+    """Yield an iterator over the same items.
+
+    It fetches the next item on another thread while the caller uses the current item.
+    """
 
     def take() -> Item | None:
         return next(items, None)

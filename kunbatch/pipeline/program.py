@@ -1,4 +1,4 @@
-"""A program: what a config says without its data. That is its formulas, their plan, and the rows that they need."""
+"""A program: a config's formulas, their plan, and their look-back and look-ahead. None of it depends on the data."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Program:
 
     @cached_property
     def window_rows(self) -> dict[Node, int]:
-        """For each root, how many earlier calendar rows its windows read.
+        """For each result's node, how many earlier calendar rows its windows read.
 
         This is 0 with `gaps: skip`, where windows count a symbol's own bars instead of calendar rows.
         """
@@ -64,7 +64,7 @@ class Program:
         return max(self.lookaheads.values(), default=0)
 
     def with_warm_up(self, rows: range) -> range:
-        """Extend calendar rows to the earliest row that can affect their results."""
+        """Return these calendar rows with their warm-up: all the earlier rows that can affect their results."""
         return range(max(0, rows.start - self.look_back), rows.stop)
 
 

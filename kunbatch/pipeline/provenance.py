@@ -75,7 +75,10 @@ def _input_settings(settings: InputSettings) -> dict[str, object]:
 
 
 def _as_config_entries(definitions: Iterable[Definition]) -> dict[str, object]:
-    """Return definitions as a config would state them. An entry names its file's syntax unless that is the default."""
+    """Return definitions as a config would state them.
+
+    If a definition comes from a file that does not use the default syntax, its entry names that file's syntax.
+    """
     entries: dict[str, object] = {}
     for definition in definitions:
         extras: dict[str, object] = {}
@@ -101,8 +104,8 @@ def _definitions(metadata: OutputMetadata) -> dict[str, object]:
 def _wordings(metadata: OutputMetadata) -> dict[str, list[object]]:
     """Return the text of each formula, by case-folded name.
 
-    Each value is a list, because a function and a series may have the same name. The formulas that are settings have
-    their names in backticks.
+    Each value is a list, because a function and a series may have the same name. The settings `where`, `universe` and
+    `post` are formulas too, and their names here include the backticks.
     """
     wordings: dict[str, list[object]] = {f"`{key}`": [metadata.get(key)] for key in ("where", "universe", "post")}
     for head, wording in sorted(_definitions(metadata).items()):
@@ -112,7 +115,10 @@ def _wordings(metadata: OutputMetadata) -> dict[str, list[object]]:
 
 
 def _differences(now: OutputMetadata, then: OutputMetadata) -> tuple[list[str], list[str]]:
-    """Return the names of the settings, and of the formulas, whose text differs or that only one run has."""
+    """Return two lists of names: the settings and the formulas that differ between two runs.
+
+    A setting or formula differs if its text has changed, or if only one run has it.
+    """
     settings = [f"`{key}`" for key in _SHARED_SETTINGS if now.get(key) != then.get(key)]
     wordings = _wordings(now)
     earlier = _wordings(then)

@@ -26,10 +26,10 @@ from kunbatch.util.timer import Timer
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """The state from which a stream continues an earlier one."""
+    """The saved state from which a stream continues an earlier stream."""
 
     snapshot: Snapshot
-    # For each symbol, its rows before the stream's first. With `gaps: skip`, only its own bars count.
+    # For each symbol, how many rows it has before the stream's first row. With `gaps: skip`, only its own bars count.
     symbol_rows: NDArray[np.int64]
 
 
@@ -39,7 +39,8 @@ class ComputedChunk:
 
     chunk: Chunk
     results: Results
-    # The bars that go to the output, with their results. They differ from the above only with `output.every`.
+    # The bars that go to the output, with their results. They are the same as `chunk` and `results` unless the config
+    # sets `output.every`.
     output: tuple[Chunk, Results]
 
 
@@ -47,7 +48,10 @@ class StreamObserver:
     """Watches a stream, for example to hash, check or checkpoint it. A subclass overrides the hooks that it needs."""
 
     def after_read(self, chunk: Chunk, columns: Sequence[Values]) -> None:
-        """Receive a chunk and its unrounded columns. This may run on the reading thread, one chunk early."""
+        """Receive a chunk and its unrounded columns.
+
+        This may run on the reading thread, while the previous chunk is still being computed.
+        """
 
     def before_step(self, chunk: Chunk, executor: Executor) -> None:
         """Receive the executor while it holds the state from before this chunk."""
@@ -98,7 +102,7 @@ class Stream:
 def stream_memory(plan: Plan, reader: Reader, rows: range, rows_before: int = 0) -> MemoryEstimate:
     """Estimate the memory for reading and computing these calendar rows.
 
-    `rows_before` is the length of the earlier stream that this one continues.
+    If this stream continues an earlier stream, `rows_before` is the number of rows in the earlier stream.
     """
     look_ahead = min(reader.look_ahead, reader.horizon - rows.start - 1)
     computing = estimate_memory(plan, len(reader.grid.symbols), rows_before + len(rows), look_ahead, len(reader.kept))
@@ -126,10 +130,11 @@ def open_stream(
 ) -> Iterator[Stream]:
     """Open a stream over these calendar rows. Without an engine, its chunks can only be read.
 
-    With `output`, chunks end where its files do if they can. A chunk always starts at each row in `breaks`.
-    `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own, and
-    `memory` replaces the estimate, for a caller that keeps more for each chunk. `prefetch` reads each chunk early,
-    on another thread. Turn it off if the caller may stop after any chunk and has little work to overlap.
+    If `output` is given, chunks end at the boundaries of its files where possible. A chunk always starts at each row in
+    `breaks`. `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own
+    plan. `memory` replaces the memory estimate, for a caller that keeps extra data for each chunk. With `prefetch`,
+    another thread reads the next chunk in advance. Turn prefetching off if the caller may stop after any chunk and has
+    little work to do during the read.
     """
     plan = plan or program.plan
     timer = timer or Timer()

@@ -14,7 +14,7 @@ class Match:
     # How many of those bars found a row, as a count and as a share.
     matched: int
     match_rate: float
-    # The match rate on the last day of those bars alone.
+    # The match rate on the last day only.
     last_day_rate: float
 
 

@@ -13,7 +13,8 @@ from kunbatch.ir.nodes import Op
 from kunbatch.plan import make_plan
 from kunbatch.runtime.engine import Engine, Executor, StreamShape
 
-# The values go to the engine in batches. Each batch poses as a market with one calendar row and this many symbols.
+# The values go to the engine in batches. Each batch is presented as a market with one calendar row and this many
+# symbols.
 _BATCH_VALUES = 1 << 16
 
 

@@ -5,7 +5,7 @@ therefore either miss real errors or always fail. So the engine runs twice:
 
 1. It computes the graph as written, and returns the result of every step. The reference recomputes each step from the
    inputs that the engine used for that step, and the two results must agree within the step's tolerance.
-2. It runs the fused kernels that `run` uses. Their results must be bit-identical to those from point 1.
+2. It runs the fused kernels that `run` uses. Their results must be bit-identical to the results of the first run.
 """
 
 from __future__ import annotations
@@ -62,7 +62,10 @@ class Difference:
 
 @dataclass
 class Drift:
-    """How far a factor is from the reference's own end-to-end result. It is reported, but never fails validation."""
+    """How far a factor is from the result that the reference computes on its own, from the input columns.
+
+    Drift is reported, but never fails validation.
+    """
 
     # The difference is relative where the reference's magnitude is above 1, and absolute elsewhere.
     largest_difference: float = 0.0
@@ -234,8 +237,8 @@ class _Comparer:
     def _first_checked_cell(self, chunk: Chunk, node: Node) -> int:
         """Return the first cell of the chunk in which a node has its whole look-back.
 
-        If the stream starts after the calendar's first row, the node's earlier values lack part of their look-back. No
-        result reads those values, so they are not checked.
+        If the stream starts after the calendar's first row, the node's values before that cell lack part of their
+        look-back. No result reads those values, so they are not checked.
         """
         if not self._stream_start:
             return 0
@@ -252,7 +255,10 @@ class _Comparer:
         expected: Floats,
         tolerance: Floats,
     ) -> None:
-        """Count a node's wrong cells. The first wrong cell of each check and node also starts a new difference."""
+        """Count a node's wrong cells.
+
+        The first time that a node fails a check, also add a Difference that describes the first wrong cell.
+        """
         if not len(wrong_cells):
             return
         if (check, node) not in self._differences:

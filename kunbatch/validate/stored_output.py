@@ -86,7 +86,10 @@ def checking_stored_output(
 def first_stored_difference(
     job: Job, engine: Engine, options: Options, reporter: Reporter, days: Days, find_changes: ChangeFinder
 ) -> Change | None:
-    """Compute these days until a stored file differs, and return its earliest change. Return None if none differs."""
+    """Compute these days until a stored file differs from the results, and return that file's earliest change.
+
+    Return None if no file differs.
+    """
     checked_rows = output_rows(job.program.config, job.dataset, *days)
     rows = job.program.with_warm_up(checked_rows)
     reader = job.dataset.reader
