@@ -1,1 +1,1 @@
-"""The work that each command does, in a module of its own. `cli.py` parses the arguments and `display.py` prints."""
+"""The commands' work, apart from validate/ and report/. `cli.py` parses the arguments and `display.py` prints."""

@@ -144,21 +144,23 @@ def schedule(
     rows: range,
     file_starts: Sequence[int],
     *,
-    asked: int | None,
-    given: int | None,
+    chunk_rows: int | None,
+    memory_budget: int | None,
     default: int,
     threads: int,
     breaks: Collection[int] = (),
 ) -> ChunkSchedule:
     """Split calendar rows into chunks that stay within a memory budget.
 
-    If `asked` (the value of --chunk-rows) is set, it is the chunk size. Otherwise the size is derived from the budget,
-    which is `given` (the value of --memory) or, if that is not set, `default`. `file_starts` are the rows at which
+    If `chunk_rows` (the value of --chunk-rows) is set, it is the chunk size. Otherwise the size is derived from the
+    budget, which is `memory_budget` (the value of --memory) or, if that is not set, `default`.
+
+    `file_starts` are the rows at which
     output files start. A chunk always starts at each row in `breaks`.
     """
-    if given and not asked:
-        _require_one_row(memory, given)
-    budget = given or default
+    if memory_budget and not chunk_rows:
+        _require_one_row(memory, memory_budget)
+    budget = memory_budget or default
 
     # 1. Set aside a part of the budget for prefetching input.
     free_bytes = max(0, budget - memory.total_bytes(1))
@@ -166,12 +168,12 @@ def schedule(
 
     # 2. Choose the size of a chunk.
     ample_rows = _ample_rows(memory, threads)
-    if asked:
-        max_rows = _clamp_rows(asked, memory)
+    if chunk_rows:
+        max_rows = _clamp_rows(chunk_rows, memory)
         min_rows = max_rows
     else:
         max_rows = min(ample_rows, (budget - prefetch_bytes - memory.fixed) // memory.per_row)
-        if not given:
+        if not memory_budget:
             # Look-ahead rows are computed twice, so a chunk should have at least as many rows of its own. A chunk may
             # exceed the default budget to reach that length, or to hold even a single row.
             max_rows = max(max_rows, memory.look_ahead)
@@ -187,7 +189,7 @@ def schedule(
 
     # 4. Spend what is left on more waiting chunks, so that more files are written at once. If the budget limited the
     # chunk size, what is left goes to the writers' own buffers instead.
-    spare_bytes = budget - size if asked or max_rows >= ample_rows else 0
+    spare_bytes = budget - size if chunk_rows or max_rows >= ample_rows else 0
     waiting_chunk_bytes = memory.waiting_per_row * (longest + memory.look_ahead)
     useful_waiting = min(threads, len(ranges) - 1)
     extra_waiting = max(0, min(spare_bytes // waiting_chunk_bytes, useful_waiting - _MIN_WAITING_CHUNKS))

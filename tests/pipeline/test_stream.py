@@ -102,22 +102,30 @@ def test_what_is_not_a_size(text):
         parse_size(text)
 
 
-def schedule(project, library, *, rows=range(2520), files=(), look_ahead=0, asked=None, given=None, threads=16):
+def schedule(
+    project, library, *, rows=range(2520), files=(), look_ahead=0, chunk_rows=None, memory_budget=None, threads=16
+):
     estimate = chunking.estimate_memory(project.config(include=library).program().plan, 5000, 2520, look_ahead)
     return estimate, chunking.schedule(
-        estimate, rows, files, asked=asked, given=given, default=chunking.USUAL_BUDGET, threads=threads
+        estimate,
+        rows,
+        files,
+        chunk_rows=chunk_rows,
+        memory_budget=memory_budget,
+        default=chunking.USUAL_BUDGET,
+        threads=threads,
     )
 
 
 @pytest.mark.parametrize("megabytes", [60, 200, 512, 2048, 100_000])
 def test_all_that_is_in_flight_fits_the_budget(project, megabytes):
-    estimate, chosen = schedule(project, "alpha158", given=megabytes << 20)
+    estimate, chosen = schedule(project, "alpha158", memory_budget=megabytes << 20)
     waiting = (chosen.waiting - 2) * chosen.chunk_rows * estimate.waiting_per_row
     assert estimate.total_bytes(chosen.chunk_rows) + waiting + chosen.scan_budget.prefetch_bytes <= megabytes << 20
 
 
 def test_more_memory_keeps_more_writers_busy(project):
-    waiting = [schedule(project, "alpha158", given=size << 20)[1].waiting for size in (256, 2048, 100_000)]
+    waiting = [schedule(project, "alpha158", memory_budget=size << 20)[1].waiting for size in (256, 2048, 100_000)]
     assert waiting[0] == 2 < waiting[1] < waiting[2] == 16
 
 
@@ -137,7 +145,7 @@ def test_chunks_end_with_files_unless_their_size_is_given(project):
 
     months, years = range(0, 2520, 21), range(0, 2520, 252)
     assert {chunk_range.start for chunk_range in chunk_ranges(files=months)} < set(months)
-    assert {len(chunk_range) for chunk_range in chunk_ranges(rows=range(2500), files=months, asked=50)} == {50}
+    assert {len(chunk_range) for chunk_range in chunk_ranges(rows=range(2500), files=months, chunk_rows=50)} == {50}
     assert [row for chunk_range in chunk_ranges(rows=range(7, 2520), files=years) for row in chunk_range] == list(
         range(7, 2520)
     )
