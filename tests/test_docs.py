@@ -127,7 +127,7 @@ def test_examples(page, folder, request):
             on_a_network_of_its_own(block, folder)
         elif language == "console":
             assert cli(*shlex.split(first.removeprefix("$ kunbatch "))).output == rest
-        else:
+        elif language != "text":  # A diagram.
             assert language == "sh"
             for line in block.splitlines():
                 run_line(line, request)

@@ -155,8 +155,7 @@ def schedule(
     If `chunk_rows` (the value of --chunk-rows) is set, it is the chunk size. Otherwise the size is derived from the
     budget, which is `memory_budget` (the value of --memory) or, if that is not set, `default`.
 
-    `file_starts` are the rows at which
-    output files start. A chunk always starts at each row in `breaks`.
+    `file_starts` are the rows at which output files start. A chunk always starts at each row in `breaks`.
     """
     if memory_budget and not chunk_rows:
         _require_one_row(memory, memory_budget)

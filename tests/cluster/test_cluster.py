@@ -279,7 +279,7 @@ def test_a_node_with_another_kunbatch_or_without_the_engine(project, empty, star
     # Ray itself may be found only through the path that is there already.
     python_path = os.pathsep.join(filter(None, [str(other), os.getenv("PYTHONPATH")]))
     assert_says(refusal(PYTHONPATH=python_path), "node 127.0.0.1", "it has kunbatch 0.0.9", "install the same")
-    (other / "kunbatch" / "startup.py").unlink()
+    (other / "kunbatch" / "util" / "process.py").unlink()
     assert_says(refusal(PYTHONPATH=python_path), "node 127.0.0.1", "No module named", "install the same")
     assert_says(refusal(CXX="/nowhere/c++"), "the cpu engine does not work", "node 127.0.0.1", "/nowhere/c++")
     assert_says(refusal(engine="cuda"), "the cuda engine does not work", "no node has a GPU")

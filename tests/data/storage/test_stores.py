@@ -46,9 +46,7 @@ class Server:
         raise TimeoutError(self._command)
 
     def request(self, path, data=None):
-        request = urllib.request.RunRequest(
-            f"http://{self.address}/{path}", data, {"Content-Type": "binary/octet-stream"}
-        )
+        request = urllib.request.Request(f"http://{self.address}/{path}", data, {"Content-Type": "binary/octet-stream"})
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
 
     def stop(self):
