@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import assert_bit_identical, assert_values, day, one_time
+from helpers import assert_bit_identical, assert_values, day, evaluate, one_time
 
 from kunbatch import ops
 from kunbatch.ir.nodes import describe
@@ -54,8 +54,8 @@ EXPECTED = {
 }
 
 
-def test_values(project, any_engine):
-    assert_values(project.evaluate(any_engine, BARS, EXPECTED), EXPECTED)
+def test_values(any_engine):
+    assert_values(evaluate(any_engine, BARS, EXPECTED), EXPECTED)
 
 
 @pytest.mark.parametrize(
@@ -68,25 +68,25 @@ def test_values(project, any_engine):
         ("rank(w) > 0.5", [0, 1, 0, 1, 1, 0, 0]),
     ],
 )
-def test_the_universe_says_who_takes_part(project, any_engine, universe, members):
+def test_the_universe_says_who_takes_part(any_engine, universe, members):
     formulas = ["in_universe", "rank(w) > 0", "cs_count(w)", "w"]
-    results = list(project.evaluate(any_engine, BARS, formulas, universe=universe).values())
+    results = list(evaluate(any_engine, BARS, formulas, universe=universe).values())
     assert results == [members, [member or _ for member in members], [sum(members)] * 7, BARS["w"].to_pylist()]
 
 
 @pytest.mark.parametrize(("keys", "count"), [({}, 3), ({"universe": "in_universe"}, 2)])
-def test_an_input_column_may_be_called_in_universe(project, keys, count):
+def test_an_input_column_may_be_called_in_universe(keys, count):
     bars = one_time(in_universe=[True, False, True])
-    assert list(project.evaluate("polars", bars, ["in_universe", "cs_count(1)"], **keys).values()) == [
+    assert list(evaluate("polars", bars, ["in_universe", "cs_count(1)"], **keys).values()) == [
         [1, 0, 1],
         [count] * 3,
     ]
 
 
-def test_a_named_cross_section_that_the_universe_uses_takes_everyone(project):
+def test_a_named_cross_section_that_the_universe_uses_takes_everyone():
     let = {"everyone": "cs_count(w)", "count(y)": "cs_count(y)"}
     keys = {"let": let, "universe": "everyone + count(w) == 14 and w > 2"}
-    results = project.evaluate("polars", BARS, ["everyone", "count(w)", "cs_count(w)"], **keys)
+    results = evaluate("polars", BARS, ["everyone", "count(w)", "cs_count(w)"], **keys)
     assert [set(values) for values in results.values()] == [{7}, {2}, {2}]
 
 
@@ -103,7 +103,7 @@ def test_a_named_grouping_is_the_chain_it_names_and_is_sorted_once(project):
     assert (computed.count("split"), computed.count("bucket")) == (2, 1)
 
 
-def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeypatch):
+def test_a_new_step_is_one_declaration_and_composes(any_engine, monkeypatch):
     monkeypatch.setattr(ops, "STEPS", dict(ops.STEPS))
 
     @chain_step(into=ops.STEPS)
@@ -111,7 +111,7 @@ def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeyp
         return groups.among(ops.pointwise.greater(groups.apply(ops.cross_section.demean, x), ops.constant(value=0.0)))
 
     formula = "cs_sum(x, by=g >> above_mean(x) >> top(w, 1))"
-    assert project.evaluate(any_engine, BARS, [formula]) == {formula: [4, 4, 4, 9, 9, 9, _]}
+    assert evaluate(any_engine, BARS, [formula]) == {formula: [4, 4, 4, 9, 9, 9, _]}
 
 
 @pytest.mark.parametrize(
@@ -127,8 +127,8 @@ def test_a_new_step_is_one_declaration_and_composes(project, any_engine, monkeyp
     ],
     ids=lambda keys: str(keys.type),
 )
-def test_a_key_of_any_type_is_never_rounded(project, any_engine, keys):
-    results = project.evaluate(any_engine, one_time(k=keys), ["cs_count(1, by=named)"], let={"named": "k"})
+def test_a_key_of_any_type_is_never_rounded(any_engine, keys):
+    results = evaluate(any_engine, one_time(k=keys), ["cs_count(1, by=named)"], let={"named": "k"})
     assert list(results.values()) == [[2, 1, 2, _]]
 
 
@@ -140,29 +140,29 @@ def test_a_key_may_change_its_type_between_files_but_not_its_kind(project):
     assert "types that do not mix" in project.refusal()
 
 
-def test_neutralize_is_one_weighted_fit_with_a_dummy_for_each_group(project, any_engine):
+def test_neutralize_is_one_weighted_fit_with_a_dummy_for_each_group(any_engine):
     rng = np.random.default_rng(0)
     y, a, b, w = rng.normal(size=(4, 200))
     groups, w = rng.integers(5, size=200), np.abs(w)
     design = np.column_stack([a, b, np.eye(5)[groups]])
     expected = y - design @ np.linalg.lstsq(design * np.sqrt(w)[:, None], y * np.sqrt(w))[0]
     formulas = [f"neutralize(y, {xs}, by=g, weight=w)" for xs in ("a, b", "a, 3 * a + 1, g, b, a - b, 7", "1e6 + b, a")]
-    results = project.evaluate(any_engine, one_time(y=y, a=a, b=b, w=w, g=groups), formulas, precision="float64")
+    results = evaluate(any_engine, one_time(y=y, a=a, b=b, w=w, g=groups), formulas, precision="float64")
     for result in results.values():
         np.testing.assert_allclose(result, expected, rtol=0, atol=1e-9)
 
 
-def test_a_regressor_that_differs_from_another_only_by_float32_rounding_is_dropped(project, any_engine):
+def test_a_regressor_that_differs_from_another_only_by_float32_rounding_is_dropped(any_engine):
     y, a = np.random.default_rng(0).normal(size=(2, 30))
-    alone, twice = project.evaluate(
+    alone, twice = evaluate(
         any_engine, one_time(y=y, a=a), ["neutralize(y, a)", "neutralize(y, a, a / 3 + 100)"]
     ).values()
     assert alone == twice and None not in alone
 
 
-def test_correlations_of_two_values_tie(project, any_engine, market):
+def test_correlations_of_two_values_tie(any_engine, market):
     formulas = ["abs(ts_corr(close, volume, 2))", "abs(cs_corr(close, wild, by=sector >> top(close + 0 * wild, 2)))"]
-    assert [set(values) for values in project.evaluate(any_engine, market, formulas).values()] == [{1, _}] * 2
+    assert [set(values) for values in evaluate(any_engine, market, formulas).values()] == [{1, _}] * 2
 
 
 def test_results_are_bit_identical_without_the_non_members(project, engine):
