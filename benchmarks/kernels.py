@@ -149,9 +149,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     cross_sections = {
         f"f{i}_{x}": call.format(x) for i, call in enumerate(_CROSS_SECTIONS) for x in ("open", "high", "low", "close")
     }
-    workloads[f"{len(cross_sections)} sorted and grouped cross-sections"] = _factors(
-        bench, factors=cross_sections
-    )
+    workloads[f"{len(cross_sections)} sorted and grouped cross-sections"] = _factors(bench, factors=cross_sections)
     for name, factors in workloads.items():
         base = _time_passes(bench, factors, small).sample
         for market in (bench.market(), bench.market(days=0.1, symbols=10)):

@@ -85,8 +85,8 @@ def winsorize_mad(groups: CrossSections, x: Series, k: Number) -> Estimate:
 
 @cross_section("neutralize", work_arrays=5)
 def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQUAL) -> Estimate:
-    """The residual of a weighted least-squares regression of y on the other series. Each group has its own intercept,
-    and all groups share the slopes. Collinear regressors are dropped.
+    """The residual of a weighted least-squares regression of y on the series x. Each group has its own intercept, and
+    all groups share the slopes. Collinear regressors are dropped. Without a weight, all members count equally.
     """
     columns = [y, *x]
     deviations = [groups.deviations(column, weight) for column in columns]
@@ -115,7 +115,7 @@ def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQ
 
 @cross_section("cs_count", min_count=0, ulps=0, for_whole_group=True)
 def cs_count(groups: CrossSections, x: Series) -> Estimate:
-    """The number of members in the group. It is 0, not missing, if there are none."""
+    """The number of symbols in the group whose x is present. The count is 0, not missing, if there are none."""
     return Estimate(groups.count)
 
 
@@ -127,7 +127,9 @@ def cs_sum(groups: CrossSections, x: Series) -> Estimate:
 
 @cross_section("cs_mean", work_arrays=3, for_whole_group=True)
 def cs_mean(groups: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimate:
-    """The weighted mean of x over the group. If x is the same for all members, the mean is exactly that value."""
+    """The mean of x over the group, weighted if a weight is given. If x is the same for all members, the mean is
+    exactly that value.
+    """
     base, shift = groups.centre(x, weight)
     return Estimate(base + shift, lambda: groups.range(only_where(x, weight != 0)))
 

@@ -96,5 +96,7 @@ def top(groups: Groups, x: Series, n: Size) -> Groups:
 
 @chain_step()
 def bucket(groups: Groups, x: Series, n: Size, min_count: Size = 1) -> Groups:
-    """In a by= chain: splits each group into n buckets, at that group's quantiles of x."""
+    """In a by= chain: splits each group into n buckets, at that group's quantiles of x. A group with fewer than
+    min_count members is dropped.
+    """
     return groups.split(groups.apply(cross_section.bucket, x, n=n, min_count=min_count))

@@ -144,7 +144,7 @@ def new_month(histories: Histories, month: Calendar) -> Estimate:
 @recursive("parabolic_stop", state_size=6, ulps=1)
 def sar(histories: Histories, high: Series, low: Series, step: Number = 0.02, limit: Number = 0.2) -> Estimate:
     """The parabolic stop and reverse (SAR), as in TA-Lib. It starts on the second bar, and skips bars whose high or low
-    is missing.
+    is missing. The acceleration factor starts at step, and grows by step up to limit.
     """
     highs, lows = high.to_numpy(), low.to_numpy()
     step = min(step, limit)

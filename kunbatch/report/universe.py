@@ -46,7 +46,10 @@ def universe_to_compute(formulas: Formulas) -> Factor | None:
 
 
 class UniverseReader:
-    """Streams the input alongside the output, to look up whether each written row is in the universe, and its group."""
+    """Streams the input alongside the output, to look up facts that the output does not hold.
+
+    For each written row, it finds whether the row is in the universe, and the row's value in the `--by` column.
+    """
 
     def __init__(self, config: Config, by: str | None, reader: OutputReader, threads: int) -> None:
         """Open the input and scan its keys. `by` names an input column to group by, if there is one."""
