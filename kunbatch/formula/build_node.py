@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 
 from kunbatch import ops
 from kunbatch.config.settings import Settings
@@ -62,6 +63,7 @@ class NodeBuilder:
         """`columns` is keyed by case-folded column name."""
         self._coverage = settings.coverage
         self._skips_gaps = settings.skips_gaps
+        self._columns = columns
         self._integers = IntegerComparer(columns)
         # The columns that do not hold numbers.
         self.non_numeric_columns = {name for name, facts in columns.items() if not facts.is_number}
@@ -69,6 +71,12 @@ class NodeBuilder:
         self.unparsable_columns = {name for name in self.non_numeric_columns if not columns[name].is_text}
         # The grouping that every cross-section starts from.
         self.universe = Groups()
+
+    def fork(self) -> NodeBuilder:
+        """Return a builder with the same settings and universe, and with a cache of its own."""
+        fork = copy(self)
+        fork._integers = IntegerComparer(self._columns)
+        return fork
 
     def numbers(self, value: Value) -> Node:
         """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""

@@ -53,15 +53,28 @@ class Evaluator:
         self.builder = builder
         self._diagnostics = diagnostics
         self._values: dict[tuple[Entry, tuple[Value, ...]], Value | None] = {}
-        self._trees: dict[Text, Term | None] = {}
+        # For a fork, the values that its parent has cached.
+        self._inherited: Mapping[tuple[Entry, tuple[Value, ...]], Value | None] = {}
+        self._trees: dict[Text, Term] = {}
+        self._unparsable: set[Text] = set()
         # The definitions that are being evaluated now, and all that have been evaluated. Both dicts are ordered sets.
         self._active: dict[Entry, None] = {}
         self.used: dict[Entry, None] = {}
         # For each definition that depends on lead(), this holds the first operator or definition in it that reads later
         # rows. It also holds the formula and the term where that use occurs.
         self._leads: dict[Entry, tuple[Op | Entry, Text, Term]] = {}
-        self._term_count = 0
+        self.term_count = 0
         self._in_universe: Value | None = None
+
+    def fork(self, diagnostics: Diagnostics) -> Evaluator:
+        """Return an evaluator that starts from this one's values, but keeps its own values, errors and term count."""
+        fork = Evaluator(self.names, self.builder.fork(), diagnostics)
+        fork._inherited = self._values
+        # Sharing the trees spares each fork from parsing the same functions again. A scope has only so many.
+        fork._trees = self._trees
+        fork._leads = self._leads.copy()
+        fork._in_universe = self._in_universe
+        return fork
 
     def value(self, entry: Entry, **arguments: Value) -> Value | None:
         """Return a definition's value for these arguments, or None if it has an error."""
@@ -100,7 +113,7 @@ class Evaluator:
         if entry not in self._leads:
             return None
         step, text, term = self._leads[entry]
-        path = [entry.name]
+        path = [] if entry.is_unnamed else [entry.name]
         while isinstance(step, Entry):
             path.append(step.name)
             step = self._leads[step][0]
@@ -108,14 +121,20 @@ class Evaluator:
 
     def _tree(self, frame: _Frame) -> Term | None:
         """Return the syntax tree of a frame's formula, or None if it has a syntax error. Each text is parsed once."""
-        if frame.text not in self._trees:
-            self._trees[frame.text] = None
-            try:
-                self._trees[frame.text] = parse(frame.text, frame.entry.definition.syntax)
-            except UserError as error:
-                message = f"in {frame.entry.title}: {error.message}"
-                self._diagnostics.add(UserError(message, at=error.at, hint=error.hint))
-        return self._trees[frame.text]
+        text = frame.text
+        if tree := self._trees.get(text):
+            return tree
+        if text in self._unparsable:
+            return None
+        try:
+            tree = parse(text, frame.entry.definition.syntax)
+        except UserError as error:
+            self._unparsable.add(text)
+            self._diagnostics.add(UserError(frame.entry.locate(error.message), at=error.at, hint=error.hint))
+            return None
+        if not frame.entry.is_further:
+            self._trees[text] = tree
+        return tree
 
     def _formula(self, frame: _Frame) -> Expansion:
         """Evaluate a frame's whole formula."""
@@ -129,6 +148,8 @@ class Evaluator:
         key = entry, tuple(arguments.values())
         if key in self._values:
             return self._values[key]
+        if key in self._inherited:
+            return self._inherited[key]
         self._active[entry] = None
         self.used[entry] = None
         definition = entry.definition
@@ -149,8 +170,8 @@ class Evaluator:
 
     def _term(self, term: Term, frame: _Frame) -> Expansion:
         """Evaluate one term of a syntax tree. If the term has an error, record it and return None."""
-        self._term_count += 1
-        if self._term_count > limits.TERMS:
+        self.term_count += 1
+        if self.term_count > limits.TERMS:
             message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
             raise LimitError(message, at=frame.text.span, hint="look for functions that call one another")
         try:
@@ -294,12 +315,9 @@ class Evaluator:
         root = frame
         while root.caller:
             root = root.caller[0]
-        title = frame.entry.title
-        if root.entry is not frame.entry:
-            title += f", used by {root.entry.title}"
         included_at = frame.entry.definition.included_at if frame.entry.definition.built_in else None
         at = included_at or frame.text.within(*term.span)
-        self._diagnostics.add(UserError(f"in {title}: {message}", at=at, hint=error.hint))
+        self._diagnostics.add(UserError(frame.entry.locate(message, root.entry), at=at, hint=error.hint))
 
 
 def _all_known(values: Mapping[str, Value | None]) -> dict[str, Value] | None:

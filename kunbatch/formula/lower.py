@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -70,31 +71,62 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnosti
 
     If `columns` is None, every otherwise unknown name is accepted as a column.
     """
-    scope = build_scope(config, diagnostics)
-    # The dict serves as an ordered set.
-    selected = dict.fromkeys(select_factors(scope, config.output.select, diagnostics) + scope.with_role(Role.LABEL))
-    resolver = _Resolver(config, scope, columns, diagnostics)
-    written = [column for column in map(resolver.column, selected) if column]
-    where = resolver.where(config.output.where) if config.output.where else None
-    helpers = tuple(
-        entry.definition for entry in resolver.used if scope.entries.get(entry.key) is entry and entry not in selected
-    )
-    required = [resolver.condition(name, formula) for name, formula in config.checks.require]
-    conditions = tuple(condition for condition in required if condition)
-    for result in filter(None, (resolver.universe, *written, where, *conditions)):
-        resolver.refuse_stored_labels(result)
-
-    # A definition that this run does not compute may use columns that the input lacks. Its other errors are still
-    # reported now.
-    resolver.check(entry for entry in scope.entries.values() if not (entry.definition.built_in or entry in selected))
-    diagnostics.raise_any()
-    if not written:
+    formulas = FormulaResolver(config, columns, diagnostics).formulas
+    if not formulas.columns:
         hint = "add `factors: {mom: delta(close, 20)}` or `include: [alpha158]`"
         raise UserError(f"{config.file} has no factor to compute", hint=hint)
-    factors = tuple(column for column in written if column.definition.role is Role.FACTOR)
-    labels = tuple(column for column in written if column.definition.role is Role.LABEL)
-    assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
-    return Formulas(factors, labels, where, helpers, resolver.universe, conditions)
+    return formulas
+
+
+class FormulaResolver:
+    """A config's graph, with a method that resolves any number of further formulas as if they were its factors."""
+
+    def __init__(self, config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> None:
+        """Build the config's graph as `resolve` does, but accept a config that has no factor and no label."""
+        scope = build_scope(config, diagnostics)
+        # The dict serves as an ordered set.
+        selected = dict.fromkeys(select_factors(scope, config.output.select, diagnostics) + scope.with_role(Role.LABEL))
+        resolver = _Resolver(config, scope, columns, diagnostics)
+        written = [column for column in map(resolver.column, selected) if column]
+        where = resolver.where(config.output.where) if config.output.where else None
+        used = [entry for entry in resolver.used if scope.entries.get(entry.key) is entry]
+        helpers = tuple(entry.definition for entry in used if entry not in selected)
+        required = [resolver.condition(name, formula) for name, formula in config.checks.require]
+        conditions = tuple(condition for condition in required if condition)
+        for result in filter(None, (resolver.universe, *written, where, *conditions)):
+            resolver.refuse_stored_labels(result.node, Entry(result.definition, result.name))
+
+        # A definition that this run does not compute may use columns that the input lacks. Its other errors are still
+        # reported now.
+        own = [entry for entry in scope.entries.values() if not entry.definition.built_in]
+        resolver.check(entry for entry in own if entry not in selected)
+        diagnostics.raise_any()
+        factors = tuple(column for column in written if column.definition.role is Role.FACTOR)
+        labels = tuple(column for column in written if column.definition.role is Role.LABEL)
+        assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
+        self.formulas = Formulas(factors, labels, where, helpers, resolver.universe, conditions)
+        self._resolver = resolver
+        self._syntax = config.syntax
+
+    def factor(self, name: str, formula: Text) -> Factor:
+        """Build a further formula as a factor of the config, with the config's `post`. Raise all its errors together.
+
+        The formula does not join the config's definitions, so its name hides nothing and no other formula can use it.
+        Nothing of it is kept, whether it is valid or not.
+        """
+        definition = Definition(Role.FACTOR, Text(name, formula.span), formula, {}, self._syntax)
+        entry = Entry(definition, name, is_further=True)
+        if not formula.value.strip():
+            raise UserError(f"{entry.title} is empty", at=formula.span, hint="write a formula, as in delta(close, 20)")
+        diagnostics = Diagnostics()
+        resolver = self._resolver.fork(diagnostics)
+        factor = resolver.column(entry)
+        if factor:
+            resolver.refuse_stored_labels(factor.node, entry)
+        diagnostics.raise_any()
+        assert factor is not None
+        assert not factor.node.leads
+        return factor
 
 
 def _mask_incomplete(label: Node) -> Node:
@@ -138,6 +170,14 @@ class _Resolver:
         if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
             self._evaluator.set_universe(members or Groups())
 
+    def fork(self, diagnostics: Diagnostics) -> _Resolver:
+        """Return a resolver that sees all that this one has built, but whose own work leaves this one unchanged."""
+        fork = copy(self)
+        fork._diagnostics = diagnostics
+        fork._evaluator = self._evaluator.fork(diagnostics)
+        fork._builder = fork._evaluator.builder
+        return fork
+
     def _setting(self, key: str, formula: Text) -> Entry:
         """Wrap a setting's formula as a definition that is named after its config key."""
         return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, self._syntax), key)
@@ -157,7 +197,7 @@ class _Resolver:
             return convert(value)
         except UserError as error:
             at = entry.definition.included_at or entry.definition.formula.span
-            self._diagnostics.add(UserError(f"in {entry.title}: {error.message}", at=at, hint=error.hint))
+            self._diagnostics.add(UserError(entry.locate(error.message), at=at, hint=error.hint))
             return None
 
     def column(self, entry: Entry) -> Factor | None:
@@ -196,30 +236,33 @@ class _Resolver:
         node = self._evaluate(entry, self._builder.result)
         return Factor(entry.name, node, entry.definition) if node else None
 
-    def refuse_stored_labels(self, result: Factor) -> None:
+    def refuse_stored_labels(self, result: Node, entry: Entry) -> None:
         """Refuse a formula that reads a label from another kunbatch output. Only labels may read such a column."""
-        definition = result.definition
+        definition = entry.definition
         if definition.role is Role.LABEL or not self._stored_labels:
             return
-        inputs = (node.attributes["column"] for node in topological([result.node]) if node.kind is Kind.INPUT)
+        inputs = (node.attributes["column"] for node in topological([result]) if node.kind is Kind.INPUT)
         if name := next((name for name in inputs if name in self._stored_labels), None):
-            title = Entry(definition, result.name).title
-            message = f"{title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
+            message = f"{entry.title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
             at = definition.included_at or definition.formula.span
             self._diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
 
     def check(self, entries: Iterable[Entry]) -> None:
         """Record the errors in definitions that the run may not compute.
 
-        Call this last, because afterwards every unknown name is accepted as a numeric column. A function cannot be
-        evaluated without arguments, so only its syntax is checked.
+        Every unknown name is accepted as a numeric column. A function cannot be evaluated without arguments, so only
+        its syntax is checked.
         """
-        self._evaluator.names = Names(self._scope, None)
-        self._builder.non_numeric_columns = self._builder.unparsable_columns = set()
+        # The values that are built here assume columns that may not exist, so they must stay out of this resolver.
+        lenient = self.fork(self._diagnostics)
+        lenient._builder.non_numeric_columns = lenient._builder.unparsable_columns = set()
+        evaluator = lenient._evaluator
+        evaluator.names = Names(self._scope, None)
+        evaluator.term_count = self._evaluator.term_count
         for entry in entries:
             if entry.definition.role is Role.FACTOR:
-                self.column(entry)
+                lenient.column(entry)
             elif entry.parameters is None:
-                self._evaluator.value(entry)
+                evaluator.value(entry)
             else:
-                self._evaluator.check_syntax(entry)
+                evaluator.check_syntax(entry)

@@ -25,6 +25,8 @@ class Entry:
     # For a function, this maps each parameter's case-folded name to its default, or to None if it has no default. For a
     # series, the field itself is None.
     parameters: Mapping[str, Term | None] | None = None
+    # Whether this is a further formula: one that is resolved after the config, and is in no scope.
+    is_further: bool = False
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -40,12 +42,27 @@ class Entry:
         return self.definition.built_in and (self.name.startswith("_") or "__" in self.name)
 
     @property
+    def is_unnamed(self) -> bool:
+        """Whether this is a further formula whose name is only its own text. Errors do not repeat such a name."""
+        return self.is_further and self.name == self.definition.formula.value
+
+    @property
     def title(self) -> str:
         """The words that identify the definition in error messages, such as "factor 'mom'"."""
+        if self.is_unnamed:
+            return "the formula"
         if self.definition.role is Role.SETTING:
             return f"`{self.name}`"
         kinds = {Role.FACTOR: "factor ", Role.LABEL: "label ", Role.PARAM: "parameter "}
         return f"{kinds.get(self.definition.role, '')}{self.name!r}"
+
+    def locate(self, message: str, user: Entry | None = None) -> str:
+        """Return an error's message, prefixed with this definition and with the `user` that led to it, if any."""
+        if self.is_unnamed:
+            return message
+        if user is None or user is self or user.is_unnamed:
+            return f"in {self.title}: {message}"
+        return f"in {self.title}, used by {user.title}: {message}"
 
 
 @cache
