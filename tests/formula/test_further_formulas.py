@@ -1,7 +1,6 @@
 """Resolving further formulas against a config that was opened once."""
 
 import gc
-import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -9,7 +8,8 @@ import pytest
 from kunbatch.config import Overrides, Text, load_config
 from kunbatch.errors import Diagnostics, LimitError, UserError
 from kunbatch.formula.lower import FormulaResolver, resolve
-from kunbatch.ir.nodes import describe
+from kunbatch.formula.parse import Term
+from kunbatch.ir.nodes import Node, describe
 from kunbatch.ops.inputs import ColumnFacts
 
 COLUMNS = {
@@ -127,21 +127,17 @@ def test_the_limit_on_terms_applies_to_each_formula_alone(resolver, monkeypatch)
         further(resolver, f"smooth(close, {length})")
 
 
-def test_memory_stays_flat_without_the_garbage_collector(resolver):
-    def resolve_some(lengths):
+def test_nothing_of_a_formula_is_kept_even_without_the_garbage_collector(resolver):
+    def live_objects_after(lengths):
         for length in lengths:
             further(resolver, f"smooth(delta(close, {length})) * (delay(volume, {length}) > {length}e9)")
             for bad in ("smooth(close, -{})", "lead(close, {})", "{} +", "{} ` 1"):
                 with suppress(UserError):
                     further(resolver, bad.format(length))
-        return tracemalloc.get_traced_memory()[0]
+        return sum(type(live) in (Node, Term, Text) for live in gc.get_objects())
 
     gc.disable()
-    tracemalloc.start()
     try:
-        before = resolve_some(range(1, 200))
-        after = resolve_some(range(200, 500))
+        assert live_objects_after(range(1, 5)) == live_objects_after(range(5, 50))
     finally:
-        tracemalloc.stop()
         gc.enable()
-    assert after - before < 60_000
