@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kunbatch
-from kunbatch.data.dataset import memory_table
+from kunbatch.data.storage import parquet_file
 from kunbatch.pipeline import chunking
 
 FACTORS = {
@@ -40,7 +40,7 @@ def test_compute_is_bit_identical_to_a_run_row_for_row(project, market, any_engi
     project.bars(market)
     written = project.config(factors=FACTORS, **KEYS, **more).run(engine=any_engine)
     # Several batches and chunks.
-    monkeypatch.setattr(memory_table, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 1000)
     monkeypatch.setattr(chunking, "AMPLE_CHUNK_CELLS", 2000)
     for order in (np.arange(len(market)), np.random.default_rng(0).permutation(len(market))):
         result = kunbatch.compute(market.take(order), FACTORS, engine=any_engine, **KEYS, **more)

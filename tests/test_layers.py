@@ -17,8 +17,8 @@ TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 LAYERS = [
     *("version", "errors", "util", "ir", "chunk", "ops", "reference", "config", "formula", "passes", "plan"),
     *("codegen", "runtime", "cpu,cuda", "data.storage", "data.keys", "data.dataset", "data.read", "data.write"),
-    *("pipeline", "incremental", "guards", "batch", "cluster", "validate", "report", "commands"),
-    *("display", "api", "__init__", "cli", "__main__"),
+    *("pipeline", "incremental", "guards", "batch", "cluster", "scoring", "market", "validate", "report"),
+    *("commands", "display", "api", "__init__", "cli", "__main__"),
 ]
 
 

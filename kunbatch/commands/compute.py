@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.config import Overrides, load_config
-from kunbatch.data.dataset.catalog import Tables, with_hours_and_filter
-from kunbatch.data.dataset.key_index import bar_times
-from kunbatch.data.dataset.memory_table import long_form, memory_source
-from kunbatch.data.keys.market_hours import MarketHours
-from kunbatch.data.read.bars import with_weights
-from kunbatch.data.read.external_sort import run_starts, sort_by_cell
-from kunbatch.data.storage.file_batches import FileBatch
-from kunbatch.data.storage.parquet_file import as_declared
+from kunbatch.data.read.external_sort import run_starts
 from kunbatch.errors import Diagnostics
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.guards.reversed_columns import refuse_reversed_columns
 from kunbatch.guards.unclear_days import refuse_unclear_days
-from kunbatch.pipeline.dataset import Dataset, scan_dataset
-from kunbatch.pipeline.inputs import Inputs, bind_config
+from kunbatch.pipeline.dataset import Dataset
+from kunbatch.pipeline.frame_input import open_frame_tables, scan_frame
+from kunbatch.pipeline.inputs import bind_config
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import open_stream
 from kunbatch.runtime.engine import ENGINES
-from kunbatch.util.parallel_map import ThreadMap
 
 
 @dataclass(frozen=True)
@@ -44,18 +37,6 @@ class ComputedTable:
     is_row_for_row: bool
 
 
-@dataclass(frozen=True)
-class _SortedRows:
-    """The rows of a table that make bars, sorted by time and then by symbol."""
-
-    # The grid cell of each sorted row.
-    cells: NDArray[np.int64]
-    # `positions` holds each sorted row's position in the original table, and `inputs` reads a sorted copy of the table.
-    # Both are None if the table is already sorted and all its rows make bars.
-    positions: NDArray[np.int64] | None = None
-    inputs: Inputs | None = None
-
-
 def compute_table(
     table: pa.Table, config_keys: Mapping[str, object], options: Options, reporter: Reporter
 ) -> ComputedTable:
@@ -63,24 +44,12 @@ def compute_table(
     # 1. Read the config, and bind its formulas to the table's columns. A wide table is first converted to long form.
     diagnostics = Diagnostics()
     config = load_config(config_keys, Overrides(), diagnostics)
-    tables = None
-    is_wide = False
-    with diagnostics.gather():
-        long_table = long_form(table, config.input)
-        if long_table is not None:
-            table = long_table
-            is_wide = True
-        source = with_hours_and_filter(memory_source(table, config.input), config, MarketHours(config.input))
-        tables = Tables(source, (), None)
+    tables, is_wide = open_frame_tables(table, config, diagnostics, {})
     program, inputs = bind_config(config, tables, diagnostics)
     refuse_reversed_columns(inputs)
 
-    # 2. Scan the keys. If the rows had to be sorted or filtered, scan the sorted copy too.
-    parallel_map = ThreadMap(options.threads)
-    dataset = scan_dataset(program, inputs, parallel_map)
-    sorted_rows = _sort_rows(dataset, table)
-    if sorted_rows.inputs:
-        dataset = scan_dataset(program, sorted_rows.inputs, parallel_map)
+    # 2. Scan the keys, and sort the rows.
+    dataset, sorted_rows = scan_frame(program, inputs, options.threads)
     refuse_unclear_days(program, dataset, options)
 
     # 3. Compute a result for each row of the table or, if its rows are not bars, for each bar.
@@ -129,36 +98,3 @@ def _compute_columns(
 
     names = [result.name for result in program.formulas.columns]
     return {name: pa.array(column, mask=np.isnan(column)) for name, column in zip(names, columns, strict=True)}
-
-
-def _sort_rows(dataset: Dataset, table: pa.Table) -> _SortedRows:
-    """Sort the table by time and then by symbol, and leave out the rows that make no bar."""
-    source = dataset.tables.bars
-    grid = dataset.grid
-    (file,) = source.files
-    file_batch = FileBatch(file.group_runs)
-
-    # Find the grid cell of each row that passes `where`. The cell number is negative if the row makes no bar.
-    cells_by_batch = []
-    for keys, _ in source.read(file_batch):
-        calendar_rows = grid.rows_of(bar_times(source, keys, file.path))
-        cells_by_batch.append(grid.cells_of(keys, calendar_rows))
-    cells = np.concatenate(cells_by_batch)
-    is_ready = len(cells) == len(table) and cells[0] >= 0 and (cells[1:] >= cells[:-1]).all()
-    if is_ready:
-        return _SortedRows(cells)
-
-    positions = np.arange(len(table))
-    if source.where:
-        passes_where = np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(file_batch)])
-        positions = positions[passes_where]
-    sorted_cells = sort_by_cell(pa.table({"cell": cells, "row": positions}).filter(cells >= 0))
-    sorted_positions = sorted_cells["row"].to_numpy()
-
-    # Copy only the columns that are read. The copy is already filtered, so its source has no `where`.
-    value_names = [source.stored_name(file, column.name) for column in with_weights(dataset.wanted)]
-    names = file.stored_columns([*source.key_names(file), *value_names])
-    sorted_table = pa.table({name: as_declared(table[name], file.types[name]).take(sorted_positions) for name in names})
-    sorted_source = replace(source, files=memory_source(sorted_table, source.settings).files, where=None)
-    inputs = Inputs(Tables(sorted_source, (), None), dataset.wanted, dataset.kept)
-    return _SortedRows(sorted_cells["cell"].to_numpy(), sorted_positions, inputs)

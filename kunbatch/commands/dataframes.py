@@ -1,11 +1,12 @@
-"""Converts the polars, pandas or Arrow input of `compute()` to Arrow, and converts the results to the input's type."""
+"""Converts the polars, pandas or Arrow frames of the Python interface to Arrow, and results to the same type."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from os import PathLike
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
@@ -21,18 +22,39 @@ def _is_from(library: str, frame: object) -> bool:
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
 
 
-def to_arrow(frame: Any, *, is_wide: bool) -> pa.Table:
-    """Convert the caller's frame to an Arrow table. `is_wide` means that the frame has a column for each symbol."""
+def to_arrow(frame: Any, *, is_wide: bool, taker: str = "compute()") -> pa.Table:
+    """Convert the caller's frame to an Arrow table. `is_wide` means that the frame has a column for each symbol.
+
+    `taker` names the function or keyword that was given the frame, for an error message.
+    """
     if isinstance(frame, pa.Table):
         return frame
     if _is_from("polars", frame):
         return frame.to_arrow()
     if _is_from("pandas", frame):
         return _from_pandas(frame, is_wide)
-    message = f"compute() takes a polars or pandas DataFrame or an Arrow Table, not {type(frame).__name__}"
+    message = f"{taker} takes a polars or pandas DataFrame or an Arrow Table, not {type(frame).__name__}"
     if hasattr(frame, "collect"):
         message += "; collect() it first"
     raise TypeError(message)
+
+
+def joins_to_arrow(joins: object) -> object:
+    """Return a value of `joins` with each of its frames converted to an Arrow table."""
+    if isinstance(joins, list | tuple):
+        return [joins_to_arrow(entry) for entry in joins]
+    if isinstance(joins, Mapping):
+        return {**joins, "path": _paths_to_arrow(joins.get("path"), is_wide=bool(joins.get("wide")))}
+    return _paths_to_arrow(joins, is_wide=False)
+
+
+def _paths_to_arrow(paths: object, *, is_wide: bool) -> object:
+    """Return a join's `path` with each of its frames converted to an Arrow table."""
+    if isinstance(paths, list | tuple):
+        return [_paths_to_arrow(path, is_wide=is_wide) for path in paths]
+    if paths is None or isinstance(paths, str | PathLike):
+        return paths
+    return to_arrow(paths, is_wide=is_wide, taker="in place of a path, `joins`")
 
 
 def _from_pandas(frame: Any, is_wide: bool) -> pa.Table:

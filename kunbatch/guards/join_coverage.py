@@ -47,8 +47,12 @@ def refuse_unmatched_joins(job: Job, input_record: InputRecord, options: Options
     if unmatched and job.read_rows != range(len(dataset.grid.calendar)):
         (unmatched,) = job.parallel_map.map(partial(_never_matched, options, scratch), job, [unmatched])
     if unmatched:
-        visibility = dataset.visibilities[unmatched[0]]
-        raise UserError(f"the join of {visibility.join.source} matches no bar", hint=_describe_keys(visibility))
+        raise unmatched_join_error(dataset.visibilities[unmatched[0]])
+
+
+def unmatched_join_error(visibility: Visibility) -> UserError:
+    """Return the error for a join that matches no bar."""
+    return UserError(f"the join of {visibility.join.source} matches no bar", hint=_describe_keys(visibility))
 
 
 def _never_matched(options: Options, scratch: Path | None, job: Job, join_indices: list[int]) -> list[int]:

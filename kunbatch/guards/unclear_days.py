@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -40,22 +40,34 @@ def refuse_unclear_days(program: Program, dataset: Dataset, options: Options) ->
     The causes are an unknown time zone, a night session without a calendar, and times that may be local midnights
     converted to another zone.
     """
-    grid = dataset.grid
-    input_settings = program.config.input
-    # If the bars have only one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
-    calendar_inputs = _MONTH_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
-    if dependant := _what_depends_on_days(program, dataset, calendar_inputs):
-        refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
-    if grid.hours.has_nights and dataset.valid_days is None:
-        _refuse_saturday_nights(program, dataset)
-    if grid.is_intraday and not (grid.hours.has_session_or_resample or input_settings.intraday):
-        _refuse_misaligned_daily_bars(program, dataset, options)
-    if not input_settings.timezone.market:
+    refuse_unclear_bar_days(program, dataset, options, [node.op for node in topological(program.roots)])
+    if not program.config.input.timezone.market:
         for visibility in dataset.visibilities:
             _refuse_joined_local_midnights(visibility)
 
 
-def _what_depends_on_days(program: Program, dataset: Dataset, calendar_inputs: Mapping[Op, str]) -> str | None:
+def may_depend_on_days(operator: Op) -> bool:
+    """Return whether using this operator can make `refuse_unclear_bar_days` refuse input that it otherwise accepts."""
+    return operator in _TIME_OF_DAY_INPUTS or operator.kind is Kind.CROSS_SECTION
+
+
+def refuse_unclear_bar_days(program: Program, dataset: Dataset, options: Options, operators: Sequence[Op]) -> None:
+    """Refuse bars whose trading days are ambiguous, if the config's settings or these operators depend on the days."""
+    grid = dataset.grid
+    # If the bars have only one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
+    calendar_inputs = _MONTH_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
+    if dependant := _what_depends_on_days(program, dataset, operators, calendar_inputs):
+        refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
+    if grid.hours.has_nights and dataset.valid_days is None:
+        _refuse_saturday_nights(program, dataset, operators)
+    may_be_daily = grid.is_intraday and not (grid.hours.has_session_or_resample or program.config.input.intraday)
+    if may_be_daily and any(operator.kind is Kind.CROSS_SECTION for operator in operators):
+        _refuse_misaligned_daily_bars(program, dataset, options)
+
+
+def _what_depends_on_days(
+    program: Program, dataset: Dataset, operators: Sequence[Op], calendar_inputs: Mapping[Op, str]
+) -> str | None:
     """Name a part of the config that depends on the bars' days, for a message. Return None if no part does."""
     if program.config.output.every:
         return "`output.every`"
@@ -64,20 +76,20 @@ def _what_depends_on_days(program: Program, dataset: Dataset, calendar_inputs: M
     for visibility in dataset.visibilities:
         if visibility.join.source.time and visibility.meaning.are_dates:
             return f"the join on the dates of {visibility.join.source}"
-    for node in topological(program.roots):
-        if node.op in calendar_inputs:
-            return calendar_inputs[node.op]
+    for operator in operators:
+        if operator in calendar_inputs:
+            return calendar_inputs[operator]
     return None
 
 
-def _refuse_saturday_nights(program: Program, dataset: Dataset) -> None:
+def _refuse_saturday_nights(program: Program, dataset: Dataset, operators: Sequence[Op]) -> None:
     """Refuse to count Friday's night session as Saturday, in a market that has day sessions but none on Saturdays."""
     grid = dataset.grid
     is_night = grid.hours.is_night(grid.local_times.astype(np.int64))
     is_saturday = np.is_busday(grid.days, weekmask="Sat")
     if is_night.all() or not is_saturday.any() or not is_night[is_saturday].all():
         return
-    if dependant := _what_depends_on_days(program, dataset, _DAY_INPUTS):
+    if dependant := _what_depends_on_days(program, dataset, operators, _DAY_INPUTS):
         row = int(is_saturday.argmax())
         message = f"the night session at {iso_time(grid.times, row)} would count as Saturday, {grid.days[row]}"
         hint = (
@@ -138,8 +150,6 @@ def _refuse_misaligned_daily_bars(program: Program, dataset: Dataset, options: O
     has_at_most_one_bar_a_day = sum(file.rows for file in bars.files) <= len(days) * len(grid.symbols)
     is_suspect = has_at_most_one_bar_a_day and 1 < len(days) < len(grid.rows_with_bars)
     if not is_suspect or not (grid.meaning.zones or grid.meaning.is_utc) or (grid.calendar % ZONE_STEP).any():
-        return
-    if not any(node.kind is Kind.CROSS_SECTION for node in topological(program.roots)):
         return
 
     sampled_rows = grid.rows_between(days[-_DAYS_SAMPLED:][0].item(), None)

@@ -6,7 +6,7 @@ If that column were ignored, the join would mean something else: every symbol, o
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,10 @@ from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import is_float_or_decimal
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
-from kunbatch.data.storage.parquet_file import InputFile, is_text
+from kunbatch.data.storage.parquet_file import is_text
 from kunbatch.errors import UserError
 from kunbatch.pipeline.dataset import Dataset, ScannedKeys
+from kunbatch.pipeline.inputs import Inputs
 
 # Matches 20240131, 2024-01-31 or 31/01/2024, optionally followed by a time of day.
 _DATE = r"^((19|20|99)\d\d-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])|\d\d?[/.]\d\d?[/.]\d{4}|\d{4}/\d\d?/\d\d?)($|[ T])"
@@ -31,19 +32,23 @@ def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
 
     `known` lists the files that an earlier run has already checked.
     """
-    tables = dataset.tables
-    for join_index, join in enumerate(tables.joins):
+    for join_index, join in enumerate(dataset.tables.joins):
         source = join.source
-        columns = [column for column in dataset.wanted if tables.supplier(column.name) is source]
-        read_names = {source.stored_name(source.files[0], column.name) for column in columns}
-        numeric_names = {
-            source.stored_name(source.files[0], column.name) for column in columns if column.is_used_as_numbers
-        }
         if not (source.symbol or source.settings.has_no_column("symbol")):
+            _, numeric_names = _names_read(dataset, source)
             checked_files = known.joins[join_index] if known else {}
             _refuse_unknown_symbol(source, numeric_names, dataset.grid.symbols, checked_files)
-        if numeric_names and not (source.time or source.settings.has_no_column("time")):
-            _refuse_unknown_time(source, read_names, min(numeric_names))
+        refuse_unknown_time(dataset, source, date_columns)
+
+
+def _names_read(inputs: Inputs, source: Source) -> tuple[set[str], set[str]]:
+    """Return the stored names of a table's columns that formulas read, and of those that they use as numbers."""
+    columns = [column for column in inputs.wanted if inputs.tables.supplier(column.name) is source]
+    read_names = {source.stored_name(source.files[0], column.name) for column in columns}
+    numeric_names = {
+        source.stored_name(source.files[0], column.name) for column in columns if column.is_used_as_numbers
+    }
+    return read_names, numeric_names
 
 
 def _may_be_a_key(data_type: pa.DataType) -> bool:
@@ -117,32 +122,37 @@ def _refuse_unknown_symbol(
             raise UserError(message, hint=hint)
 
 
-def _refuse_unknown_time(source: Source, read_names: Collection[str], example_column: str) -> None:
-    """Refuse the table if it has a column of dates that no formula reads.
+def refuse_unknown_time(inputs: Inputs, source: Source, find_dates: Callable[[Source], Iterable[str]]) -> None:
+    """Refuse a joined table without a time column, if formulas use its numbers and none reads its column of dates.
 
-    `example_column` is a column that formulas use as numbers, for the hint to name.
+    `find_dates` is `date_columns`, or a function that remembers its results.
     """
-    for file in source.sample_files:
-        if name := _find_date_column(source, file, {source.symbol, *read_names}):
+    if source.time or source.settings.has_no_column("time"):
+        return
+    read_names, numeric_names = _names_read(inputs, source)
+    if not numeric_names:
+        return
+    for name in find_dates(source):
+        if name not in read_names:
             message = f"{source} has no column named like a time, but {name!r} holds dates"
             hint = (
                 f"set the join's `time: {name}`, perhaps with `asof` or `events`; "
-                f"or `time: none`, to apply its {example_column!r} to earlier bars too"
+                f"or `time: none`, to apply its {min(numeric_names)!r} to earlier bars too"
             )
             raise UserError(message, hint=hint)
 
 
-def _find_date_column(source: Source, file: InputFile, ruled_out: Collection[str]) -> str | None:
-    """Return the name of a column that has a date or timestamp type, or whose first values mostly look like dates."""
-    types = {name: data_type for name, data_type in file.types.items() if name not in ruled_out}
-    for name, data_type in types.items():
-        if pa.types.is_date(data_type) or pa.types.is_timestamp(data_type):
-            return name
-    names = [name for name, data_type in types.items() if _may_be_a_key(data_type)]
-    if not names:
-        return None
-    first_batch = next(_read_as_text(source, FileBatch(file.group_runs[:1]), names), {})
-    for name, text in first_batch.items():
-        if 2 * pc.match_substring_regex(text, _DATE).true_count > len(text):
-            return name
-    return None
+def date_columns(source: Source) -> Iterator[str]:
+    """Yield the columns that have a date or timestamp type, or whose first values mostly look like dates."""
+    for file in source.sample_files:
+        types = {name: data_type for name, data_type in file.types.items() if name != source.symbol}
+        for name, data_type in types.items():
+            if pa.types.is_date(data_type) or pa.types.is_timestamp(data_type):
+                yield name
+        names = [name for name, data_type in types.items() if _may_be_a_key(data_type)]
+        if not names:
+            continue
+        first_batch = next(_read_as_text(source, FileBatch(file.group_runs[:1]), names), {})
+        for name, text in first_batch.items():
+            if 2 * pc.match_substring_regex(text, _DATE).true_count > len(text):
+                yield name

@@ -200,6 +200,15 @@ def schedule(
     )
 
 
+def reading_schedule(symbols: int, rows: int, chunk_rows: int | None, memory_budget: int | None) -> ChunkSchedule:
+    """Split the first `rows` calendar rows into chunks, for a caller that only reads them and keeps no chunk."""
+    budget = memory_budget or default_budget()
+    step = chunk_rows or max(1, AMPLE_CHUNK_CELLS // symbols)
+    prefetch_bytes = min(int(budget * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
+    ranges = _split_rows(range(rows), step, step, ())
+    return ChunkSchedule(ranges, waiting=0, scan_budget=ScanBudget(prefetch_bytes, budget // 2), size=prefetch_bytes)
+
+
 def _require_one_row(memory: MemoryEstimate, budget: int) -> None:
     """Raise an error if the budget from --memory is too small even for chunks of one row."""
     if memory.total_bytes(1) > budget:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kunbatch.config import Config, ConfigSource, Overrides, load_config
@@ -20,7 +21,7 @@ from kunbatch.data.dataset.opener import Opener
 from kunbatch.data.storage.object_store import forget_connections
 from kunbatch.data.storage.parquet_file import Footer
 from kunbatch.errors import Diagnostics, SourceSpan, UserError
-from kunbatch.formula.lower import resolve
+from kunbatch.formula.lower import Factor, resolve
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.program import Program
@@ -69,8 +70,16 @@ def open_config(
     return bind_config(config, tables, diagnostics)
 
 
-def open_config_tables(config: Config, diagnostics: Diagnostics, footers: Mapping[str, Footer]) -> Tables | None:
-    """List and open a config's tables. If that fails, add the error to `diagnostics` and return None."""
+def open_config_tables(
+    config: Config,
+    diagnostics: Diagnostics,
+    footers: Mapping[str, Footer],
+    frames: Mapping[Path, pa.Table] | None = None,
+) -> Tables | None:
+    """List and open a config's tables. If that fails, add the error to `diagnostics` and return None.
+
+    `frames` holds tables in memory, each under the path that stands for it in the config.
+    """
     # If the output folder lies inside the input folder, its files must not be read as input. The config may name no
     # output at all, because only `run` requires one.
     own_folders: list[Path] = []
@@ -81,7 +90,7 @@ def open_config_tables(config: Config, diagnostics: Diagnostics, footers: Mappin
         if own_folders and own_folders[0] in (path.resolve() for path in paths if isinstance(path, Path)):
             raise UserError(f"{own_folders[0]} is both the input and the output", hint="give the output its own folder")
         forget_connections()
-        return open_tables(config, Opener(own_folders, footers), diagnostics)
+        return open_tables(config, Opener(own_folders, footers, frames or {}), diagnostics)
     return None
 
 
@@ -112,21 +121,29 @@ def _wanted_columns(program: Program, tables: Tables, diagnostics: Diagnostics) 
         try:
             column = tables.input_column(program.config.settings.precision, **node.attributes)
         except UserError as error:
-            name, span = _first_reader(node, program)
-            diagnostics.add(UserError(f"{error.message}; {name!r} reads it", at=span, hint=error.hint))
+            diagnostics.add(unreadable_column_error(error, _first_reader(node, program)))
             continue
         # Text that is not a number is found only when the column is read. Record a formula now, so that the error
         # message can name it.
         if column.is_used_as_numbers and column.name in text_columns:
-            column = replace(column, first_formula=_first_reader(node, program))
+            reader = _first_reader(node, program)
+            column = replace(column, first_formula=(reader.name, _span_of(reader)))
         wanted.append(column)
     return wanted
 
 
-def _first_reader(column: Node, program: Program) -> tuple[str, SourceSpan]:
-    """Return the name and the source span of the first formula that reads an input column."""
-    reader = next(result for result in program.formulas.results if column in topological([result.node]))
-    return reader.name, reader.definition.included_at or reader.definition.formula.span
+def unreadable_column_error(cause: UserError, reader: Factor) -> UserError:
+    """Return the error for a column that cannot be read, pointing to a formula that reads the column."""
+    return UserError(f"{cause.message}; {reader.name!r} reads it", at=_span_of(reader), hint=cause.hint)
+
+
+def _first_reader(column: Node, program: Program) -> Factor:
+    """Return the first formula that reads an input column."""
+    return next(result for result in program.formulas.results if column in topological([result.node]))
+
+
+def _span_of(factor: Factor) -> SourceSpan:
+    return factor.definition.included_at or factor.definition.formula.span
 
 
 def _kept_columns(config: Config, tables: Tables, diagnostics: Diagnostics) -> dict[str, Column]:

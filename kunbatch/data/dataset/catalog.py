@@ -69,6 +69,12 @@ class Tables:
         for source in self.sources:
             source.check_unchanged()
 
+    def in_memory(self, threads: int) -> Tables:
+        """Return the tables with the bytes of all their files in memory."""
+        bars = self.bars.in_memory(threads)
+        joins = [replace(join, source=join.source.in_memory(threads)) for join in self.joins]
+        return Tables(bars, joins, self.calendar)
+
     @cached_property
     def _suppliers(self) -> dict[str, list[tuple[Source, str]]]:
         """For each case-folded column name, the tables that have that column and how each table spells the name."""
@@ -215,7 +221,16 @@ def open_tables(config: Config, opener: Opener, diagnostics: Diagnostics) -> Tab
     bars = opener.open_bars(config.input_paths(), config.input, calendar_path)
     calendar = read_calendar(calendar_path, bars.time, config.input) if calendar_path else None
     hours = calendar.hours(config.input) if calendar else MarketHours(config.input)
-    bars = with_hours_and_filter(bars, config, hours)
+    return open_joins(config, with_hours_and_filter(bars, config, hours), calendar, opener, diagnostics)
+
+
+def open_joins(
+    config: Config, bars: Source, calendar: TradingDays | None, opener: Opener, diagnostics: Diagnostics
+) -> Tables | None:
+    """Open the joined tables, and return them with the bars and the calendar.
+
+    If a joined table cannot be opened, add its error to `diagnostics` and return None.
+    """
     joins = []
     for settings in config.joins:
         with diagnostics.gather():

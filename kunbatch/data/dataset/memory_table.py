@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.dataset.key_columns import find_keys
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
-from kunbatch.data.storage.parquet_file import BATCH_ROWS, Footer, InputFile, RowGroupRun, as_declared
+from kunbatch.data.storage.parquet_file import Footer, InputFile, RowGroupRun, as_declared
 from kunbatch.data.storage.schema_notes import notes_of
 from kunbatch.errors import UserError
 
@@ -27,11 +29,34 @@ class _MemoryFile(InputFile):
     """An input file whose rows are in memory."""
 
     table: pa.Table
+    # If set, the file consists of the table's rows at these positions, in this order.
+    positions: NDArray[np.int64] | None = None
+    # The columns that have already been put in the order of `positions`, by name.
+    reordered: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return True
 
     @cached_property
     def group_runs(self) -> list[RowGroupRun]:
         """One row-group run that covers the whole table."""
         return [_MemoryGroupRun(self, range(1), self.rows)]
+
+    def column_parts(self, name: str, part_rows: int) -> Iterator[pa.Array]:
+        """Yield a stored column in parts of `part_rows` rows."""
+        values = self.reordered.get(name, self.table[name])
+        # The layout of a wide file has the types of its long form, and not those of its stored columns.
+        data_type = values.type if self.layout.wide else self.types[name]
+        if self.positions is None or name in self.reordered:
+            for start in range(0, len(values), part_rows):
+                yield as_declared(values.slice(start, part_rows), data_type).combine_chunks()
+            return
+        # Arrow would concatenate the chunks again for every `take`.
+        values = as_declared(values, data_type)
+        whole = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        for start in range(0, len(self.positions), part_rows):
+            yield whole.take(self.positions[start : start + part_rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,30 +65,26 @@ class _MemoryGroupRun(RowGroupRun):
 
     file: _MemoryFile
 
-    def batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
-        """Yield the named columns, in batches of at most BATCH_ROWS rows."""
-        table = self.file.table
-        types = self.file.types
-        for start in range(0, self.rows, BATCH_ROWS):
-            yield [
-                as_declared(table[name].slice(start, BATCH_ROWS), types[name]).combine_chunks()
-                for name in names
-                if name
-            ]
+    def _stored_batches(self, names: list[str], dictionary_columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Yield batches of the table's columns."""
+        columns = [self.file.column_parts(name, self._stored_rows_per_batch) for name in names]
+        for parts in zip(*columns, strict=True):
+            yield pa.record_batch(list(parts), names)
 
 
-def _as_file(table: pa.Table, settings: TableSettings) -> _MemoryFile:
+def memory_file(table: pa.Table, name: Path, layouts: Layouts) -> _MemoryFile:
+    """Return a long or wide table as an input file. Messages show `name` in place of a path."""
     if not len(table):
-        raise UserError(f"no rows at all in {_NAME}")
-    listed = ListedFile(_NAME, str(_NAME), (), (0, 0, 0), is_settled=False)
+        raise UserError(f"no rows at all in {name}")
+    listed = ListedFile(name, str(name), (), (0, 0, 0), is_settled=False)
     footer = Footer(listed.signature, [len(table)], table.schema, notes_of(table.schema, None))
-    layout = Layouts(settings).file(listed, footer).layout
-    return _MemoryFile(listed, footer, layout, {}, table)
+    file = layouts.file(listed, footer)
+    return _MemoryFile(listed, footer, file.layout, file.from_path, table)
 
 
 def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
     """Convert a wide table, which has columns for each symbol, to a long table. Return None if it is already long."""
-    file = _as_file(table, settings)
+    file = memory_file(table, _NAME, Layouts(settings))
     if not (wide := file.layout.wide):
         return None
     (batch,) = table.combine_chunks().to_batches()
@@ -73,5 +94,18 @@ def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
 def memory_source(table: pa.Table, settings: TableSettings) -> Source:
     """Return a `Source` that reads a long in-memory table."""
     settings = replace(settings, wide=None)
-    file = _as_file(table, settings)
+    file = memory_file(table, _NAME, Layouts(settings))
     return Source([_NAME], [file], settings, *find_keys(file, settings))
+
+
+def take_rows(source: Source, positions: NDArray[np.int64]) -> Source:
+    """Return a `Source` that reads only these rows of a `memory_source`, in this order.
+
+    Only the keys are copied now, because every scan reads them. Any other column is reordered as it is read.
+    """
+    (file,) = source.files
+    assert isinstance(file, _MemoryFile) and file.positions is None
+    key_names = file.stored_columns(source.key_names(file))
+    keys = {name: as_declared(file.table[name], file.types[name]).take(positions) for name in key_names}
+    footer = replace(file.footer, row_group_sizes=[len(positions)])
+    return replace(source, files=[replace(file, footer=footer, positions=positions, reordered=keys)])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import pyarrow as pa
 
 from kunbatch.config import Url
 from kunbatch.config.settings import TableSettings
 from kunbatch.data.dataset.key_columns import find_keys
+from kunbatch.data.dataset.memory_table import memory_file
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.file_footers import open_files
 from kunbatch.data.storage.file_names import has_parquet_suffix, symbol_in
@@ -48,6 +51,8 @@ class Opener:
     skipped: Collection[Path]
     # The footers that a previous run has read, by file name.
     footers: Mapping[str, Footer]
+    # The tables in memory, each under the path that stands for it in the config.
+    frames: Mapping[Path, pa.Table] = field(default_factory=dict)
 
     def open_bars(self, paths: Sequence[Location], settings: TableSettings, calendar: Location | None) -> Source:
         """Open the table of bars. `calendar` is the path in `input.calendar`, if that is set."""
@@ -67,9 +72,13 @@ class Opener:
         self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None
     ) -> tuple[list[InputFile], list[ListedFile]]:
         """Return the files that have rows, and also the hidden files whose names match `symbol_from`."""
-        listed = list_files(paths, self.skipped)
+        listed = list_files([path for path in paths if path not in self.frames], self.skipped)
         visible = [file for file in listed if not file.is_hidden]
         files = open_files(visible, self.footers, Layouts(settings, bars_time))
+        for path in paths:
+            if isinstance(path, Path) and path in self.frames:
+                # A frame gets its own layout, because files that share a layout may be read together as Parquet.
+                files.append(memory_file(self.frames[path], path, Layouts(settings, bars_time)))
         if not files:
             hint = "check the job that writes these files"
             raise UserError(f"no rows at all in {', '.join(map(str, paths))}", hint=hint)

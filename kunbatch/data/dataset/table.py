@@ -18,6 +18,7 @@ from kunbatch.data.keys.convert import Keys, read_keys
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.storage.column_names import USUAL_COLUMNS, bare_name
 from kunbatch.data.storage.file_batches import FileBatch
+from kunbatch.data.storage.file_contents import load_files
 from kunbatch.data.storage.file_names import natural_order
 from kunbatch.data.storage.listing import ListedFile, Location, first_changed
 from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, changed_error, is_text
@@ -163,8 +164,15 @@ class Source:
 
     def check_unchanged(self) -> None:
         """Raise an error if any of the table's files has changed since it was listed."""
-        if changed_file := first_changed(self.paths, [file.listed for file in self.files]):
+        stored = [file.listed for file in self.files if not file.is_in_memory]
+        if stored and (changed_file := first_changed(self.paths, stored)):
             raise changed_error(changed_file.path)
+
+    def in_memory(self, threads: int) -> Source:
+        """Return the table with its files' bytes in memory, and refuse a file that has changed since it was listed."""
+        files = load_files(self.files, threads)
+        self.check_unchanged()
+        return replace(self, files=files)
 
     @cached_property
     def implied_names(self) -> set[str]:

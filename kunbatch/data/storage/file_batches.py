@@ -27,21 +27,25 @@ def store_of(path: Location) -> Url | None:
     return replace(path, key="") if isinstance(path, Url) else None
 
 
-def as_dataset(paths: Sequence[Location], schema: pa.Schema, dictionary_columns: Sequence[str] = ()) -> Any:
-    """Return an Arrow dataset of Parquet files. The files must all be local, or all be in one bucket."""
+def as_dataset(
+    files: Sequence[Location] | Sequence[pa.Buffer], schema: pa.Schema, dictionary_columns: Sequence[str] = ()
+) -> Any:
+    """Return an Arrow dataset of Parquet files. The files must all be local, in one bucket, or given as their bytes."""
     # This import is slow, and a run without small files does not use it.
     import pyarrow.dataset as ds
 
-    located = [object_store.locate(path) if isinstance(path, Url) else (None, str(path)) for path in paths]
-    store = located[0][0]
-    names = [name for _, name in located]
     file_format = ds.ParquetFileFormat(
         dictionary_columns=dictionary_columns,
         coerce_int96_timestamp_unit=INT96_UNIT,
-        pre_buffer=bool(store),
+        pre_buffer=isinstance(files[0], Url),
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
     )
+    if isinstance(files[0], pa.Buffer):
+        return ds.FileSystemDataset([file_format.make_fragment(contents) for contents in files], schema, file_format)
+    located = [object_store.locate(path) if isinstance(path, Url) else (None, str(path)) for path in files]
+    store = located[0][0]
+    names = [name for _, name in located]
     return ds.FileSystemDataset.from_paths(names, schema, file_format, store or fs.LocalFileSystem())
 
 
@@ -111,8 +115,9 @@ class FileBatch:
         dictionary_type = pa.dictionary(pa.int32(), pa.binary())
         types = [dictionary_type if field.name in dictionary_columns else field.type for field in fields]
         schema = pa.schema(zip(names, types, strict=True))
-        paths = [group_run.file.path for group_run in self.group_runs]
-        return as_dataset(paths, schema, dictionary_columns).to_table(use_threads=False)
+        files = [group_run.file for group_run in self.group_runs]
+        sources = [file.contents if file.is_in_memory else file.path for file in files]
+        return as_dataset(sources, schema, dictionary_columns).to_table(use_threads=False)
 
     def _column(self, table: pa.Table, name: str | None, symbol: str | None) -> pa.Array:
         """Return one column of the batch, from the stored data or the files' paths. If `name` is None, return nulls."""

@@ -53,6 +53,11 @@ class ListedFile:
         """The file's name without its folders."""
         return self.name.rpartition("/")[2]
 
+    @property
+    def size(self) -> int:
+        """The file's size in bytes."""
+        return self.signature[0]
+
     def has_changed(self) -> bool:
         """Return whether the file has been changed or removed since it was listed."""
         if isinstance(self.path, Url):

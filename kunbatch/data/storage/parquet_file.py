@@ -94,12 +94,18 @@ def reading(path: Location) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Location, **options: Any) -> Iterator[pq.ParquetFile]:
-    """Open a local or remote Parquet file, with errors that name it. `options` are passed to `pq.ParquetFile`."""
-    store, name = object_store.locate(path) if isinstance(path, Url) else (None, path)
+def opened(path: Location, *, contents: pa.Buffer | None = None, **options: Any) -> Iterator[pq.ParquetFile]:
+    """Open a local or remote Parquet file, with errors that name it. `options` are passed to `pq.ParquetFile`.
+
+    If `contents` holds the file's bytes, they are decoded and the file itself is not touched.
+    """
+    if contents is None:
+        store, source = object_store.locate(path) if isinstance(path, Url) else (None, path)
+    else:
+        store, source = None, pa.BufferReader(contents)
     with (
         reading(path),
-        pq.ParquetFile(name, filesystem=store, coerce_int96_timestamp_unit=INT96_UNIT, **options) as file,
+        pq.ParquetFile(source, filesystem=store, coerce_int96_timestamp_unit=INT96_UNIT, **options) as file,
     ):
         yield file
 
@@ -144,6 +150,8 @@ class InputFile:
     layout: Layout
     # The columns that the file's path supplies, each with its value.
     from_path: Mapping[str, str | None]
+    # The file's bytes, if they are kept in memory. See file_contents.py.
+    contents: pa.Buffer | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def path(self) -> Location:
@@ -153,6 +161,20 @@ class InputFile:
     def name(self) -> str:
         """The file's absolute path or full address."""
         return self.listed.name
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the rows can be read without touching a disk or an object store."""
+        return self.contents is not None
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reading the rows takes requests to an object store."""
+        return isinstance(self.path, Url) and not self.is_in_memory
+
+    def has_changed(self) -> bool:
+        """Return whether the file has changed since it was listed. A file in memory never changes."""
+        return not self.is_in_memory and self.listed.has_changed()
 
     @property
     def types(self) -> Mapping[str, pa.DataType]:
@@ -215,7 +237,7 @@ class InputFile:
         """
         if len(self.group_runs) == 1:
             return None
-        with opened(self.path) as file:
+        with opened(self.path, contents=self.contents) as file:
             return file.metadata
 
     def stored_columns(self, names: Sequence[str | None]) -> list[str]:
@@ -261,43 +283,45 @@ class RowGroupRun:
         name is then None, and its array holds nulls. Raise a BusyError if the file has changed since it was listed.
         """
         file = self.file
-        is_remote = isinstance(file.path, Url)
         # A remote file is not checked first, as that would cost one more request for each row-group run.
-        if not is_remote and file.listed.has_changed():
+        if not file.is_remote and file.has_changed():
             raise file.changed_error()
         try:
-            yield from self._long_batches(names, is_remote)
+            yield from self._long_batches(names)
         except UserError:
-            if file.listed.has_changed():
+            if file.has_changed():
                 raise file.changed_error() from None
             raise
 
-    def _long_batches(self, names: Sequence[str | None], is_remote: bool) -> Iterator[list[pa.Array]]:
+    def _long_batches(self, names: Sequence[str | None]) -> Iterator[list[pa.Array]]:
         """Yield the named columns in batches, converting a wide file to long form."""
         file = self.file
         wide = file.layout.wide
         from_data = file.stored_columns(names)
         stored_names = wide.stored(from_data) if wide else from_data
-        for batch in self._stored_batches(stored_names, file.dictionary_columns(names[1]), is_remote):
+        for batch in self._stored_batches(stored_names, file.dictionary_columns(names[1])):
             if wide:
                 batch = wide.melt(batch, from_data)
             if batch.num_rows:
                 yield [self._column(batch, names, position) for position in range(len(names))]
 
-    def _stored_batches(
-        self, names: list[str], dictionary_columns: list[str], is_remote: bool
-    ) -> Iterator[pa.RecordBatch]:
+    @property
+    def _stored_rows_per_batch(self) -> int:
+        return max(BATCH_ROWS // self.file.width, MIN_WIDE_ROWS) if self.file.layout.wide else BATCH_ROWS
+
+    def _stored_batches(self, names: list[str], dictionary_columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Yield batches of columns as the file stores them, checking that the file still matches its footer."""
         file = self.file
         # Reading goes through a buffer, page by page, so a row group may be larger than memory.
-        buffer_bytes = _REMOTE_BUFFER_BYTES if is_remote else _LOCAL_BUFFER_BYTES
+        buffer_bytes = _REMOTE_BUFFER_BYTES if file.is_remote else _LOCAL_BUFFER_BYTES
         options = {
             # Each column has a buffer of its own, and a wide file has thousands of columns.
-            "buffer_size": max(buffer_bytes // file.width, _MIN_BUFFER_BYTES),
-            "pre_buffer": is_remote and self.rows <= _MAX_PRE_BUFFERED_ROWS,
+            # Bytes that are already in memory need no buffer.
+            "buffer_size": 0 if file.is_in_memory else max(buffer_bytes // file.width, _MIN_BUFFER_BYTES),
+            "contents": file.contents,
+            "pre_buffer": file.is_remote and self.rows <= _MAX_PRE_BUFFERED_ROWS,
             "page_checksum_verification": True,
         }
-        batch_rows = max(BATCH_ROWS // file.width, MIN_WIDE_ROWS) if file.layout.wide else BATCH_ROWS
         with opened(file.path, metadata=file.metadata, read_dictionary=dictionary_columns, **options) as parquet:
             group_rows = file.footer.row_group_sizes
             if parquet.metadata.num_rows != sum(group_rows) or parquet.num_row_groups != len(group_rows):
@@ -305,7 +329,7 @@ class RowGroupRun:
             # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
             for group in self.groups:
                 rows = 0
-                for batch in parquet.iter_batches(batch_rows, [group], names, use_threads=False):
+                for batch in parquet.iter_batches(self._stored_rows_per_batch, [group], names, use_threads=False):
                     if not set(names) <= set(batch.schema.names):
                         raise file.changed_error()
                     rows += batch.num_rows

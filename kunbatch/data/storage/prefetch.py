@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from kunbatch.config import Url
 from kunbatch.data.storage import object_store
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.parquet_file import BATCH_ROWS
@@ -36,7 +35,7 @@ def read_in_order(
     def read_whole(file_batch: FileBatch) -> list[T]:
         return list(file_batch.apply(read))
 
-    is_remote = any(isinstance(file_batch.file.path, Url) for file_batch in file_batches)
+    is_remote = any(file_batch.file.is_remote for file_batch in file_batches)
     pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else min(threads, MAX_READERS))
     try:
         while waiting or started:

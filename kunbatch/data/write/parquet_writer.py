@@ -72,7 +72,7 @@ class OutputSpec:
     @property
     def computed(self) -> list[str]:
         """The names of the factors, followed by the names of the labels."""
-        return list(self.schema.names[-self.factors - self.labels :])
+        return list(self.schema.names[len(self.schema) - self.factors - self.labels :])
 
     def wanted_bars(self, results: Results) -> NDArray[np.floating] | None:
         """Return the values of `output.where`, which are 1 for the bars to write, or None if all bars are written."""
