@@ -138,15 +138,16 @@ class Reader:
     ) -> Chunk:
         """Return the chunk for `rows`. `columns` starts with the values of each of `_columns`."""
         grid = self.grid
+        own_cells = cells.to_numpy() - rows.start * len(grid.symbols)
         inputs = tuple(
-            _as_numbers(column, values, self.precision) if column.is_exact else values
+            self._as_numbers(column, values, own_cells) if column.is_exact else values
             for column, values in zip(self.wanted, columns, strict=False)
         )
         return Chunk(
             start=rows.start,
             rows=len(rows),
             symbol_rows_before=bars_so_far if self.skips_gaps else rows.start - grid.first_rows,
-            cells=cells.to_numpy() - rows.start * len(grid.symbols),
+            cells=own_cells,
             values=inputs,
             kept=tuple(columns[len(self.wanted) : len(self._columns)]),
             look_ahead=look_ahead,
@@ -154,6 +155,12 @@ class Reader:
             times=grid.local_times[rows.start : self.horizon],
             days=grid.days[rows.start : self.horizon],
         )
+
+    def _as_numbers(self, column: Column, values: pa.ChunkedArray, cells: NDArray[np.int64]) -> NDArray[np.floating]:
+        """Convert an exact column to the floats that kernels read: group codes, or one digit of each integer."""
+        if column.digit is None:
+            return _group_codes(values, cells // len(self.grid.symbols), self.precision)
+        return column.for_formulas(values.combine_chunks(), self.precision)
 
     @contextmanager
     def _stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
@@ -181,20 +188,15 @@ class Reader:
             yield read
 
 
-def _as_numbers(column: Column, values: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
-    """Convert an exact column to the floats that kernels read: group codes, or one digit of each integer."""
-    if column.digit is None:
-        return _group_codes(values, precision)
-    return column.for_formulas(values.combine_chunks(), precision)
+def _group_codes(keys: pa.ChunkedArray, rows: NDArray[np.int64], precision: str) -> NDArray[np.floating]:
+    """Return a float that identifies each bar's group at its time, or NaN if the bar's key is missing.
 
-
-def _group_codes(keys: pa.ChunkedArray, precision: str) -> NDArray[np.floating]:
-    """Return a float that identifies each row's group, or NaN if the row's key is missing.
-
-    The codes are consistent only within one chunk. That is enough, as a cross-section never spans two chunks.
+    `rows` holds each bar's calendar row. A regression adds up the groups in the order of their codes, so that order
+    must not depend on where a chunk starts. At each time, the groups are therefore numbered by their first symbols.
     """
     keys = group_keys(keys.combine_chunks())
-    indices = pc.dictionary_encode(keys).indices.fill_null(0).to_numpy()
+    key_numbers = pc.dictionary_encode(keys, null_encoding="encode").indices.to_numpy()
+    indices = pc.dictionary_encode(rows * len(keys) + key_numbers).indices.to_numpy()
     # The codes are consecutive float32 values from 1 upwards. There are 2^30 such values, whereas whole numbers are
     # exact in float32 only up to 2^24.
     codes = (indices + np.float32(1).view(np.int32)).view(np.float32).astype(precision)
