@@ -34,6 +34,23 @@ class Results:
     bitmaps: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 0), np.uint8))
 
 
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some of a chunk's bars, in an order that divides them into cross-sections."""
+
+    # The index of each selected bar in the chunk's columns, or None if all the bars are selected, in their own order.
+    bars: NDArray[np.int64] | None
+    # The calendar row of each cross-section.
+    rows: NDArray[np.int64]
+    # The position at which each cross-section starts, followed by the number of selected bars.
+    bounds: NDArray[np.int32]
+
+    @property
+    def size(self) -> int:
+        """The number of selected bars."""
+        return int(self.bounds[-1])
+
+
 @dataclass(frozen=True)
 class Chunk:
     """The bars of consecutive calendar rows, sorted by time and then by symbol.
@@ -86,6 +103,11 @@ class Chunk:
     def row_starts(self) -> NDArray[np.int32]:
         """Return the index of each calendar row's first bar, followed by the total number of bars."""
         return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
+
+    @cached_property
+    def all_bars(self) -> Selection:
+        """The selection of every bar, with a cross-section for each calendar row."""
+        return Selection(None, self.start + np.arange(self.all_rows), self.row_starts())
 
     @cached_property
     def has_bar(self) -> NDArray[np.bool_]:

@@ -16,7 +16,8 @@ TREES = {module: ast.parse(path.read_bytes()) for module, path in PATHS.items()}
 # Each layer may import from those before it. The two devices share a layer.
 LAYERS = [
     *("version", "errors", "util", "ir", "chunk", "ops", "reference", "config", "formula", "passes", "plan"),
-    *("codegen", "runtime", "cpu,cuda", "data.storage", "data.keys", "data.dataset", "data.read", "data.write"),
+    *("codegen", "runtime", "cpu,cuda", "resident"),
+    *("data.storage", "data.keys", "data.dataset", "data.read", "data.write"),
     *("pipeline", "incremental", "guards", "batch", "cluster", "scoring", "market", "validate", "report"),
     *("commands", "display", "api", "__init__", "cli", "__main__"),
 ]

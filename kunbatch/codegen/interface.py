@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from kunbatch.ops.views.cross_section import COLLINEAR_DIGITS, COLLINEAR_SHARE
 
 HEADER_NAME = "chunk.h"
+# A kernel's argument: an array that holds one Chunk struct.
+Argument = NDArray[np.void]
 
 # The number of symbols in a tile. Panels are laid out as [tile][panel][row][TILE], so a window's rows lie at offsets
 # that are known at compile time.
@@ -52,6 +55,12 @@ GPU_BLOCK_ROWS = 16
 # registers per thread.
 GPU_MAX_THREADS = 1024
 
+# The scorer (score.h) needs this many symbols for a correlation. With two, it would always be 1 or -1.
+MIN_CORRELATED = 3
+# The scorer adds up SCORE_SUMS sums at once, each in at most SCORE_LANES separate parts.
+SCORE_SUMS = 8
+SCORE_LANES = 512
+
 # The constants that the header declares, under the same names.
 CONSTANTS: dict[str, int | float] = {
     "TILE": TILE,
@@ -68,11 +77,14 @@ CONSTANTS: dict[str, int | float] = {
     "CPU_JOB_TILES": CPU_JOB_TILES,
     "GPU_BLOCK_ROWS": GPU_BLOCK_ROWS,
     "GPU_MAX_THREADS": GPU_MAX_THREADS,
+    "MIN_CORRELATED": MIN_CORRELATED,
+    "SCORE_SUMS": SCORE_SUMS,
+    "SCORE_LANES": SCORE_LANES,
     "COLLINEAR_SHARE": COLLINEAR_SHARE,
     "COLLINEAR_DIGITS": COLLINEAR_DIGITS,
 }
 
-_NUMPY_TYPES: dict[str, type[np.integer]] = {"int": np.int32, "long long": np.int64}
+_NUMPY_TYPES: dict[str, type[np.number]] = {"int": np.int32, "long long": np.int64, "double": np.float64}
 
 
 class ScanPhase(IntEnum):
@@ -83,6 +95,16 @@ class ScanPhase(IntEnum):
     FINISH_ROWS = 2
 
 
+class Figure(IntEnum):
+    """The figures that the scorer computes for a factor and a label in each cross-section, in their stored order."""
+
+    IC = 0
+    RANK_IC = 1
+    # The number of members that have the factor, and the number that have both the factor and the label.
+    WITH_FACTOR = 2
+    WITH_BOTH = 3
+
+
 class StructField(NamedTuple):
     """A field of a struct that Python fills and a kernel reads."""
 
@@ -91,7 +113,7 @@ class StructField(NamedTuple):
     comment: str
 
     @property
-    def numpy_type(self) -> type[np.integer]:
+    def numpy_type(self) -> type[np.number]:
         return np.uintp if self.cpp_type.endswith("*") else _NUMPY_TYPES[self.cpp_type]
 
 
@@ -100,6 +122,12 @@ LOOK_BACK_FIELDS = (
     StructField("long long", "panel", "The panel that the rows come from."),
     StructField("long long", "start", "The total rows of the buffers that precede this buffer in `look_backs`."),
     StructField("long long", "rows", "The number of rows that are saved."),
+)
+
+# The struct Operand: one input, result or number of an operator's kernel (see operator_kernels.py).
+OPERAND_FIELDS = (
+    StructField("long long", "whole", "A whole number, or a buffer's offset in `panels`, or -1 for a constant series."),
+    StructField("double", "value", "A number, or the value of a constant series."),
 )
 
 # The struct Chunk, which is every kernel's only argument. `scalar` is float or double, depending on the plan's
@@ -134,6 +162,7 @@ CHUNK_FIELDS = (
     StructField("int", "first_task", "The number of the launch's first task."),
     StructField("int", "tasks", "The number of tasks in the launch."),
     StructField("int", "thread_blocks", "The number of thread blocks that share the jobs."),
+    StructField("int", "writes_column", "Whether an operator's kernel writes its result as a column, not a panel."),
     StructField("int", "phase", "The ScanPhase of a long window."),
     StructField("int", "first_tile", "A long window may take a few tiles at a time, starting with this tile."),
     StructField("int", "first_step", "The number of a long window's first block of rows."),
@@ -148,16 +177,28 @@ def _dtype(fields: Sequence[StructField]) -> np.dtype[np.void]:
 
 
 LOOK_BACK_DTYPE = _dtype(LOOK_BACK_FIELDS)
+OPERAND_DTYPE = _dtype(OPERAND_FIELDS)
 CHUNK_DTYPE = _dtype(CHUNK_FIELDS)
 _ZEROS = {field.name: 0 for field in CHUNK_FIELDS}
 
 
-def pack_argument(fields: Mapping[str, int]) -> NDArray[np.void]:
-    """Return a Chunk struct with these fields set, and the other fields 0. Raise KeyError for an unknown field."""
+@cache
+def _dtype_with_operands(count: int) -> np.dtype[np.void]:
+    fields = [(field.name, field.numpy_type) for field in CHUNK_FIELDS]
+    return np.dtype([*fields, ("operands", OPERAND_DTYPE, (count,))], align=True)
+
+
+def pack_argument(fields: Mapping[str, int], operands: Sequence[tuple[int, float]] = ()) -> Argument:
+    """Return a Chunk struct with these fields set, and the other fields 0. Raise KeyError for an unknown field.
+
+    An operator's kernel also takes `operands`, which follow the fields.
+    """
     # The merged dict keeps the order of the struct's fields. It has extra entries only if a name is unknown.
     values = {**_ZEROS, **fields}
     if len(values) != len(_ZEROS):
         raise KeyError(f"the kernel argument has no field {', '.join(sorted(values.keys() - _ZEROS.keys()))}")
+    if operands:
+        return np.array((*values.values(), list(operands)), _dtype_with_operands(len(operands)))
     return np.array(tuple(values.values()), CHUNK_DTYPE)
 
 
@@ -170,19 +211,38 @@ _HEADER = """\
 {constants}
 
 enum ScanPhase {{ {phases} }};
+enum Figure {{ {figures} }};
 
 struct LookBackBuffer {{
 {look_back_fields}
 }};
 static_assert(sizeof(LookBackBuffer) == {look_back_size}, "Python lays out LookBackBuffer differently");
 
+struct Operand {{
+{operand_fields}
+}};
+
+#ifdef OPERANDS
+constexpr int OPERAND_BYTES = OPERANDS * {operand_size};
+#else
+constexpr int OPERAND_BYTES = 0;
+#endif
+
 struct Chunk {{
 {chunk_fields}
+
+  // An operator's kernel defines OPERANDS. Its panels are then numbered as its operands are.
+#ifdef OPERANDS
+  Operand operands[OPERANDS];
+  FN long long panel_start(int number) const {{ return operands[number].whole; }}
+#else
+  FN long long panel_start(int number) const {{ return panel_starts[number]; }}
+#endif
 
   // Returns the address of a symbol's first value in its tile of `panels`.
   FN scalar* in_tile(int symbol) const {{ return panels + symbol / TILE * tile_stride + symbol % TILE; }}
 }};
-static_assert(sizeof(Chunk) == {chunk_size}, "Python lays out Chunk differently");
+static_assert(sizeof(Chunk) == {chunk_size} + OPERAND_BYTES, "Python lays out Chunk differently");
 """
 
 
@@ -190,9 +250,12 @@ def render_header() -> str:
     """Return the text of chunk.h."""
     return _HEADER.format(
         constants="\n".join(_declare_constant(name, value) for name, value in CONSTANTS.items()),
-        phases=", ".join(f"{phase.name} = {phase.value}" for phase in ScanPhase),
+        phases=_declare_members(ScanPhase),
+        figures=_declare_members(Figure),
         look_back_fields=_declare_fields(LOOK_BACK_FIELDS),
         look_back_size=LOOK_BACK_DTYPE.itemsize,
+        operand_fields=_declare_fields(OPERAND_FIELDS),
+        operand_size=OPERAND_DTYPE.itemsize,
         chunk_fields=_declare_fields(CHUNK_FIELDS),
         chunk_size=CHUNK_DTYPE.itemsize,
     )
@@ -200,6 +263,10 @@ def render_header() -> str:
 
 def _declare_constant(name: str, value: int | float) -> str:
     return f"constexpr {'int' if isinstance(value, int) else 'double'} {name} = {value!r};"
+
+
+def _declare_members(enum: type[IntEnum]) -> str:
+    return ", ".join(f"{member.name} = {member.value}" for member in enum)
 
 
 def _declare_fields(fields: Sequence[StructField]) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from kunbatch.chunk import Chunk
 from kunbatch.codegen.interface import LOOK_BACK_DTYPE, TILE
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
@@ -15,11 +17,32 @@ from kunbatch.plan import Plan
 # A window of up to this many rows is looped over with constant bounds. Its panel must therefore hold its whole
 # look-back, even if the stream is shorter.
 SHORT_WINDOW = 256
+# A symbol's row count is clipped to this limit. The limit is far longer than any window, yet small enough that float32
+# holds the count exactly even after a chunk's rows are added.
+_MAX_HISTORY = 1 << 23
 
 
 def padded(symbols: int) -> int:
     """Round a number of symbols up to whole tiles."""
     return math.ceil(symbols / TILE) * TILE
+
+
+def pad_to_tiles(chunk: Chunk, values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
+    """Return a flattened [row, symbol] array of a chunk as rows of whole tiles."""
+    grid = np.full((len(values) // chunk.symbols, padded(chunk.symbols)), padding, dtype)
+    grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
+    return grid
+
+
+def history(chunk: Chunk, precision: str) -> NDArray[np.floating]:
+    """Return the kernels' array `history`: the number of each symbol's rows before the chunk."""
+    rows = np.clip(chunk.symbol_rows_before, -_MAX_HISTORY, _MAX_HISTORY)
+    return pad_to_tiles(chunk, rows, precision, -_MAX_HISTORY).ravel()
+
+
+def calendar_grid(chunk: Chunk, node: Node, precision: str) -> NDArray[np.floating]:
+    """Return a calendar input as the kernels read it, with a value for each row of each symbol."""
+    return pad_to_tiles(chunk, chunk.pack(chunk.calendar_input(node.op.reference)), precision).ravel()
 
 
 def column_stride(values: int) -> int:

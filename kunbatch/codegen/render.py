@@ -66,7 +66,7 @@ _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)
 def sources(plan: Plan) -> list[str]:
     """Return the source of each kernel of the plan, then of the look-back kernel, then of the validity kernel."""
     own = [render(plan, kernel) for kernel in plan.kernels]
-    return [*own, _with_precision(plan, _LOOK_BACK_KERNEL), _with_precision(plan, _VALIDITY_KERNEL)]
+    return [*own, with_precision(plan.precision, _LOOK_BACK_KERNEL), with_precision(plan.precision, _VALIDITY_KERNEL)]
 
 
 def render(plan: Plan, kernel: Kernel) -> str:
@@ -84,11 +84,12 @@ def render(plan: Plan, kernel: Kernel) -> str:
             includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.kind])
             entry = _SYMBOL_ENTRY if kernel.kind is KernelKind.BLOCKS else _THREAD_BLOCK_ENTRY
             source = _TABLE_KERNEL.format(includes=includes, width=table.shape[1], body=_cases(cases), **entry)
-    return _with_precision(plan, source)
+    return with_precision(plan.precision, source)
 
 
-def _with_precision(plan: Plan, source: str) -> str:
-    return f"using scalar = {_SCALARS[plan.precision]};\n{source}"
+def with_precision(precision: str, source: str) -> str:
+    """Return a kernel's source, preceded by the declaration of its number type."""
+    return f"using scalar = {_SCALARS[precision]};\n{source}"
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from kunbatch.codegen.layout import SHORT_WINDOW
 from kunbatch.ir.analysis import current_inputs
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
-from kunbatch.ir.window_kernel import Sums
+from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
 from kunbatch.passes.fusion import Group
 from kunbatch.plan import Kernel, Plan
 
@@ -89,6 +89,17 @@ def _loop_bound(rows: int) -> str:
 def _requires_all_rows(node: Node) -> bool:
     """Return whether a window is short and has a result only if none of its values is missing."""
     return node.min_periods == node.window_length <= SHORT_WINDOW
+
+
+def sums_fit(spec: WindowKernelSpec, accumulator: str, result: str) -> str:
+    """Return the C++ condition that an accumulator's float32 sums have stayed within the safe range."""
+    return f"{accumulator}.squares_fit()" if spec.sums is Sums.SQUARES else f"present(finite({result}))"
+
+
+def rescued(spec: WindowKernelSpec, result: str, is_safe: str, window: str, readers: str) -> str:
+    """Return the C++ for a window's float32 result, which is computed again in float64 unless `is_safe` holds."""
+    wide = f"{spec.accumulator}<wide>"
+    return f"rescued<{wide}, &{wide}::{spec.result}>({result}, {is_safe}, {window}, {readers})"
 
 
 class _PartWriter(TermWriter):
@@ -242,9 +253,6 @@ class _PartWriter(TermWriter):
 
         result = f"real({accumulator.name}.{spec.result}({window}))"
         if self._plan.precision == "float32" and accumulator.number_type == "real" and spec.sums is not Sums.NONE:
-            # A cell whose float32 sums leave the safe range is computed again in float64.
             result = self._declare("real", "r", result)
-            fits = f"{accumulator.name}.squares_fit()" if spec.sums is Sums.SQUARES else f"present(finite({result}))"
-            wide = f"{spec.accumulator}<wide>"
-            result = f"rescued<{wide}, &{wide}::{spec.result}>({result}, {fits}, {window}, {readers})"
+            result = rescued(spec, result, sums_fit(spec, accumulator.name, result), window, readers)
         return f"{window}.checked({result})"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from kunbatch.codegen.expressions import call, literal
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
-from kunbatch.ir.window_kernel import Sums
+from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
 from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.plan import Kernel, Plan
 
@@ -38,6 +38,13 @@ def tabulate(plan: Plan, kernel: Kernel) -> tuple[list[tuple[str, ...]], NDArray
     for row, writer, lines in zip(table, writers, statements, strict=True):
         row[: 1 + len(writer.numbers)] = cases.index(lines), *writer.numbers
     return cases, table
+
+
+def summary_type(specs: Sequence[WindowKernelSpec]) -> str:
+    """Return the C++ type of the partial results that serve these long windows, which have one accumulator."""
+    highest_power = max(_HIGHEST_POWER[spec.sums] for spec in specs)
+    reads_ages = "true" if any(spec.reads_ages for spec in specs) else "false"
+    return f"Summary<{specs[0].accumulator}<wide>, {highest_power}, {reads_ages}>"
 
 
 class _GroupWriter:
@@ -103,8 +110,6 @@ class _GroupWriter:
     def _scanned_windows(self, group: Group) -> list[str]:
         """Return the statements for long windows that all have the same series, length and accumulator."""
         first = group[0]
-        highest_power = max(_HIGHEST_POWER[node.window_kernel.sums] for node in group)
-        reads_ages = "true" if any(node.window_kernel.reads_ages for node in group) else "false"
         results = [
             f"  at.keep({self._result_arguments(node)}, {float(node.window_kernel.constant)!r}, "
             f"[&](const Window& w) {{ return sums.{node.window_kernel.result}(w); }});"
@@ -114,7 +119,7 @@ class _GroupWriter:
         panels = ", ".join(f"stretch.panel({panel})" for panel in self._input_panels(first))
         return [
             f"const Stretch stretch(chunk, symbol, step, {length});",
-            f"using S = Summary<{first.window_kernel.accumulator}<wide>, {highest_power}, {reads_ages}>;",
+            f"using S = {summary_type([node.window_kernel for node in group])};",
             "scan<S>(stretch, [&](const auto& sums, const WindowEnd& at) {",
             *results,
             f"}}, {panels});",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen.interface import CPU_JOB_ROWS, CPU_JOB_TILES, pack_argument
+from kunbatch.codegen.interface import CPU_JOB_ROWS, CPU_JOB_TILES, Argument
 from kunbatch.cpu.compiler import INSTALL_HINT, BuildError, CppCompiler
 from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock
@@ -56,18 +56,18 @@ class CpuEngine(CompiledEngine):
         kernel.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
         kernel.restype = None
 
-        def launch(fields: dict[str, int]) -> None:
-            argument = pack_argument(fields).tobytes()
+        def launch(argument: Argument) -> None:
+            packed = argument.tobytes()
             next_job = ctypes.byref(ctypes.c_longlong())
             others = []
             try:
-                for number in range(1, fields["thread_blocks"]):
-                    others.append(self._pool.submit(kernel, argument, number, next_job))
+                for number in range(1, argument["thread_blocks"]):
+                    others.append(self._pool.submit(kernel, packed, number, next_job))
             finally:
                 # Wait for all the threads to finish even after Ctrl-C, so that no buffer is freed while another thread
                 # is writing to it.
                 try:
-                    kernel(argument, 0, next_job)
+                    kernel(packed, 0, next_job)
                 finally:
                     wait([future for future in others if not future.cancel()])
 
@@ -76,9 +76,12 @@ class CpuEngine(CompiledEngine):
     def load_cell_kernel(self, binary: Binary) -> Launch:
         launch = self.load_block_kernel(binary, ThreadBlock(1))
 
-        def launch_jobs(fields: dict[str, int]) -> None:
-            jobs = math.ceil(fields["steps"] / CPU_JOB_ROWS) * math.ceil(fields["tiles"] / CPU_JOB_TILES)
-            launch(fields | {"items": jobs, "tasks": 1, "thread_blocks": min(jobs, self.threads)})
+        def launch_jobs(argument: Argument) -> None:
+            jobs = math.ceil(int(argument["steps"]) / CPU_JOB_ROWS) * math.ceil(int(argument["tiles"]) / CPU_JOB_TILES)
+            argument["items"] = jobs
+            argument["tasks"] = 1
+            argument["thread_blocks"] = min(jobs, self.threads)
+            launch(argument)
 
         return launch_jobs
 
@@ -90,6 +93,9 @@ class CpuEngine(CompiledEngine):
         size = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.zeros(size + _CACHE_LINE, np.uint8)
         return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+    def release_memory(self) -> None:
+        """Do nothing, because NumPy frees an array as soon as it is no longer in use."""
 
     def host_memory(self, size: int) -> memoryview:
         return memoryview(self.zeros((size,), np.uint8))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen.interface import GPU_BLOCK_ROWS, GPU_MAX_THREADS, TILE, pack_argument
+from kunbatch.codegen.interface import GPU_BLOCK_ROWS, GPU_MAX_THREADS, TILE, Argument
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
@@ -95,10 +95,10 @@ class CudaEngine(CompiledEngine):
     def load_cell_kernel(self, binary: Binary) -> Launch:
         kernel = self._load(binary)
 
-        def launch(fields: dict[str, int]) -> None:
-            blocks = math.ceil(fields["steps"] / GPU_BLOCK_ROWS) * fields["tiles"]
+        def launch(argument: Argument) -> None:
+            blocks = math.ceil(int(argument["steps"]) / GPU_BLOCK_ROWS) * int(argument["tiles"])
             with self._translate_errors():
-                kernel((blocks,), (TILE, GPU_BLOCK_ROWS), (pack_argument(fields),))
+                kernel((blocks,), (TILE, GPU_BLOCK_ROWS), (argument,))
 
         return launch
 
@@ -109,9 +109,9 @@ class CudaEngine(CompiledEngine):
             shared = min(block.fast_bytes, available)
             kernel.max_dynamic_shared_size_bytes = available
 
-        def launch(fields: dict[str, int]) -> None:
+        def launch(argument: Argument) -> None:
             with self._translate_errors():
-                kernel((fields["thread_blocks"],), (block.threads,), (pack_argument(fields),), shared_mem=shared)
+                kernel((int(argument["thread_blocks"]),), (block.threads,), (argument,), shared_mem=shared)
 
         return launch
 
@@ -122,6 +122,9 @@ class CudaEngine(CompiledEngine):
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         with self._translate_errors():
             return self._cupy.zeros(shape, dtype)
+
+    def release_memory(self) -> None:
+        self._cupy.get_default_memory_pool().free_all_blocks()
 
     def host_memory(self, size: int) -> memoryview:
         """Allocate pinned host memory.

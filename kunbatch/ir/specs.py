@@ -134,6 +134,9 @@ class WindowSpec(Spec):
     kernel: Callable[..., WindowKernelSpec]
     # Returns the smallest number of present values for which the result is defined.
     min_count: Callable[..., int]
+    # If the attributes choose the accumulator: a set of kernel specs of which one can stand in for any choice, with
+    # the smaller capacities first. The operator's precompiled kernel contains them all.
+    variants: tuple[WindowKernelSpec, ...] = ()
     # A window has at most two series, and now() and age() may appear in both.
     binds: int = 2
 

@@ -106,16 +106,19 @@ def window(
     kernel: WindowKernelSpec | Callable[..., WindowKernelSpec],
     *,
     min_count: int | Callable[..., int] = 1,
+    variants: tuple[WindowKernelSpec, ...] = (),
     ulps: int = 2,
 ) -> Decorator:
     """Declare a reduction of a symbol's last `n` rows.
 
     `kernel` and `min_count` are each a fixed value, or a function of the node's attributes. Shared code drops the rows
     on which either series is missing, and applies `coverage` and `min_periods`, so the declaration does not have to.
+    `WindowSpec` explains `variants`.
     """
     spec = WindowSpec(
         kernel=kernel if callable(kernel) else lambda **_: kernel,
         min_count=min_count if callable(min_count) else lambda **_: min_count,
+        variants=variants,
     )
     return _declare(spec, ulps=ulps)
 

@@ -160,19 +160,30 @@ def _quantile_kernel(n: int, q: float = 0.5, **_: int) -> WindowKernelSpec:
     return replace(bisection, accumulator=accumulator, result="quantile", capacity=kept, longest_walk=longest_walk)
 
 
+# The capacities are close together where they are small, because the cost grows with the capacity.
+_QUANTILE_VARIANTS = (
+    *(
+        WindowKernelSpec(accumulator, "quantile", capacity=capacity)
+        for accumulator in ("Smallest", "Largest")
+        for capacity in (3, 6, 11, 16, 21, _MOST_KEPT)
+    ),
+    WindowKernelSpec(None, "quantile_by_bisection"),
+)
+
+
 def _quantile(windows: Windows, x: Series, q: float) -> Estimate:
     position = (windows.count - 1).clip(lower_bound=0) * q
     lower, upper = windows.order_statistics(x, position.floor(), position.ceil())
     return Estimate(lower + (upper - lower) * (position - position.floor()), lambda: lower.abs() + upper.abs())
 
 
-@window(_quantile_kernel)
+@window(_quantile_kernel, variants=_QUANTILE_VARIANTS)
 def ts_quantile(windows: Windows, x: Series, n: Length, q: Share) -> Estimate:
     """The quantile q of x over the last n rows, with linear interpolation."""
     return _quantile(windows, x, q)
 
 
-@window(_quantile_kernel)
+@window(_quantile_kernel, variants=_QUANTILE_VARIANTS)
 def ts_median(windows: Windows, x: Series, n: Length) -> Estimate:
     """The median of x over the last n rows."""
     return _quantile(windows, x, 0.5)

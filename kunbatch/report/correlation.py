@@ -7,8 +7,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.codegen.interface import MIN_CORRELATED
 from kunbatch.report.cross_sections import CrossSectionLayout
-from kunbatch.report.metrics import MIN_SYMBOLS
 from kunbatch.report.ranks import Numbers, SortedColumn
 
 # The work grows with the square of the number of factors, and a larger heat map would be unreadable.
@@ -67,7 +67,7 @@ class FactorCorrelation:
                 variances = squares - totals * totals / counts
                 deviations = np.sqrt(np.where(variances > _MIN_RELATIVE_VARIANCE * squares, variances, np.nan))
                 correlations = (ranks @ ranks.T - totals * totals.T / counts) / deviations / deviations.T
-            is_defined = np.isfinite(correlations) & (counts >= MIN_SYMBOLS)
+            is_defined = np.isfinite(correlations) & (counts >= MIN_CORRELATED)
             self._totals += np.where(is_defined, correlations.clip(-1, 1), 0)
             self._counts += is_defined
         self._samples = {}

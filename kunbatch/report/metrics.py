@@ -11,11 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.codegen.interface import MIN_CORRELATED
 from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.ranks import Indices, Numbers, SortedColumn, segment_sums, sort_cross_sections
 
-# The smallest number of symbols for which a correlation is computed. With two symbols, it would always be 1 or -1.
-MIN_SYMBOLS = 3
 # The figures' names, which are also columns of daily.parquet. In an array of figures, these come first, followed by the
 # mean label of each quantile.
 FIGURES = ("ic", "rank_ic", "spread", "turnover", "coverage", "symbols", "label_mean")
@@ -112,7 +111,7 @@ def _against_label(
     bounds = factor.bounds
     factor_min, factor_max = factor.extremes()
     label_min, label_max = sorted_label.extremes()
-    is_defined = (np.diff(bounds) >= MIN_SYMBOLS) & (factor_min < factor_max) & (label_min < label_max)
+    is_defined = (np.diff(bounds) >= MIN_CORRELATED) & (factor_min < factor_max) & (label_min < label_max)
     ic = _correlation(
         _centred(factor.values, bounds, factor_min, factor_max),
         _centred(label_values, bounds, label_min, label_max),

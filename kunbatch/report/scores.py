@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from kunbatch.report.metrics import FIGURES
-from kunbatch.report.newey_west import FALSE_DISCOVERY_RATE, lag_for, p_value, q_values, standard_error
 from kunbatch.report.ranks import Indices, Numbers
+from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE, q_values, t_statistic
+from kunbatch.scoring.summary import strength_key, summarise_ics
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,6 @@ def _mean(values: Numbers) -> float:
     return float(present.mean()) if len(present) else math.nan
 
 
-def _t_statistic(values: Numbers, lag: int) -> float:
-    return float(np.divide(_mean(values), standard_error(values, lag)))
-
-
 def summarise(
     series: FactorSeries, factor: str, label: LabelFacts, group: str | None, calendar_rows: Indices, lag: int | None
 ) -> Score:
@@ -131,25 +128,22 @@ def summarise(
 
     `calendar_rows` holds the calendar row of each written time. If `lag` is None, the label's look-ahead sets the lag.
     """
+    summary = summarise_ics(series["ic"], series["rank_ic"], calendar_rows[series.times], label.reach, lag)
     has_ic = ~np.isnan(series["rank_ic"])
-    ic = series["ic"][has_ic]
     rank_ic = series["rank_ic"][has_ic]
-    if lag is None:
-        lag = lag_for(calendar_rows[series.times[has_ic]], label.reach)
     with np.errstate(all="ignore"):
-        rank_ic_t = _t_statistic(rank_ic, lag)
         return Score(
             factor=factor,
             label=label.name,
             group=group,
-            times=len(ic),
-            ic=_mean(ic),
-            ic_t=_t_statistic(ic, lag),
-            rank_ic=_mean(rank_ic),
-            rank_ic_t=rank_ic_t,
-            rank_ic_ir=float(rank_ic.mean() / rank_ic.std(ddof=1)) if len(ic) > 1 else math.nan,
-            lag=lag,
-            p_value=p_value(rank_ic_t, lag, len(ic)),
+            times=summary.times,
+            ic=summary.ic,
+            ic_t=t_statistic(series["ic"][has_ic], summary.lag),
+            rank_ic=summary.rank_ic,
+            rank_ic_t=summary.rank_ic_t,
+            rank_ic_ir=float(rank_ic.mean() / rank_ic.std(ddof=1)) if summary.times > 1 else math.nan,
+            lag=summary.lag,
+            p_value=summary.p_value,
             q_value=math.nan,
             significant=False,
             spread=_mean(series["spread"]),
@@ -176,12 +170,5 @@ def with_q_values(scores: Sequence[Score]) -> list[Score]:
 
 
 def strongest_first(score: Score) -> tuple[float, float]:
-    """Return a sort key that puts the largest absolute t-statistic first, and breaks ties by the absolute rank IC.
-
-    The sign is ignored, because a factor with a reliably negative IC is useful once it is negated.
-    """
-
-    def magnitude(value: float) -> float:
-        return -1 if math.isnan(value) else abs(value)
-
-    return -magnitude(score.rank_ic_t), -magnitude(score.rank_ic)
+    """Return the key that sorts scores as `strength_key` describes."""
+    return strength_key(score.rank_ic_t, score.rank_ic)

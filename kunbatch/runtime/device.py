@@ -9,12 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kunbatch.codegen.interface import Argument
 from kunbatch.runtime.kernel_cache import Binary
 
 # An array in the device's memory, from NumPy or CuPy.
 Buffer = Any
-# Launches a loaded kernel, given the fields of its argument (see codegen/interface.py).
-Launch = Callable[[dict[str, int]], None]
+# Launches a loaded kernel with an argument (see codegen/interface.py). The argument may be reused once this returns.
+Launch = Callable[[Argument], None]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Device(Protocol):
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         """Allocate a buffer that is filled with zeros."""
 
+    def release_memory(self) -> None:
+        """Give the memory of the buffers that are no longer in use back to the system."""
+
     def host_memory(self, size: int) -> memoryview:
         """Allocate host memory that the device can copy results to at full speed."""
 
@@ -57,3 +61,10 @@ class Device(Protocol):
 
     def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
         """Wait for the kernels that have been launched, and copy their results to the host."""
+
+
+def to_device(device: Device, values: NDArray[Any]) -> Buffer:
+    """Return a new buffer that holds a copy of the values."""
+    buffer = device.zeros(values.shape, values.dtype)
+    device.upload(buffer, values)
+    return buffer

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
 from kunbatch.codegen import layout
-from kunbatch.codegen.interface import TILE
+from kunbatch.codegen.interface import TILE, pack_argument
 from kunbatch.codegen.render import sources
 from kunbatch.codegen.table_kernels import TABLE_KERNEL_KINDS, tabulate
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Plan
 from kunbatch.runtime import kernel_cache, launch_config
-from kunbatch.runtime.device import Buffer, Device, Launch, ThreadBlock
+from kunbatch.runtime.device import Buffer, Device, ThreadBlock, to_device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 
-# A symbol's row count is clipped to this limit. The limit is far longer than any window, yet small enough that float32
-# holds the count exactly even after a chunk's rows are added.
-_MAX_HISTORY = 1 << 23
+# Launches a loaded kernel, given the fields of its argument.
+_LaunchWithFields = Callable[[dict[str, int]], None]
 
 
 def build_plan(plan: Plan, compiler: kernel_cache.Compiler, at_once: int) -> list[kernel_cache.Binary]:
@@ -74,7 +72,7 @@ class KernelExecutor:
         blocks = launch_config.thread_blocks(shape.symbols, self._item_bytes)
         *plan_binaries, look_back_binary, validity_binary = binaries
         self._launches = [
-            device.load_cell_kernel(binary)
+            self._load_cell_kernel(binary)
             if kernel.kind is KernelKind.CELLS
             else self._load_block_kernel(binary, blocks[kernel.kind])
             for kernel, binary in zip(plan.kernels, plan_binaries, strict=True)
@@ -97,20 +95,20 @@ class KernelExecutor:
         self._buffers = {
             "columns": device.zeros((plan.columns, stride), plan.precision),
             "panels": device.zeros((self._width // TILE, panel_ends[-1]), plan.precision),
-            "panel_starts": self._to_device((panel_ends[1:] - rows * TILE).astype(np.int64)),
+            "panel_starts": to_device(device, (panel_ends[1:] - rows * TILE).astype(np.int64)),
             "bars": device.zeros((rows, self._width), np.int32),
             "history": device.zeros((self._width,), plan.precision),
             "own_rows": device.zeros((self._width,), np.float64),
             "anchors": device.zeros((self._width,), np.float64),
             "row_starts": device.zeros((rows + 1,), np.int32),
             "scratch": device.zeros((self._scratch_bytes,), np.uint8),
-            "states": self._to_device(np.full((plan.state_rows, self._width), np.nan)),
-            "look_backs": self._to_device(np.full((sum(look_backs.values()), self._width), np.nan, plan.precision)),
+            "states": to_device(device, np.full((plan.state_rows, self._width), np.nan)),
+            "look_backs": to_device(device, np.full((sum(look_backs.values()), self._width), np.nan, plan.precision)),
             # CuPy has no arrays of structs, so the table travels as bytes.
-            "look_back_table": self._to_device(self._look_back_table.view(np.uint8)),
+            "look_back_table": to_device(device, self._look_back_table.view(np.uint8)),
         }
         self._tables = [
-            self._to_device(tabulate(plan, kernel)[1]) if kernel.kind in TABLE_KERNEL_KINDS else None
+            to_device(device, tabulate(plan, kernel)[1]) if kernel.kind in TABLE_KERNEL_KINDS else None
             for kernel in plan.kernels
         ]
         sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
@@ -118,26 +116,16 @@ class KernelExecutor:
         self._host_buffers = _PinnedBufferPool(device, self._output_bytes(stride))
         self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
 
-    def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> Launch:
-        """Load a kernel, and return a function that launches it.
+    def _load_cell_kernel(self, binary: kernel_cache.Binary) -> _LaunchWithFields:
+        launch = self._device.load_cell_kernel(binary)
+        return lambda fields: launch(pack_argument(fields))
 
-        Each launch has as many thread blocks as the number of jobs, the device and the scratch memory allow.
-        """
+    def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> _LaunchWithFields:
         launch = self._device.load_block_kernel(binary, block)
         max_blocks = self._device.max_thread_blocks(block)
-
-        def launch_blocks(fields: dict[str, int]) -> None:
-            count = min(fields["items"] * fields["tasks"], max_blocks)
-            if "thread_block_bytes" in fields:
-                count = min(count, self._scratch_bytes // fields["thread_block_bytes"])
-            launch(fields | {"thread_blocks": count})
-
-        return launch_blocks
-
-    def _to_device(self, values: NDArray[Any]) -> Buffer:
-        buffer = self._device.zeros(values.shape, values.dtype)
-        self._device.upload(buffer, values)
-        return buffer
+        return lambda fields: launch(
+            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, self._scratch_bytes))
+        )
 
     def _output_bytes(self, stride: int) -> int:
         """Return the size of all outputs: their values, followed by a validity bit for each value."""
@@ -201,29 +189,18 @@ class KernelExecutor:
 
     def upload(self, chunk: Chunk) -> None:
         """Copy the chunk's inputs, its grid of bars and its row counts to the device."""
-
-        def pad_to_tiles(values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
-            grid = np.full((len(values) // chunk.symbols, self._width), padding, dtype)
-            grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
-            return grid.ravel()
-
         upload = self._device.upload
         buffers = self._buffers
         precision = self._plan.precision
-        calendar_inputs = [
-            pad_to_tiles(chunk.pack(chunk.calendar_input(node.op.reference)), precision)
-            for node in self._plan.calendar_inputs
-        ]
+        calendar_inputs = [layout.calendar_grid(chunk, node, precision) for node in self._plan.calendar_inputs]
         for index, values in enumerate([*chunk.values, *calendar_inputs]):
             upload(buffers["columns"][index, : len(values)], values)
-        bars = pad_to_tiles(chunk.bar_numbers, np.int32, -1).reshape(-1, self._width)
-        upload(buffers["bars"][: chunk.all_rows], bars)
-        history = np.clip(chunk.symbol_rows_before, -_MAX_HISTORY, _MAX_HISTORY)
-        upload(buffers["history"], pad_to_tiles(history, precision, -_MAX_HISTORY))
+        upload(buffers["bars"][: chunk.all_rows], layout.pad_to_tiles(chunk, chunk.bar_numbers, np.int32, -1))
+        upload(buffers["history"], layout.history(chunk, precision))
         # Kernels have a fast path for a tile whose symbols all have the same value in these arrays. Padding with the
         # last symbol's value lets the last tile use that path too.
-        upload(buffers["own_rows"], pad_to_tiles(chunk.own_rows, np.float64, chunk.own_rows[-1]))
-        upload(buffers["anchors"], pad_to_tiles(chunk.anchors, np.float64, chunk.anchors[-1]))
+        upload(buffers["own_rows"], layout.pad_to_tiles(chunk, chunk.own_rows, np.float64, chunk.own_rows[-1])[0])
+        upload(buffers["anchors"], layout.pad_to_tiles(chunk, chunk.anchors, np.float64, chunk.anchors[-1])[0])
         upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())
 
     def launch(self, chunk: Chunk, outputs: Buffer) -> dict[str, int]:

@@ -73,9 +73,14 @@ def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _build(compiler: Compiler, source: str) -> Binary:
+def binary_path(compiler: Compiler, source: str) -> Path:
+    """Return the path at which the cache keeps a kernel's binary, whether or not it is there yet."""
     key = _sha256(json.dumps([source, compiler.identity, compiler.headers]).encode())
-    path = cache_folder() / f"{key}{compiler.suffixes[1]}"
+    return cache_folder() / f"{key}{compiler.suffixes[1]}"
+
+
+def _build(compiler: Compiler, source: str) -> Binary:
+    path = binary_path(compiler, source)
     record_path = path.with_suffix(".json")
     try:
         record = json.loads(record_path.read_bytes())

@@ -14,6 +14,8 @@ from kunbatch.codegen.interface import (
     CROSS_SECTION_ARRAYS,
     GPU_MAX_THREADS,
     SCAN_BLOCK,
+    SCORE_LANES,
+    SCORE_SUMS,
     SUMMARIES_PER_BLOCK,
     SUMMARY_FIELDS,
     TALLY_BYTES_PER_VALUE,
@@ -38,6 +40,8 @@ COPY_THREAD_BLOCK = ThreadBlock(256)
 _MAX_THREAD_BLOCKS_PER_ROW = 4
 # The scratch memory for the float64 summaries of one block of rows of one tile.
 _SCAN_BLOCK_BYTES = SUMMARIES_PER_BLOCK * SUMMARY_FIELDS * 8 * TILE
+# The scorer's work arrays: one to count in, and the new ranks of the factor and of the label.
+_SCORE_ARRAYS = 3
 # A stretch is a run of one symbol's rows that are sorted together. It has at least this many rows, and is also at least
 # as long as the window, so at most half of the sorted rows are look-back.
 _MIN_STRETCH_ROWS = 1024
@@ -93,6 +97,19 @@ def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
     return ThreadBlock(GPU_MAX_THREADS, fast_bytes)
 
 
+def score_thread_block(symbols: int) -> ThreadBlock:
+    """Return the thread block of the scorer's kernel, which has a thread for each lane of its sums (see score.h)."""
+    lanes = SCORE_LANES if symbols > 1024 else 128
+    return ThreadBlock(lanes, lanes * SCORE_SUMS * WORK_VALUE_BYTES)
+
+
+def score_launch(symbols: int, times: int) -> LaunchFields:
+    """Return the fields of the launch that scores one factor against one label."""
+    arrays = _work_arrays(_SCORE_ARRAYS, symbols)
+    arrays["thread_block_bytes"] += SCORE_LANES * SCORE_SUMS * WORK_VALUE_BYTES
+    return {"items": times, "tasks": 1, **arrays}
+
+
 def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
     """Yield the fields of each launch that the kernel needs for a chunk, in order.
 
@@ -114,6 +131,14 @@ def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> I
                 steps = math.ceil(extent.rows / max(length, _MIN_STRETCH_ROWS))
                 fields = {"first_task": task, "tasks": 1, "items": steps * padded(extent.symbols), "steps": steps}
                 yield fields | _wavelet_arrays(length, extent)
+
+
+def with_thread_blocks(fields: LaunchFields, max_blocks: int, scratch: int) -> LaunchFields:
+    """Return a launch's fields, with as many thread blocks as its jobs, the device and the `scratch` bytes allow."""
+    count = min(fields["items"] * fields["tasks"], max_blocks)
+    if "thread_block_bytes" in fields:
+        count = min(count, scratch // fields["thread_block_bytes"])
+    return fields | {"thread_blocks": count}
 
 
 def validity_launch(outputs: int, stride: int) -> LaunchFields:
@@ -169,24 +194,29 @@ def scratch_per_row(plan: Plan, symbols: int) -> int:
     return max(sizes)
 
 
+def least_scratch(kernel: Kernel, extent: ChunkExtent) -> int:
+    """Return the bytes of scratch memory that a kernel needs for one thread block, or for one tile of a scan."""
+    match kernel.kind:
+        case KernelKind.TIMES:
+            return _cross_section_arrays(kernel, extent.symbols)["thread_block_bytes"]
+        case KernelKind.BLOCKS:
+            return len(_scan_blocks(max(_window_lengths(kernel)), extent)) * _SCAN_BLOCK_BYTES
+        case KernelKind.STRETCHES:
+            return _wavelet_arrays(max(_window_lengths(kernel)), extent)["thread_block_bytes"]
+    return 0
+
+
 def scratch_bytes(plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[KernelKind, int]) -> int:
     """Return the bytes of scratch memory to allocate: as many as the kernels can use, up to the chunk's budget.
 
-    Long windows always get enough for one tile or one thread block, even if that exceeds the budget.
+    A kernel always gets enough for one tile or one thread block, even if that exceeds the budget.
     """
     required = [0]
     useful = [0]
     for kernel in plan.kernels:
-        if kernel.kind is KernelKind.TIMES:
-            per_block = _cross_section_arrays(kernel, extent.symbols)["thread_block_bytes"]
-            useful.append(max_thread_blocks[kernel.kind] * per_block)
-        elif kernel.kind is KernelKind.BLOCKS:
-            per_tile = len(_scan_blocks(max(_window_lengths(kernel)), extent)) * _SCAN_BLOCK_BYTES
-            required.append(per_tile)
-            useful.append(extent.tiles * per_tile)
-        elif kernel.kind is KernelKind.STRETCHES:
-            per_block = _wavelet_arrays(max(_window_lengths(kernel)), extent)["thread_block_bytes"]
-            required.append(per_block)
-            useful.append(max_thread_blocks[kernel.kind] * per_block)
+        if least := least_scratch(kernel, extent):
+            required.append(least)
+            at_once = extent.tiles if kernel.kind is KernelKind.BLOCKS else max_thread_blocks[kernel.kind]
+            useful.append(at_once * least)
     budget = scratch_per_row(plan, extent.symbols) * extent.rows
     return max(*required, min(max(useful), budget))

@@ -34,6 +34,12 @@ def memory_limit() -> int | None:
     return min(limits, default=None)
 
 
+def total_memory() -> int:
+    """Return the bytes of the machine's memory, or the container's limit if that is less."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(physical, memory_limit() or physical)
+
+
 def _cgroup_folders(controller: str) -> list[Path]:
     """Return the folders of this process's cgroups and of their ancestors, whose limits also apply.
 

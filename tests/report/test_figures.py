@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from kunbatch.report.cross_sections import CrossSectionLayout
 from kunbatch.report.metrics import FIGURES, measure, prepare_label
-from kunbatch.report.newey_west import standard_error
 from kunbatch.report.ranks import sort_cross_sections
+from kunbatch.scoring.newey_west import standard_error
 
 stats, statsmodels = pytest.importorskip("scipy.stats"), pytest.importorskip("statsmodels.api")
 

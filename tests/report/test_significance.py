@@ -6,7 +6,7 @@ import pytest
 from helpers import day
 from scipy import stats
 
-from kunbatch.report.newey_west import critical_t, lag_for, standard_error
+from kunbatch.scoring.newey_west import critical_t, lag_for, standard_error
 
 DAYS, SYMBOLS, NOISES = 500, 30, 200
 

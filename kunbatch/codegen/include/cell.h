@@ -34,13 +34,13 @@ struct Cell {
   FN real column(int number) const { return finite(bars.gather(chunk.columns + number * chunk.column_stride)); }
   // Reads a calendar input, which has a value for every cell and not only for every bar.
   FN real calendar_input(int number) const { return load(chunk.columns + number * chunk.column_stride + index); }
-  FN Stored panel(int number) const { return {in_tile + chunk.panel_starts[number]}; }
+  FN Stored panel(int number) const { return {in_tile + chunk.panel_start(number)}; }
 
   FN mask is_listed() const { return history > 0; }
   // Returns x, or NaN if the symbol had no bar yet `age` rows ago. Even a constant is missing before the first bar.
   FN real if_listed(int age, real x) const { return only_if(history > real(age), x); }
   // Store x in a panel (`keep`) or in an intermediate column (`put`).
-  FN void keep(int number, real x) const { store(in_tile + chunk.panel_starts[number], if_listed(0, x)); }
+  FN void keep(int number, real x) const { store(in_tile + chunk.panel_start(number), if_listed(0, x)); }
   FN void put(int number, real x) const { bars.scatter(chunk.columns, number, chunk.column_stride, x); }
 
   // Writes x to an output column. Adding 0 turns -0 into 0, because the targets' minimum and maximum pick different

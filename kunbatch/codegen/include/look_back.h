@@ -7,7 +7,7 @@
 FN void exchange_look_back(const Chunk& chunk, int tile, int task, Scratch) {
   const LookBackBuffer buffer = chunk.look_back_table[task];
   scalar* const saved = chunk.look_backs + (buffer.start * chunk.tiles + tile * buffer.rows) * TILE;
-  scalar* const panel = chunk.in_tile(tile * TILE) + chunk.panel_starts[buffer.panel] - buffer.rows * TILE;
+  scalar* const panel = chunk.in_tile(tile * TILE) + chunk.panel_start(buffer.panel) - buffer.rows * TILE;
   const double* const own_rows = chunk.own_rows + tile * TILE;
   // The symbols' row counts differ only when gaps are skipped.
   bool uniform = true;

@@ -36,7 +36,7 @@ struct Stretch {
   FN bool overlaps(int block, int from) const {
     return any((real((block + 1) * SCAN_BLOCK - from) > row_zero) & (real(block * SCAN_BLOCK - chunk.rows) < row_zero));
   }
-  FN scalar* panel(int number) const { return chunk.in_tile(symbol) + chunk.panel_starts[number]; }
+  FN scalar* panel(int number) const { return chunk.in_tile(symbol) + chunk.panel_start(number); }
   FN real read(const scalar* panel, int row) const { return shift.load(panel, row, earliest(), chunk.rows); }
 
   // Returns where a block's summary is stored. The layout is [tile][block][which][field][TILE].

@@ -55,7 +55,7 @@ COLD void in_order(const Chunk& chunk, int item, Scratch scratch, Kind kind, int
   const Stretch at(chunk, item, length);
   if (at.rows <= 0) return;
   scalar* const own = chunk.in_tile(at.symbol) + (long long)at.start * TILE;
-  const auto value = [&](int i) { return own[chunk.panel_starts[from] + (long long)(i - at.look_back) * TILE]; };
+  const auto value = [&](int i) { return own[chunk.panel_start(from) + (long long)(i - at.look_back) * TILE]; };
 
   int* const before = scratch.take<int>();
   const int size = count_before(at.look_back + at.rows, before, [&](int i) { return value(i) == value(i); });
@@ -105,6 +105,6 @@ COLD void in_order(const Chunk& chunk, int item, Scratch scratch, Kind kind, int
     const scalar x = count(row) < min_periods
                          ? scalar(NOT_A_NUMBER)
                          : kind.answer(sorted, value(at.look_back + row), count(row), lower, upper);
-    own[chunk.panel_starts[to] + (long long)row * TILE] = or_missing(x);
+    own[chunk.panel_start(to) + (long long)row * TILE] = or_missing(x);
   });
 }

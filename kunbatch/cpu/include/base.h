@@ -5,6 +5,7 @@
 #define FN inline __attribute__((always_inline))
 #define COLD inline __attribute__((noinline))
 #define RARELY(condition) __builtin_expect(condition, 0)
+#define UNROLL _Pragma("GCC unroll 32")
 #define ROLLED
 
 constexpr double NOT_A_NUMBER = __builtin_nan("");

@@ -5,8 +5,8 @@
 #pragma once
 #include "indices.h"
 
-#define UNROLL _Pragma("GCC unroll 32")
 #define UNROLL_WALK
+#define UNROLL_ANY_WALK
 #define UNROLL_ROWS
 
 // `real` has the plan's precision, and `wide` is float64 with the same number of lanes.

@@ -6,6 +6,8 @@
 
 // Unrolling a window's loop lets its loads overlap, and turns its ages into constants.
 #define UNROLL_WALK _Pragma("unroll 30")
+// This is for a window whose length is not known until it runs. The usual lengths are multiples of 5.
+#define UNROLL_ANY_WALK _Pragma("unroll 5")
 #define UNROLL_ROWS _Pragma("unroll 4")
 
 // `real` has the plan's precision, and `wide` is float64.

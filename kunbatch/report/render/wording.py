@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kunbatch.report.metrics import MIN_SYMBOLS
-from kunbatch.report.newey_west import FALSE_DISCOVERY_RATE
+from kunbatch.codegen.interface import MIN_CORRELATED
 from kunbatch.report.scores import LabelFacts, Report, Score
+from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE
 from kunbatch.util.units import show_count
 
 
@@ -108,7 +108,7 @@ def significance_note(label: LabelFacts, report: Report) -> str:
     scores = _scores_for(label, report)
     if not any(score.times for score in scores):
         return (
-            f"no time has an IC: an IC needs {MIN_SYMBOLS} symbols with both a factor value and a label, "
+            f"no time has an IC: an IC needs {MIN_CORRELATED} symbols with both a factor value and a label, "
             "and neither may be constant"
         )
     tested = sum(not math.isnan(score.rank_ic_t) for score in scores)

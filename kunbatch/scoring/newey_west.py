@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-
-from kunbatch.report.ranks import Indices, Numbers
+from numpy.typing import NDArray
 
 # Bartlett weights shrink the autocovariances that overlapping labels cause. For a slow-moving factor, a lag equal to
 # the label's look-ahead captures only 2/3 of the variance. Twice that lag captures at least 5/6 of it.
@@ -14,40 +13,55 @@ _LAG_PER_LOOKAHEAD = 2
 _CAPTURED_VARIANCE = 5 / 6
 # The two-sided 5% critical value of t, as a polynomial in the ratio of the lag to the sample's length. It comes from
 # Kiefer and Vogelsang (2005).
-_FIXED_B = np.polynomial.Polynomial([1.96, 2.9694, 0.4160, -0.5324])
-# _FIXED_B assumes that autocorrelation dies out over a small part of the sample. Without the extra term, 11% of
+_FIXED_B = (1.96, 2.9694, 0.4160, -0.5324)
+# _FIXED_B assumes that autocorrelation dies out over a small part of the sample. Without this extra square, 11% of
 # slow-moving factors that are pure noise test as significant when the sample is four times as long as the label's
 # look-ahead.
-_CRITICAL = _FIXED_B + np.polynomial.Polynomial([0, 0, 8])
+_EXTRA_SQUARE = 8
 _MIN_TIMES = 10
 _NORMAL_CRITICAL = 1.96
 FALSE_DISCOVERY_RATE = 0.05
 
 
-def lag_for(rows: Indices, lookahead: int) -> int:
+def lag_for(rows: NDArray[np.int64], lookahead: int) -> int:
     """Return the default Newey-West lag, which is twice the labels' overlap, and at least 2.
 
     The overlap is the largest number of later ICs that fall within one label's look-ahead. `rows` are the calendar rows
     that have an IC. If they have gaps, the overlap is less than the look-ahead.
     """
+    # The usual case is quick to tell: no label overlaps more ICs than it has rows, and an unbroken run has that many.
+    if lookahead and (rows[lookahead:] - rows[:-lookahead] == lookahead).any():
+        return _LAG_PER_LOOKAHEAD * lookahead
     overlapped = rows.searchsorted(rows + lookahead, "right") - np.arange(1, len(rows) + 1)
     return _LAG_PER_LOOKAHEAD * int(overlapped.max(initial=1))
 
 
-def standard_error(series: Numbers, lag: int) -> float:
+def standard_error(series: NDArray[np.float64], lag: int) -> float:
     """Return the Newey-West standard error of the series' mean, or NaN if the series is too short for the lag."""
     if len(series) < max(_MIN_TIMES, 2 * lag):
         return math.nan
     # Sum the values in every window, square each sum, and add up the squares. This applies the Bartlett weight to each
     # product of two values, in one pass.
-    totals = np.pad(series - series.mean(), (lag + 1, lag)).cumsum()
+    padding = np.zeros(lag + 1)
+    totals = np.concatenate([padding, series - series.sum() / len(series), padding[1:]]).cumsum()
     window_sums = totals[lag + 1 :] - totals[: -lag - 1]
     return math.sqrt(np.square(window_sums).sum() / (lag + 1)) / len(series)
 
 
+def t_statistic(series: NDArray[np.float64], lag: int) -> float:
+    """Return the series' mean divided by its standard error. That is infinite for a constant other than 0."""
+    error = standard_error(series, lag)
+    if math.isnan(error):
+        return math.nan
+    mean = float(series.sum()) / len(series)
+    return mean / error if error else mean * math.inf
+
+
 def critical_t(lag: int, times: int) -> float:
     """Return the two-sided 5% critical value of the t-statistic, for this lag and number of ICs."""
-    return float(_CRITICAL((lag + 1) / max(1, times))) / math.sqrt(_CAPTURED_VARIANCE)
+    ratio = (lag + 1) / max(1, times)
+    fixed_b = sum(coefficient * ratio**power for power, coefficient in enumerate(_FIXED_B))
+    return (fixed_b + _EXTRA_SQUARE * ratio**2) / math.sqrt(_CAPTURED_VARIANCE)
 
 
 def p_value(t: float, lag: int, times: int) -> float:
@@ -58,7 +72,7 @@ def p_value(t: float, lag: int, times: int) -> float:
     return math.erfc(_NORMAL_CRITICAL * abs(t) / critical_t(lag, times) / math.sqrt(2))
 
 
-def q_values(p_values: Numbers) -> Numbers:
+def q_values(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the adjusted p-values of Benjamini and Hochberg (1995). A NaN does not count as a test, and stays NaN."""
     tested = np.flatnonzero(~np.isnan(p_values))
     largest_first = tested[np.argsort(-p_values[tested])]

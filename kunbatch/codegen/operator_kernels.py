@@ -1,0 +1,303 @@
+"""Writes the precompiled operators: a kernel for each operator that takes its buffers and numbers as data.
+
+A fused kernel has a config's lengths and constants in its source, so every new formula must be compiled. These kernels
+are compiled once for a machine. They are made of the same expressions and accumulators, and choose float64 sums and
+long windows by the same rules, so their values are bit-identical. They run on a whole market as one chunk.
+
+An operator's operands are its result, then its series, and then its numbers. Only an operator whose argument contains
+now(), age() or prev() has a source that depends on the formula.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kunbatch.codegen.render import render, with_precision
+from kunbatch.codegen.rolling_kernel import rescued, sums_fit
+from kunbatch.codegen.table_kernels import summary_type
+from kunbatch.ir.analysis import series_inputs
+from kunbatch.ir.nodes import Node, Op
+from kunbatch.ir.specs import Kind, PointwiseSpec
+from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
+from kunbatch.ops.declare import ZERO
+from kunbatch.passes.fusion import is_long_window
+from kunbatch.plan import BufferUse, Kernel, Plan
+
+# These three only move a series. Each reads a different layout: a panel or a constant, a column, or a calendar input's
+# grid.
+FROM_PANEL = Op("from_panel", PointwiseSpec("{0}"))
+FROM_COLUMN = Op("from_column", PointwiseSpec("{0}"))
+FROM_GRID = Op("from_grid", PointwiseSpec("{0}"))
+_READS = {
+    FROM_COLUMN: "finite(at.bars.gather(at.chunk.columns + at.chunk.panel_start(1)))",
+    FROM_GRID: "load(at.chunk.columns + at.chunk.panel_start(1) + at.index)",
+}
+
+# An operator with any number of series has room for a multiple of this many, so that one kernel serves most formulas.
+_SERIES_STEP = 16
+
+_CELL_KERNEL = """\
+#include "operator.h"
+
+FN real compute(const Cell& at) {{
+  {body}
+}}
+
+FN void parts(const Patch<Cell>& patch) {{
+  patch.each([](const Cell& at) {{ finish(at, compute(at)); }});
+}}
+
+CELL_KERNEL(parts)
+"""
+_SHIFT = "const int n = int(at.chunk.operands[2].whole);\n  return {has_row} ? at.panel(1)({age}) : missing();"
+_WALK = """\
+const WindowNumbers n(at.chunk, {first_number});
+  const Stored {readers};
+  switch (n.variant) {{
+{cases}
+  }}
+  return missing();"""
+_WALK_CASE = """\
+    case {variant}:
+      return walk<{accumulator}>(at, n, [&](const auto& sums, const Window& w) {{ {result} }}, {readers});"""
+_SCAN_KERNEL = """\
+#include "operator.h"
+#include "scan.h"
+
+FN void work(const Chunk& chunk, int symbol, int step, int) {{
+  const WindowNumbers n(chunk, {first_number});
+  const Stretch stretch(chunk, symbol, step, n.length);
+  scan<{summary}>(stretch, [&](const auto& sums, const WindowEnd& at) {{
+    at.keep(0, n.min_periods, n.setting, [&](const Window& w) {{ return sums.{result}(w); }});
+  }}, {panels});
+}}
+
+SYMBOL_KERNEL(work)
+"""
+_SORTING_KERNEL = """\
+#include "wavelet.h"
+
+FN void work(const Chunk& chunk, int item, int, Scratch scratch) {{
+  const Operand* const n = chunk.operands + 2;
+  in_order(chunk, item, scratch, {sorting_class}{{n[2].value}}, int(n[0].whole), 1, 0, int(n[1].whole));
+}}
+
+THREAD_BLOCK_KERNEL(work)
+"""
+_RECURSIVE_KERNEL = """\
+#include "operator.h"
+#include "recursive.h"
+
+FN void work(const Chunk& chunk, int symbol, int, int) {{
+  State<{state_size}> state(chunk, 0, symbol);
+  UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {{
+    const Cell at(chunk, row, symbol);
+    finish(at, {function}(state.now, {arguments}));
+  }}
+}}
+
+SYMBOL_KERNEL(work)
+"""
+_CROSS_SECTION_KERNEL = """\
+#include "cross_section.h"
+#include "tally.h"
+
+FN void work(const Chunk& chunk, int item, int, Scratch scratch) {{
+  const Row row(chunk, item);
+  const auto start_of = [&](int number) {{ return chunk.columns + chunk.operands[number].whole + row.first; }};
+  const auto column = [&](int number) {{
+    const Operand& own = chunk.operands[number];
+    return own.whole < 0 ? Column(scalar(own.value)) : Column(start_of(number));
+  }};
+  const Operand* const n = chunk.operands + {first_number};
+  const Result out{{start_of(0), int(n[0].whole)}};
+  const Column start = column(1), place = column(2), series[] = {{{series}}};
+  {body}
+}}
+
+THREAD_BLOCK_KERNEL(work)
+"""
+_SCORE_KERNEL = '#include "score.h"\n\nTHREAD_BLOCK_KERNEL(score)\n'
+# The number of operands that score.h describes.
+SCORE_OPERANDS = 5
+
+
+@dataclass(frozen=True)
+class OperatorKernel:
+    """The kernel that computes a node, and the numbers that it takes after its result and its series."""
+
+    source: str
+    numbers: Sequence[float]
+    # The sources that the same operator needs for other lengths. They are compiled together with `source`.
+    related: Sequence[str] = ()
+
+
+def has_variables(node: Node) -> bool:
+    """Return whether a node's arguments contain now(), age() or prev(), so that it needs a kernel of its own."""
+    return any(arg.unbound for arg in node.args)
+
+
+def operand_series(node: Node) -> Sequence[Node]:
+    """Return the series that a node's kernel takes, in the order of its operands."""
+    if node.kind is Kind.CROSS_SECTION:
+        series = node.series
+        if any(parameter.repeats for parameter in node.op.parameters):
+            series += (ZERO,) * (-len(series) % _SERIES_STEP)
+        return node.group_start, node.group_place, *series
+    if has_variables(node):
+        return [series for series in dict.fromkeys(series_inputs(node)) if series.kind is not Kind.CONSTANT]
+    return node.args
+
+
+def single_node_plan(node: Node, precision: str) -> Plan:
+    """Return a plan with one kernel, which computes only this node. Its panels are numbered as the operands are."""
+    loads = {series: number for number, series in enumerate(operand_series(node), 1)}
+    kernel = Kernel(0, ((node,),), BufferUse(loads, {node: 0}), BufferUse({}, {}), {})
+    return Plan(
+        precision=precision,
+        inputs=(),
+        calendar_inputs=(),
+        outputs=(),
+        roots=(),
+        per_cell=False,
+        kernels=(kernel,),
+        panels=1 + len(loads),
+        columns=0,
+        look_back_rows={},
+        states={node: 0} if node.kind is Kind.RECURSIVE else {},
+    )
+
+
+def score_source(precision: str) -> str:
+    """Return the source of the scorer's kernel."""
+    return _with_operands(SCORE_OPERANDS, with_precision(precision, _SCORE_KERNEL))
+
+
+def _with_operands(count: int, source: str) -> str:
+    """Return a kernel's source, preceded by the number of operands in its argument."""
+    return f"#define OPERANDS {count}\n{source}"
+
+
+def operator_kernel(node: Node, precision: str) -> OperatorKernel:
+    """Return the kernel that computes a node from its series."""
+    first_number = 1 + len(operand_series(node))
+    if has_variables(node):
+        plan = single_node_plan(node, precision)
+        return OperatorKernel(_with_operands(first_number, render(plan, plan.kernels[0])), ())
+
+    numbers: Sequence[float] = list(node.compile_time_arguments.values())
+    match node.kind:
+        case Kind.POINTWISE if node.op in _READS:
+            sources = [_CELL_KERNEL.format(body=f"return {_READS[node.op]};")]
+        case Kind.POINTWISE:
+            sources = [_pointwise(node)]
+        case Kind.SHIFT:
+            sources = [_shift(node)]
+        case Kind.RECURSIVE:
+            sources = [_recursive(node)]
+        case Kind.CROSS_SECTION:
+            sources = [_cross_section(node, first_number)]
+            numbers = [node.min_count, len(node.series), *numbers]
+        case _:
+            sources = _window_sources(node, precision)
+            numbers = _window_numbers(node)
+    source, *related = (
+        _with_operands(first_number + len(numbers), with_precision(precision, text)) for text in sources
+    )
+    return OperatorKernel(source, numbers, related)
+
+
+def _pointwise(node: Node) -> str:
+    names = [f"x{number}" for number in range(1, 1 + len(node.args))]
+    loads = [f"const real {name} = operand(at, {number});" for number, name in enumerate(names, 1)]
+    return _CELL_KERNEL.format(body="\n  ".join([*loads, f"return {node.op.pointwise.expression.format(*names)};"]))
+
+
+def _shift(node: Node) -> str:
+    if node.op.leads:
+        return _CELL_KERNEL.format(body=_SHIFT.format(has_row="at.rows_after >= n", age="-n"))
+    return _CELL_KERNEL.format(body=_SHIFT.format(has_row="at.rows_so_far > n", age="n"))
+
+
+def _recursive(node: Node) -> str:
+    first_number = 1 + len(node.args)
+    series = [f"at.if_listed(0, operand(at, {number}))" for number in range(1, first_number)]
+    numbers = [f"chunk.operands[{first_number + index}].value" for index in range(len(node.compile_time_arguments))]
+    arguments = ", ".join([*series, *numbers])
+    return _RECURSIVE_KERNEL.format(
+        state_size=node.state_rows, function=node.op.recursive.function, arguments=arguments
+    )
+
+
+def _cross_section(node: Node, first_number: int) -> str:
+    spec = node.op.cross_section
+    lines = []
+    if spec.shortcut:
+        lines.append(f"if (!start.values && {spec.shortcut}(row, scratch, series[0], out)) return;")
+    lines.append("CrossSection s(row, scratch, series, int(n[1].whole), start, place);")
+    if spec.sorts:
+        lines.append("s.sort();")
+    numbers = [f"n[{2 + index}].value" for index in range(len(node.compile_time_arguments))]
+    lines.append(f"{spec.function}({', '.join(['s', 'out', *numbers])});")
+    series = ", ".join(f"column({number})" for number in range(3, first_number))
+    return _CROSS_SECTION_KERNEL.format(first_number=first_number, series=series, body="\n  ".join(lines))
+
+
+def _variants(node: Node) -> Sequence[WindowKernelSpec]:
+    """Return the kernel specs that are the cases of a window's walk."""
+    return node.op.window.variants or [node.window_kernel]
+
+
+def _window_numbers(node: Node) -> list[float]:
+    """Return a window's numbers, in the order in which `WindowNumbers` of operator.h reads them."""
+    spec = node.window_kernel
+    variant = next(
+        number
+        for number, variant in enumerate(_variants(node))
+        if variant.accumulator == spec.accumulator and variant.capacity >= spec.capacity
+    )
+    return [node.window_length, node.min_periods, spec.constant, variant, spec.sums_in_float64(node.window_length)]
+
+
+def _window_sources(node: Node, precision: str) -> list[str]:
+    """Return the sources of a window's kernels for all lengths. The one for this node's length comes first."""
+    spec = node.window_kernel
+    walk = _walk(node, precision)
+    if math.isinf(spec.longest_walk):
+        return [walk]
+    if spec.sorting_class:
+        long = _SORTING_KERNEL.format(sorting_class=spec.sorting_class)
+    else:
+        panels = ", ".join(f"stretch.panel({number})" for number in range(1, 1 + len(node.args)))
+        long = _SCAN_KERNEL.format(
+            first_number=1 + len(node.args), summary=summary_type([spec]), result=spec.result, panels=panels
+        )
+    return [long, walk] if is_long_window(node) else [walk, long]
+
+
+def _walk(node: Node, precision: str) -> str:
+    names = "xy"[: len(node.args)]
+    readers = ", ".join(names)
+    cases = []
+    for number, spec in enumerate(_variants(node)):
+        accumulator, result = _walk_result(spec, precision, readers)
+        cases.append(_WALK_CASE.format(variant=number, accumulator=accumulator, result=result, readers=readers))
+    panels = ", ".join(f"{name} = at.panel({number})" for number, name in enumerate(names, 1))
+    return _CELL_KERNEL.format(body=_WALK.format(first_number=1 + len(names), readers=panels, cases="\n".join(cases)))
+
+
+def _walk_result(spec: WindowKernelSpec, precision: str, readers: str) -> tuple[str, str]:
+    """Return the C++ type of a walk's accumulator, and the statements that return the window's result from it."""
+    if spec.accumulator is None:
+        return "Count<real>", f"return {spec.result}(w, {readers});"
+    number_type = "wide" if spec.sums is Sums.FLOAT64 else "real"
+    capacity = f", {spec.capacity}" if spec.capacity else ""
+    accumulator = f"{spec.accumulator}<{number_type}{capacity}>"
+    result = f"real(sums.{spec.result}(w))"
+    if precision == "float64" or spec.sums in (Sums.NONE, Sums.FLOAT64):
+        return accumulator, f"return {result};"
+    # A walk is so long that it needs float64 only if its argument is a constant. That is rare, so it is simply redone.
+    is_safe = f"mask({sums_fit(spec, 'sums', 'r')} & (real(n.in_float64) == 0))"
+    return accumulator, f"const real r = {result}; return {rescued(spec, 'r', is_safe, 'w', readers)};"

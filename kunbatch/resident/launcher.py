@@ -1,0 +1,217 @@
+"""Owns a market's memory on a device, and compiles, loads and launches the precompiled operators on it."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.chunk import Chunk, Selection
+from kunbatch.codegen import layout
+from kunbatch.codegen.interface import CHUNK_DTYPE, TILE, pack_argument
+from kunbatch.codegen.operator_kernels import has_variables, operand_series, operator_kernel, single_node_plan
+from kunbatch.ir.nodes import Node
+from kunbatch.ir.specs import Kind
+from kunbatch.ops import OPERATORS
+from kunbatch.passes.fusion import KernelKind, is_long_window
+from kunbatch.runtime import kernel_cache, launch_config
+from kunbatch.runtime.device import Buffer, Launch, ThreadBlock, to_device
+from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.runtime.launch_config import LaunchFields
+
+# A window over now() or age() is a fused kernel, which reads up to this many values before a panel and ignores them.
+_MARGIN = layout.SHORT_WINDOW * TILE
+# Scratch memory for each cell, and in all. Either is enough for the thread blocks that fill a GPU with cross-sections.
+_SCRATCH_CELL_BYTES = 64
+_MAX_SCRATCH_BYTES = 192 << 20
+# When this many calls are prepared, they are all dropped, so that memory stays flat.
+_MAX_CALLS = 4096
+_MAX_STATE_SIZE = max(op.recursive.state_size for op in OPERATORS.values() if op.kind is Kind.RECURSIVE)
+
+
+@dataclass(frozen=True)
+class ResidentShape:
+    """The size of a market on a device. A slot holds one series, as a panel or as a column."""
+
+    rows: int
+    symbols: int
+    precision: str
+
+    @property
+    def cells(self) -> int:
+        return self.rows * layout.padded(self.symbols)
+
+    @property
+    def slot_values(self) -> int:
+        return layout.column_stride(self.cells)
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.slot_values * np.dtype(self.precision).itemsize
+
+    @property
+    def scratch_bytes(self) -> int:
+        return min(_SCRATCH_CELL_BYTES * self.cells, _MAX_SCRATCH_BYTES)
+
+    def device_bytes(self, slots: int, selections: int) -> int:
+        """Return the bytes of this many slots, the scratch memory, and a grid of int32 for each selection of bars."""
+        return slots * self.slot_bytes + self.scratch_bytes + selections * 4 * self.cells
+
+
+class KernelCall:
+    """A kernel's launches with their arguments ready. Only the first operands, which are buffers, change."""
+
+    def __init__(
+        self, launch: Launch, launches: Iterable[LaunchFields], buffers: int, numbers: Sequence[float], scratch: Buffer
+    ) -> None:
+        operands = [(0, 0.0)] * buffers + [(_whole(number), float(number)) for number in numbers]
+        arguments = [pack_argument(fields, operands) for fields in launches]
+        self._launch = launch
+        self._arguments = [(argument, argument.reshape(1).view(np.uint8).data) for argument in arguments]
+        self._pack_into = struct.Struct("qd" * buffers).pack_into
+        # The arguments point into this buffer, so it must live as long as they do.
+        self._scratch = scratch
+
+    def __call__(self, operands: Sequence[float]) -> None:
+        """Launch the kernel. For each buffer in turn, `operands` has its offset and 0, or -1 and a constant."""
+        for argument, memory in self._arguments:
+            self._pack_into(memory, CHUNK_DTYPE.itemsize, *operands)
+            self._launch(argument)
+
+
+def _whole(number: float) -> int:
+    """Return a number for an operand's integer field. A kernel reads that field only if the number is a count."""
+    return number if isinstance(number, int) else 0
+
+
+class OperatorLauncher:
+    """A market's slots on a device, and the kernels that work on them."""
+
+    def __init__(self, engine: CompiledEngine, chunk: Chunk, precision: str, slots: int) -> None:
+        """`chunk` is the whole market. Its `values` are not read."""
+        self.engine = engine
+        self.shape = shape = ResidentShape(chunk.rows, chunk.symbols, precision)
+        self.kernels_compiled = 0
+        self._chunk = chunk
+        self._slot_values = shape.slot_values
+        self._extent = launch_config.ChunkExtent(chunk.symbols, chunk.rows, chunk.rows, rows_before=0, anchor=0)
+        self._blocks = launch_config.thread_blocks(chunk.symbols, np.dtype(precision).itemsize)
+        self._memory = engine.zeros((_MARGIN + slots * shape.slot_values,), precision)[_MARGIN:]
+        self._scratch = engine.zeros((shape.scratch_bytes,), np.uint8)
+        width = layout.padded(chunk.symbols)
+        self._buffers = {
+            "columns": self._memory,
+            "panels": self._memory,
+            "history": to_device(engine, layout.history(chunk, precision)),
+            # No row is a symbol's last own row, so a recursive operator never saves its state and always starts afresh.
+            "own_rows": engine.zeros((width,), np.float64),
+            "states": to_device(engine, np.full((_MAX_STATE_SIZE, width), np.nan)),
+            "anchors": engine.zeros((width,), np.float64),
+        }
+        # For each selection, the buffers that a kernel knows as `bars` and `row_starts`.
+        self._selections: dict[Selection, dict[str, Buffer]] = {}
+        self._binaries: dict[str, kernel_cache.Binary] = {}
+        self._launches: dict[str, Launch] = {}
+        self._calls: dict[object, KernelCall] = {}
+
+    def offset(self, slot: int) -> int:
+        """Return the operand that stands for a slot."""
+        return slot * self._slot_values
+
+    def upload(self, slot: int, values: NDArray[np.floating]) -> None:
+        """Copy values from the host to the start of a slot."""
+        self.engine.upload(self._memory[self.offset(slot) :][: len(values)], values)
+
+    def download(self, slot: int, count: int) -> NDArray[np.floating]:
+        """Return a copy of a slot's first values on the host."""
+        values = self.engine.fetch(self._memory[self.offset(slot) :][:count])
+        return values.copy() if self.engine.is_host else values
+
+    def compile(self, nodes: Iterable[Node], sources: Iterable[str] = ()) -> None:
+        """Build the operators of these nodes, for every length, and the kernels with these sources, side by side."""
+        wanted = list(sources)
+        for node in nodes:
+            kernel = operator_kernel(node, self.shape.precision)
+            wanted += [kernel.source, *kernel.related]
+        if new := [source for source in dict.fromkeys(wanted) if source not in self._binaries]:
+            binaries = kernel_cache.build(self.engine.compiler, new, self.engine.compilers)
+            self.kernels_compiled += sum(not binary.cached for binary in binaries)
+            self._binaries.update(zip(new, binaries, strict=True))
+
+    def call(self, node: Node, selection: Selection | None) -> KernelCall:
+        """Return the call that computes a node into a column of the selected bars or, without any, into a panel."""
+        if has_variables(node):
+            key: object = node, selection
+        else:
+            key = node.op, selection, len(node.args), is_long_window(node), *node.attributes.items()
+        call = self._calls.get(key)
+        if call is None:
+            if len(self._calls) >= _MAX_CALLS:
+                self._calls.clear()
+            call = self._calls[key] = self._prepare(node, selection)
+        return call
+
+    def _prepare(self, node: Node, selection: Selection | None) -> KernelCall:
+        operator = operator_kernel(node, self.shape.precision)
+        self.compile([], [operator.source, *operator.related])
+        plan = single_node_plan(node, self.shape.precision)
+        (kernel,) = plan.kernels
+        extent = self._extent
+        if selection and kernel.kind is KernelKind.TIMES:
+            extent = replace(extent, rows=len(selection.rows))
+        scratch = self.scratch(launch_config.least_scratch(kernel, extent))
+        launches = launch_config.launches(plan, kernel, extent, len(scratch))
+        buffers = 1 + len(operand_series(node))
+        block = self._blocks.get(kernel.kind)
+        return self.prepare_call(operator.source, block, launches, selection, scratch, buffers, operator.numbers)
+
+    def scratch(self, least_bytes: int) -> Buffer:
+        """Return scratch memory of at least this size. Only a very short or narrow market has too little of it."""
+        if len(self._scratch) < least_bytes:
+            self._scratch = self.engine.zeros((least_bytes,), np.uint8)
+        return self._scratch
+
+    def prepare_call(
+        self,
+        source: str,
+        block: ThreadBlock | None,
+        launches: Iterable[LaunchFields],
+        selection: Selection | None,
+        scratch: Buffer,
+        buffers: int,
+        numbers: Sequence[float] = (),
+    ) -> KernelCall:
+        """Return a call of a kernel that `compile` has built. `block` is None for a kernel over cells."""
+        engine = self.engine
+        if source not in self._launches:
+            binary = self._binaries[source]
+            self._launches[source] = (
+                engine.load_block_kernel(binary, block) if block else engine.load_cell_kernel(binary)
+            )
+        named = self._buffers | self._selection_buffers(selection or self._chunk.all_bars) | {"scratch": scratch}
+        shared = {name: engine.address(buffer) for name, buffer in named.items()} | {
+            "rows": self.shape.rows,
+            "tiles": self._extent.tiles,
+            "tile_stride": self.shape.rows * TILE,
+            "writes_column": selection is not None,
+        }
+        if block:
+            max_blocks = engine.max_thread_blocks(block)
+            launches = [launch_config.with_thread_blocks(fields, max_blocks, len(scratch)) for fields in launches]
+        return KernelCall(self._launches[source], [shared | fields for fields in launches], buffers, numbers, scratch)
+
+    def _selection_buffers(self, selection: Selection) -> dict[str, Buffer]:
+        """Return a selection's grid and bounds on the device. Writing a column through that grid selects the bars."""
+        if selection not in self._selections:
+            chunk = self._chunk
+            cells = chunk.packed_cells if selection.bars is None else chunk.packed_cells[selection.bars]
+            grid = np.full(chunk.rows * chunk.symbols, -1, np.int32)
+            grid[cells] = np.arange(len(cells), dtype=np.int32)
+            self._selections[selection] = {
+                "bars": to_device(self.engine, layout.pad_to_tiles(chunk, grid, np.int32, -1)),
+                "row_starts": to_device(self.engine, selection.bounds),
+            }
+        return self._selections[selection]

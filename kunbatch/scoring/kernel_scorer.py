@@ -1,0 +1,120 @@
+"""Scores factors on the device that computes them, so that only a few figures for each time reach the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.chunk import Selection
+from kunbatch.codegen.interface import Figure
+from kunbatch.codegen.operator_kernels import SCORE_OPERANDS, score_source
+from kunbatch.ir.nodes import Node
+from kunbatch.ops.declare import ZERO
+from kunbatch.resident.evaluator import WORKING_SLOTS, ResidentEvaluator, rank_within
+from kunbatch.resident.launcher import KernelCall
+from kunbatch.runtime import launch_config
+from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
+
+# The number of slots that a label keeps: one for its values, and one for its ranks.
+SLOTS_PER_LABEL = 2
+# The operand of a column that is left out.
+_NO_COLUMN = -1
+
+
+class KernelScorer(Scorer):
+    """Ranks each factor with the kernel of `rank`, and reduces it against the labels with the kernel of score.h."""
+
+    def __init__(self, evaluator: ResidentEvaluator, members: Selection, labels: int) -> None:
+        """`labels` is the number of labels that the market has. The evaluator must have slots for them."""
+        self._evaluator = evaluator
+        self._members = members
+        self._device = evaluator.launcher.engine
+        self._source = score_source(evaluator.launcher.shape.precision)
+        times = len(members.rows)
+        self._figures = self._device.zeros((batch_capacity(times, labels), len(Figure), times), np.float64)
+        self._pairs = 0
+        # The operands of each label's values and ranks, which stay on the device once they are computed.
+        self._labels: dict[Node, tuple[int, int]] = {}
+        self._call: KernelCall | None = None
+
+    def compile(self, nodes: Sequence[Node]) -> None:
+        self._evaluator.compile([rank_within(ZERO), *nodes], [self._source])
+
+    def add(self, factor: Node, labels: Sequence[Node]) -> None:
+        evaluator = self._evaluator
+        label_operands = [self._labels.get(label) or self._keep_label(label) for label in labels]
+        terms = (factor, self._members), (rank_within(factor), self._members)
+        values, ranks = map(evaluator.hold, terms)
+        for label_values, label_ranks in label_operands:
+            self._launch(values, label_values, ranks, label_ranks)
+        for term in terms:
+            evaluator.pool.release(term, is_worth_keeping=False)
+
+    def collect(self) -> NDArray[np.float64]:
+        pairs = self._pairs
+        self._pairs = 0
+        figures = self._device.fetch(self._figures[:pairs])
+        return figures.copy() if self._device.is_host else figures
+
+    def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
+        started: list[tuple[int, int]] = []
+
+        def finished() -> list[PairCorrelations]:
+            pairs = [(*pair, figures[Figure.IC]) for pair, figures in zip(started, self.collect(), strict=True)]
+            started.clear()
+            return pairs
+
+        for pair, left_ranks, right_ranks in self._ranked_pairs(left, right):
+            self._launch(left_ranks, right_ranks, _NO_COLUMN, _NO_COLUMN)
+            started.append(pair)
+            if len(started) == len(self._figures):
+                yield from finished()
+        yield from finished()
+
+    def _ranked_pairs(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[tuple[tuple[int, int], int, int]]:
+        """Yield the indices of each pair of factors, and the operands of their ranks.
+
+        As many left factors as fit stay on the device while all the right factors pass by.
+        """
+        evaluator = self._evaluator
+        at_once = max(1, evaluator.pool.available - WORKING_SLOTS)
+        for first in range(0, len(left), at_once):
+            left_terms = [(rank_within(factor), self._members) for factor in left[first : first + at_once]]
+            left_ranks = [evaluator.hold(term) for term in left_terms]
+            for right_index in range(first + 1 if left is right else 0, len(right)):
+                right_term = rank_within(right[right_index]), self._members
+                right_ranks = evaluator.hold(right_term)
+                for left_index, ranks in enumerate(left_ranks, first):
+                    if left is not right or left_index < right_index:
+                        yield (left_index, right_index), ranks, right_ranks
+                evaluator.pool.release(right_term)
+            for term in left_terms:
+                evaluator.pool.release(term)
+
+    def _keep_label(self, label: Node) -> tuple[int, int]:
+        evaluator = self._evaluator
+        terms = (label, self._members), (rank_within(label), self._members)
+        values, ranks = map(evaluator.hold, terms)
+        for term in terms:
+            evaluator.pool.pin(term)
+        self._labels[label] = values, ranks
+        return values, ranks
+
+    def _launch(self, x: int, y: int, x_ranks: int, y_ranks: int) -> None:
+        """Launch the kernel that writes the next pair's figures."""
+        call = self._call or self._prepare_call()
+        call((self._pairs * len(Figure) * len(self._members.rows), 0, x, 0, y, 0, x_ranks, 0, y_ranks, 0))
+        self._pairs += 1
+
+    def _prepare_call(self) -> KernelCall:
+        launcher = self._evaluator.launcher
+        launcher.compile([], [self._source])
+        symbols = launcher.shape.symbols
+        fields = launch_config.score_launch(symbols, len(self._members.rows))
+        fields["outputs"] = self._device.address(self._figures)
+        block = launch_config.score_thread_block(symbols)
+        scratch = launcher.scratch(fields["thread_block_bytes"])
+        self._call = launcher.prepare_call(self._source, block, [fields], self._members, scratch, SCORE_OPERANDS)
+        return self._call
