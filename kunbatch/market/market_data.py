@@ -28,6 +28,7 @@ from kunbatch.pipeline.chunking import reading_schedule
 from kunbatch.pipeline.dataset import Dataset, make_dataset, scan_dataset
 from kunbatch.pipeline.options import Options, Reporter
 from kunbatch.pipeline.output_spec import make_output_spec
+from kunbatch.pipeline.overlap import prefetch
 from kunbatch.plan import inputs_of
 from kunbatch.util.parallel_map import ThreadMap
 
@@ -141,9 +142,9 @@ class MarketData:
         values = [np.empty(most_bars, reader.precision) for _ in reader.wanted]
 
         bars = 0
-        with closing(
-            replace(reader, look_ahead=0).chunks(schedule.ranges, schedule.scan_budget, note_matches)
-        ) as chunks:
+        source = replace(reader, look_ahead=0).chunks(schedule.ranges, schedule.scan_budget, note_matches)
+        # First touching the result's memory takes as long as assembling the chunks, so the two overlap.
+        with closing(source), prefetch(source) as chunks:
             for chunk in chunks:
                 if chunk.start == 0:
                     whole = replace(chunk, rows=rows, cells=cells, values=tuple(values))

@@ -124,6 +124,17 @@ def test_the_chunk_is_the_whole_market_whatever_the_output_and_the_labels(projec
     assert market.data.output.rows == range(10, 70)
 
 
+def test_a_kept_file_may_have_several_row_group_runs_and_days_without_bars(project, monkeypatch):
+    monkeypatch.setattr("kunbatch.data.storage.parquet_file.GROUP_RUN_ROWS", 1)
+    path = project.bars({"date": [day(0), day(2), day(3)], "A": [1.0, 2.0, 3.0]}, row_group_size=1)
+    calendar = project.table("days", {"date": [day(row) for row in range(6)]})
+    market = from_files(project, chunk_rows=1, input={"wide": "close", "calendar": calendar})
+    market.data.keep_files()
+    path.unlink()
+    chunk = market.data.read([CLOSE, ops.column(column="close", codes=True)])
+    assert (chunk.rows, chunk.cells.tolist(), chunk.values[0].tolist()) == (4, [0, 2, 3], [1, 2, 3])
+
+
 def test_a_config_needs_no_output_and_no_factors_and_nothing_is_written(project):
     path = project.bars(BARS)
     market = Opened(open_files({"input": str(path), "precision": "float64"}, Overrides()))

@@ -92,7 +92,9 @@ class BarScan(Scan):
 
     def _take_sorted(self, cursors: Cursors, stop: int) -> pa.Table:
         """Take the remaining rows before the calendar row `stop`, and sort them by cell."""
-        return sort_by_cell(pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema))
+        table = pa.Table.from_batches(cursors.take_before(stop * self.width), self.schema)
+        # Three steps read the cells as one array, and each would otherwise concatenate them again.
+        return sort_by_cell(table.set_column(0, "cell", table["cell"].combine_chunks()))
 
     def _read_unchanged(self, cursors: Cursors, rows: range) -> pa.Table:
         """Return the bars of the next calendar rows, without resampling."""

@@ -12,14 +12,21 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from urllib.parse import quote
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import Project, assert_same_files, assert_says, cli, day, needs_ray, one_symbol, process, ragged_market
 from pyarrow import fs
 
+from kunbatch.config import Overrides
 from kunbatch.data.storage import parquet_file
 from kunbatch.data.storage.file_batches import FileBatch
+from kunbatch.errors import BusyError
+from kunbatch.market.market_data import MarketData
+from kunbatch.market.opening import open_files
+from kunbatch.pipeline.options import Options
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +144,20 @@ def test_objects_globs_joins_and_a_calendar(project, s3):
     result = project.config(input="s3://market/x", joins=["s3://market/tiers"], factors={"f": "tier"}).run("--full")
     assert result.drop_columns("date")[:2].to_pydict() == {"symbol": ["A", "BRK/B"], "f": [7, None]}
     assert "2 symbols" in cli("explain", project.file).stdout
+
+
+def test_a_market_keeps_its_objects_in_memory(s3):
+    objects = by_day(range(5)) | {"tiers": pa.table({"symbol": ["S00"], "tier": [7]})}
+    store = s3.put(objects)
+    config = {"input": "s3://market/bars/", "joins": "s3://market/tiers"}
+    kept, late = (MarketData(open_files(config, Overrides()), Options(), None) for _ in range(2))
+    expected = late.read(late.numeric_inputs())
+    kept.keep_files()
+    for key in objects:
+        store.delete_file(f"market/{key}")
+    np.testing.assert_array_equal(kept.read(kept.numeric_inputs()).values, expected.values)
+    with pytest.raises(BusyError, match="changed during the run"):
+        late.keep_files()
 
 
 @needs_ray
