@@ -50,6 +50,14 @@ class Selection:
         """The number of selected bars."""
         return int(self.bounds[-1])
 
+    def take(self, column: NDArray[Any]) -> NDArray[Any]:
+        """Return the selected bars' values from a column of all the chunk's bars."""
+        return column if self.bars is None else column[self.bars]
+
+    def row_of_each_bar(self) -> NDArray[np.int64]:
+        """Return the calendar row of each selected bar."""
+        return self.rows.repeat(np.diff(self.bounds))
+
 
 @dataclass(frozen=True)
 class Chunk:

@@ -61,7 +61,9 @@ const WindowNumbers n(at.chunk, {first_number});
   return missing();"""
 _WALK_CASE = """\
     case {variant}:
-      return walk<{accumulator}>(at, n, [&](const auto& sums, const Window& w) {{ {result} }}, {readers});"""
+      return walk<{accumulator}>(at, n, [&](const {accumulator}& sums, const Window& w) {{
+        {result}
+      }}, {readers});"""
 _SCAN_KERNEL = """\
 #include "operator.h"
 #include "scan.h"
@@ -203,9 +205,8 @@ def operator_kernel(node: Node, precision: str) -> OperatorKernel:
         case _:
             sources = _window_sources(node, precision)
             numbers = _window_numbers(node)
-    source, *related = (
-        _with_operands(first_number + len(numbers), with_precision(precision, text)) for text in sources
-    )
+    operands = first_number + len(numbers)
+    source, *related = (_with_operands(operands, with_precision(precision, text)) for text in sources)
     return OperatorKernel(source, numbers, related)
 
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import TypeVar
 
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 
 # The look-back of a series that depends on a symbol's whole history. No calendar has this many rows.
 ALL_ROWS = 1 << 40
+# A node, or anything else that has inputs.
+Item = TypeVar("Item")
+_ARGS = attrgetter("args")
 
 
-def topological(roots: Iterable[Node], inputs: Callable[[Node], Sequence[Node]] = lambda node: node.args) -> list[Node]:
+def topological(roots: Iterable[Item], inputs: Callable[[Item], Sequence[Item]] = _ARGS) -> list[Item]:
     """Return the roots and all the nodes that they depend on. Each node appears once, after its inputs."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[Item] = []
+    seen: set[Item] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()

@@ -48,9 +48,9 @@ _AMPLE_CELLS_PER_THREAD = 100_000
 # Look-ahead rows are computed twice, so a chunk should be several times as long as its look-ahead.
 _AMPLE_ROWS_PER_LOOK_AHEAD_ROW = 8
 # A bar's position in its chunk must fit an int32.
-_MAX_CHUNK_CELLS = 1 << 30
+MAX_CHUNK_CELLS = 1 << 30
 # A row's number in its chunk must stay exact in float32.
-_MAX_CHUNK_ROWS = 1 << 22
+MAX_CHUNK_ROWS = 1 << 22
 
 
 def default_budget() -> int:
@@ -231,7 +231,7 @@ def _ample_rows(memory: MemoryEstimate, threads: int) -> int:
 
 def _clamp_rows(chunk_rows: int, memory: MemoryEstimate) -> int:
     """Limit a chunk size to what the kernels can index, and to at least one row."""
-    return max(1, min(chunk_rows, _MAX_CHUNK_ROWS, _MAX_CHUNK_CELLS // memory.symbols - memory.look_ahead))
+    return max(1, min(chunk_rows, MAX_CHUNK_ROWS, MAX_CHUNK_CELLS // memory.symbols - memory.look_ahead))
 
 
 def _split_rows(rows: range, max_rows: int, min_rows: int, file_starts: Sequence[int]) -> list[range]:

@@ -207,7 +207,7 @@ class OperatorLauncher:
         """Return a selection's grid and bounds on the device. Writing a column through that grid selects the bars."""
         if selection not in self._selections:
             chunk = self._chunk
-            cells = chunk.packed_cells if selection.bars is None else chunk.packed_cells[selection.bars]
+            cells = selection.take(chunk.packed_cells)
             grid = np.full(chunk.rows * chunk.symbols, -1, np.int32)
             grid[cells] = np.arange(len(cells), dtype=np.int32)
             self._selections[selection] = {

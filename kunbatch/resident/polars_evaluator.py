@@ -39,7 +39,7 @@ class PolarsEvaluator(MarketEvaluator):
         inputs = tuple(self._inputs[column] if column in self._inputs else self._read(column) for column in plan.inputs)
         executor = self._engine.prepare([node], plan, StreamShape(chunk.symbols, chunk.rows, chunk.rows))
         (values,) = executor.step(replace(chunk, values=inputs)).values
-        return values if selection.bars is None else values[selection.bars]
+        return selection.take(values)
 
     def recover(self) -> None:
         """Do nothing, as no call leaves anything behind."""

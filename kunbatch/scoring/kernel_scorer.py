@@ -33,7 +33,8 @@ class KernelScorer(Scorer):
         self._device = evaluator.launcher.engine
         self._source = score_source(evaluator.launcher.shape.precision)
         times = len(members.rows)
-        self._figures = self._device.zeros((batch_capacity(times, labels), len(Figure), times), np.float64)
+        self.capacity = batch_capacity(times, labels)
+        self._figures = self._device.zeros((self.capacity, len(Figure), times), np.float64)
         self._pairs = 0
         # The operands of each label's values and ranks, which stay on the device once they are computed.
         self._labels: dict[Node, tuple[int, int]] = {}
@@ -69,7 +70,7 @@ class KernelScorer(Scorer):
         for pair, left_ranks, right_ranks in self._ranked_pairs(left, right):
             self._launch(left_ranks, right_ranks, _NO_COLUMN, _NO_COLUMN)
             started.append(pair)
-            if len(started) == len(self._figures):
+            if len(started) == self.capacity:
                 yield from finished()
         yield from finished()
 

@@ -13,7 +13,7 @@ from kunbatch.chunk import Selection
 from kunbatch.codegen.interface import MIN_CORRELATED, Figure
 from kunbatch.ir.nodes import Node
 from kunbatch.resident.protocol import MarketEvaluator
-from kunbatch.scoring.scorer import PairCorrelations, Scorer
+from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
 
 
 def _correlation(x: pl.Expr, y: pl.Expr) -> pl.Expr:
@@ -32,7 +32,8 @@ def _correlation(x: pl.Expr, y: pl.Expr) -> pl.Expr:
 class PolarsScorer(Scorer):
     """Takes each factor's values from an evaluator, and reduces them by cross-section."""
 
-    def __init__(self, evaluator: MarketEvaluator, members: Selection) -> None:
+    def __init__(self, evaluator: MarketEvaluator, members: Selection, labels: int) -> None:
+        self.capacity = batch_capacity(len(members.rows), labels)
         self._evaluator = evaluator
         self._members = members
         self._times = np.arange(len(members.rows)).repeat(np.diff(members.bounds))

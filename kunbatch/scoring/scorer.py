@@ -33,6 +33,9 @@ def batch_capacity(times: int, labels: int) -> int:
 class Scorer(Protocol):
     """Computes the figures of factors in each cross-section of one selection of bars, which are the members."""
 
+    # The number of pairs of a factor and a label that a batch holds.
+    capacity: int
+
     def compile(self, nodes: Sequence[Node]) -> None:
         """Get ready to score formulas that consist of these nodes."""
 

@@ -1,0 +1,228 @@
+"""`kunbatch.Market`: checks its arguments, and converts its results to polars frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
+from itertools import combinations
+from os import PathLike
+from threading import Lock
+from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
+
+from kunbatch.api.arguments import (
+    ConfigKeys,
+    Definitions,
+    EngineName,
+    LogReporter,
+    checked_options,
+    explaining_errors,
+    nest_config_keys,
+    param_overrides,
+    to_date,
+)
+from kunbatch.errors import UserError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from kunbatch.market.candidates import Candidate
+    from kunbatch.market.open_market import OpenMarket
+    from kunbatch.market.opening import OpenedInput
+
+# One formula, several that are each named by their text, or a mapping from names to formulas.
+AnyFormulas: TypeAlias = str | Iterable[str] | Mapping[str, str]
+
+
+class _MarketKeys(ConfigKeys, total=False):
+    """The keywords of `Market` that stand for config keys."""
+
+    factors: Definitions
+    joins: object
+
+
+class Market:
+    """A config's input, read once and kept on the GPU or in memory, on which any formulas can be tried.
+
+    A new formula needs no compiling and nothing is written. Formulas see the config's `let`, factors, universe, `post`
+    and syntax. Use the market in a `with` block, or call `close`, to give back its memory. Several threads may share
+    it, and their calls take turns.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        *,
+        engine: EngineName = "auto",
+        threads: int | None = None,
+        memory: str | None = None,
+        **keys: Unpack[_MarketKeys],
+    ) -> None:
+        """Read the input and its joins. Notes and warnings go to the logger `kunbatch`.
+
+        Args:
+            source: The path of a YAML config, a mapping with the same keys, or a frame of bars as `compute` takes it.
+            engine: The engine that computes. "auto" picks the first of cuda, cpu and polars that works on this machine.
+            threads: The number of threads. The default is one per core, within a container's CPU quota.
+            memory: The memory budget for the host and the GPU together, such as "8GB". By default the market takes
+                what it needs, and a limited amount for terms that formulas share.
+            **keys: With a config, only `params`: new values for its params, as with `--set`. With a frame, the keywords
+                of `compute`, and `joins`, in which a frame may take the place of a path.
+
+        Raises:
+            KunbatchError: The config or the input is wrong, or the market does not fit in memory.
+            TypeError: A keyword is unknown, or `source` has the wrong type.
+        """
+        from kunbatch.market.open_market import OpenMarket
+
+        with explaining_errors():
+            options = checked_options(engine, memory, threads)
+            self._market: OpenMarket | None = OpenMarket(_open(source, keys, options.threads), options, LogReporter())
+        # The name of the engine that computes: "cuda", "cpu" or "polars".
+        self.engine: str = self._market.engine.name
+        self._lock = Lock()
+        self._keys: pl.DataFrame | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give back the market's memory. The frames that it has returned stay valid."""
+        with self._lock:
+            market = self._market
+            self._market = self._keys = None
+            if market:
+                market.close()
+
+    def compute(self, formulas: AnyFormulas | None = None) -> pl.DataFrame:
+        """Return the time, the symbol and a column for each formula, bit-identical to what `run` would write.
+
+        Args:
+            formulas: One formula, a list, or a mapping from names to formulas. The default is the config's factors.
+
+        Raises:
+            UserError: A formula is invalid or looks ahead.
+        """
+        import polars as pl
+
+        with self._using() as market:
+            candidates = {candidate.name: candidate for candidate in _candidates(market, formulas)}
+            for key in market.rows.key_names:
+                if key.casefold() in map(str.casefold, candidates):
+                    raise UserError(f"a formula is named like the key column {key!r}", hint="give it another name")
+            columns = market.compute(list(candidates.values()))
+            if self._keys is None:
+                self._keys = pl.DataFrame(market.rows.keys())
+            named = zip(candidates, columns, strict=True)
+            return self._keys.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
+
+    def score(
+        self,
+        formulas: AnyFormulas | None = None,
+        *,
+        label: str | Sequence[str] | None = None,
+        start: date | str | None = None,
+        end: date | str | None = None,
+        daily: bool = False,
+    ) -> pl.DataFrame:
+        """Return how well each formula predicts each label, as a row for each formula and label in the order given.
+
+        The columns are `factor`, `formula`, `label`, `times`, `ic`, `rank_ic`, `rank_ic_t`, `p_value`, `q_value`,
+        `significant`, `coverage` and `error`. The figures mean what they do in the report, and `q_value` counts the
+        valid formulas of this call. A formula that is invalid or looks ahead has no figures, and a message in
+        `error`.
+
+        Args:
+            formulas: One formula, a list, or a mapping from names to formulas. The default is the config's factors.
+            label: The name of a label of the config, or several. The default is all of them.
+            start: The first day to score, such as "2015-01-01".
+            end: The last day to score. Its labels still use later bars.
+            daily: Return a row for each time too, with the time, `factor`, `formula`, `label`, `ic`, `rank_ic`,
+                `coverage`, `symbols` and `error`.
+
+        Raises:
+            UserError: The config has no such label, or there is no time to score.
+        """
+        import polars as pl
+
+        from kunbatch.market.scores import daily_table, score_formulas, score_table
+
+        with self._using() as market:
+            labels = market.labels([label] if isinstance(label, str) else label or ())
+            candidates = _candidates(market, formulas)
+            rows = market.rows.between(to_date(start), to_date(end))
+            if daily:
+                return pl.DataFrame(daily_table(market, candidates, labels, rows))
+            return pl.DataFrame(score_table(score_formulas(market, candidates, [(one, rows) for one in labels])))
+
+    def correlate(
+        self, formulas: AnyFormulas | None = None, *, start: date | str | None = None, end: date | str | None = None
+    ) -> pl.DataFrame:
+        """Return `a`, `b` and `correlation` for each pair of formulas: the mean over time of their ranks' correlation.
+
+        Each formula is ranked among the members of the universe that have it.
+
+        Args:
+            formulas: A list, or a mapping from names to formulas. The default is the config's factors.
+            start: The first day to include, such as "2015-01-01".
+            end: The last day to include.
+
+        Raises:
+            UserError: A formula is invalid or looks ahead, or there is no time to include.
+        """
+        import polars as pl
+
+        with self._using() as market:
+            candidates = _candidates(market, formulas)
+            means = market.correlate(candidates, None, market.rows.between(to_date(start), to_date(end)))
+        pairs = combinations(enumerate(candidates), 2)
+        rows = [(a.name, b.name, means[first, second]) for (first, a), (second, b) in pairs]
+        schema = {"a": pl.String, "b": pl.String, "correlation": pl.Float64}
+        return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+    @contextmanager
+    def _using(self) -> Iterator[OpenMarket]:
+        """Wait for other threads' calls to end, and yield the market if it is still open."""
+        with self._lock, explaining_errors():
+            if not self._market:
+                raise UserError("the market is closed", hint="use it inside its `with` block")
+            yield self._market
+
+
+def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:
+    """Open a config or a frame, with the keywords that belong to it."""
+    from kunbatch.commands import dataframes
+    from kunbatch.config import Overrides
+    from kunbatch.config.paths import expand_home
+    from kunbatch.market.opening import open_files, open_frame
+
+    if unknown := keys.keys() - _MarketKeys.__annotations__.keys():
+        raise TypeError(f"Market() got an unexpected keyword argument {min(unknown)!r}")
+    if isinstance(source, str | PathLike | Mapping):
+        if misplaced := keys.keys() - {"params"}:
+            raise TypeError(f"Market() takes {min(misplaced)!r} only with a frame; set it in the config instead")
+        if not isinstance(source, Mapping):
+            return open_files(expand_home(source), param_overrides(keys.get("params")))
+        config = {**source, "joins": dataframes.joins_to_arrow(source.get("joins"))}
+        return open_files(config, param_overrides(keys.get("params")))
+    table = dataframes.to_arrow(source, is_wide=bool(keys.get("wide")), taker="besides a config, Market()")
+    config = nest_config_keys({**keys, "joins": dataframes.joins_to_arrow(keys.get("joins"))})
+    return open_frame(table, config, Overrides(), threads)
+
+
+def _candidates(market: OpenMarket, formulas: AnyFormulas | None) -> list[Candidate]:
+    """Return the formulas as named candidates, or the config's own factors if there are none."""
+    from kunbatch.config import Text
+    from kunbatch.market.candidates import Candidate
+
+    if formulas is None:
+        return market.own_candidates()
+    texts = [formulas] if isinstance(formulas, str) else formulas
+    named = list(texts.items()) if isinstance(texts, Mapping) else [(text, text) for text in texts]
+    for name, text in named:
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise TypeError(f"formulas and their names are text, such as 'delta(close, 5)', not {name!r}: {text!r}")
+    return [Candidate(name, Text.from_option("formula", text)) for name, text in named]

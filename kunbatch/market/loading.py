@@ -1,0 +1,114 @@
+"""Reads a market's columns, chooses its engine, and moves the columns there."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kunbatch.chunk import Chunk, Selection
+from kunbatch.errors import UserError
+from kunbatch.ir.nodes import Node
+from kunbatch.market.market_data import MarketData
+from kunbatch.market.memory import MarketMemory
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
+from kunbatch.resident.evaluator import ResidentEvaluator
+from kunbatch.resident.launcher import ResidentShape
+from kunbatch.resident.protocol import MarketEvaluator
+from kunbatch.runtime.engine import ENGINES, Engine
+from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.scoring.kernel_scorer import KernelScorer
+from kunbatch.scoring.scorer import Scorer
+
+# The number of later readings, such as a text column's groups, that stay on the host in case the device evicts them.
+_READINGS_KEPT = 4
+
+
+@dataclass(frozen=True)
+class LoadedMarket:
+    """A market whose inputs are on its engine."""
+
+    engine: Engine
+    # The whole market's bars, without their values.
+    chunk: Chunk
+    evaluator: MarketEvaluator
+
+    def new_scorer(self, members: Selection, labels: int) -> Scorer:
+        """Return a scorer on the market's engine, for cross-sections of these members."""
+        if isinstance(self.evaluator, ResidentEvaluator):
+            return KernelScorer(self.evaluator, members, labels)
+        from kunbatch.scoring.polars_scorer import PolarsScorer
+
+        return PolarsScorer(self.evaluator, members, labels)
+
+
+class _InputReader:
+    """Hands an evaluator the inputs that were read at opening, and reads any other input when it is first needed."""
+
+    def __init__(self, data: MarketData, opening: dict[Node, NDArray[np.floating]]) -> None:
+        self._data = data
+        self._opening = opening
+        self._later: OrderedDict[Node, NDArray[np.floating]] = OrderedDict()
+        # Why a text column cannot be read as numbers. Many formulas may try, and each attempt would read the column.
+        self._refusals: dict[Node, tuple[str, str | None]] = {}
+
+    def __call__(self, node: Node) -> NDArray[np.floating]:
+        if node in self._opening:
+            return self._opening.pop(node)
+        if node not in self._later and node not in self._refusals:
+            try:
+                (self._later[node],) = self._data.read([node]).values
+            except UserError as error:
+                self._refusals[node] = error.message, error.hint
+        if node in self._refusals:
+            message, hint = self._refusals[node]
+            raise UserError(message, hint=hint)
+        self._later.move_to_end(node)
+        if len(self._later) > _READINGS_KEPT:
+            self._later.popitem(last=False)
+        return self._later[node]
+
+
+def load_market(
+    data: MarketData, inputs: Sequence[Node], options: Options, reporter: Reporter, *, keeps_files: bool, terms: int
+) -> LoadedMarket:
+    """Read these inputs, and keep them on the engine together with a cache of up to `terms` terms.
+
+    With `keeps_files`, the files are read into memory too, and are not touched again.
+    """
+    precision = data.program.config.settings.precision
+    shape = ResidentShape(data.dataset.horizon, len(data.dataset.grid.symbols), precision)
+    memory = MarketMemory(shape, len(inputs), len(data.program.formulas.labels), data.file_bytes if keeps_files else 0)
+    memory.refuse_too_large(options.memory)
+
+    # Starting a GPU takes longer than reading the input, so the two overlap.
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(_open_engine, memory, options, reporter)
+        if keeps_files:
+            data.keep_files()
+        chunk = data.read(inputs)
+        engine, cache_slots = opening.result()
+
+    read = _InputReader(data, dict(zip(inputs, chunk.values, strict=True)))
+    chunk = replace(chunk, values=())
+    evaluator: MarketEvaluator
+    if isinstance(engine, CompiledEngine):
+        evaluator = ResidentEvaluator(engine, chunk, precision, memory.slots + min(cache_slots, terms), read)
+    else:
+        from kunbatch.resident.polars_evaluator import PolarsEvaluator
+
+        evaluator = PolarsEvaluator(engine, chunk, precision, read)
+    evaluator.compile([])
+    for node in inputs:
+        evaluator.keep_input(node)
+    return LoadedMarket(engine, chunk, evaluator)
+
+
+def _open_engine(memory: MarketMemory, options: Options, reporter: Reporter) -> tuple[Engine, int]:
+    """Return the market's engine, and the number of further slots that it has room for."""
+    engine = choose_engine(options, ENGINES, reporter, memory.device_bytes)
+    return engine, memory.cache_slots(engine, options.memory)
