@@ -20,8 +20,6 @@ MAX_CACHED_TERMS = 512
 _GPU_CACHE_SHARE = 1 / 4
 # The selections of bars that may have a grid on the device: all bars, the output's rows, and the members.
 _SELECTIONS = 3
-# The host's bytes for each cell: the bars' cells and the selections as int64, and temporary grids while they are built.
-_HOST_CELL_BYTES = 48
 _SMALLER = "read fewer times or symbols with `input.where`, or stream the input with `kunbatch run`"
 
 
@@ -51,8 +49,7 @@ class MarketMemory:
     @property
     def host_bytes(self) -> int:
         """The bytes beside the device's. They include the inputs on their way to it, and two batches of figures."""
-        keys = _HOST_CELL_BYTES * self.shape.cells
-        return self.file_bytes + keys + self.inputs * self.shape.slot_bytes + 2 * self._figure_bytes
+        return self.file_bytes + self.shape.host_bytes + self.inputs * self.shape.slot_bytes + 2 * self._figure_bytes
 
     @property
     def total_bytes(self) -> int:

@@ -113,6 +113,15 @@ def first_that_works(
     raise EngineUnavailableError("; ".join(reasons), hint=hint)
 
 
+def default_budget_on(engine: Engine | None) -> int:
+    """Return the memory budget to use on an engine without --memory."""
+    default = chunking.default_budget()
+    # Take at most half of the device's free memory, because other programs may share the device.
+    if engine and (free := engine.free_memory()) is not None:
+        return min(default, free // 2)
+    return default
+
+
 def choose_schedule(
     memory: chunking.MemoryEstimate,
     rows: range,
@@ -122,17 +131,13 @@ def choose_schedule(
     breaks: Collection[int] = (),
 ) -> chunking.ChunkSchedule:
     """Return the chunk schedule for these calendar rows, given the options and the engine's free memory."""
-    default = chunking.default_budget()
-    # Take at most half of the device's free memory, because other programs may share the device.
-    if engine and (free := engine.free_memory()) is not None:
-        default = min(default, free // 2)
     return chunking.schedule(
         memory,
         rows,
         file_starts,
         chunk_rows=options.chunk_rows,
         memory_budget=options.memory,
-        default=default,
+        default=default_budget_on(engine),
         threads=options.threads,
         breaks=breaks,
     )

@@ -27,6 +27,7 @@ _MARGIN = layout.SHORT_WINDOW * TILE
 # Scratch memory for each cell, and in all. Either is enough for the thread blocks that fill a GPU with cross-sections.
 _SCRATCH_CELL_BYTES = 64
 _MAX_SCRATCH_BYTES = 192 << 20
+_HOST_CELL_BYTES = 48
 # When this many calls are prepared, they are all dropped, so that memory stays flat.
 _MAX_CALLS = 4096
 _MAX_STATE_SIZE = max(op.recursive.state_size for op in OPERATORS.values() if op.kind is Kind.RECURSIVE)
@@ -55,6 +56,11 @@ class ResidentShape:
     @property
     def scratch_bytes(self) -> int:
         return min(_SCRATCH_CELL_BYTES * self.cells, _MAX_SCRATCH_BYTES)
+
+    @property
+    def host_bytes(self) -> int:
+        """The host's bytes for the bars' cells and the selections, and for the grids while they are being built."""
+        return _HOST_CELL_BYTES * self.cells
 
     def device_bytes(self, slots: int, selections: int) -> int:
         """Return the bytes of this many slots, the scratch memory, and a grid of int32 for each selection of bars."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable
+
+from kunbatch.resident.steps import Term
 
 # The share of the slots that may be kept for terms that have been used more than once.
 _REUSED_SHARE = 0.75
@@ -20,21 +21,21 @@ class SlotPool:
         self._size = slots
         # The lowest slots are taken first, so that a CPU touches only as much memory as it uses.
         self._free = list(reversed(range(slots)))
-        self.slots: dict[Hashable, int] = {}
-        self._holds: dict[Hashable, int] = {}
-        self._pinned: set[Hashable] = set()
+        self.slots: dict[Term, int] = {}
+        self._holds: dict[Term, int] = {}
+        self._pinned: set[Term] = set()
         # The terms that nobody holds, oldest first. Both dicts are ordered sets.
-        self._used_once: OrderedDict[Hashable, None] = OrderedDict()
-        self._reused: OrderedDict[Hashable, None] = OrderedDict()
+        self._used_once: OrderedDict[Term, None] = OrderedDict()
+        self._reused: OrderedDict[Term, None] = OrderedDict()
         # The held terms that were found in the pool, and so count as reused once they are released.
-        self._found: set[Hashable] = set()
+        self._found: set[Term] = set()
 
     @property
     def available(self) -> int:
         """The number of slots that are not held."""
         return self._size - len(self._holds)
 
-    def add(self, term: Hashable) -> int:
+    def add(self, term: Term) -> int:
         """Return a slot for a new term, and hold the term. A slot must be available."""
         if self._free:
             slot = self._free.pop()
@@ -46,7 +47,7 @@ class SlotPool:
         self._holds[term] = 1
         return slot
 
-    def hold(self, term: Hashable) -> None:
+    def hold(self, term: Term) -> None:
         """Keep a term that is in the pool from being evicted, until `release` has been called as often as this."""
         if term in self._holds:
             self._holds[term] += 1
@@ -56,7 +57,7 @@ class SlotPool:
         self._found.add(term)
         self._holds[term] = 1
 
-    def release(self, term: Hashable, *, is_worth_keeping: bool = True) -> None:
+    def release(self, term: Term, *, is_worth_keeping: bool = True) -> None:
         """Undo one `add` or `hold`. If the term is not worth keeping, its slot is free once nobody holds it."""
         if self._holds[term] > 1:
             self._holds[term] -= 1
@@ -70,7 +71,7 @@ class SlotPool:
         else:
             self._free.append(self.slots.pop(term))
 
-    def pin(self, term: Hashable) -> None:
+    def pin(self, term: Term) -> None:
         """Make a hold on a term permanent, so that it also outlasts `reset`."""
         self._pinned.add(term)
 

@@ -33,6 +33,8 @@ class CompiledEngine(Engine, Device):
     """An engine that runs generated kernels. Each subclass implements one device."""
 
     compiler: kernel_cache.Compiler
+    # The number of the host's threads that the engine may use.
+    threads: int
     # The number of kernels that may be compiled at once.
     compilers: int
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from kunbatch.chunk import Chunk, Results
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
@@ -43,9 +41,7 @@ class _PolarsExecutor:
         steps = self._reference.advance(chunk, inputs)
         # Adding 0 turns -0 into 0, as the kernels do.
         results = {step.node: step.value[cells] + 0 for step in steps if step.node in wanted}
-        values = [results[root] for root in self._roots]
-        bitmaps = [np.packbits(~np.isnan(column), bitorder="little") for column in values]
-        return Results(values, np.stack(bitmaps))
+        return Results.with_bitmaps([results[root] for root in self._roots])
 
     def snapshot(self) -> Snapshot:
         raise TypeError("the polars engine cannot save its state")

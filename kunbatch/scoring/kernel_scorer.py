@@ -12,8 +12,9 @@ from kunbatch.codegen.interface import Figure
 from kunbatch.codegen.operator_kernels import SCORE_OPERANDS, score_source
 from kunbatch.ir.nodes import Node
 from kunbatch.ops.declare import ZERO
-from kunbatch.resident.evaluator import WORKING_SLOTS, ResidentEvaluator, rank_within
+from kunbatch.resident.evaluator import WORKING_SLOTS, ResidentEvaluator
 from kunbatch.resident.launcher import KernelCall
+from kunbatch.resident.steps import rank_within
 from kunbatch.runtime import launch_config
 from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
 

@@ -11,13 +11,21 @@ from strategies import EVERY_OPERATOR
 pytestmark = pytest.mark.slow
 
 # Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
-UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); from kunbatch.cli import main; main()"
+UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); "
+# Both programs take the path of a config.
+PROGRAMS = {
+    "run": "from kunbatch.cli import main; import sys;"
+    "sys.argv[1:1] = ['run', '--engine=cuda', '--chunk-rows=47']; main()",
+    "market": "import kunbatch, sys; market = kunbatch.Market(sys.argv[1], engine='cuda');"
+    "market.compute(); market.score(); market.correlate(['close', 'signed', 'wild'])",
+}
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
 WIDE += ["rank(signed > 0)", "rank(sign(signed) + rank(close) / 1000000)"]
 LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
 LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close, 5000, min_periods=1)"]
 
 
+@pytest.mark.parametrize("program", PROGRAMS)
 @pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck", "synccheck"])
 @pytest.mark.parametrize(
     ("rows", "symbols", "keys"),
@@ -29,12 +37,12 @@ LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close,
     ],
     ids=["missing", "skip", "wide", "past shared memory"],
 )
-def test_compute_sanitizer_finds_nothing(gpu, project, tool, rows, symbols, keys):
+def test_compute_sanitizer_finds_nothing(gpu, project, program, tool, rows, symbols, keys):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     project.bars(ragged_market(rows, symbols))
-    project.config(labels={"y": "ts_mean(rank(lead(ema(close, 3), 5)), 3)"}, **keys)
-    run = [sys.executable, "-c", UNPOOLED, "run", project.file, "--engine", "cuda", "--chunk-rows", "47"]
+    project.config(labels={"y": "ts_mean(rank(lead(ema(close, 3), 5)), 3)", "z": "lead(volume, 1)"}, **keys)
+    run = [sys.executable, "-c", UNPOOLED + PROGRAMS[program], project.file]
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *run], capture_output=True, text=True
     )

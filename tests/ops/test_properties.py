@@ -1,4 +1,4 @@
-"""Random formulas on ragged markets: the engine matches the reference, and values depend only on the past."""
+"""Random formulas on ragged markets: the engine matches the reference and the market, and values depend only on the past."""
 
 import random
 import re
@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_bit_identical, day, ragged_market, read_folder
+from helpers import assert_bit_identical, compute_in_market, day, ragged_market, read_folder
 from strategies import Draw, functions, library_functions
 
 from kunbatch.commands import ops
@@ -56,6 +56,9 @@ def test_random_formulas(project, engine, source, seed):
     project.config(**keys).validate(engine, "--chunk-rows", 70, status=0)
     whole = project.run("--threads", 1, engine=engine)
     assert_bit_identical(project.run("--chunk-rows", rng.randint(1, 30), "--threads", 3, engine=engine), whole)
+
+    # The precompiled operators give the same values as the fused kernels.
+    assert_bit_identical(compute_in_market(project, engine), whole)
 
     # Nightly runs produce the same output. The last one starts from a checkpoint.
     shutil.rmtree(project.out)

@@ -17,8 +17,13 @@ import yaml
 from typer.testing import CliRunner
 
 import kunbatch
+from kunbatch.api.arguments import LogReporter
 from kunbatch.cli import app
 from kunbatch.config import Overrides
+from kunbatch.market.candidates import own_candidates
+from kunbatch.market.open_market import OpenMarket
+from kunbatch.market.opening import open_files
+from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import load_program
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -99,6 +104,22 @@ def evaluate(engine, table, formulas, **keys):
         result = kunbatch.compute(table, {f"= {formula}": formula for formula in formulas}, engine=engine, **keys)
     assert any(record.message.startswith(f"engine: {engine} ") for record in logs.records), logs.output
     return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
+
+
+def compute_in_market(project, engine):
+    """Return a project's whole output as a market in memory computes it.
+
+    The factors come from `Market.compute`. It takes no labels, so those come from the market behind it.
+    """
+    with kunbatch.Market(project.file, engine=engine) as market:
+        assert market.engine == engine
+        table = market.compute().to_arrow()
+    table = table.set_column(1, table.column_names[1], table[1].cast(pa.string()))
+    market = OpenMarket(open_files(project.file, Overrides()), Options(engine), LogReporter())
+    labels = own_candidates(market.program.formulas.labels)
+    for label, values in zip(labels, market.compute(labels), strict=True):
+        table = table.append_column(label.name, pa.array(values, from_pandas=True))
+    return table
 
 
 def cli(*args):
