@@ -416,6 +416,108 @@ def report_command(
         display.show_report_notes(report, out)
 
 
+@_command(
+    "screen",
+    "config.yaml -f 'rank(-delta(close, 5))' -f 'ts_corr(close, volume, 10)'",
+    "config.yaml ideas.txt --top 10 --emit picks.yaml",
+)
+def screen_command(
+    context: typer.Context,
+    config: ConfigFile,
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FILE]",
+            help="A file with a formula on each line, or - for standard input. A # starts a comment.",
+            show_default=False,
+        ),
+    ] = None,
+    formulas: Annotated[
+        list[str] | None,
+        typer.Option("--formula", "-f", metavar="FORMULA", help="One more formula to score. Can be repeated."),
+    ] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label",
+            metavar="NAME",
+            help="The label to score against. Can be repeated. Default: every label, or the first one with --top.",
+        ),
+    ] = None,
+    start: StartDay = None,
+    end: EndDay = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Pick up to this many formulas, by the size of their t-statistic."),
+    ] = None,
+    max_corr: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="X",
+            help="With --top, pass over a formula that correlates above this, in either sign, with an earlier pick.",
+        ),
+    ] = 0.7,
+    holdout: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATE|none",
+            help="Keep the times from this day on out of the scores and picks, and test the picks on them. "
+            "Default: none, or the last quarter of the times with --top.",
+        ),
+    ] = None,
+    emit: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the picks, with their signs, as a YAML file for `include`."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save all the scores as a Parquet file.")] = None,
+    engine: EngineOption = EngineName.AUTO,
+    input_paths: InputPaths = None,
+    params: Params = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The memory budget, such as 8GB. Default: what the whole market needs."),
+    ] = None,
+    threads: Threads = None,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Score formulas against a config's labels, and pick the best.
+
+    The formulas come from FILE and -f. With neither, the config's own factors are scored. The input is read once, a new
+    formula needs no compiling, and the config's output is not touched.
+    """
+    if engine in (EngineName.AUTO, EngineName.CUDA):
+        process.preload_cuda_driver()
+    process.skip_pandas_import()
+    from kunbatch.commands.screen import ScreenRequest, screen
+    from kunbatch.commands.screen_formulas import read_formulas
+    from kunbatch.commands.screen_holdout import parse_holdout
+    from kunbatch.config.paths import expand_home
+
+    with _reporting_errors(context, debug):
+        options = _apply_options(engine, None, memory, threads)
+        request = ScreenRequest(
+            labels=labels or (),
+            start=_to_date(start),
+            end=_to_date(end),
+            top=top,
+            max_corr=max_corr,
+            holdout=parse_holdout(holdout, is_picking=top is not None),
+            emit=expand_home(emit) if emit else None,
+            out=expand_home(out) if out else None,
+        )
+        given = read_formulas(file, formulas or (), sys.stdin)
+        overrides = _overrides(input_paths, None, params)
+        screening = screen(config, overrides, given, request, options, display.ConsoleReporter())
+        if as_json:
+            print(json.dumps(screening.to_json(), allow_nan=False))
+        else:
+            display.show_screening(screening)
+        display.show_screening_notes(screening, request)
+
+
 @_command("explain", "config.yaml --memory 512MB")
 def explain_command(
     context: typer.Context,
@@ -505,6 +607,7 @@ def demo_command(
         summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True))
         display.show_summary(summary, program.config.output_path())
         display.note(f"next: score the factors with `kunbatch report {config}`")
+        display.note(f"or try an idea with `kunbatch screen {config} -f 'rank(-delta(close, 5))'`")
         display.note(f"or edit the config, and compute it again with `kunbatch run {config}`")
 
 

@@ -5,6 +5,7 @@ Results go to stdout. Progress and messages go to stderr, as plain lines if stde
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections import Counter
@@ -22,6 +23,8 @@ from kunbatch.util.units import show_count, show_size
 if TYPE_CHECKING:
     from kunbatch.commands.explain import Explanation
     from kunbatch.commands.ops import HelpEntry
+    from kunbatch.commands.screen import Screening, ScreenRequest
+    from kunbatch.market.scores import FormulaScore
     from kunbatch.pipeline.program import Program
     from kunbatch.pipeline.summary import ClusterWork, Summary
     from kunbatch.plan import Plan
@@ -34,6 +37,8 @@ _SECONDS_BETWEEN_PROGRESS_LINES = 10
 _MAX_LISTED = 10
 # The number of `--by` groups that one table of the report shows side by side.
 _GROUPS_PER_TABLE = 10
+# The number of formulas that a screening's table shows for each label.
+_MAX_RANKED = 30
 
 
 def _escape(text: str) -> str:
@@ -85,6 +90,17 @@ def _print_figures(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join(cells).rstrip())
 
 
+def _print_formulas(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows that each have right-aligned figures and then a formula.
+
+    The formula comes last and is never cut or folded, so that a long one moves no figure and can be copied whole.
+    """
+    *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for *figures, formula in rows:
+        cells = [figure.rjust(width) for figure, width in zip(figures, widths, strict=True)]
+        _print_line("  ".join([*cells, formula.replace("\n", " ")]))
+
+
 class ConsoleReporter:
     """A reporter that prints notes, warnings and progress on stderr."""
 
@@ -95,13 +111,13 @@ class ConsoleReporter:
         note(f"warning: {message}")
 
     @contextmanager
-    def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
-        """Show progress through this many calendar rows.
+    def progress(self, label: str, rows: int, unit: str = "times") -> Iterator[Callable[[int], None]]:
+        """Show progress through this many calendar rows, or through this many of another `unit`.
 
         Yield a callback that advances the progress by a given number of rows.
         """
         if not sys.stderr.isatty():
-            yield _plain_progress(label, rows)
+            yield _plain_progress(label, rows, unit)
             return
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
@@ -111,7 +127,7 @@ class ConsoleReporter:
             yield lambda count: bar.advance(task, count)
 
 
-def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
+def _plain_progress(label: str, rows: int, unit: str) -> Callable[[int], None]:
     """Return a progress callback for a log. It prints a plain line at intervals, and when all rows are done."""
     rows_done = 0
     last_printed = time.monotonic()
@@ -120,7 +136,7 @@ def _plain_progress(label: str, rows: int) -> Callable[[int], None]:
         nonlocal rows_done, last_printed
         rows_done += count
         if rows_done == rows or time.monotonic() - last_printed > _SECONDS_BETWEEN_PROGRESS_LINES:
-            note(f"{label}: {rows_done:,} of {rows:,} times ({rows_done / rows:.0%})")
+            note(f"{label}: {rows_done:,} of {rows:,} {unit} ({rows_done / rows:.0%})")
             last_printed = time.monotonic()
 
     return advance
@@ -280,6 +296,86 @@ def show_report_notes(report: Report, out: Path | None) -> None:
         note(f"saved {out / 'daily.parquet'} and {out / 'report.html'}")
     for warning in report.warnings:
         ConsoleReporter().warn(warning)
+
+
+def show_screening(screening: Screening) -> None:
+    """Print the strongest formulas for each label, and then the picks with their held-out scores."""
+    for number, sample in enumerate(screening.samples):
+        if number:
+            _print_line()
+        look_ahead = show_count(sample.label.look_ahead, "row")
+        _print_line(f"label {sample.label.name} looks {look_ahead} ahead; scored from {sample.first} to {sample.last}")
+        _show_ranking(screening.ranked(sample.label.name))
+    if screening.picks is not None:
+        _show_picks(screening)
+    elif screening.holdout:
+        _print_line(f"\nthe times from {screening.holdout} on are held out; --top tests its picks on them")
+
+
+def _show_ranking(scores: Sequence[FormulaScore]) -> None:
+    """Print the first of one label's ranked scores, and how many of them all are significant."""
+    from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE
+
+    rows = [("rank IC", "t ", "IC", "coverage", "times", "factor")]
+    for score in scores[:_MAX_RANKED]:
+        t = _show_figure(score.rank_ic_t, ".2f") + _significance_mark(bool(score.significant))
+        rank_ic, ic = _show_figure(score.rank_ic, ".4f"), _show_figure(score.ic, ".4f")
+        rows.append((rank_ic, t, ic, _show_figure(score.coverage, ".0%"), f"{score.times:,}", score.factor))
+    _print_formulas(rows)
+    if len(scores) > _MAX_RANKED:
+        _print_line(f"... and {len(scores) - _MAX_RANKED:,} more; --out FILE saves them all, and --json prints them")
+
+    if tested := sum(not math.isnan(score.rank_ic_t) for score in scores):
+        significant = sum(bool(score.significant) for score in scores)
+        counts = f"{significant:,} of {show_count(tested, 'formula')} tested"
+        _print_line(f"* significant at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}: {counts}")
+    elif any(score.times for score in scores):
+        _print_line("too few times for a t-statistic")
+    else:
+        _print_line("no time has an IC: too few symbols have both a value and a label, or one of the two is constant")
+
+
+def _show_picks(screening: Screening) -> None:
+    """Print each pick's signed scores, in sample and held out."""
+    picks = screening.picks
+    if not picks:
+        _print_line("\npicked nothing: no formula has a t-statistic")
+        return
+    held_out = f"held out from {screening.holdout}" if screening.holdout else "nothing held out"
+    _print_line(f"\npicked {len(picks):,} against {picks[0].label}, with their signs applied; {held_out}")
+    titles = ["sign", "rank IC", "t"]
+    if screening.holdout:
+        titles += ["held-out rank IC", "held-out t"]
+    rows = [[*titles, "factor"]]
+    for pick in picks:
+        cells = ["+" if pick.sign > 0 else "-", _show_figure(pick.rank_ic, ".4f"), _show_figure(pick.rank_ic_t, ".2f")]
+        if screening.holdout:
+            cells += [_show_figure(pick.holdout_rank_ic, ".4f"), _show_figure(pick.holdout_rank_ic_t, ".2f")]
+        rows.append([*cells, pick.factor])
+    _print_formulas(rows)
+
+    tested = [pick for pick in picks if not math.isnan(pick.holdout_rank_ic)]
+    if len(tested) > 1:
+        in_sample = sum(pick.rank_ic for pick in tested) / len(tested)
+        out_of_sample = sum(pick.holdout_rank_ic for pick in tested) / len(tested)
+        _print_line(f"mean rank IC: {in_sample:.4f} in sample, {out_of_sample:.4f} held out")
+
+
+def _show_figure(value: float, format_spec: str) -> str:
+    """Return a figure's text, or a dash if it is undefined."""
+    return "-" if math.isnan(value) else format(value, format_spec)
+
+
+def show_screening_notes(screening: Screening, request: ScreenRequest) -> None:
+    """Print on stderr how many formulas a screening scored, and which files it saved."""
+    sys.stdout.flush()
+    formulas = len(screening.scores) // len(screening.samples)
+    invalid = f"; {screening.invalid:,} invalid" if screening.invalid else ""
+    note(f"scored {show_count(formulas - screening.invalid, 'formula')} in {screening.seconds:.1f} s{invalid}")
+    if request.out:
+        note(f"saved the scores to {request.out}")
+    if request.emit:
+        note(f"saved the picks to {request.emit}; to compute them, list that file under the config's `include`")
 
 
 def show_explanation(explanation: Explanation) -> None:

@@ -236,15 +236,24 @@ def _read_text(path: Path, named_at: SourceSpan | None) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
-        if len(data) > limits.FILE_BYTES:
-            raise _too_large(path, named_at)
-        text: str = Reader(data).buffer
     except OSError as error:
         hint = "paths in a config are relative to the config file" if named_at else None
         raise UserError(f"cannot read {path}: {error.strerror}", at=named_at, hint=hint) from None
+    if len(data) > limits.FILE_BYTES:
+        raise _too_large(path, named_at)
+    return decode_text(data, str(path))
+
+
+def decode_text(data: bytes, file: str, reader: type[Reader] = Reader) -> str:
+    """Decode a file's UTF-8 or UTF-16 text, drop its byte order mark, and give it Unix line endings.
+
+    The reader decides which control characters are refused.
+    """
+    try:
+        text: str = reader(data).buffer
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise UserError(f"{path}:{line}: not UTF-8 text: {error.reason}", hint="save the file as UTF-8") from None
+        raise UserError(f"{file}:{line}: not UTF-8 text: {error.reason}", hint="save the file as UTF-8") from None
     return text.removeprefix("\ufeff").removesuffix("\0").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from kunbatch.config import Config
 from kunbatch.data.keys.time_axis import TimeAxis
-from kunbatch.data.storage.file_names import is_hidden
 from kunbatch.errors import UserError
+from kunbatch.guards.saved_files import would_be_read
 from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.output_reader import OutputFiles
@@ -89,24 +89,6 @@ def _is_from_a_report(path: Path) -> bool:
     return False
 
 
-def _would_be_read(file: Path, config: Config) -> bool:
-    """Return whether a run would read this file as bars or as a joined table.
-
-    An input path that uses an unset environment variable cannot be checked.
-    """
-    roots = []
-    with suppress(UserError):
-        for path in config.source_paths():
-            if isinstance(path, Path):
-                roots.append(Path(str(path).partition("**")[0]).resolve())
-    for path in (file, *file.parents):
-        if any(path == root or path.match(str(root)) for root in roots):
-            return True
-        if is_hidden(path.name):
-            break
-    return False
-
-
 def _check_folder(folder: Path, config: Config, written: OutputFiles) -> None:
     """Raise UserError if saving in this folder would disturb the input, the output or a file of the user's."""
     elsewhere = "name another folder"
@@ -115,7 +97,7 @@ def _check_folder(folder: Path, config: Config, written: OutputFiles) -> None:
         raise UserError(f"--out {folder} is a file, or is inside a file", hint=hint)
     if folder.resolve().is_relative_to(written.output.folder.resolve()):
         raise UserError(f"--out {folder} is inside the output folder, which may hold nothing else", hint=elsewhere)
-    if _would_be_read(folder.resolve() / _DAILY, config):
+    if would_be_read(folder.resolve() / _DAILY, config):
         hint = f"{elsewhere}, or start the folder's name with _ so that runs skip it"
         raise UserError(f"--out {folder} is inside the input, where the next run would read {_DAILY}", hint=hint)
     for path in (folder / _DAILY, folder / _PAGE):
