@@ -1,4 +1,4 @@
-"""Random formulas on ragged markets: the engine matches the reference and the market, and values depend only on the past."""
+"""Random formulas on ragged markets: values match the reference on every path, and depend only on the past."""
 
 import random
 import re

@@ -128,9 +128,8 @@ def test_compute_compiles_nothing_for_a_new_window_or_constant(engine, market, t
     kunbatch.compute(market, {"f": "ts_sum(close, 5) + 1"}, engine=engine)
     before = cached_files()
     for n in (7, 100):
-        assert kunbatch.compute(market, {"f": f"{n} + ts_sum(volume, {n})"}, engine=engine)["f"].null_count < len(
-            market
-        )
+        result = kunbatch.compute(market, {"f": f"{n} + ts_sum(volume, {n})"}, engine=engine)
+        assert result["f"].null_count < len(market)
     assert before and cached_files() == before
 
 
