@@ -20,13 +20,15 @@ def _correlation(x: pl.Expr, y: pl.Expr) -> pl.Expr:
     """Return the Pearson correlation within a group, or null if the group is too small or a series is constant."""
 
     def centred(series: pl.Expr) -> pl.Expr:
-        # Scaling keeps the squares from overflowing or underflowing.
-        offsets = (series / 2 - series.first() / 2) / (series / 2 - series.first() / 2).abs().max()
+        # Scaling by a power of two keeps the squares within float64's range, and loses no digit of a subnormal value.
+        largest = series.abs().max()
+        scale = pl.when(largest > 2.0**300).then(2.0**-600).when(largest < 2.0**-300).then(2.0**600).otherwise(1.0)
+        offsets = series * scale - series.first() * scale
         return offsets - offsets.mean()
 
     a, b = centred(x), centred(y)
     is_defined = (pl.len() >= MIN_CORRELATED) & (x.min() < x.max()) & (y.min() < y.max())
-    return pl.when(is_defined).then(((a * b).sum() / ((a * a).sum() * (b * b).sum()).sqrt()).clip(-1, 1))
+    return pl.when(is_defined).then(((a * b).sum() / ((a * a).sum().sqrt() * (b * b).sum().sqrt())).clip(-1, 1))
 
 
 class PolarsScorer(Scorer):
