@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks import backfill, kernels, layouts, nightly, processes, report
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
+from benchmarks.screening import parts as screening
 from kunbatch.pipeline.options import open_engine
 from kunbatch.runtime.engine import KERNEL_ENGINES
 from kunbatch.util.machine import available_threads
@@ -33,6 +34,10 @@ PARTS = {
     "ray": backfill.two_workers,
     "ray-gpu": backfill.on_gpu_workers,
     "report": report.against_alphalens,
+    "screen": screening.against_torch,
+    "screen-cpu": screening.on_two_threads,
+    "screen-process": screening.whole_process,
+    "screen-memory": screening.long_search_memory,
 }
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks of scoring new formulas on a market in memory."""
