@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cache
 
 from kunbatch.errors import UserError, nearest
 from kunbatch.formula.constants import Value, is_constant
@@ -25,13 +25,9 @@ class TermError(UserError):
         self.term = term
 
 
-@contextmanager
-def blame(term: Term, operator: str) -> Iterator[None]:
-    """Turn a UserError raised in the block into a TermError that points at `term` and names the operator."""
-    try:
-        yield
-    except UserError as error:
-        raise TermError(term, f"{operator}: {error.message}", error.hint) from None
+def blame(error: UserError, term: Term, operator: str) -> TermError:
+    """Return the error as a TermError that points at `term` and names the operator."""
+    return TermError(term, f"{operator}: {error.message}", error.hint)
 
 
 def _describe_parameter(parameter: Parameter) -> str:
@@ -88,8 +84,46 @@ def match_arguments(
     return given
 
 
-def call_parameters(call: Term, op: Op) -> list[Parameter]:
+@dataclass(frozen=True)
+class Parameters:
+    """An operator's parameters, in the forms that matching and building a call require."""
+
+    # The parameters that become the node's series and its attributes, in order, each with whether it is a series.
+    declared: tuple[tuple[Parameter, bool], ...]
+    # The names of the parameters that a formula can pass by position, and of those among them that it may omit.
+    names: tuple[str, ...]
+    optional: tuple[str, ...]
+    # The keyword arguments that the operator accepts because of its kind.
+    by_name_only: tuple[str, ...]
+    usage: str
+
+
+def _parameters(op: Op, declared: Sequence[Parameter]) -> Parameters:
+    written = _written(declared)
+    usage = signature(op)
+    by_name_only: tuple[str, ...] = ("min_periods",) if takes_min_periods(op) else ()
+    if op.kind is Kind.CROSS_SECTION:
+        usage += ", and pass by= and min_count= by name"
+        by_name_only = ("by", "min_count")
+    return Parameters(
+        declared=tuple((parameter, parameter.type.is_series) for parameter in declared),
+        names=tuple(parameter.name for parameter in written),
+        optional=tuple(parameter.name for parameter in written if parameter.default is not None),
+        by_name_only=by_name_only,
+        usage=usage,
+    )
+
+
+@cache
+def _fixed_parameters(op: Op) -> Parameters | None:
+    """Return the parameters of every call to an operator, or None if one repeats, so that they depend on the call."""
+    return None if any(parameter.repeats for parameter in op.parameters) else _parameters(op, op.parameters)
+
+
+def call_parameters(call: Term, op: Op) -> Parameters:
     """Return an operator's parameters for one call, with a repeating parameter expanded to x1, x2, and so on."""
+    if fixed := _fixed_parameters(op):
+        return fixed
     expanded = []
     for parameter in op.parameters:
         if parameter.repeats:
@@ -98,26 +132,13 @@ def call_parameters(call: Term, op: Op) -> list[Parameter]:
             expanded += [replace(parameter, name=f"{parameter.name}{number}") for number in range(1, positional)]
         else:
             expanded.append(parameter)
-    return expanded
+    return _parameters(op, expanded)
 
 
-def _named_options(op: Op) -> list[str]:
-    """Return the keyword arguments that an operator accepts because of its kind."""
-    if op.kind is Kind.CROSS_SECTION:
-        return ["by", "min_count"]
-    return ["min_periods"] if takes_min_periods(op) else []
-
-
-def match_operator(call: Term, op: Op) -> dict[str, Term]:
+def match_operator(call: Term, op: Op, parameters: Parameters) -> dict[str, Term]:
     """Return the arguments of a call to an operator by parameter name. Raise TermError if they do not match."""
-    written = _written(call_parameters(call, op))
-    names = [parameter.name for parameter in written]
-    optional = [parameter.name for parameter in written if parameter.default is not None]
-    usage = signature(op)
-    if op.kind is Kind.CROSS_SECTION:
-        usage += ", and pass by= and min_count= by name"
     try:
-        return match_arguments(call, names, optional, usage, _named_options(op))
+        return match_arguments(call, parameters.names, parameters.optional, parameters.usage, parameters.by_name_only)
     except TermError as error:
         if op.name in OTHER_MEANINGS:
             error.hint = f"{error.hint}; {OTHER_MEANINGS[op.name]}"

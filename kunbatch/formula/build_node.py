@@ -9,14 +9,14 @@ from copy import copy
 from kunbatch import ops
 from kunbatch.config.settings import Settings
 from kunbatch.errors import UserError
-from kunbatch.formula.arguments import TermError, blame, call_parameters
+from kunbatch.formula.arguments import Parameters, TermError, blame
 from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
 from kunbatch.formula.integers import IntegerComparer
 from kunbatch.formula.parse import Term
 from kunbatch.ir.nodes import Attribute, Node, Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, rolling
-from kunbatch.ops.declare import MISSING, ZERO, takes_min_periods
+from kunbatch.ops.declare import MISSING, ZERO
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.ops.inputs import ColumnFacts
 
@@ -43,6 +43,8 @@ def _require_bound(node: Node, message: str, binder: Kind | None = None) -> Node
     The variables that the operator kind `binder` binds are allowed. The names of the refused variables replace {} in
     `message`.
     """
+    if not node.unbound:
+        return node
     for kind, (names, hint) in _VARIABLES.items():
         if kind in node.unbound and kind is not binder:
             raise UserError(message.format(names), hint=f"{hint}, and apply only pointwise operators to the result")
@@ -81,7 +83,7 @@ class NodeBuilder:
     def numbers(self, value: Value) -> Node:
         """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""
         node = as_series(value)
-        if column_name(node) in self.unparsable_columns:
+        if node.op is ops.column and column_name(node) in self.unparsable_columns:
             hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
@@ -107,11 +109,45 @@ class NodeBuilder:
             return Groups().among(value.after(self.universe).membership())
         return Groups().among(self.result(value))
 
-    def apply(self, op: Op, call: Term, terms: Mapping[str, Term], values: Mapping[str, Value]) -> Value:
+    def apply(
+        self, op: Op, parameters: Parameters, call: Term, terms: Mapping[str, Term], values: Mapping[str, Value]
+    ) -> Value:
         """Return the value of a call to an operator: a folded number, a node, or a chain.
 
         `values` holds the arguments by parameter name. `terms` holds their syntax, for errors to point at.
         """
+        kind = op.kind
+        if kind is Kind.POINTWISE and (exact := self._exact(op, values)) is not None:
+            return exact
+
+        args: list[Node] = []
+        attributes: dict[str, Attribute] = {}
+        for parameter, is_series in parameters.declared:
+            value = values.get(parameter.name)
+            try:
+                if is_series:
+                    args.append(self._series(op, len(args), parameter, value))
+                else:
+                    attributes[parameter.name] = self._attribute(parameter, value)
+            except UserError as error:
+                raise blame(error, terms.get(parameter.name, call), op.symbol or op.name) from None
+
+        if kind is Kind.WINDOW:
+            try:
+                attributes["min_count"] = self._min_periods(op, parameters, attributes, values.get("min_periods"))
+            except UserError as error:
+                raise blame(error, terms.get("min_periods", call), op.name) from None
+        elif kind is Kind.CROSS_SECTION:
+            _check_cross_section_arguments(op, call, attributes)
+            return self._cross_section(op, args, attributes, terms, values)
+        elif kind is Kind.STEP:
+            return Chain((Node(op, args, attributes),))
+        elif op is rolling.lead and self._skips_gaps:
+            return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=attributes["n"])
+        return Node(op, args, attributes)
+
+    def _exact(self, op: Op, values: Mapping[str, Value]) -> Value | None:
+        """Return the value of a pointwise call on constants, text or integers, or None if floats will do."""
         ordered = [values[parameter.name] for parameter in op.parameters if parameter.name in values]
         if (folded := fold(op, ordered)) is not None:
             return folded
@@ -119,29 +155,7 @@ class NodeBuilder:
             return compared
         if op is pointwise.is_missing and (name := column_name(ordered[0])) and name in self.non_numeric_columns:
             return op(ops.column(column=name, equals=""))
-
-        args: list[Node] = []
-        attributes: dict[str, Attribute] = {}
-        for parameter in call_parameters(call, op):
-            value = values.get(parameter.name)
-            with blame(terms.get(parameter.name, call), op.symbol or op.name):
-                if parameter.type.is_series:
-                    args.append(self._series(op, len(args), parameter, value))
-                else:
-                    attributes[parameter.name] = self._attribute(parameter, value)
-
-        match op.kind:
-            case Kind.WINDOW:
-                with blame(terms.get("min_periods", call), op.name):
-                    attributes["min_count"] = self._min_periods(op, attributes, values.get("min_periods"))
-            case Kind.CROSS_SECTION:
-                _check_cross_section_arguments(op, call, attributes)
-                return self._cross_section(op, args, attributes, terms, values)
-            case Kind.STEP:
-                return Chain((op(*args, **attributes),))
-        if op is rolling.lead and self._skips_gaps:
-            return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=attributes["n"])
-        return op(*args, **attributes)
+        return None
 
     def _series(self, op: Op, position: int, parameter: Parameter, value: Value | None) -> Node:
         """Return the node for a series parameter. `value` is None if the call omits the argument."""
@@ -151,7 +165,7 @@ class NodeBuilder:
             assert parameter.default is not None
             return ops.constant(value=float(parameter.default))
         node = self.numbers(value)
-        if op.kind is not Kind.POINTWISE:
+        if node.unbound and op.kind is not Kind.POINTWISE:
             binder = op.kind if position < op.spec.binds else None
             _require_bound(node, "its argument cannot contain {}", binder)
         if parameter.type is ParameterType.WEIGHT:
@@ -171,10 +185,10 @@ class NodeBuilder:
         """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""
         return math.ceil(self._coverage * int(as_attribute(length, ParameterType.LENGTH))) if self._coverage else 1
 
-    def _min_periods(self, op: Op, attributes: Mapping[str, Attribute], given: Value | None) -> int:
+    def _min_periods(self, op: Op, parameters: Parameters, attributes: Mapping[str, Attribute], given: Value | None) -> int:
         """Return the number of present values that a window requires. `given` is the call's min_periods=, if any."""
         length = int(attributes["n"])
-        min_periods = math.ceil((self._coverage or 1) * length) if takes_min_periods(op) else 0
+        min_periods = math.ceil((self._coverage or 1) * length) if "min_periods" in parameters.by_name_only else 0
         if given is not None:
             min_periods = int(as_attribute(given, ParameterType.COUNT))
             if not 1 <= min_periods <= length:
@@ -194,11 +208,15 @@ class NodeBuilder:
         groups = self.universe
         min_count = 0
         if "min_count" in values:
-            with blame(terms["min_count"], op.name):
+            try:
                 min_count = int(as_attribute(values["min_count"], ParameterType.COUNT))
+            except UserError as error:
+                raise blame(error, terms["min_count"], op.name) from None
         if "by" in values:
-            with blame(terms["by"], op.name):
+            try:
                 groups = self.chain(values["by"]).after(groups)
+            except UserError as error:
+                raise blame(error, terms["by"], op.name) from None
         node = groups.apply(op, args[0], *args[1:], min_count=min_count, **attributes)
         if op.name in ops.STEPS and "by" not in values:
             # bucket() is both an operator and a step. Its value acts as a step inside `by=`, and as a series where a

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 from kunbatch import ops
 from kunbatch.errors import UserError
@@ -37,8 +38,12 @@ _EXACT = {
 }
 # A fraction whose denominator has this many bits is rounded to float64, so that folding stays fast.
 _MOST_BITS = 4096
+# The types of parameter, other than a quantile, whose argument is not rounded down.
+_FRACTIONAL = (ParameterType.NUMBER, ParameterType.SPAN)
 
 
+# Formulas repeat a few windows and constants, and Fraction parses text slowly.
+@lru_cache(maxsize=1024)
 def number(literal: str) -> Value:
     """Return the exact value of a numeric literal, or the missing value if it is too large for float64."""
     rounded = float(literal)
@@ -50,7 +55,7 @@ def number(literal: str) -> Value:
 
 def fold(op: Op, values: Sequence[Value]) -> Value | None:
     """Return the exact result of arithmetic or a comparison on numbers alone, and None for anything else."""
-    if op not in _EXACT or not all(isinstance(value, Fraction) for value in values):
+    if op not in _EXACT or set(map(type, values)) != {Fraction}:
         return None
     try:
         result = Fraction(_EXACT[op](*values))  # type: ignore[operator]
@@ -62,13 +67,15 @@ def fold(op: Op, values: Sequence[Value]) -> Value | None:
 
 def as_series(value: Value) -> Node:
     """Return a value as a node. Raise UserError for text, and for a grouping that is not also a series."""
+    if isinstance(value, Node):
+        return value
     if isinstance(value, str):
         raise UserError(f"arithmetic on the text {value!r}", hint='text can only be compared: column == "text"')
     if isinstance(value, Chain):
         if value.series is None:
             raise UserError("a grouping is not a series", hint="use it in by=, `universe` or `output.where`")
         return value.series
-    return ops.constant(value=float(value)) if isinstance(value, Fraction) else value
+    return ops.constant(value=float(value))
 
 
 def column_name(value: Value) -> str | None:
@@ -98,11 +105,20 @@ def as_attribute(value: Value, parameter_type: ParameterType) -> int | float:
     Lengths, lags, counts and sizes are rounded down to whole numbers.
     """
     exact = exact_value(value, parameter_type)
-    shown = f"{float(exact):.12g}"
     if parameter_type is ParameterType.SHARE:
         if not 0 <= exact <= 1:
-            raise UserError(f"the quantile {shown} is outside [0, 1]", hint="the 80th percentile is 0.8")
+            raise UserError(f"the quantile {_shown(exact)} is outside [0, 1]", hint="the 80th percentile is 0.8")
         return float(exact)
+    whole = math.floor(exact)
+    # Every other type accepts this range, and an int is much quicker to compare than a fraction.
+    if not 1 <= whole <= limits.WINDOW:
+        _check_range(exact, parameter_type)
+    return float(exact) if parameter_type in _FRACTIONAL else whole
+
+
+def _check_range(exact: Fraction, parameter_type: ParameterType) -> None:
+    """Raise UserError if a constant is too small or too large for its parameter's type."""
+    shown = _shown(exact)
     if parameter_type is ParameterType.LENGTH and exact < 1:
         raise UserError(f"the window length {shown} is below 1", hint="a window includes the current row")
     if parameter_type in (ParameterType.SIZE, ParameterType.SPAN) and exact < 1:
@@ -118,7 +134,10 @@ def as_attribute(value: Value, parameter_type: ParameterType) -> int | float:
         raise UserError(
             f"{parameter_type.value} of {shown} is past the limit of {limits.WINDOW:,}", hint="use fewer rows"
         )
-    return float(exact) if parameter_type in (ParameterType.NUMBER, ParameterType.SPAN) else math.floor(exact)
+
+
+def _shown(exact: Fraction) -> str:
+    return f"{float(exact):.12g}"
 
 
 def exact_value(value: Value, parameter_type: ParameterType) -> Fraction:

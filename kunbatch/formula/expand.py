@@ -6,13 +6,14 @@ Each definition is evaluated once, and each function once per set of arguments.
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TypeAlias
+from types import GeneratorType
+from typing import Any, TypeAlias, cast
 
 from kunbatch.config import SYNTAXES, Role, Text
 from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError
-from kunbatch.formula.arguments import TermError, blame, match_arguments, match_operator, refuse_qlib_window
+from kunbatch.formula.arguments import TermError, blame, call_parameters, match_arguments, match_operator, refuse_qlib_window
 from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, exact_value, is_constant, leads, number
 from kunbatch.formula.lookup import Names
@@ -27,12 +28,14 @@ from kunbatch.util import limits
 # One step of evaluation. Steps are generators, so that deep formulas cannot overflow Python's stack. Instead of calling
 # another step, a step yields it, and `Evaluator.value` runs it and sends the result to the step that yielded it. A
 # value of None means that a term failed. Its error is already recorded, so the enclosing terms just return None.
-Expansion: TypeAlias = Generator["Expansion", Value | None, Value | None]
+Expansion: TypeAlias = Generator["Pending", Value | None, Value | None]
+# A step, or the value itself if it takes no step, as for a number or a column. A step may yield either.
+Pending: TypeAlias = Expansion | Value | None
 # The functions that are evaluated at compile time when a built-in formula calls them.
 _COMPILE_TIME_CALLS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Frame:
     """A frame of the evaluator's call stack: one formula that is being evaluated."""
 
@@ -78,16 +81,19 @@ class Evaluator:
 
     def value(self, entry: Entry, **arguments: Value) -> Value | None:
         """Return a definition's value for these arguments, or None if it has an error."""
-        stack = [self._definition(entry, None, arguments)]
-        value = None
-        while stack:
+        stack: list[Expansion] = []
+        pending: Any = self._definition(entry, None, arguments)
+        while True:
+            if type(pending) is GeneratorType:
+                stack.append(pending)
+                pending = None
             try:
-                stack.append(stack[-1].send(value))
-                value = None
+                pending = stack[-1].send(pending)
             except StopIteration as done:
                 stack.pop()
-                value = done.value
-        return value
+                pending = done.value
+                if not stack:
+                    return cast("Value | None", pending)
 
     def check_syntax(self, entry: Entry) -> None:
         """Parse a definition's formula without evaluating it, and record any syntax error."""
@@ -136,10 +142,10 @@ class Evaluator:
             self._trees[text] = tree
         return tree
 
-    def _formula(self, frame: _Frame) -> Expansion:
+    def _formula(self, frame: _Frame) -> Pending:
         """Evaluate a frame's whole formula."""
         tree = self._tree(frame)
-        return (yield self._term(tree, frame)) if tree else None
+        return self._term(tree, frame) if tree else None
 
     def _definition(
         self, entry: Entry, caller: tuple[_Frame, Term] | None, arguments: Mapping[str, Value]
@@ -168,7 +174,7 @@ class Evaluator:
         self._values[key] = value
         return value
 
-    def _term(self, term: Term, frame: _Frame) -> Expansion:
+    def _term(self, term: Term, frame: _Frame) -> Pending:
         """Evaluate one term of a syntax tree. If the term has an error, record it and return None."""
         self.term_count += 1
         if self.term_count > limits.TERMS:
@@ -176,27 +182,35 @@ class Evaluator:
             raise LimitError(message, at=frame.text.span, hint="look for functions that call one another")
         try:
             match term.form:
+                case Form.CALL | Form.SIGN:
+                    if frame.entry.definition.built_in and term.text in _COMPILE_TIME_CALLS:
+                        return self._reporting(self._compile_time_call(term, frame), frame)
+                    return self._call(term, frame)
+                case Form.NAME:
+                    return self._name(term, term.text.casefold(), frame)
                 case Form.NUMBER:
                     return number(term.text)
                 case Form.STRING:
                     return term.text
                 case Form.COLUMN:
                     return self.names.column(term, term.text.casefold(), frame.entry, frame.names)
-                case Form.NAME:
-                    return (yield from self._name(term, term.text.casefold(), frame))
                 case Form.LEVEL if frame.entry.definition.syntax == "alpha101":
-                    return (yield from self._name(term, term.text.partition(".")[2].casefold(), frame))
+                    return self._name(term, term.text.partition(".")[2].casefold(), frame)
                 case Form.LEVEL:
                     raise TermError(term, f"{term.text} is the paper's notation", "set `syntax: alpha101` in the file")
-                case _ if frame.entry.definition.built_in and term.text in _COMPILE_TIME_CALLS:
-                    return (yield from self._compile_time_call(term, frame))
-                case _:
-                    return (yield from self._call(term, frame))
         except TermError as error:
             self._report(error, frame)
             return None
 
-    def _name(self, term: Term, name: str, frame: _Frame) -> Expansion:
+    def _reporting(self, step: Expansion, frame: _Frame) -> Expansion:
+        """Run a step that may raise TermError. If it does, record the error and return None."""
+        try:
+            return (yield from step)
+        except TermError as error:
+            self._report(error, frame)
+            return None
+
+    def _name(self, term: Term, name: str, frame: _Frame) -> Pending:
         """Evaluate a name.
 
         The name may be an argument, a `for` variable, a definition or a built-in word. Otherwise it is a column.
@@ -204,7 +218,9 @@ class Evaluator:
         if name in frame.names:
             return frame.names[name]
         if found := self.names.series(name, frame.entry):
-            return (yield from self._use(*found, term, frame))
+            entry, arguments = found
+            self._refuse_cycle(entry, term)
+            return self._use(entry, arguments, term, frame)
         if name == "missing":
             return MISSING
         if name == "in_universe" and self._in_universe is not None:
@@ -231,8 +247,10 @@ class Evaluator:
             return Fraction(self.builder.default_min_periods(first))
         if not is_constant(first):
             return (yield from self._call(term, frame, first))
-        with blame(term, "its argument"):
+        try:
             is_true = exact_value(first, ParameterType.NUMBER) != 0
+        except UserError as error:
+            raise blame(error, term, "its argument") from None
         branch = term.args[1] if is_true else term.args[2]
         return (yield self._term(branch, frame))
 
@@ -241,34 +259,46 @@ class Evaluator:
 
         `evaluated` holds the values of the first arguments, if they have been evaluated already.
         """
-        by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False))
+        by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False)) if evaluated else {}
         for arg in term.args[len(evaluated) :]:
             by_term[arg] = yield self._term(arg, frame)
-        if term.text == ">>":
-            return self._chain(by_term)
-        callee = self.names.callee(term, frame.entry)
-        if isinstance(callee, Op):
-            given = match_operator(term, callee)
-            known = _all_known({name: by_term[arg] for name, arg in given.items()})
-            if callee.leads:
-                self._leads.setdefault(frame.entry, (callee, frame.text, term))
-            if known is None:
-                return None
-            if frame.entry.definition.syntax == SYNTAXES[0]:
-                refuse_qlib_window(term, callee, known)
-            return self.builder.apply(callee, term, given, known)
+        try:
+            if term.text == ">>":
+                return self._chain(by_term)
+            callee = self.names.callee(term, frame.entry)
+            if isinstance(callee, Op):
+                return self._operator(callee, term, frame, by_term)
+            return (yield from self._function(callee, term, frame, by_term))
+        except TermError as error:
+            self._report(error, frame)
+            return None
 
-        # The callee is a function that a config or a library defines.
+    def _operator(self, op: Op, term: Term, frame: _Frame, by_term: Mapping[Term, Value | None]) -> Value | None:
+        """Apply an operator to the values of a call's arguments."""
+        parameters = call_parameters(term, op)
+        given = match_operator(term, op, parameters)
+        if op.leads:
+            self._leads.setdefault(frame.entry, (op, frame.text, term))
+        values = {}
+        for name, arg in given.items():
+            if (value := by_term[arg]) is None:
+                return None
+            values[name] = value
+        if frame.entry.definition.syntax == SYNTAXES[0]:
+            refuse_qlib_window(term, op, values)
+        return self.builder.apply(op, parameters, term, given, values)
+
+    def _function(self, callee: Entry, term: Term, frame: _Frame, by_term: Mapping[Term, Value | None]) -> Expansion:
+        """Apply a function that a config or a library defines to the values of a call's arguments."""
         parameters = callee.parameters or {}
         optional = [name for name, default in parameters.items() if default]
         given = match_arguments(term, list(parameters), optional, callee.definition.head.value)
         self._refuse_cycle(callee, term)
         values = {name: by_term[arg] for name, arg in given.items()}
         # A parameter's default is written in the function's signature, and may use the other arguments.
-        head = _Frame(callee, callee.definition.head, (frame, term))
         for name, default in parameters.items():
             if default and name not in values and (known := _all_known(values)) is not None:
-                values[name] = yield self._term(default, replace(head, names=known))
+                values[name] = yield self._term(default, _Frame(callee, callee.definition.head, (frame, term), known))
         known = _all_known({name: values.get(name) for name in parameters})
         if known is None:
             return None
@@ -280,15 +310,16 @@ class Evaluator:
         for term, value in links.items():
             if value is None:
                 return None
-            with blame(term, ">>"):
+            try:
                 steps += self.builder.chain(value).steps
+            except UserError as error:
+                raise blame(error, term, ">>") from None
         if len(steps) > limits.STEPS:
             raise TermError(term, f"a chain is longer than the limit of {limits.STEPS} steps", "use fewer steps")
         return Chain(tuple(steps))
 
     def _use(self, entry: Entry, arguments: Mapping[str, Value], term: Term, frame: _Frame) -> Expansion:
         """Evaluate the definition that a term refers to, and record whether it makes the caller depend on lead()."""
-        self._refuse_cycle(entry, term)
         value = yield self._definition(entry, (frame, term), arguments)
         if entry in self._leads and value is not None and leads(value):
             self._leads.setdefault(frame.entry, (entry, frame.text, term))

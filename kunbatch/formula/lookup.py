@@ -34,6 +34,8 @@ class Names:
         """Index the names. If `columns` is None, every otherwise unknown name is accepted as a column."""
         self._scope = scope
         self._columns = None if columns is None else {name.casefold(): name for name in columns}
+        # The nodes of the input's columns that formulas have used.
+        self._nodes: dict[str, Node] = {}
 
     def series(self, name: str, referrer: Entry) -> tuple[Entry, dict[str, Value]] | None:
         """Return the definition that a name refers to, with its arguments, or None if there is no such definition.
@@ -60,8 +62,12 @@ class Names:
 
     def column(self, term: Term, name: str, referrer: Entry, arguments: Iterable[str]) -> Node:
         """Return the node of an input column, or raise an error with a hint if the input has no such column."""
-        if self._columns is None or name in self._columns:
+        if self._columns is None:
             return ops.column(column=name)
+        if name in self._columns:
+            if name not in self._nodes:
+                self._nodes[name] = ops.column(column=name)
+            return self._nodes[name]
         if name == "in_universe" and term.form is Form.NAME:
             raise TermError(term, "a cycle: the universe depends on in_universe", "the input has no such column")
         if referrer.definition.built_in:

@@ -28,7 +28,8 @@ def topological(roots: Iterable[Item], inputs: Callable[[Item], Sequence[Item]] 
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((child, False) for child in reversed(inputs(node)))
+            for child in reversed(inputs(node)):
+                stack.append((child, False))
     return order
 
 

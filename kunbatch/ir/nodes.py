@@ -15,6 +15,8 @@ from kunbatch.ir.window_kernel import WindowKernelSpec
 
 # The value of a node's attribute: a compile-time argument, a constant's value or a column's name.
 Attribute = int | float | str
+# The value of `Node.unbound` for an expression that has a value of its own.
+_BOUND: frozenset[Kind] = frozenset()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,19 +102,27 @@ class Node:
     def __new__(cls, op: Op, args: Sequence[Node], attributes: dict[str, Any]) -> Node:
         # Attributes are compared by repr, because NaN is not equal to itself. Arguments are compared by id, so that
         # freeing a deep graph does not recurse through the keys.
-        key = (op, tuple(map(id, args)), repr(sorted(attributes.items())))
+        key = (op, repr(sorted(attributes.items())) if attributes else "", *map(id, args))
         with cls._interning:
             node = cls._interned.get(key)
-            if node is None:
-                node = cls._interned[key] = super().__new__(cls)
-                spec = op.spec
-                unbound = [kind for arg in args[spec.binds :] for kind in arg.unbound]
-                initialise = object.__setattr__
-                initialise(node, "op", op)
-                initialise(node, "args", tuple(args))
-                initialise(node, "attributes", dict(attributes))
-                initialise(node, "unbound", frozenset([spec.bound_by] if spec.bound_by else unbound))
-                initialise(node, "leads", spec.leads or any(arg.leads for arg in args))
+            if node is not None:
+                return node
+            spec = op.spec
+            leads = spec.leads
+            unbound = _BOUND
+            for position, arg in enumerate(args):
+                leads = leads or arg.leads
+                if arg.unbound and position >= spec.binds:
+                    unbound |= arg.unbound
+            node = object.__new__(cls)
+            initialise = object.__setattr__
+            initialise(node, "op", op)
+            initialise(node, "args", tuple(args))
+            initialise(node, "attributes", dict(attributes))
+            initialise(node, "unbound", frozenset([spec.bound_by]) if spec.bound_by else unbound)
+            initialise(node, "leads", leads)
+            # This comes last, so that an interrupt cannot leave a half-built node in the table.
+            cls._interned[key] = node
             return node
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -9,22 +9,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kunbatch.ir.analysis import topological
-from kunbatch.ir.nodes import Node
+from kunbatch.ir.nodes import Node, Op
 from kunbatch.ops import pointwise, rolling
 from kunbatch.ops.declare import ONE, ZERO
 
 # A rewrite returns a simpler node with the same values, or None if it does not apply.
 Rewrite = Callable[[Node], Node | None]
-_REWRITES: list[Rewrite] = []
+# The rewrites to try on a node, by the node's operator.
+_REWRITES: dict[Op, list[Rewrite]] = {}
 
 
-def rewrite(rule: Rewrite) -> Rewrite:
-    """Register a rewrite for `simplify`. Its docstring must say why it is exact."""
-    _REWRITES.append(rule)
-    return rule
+def rewrite(*operators: Op) -> Callable[[Rewrite], Rewrite]:
+    """Register a rewrite for the nodes of these operators. Its docstring must say why it is exact."""
+
+    def register(rule: Rewrite) -> Rewrite:
+        for op in operators:
+            _REWRITES.setdefault(op, []).append(rule)
+        return rule
+
+    return register
 
 
-@rewrite
+@rewrite(rolling.delay)
 def merge_delays(node: Node) -> Node | None:
     """Rewrite delay(delay(x, a), b) to delay(x, a + b), and delay(x, 0) to x.
 
@@ -38,7 +44,7 @@ def merge_delays(node: Node) -> Node | None:
     return None
 
 
-@rewrite
+@rewrite(pointwise.add, pointwise.subtract, pointwise.multiply, pointwise.divide, pointwise.negate)
 def drop_identities(node: Node) -> Node | None:
     """Rewrite x + 0, x - 0, x * 1, x / 1 and -(-x) to x.
 
@@ -54,7 +60,7 @@ def drop_identities(node: Node) -> Node | None:
     return None
 
 
-@rewrite
+@rewrite(pointwise.greater, pointwise.at_least)
 def normalise_comparisons(node: Node) -> Node | None:
     """Rewrite a > b to b < a, and a >= b to b <= a, so that both spellings become one node.
 
@@ -70,16 +76,21 @@ def normalise_comparisons(node: Node) -> Node | None:
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
     """Return the roots with the rewrites applied to every node, from the inputs upwards."""
+    # Most nodes stay as they are, so this holds only those that change.
     simpler: dict[Node, Node] = {}
     for written in topological(roots):
-        node = Node(written.op, [simpler[arg] for arg in written.args], written.attributes)
-        simpler[written] = _rewritten(node)
-    return [simpler[root] for root in roots]
+        node = written
+        if not simpler.keys().isdisjoint(written.args):
+            node = Node(written.op, [simpler.get(arg, arg) for arg in written.args], written.attributes)
+        node = _rewritten(node)
+        if node is not written:
+            simpler[written] = node
+    return [simpler.get(root, root) for root in roots]
 
 
 def _rewritten(node: Node) -> Node:
     """Return the result of the first rewrite that applies to the node, or the node itself."""
-    for rule in _REWRITES:
+    for rule in _REWRITES.get(node.op, ()):
         if (result := rule(node)) is not None:
             return result
     return node
