@@ -53,13 +53,22 @@ def signature(op: Op) -> str:
 
 def match_arguments(
     call: Term, names: Sequence[str], optional: Collection[str], usage: str, by_name_only: Sequence[str] = ()
-) -> dict[str, Term]:
-    """Return a call's arguments by parameter name. Raise TermError if they do not match the parameters.
+) -> Sequence[str]:
+    """Return the name of the parameter that each of a call's arguments fills. Raise TermError if they do not match.
 
     `names` are the parameters in order, and those in `optional` may be omitted. `by_name_only` are further optional
     parameters that cannot be passed by position. `usage` is shown in hints.
     """
-    given: dict[str, Term] = {}
+    # Most calls pass every parameter, by position.
+    for arg in call.args:
+        if arg.keyword:
+            break
+    else:
+        if len(call.args) == len(names):
+            return names
+
+    # The dict serves as an ordered set.
+    given: dict[str, None] = {}
     usage_hint = f"call it as {usage}"
     after_keyword = False
     for position, arg in enumerate(call.args):
@@ -77,11 +86,11 @@ def match_arguments(
             raise TermError(arg, f"too many arguments for {call.text}", usage_hint)
         else:
             name = names[position]
-        given[name] = arg
+        given[name] = None
     for name in names:
         if name not in given and name not in optional:
             raise TermError(call, f"{call.text} lacks its argument {name!r}", usage_hint)
-    return given
+    return list(given)
 
 
 @dataclass(frozen=True)
@@ -135,8 +144,8 @@ def call_parameters(call: Term, op: Op) -> Parameters:
     return _parameters(op, expanded)
 
 
-def match_operator(call: Term, op: Op, parameters: Parameters) -> dict[str, Term]:
-    """Return the arguments of a call to an operator by parameter name. Raise TermError if they do not match."""
+def match_operator(call: Term, op: Op, parameters: Parameters) -> Sequence[str]:
+    """Match the arguments of a call to an operator, as `match_arguments` does."""
     try:
         return match_arguments(call, parameters.names, parameters.optional, parameters.usage, parameters.by_name_only)
     except TermError as error:
@@ -145,10 +154,14 @@ def match_operator(call: Term, op: Op, parameters: Parameters) -> dict[str, Term
         raise
 
 
+def argument_term(call: Term, op: Op, name: str) -> Term:
+    """Return the argument that fills a parameter, for an error to point at. Return the call if it omits it."""
+    names = match_operator(call, op, call_parameters(call, op))
+    return call.args[names.index(name)] if name in names else call
+
+
 def refuse_qlib_window(call: Term, op: Op, values: Mapping[str, Value]) -> None:
-    """Refuse a call such as Max(x, 20), which is a window in Qlib but would be a pointwise maximum here."""
-    if call.text not in ("Min", "Max"):
-        return
+    """Refuse a call of Min or Max such as Max(x, 20), which is a window in Qlib but would be a bound here."""
     length = values["b"]
     if isinstance(length, Fraction) and length.denominator == 1 and length >= 2 and not is_constant(values["a"]):
         message = f"{call.text}(x, {length}) is a window in Qlib's notation, but would be a bound here"

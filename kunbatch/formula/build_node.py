@@ -9,9 +9,9 @@ from copy import copy
 from kunbatch import ops
 from kunbatch.config.settings import Settings
 from kunbatch.errors import UserError
-from kunbatch.formula.arguments import Parameters, TermError, blame
+from kunbatch.formula.arguments import Parameters, TermError, argument_term, blame
 from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
-from kunbatch.formula.integers import IntegerComparer
+from kunbatch.formula.integers import COMPARISONS, IntegerComparer
 from kunbatch.formula.parse import Term
 from kunbatch.ir.nodes import Attribute, Node, Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
@@ -20,6 +20,12 @@ from kunbatch.ops.declare import MISSING, ZERO
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.ops.inputs import ColumnFacts
 
+# Every call reads these, and in Python 3.11 a global is much quicker to read than a member of an enum.
+_POINTWISE = Kind.POINTWISE
+_WINDOW = Kind.WINDOW
+_CROSS_SECTION = Kind.CROSS_SECTION
+_STEP = Kind.STEP
+_WEIGHT = ParameterType.WEIGHT
 # For error messages: the variables that each kind of operator binds, and where they may appear.
 _VARIABLES = {
     Kind.WINDOW: ("now() or age()", "use now() and age() inside an argument of a ts_* operator or decay_linear"),
@@ -58,6 +64,21 @@ def _check_cross_section_arguments(op: Op, call: Term, attributes: Mapping[str, 
         raise TermError(call, f"{op.name}: {message}", f"`kunbatch ops {op.name}` describes its arguments")
 
 
+def _default_series(parameter: Parameter) -> Node:
+    """Return the node for a series parameter that a call omits."""
+    if parameter.type is ParameterType.CALENDAR:
+        return ops.INTERNAL[parameter.name]()
+    assert parameter.default is not None
+    return ops.constant(value=float(parameter.default))
+
+
+def _default_attribute(parameter: Parameter) -> float:
+    """Return the value of a compile-time parameter that a call omits."""
+    assert parameter.default is not None
+    # Give the default the type that a written argument would have, so that both calls become the same node.
+    return float(parameter.default) if parameter.type is ParameterType.NUMBER else parameter.default
+
+
 class NodeBuilder:
     """Converts the values of a formula's terms to nodes and groupings, under one config's settings."""
 
@@ -68,22 +89,26 @@ class NodeBuilder:
         self._columns = columns
         self._integers = IntegerComparer(columns)
         # The columns that do not hold numbers.
-        self.non_numeric_columns = {name for name, facts in columns.items() if not facts.is_number}
+        self._non_numeric = {ops.column(column=name) for name, facts in columns.items() if not facts.is_number}
         # The columns that hold neither numbers nor text, and so cannot be parsed as numbers.
-        self.unparsable_columns = {name for name in self.non_numeric_columns if not columns[name].is_text}
+        self._unparsable = {node for node in self._non_numeric if not columns[node.attributes["column"]].is_text}
         # The grouping that every cross-section starts from.
         self.universe = Groups()
 
-    def fork(self) -> NodeBuilder:
-        """Return a builder with the same settings and universe, and with a cache of its own."""
-        fork = copy(self)
-        fork._integers = IntegerComparer(self._columns)
-        return fork
+    def lenient(self) -> NodeBuilder:
+        """Return a builder with the same settings and universe, for which every column holds numbers."""
+        builder = copy(self)
+        builder._non_numeric = builder._unparsable = set()
+        return builder
+
+    def drop_cache(self) -> None:
+        """Let go of the nodes of earlier formulas. This changes no result."""
+        self._integers = IntegerComparer(self._columns)
 
     def numbers(self, value: Value) -> Node:
         """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""
-        node = as_series(value)
-        if node.op is ops.column and column_name(node) in self.unparsable_columns:
+        node = value if isinstance(value, Node) else as_series(value)
+        if node in self._unparsable:
             hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
@@ -109,15 +134,13 @@ class NodeBuilder:
             return Groups().among(value.after(self.universe).membership())
         return Groups().among(self.result(value))
 
-    def apply(
-        self, op: Op, parameters: Parameters, call: Term, terms: Mapping[str, Term], values: Mapping[str, Value]
-    ) -> Value:
+    def apply(self, op: Op, parameters: Parameters, call: Term, values: Mapping[str, Value]) -> Value:
         """Return the value of a call to an operator: a folded number, a node, or a chain.
 
-        `values` holds the arguments by parameter name. `terms` holds their syntax, for errors to point at.
+        `values` holds the arguments by parameter name.
         """
         kind = op.kind
-        if kind is Kind.POINTWISE and (exact := self._exact(op, values)) is not None:
+        if kind is _POINTWISE and (exact := self._exact(op, values)) is not None:
             return exact
 
         args: list[Node] = []
@@ -125,22 +148,26 @@ class NodeBuilder:
         for parameter, is_series in parameters.declared:
             value = values.get(parameter.name)
             try:
-                if is_series:
+                if value is None and is_series:
+                    args.append(_default_series(parameter))
+                elif value is None:
+                    attributes[parameter.name] = _default_attribute(parameter)
+                elif is_series:
                     args.append(self._series(op, len(args), parameter, value))
                 else:
-                    attributes[parameter.name] = self._attribute(parameter, value)
+                    attributes[parameter.name] = as_attribute(value, parameter.type)
             except UserError as error:
-                raise blame(error, terms.get(parameter.name, call), op.symbol or op.name) from None
+                raise blame(error, argument_term(call, op, parameter.name), op.symbol or op.name) from None
 
-        if kind is Kind.WINDOW:
+        if kind is _WINDOW:
             try:
                 attributes["min_count"] = self._min_periods(op, parameters, attributes, values.get("min_periods"))
             except UserError as error:
-                raise blame(error, terms.get("min_periods", call), op.name) from None
-        elif kind is Kind.CROSS_SECTION:
+                raise blame(error, argument_term(call, op, "min_periods"), op.name) from None
+        elif kind is _CROSS_SECTION:
             _check_cross_section_arguments(op, call, attributes)
-            return self._cross_section(op, args, attributes, terms, values)
-        elif kind is Kind.STEP:
+            return self._cross_section(op, args, attributes, call, values)
+        elif kind is _STEP:
             return Chain((Node(op, args, attributes),))
         elif op is rolling.lead and self._skips_gaps:
             return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=attributes["n"])
@@ -148,47 +175,42 @@ class NodeBuilder:
 
     def _exact(self, op: Op, values: Mapping[str, Value]) -> Value | None:
         """Return the value of a pointwise call on constants, text or integers, or None if floats will do."""
-        ordered = [values[parameter.name] for parameter in op.parameters if parameter.name in values]
-        if (folded := fold(op, ordered)) is not None:
+        if op.symbol:
+            # Arithmetic and comparisons are written as signs, which take no keywords, so the operands are in order.
+            operands = list(values.values())
+            folded = fold(op, operands)
+            if folded is None and op in COMPARISONS:
+                return _compare_text(op, operands) or self._integers.compare(op, operands)
             return folded
-        if compared := _compare_text(op, ordered) or self._integers.compare(op, ordered):
-            return compared
-        if op is pointwise.is_missing and (name := column_name(ordered[0])) and name in self.non_numeric_columns:
-            return op(ops.column(column=name, equals=""))
+        if op is pointwise.is_missing:
+            [x] = values.values()
+            if isinstance(x, Node) and x in self._non_numeric:
+                return op(ops.column(**x.attributes, equals=""))
         return None
 
-    def _series(self, op: Op, position: int, parameter: Parameter, value: Value | None) -> Node:
-        """Return the node for a series parameter. `value` is None if the call omits the argument."""
-        if parameter.type is ParameterType.CALENDAR:
-            return ops.INTERNAL[parameter.name]()
-        if value is None:
-            assert parameter.default is not None
-            return ops.constant(value=float(parameter.default))
+    def _series(self, op: Op, position: int, parameter: Parameter, value: Value) -> Node:
+        """Return the node for the argument of a series parameter."""
         node = self.numbers(value)
         if node.unbound and op.kind is not Kind.POINTWISE:
             binder = op.kind if position < op.spec.binds else None
             _require_bound(node, "its argument cannot contain {}", binder)
-        if parameter.type is ParameterType.WEIGHT:
+        if parameter.type is _WEIGHT:
             # A negative weight counts as missing.
             return pointwise.where(pointwise.at_least(node, ZERO), node, MISSING)
         return node
-
-    def _attribute(self, parameter: Parameter, value: Value | None) -> float:
-        """Return the value of a compile-time parameter. `value` is None if the call omits the argument."""
-        if value is not None:
-            return as_attribute(value, parameter.type)
-        assert parameter.default is not None
-        # Give the default the type that a written argument would have, so that both calls become the same node.
-        return float(parameter.default) if parameter.type is ParameterType.NUMBER else parameter.default
 
     def default_min_periods(self, length: Value) -> int:
         """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""
         return math.ceil(self._coverage * int(as_attribute(length, ParameterType.LENGTH))) if self._coverage else 1
 
-    def _min_periods(self, op: Op, parameters: Parameters, attributes: Mapping[str, Attribute], given: Value | None) -> int:
+    def _min_periods(
+        self, op: Op, parameters: Parameters, attributes: Mapping[str, Attribute], given: Value | None
+    ) -> int:
         """Return the number of present values that a window requires. `given` is the call's min_periods=, if any."""
         length = int(attributes["n"])
-        min_periods = math.ceil((self._coverage or 1) * length) if "min_periods" in parameters.by_name_only else 0
+        min_periods = 0
+        if "min_periods" in parameters.by_name_only:
+            min_periods = math.ceil(self._coverage * length) if self._coverage else length
         if given is not None:
             min_periods = int(as_attribute(given, ParameterType.COUNT))
             if not 1 <= min_periods <= length:
@@ -201,7 +223,7 @@ class NodeBuilder:
         op: Op,
         args: Sequence[Node],
         attributes: Mapping[str, Attribute],
-        terms: Mapping[str, Term],
+        call: Term,
         values: Mapping[str, Value],
     ) -> Value:
         """Return the value of a call to a cross-section, within the universe and the call's by= groups."""
@@ -211,12 +233,12 @@ class NodeBuilder:
             try:
                 min_count = int(as_attribute(values["min_count"], ParameterType.COUNT))
             except UserError as error:
-                raise blame(error, terms["min_count"], op.name) from None
+                raise blame(error, argument_term(call, op, "min_count"), op.name) from None
         if "by" in values:
             try:
                 groups = self.chain(values["by"]).after(groups)
             except UserError as error:
-                raise blame(error, terms["by"], op.name) from None
+                raise blame(error, argument_term(call, op, "by"), op.name) from None
         node = groups.apply(op, args[0], *args[1:], min_count=min_count, **attributes)
         if op.name in ops.STEPS and "by" not in values:
             # bucket() is both an operator and a step. Its value acts as a step inside `by=`, and as a series where a

@@ -55,13 +55,16 @@ def number(literal: str) -> Value:
 
 def fold(op: Op, values: Sequence[Value]) -> Value | None:
     """Return the exact result of arithmetic or a comparison on numbers alone, and None for anything else."""
-    if op not in _EXACT or set(map(type, values)) != {Fraction}:
+    # These operators have one or two arguments. Fraction has an abstract base class, which makes isinstance slow.
+    if op not in _EXACT or type(values[0]) is not Fraction or type(values[-1]) is not Fraction:
         return None
     try:
-        result = Fraction(_EXACT[op](*values))  # type: ignore[operator]
+        result: Fraction | bool = _EXACT[op](*values)  # type: ignore[operator]
         rounded = float(result)
     except (ZeroDivisionError, OverflowError):
         return MISSING
+    if isinstance(result, bool):
+        return Fraction(result)
     return result if result.denominator.bit_length() < _MOST_BITS else Fraction(rounded)
 
 
@@ -75,7 +78,7 @@ def as_series(value: Value) -> Node:
         if value.series is None:
             raise UserError("a grouping is not a series", hint="use it in by=, `universe` or `output.where`")
         return value.series
-    return ops.constant(value=float(value))
+    return Node(ops.constant, (), {"value": float(value)})
 
 
 def column_name(value: Value) -> str | None:

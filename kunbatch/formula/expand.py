@@ -5,7 +5,7 @@ Each definition is evaluated once, and each function once per set of arguments.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from types import GeneratorType
@@ -13,7 +13,14 @@ from typing import Any, TypeAlias, cast
 
 from kunbatch.config import SYNTAXES, Role, Text
 from kunbatch.errors import Diagnostics, LimitError, SourceSpan, UserError
-from kunbatch.formula.arguments import TermError, blame, call_parameters, match_arguments, match_operator, refuse_qlib_window
+from kunbatch.formula.arguments import (
+    TermError,
+    blame,
+    call_parameters,
+    match_arguments,
+    match_operator,
+    refuse_qlib_window,
+)
 from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, exact_value, is_constant, leads, number
 from kunbatch.formula.lookup import Names
@@ -31,6 +38,10 @@ from kunbatch.util import limits
 Expansion: TypeAlias = Generator["Pending", Value | None, Value | None]
 # A step, or the value itself if it takes no step, as for a number or a column. A step may yield either.
 Pending: TypeAlias = Expansion | Value | None
+# Every term is compared with these, and in Python 3.11 a global is much quicker to read than a member of an enum.
+_CALL = Form.CALL
+_NAME = Form.NAME
+_NUMBER = Form.NUMBER
 # The functions that are evaluated at compile time when a built-in formula calls them.
 _COMPILE_TIME_CALLS = ("where", "_refuse", "_is_constant", "_one_or_coverage")
 
@@ -71,7 +82,7 @@ class Evaluator:
 
     def fork(self, diagnostics: Diagnostics) -> Evaluator:
         """Return an evaluator that starts from this one's values, but keeps its own values, errors and term count."""
-        fork = Evaluator(self.names, self.builder.fork(), diagnostics)
+        fork = Evaluator(self.names, self.builder, diagnostics)
         fork._inherited = self._values
         # Sharing the trees spares each fork from parsing the same functions again. A scope has only so many.
         fork._trees = self._trees
@@ -128,9 +139,11 @@ class Evaluator:
     def _tree(self, frame: _Frame) -> Term | None:
         """Return the syntax tree of a frame's formula, or None if it has a syntax error. Each text is parsed once."""
         text = frame.text
-        if tree := self._trees.get(text):
+        # A further formula is evaluated only once.
+        is_cached = not frame.entry.is_further
+        if is_cached and (tree := self._trees.get(text)):
             return tree
-        if text in self._unparsable:
+        if is_cached and text in self._unparsable:
             return None
         try:
             tree = parse(text, frame.entry.definition.syntax)
@@ -138,7 +151,7 @@ class Evaluator:
             self._unparsable.add(text)
             self._diagnostics.add(UserError(frame.entry.locate(error.message), at=error.at, hint=error.hint))
             return None
-        if not frame.entry.is_further:
+        if is_cached:
             self._trees[text] = tree
         return tree
 
@@ -159,13 +172,15 @@ class Evaluator:
         self._active[entry] = None
         self.used[entry] = None
         definition = entry.definition
-        names = {}
-        for name, text in definition.bindings.items():
-            names[name] = yield self._formula(_Frame(entry, text, caller))
+        names: Mapping[str, Value] | None = arguments
+        if definition.bindings:
+            bound = {}
+            for name, text in definition.bindings.items():
+                bound[name] = yield self._formula(_Frame(entry, text, caller))
+            names = _all_known({**bound, **arguments})
         value = None
-        known = _all_known({**names, **arguments})
-        if known is not None:
-            value = yield self._formula(_Frame(entry, definition.formula, caller, known))
+        if names is not None:
+            value = yield self._formula(_Frame(entry, definition.formula, caller, names))
         if definition.role is Role.PARAM and value is not None and not is_constant(value):
             hint = "a series goes under `let`; text needs quotes of its own, as in '\"Energy\"'"
             self._diagnostics.add(UserError(f"{entry.title} is not a constant", at=definition.formula.span, hint=hint))
@@ -180,24 +195,24 @@ class Evaluator:
         if self.term_count > limits.TERMS:
             message = f"the formulas expand to more than the limit of {limits.TERMS:,} terms"
             raise LimitError(message, at=frame.text.span, hint="look for functions that call one another")
+        form = term.form
+        if term.args or form is _CALL:
+            if frame.entry.definition.built_in and term.text in _COMPILE_TIME_CALLS:
+                return self._reporting(self._compile_time_call(term, frame), frame)
+            return self._call(term, frame)
         try:
-            match term.form:
-                case Form.CALL | Form.SIGN:
-                    if frame.entry.definition.built_in and term.text in _COMPILE_TIME_CALLS:
-                        return self._reporting(self._compile_time_call(term, frame), frame)
-                    return self._call(term, frame)
-                case Form.NAME:
-                    return self._name(term, term.text.casefold(), frame)
-                case Form.NUMBER:
-                    return number(term.text)
-                case Form.STRING:
-                    return term.text
-                case Form.COLUMN:
-                    return self.names.column(term, term.text.casefold(), frame.entry, frame.names)
-                case Form.LEVEL if frame.entry.definition.syntax == "alpha101":
-                    return self._name(term, term.text.partition(".")[2].casefold(), frame)
-                case Form.LEVEL:
-                    raise TermError(term, f"{term.text} is the paper's notation", "set `syntax: alpha101` in the file")
+            if form is _NAME:
+                return self._name(term, term.text.casefold(), frame)
+            if form is _NUMBER:
+                return number(term.text)
+            if form is Form.COLUMN:
+                return self.names.column(term, term.text.casefold(), frame.entry, frame.names)
+            if form is Form.STRING:
+                return term.text
+            assert form is Form.LEVEL
+            if frame.entry.definition.syntax == "alpha101":
+                return self._name(term, term.text.partition(".")[2].casefold(), frame)
+            raise TermError(term, f"{term.text} is the paper's notation", "set `syntax: alpha101` in the file")
         except TermError as error:
             self._report(error, frame)
             return None
@@ -259,55 +274,55 @@ class Evaluator:
 
         `evaluated` holds the values of the first arguments, if they have been evaluated already.
         """
-        by_term: dict[Term, Value | None] = dict(zip(term.args, evaluated, strict=False)) if evaluated else {}
-        for arg in term.args[len(evaluated) :]:
-            by_term[arg] = yield self._term(arg, frame)
+        args: list[Value | None] = list(evaluated)
+        for arg in term.args[len(args) :]:
+            pending: Any = self._term(arg, frame)
+            args.append((yield pending) if type(pending) is GeneratorType else pending)
         try:
             if term.text == ">>":
-                return self._chain(by_term)
+                return self._chain(term, args)
             callee = self.names.callee(term, frame.entry)
             if isinstance(callee, Op):
-                return self._operator(callee, term, frame, by_term)
-            return (yield from self._function(callee, term, frame, by_term))
+                return self._operator(callee, term, frame, args)
+            return (yield from self._function(callee, term, frame, args))
         except TermError as error:
             self._report(error, frame)
             return None
 
-    def _operator(self, op: Op, term: Term, frame: _Frame, by_term: Mapping[Term, Value | None]) -> Value | None:
+    def _operator(self, op: Op, term: Term, frame: _Frame, args: Sequence[Value | None]) -> Value | None:
         """Apply an operator to the values of a call's arguments."""
         parameters = call_parameters(term, op)
-        given = match_operator(term, op, parameters)
+        names = match_operator(term, op, parameters)
         if op.leads:
             self._leads.setdefault(frame.entry, (op, frame.text, term))
         values = {}
-        for name, arg in given.items():
-            if (value := by_term[arg]) is None:
+        for position, value in enumerate(args):
+            if value is None:
                 return None
-            values[name] = value
-        if frame.entry.definition.syntax == SYNTAXES[0]:
+            values[names[position]] = value
+        if term.text in ("Min", "Max") and frame.entry.definition.syntax == SYNTAXES[0]:
             refuse_qlib_window(term, op, values)
-        return self.builder.apply(op, parameters, term, given, values)
+        return self.builder.apply(op, parameters, term, values)
 
-    def _function(self, callee: Entry, term: Term, frame: _Frame, by_term: Mapping[Term, Value | None]) -> Expansion:
+    def _function(self, callee: Entry, term: Term, frame: _Frame, args: Sequence[Value | None]) -> Expansion:
         """Apply a function that a config or a library defines to the values of a call's arguments."""
         parameters = callee.parameters or {}
-        optional = [name for name, default in parameters.items() if default]
-        given = match_arguments(term, list(parameters), optional, callee.definition.head.value)
+        names = match_arguments(term, list(parameters), callee.defaults, callee.definition.head.value)
         self._refuse_cycle(callee, term)
-        values = {name: by_term[arg] for name, arg in given.items()}
+        values = dict(zip(names, args, strict=True))
         # A parameter's default is written in the function's signature, and may use the other arguments.
-        for name, default in parameters.items():
-            if default and name not in values and (known := _all_known(values)) is not None:
+        for name, default in callee.defaults.items():
+            if name not in values and (known := _all_known(values)) is not None:
                 values[name] = yield self._term(default, _Frame(callee, callee.definition.head, (frame, term), known))
         known = _all_known({name: values.get(name) for name in parameters})
         if known is None:
             return None
         return (yield from self._use(callee, known, term, frame))
 
-    def _chain(self, links: Mapping[Term, Value | None]) -> Chain | None:
+    def _chain(self, chain: Term, sides: Sequence[Value | None]) -> Chain | None:
         """Return the grouping chain `a >> b` from the values of its two sides, or None if either side failed."""
         steps: list[Node] = []
-        for term, value in links.items():
+        for term, value in zip(chain.args, sides, strict=True):
             if value is None:
                 return None
             try:
@@ -353,5 +368,9 @@ class Evaluator:
 
 def _all_known(values: Mapping[str, Value | None]) -> dict[str, Value] | None:
     """Return the values if all of them were evaluated, or None if any of them failed."""
-    known = {name: value for name, value in values.items() if value is not None}
-    return known if len(known) == len(values) else None
+    known = {}
+    for name, value in values.items():
+        if value is None:
+            return None
+        known[name] = value
+    return known

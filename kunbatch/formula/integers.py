@@ -22,7 +22,7 @@ from kunbatch.ops import pointwise, recursive, rolling
 from kunbatch.ops.declare import ZERO
 from kunbatch.ops.inputs import DIGIT_BASE, DIGITS, ColumnFacts
 
-_COMPARISONS = (
+COMPARISONS = (
     pointwise.equal,
     pointwise.unequal,
     pointwise.less,
@@ -99,10 +99,8 @@ class IntegerComparer:
     def compare(self, op: Op, values: Sequence[Value]) -> Node | None:
         """Return a node that compares two integer values exactly.
 
-        Return None if `op` is not a comparison of integers, or if the plain float comparison is already exact.
+        `op` is one of `COMPARISONS`. Return None unless both are integers, or if comparing floats is already exact.
         """
-        if op not in _COMPARISONS:
-            return None
         left = self._side(values[0], values[1])
         right = self._side(values[1], values[0])
         if left is None or right is None:

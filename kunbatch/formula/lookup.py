@@ -36,6 +36,8 @@ class Names:
         self._columns = None if columns is None else {name.casefold(): name for name in columns}
         # The nodes of the input's columns that formulas have used.
         self._nodes: dict[str, Node] = {}
+        # For each syntax, the operators whose name or sign means that operator in every formula.
+        self._operators: dict[str, dict[str, Op]] = {}
 
     def series(self, name: str, referrer: Entry) -> tuple[Entry, dict[str, Value]] | None:
         """Return the definition that a name refers to, with its arguments, or None if there is no such definition.
@@ -43,7 +45,8 @@ class Names:
         If a definition uses its own name, that name means the input column, so the result is None in that case too.
         """
         syntax = referrer.definition.syntax
-        if entry := self._scope.series(name) or prelude(syntax).get((name, False)):
+        key = name, False
+        if entry := self._scope.entries.get(key) or prelude(syntax).get(key):
             return None if entry is referrer else (entry, {})
         if syntax in _NUMBERED and (match := _NUMBERED[syntax].fullmatch(name)):
             entry = self._replacement(match[1], referrer) or prelude(syntax)[match[1], True]
@@ -62,12 +65,12 @@ class Names:
 
     def column(self, term: Term, name: str, referrer: Entry, arguments: Iterable[str]) -> Node:
         """Return the node of an input column, or raise an error with a hint if the input has no such column."""
+        if node := self._nodes.get(name):
+            return node
         if self._columns is None:
             return ops.column(column=name)
         if name in self._columns:
-            if name not in self._nodes:
-                self._nodes[name] = ops.column(column=name)
-            return self._nodes[name]
+            return self._nodes.setdefault(name, ops.column(column=name))
         if name == "in_universe" and term.form is Form.NAME:
             raise TermError(term, "a cycle: the universe depends on in_universe", "the input has no such column")
         if referrer.definition.built_in:
@@ -102,6 +105,10 @@ class Names:
         """
         name = term.text.casefold()
         syntax = referrer.definition.syntax
+        if syntax not in self._operators:
+            self._operators[syntax] = self._unhidden_operators(syntax)
+        if op := self._operators[syntax].get(name):
+            return op
         if term.form is Form.SIGN:
             function = _SIGNS.get(syntax, {}).get(name, "")
             return prelude(syntax).get((function, True)) or ops.OPERATORS[name]
@@ -116,6 +123,12 @@ class Names:
         if callee := defined or built_in:
             return callee
         raise TermError(term, f"unknown function {term.text!r}", self._unknown_function_hint(term.text, syntax))
+
+    def _unhidden_operators(self, syntax: str) -> dict[str, Op]:
+        """Return the operators whose name or sign is taken by no function of the scope or of this syntax."""
+        functions = {name for name, is_function in (*self._scope.entries, *prelude(syntax)) if is_function}
+        hidden = functions.union(_SIGNS.get(syntax, ()))
+        return {name: op for name, op in ops.OPERATORS.items() if name not in hidden}
 
     def _unknown_function_hint(self, spelling: str, syntax: str) -> str:
         """Return a hint that names another syntax with this function, a translation or the closest spelling."""

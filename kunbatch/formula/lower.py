@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -86,40 +85,41 @@ class FormulaResolver:
         scope = build_scope(config, diagnostics)
         # The dict serves as an ordered set.
         selected = dict.fromkeys(select_factors(scope, config.output.select, diagnostics) + scope.with_role(Role.LABEL))
-        resolver = _Resolver(config, scope, columns, diagnostics)
+        resolver = _Resolver.for_config(config, scope, columns, diagnostics)
+        universe = resolver.universe(config.settings.universe, columns or ())
         written = [column for column in map(resolver.column, selected) if column]
         where = resolver.where(config.output.where) if config.output.where else None
-        used = [entry for entry in resolver.used if scope.entries.get(entry.key) is entry]
+        used = [entry for entry in resolver.evaluator.used if scope.entries.get(entry.key) is entry]
         helpers = tuple(entry.definition for entry in used if entry not in selected)
         required = [resolver.condition(name, formula) for name, formula in config.checks.require]
         conditions = tuple(condition for condition in required if condition)
-        for result in filter(None, (resolver.universe, *written, where, *conditions)):
+        for result in filter(None, (universe, *written, where, *conditions)):
             resolver.refuse_stored_labels(result.node, Entry(result.definition, result.name))
 
         # A definition that this run does not compute may use columns that the input lacks. Its other errors are still
         # reported now.
         own = [entry for entry in scope.entries.values() if not entry.definition.built_in]
-        resolver.check(entry for entry in own if entry not in selected)
+        resolver.check([entry for entry in own if entry not in selected], scope)
         diagnostics.raise_any()
         factors = tuple(column for column in written if column.definition.role is Role.FACTOR)
         labels = tuple(column for column in written if column.definition.role is Role.LABEL)
         assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
-        self.formulas = Formulas(factors, labels, where, helpers, resolver.universe, conditions)
+        self.formulas = Formulas(factors, labels, where, helpers, universe, conditions)
         self._resolver = resolver
-        self._syntax = config.syntax
 
     def factor(self, name: str, formula: Text) -> Factor:
         """Build a further formula as a factor of the config, with the config's `post`. Raise all its errors together.
 
         The formula does not join the config's definitions, so its name hides nothing and no other formula can use it.
-        Nothing of it is kept, whether it is valid or not.
+        Valid or not, it has no effect on later formulas, and memory does not grow with their number.
         """
-        definition = Definition(Role.FACTOR, Text(name, formula.span), formula, {}, self._syntax)
+        definition = Definition(Role.FACTOR, Text(name, formula.span), formula, {}, self._resolver.syntax)
         entry = Entry(definition, name, is_further=True)
         if not formula.value.strip():
             raise UserError(f"{entry.title} is empty", at=formula.span, hint="write a formula, as in delta(close, 20)")
         diagnostics = Diagnostics()
         resolver = self._resolver.fork(diagnostics)
+        resolver.evaluator.builder.drop_cache()
         factor = resolver.column(entry)
         if factor:
             resolver.refuse_stored_labels(factor.node, entry)
@@ -141,75 +141,81 @@ def _mask_incomplete(label: Node) -> Node:
     return pointwise.where(is_complete, label, MISSING)
 
 
+def _setting(key: str, formula: Text, syntax: str) -> Entry:
+    """Wrap a setting's formula as a definition that is named after its config key."""
+    return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, syntax), key)
+
+
+@dataclass
 class _Resolver:
     """Builds a `Factor` for each of a config's formulas. A method returns None if the formula has an error."""
 
-    def __init__(
-        self, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics
-    ) -> None:
-        settings = config.settings
-        self._syntax = config.syntax
-        self._scope = scope
-        self._diagnostics = diagnostics
-        facts_by_name = {name.casefold(): facts for name, facts in (columns or {}).items()}
-        self._stored_labels = {name: facts.label_of for name, facts in facts_by_name.items() if facts.label_of}
-        self._builder = NodeBuilder(settings, facts_by_name)
-        self._evaluator = Evaluator(Names(scope, columns), self._builder, diagnostics)
-        self.used = self._evaluator.used
-        self._post = self._setting("post", settings.post) if settings.post else None
+    evaluator: Evaluator
+    diagnostics: Diagnostics
+    syntax: str
+    # The config's `post`.
+    post: Entry | None
+    # For each input column that is a label of another output, the path of that output.
+    stored_labels: Mapping[str, str]
 
-        self.universe: Factor | None = None
-        members = None
-        if settings.universe:
-            entry = self._setting("universe", settings.universe)
-            members = self._evaluate(entry, self._builder.members)
-            if members:
-                self.universe = Factor(entry.name, members.membership(), entry.definition)
-        # Without a universe, `in_universe` would be the constant 1. If the input has a column of that name, the name
-        # must mean the column instead.
-        if settings.universe or "in_universe" not in map(str.casefold, columns or ()):
-            self._evaluator.set_universe(members or Groups())
+    @classmethod
+    def for_config(
+        cls, config: Config, scope: Scope, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics
+    ) -> _Resolver:
+        settings = config.settings
+        facts_by_name = {name.casefold(): facts for name, facts in (columns or {}).items()}
+        stored_labels = {name: facts.label_of for name, facts in facts_by_name.items() if facts.label_of}
+        evaluator = Evaluator(Names(scope, columns), NodeBuilder(settings, facts_by_name), diagnostics)
+        post = _setting("post", settings.post, config.syntax) if settings.post else None
+        return cls(evaluator, diagnostics, config.syntax, post, stored_labels)
 
     def fork(self, diagnostics: Diagnostics) -> _Resolver:
         """Return a resolver that sees all that this one has built, but whose own work leaves this one unchanged."""
-        fork = copy(self)
-        fork._diagnostics = diagnostics
-        fork._evaluator = self._evaluator.fork(diagnostics)
-        fork._builder = fork._evaluator.builder
-        return fork
+        return _Resolver(self.evaluator.fork(diagnostics), diagnostics, self.syntax, self.post, self.stored_labels)
 
-    def _setting(self, key: str, formula: Text) -> Entry:
-        """Wrap a setting's formula as a definition that is named after its config key."""
-        return Entry(Definition(Role.SETTING, replace(formula, value=key), formula, {}, self._syntax), key)
+    def universe(self, formula: Text | None, columns: Iterable[str]) -> Factor | None:
+        """Build `universe`, if the config has one, and restrict all later cross-sections to it."""
+        universe = None
+        members = None
+        if formula:
+            entry = _setting("universe", formula, self.syntax)
+            members = self._evaluate(entry, self.evaluator.builder.members)
+            if members:
+                universe = Factor(entry.name, members.membership(), entry.definition)
+        # Without a universe, `in_universe` would be the constant 1. If the input has a column of that name, the name
+        # must mean the column instead.
+        if formula or "in_universe" not in map(str.casefold, columns):
+            self.evaluator.set_universe(members or Groups())
+        return universe
 
     def _evaluate(
         self, entry: Entry, convert: Callable[[Value], Result], may_lead: bool = False, **arguments: Value
     ) -> Result | None:
         """Evaluate a definition and convert its value. Unless `may_lead` is set, depending on lead() is an error."""
-        value = self._evaluator.value(entry, **arguments)
+        value = self.evaluator.value(entry, **arguments)
         if value is None:
             return None
-        if leads(value) and not may_lead and (found := self._evaluator.path_to_lead(entry)):
+        if leads(value) and not may_lead and (found := self.evaluator.path_to_lead(entry)):
             path, span = found
             message = f"{entry.title} would see the future: {' -> '.join(path)}"
-            self._diagnostics.add(UserError(message, at=span, hint="only formulas under `labels` may depend on lead()"))
+            self.diagnostics.add(UserError(message, at=span, hint="only formulas under `labels` may depend on lead()"))
         try:
             return convert(value)
         except UserError as error:
             at = entry.definition.included_at or entry.definition.formula.span
-            self._diagnostics.add(UserError(entry.locate(error.message), at=at, hint=error.hint))
+            self.diagnostics.add(UserError(entry.locate(error.message), at=at, hint=error.hint))
             return None
 
     def column(self, entry: Entry) -> Factor | None:
         """Build a factor or a label, with its `post` applied. The config's `post` does not apply to labels."""
         definition = entry.definition
         is_label = definition.role is Role.LABEL
-        post = None if is_label else self._post
+        post = None if is_label else self.post
         if definition.post:
             post = Entry(replace(definition, role=Role.SETTING, formula=definition.post), "post")
-        node = self._evaluate(entry, self._builder.result, is_label)
+        node = self._evaluate(entry, self.evaluator.builder.result, is_label)
         if node and post and self._applies(post.definition.formula):
-            node = self._evaluate(post, self._builder.result, is_label, x=node)
+            node = self._evaluate(post, self.evaluator.builder.result, is_label, x=node)
         if not node:
             return None
         return Factor(entry.name, _mask_incomplete(node) if is_label else node, definition)
@@ -221,44 +227,44 @@ class _Resolver:
         if not re.search(r"(?<![\w$])x\b", post.value, re.IGNORECASE):
             hint = "x stands for the factor, as in `post: zscore(x)`"
             message = "`post` does not use x, so it would replace the factor"
-            self._diagnostics.add(UserError(message, at=post.span, hint=hint))
+            self.diagnostics.add(UserError(message, at=post.span, hint=hint))
         return True
 
     def where(self, formula: Text) -> Factor | None:
         """Build the row filter `output.where`."""
-        entry = self._setting("output.where", formula)
-        members = self._evaluate(entry, self._builder.members)
+        entry = _setting("output.where", formula, self.syntax)
+        members = self._evaluate(entry, self.evaluator.builder.members)
         return Factor(entry.name, members.membership(), entry.definition) if members else None
 
     def condition(self, name: Text, formula: Text) -> Factor | None:
         """Build one condition of `checks.require`."""
-        entry = self._setting(f"checks.require.{name.value}", formula)
-        node = self._evaluate(entry, self._builder.result)
+        entry = _setting(f"checks.require.{name.value}", formula, self.syntax)
+        node = self._evaluate(entry, self.evaluator.builder.result)
         return Factor(entry.name, node, entry.definition) if node else None
 
     def refuse_stored_labels(self, result: Node, entry: Entry) -> None:
         """Refuse a formula that reads a label from another kunbatch output. Only labels may read such a column."""
         definition = entry.definition
-        if definition.role is Role.LABEL or not self._stored_labels:
+        if not self.stored_labels or definition.role is Role.LABEL:
             return
         inputs = (node.attributes["column"] for node in topological([result]) if node.kind is Kind.INPUT)
-        if name := next((name for name in inputs if name in self._stored_labels), None):
-            message = f"{entry.title} would see the future: it reads {name!r}, a label of {self._stored_labels[name]}"
+        if name := next((name for name in inputs if name in self.stored_labels), None):
+            message = f"{entry.title} would see the future: it reads {name!r}, a label of {self.stored_labels[name]}"
             at = definition.included_at or definition.formula.span
-            self._diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
+            self.diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
 
-    def check(self, entries: Iterable[Entry]) -> None:
+    def check(self, entries: Iterable[Entry], scope: Scope) -> None:
         """Record the errors in definitions that the run may not compute.
 
         Every unknown name is accepted as a numeric column. A function cannot be evaluated without arguments, so only
         its syntax is checked.
         """
         # The values that are built here assume columns that may not exist, so they must stay out of this resolver.
-        lenient = self.fork(self._diagnostics)
-        lenient._builder.non_numeric_columns = lenient._builder.unparsable_columns = set()
-        evaluator = lenient._evaluator
-        evaluator.names = Names(self._scope, None)
-        evaluator.term_count = self._evaluator.term_count
+        lenient = self.fork(self.diagnostics)
+        evaluator = lenient.evaluator
+        evaluator.builder = evaluator.builder.lenient()
+        evaluator.names = Names(scope, None)
+        evaluator.term_count = self.evaluator.term_count
         for entry in entries:
             if entry.definition.role is Role.FACTOR:
                 lenient.column(entry)

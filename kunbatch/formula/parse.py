@@ -20,52 +20,58 @@ from kunbatch.config import Text
 from kunbatch.errors import LimitError, UserError
 from kunbatch.util import limits
 
-# The rules from `chain` to `atom` are the levels of precedence. A `formula` is any chain. Its other alternatives accept
-# nothing more: they are shortcuts, which spare an argument from being reduced once for every level. The priority makes
-# Lark take them.
+# The rules from `chain` to `atom` are the levels of precedence. Lark takes a step for each level that an operand
+# passes, so the rules with a priority have a second line of shortcuts, which accept nothing new. The priorities make
+# Lark take the longest shortcut. A CALL token is a function's name with its opening bracket.
 _GRAMMAR = """
-?formula.2: chain | sum | product | signed | atom
+?formula.3: chain
+     | sum | product | atom
 ?chain: choice | chain THEN choice -> binary
-?choice: either | either QUESTION choice ":" choice -> ternary
+?choice: either | either QUESTION choice COLON choice -> ternary
 ?either: both | either OR both -> binary
 ?both: negation | both AND negation -> binary
 ?negation: comparison | NOT negation -> unary
 ?comparison: sum | sum COMPARE sum -> binary
-?sum: product | sum SIGN product -> binary
-?product: signed | product TIMES signed -> binary
+?sum.2: product | sum SIGN product -> binary
+     | atom
+?product.1: signed | product TIMES signed -> binary
+     | atom
 ?signed: atom | atom POWER signed -> binary | SIGN signed -> unary
 ?atom: NUMBER -> leaf | STRING -> leaf | NAME -> leaf | COLUMN -> leaf | LEVEL -> leaf
-     | "(" formula ")"
-     | NAME "(" (formula "," | keyword ",")* (formula | keyword)? ")" -> call
-keyword: NAME "=" formula
+     | LPAR formula RPAR -> brackets
+     | (CALL | open_call) argument? RPAR -> call
+open_call: (CALL | open_call) argument COMMA
+?argument.3: chain | NAME EQUAL chain -> keyword
+     | atom | NUMBER -> leaf | NAME -> leaf | (CALL | open_call) argument? RPAR -> call
 
-%declare THEN QUESTION OR AND NOT COMPARE SIGN TIMES POWER NUMBER STRING NAME COLUMN LEVEL
+%declare LPAR RPAR COMMA NUMBER LEVEL OR AND NOT CALL NAME SIGN POWER TIMES THEN COMPARE EQUAL QUESTION COLON COLUMN
+%declare STRING
 """
-# The pattern of each type of token. The first that matches is taken. LPAR, RPAR, COMMA, COLON and EQUAL are Lark's
-# names for the signs that the grammar quotes.
-_TOKENS = {
-    "LPAR": r"\(",
-    "RPAR": r"\)",
-    "COMMA": ",",
-    "NUMBER": r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?",
-    "LEVEL": r"(?i:IndClass)\.\w+",
-    "OR": r"\|\|?|or\b",
-    "AND": r"&&?|and\b",
-    "NOT": r"not\b",
-    "NAME": r"[^\W\d]\w*",
-    "SIGN": "[+-]",
-    "POWER": r"\*\*|\^",
-    "TIMES": "[*/]",
-    "THEN": ">>",
-    "COMPARE": "[<>=!]=|[<>]",
-    "EQUAL": "=",
-    "QUESTION": r"\?",
-    "COLON": ":",
-    "COLUMN": r"\$\w+",
-    "STRING": "\"[^\"]*\"|'[^']*'",
-    # No rule accepts this token. Because of it, only white space lies between matches.
-    "STRAY": r"\S",
-}
+# The pattern of each type of token. The first that matches is taken, and its named group is the token's text. No rule
+# accepts a STRAY token, and because of it only white space lies between matches.
+_TOKENS = r"""
+    (?P<RPAR>     \) )
+  | (?P<COMMA>    , )
+  | (?P<LPAR>     \( )
+  | (?P<NUMBER>   (?: [0-9]+\.?[0-9]* | \.[0-9]+ ) (?: [eE][+-]?[0-9]+ )? )
+  | (?P<LEVEL>    (?i:IndClass)\.\w+ )
+  | (?P<OR>       \|\|? | or\b )
+  | (?P<AND>      &&? | and\b )
+  | (?P<NOT>      not\b )
+  | (?P<CALL>     [^\W\d]\w*+ ) \s*+\(
+  | (?P<NAME>     [^\W\d]\w* )
+  | (?P<SIGN>     [+-] )
+  | (?P<POWER>    \*\* | \^ )
+  | (?P<TIMES>    [*/] )
+  | (?P<THEN>     >> )
+  | (?P<COMPARE>  [<>=!]= | [<>] )
+  | (?P<EQUAL>    = )
+  | (?P<QUESTION> \? )
+  | (?P<COLON>    : )
+  | (?P<COLUMN>   \$\w+ )
+  | (?P<STRING>   "[^"]*" | '[^']*' )
+  | (?P<STRAY>    \S )
+"""
 # Alternative signs, each with the name of the operator that it means.
 _SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
 _RENAME_IT = "rename a column with a space in its name: `columns: {adj_close: Adj Close}` under `input`"
@@ -117,13 +123,13 @@ _FORMS = {form.name: form for form in Form}
 
 
 class _Token(Token):
-    """A token without a line or a column. It bypasses the constructor of `Token`, which is slow."""
+    """A token that holds its type and its match, in place of its text and position. Most tokens are never read."""
 
-    __slots__ = ()
+    __slots__ = ("match",)
+    # The constructor of `Token` is slow.
     __new__ = str.__new__  # type: ignore[assignment]
-    line = column = end_line = end_column = None
-    start_pos: int
-    end_pos: int
+    start_pos = end_pos = line = column = end_line = end_column = None
+    match: re.Match[str]
 
 
 class _Lexer(Lexer):
@@ -132,16 +138,14 @@ class _Lexer(Lexer):
     flags = re.IGNORECASE
 
     def __init__(self, _configuration: object) -> None:
-        alternatives = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TOKENS.items())
-        self._pattern = re.compile(rf"(?=\S)(?:{alternatives})", self.flags)
+        # The look-ahead passes over a space without trying every pattern on it.
+        self._pattern = re.compile(rf"(?=\S)(?:{_TOKENS})", re.VERBOSE | self.flags)
 
     def lex(self, formula: str) -> Iterator[Token]:  # type: ignore[override]
         for match in self._pattern.finditer(formula):
-            text = match[0]
-            token = _Token(text)  # type: ignore[call-overload]
+            token = _Token()
             token.type = match.lastgroup
-            token.value = text
-            token.start_pos, token.end_pos = match.span()
+            token.match = match
             yield token
 
 
@@ -155,38 +159,52 @@ class _QlibLexer(_Lexer):
 
 
 def _sign(token: _Token, *args: Term) -> Term:
-    text = _SPELLINGS.get(token.value, token.value.lower())
-    return Term(Form.SIGN, text, (token.start_pos, token.end_pos), args)
+    text = token.match[0]
+    return Term(Form.SIGN, _SPELLINGS.get(text, text.lower()), token.match.span(), args)
 
 
 class _TermBuilder(Transformer[Token, Term]):
-    """The callbacks that build terms. For each grammar rule, Lark calls the method named after the rule's `->`."""
+    """The callbacks that build terms. For each grammar rule, Lark calls the method named after it or its `->`."""
 
     def leaf(self, children: list[_Token]) -> Term:
         [token] = children
-        text = token.value[1:-1] if token.type == "STRING" else token.value.removeprefix("$")
-        return Term(_FORMS[token.type], text, (token.start_pos, token.end_pos))
+        text = token.match[0]
+        text = text[1:-1] if token.type == "STRING" else text.removeprefix("$")
+        return Term(_FORMS[token.type], text, token.match.span())
+
+    def brackets(self, children: tuple[_Token, Term, _Token]) -> Term:
+        return children[1]
 
     def unary(self, children: tuple[_Token, Term]) -> Term:
         sign, x = children
-        if sign.value == "+":
+        if sign.match[0] == "+":
             return x
-        return Term(Form.SIGN, "unary -" if sign.value == "-" else "not", (sign.start_pos, sign.end_pos), (x,))
+        return Term(Form.SIGN, "unary -" if sign.type == "SIGN" else "not", sign.match.span(), (x,))
 
     def binary(self, children: tuple[Term, _Token, Term]) -> Term:
         a, sign, b = children
         return _sign(sign, a, b)
 
-    def ternary(self, children: tuple[Term, _Token, Term, Term]) -> Term:
-        condition, sign, a, b = children
+    def ternary(self, children: tuple[Term, _Token, Term, _Token, Term]) -> Term:
+        condition, sign, a, _, b = children
         return _sign(sign, condition, a, b)
 
-    def call(self, children: list[Any]) -> Term:
-        name = children[0]
-        return Term(Form.CALL, name.value, (name.start_pos, name.end_pos), tuple(children[1:]))
+    def open_call(self, children: list[Any]) -> list[Any]:
+        """Return a call's name, followed by its arguments so far."""
+        before, argument, _ = children
+        parts = before if type(before) is list else [before]
+        parts.append(argument)
+        return parts
 
-    def keyword(self, children: tuple[_Token, Term]) -> Term:
-        name, value = children
+    def call(self, children: list[Any]) -> Term:
+        """Return a call from its name or `open_call`, its last argument if any, and its closing bracket."""
+        before = children[0]
+        parts = before + children[1:] if type(before) is list else children
+        name = parts[0].match
+        return Term(Form.CALL, name["CALL"], name.span("CALL"), tuple(parts[1:-1]))
+
+    def keyword(self, children: tuple[_Token, _Token, Term]) -> Term:
+        name, _, value = children
         return replace(value, keyword=self.leaf([name]))
 
 
@@ -209,16 +227,18 @@ def parse(text: Text, syntax: str | None = None) -> Term:
     try:
         return _parser(_QlibLexer if syntax == "qlib" else _Lexer)(text.value)
     except UnexpectedToken as error:
-        token = error.token
+        token: Any = error.token
         if token.type == "$END":
             end = len(text.value)
             hint = "close the bracket" if text.value.count("(") > text.value.count(")") else _COMPLETE_IT
             raise UserError("the formula ends too early", at=text.within(end, end), hint=hint) from None
-        at = text.within(token.start_pos, token.end_pos)
+        start, end = token.match.span(token.type)
+        found = text.value[start:end]
+        at = text.within(start, end)
         if token.type == "STRAY":
-            hint = _CHARACTER_HINTS.get(token.value, "`kunbatch ops` lists the operators; they are all plain ASCII")
-            raise UserError(f"unexpected character {token.value!r}", at=at, hint=hint) from None
+            hint = _CHARACTER_HINTS.get(found, "`kunbatch ops` lists the operators; they are all plain ASCII")
+            raise UserError(f"unexpected character {found!r}", at=at, hint=hint) from None
         hints = {"COMPARE": "comparisons do not chain: write `a < b and b < c`", "EQUAL": "to compare, write =="}
-        if text.value[: token.start_pos].rstrip()[-1:].isalpha():
-            hints["NAME"] = f"check the operators around it, or {_RENAME_IT}"
-        raise UserError(f"unexpected {token.value!r}", at=at, hint=hints.get(token.type, _COMPLETE_IT)) from None
+        if text.value[:start].rstrip()[-1:].isalpha():
+            hints["NAME"] = hints["CALL"] = f"check the operators around it, or {_RENAME_IT}"
+        raise UserError(f"unexpected {found!r}", at=at, hint=hints.get(token.type, _COMPLETE_IT)) from None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 
 from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
 from kunbatch.config.yaml_nodes import duplicate
@@ -35,6 +35,11 @@ class Entry:
         Functions and series have separate namespaces, so a factor named `sharpe` may call sharpe().
         """
         return self.name.casefold(), self.parameters is not None
+
+    @cached_property
+    def defaults(self) -> Mapping[str, Term]:
+        """For a function, the default of each parameter that has one."""
+        return {name: default for name, default in (self.parameters or {}).items() if default}
 
     @property
     def is_private(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -20,17 +20,24 @@ def topological(roots: Iterable[Item], inputs: Callable[[Item], Sequence[Item]] 
     """Return the roots and all the nodes that they depend on. Each node appears once, after its inputs."""
     order: list[Item] = []
     seen: set[Item] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
+    # Each entry is a node that awaits its inputs, with the siblings that remain to be visited after it.
+    stack: list[tuple[Item, Iterator[Item]]] = []
+    unvisited = iter(list(roots))
+    while True:
+        for node in unvisited:
+            if node in seen:
+                continue
             seen.add(node)
-            stack.append((node, True))
-            for child in reversed(inputs(node)):
-                stack.append((child, False))
-    return order
+            if children := inputs(node):
+                stack.append((node, unvisited))
+                unvisited = iter(children)
+                break
+            order.append(node)
+        else:
+            if not stack:
+                return order
+            node, unvisited = stack.pop()
+            order.append(node)
 
 
 def per_row_terms(args: Iterable[Node]) -> list[Node]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from threading import Lock
-from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from typing import Any
+from weakref import ref
 
 from kunbatch.ir.specs import CrossSectionSpec, Kind, Parameter, PointwiseSpec, RecursiveSpec, Spec, WindowSpec
 from kunbatch.ir.window_kernel import WindowKernelSpec
@@ -49,7 +49,7 @@ class Op:
     def kind(self) -> Kind:
         return self.spec.kind
 
-    @property
+    @cached_property
     def leads(self) -> bool:
         """Whether the operator reads a later row."""
         return self.spec.leads
@@ -59,7 +59,7 @@ class Op:
         assert isinstance(self.spec, PointwiseSpec), self
         return self.spec
 
-    @property
+    @cached_property
     def window(self) -> WindowSpec:
         assert isinstance(self.spec, WindowSpec), self
         return self.spec
@@ -75,6 +75,30 @@ class Op:
         return self.spec
 
 
+class _NodeTable:
+    """Weak references to all nodes, by what they compute.
+
+    A WeakValueDictionary would run Python code for each node that is added or freed, which doubles the cost of a node.
+    This table drops its dead references in one sweep, whenever it has doubled in size.
+    """
+
+    _FEWEST_TO_SWEEP = 1000
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.references: dict[object, ref[Node]] = {}
+        self._sweep_at = self._FEWEST_TO_SWEEP
+
+    def add(self, key: object, node: Node) -> None:
+        self.references[key] = ref(node)
+        if len(self.references) > self._sweep_at:
+            self.references = {key: reference for key, reference in self.references.items() if reference()}
+            self._sweep_at = 2 * len(self.references) + self._FEWEST_TO_SWEEP
+
+
+_INTERNED = _NodeTable()
+
+
 class Node:
     """An operator applied to series and attributes.
 
@@ -83,8 +107,6 @@ class Node:
 
     __slots__ = ("__weakref__", "args", "attributes", "leads", "op", "unbound")
     __match_args__ = ("op", "args", "attributes")
-    _interned: ClassVar[WeakValueDictionary[object, Node]] = WeakValueDictionary()
-    _interning: ClassVar[Lock] = Lock()
 
     op: Op
     # The nodes that this node reads. For a cross-section, these are `series`, `group_start` and `group_place`.
@@ -100,12 +122,17 @@ class Node:
     leads: bool
 
     def __new__(cls, op: Op, args: Sequence[Node], attributes: dict[str, Any]) -> Node:
-        # Attributes are compared by repr, because NaN is not equal to itself. Arguments are compared by id, so that
-        # freeing a deep graph does not recurse through the keys.
-        key = (op, repr(sorted(attributes.items())) if attributes else "", *map(id, args))
-        with cls._interning:
-            node = cls._interned.get(key)
-            if node is not None:
+        # Arguments are compared by id, so that a key keeps no node alive.
+        key: tuple[object, ...] = (op, *map(id, args))
+        if attributes:
+            for name in sorted(attributes):
+                value = attributes[name]
+                # Any value but an int is compared by repr, because 1.0 equals 1, -0.0 equals 0.0, and NaN is not equal
+                # to itself.
+                key += (name, value if type(value) is int else repr(value))
+        with _INTERNED.lock:
+            reference = _INTERNED.references.get(key)
+            if reference and (node := reference()):
                 return node
             spec = op.spec
             leads = spec.leads
@@ -122,7 +149,7 @@ class Node:
             initialise(node, "unbound", frozenset([spec.bound_by]) if spec.bound_by else unbound)
             initialise(node, "leads", leads)
             # This comes last, so that an interrupt cannot leave a half-built node in the table.
-            cls._interned[key] = node
+            _INTERNED.add(key, node)
             return node
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -75,22 +75,17 @@ def normalise_comparisons(node: Node) -> Node | None:
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
-    """Return the roots with the rewrites applied to every node, from the inputs upwards."""
+    """Return the roots with the rewrites applied from the inputs upwards. Each node takes the first that applies."""
     # Most nodes stay as they are, so this holds only those that change.
     simpler: dict[Node, Node] = {}
     for written in topological(roots):
         node = written
-        if not simpler.keys().isdisjoint(written.args):
+        if simpler and not simpler.keys().isdisjoint(written.args):
             node = Node(written.op, [simpler.get(arg, arg) for arg in written.args], written.attributes)
-        node = _rewritten(node)
+        for rule in _REWRITES.get(node.op, ()):
+            if (result := rule(node)) is not None:
+                node = result
+                break
         if node is not written:
             simpler[written] = node
     return [simpler.get(root, root) for root in roots]
-
-
-def _rewritten(node: Node) -> Node:
-    """Return the result of the first rewrite that applies to the node, or the node itself."""
-    for rule in _REWRITES.get(node.op, ()):
-        if (result := rule(node)) is not None:
-            return result
-    return node

@@ -1,7 +1,9 @@
 """Resolving further formulas against a config that was opened once."""
 
 import gc
+import sys
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -125,6 +127,32 @@ def test_the_limit_on_terms_applies_to_each_formula_alone(resolver, monkeypatch)
     assert isinstance(refusal(resolver, "smooth(" * 20 + "close" + ")" * 20), LimitError)
     for length in range(1, 50):
         further(resolver, f"smooth(close, {length})")
+
+
+def test_an_interrupt_at_any_call_leaves_no_trace(resolver):
+    def is_interrupted(formula, calls_before):
+        calls = count()
+
+        def interrupt(_frame, event, _argument):
+            if event == "c_return" and next(calls) == calls_before:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            further(resolver, formula)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    formula = "smooth(ROC10, 7)"
+    expected = describe(further(resolver, formula).node, 9)
+    for calls_before in count():
+        if not is_interrupted(formula, calls_before):
+            break
+        assert describe(further(resolver, formula).node, 9) == expected
+    assert calls_before > 50
 
 
 def test_nothing_of_a_formula_is_kept_even_without_the_garbage_collector(resolver):

@@ -34,6 +34,8 @@ def tree(formula):
         ("a > 1 >> b ? c : d >> e", "((a > 1) >> (b ? c : d)) >> e"),
         ("+a", "a"),
         ("f(a,\n  b,)", "f(a, b)"),
+        ("f (a * b + c, -1 ** d, g(e) < 2)", "f(((a * b) + c), (-(1 ** d)), ((g(e)) < 2))"),
+        ("not(a) * b", "not (a * b)"),
     ],
 )
 def test_precedence_and_spelling(written, meant):
@@ -47,6 +49,8 @@ def test_precedence_and_spelling(written, meant):
         ("a = b", 3, "=="),
         ("f(a", 4, "close the bracket"),
         ("a b", 3, "operators"),
+        ("a b(c)", 3, "rename a column"),
+        ("f(,)", 3, "commas"),
         ("a[1]", 2, "delay"),
         ("a and !b", 7, "`not`"),
         ("a \N{MINUS SIGN} b", 3, "ASCII"),
