@@ -607,7 +607,7 @@ def demo_command(
         summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True))
         display.show_summary(summary, program.config.output_path())
         display.note(f"next: score the factors with `kunbatch report {config}`")
-        display.note(f"or try an idea with `kunbatch screen {config} -f 'rank(-delta(close, 5))'`")
+        display.note(f"or try new formulas with `kunbatch screen {config} {folder / 'ideas.txt'} --top 3`")
         display.note(f"or edit the config, and compute it again with `kunbatch run {config}`")
 
 

@@ -180,6 +180,7 @@ def test_the_readme_from_a_fresh_install(install, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_examples_in_help(folder, request):
     shutil.copy("kunbatch-demo/config.yaml", folder)
+    shutil.copy("kunbatch-demo/ideas.txt", folder)
     for command in app.registered_commands:
         examples = cli(command.name, "--help").stdout.partition("Examples:\n")[2].splitlines()
         assert examples

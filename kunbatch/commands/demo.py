@@ -1,4 +1,4 @@
-"""`kunbatch demo`: generates a random market of daily bars, and writes a config to run on it."""
+"""`kunbatch demo`: generates a random market of daily bars, and writes a config and some formulas to try on it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,17 @@ factors:
   mom_{d}: {formula: "close / delay(close, d) - 1", for: {d: [5, 20, 60]}}
 labels:
   forward_5: lead(close, 6) / lead(close, 1) - 1
+"""
+_IDEAS = """\
+# Formulas for `kunbatch screen`, one on each line. They may use the config's `let` and factors.
+rank(-delta(close, 5))
+-ts_sum(ret, 5)
+-ts_std(ret, 20)
+ts_corr(close, volume, 10)
+volume / ts_mean(volume, 20)
+(close - low) / (high - low)
+demean(mom_20, by=sector)
+sharpe(ret, 40)
 """
 
 
@@ -80,9 +91,9 @@ def write_market(folder: Path, symbols: int, days: int, *, ragged: bool = True) 
 
 
 def write_demo(folder: Path, symbols: int, days: int) -> Path:
-    """Write the demo's bars and config to the folder, and return the config's path.
+    """Write the demo's bars, config and ideas.txt to the folder, and return the config's path.
 
-    The bars of an earlier demo are replaced. Its config is kept, because the user may have edited it.
+    The bars of an earlier demo are replaced. Its other files are kept, because the user may have edited them.
     """
     config = folder / "config.yaml"
     bars = folder / "bars"
@@ -98,8 +109,9 @@ def write_demo(folder: Path, symbols: int, days: int) -> Path:
     for path in earlier:
         path.unlink()
     write_market(bars, symbols, days)
-    if not config.exists():
-        config.write_text(_CONFIG, encoding="utf-8")
+    for path, text in ((config, _CONFIG), (folder / "ideas.txt", _IDEAS)):
+        if not path.exists():
+            path.write_text(text, encoding="utf-8")
     return config
 
 

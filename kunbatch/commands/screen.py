@@ -111,7 +111,7 @@ def screen(
     started = time.perf_counter()
     opened = open_files(config_file, overrides)
     config = opened.program.config
-    check_paths(request.emit, request.out, config, given)
+    check_paths(request.emit, request.out, opened, given)
     candidates = given.candidates or own_candidates(opened.program.formulas.factors)
     if not candidates:
         hint = "give a FILE of formulas, or one such as -f 'rank(-delta(close, 5))'"

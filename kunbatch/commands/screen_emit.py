@@ -54,31 +54,39 @@ def formula_file(
         description += f", and held out from {holdout}"
     if config.overrides.params:
         description += ", with " + " ".join(f"--set {assignment}" for assignment in config.overrides.params)
+    copies = {}
     factors = {}
     for (candidate, pick), name in zip(picks, names, strict=False):
-        factors[name] = _definition(config, candidate, pick.sign) | {"description": _describe(pick)}
-    keys = {"description": description, "syntax": config.syntax, "factors": factors}
+        own = candidate.factor.definition if candidate.factor else None
+        if own is None:
+            formula = candidate.formula.value
+        elif _is_a_name(own.head, config.syntax):
+            # A factor's name stands for its value before `post`, whatever its syntax and its library's own functions.
+            formula = candidate.name
+        else:
+            # Under `let`, the copy's `for` variables cannot hide a name that the config's `post` uses.
+            formula = f"{name}_formula"
+            copies[formula] = {"formula": own.formula.value, **_context(own, config)}
+        factors[name] = _signed_factor(formula, pick.sign, own, config) | {"description": _describe(pick)}
+    keys: dict[str, object] = {"description": description, "syntax": config.syntax}
+    if copies:
+        keys["let"] = copies
+    keys["factors"] = factors
     return MARKER + yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
-def _definition(config: Config, candidate: Candidate, sign: int) -> dict[str, object]:
-    """Return the keys of a factor whose value is the candidate's value, after its `post`, times the sign."""
-    own = candidate.factor.definition if candidate.factor else None
-    formula = candidate.formula.value
-    is_copied = own is not None and not _is_a_name(own.head, config.syntax)
-    if own and not is_copied:
-        # A factor's name stands for its value before `post`, whatever its syntax and its library's private functions.
-        formula = candidate.name
+def _signed_factor(formula: str, sign: int, own: Definition | None, config: Config) -> dict[str, object]:
+    """Return the keys of a factor whose value is the formula's value, after its `post`, times the sign.
 
-    own_post = own.post if own else None
-    post = own_post or config.settings.post
+    `own` is the definition of the config's factor that the formula stands for, if it stands for one.
+    """
     keys: dict[str, object] = {"formula": formula}
-    if own and (is_copied or _applies(own_post)):
-        _refuse_other_syntax(own, config)
-        if own.bindings:
-            keys["for"] = {variable: [text.value] for variable, text in own.bindings.items()}
-    if own_post:
-        keys["post"] = own_post.value
+    post = config.settings.post
+    if own and own.post:
+        post = own.post
+        keys["post"] = post.value
+        if _applies(post):
+            keys |= _context(own, config)
     if sign < 0 and post and _applies(post):
         # The sign must go outside the post, because one such as abs(x) or max(x, 0) would not pass it on.
         keys["post"] = f"-({post.value.strip()})"
@@ -87,8 +95,17 @@ def _definition(config: Config, candidate: Candidate, sign: int) -> dict[str, ob
     return keys
 
 
-def _applies(post: Text | None) -> bool:
-    return post is not None and post.value.strip().casefold() != "none"
+def _context(own: Definition, config: Config) -> dict[str, object]:
+    """Return the `for` that gives text copied from this definition its meaning. Refuse text in another syntax."""
+    if own.syntax != config.syntax:
+        message = f"--emit cannot copy {own.head.value!r} from `syntax: {own.syntax}` to `syntax: {config.syntax}`"
+        hint = "give the factor a name of letters, digits and _, and write its `post` into its formula"
+        raise UserError(message, at=own.head.span, hint=hint)
+    return {"for": {variable: [text.value] for variable, text in own.bindings.items()}} if own.bindings else {}
+
+
+def _applies(post: Text) -> bool:
+    return post.value.strip().casefold() != "none"
 
 
 def _is_a_name(head: Text, syntax: str) -> bool:
@@ -98,14 +115,6 @@ def _is_a_name(head: Text, syntax: str) -> bool:
     except UserError:
         return False
     return term.form is Form.NAME and term.text == head.value
-
-
-def _refuse_other_syntax(own: Definition, config: Config) -> None:
-    """Raise a UserError if text that is copied from this definition could change its meaning in the emitted file."""
-    if own.syntax != config.syntax:
-        message = f"--emit cannot copy {own.head.value!r} from `syntax: {own.syntax}` to `syntax: {config.syntax}`"
-        hint = "give the factor a name of letters, digits and _, and write its `post` into its formula"
-        raise UserError(message, at=own.head.span, hint=hint)
 
 
 def _describe(pick: Pick) -> str:

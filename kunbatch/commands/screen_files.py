@@ -15,21 +15,29 @@ from kunbatch.commands.screen_formulas import GivenFormulas
 from kunbatch.config import Config, Definition
 from kunbatch.errors import UserError
 from kunbatch.guards.saved_files import would_be_read
+from kunbatch.market.opening import OpenedInput
 
 _ELSEWHERE = "name another file"
 
 
-def check_paths(emit: Path | None, out: Path | None, config: Config, given: GivenFormulas) -> None:
+def check_paths(emit: Path | None, out: Path | None, opened: OpenedInput, given: GivenFormulas) -> None:
     """Raise a UserError if a file cannot be saved, or if saving it would harm the config, its input or its output."""
     if emit and out and emit.resolve() == out.resolve():
         raise UserError(f"--emit and --out both name {out}", hint=_ELSEWHERE)
     for option, path in (("--emit", emit), ("--out", out)):
-        if path and (problem := _harm(path, config, given, is_emit=option == "--emit") or _obstacle(path)):
+        if not path:
+            continue
+        try:
+            problem = _harm(path, opened, given, is_emit=option == "--emit") or _obstacle(path)
+        except OSError as error:
+            problem = f"cannot be written: {error.strerror}"
+        if problem:
             raise UserError(f"{option} {path} {problem}", hint=_ELSEWHERE)
 
 
-def _harm(path: Path, config: Config, given: GivenFormulas, *, is_emit: bool) -> str | None:
+def _harm(path: Path, opened: OpenedInput, given: GivenFormulas, *, is_emit: bool) -> str | None:
     """Return the harm that saving a file at this path would do, in words that follow the path, or None."""
+    config = opened.program.config
     if _is_same_file(path, config.file):
         return "would overwrite the config"
     if _is_same_file(path, given.file):
@@ -42,11 +50,12 @@ def _harm(path: Path, config: Config, given: GivenFormulas, *, is_emit: bool) ->
             return "would overwrite a file that the config includes"
         if _are_used(included, config, given):
             return "would overwrite earlier picks, which the config or the formulas use"
-    if _is_same_file(path, config.calendar_path()):
-        return "would overwrite the calendar"
+    inputs = [file.path for source in opened.inputs.tables.sources for file in source.files]
+    if path.exists() and any(_is_same_file(path, other) for other in (*inputs, config.calendar_path())):
+        return "would overwrite a file of the input"
     # A run passes over YAML files in the input's folders, so the picks may be saved beside a config that lies there.
     is_passed_over = is_emit and path.suffix in (".yaml", ".yml")
-    if not is_passed_over and any(would_be_read(spelling, config) for spelling in (path.resolve(), _located(path))):
+    if not is_passed_over and would_be_read(path.resolve(), config):
         return "is in the input, where it would be read as data"
     # A config needs no output to be screened.
     with suppress(UserError):
@@ -55,11 +64,6 @@ def _harm(path: Path, config: Config, given: GivenFormulas, *, is_emit: bool) ->
         ):
             return "is in the folder of the output or its state, which may hold nothing else"
     return None
-
-
-def _located(path: Path) -> Path:
-    """Return a path with its folder resolved. A link to a file is not followed, as an input folder may hold links."""
-    return path.parent.resolve() / path.name
 
 
 def _is_same_file(path: Path, other: object) -> bool:
@@ -76,6 +80,7 @@ def _are_used(earlier_picks: Sequence[Definition], config: Config, given: GivenF
     texts = [
         *(candidate.formula for candidate in given.candidates),
         *(text for definition in definitions for text in (definition.formula, definition.post)),
+        *(condition for _, condition in config.checks.require),
         *(config.settings.universe, config.settings.post, config.output.where),
     ]
     words = {word for text in filter(None, texts) for word in re.findall(r"\w+", text.value.casefold())}
@@ -83,18 +88,15 @@ def _are_used(earlier_picks: Sequence[Definition], config: Config, given: GivenF
 
 
 def _obstacle(path: Path) -> str | None:
-    """Return why no file can be saved at this path, in words that follow the path, or None."""
-    try:
-        if path.exists() and not path.is_file():
-            return "is a folder" if path.is_dir() else "is not a regular file"
-        if path.exists() and not os.access(path, os.W_OK):
-            return "is read-only"
-        if not path.resolve().parent.is_dir():
-            return f"cannot be written: there is no folder {path.parent}"
-        with _staged(path) as staged:
-            staged.touch()
-    except OSError as error:
-        return f"cannot be written: {error.strerror}"
+    """Return why no file can be saved at this path, or None. A trial file is written, which may raise an OSError."""
+    if path.exists() and not path.is_file():
+        return "is a folder" if path.is_dir() else "is not a regular file"
+    if path.exists() and not os.access(path, os.W_OK):
+        return "is read-only"
+    if not path.resolve().parent.is_dir():
+        return f"cannot be written: there is no folder {path.parent}"
+    with _staged(path) as staged:
+        staged.touch()
     return None
 
 

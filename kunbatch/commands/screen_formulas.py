@@ -32,7 +32,10 @@ class GivenFormulas(NamedTuple):
 class _LenientReader(Reader):
     """A reader that refuses no control character but NUL, so that a stray one fails only the formula that holds it."""
 
-    NON_PRINTABLE = re.compile("\0")
+    def check_printable(self, data: str) -> None:
+        # A NUL means a binary file, or UTF-16 without a byte order mark.
+        if "\0" in data:
+            super().check_printable(data)
 
 
 def read_formulas(file: str | None, options: Sequence[str], standard_input: TextIO | None) -> GivenFormulas:

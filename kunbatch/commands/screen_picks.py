@@ -69,8 +69,8 @@ def _first_unlike(
         # Rounding can put a correlation just above 1, so that limit must not be tested.
         if not picks or not others or max_corr == 1:
             return others
-        are_alike = (np.abs(market.correlate(picks, others, rows)) > max_corr).any(axis=0)
-        return [other for other, is_alike in zip(others, are_alike, strict=True) if not is_alike]
+        are_alike = np.abs(market.correlate(picks, others, rows)) > max_corr
+        return [other for column, other in enumerate(others) if not are_alike[:, column].any()]
 
     picked: list[Candidate] = []
     for start in range(0, len(ranked), _BATCH):
