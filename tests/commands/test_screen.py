@@ -144,7 +144,7 @@ def test_json_has_null_for_an_infinite_or_undefined_figure(project):
     project.config(labels={"same": "close + 0 * fill(lead(close, 1), 0)"}, universe="top(close, 9)")
     result = screen_json(project, "-f", "close", "-f", "1", "--top", 2)
     perfect, constant = result["scores"]
-    assert (perfect["rank_ic"], perfect["rank_ic_t"], constant["rank_ic"]) == (1, None, None)
+    assert (perfect["rank_ic"], perfect["rank_ic_t"], constant["rank_ic"]) == (pytest.approx(1), None, None)
     assert [(pick["factor"], pick["holdout_rank_ic_t"]) for pick in result["picked"]] == [("close", None)]
 
 

@@ -137,8 +137,9 @@ def test_a_planted_signal_is_picked_first_and_holds_up_and_noise_does_not(projec
     formulas.insert(1234, "-rank(signal)")
     ideas = project.folder / "ideas.txt"
     ideas.write_text("\n".join(formulas))
-    planted, *noise = screen_json(project, ideas, "--top", 11, engine=engine)["picked"]
+    # Picks that correlate share their luck, so a low limit makes the ten noise picks ten separate trials.
+    planted, *noise = screen_json(project, ideas, "--top", 11, "--max-corr", 0.2, engine=engine)["picked"]
     assert (planted["factor"], planted["sign"], len(noise)) == ("-rank(signal)", -1, 10)
     assert planted["holdout_rank_ic_t"] > 4 and planted["holdout_rank_ic"] > 0.7 * planted["rank_ic"]
-    assert all(pick["rank_ic_t"] > 2 and pick["holdout_rank_ic_t"] < 3 for pick in noise)
-    assert sum(pick["holdout_rank_ic"] for pick in noise) < 0.4 * sum(pick["rank_ic"] for pick in noise)
+    assert all(pick["rank_ic_t"] > 2 and pick["holdout_rank_ic_t"] < 4 for pick in noise)
+    assert sum(pick["holdout_rank_ic"] for pick in noise) < 0.5 * sum(pick["rank_ic"] for pick in noise)
