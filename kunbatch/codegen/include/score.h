@@ -4,88 +4,98 @@
 // the cross-section's size, so no figure depends on the device, on the number of threads or on other times.
 #pragma once
 #include "groups.h"
+#include "pointwise.h"
 
-// Float64 sums that are added up together.
-struct Totals { double of[SCORE_SUMS]; };
+// The sums over one cross-section. A and B are the two series' offsets, on the members that have both.
+enum Sum { WITH_X, WITH_Y, PAIRS, A, B, AA, BB, AB, SUMS };
+static_assert(SUMS == SCORE_SUMS);
 
-constexpr int FAN = 16;
+// The number of lanes that one thread takes side by side, and the number of partial sums that are added up last.
+constexpr int WIDTH = sizeof(real) / sizeof(scalar), FAN = 16;
+static_assert(FAN % WIDTH == 0);
 
-// Returns the number of separate parts in which a cross-section of this size is added up. `score_thread_block` in
+// Returns the number of lanes in which a cross-section of this size is added up. `score_thread_block` in
 // launch_config.py requests a thread and fast memory for each.
 FN int lanes_for(int size) { return size > 1024 ? SCORE_LANES : size > 128 ? 128 : FAN; }
 
-// Calls add(totals, fetch(i)) for each i below `size`, and returns the totals to every thread.
-//
-// Lane k takes the indices that leave the remainder k. The lanes' totals are then added in two rounds.
-template <class Fetch, class Add> FN Totals add_up(int size, double* parts, Fetch fetch, Add add) {
-  constexpr int AT_ONCE = 4;
+// Stores each lane's sums in `parts`, as [sum][lane]. Lane k takes the members whose index leaves the remainder k.
+// `x_offset` and `y_offset` turn values into the numbers to correlate, which should be centred on a typical value.
+template <class X, class Y>
+FN void sum_lanes(int size, const scalar* x, const scalar* y, double* parts, X x_offset, Y y_offset) {
+  // Loading several values before using them hides the latency of a GPU's memory.
+  constexpr int AT_ONCE = WIDTH > 1 ? 1 : 5;
   const int lanes = lanes_for(size);
-  each(lanes, [&](int lane) {
-    Totals own{};
-    ROLLED for (int start = lane; start < size; start += AT_ONCE * lanes) {
-      // Fetching several values before using them hides the latency of a GPU's memory.
-      decltype(fetch(0)) fetched[AT_ONCE];
-      UNROLL for (int k = 0, i = start; k < AT_ONCE; k++, i += lanes) fetched[k] = fetch(i < size ? i : start);
-      UNROLL for (int k = 0, i = start; k < AT_ONCE; k++, i += lanes) if (i < size) add(own, fetched[k]);
+  each(lanes / WIDTH, [&](int thread) {
+    wide sums[SUMS];
+    UNROLL for (int sum = 0; sum < SUMS; sum++) sums[sum] = 0;
+    ROLLED for (int start = thread * WIDTH; start < size; start += AT_ONCE * lanes) {
+      real xs[AT_ONCE], ys[AT_ONCE];
+      UNROLL for (int k = 0; k < AT_ONCE; k++) {
+        const int i = start + k * lanes;
+        xs[k] = load_first(x + i, size - i);
+        ys[k] = load_first(y + i, size - i);
+      }
+      UNROLL for (int k = 0; k < AT_ONCE; k++) {
+        const wide own_x = wide(xs[k]), own_y = wide(ys[k]);
+        const auto is_pair = present(own_x) & present(own_y);
+        const wide a = or_zero(is_pair, x_offset(own_x)), b = or_zero(is_pair, y_offset(own_y));
+        sums[WITH_X] = sums[WITH_X] + or_zero(present(own_x), wide(1));
+        sums[WITH_Y] = sums[WITH_Y] + or_zero(present(own_y), wide(1));
+        sums[PAIRS] = sums[PAIRS] + or_zero(is_pair, wide(1));
+        sums[A] = sums[A] + a;
+        sums[B] = sums[B] + b;
+        sums[AA] = fused(a, a, sums[AA]);
+        sums[BB] = fused(b, b, sums[BB]);
+        sums[AB] = fused(a, b, sums[AB]);
+      }
     }
-    UNROLL for (int sum = 0; sum < SCORE_SUMS; sum++) parts[sum * lanes + lane] = own.of[sum];
+    UNROLL for (int sum = 0; sum < SUMS; sum++) store_wide(parts + sum * lanes + thread * WIDTH, sums[sum]);
   });
-  each(SCORE_SUMS * FAN, [&](int i) {
-    double* const first = parts + i / FAN * lanes + i % FAN;
-    double total = first[0];
-    for (int lane = FAN; lane < lanes; lane += FAN) total += first[lane];
-    first[0] = total;
+}
+
+// Adds up the lanes' sums in two rounds, and leaves each total in its first lane.
+FN void add_up_lanes(int lanes, double* parts) {
+  each(SUMS * FAN / WIDTH, [&](int thread) {
+    double* const first = parts + thread * WIDTH / FAN * lanes + thread * WIDTH % FAN;
+    wide total = load_wide(first);
+    for (int lane = FAN; lane < lanes; lane += FAN) total = total + load_wide(first + lane);
+    store_wide(first, total);
   });
-  each(SCORE_SUMS, [&](int sum) {
+  each(SUMS, [&](int sum) {
     double total = 0;
     UNROLL for (int lane = 0; lane < FAN; lane++) total += parts[sum * lanes + lane];
     parts[sum * lanes] = total;
   });
-  Totals totals;
-  UNROLL for (int sum = 0; sum < SCORE_SUMS; sum++) totals.of[sum] = parts[sum * lanes];
-  barrier();
-  return totals;
 }
-
-// One member's values of two series. Either may be missing.
-struct Pair {
-  scalar x, y;
-  FN bool is_complete() const { return x == x && y == y; }
-};
 
 // The Pearson correlation of two series over the members that have both, and the numbers of members with values.
 struct Correlation {
   double value;
   int with_x, with_y, with_both;
 
-  // `x_of` and `y_of` turn values into the numbers to correlate. Those should be small offsets from a central value.
   template <class X, class Y>
-  FN Correlation(int size, const scalar* x, const scalar* y, double* parts, X x_of, Y y_of) {
-    enum { WITH_X, WITH_Y, COUNT, A, B, AA, BB, AB };
-    static_assert(AB < SCORE_SUMS);
-    const auto add = [&](Totals& totals, Pair pair) {
-      double* const sums = totals.of;
-      sums[WITH_X] += pair.x == pair.x ? 1.0 : 0.0;
-      sums[WITH_Y] += pair.y == pair.y ? 1.0 : 0.0;
-      if (!pair.is_complete()) return;
-      const double a = x_of(pair.x), b = y_of(pair.y);
-      sums[COUNT] += 1;
-      sums[A] += a;
-      sums[B] += b;
-      sums[AA] = multiply_add(a, a, sums[AA]);
-      sums[BB] = multiply_add(b, b, sums[BB]);
-      sums[AB] = multiply_add(a, b, sums[AB]);
-    };
-    const Totals totals = add_up(size, parts, [&](int i) { return Pair{x[i], y[i]}; }, add);
-    const double* const sums = totals.of;
-    with_x = int(sums[WITH_X]);
-    with_y = int(sums[WITH_Y]);
-    with_both = int(sums[COUNT]);
-    const double aa = sums[AA] - sums[A] * sums[A] / sums[COUNT], bb = sums[BB] - sums[B] * sums[B] / sums[COUNT];
-    const double ratio = (sums[AB] - sums[A] * sums[B] / sums[COUNT]) / (square_root(aa) * square_root(bb));
+  FN Correlation(int size, const scalar* x, const scalar* y, double* parts, X x_offset, Y y_offset) {
+    sum_lanes(size, x, y, parts, x_offset, y_offset);
+    add_up_lanes(lanes_for(size), parts);
+    const auto total = [&](Sum sum) { return parts[sum * lanes_for(size)]; };
+    with_x = int(total(WITH_X));
+    with_y = int(total(WITH_Y));
+    with_both = int(total(PAIRS));
+    // Each of these is the number of pairs times a sum about the means.
+    const double aa = total(PAIRS) * total(AA) - total(A) * total(A);
+    const double bb = total(PAIRS) * total(BB) - total(B) * total(B);
+    const double ab = total(PAIRS) * total(AB) - total(A) * total(B);
+    barrier();
+    const double ratio = ab / (square_root(aa) * square_root(bb));
     const bool is_defined = with_both >= MIN_CORRELATED && aa > 0 && bb > 0;
     value = !is_defined ? NOT_A_NUMBER : ratio < -1 ? -1 : ratio > 1 ? 1 : ratio;
   }
+};
+
+// One member's values of two series. Either may be missing.
+struct Pair {
+  scalar x, y;
+  FN bool is_complete() const { return x == x && y == y; }
 };
 
 // Returns a power of two that keeps the squares of x within float64's range, on the members that have y too.
@@ -108,19 +118,19 @@ FN Correlation correlate_values(int size, const scalar* x, const scalar* y, doub
   first = thread_block_min(first);
   const Pair centre = first == ~Key(0) ? Pair{} : Pair{x[first], y[first]};
   const double x_scale = safe_scale(size, x, y), y_scale = safe_scale(size, y, x);
-  return Correlation(size, x, y, parts, [&](scalar own) { return own * x_scale - centre.x * x_scale; },
-                     [&](scalar own) { return own * y_scale - centre.y * y_scale; });
+  return Correlation(size, x, y, parts, [&](wide own) { return own * x_scale - centre.x * x_scale; },
+                     [&](wide own) { return own * y_scale - centre.y * y_scale; });
 }
 
 // Returns twice a member's average rank, from the result of `rank` among `members`. That result is a rounded quotient,
 // but it is close enough to tell the whole number, as long as there are fewer than 2^22 members.
-FN double twice_rank_from(scalar share, int members) { return multiply_add(share, 2.0 * members, 0x1p52) - 0x1p52; }
+template <class T> FN T twice_rank_from(T share, int members) { return (share * (2.0 * members) + 0x1p52) - 0x1p52; }
 
 // Ranks again the members that also have the series `other`, given their ranks among a larger number of `members`.
 // It only counts: half of a doubled rank, rounded down, is a different position for each set of tied values.
 COLD void rank_among(int size, const scalar* ranks, const scalar* other, int members, int* counts, scalar* result) {
   const auto fetch = [&](int i) { return Pair{ranks[i], other[i]}; };
-  const auto position = [&](Pair pair) { return int(twice_rank_from(pair.x, members)) / 2; };
+  const auto position = [&](Pair pair) { return int(twice_rank_from<double>(pair.x, members)) / 2; };
   each(members + 2, [&](int i) { counts[i] = 0; });
   distribute(size, fetch, [&](int, Pair pair) { if (pair.is_complete()) increment(counts + position(pair)); });
   barrier();
@@ -146,7 +156,7 @@ FN double correlate_ranks(int size, const scalar* x, const scalar* y, const Corr
   };
   const scalar* const x_ranks = among_pairs(x, y, members.with_x);
   const scalar* const y_ranks = among_pairs(y, x, members.with_y);
-  const auto centred = [&](scalar share) { return twice_rank_from(share, members.with_both) - (members.with_both + 1); };
+  const auto centred = [&](wide share) { return twice_rank_from(share, members.with_both) - (members.with_both + 1.0); };
   return Correlation(size, x_ranks, y_ranks, parts, centred, centred).value;
 }
 

@@ -24,6 +24,13 @@ FN real load(const scalar* from) {
   __builtin_memcpy(&x.v, from, sizeof x);
   return x;
 }
+// Loads the first `count` lanes, and makes the others NaN. The values may have been stored by the same kernel.
+FN real load_first(const scalar* from, int count) {
+  if (count >= real::COUNT) return load(from);
+  real x(NOT_A_NUMBER);
+  for (int i = 0; i < count; i++) x.v[i] = from[i];
+  return x;
+}
 FN void store(scalar* to, real x) { __builtin_memcpy(to, &x.v, sizeof x); }
 FN wide load_wide(const double* from) {
   wide x;

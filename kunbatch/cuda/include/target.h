@@ -53,6 +53,8 @@ FN wide biased_exponent(wide x) { return (__double2hiint(x) >> 20) & 0x7ff; }
 FN wide two_to(wide k) { return __hiloint2double((int(k) + 1023) << 20, 0); }
 
 FN real load(const scalar* from) { return __ldg(from); }
+// Loads a value if `count` is positive, and otherwise returns NaN. The value may have been stored by the same kernel.
+FN real load_first(const scalar* from, int count) { return count > 0 ? *from : real(NOT_A_NUMBER); }
 FN void store(scalar* to, real x) { *to = x; }
 FN wide load_wide(const double* from) { return *from; }
 FN void store_wide(double* to, wide x) { *to = x; }
