@@ -152,6 +152,7 @@ class OpenMarket:
             finished: list[tuple[Candidate, NDArray[np.float64] | UserError]] = []
             for batch, next_batch in pairwise([*batches, []]):
                 scorer.compile(_nodes_of([*graphs, *(label.graph for label in labels)]))
+                scorer.keep_labels(label_roots)
                 errors = [self._start_scoring(scorer, graph, label_roots) for graph in graphs]
                 graphs = [self._resolve_or_error(candidate) for candidate in next_batch]
                 for candidate, outcome in finished:

@@ -44,9 +44,14 @@ class KernelScorer(Scorer):
     def compile(self, nodes: Sequence[Node]) -> None:
         self._evaluator.compile([rank_within(ZERO), *nodes], [self._source])
 
+    def keep_labels(self, labels: Sequence[Node]) -> None:
+        for label in labels:
+            if label not in self._labels:
+                self._keep_label(label)
+
     def add(self, factor: Node, labels: Sequence[Node]) -> None:
         evaluator = self._evaluator
-        label_operands = [self._labels.get(label) or self._keep_label(label) for label in labels]
+        label_operands = [self._labels[label] for label in labels]
         terms = (factor, self._members), (rank_within(factor), self._members)
         values, ranks = map(evaluator.hold, terms)
         for label_values, label_ranks in label_operands:
@@ -95,14 +100,13 @@ class KernelScorer(Scorer):
             for term in left_terms:
                 evaluator.pool.release(term)
 
-    def _keep_label(self, label: Node) -> tuple[int, int]:
+    def _keep_label(self, label: Node) -> None:
         evaluator = self._evaluator
         terms = (label, self._members), (rank_within(label), self._members)
         values, ranks = map(evaluator.hold, terms)
         for term in terms:
             evaluator.pool.pin(term)
         self._labels[label] = values, ranks
-        return values, ranks
 
     def _launch(self, x: int, y: int, x_ranks: int, y_ranks: int) -> None:
         """Launch the kernel that writes the next pair's figures."""

@@ -45,8 +45,10 @@ class PolarsScorer(Scorer):
     def compile(self, nodes: Sequence[Node]) -> None:
         self._evaluator.compile(nodes)
 
-    def add(self, factor: Node, labels: Sequence[Node]) -> None:
+    def keep_labels(self, labels: Sequence[Node]) -> None:
         self._labels |= {label: self._values(label) for label in labels if label not in self._labels}
+
+    def add(self, factor: Node, labels: Sequence[Node]) -> None:
         values = self._values(factor)
         self._batch += [self._figures(values, self._labels[label]) for label in labels]
 

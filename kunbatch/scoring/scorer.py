@@ -39,6 +39,9 @@ class Scorer(Protocol):
     def compile(self, nodes: Sequence[Node]) -> None:
         """Get ready to score formulas that consist of these nodes."""
 
+    def keep_labels(self, labels: Sequence[Node]) -> None:
+        """Compute the labels that are not kept yet. Call this before `add`."""
+
     def add(self, factor: Node, labels: Sequence[Node]) -> None:
         """Start scoring a factor against each of the labels. If this fails, nothing is added to the batch."""
 
