@@ -54,7 +54,13 @@ class MarketRows:
             return selection
         root, nodes = simplified(condition.node)
         self._evaluator.compile(nodes)
-        return _narrowed(selection, self._evaluator.values(root, self._chunk.all_bars))
+        try:
+            holds = self._evaluator.values(root, self._chunk.all_bars)
+        except BaseException:
+            # Otherwise a term that Ctrl-C has left half computed would be taken for a finished one.
+            self._evaluator.recover()
+            raise
+        return _narrowed(selection, holds)
 
     def keys(self) -> pa.Table:
         """Return the time and the symbol of each written bar."""
