@@ -110,11 +110,17 @@ def param_overrides(params: Mapping[str, float | str] | None) -> Overrides:
 
 
 def to_date(day: date | str | None) -> date | None:
-    """Convert a datetime or an ISO string to a date."""
+    """Convert a datetime, NumPy's datetime64 or an ISO string to a date."""
+    import numpy as np
+
+    if isinstance(day, np.datetime64):
+        day = np.datetime_as_string(day, "D")
     if isinstance(day, datetime):
         return day.date()
-    if not isinstance(day, str):
+    if day is None or isinstance(day, date):
         return day
+    if not isinstance(day, str):
+        raise TypeError(f"a day is a date, or text such as '2024-12-31', not {type(day).__name__}")
     try:
         return date.fromisoformat(day)
     except ValueError:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Mapping
 from datetime import date
-from itertools import combinations
 from os import PathLike
 from threading import Lock
-from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from kunbatch.api.arguments import (
     ConfigKeys,
@@ -108,8 +107,10 @@ class Market:
         """
         import polars as pl
 
-        with self._using() as market:
-            candidates = {candidate.name: candidate for candidate in _candidates(market, formulas)}
+        given = _given_candidates(formulas)
+        with self._lock, explaining_errors():
+            market = self._open_market()
+            candidates = {candidate.name: candidate for candidate in _or_own(given, market)}
             for key in market.rows.key_names:
                 if key.casefold() in map(str.casefold, candidates):
                     raise UserError(f"a formula is named like the key column {key!r}", hint="give it another name")
@@ -123,7 +124,7 @@ class Market:
         self,
         formulas: AnyFormulas | None = None,
         *,
-        label: str | Sequence[str] | None = None,
+        label: str | Iterable[str] | None = None,
         start: date | str | None = None,
         end: date | str | None = None,
         daily: bool = False,
@@ -150,13 +151,17 @@ class Market:
 
         from kunbatch.market.scores import daily_table, score_formulas, score_table
 
-        with self._using() as market:
-            labels = market.labels([label] if isinstance(label, str) else label or ())
-            candidates = _candidates(market, formulas)
+        label_names = [] if label is None else _texts(label, "labels are named by text, such as 'forward_5'")
+        given = _given_candidates(formulas)
+        with self._lock, explaining_errors():
+            market = self._open_market()
+            labels = market.labels(label_names)
+            candidates = _or_own(given, market)
             rows = market.rows.between(to_date(start), to_date(end))
             if daily:
                 return pl.DataFrame(daily_table(market, candidates, labels, rows))
-            return pl.DataFrame(score_table(score_formulas(market, candidates, [(one, rows) for one in labels])))
+            samples = [(label, rows) for label in labels]
+            return pl.DataFrame(score_table(score_formulas(market, candidates, samples)))
 
     def correlate(
         self, formulas: AnyFormulas | None = None, *, start: date | str | None = None, end: date | str | None = None
@@ -173,23 +178,26 @@ class Market:
         Raises:
             UserError: A formula is invalid or looks ahead, or there is no time to include.
         """
+        import numpy as np
         import polars as pl
 
-        with self._using() as market:
-            candidates = _candidates(market, formulas)
-            means = market.correlate(candidates, None, market.rows.between(to_date(start), to_date(end)))
-        pairs = combinations(enumerate(candidates), 2)
-        rows = [(a.name, b.name, means[first, second]) for (first, a), (second, b) in pairs]
-        schema = {"a": pl.String, "b": pl.String, "correlation": pl.Float64}
-        return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-
-    @contextmanager
-    def _using(self) -> Iterator[OpenMarket]:
-        """Wait for other threads' calls to end, and yield the market if it is still open."""
+        given = _given_candidates(formulas)
         with self._lock, explaining_errors():
-            if not self._market:
-                raise UserError("the market is closed", hint="use it inside its `with` block")
-            yield self._market
+            market = self._open_market()
+            candidates = _or_own(given, market)
+            means = market.correlate(candidates, None, market.rows.between(to_date(start), to_date(end)))
+        names = pl.Series([candidate.name for candidate in candidates], dtype=pl.String)
+        first, second = np.triu_indices(len(names), 1)
+        return pl.DataFrame({"a": names[first], "b": names[second], "correlation": means[first, second]}).fill_nan(None)
+
+    def _open_market(self) -> OpenMarket:
+        """Return the market unless it is closed.
+
+        Callers take the lock themselves. A context manager written in Python could be left holding it by Ctrl-C.
+        """
+        if not self._market:
+            raise UserError("the market is closed", hint="use it inside its `with` block")
+        return self._market
 
 
 def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:
@@ -206,23 +214,49 @@ def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:
             raise TypeError(f"Market() takes {min(misplaced)!r} only with a frame; set it in the config instead")
         if not isinstance(source, Mapping):
             return open_files(expand_home(source), param_overrides(keys.get("params")))
-        config = {**source, "joins": dataframes.joins_to_arrow(source.get("joins"))}
+        config = {**source, "joins": dataframes.joins_to_arrow(_detached(source.get("joins")))}
         return open_files(config, param_overrides(keys.get("params")))
-    table = dataframes.to_arrow(source, is_wide=bool(keys.get("wide")), taker="besides a config, Market()")
-    config = nest_config_keys({**keys, "joins": dataframes.joins_to_arrow(keys.get("joins"))})
+    table = dataframes.to_arrow(_detached(source), is_wide=bool(keys.get("wide")), taker="besides a config, Market()")
+    config = nest_config_keys({**keys, "joins": dataframes.joins_to_arrow(_detached(keys.get("joins")))})
     return open_frame(table, config, Overrides(), threads)
 
 
-def _candidates(market: OpenMarket, formulas: AnyFormulas | None) -> list[Candidate]:
-    """Return the formulas as named candidates, or the config's own factors if there are none."""
+def _detached(value: object) -> object:
+    """Return a frame or a value of `joins`, with a copy in place of each pandas frame.
+
+    Arrow shares a pandas frame's memory, which the caller may change in place before the market reads a group key.
+    """
+    if isinstance(value, list | tuple):
+        return [_detached(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _detached(item) for key, item in value.items()}
+    pandas = sys.modules.get("pandas")
+    return value.copy() if pandas and isinstance(value, pandas.DataFrame) else value
+
+
+def _texts(given: object, rule: str) -> list[str]:
+    """Return one text or a collection of texts as a list. `rule` starts the TypeError for anything else."""
+    if isinstance(given, str):
+        return [given]
+    texts: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{rule}, not {type(text).__name__}")
+    return texts
+
+
+def _given_candidates(formulas: AnyFormulas | None) -> list[Candidate] | None:
+    """Return the formulas as named candidates. Call this outside the lock, as a generator may use the market."""
     from kunbatch.config import Text
     from kunbatch.market.candidates import Candidate
 
     if formulas is None:
-        return market.own_candidates()
-    texts = [formulas] if isinstance(formulas, str) else formulas
-    named = list(texts.items()) if isinstance(texts, Mapping) else [(text, text) for text in texts]
-    for name, text in named:
-        if not (isinstance(name, str) and isinstance(text, str)):
-            raise TypeError(f"formulas and their names are text, such as 'delta(close, 5)', not {name!r}: {text!r}")
-    return [Candidate(name, Text.from_option("formula", text)) for name, text in named]
+        return None
+    rule = "formulas and their names are text, such as 'delta(close, 5)'"
+    names = _texts(formulas, rule)
+    texts = _texts(formulas.values(), rule) if isinstance(formulas, Mapping) else names
+    return [Candidate(name, Text.from_option("formula", text)) for name, text in zip(names, texts, strict=True)]
+
+
+def _or_own(given: list[Candidate] | None, market: OpenMarket) -> list[Candidate]:
+    return market.own_candidates() if given is None else given
