@@ -24,6 +24,7 @@ from kunbatch.commands.demo import market, write_market
 from kunbatch.commands.ops import help_entries, members
 from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
+from kunbatch.market.scores import FormulaScore
 from kunbatch.pipeline.summary import ClusterWork, Match, Summary
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.scores import LabelFacts, Report, Score
@@ -264,6 +265,8 @@ def test_the_manual_names_the_public_surface():
         [field.name for kind in (Report, Score, LabelFacts) for field in fields(kind)] + [*FIGURES], "report.md"
     )
     assert not absent([name for name in kunbatch.__all__ if name[0].isupper()], "python.md")
+    methods = [name for name in vars(kunbatch.Market) if not name.startswith("_")]
+    assert not absent(methods + [field.name for field in fields(FormulaScore)], "market.md")
     assert not absent(get_type_hints(kunbatch.compute)["keys"].__args__[0].__annotations__, "python.md")
     assert not absent(
         [*libraries(), *(entry.name for s in SYNTAXES[1:] for entry in members(f"{s}-syntax"))], "libraries.md"
