@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
@@ -86,7 +88,11 @@ class OpenMarket:
 
     def close(self) -> None:
         """Give back the market's memory. Nothing else may be called afterwards."""
+        evaluator = weakref.ref(self._evaluator)
         del self._data, self._loaded, self._evaluator, self._scorer, self.rows
+        if evaluator():
+            # The traceback of an invalid formula's error is a cycle, and its frames refer to the evaluator.
+            gc.collect()
         if isinstance(self.engine, CompiledEngine):
             self.engine.release_memory()
 

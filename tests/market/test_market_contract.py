@@ -15,12 +15,13 @@ from itertools import count, product
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_bit_identical, assert_says, day, ragged_market, slow_except
+from helpers import assert_bit_identical, assert_says, day, ragged_market, slow_case, slow_except
 
 import kunbatch
 from kunbatch import Market, UserError
 from kunbatch.commands import demo
 from kunbatch.ir.nodes import Node
+from kunbatch.resident.evaluator import ResidentEvaluator
 from kunbatch.util.units import parse_size
 
 BARS = pl.from_arrow(ragged_market(rows=60, symbols=19, seed=3)).drop("wild")
@@ -29,6 +30,14 @@ KEYS = {"labels": LABELS, "gaps": "skip"}
 FORMULAS = ["delta(close, 2)", "rank(volume, by=sector)", "ts_mean(signed, 3)"]
 METHODS = ["compute", "score", "correlate"]
 FIGURES = ["times", "ic", "rank_ic", "rank_ic_t", "p_value", "q_value", "significant", "coverage"]
+
+
+@pytest.fixture(params=["cpu", "cuda", slow_case("polars")])
+def any_engine(request):
+    """Each engine's name. The polars engine takes the longest over each formula, so its cases here are slow."""
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
 
 
 @pytest.fixture
@@ -345,6 +354,21 @@ def test_a_closed_market_refuses_and_its_results_stay(any_engine):
     assert [result.rows() for result in results] == rows
 
 
+def test_closing_gives_back_the_memory_without_waiting_for_the_collector(engine):
+    def evaluators():
+        return sum(type(thing) is ResidentEvaluator for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = evaluators()
+        with Market(BARS, engine=engine, **KEYS) as market:
+            market.score(["close", "clsoe", "sector + 1"])
+        assert evaluators() == before
+    finally:
+        gc.enable()
+
+
 def test_threads_may_share_a_market_or_have_their_own(opened, any_engine):
     def work(market, first):
         formulas = many_formulas(2, first)
@@ -381,7 +405,7 @@ def interrupt(call, after):
     return None
 
 
-@pytest.mark.parametrize(("method", "step"), slow_except([("score", 131), *product(METHODS, [7])], ("score", 131)))
+@pytest.mark.parametrize(("method", "step"), slow_except([("score", 131), *product(METHODS, [17])], ("score", 131)))
 def test_an_interrupted_call_leaves_the_market_right(engine, method, step):
     keys = {"universe": "delta(signed, 1) < 2", "labels": {"next": "lead(signed, 1)"}, "engine": engine, "threads": 1}
     formulas = ["ts_mean(signed, 3)", "rank(delta(signed, 1), by=sector)"]
