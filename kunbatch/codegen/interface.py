@@ -49,6 +49,8 @@ VALIDITY_JOB_BARS = 1 << 15
 # writes long contiguous runs of each output.
 CPU_JOB_ROWS = 64
 CPU_JOB_TILES = 8
+# A precompiled operator over cells gives each thread or SIMD lane this many consecutive rows (operator.h).
+STRIP_ROWS = 4
 # On the GPU, a cell kernel's thread block covers this many rows of one tile.
 GPU_BLOCK_ROWS = 16
 # The number of threads in the largest thread block. Kernels are compiled for one such block per multiprocessor, at 64
@@ -75,6 +77,7 @@ CONSTANTS: dict[str, int | float] = {
     "VALIDITY_JOB_BARS": VALIDITY_JOB_BARS,
     "CPU_JOB_ROWS": CPU_JOB_ROWS,
     "CPU_JOB_TILES": CPU_JOB_TILES,
+    "STRIP_ROWS": STRIP_ROWS,
     "GPU_BLOCK_ROWS": GPU_BLOCK_ROWS,
     "GPU_MAX_THREADS": GPU_MAX_THREADS,
     "MIN_CORRELATED": MIN_CORRELATED,

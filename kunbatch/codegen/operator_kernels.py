@@ -38,32 +38,33 @@ _READS = {
 # An operator with any number of series has room for a multiple of this many, so that one kernel serves most formulas.
 _SERIES_STEP = 16
 
-_CELL_KERNEL = """\
+_STRIP_KERNEL = """\
 #include "operator.h"
 
-FN real compute(const Cell& at) {{
-  {body}
+FN void compute(const Strip& strip) {{
+{body}
 }}
 
-FN void parts(const Patch<Cell>& patch) {{
-  patch.each([](const Cell& at) {{ finish(at, compute(at)); }});
+FN void parts(const Patch<Strip>& patch) {{
+  patch.each([](const Strip& strip) {{ compute(strip); }});
 }}
 
 CELL_KERNEL(parts)
 """
-_SHIFT = "const int n = int(at.chunk.operands[2].whole);\n  return {has_row} ? at.panel(1)({age}) : missing();"
+_EACH_CELL = """\
+  strip.fill([](const Cell& at) {{
+    {statements}
+  }});"""
 _WALK = """\
-const WindowNumbers n(at.chunk, {first_number});
-  const Stored {readers};
+  const WindowNumbers n(strip.chunk, {first_number});
   switch (n.variant) {{
 {cases}
-  }}
-  return missing();"""
+  }}"""
 _WALK_CASE = """\
     case {variant}:
-      return walk<{accumulator}>(at, n, [&](const {accumulator}& sums, const Window& w) {{
+      return walk<{accumulator}>(strip, n, [&](const {accumulator}& sums, const Window& w, {parameters}) {{
         {result}
-      }}, {readers});"""
+      }}, {panels});"""
 _SCAN_KERNEL = """\
 #include "operator.h"
 #include "scan.h"
@@ -191,8 +192,6 @@ def operator_kernel(node: Node, precision: str) -> OperatorKernel:
 
     numbers: Sequence[float] = list(node.compile_time_arguments.values())
     match node.kind:
-        case Kind.POINTWISE if node.op in _READS:
-            sources = [_CELL_KERNEL.format(body=f"return {_READS[node.op]};")]
         case Kind.POINTWISE:
             sources = [_pointwise(node)]
         case Kind.SHIFT:
@@ -210,16 +209,22 @@ def operator_kernel(node: Node, precision: str) -> OperatorKernel:
     return OperatorKernel(source, numbers, related)
 
 
+def _each_cell(*statements: str) -> str:
+    """Return the source of a kernel that runs these statements, which return the result, for each cell `at`."""
+    return _STRIP_KERNEL.format(body=_EACH_CELL.format(statements="\n    ".join(statements)))
+
+
 def _pointwise(node: Node) -> str:
+    if node.op in _READS:
+        return _each_cell(f"return {_READS[node.op]};")
     names = [f"x{number}" for number in range(1, 1 + len(node.args))]
     loads = [f"const real {name} = operand(at, {number});" for number, name in enumerate(names, 1)]
-    return _CELL_KERNEL.format(body="\n  ".join([*loads, f"return {node.op.pointwise.expression.format(*names)};"]))
+    return _each_cell(*loads, f"return {node.op.pointwise.expression.format(*names)};")
 
 
 def _shift(node: Node) -> str:
-    if node.op.leads:
-        return _CELL_KERNEL.format(body=_SHIFT.format(has_row="at.rows_after >= n", age="-n"))
-    return _CELL_KERNEL.format(body=_SHIFT.format(has_row="at.rows_so_far > n", age="n"))
+    shifted = "at.rows_after >= n ? at.panel(1)(-n)" if node.op.leads else "at.rows_so_far > n ? at.panel(1)(n)"
+    return _each_cell("const int n = int(at.chunk.operands[2].whole);", f"return {shifted} : missing();")
 
 
 def _recursive(node: Node) -> str:
@@ -280,13 +285,14 @@ def _window_sources(node: Node, precision: str) -> list[str]:
 
 def _walk(node: Node, precision: str) -> str:
     names = "xy"[: len(node.args)]
-    readers = ", ".join(names)
+    parameters = ", ".join(f"Stored {name}" for name in names)
+    panels = ", ".join(str(number) for number in range(1, 1 + len(names)))
     cases = []
-    for number, spec in enumerate(_variants(node)):
-        accumulator, result = _walk_result(spec, precision, readers)
-        cases.append(_WALK_CASE.format(variant=number, accumulator=accumulator, result=result, readers=readers))
-    panels = ", ".join(f"{name} = at.panel({number})" for number, name in enumerate(names, 1))
-    return _CELL_KERNEL.format(body=_WALK.format(first_number=1 + len(names), readers=panels, cases="\n".join(cases)))
+    for variant, spec in enumerate(_variants(node)):
+        accumulator, result = _walk_result(spec, precision, ", ".join(names))
+        fields = {"accumulator": accumulator, "parameters": parameters, "result": result, "panels": panels}
+        cases.append(_WALK_CASE.format(variant=variant, **fields))
+    return _STRIP_KERNEL.format(body=_WALK.format(first_number=1 + len(names), cases="\n".join(cases)))
 
 
 def _walk_result(spec: WindowKernelSpec, precision: str, readers: str) -> tuple[str, str]:

@@ -97,8 +97,7 @@ class CudaEngine(CompiledEngine):
 
         def launch(argument: Argument) -> None:
             blocks = math.ceil(int(argument["steps"]) / GPU_BLOCK_ROWS) * int(argument["tiles"])
-            with self._translate_errors():
-                kernel((blocks,), (TILE, GPU_BLOCK_ROWS), (argument,))
+            self._launch(kernel, blocks, (TILE, GPU_BLOCK_ROWS), argument)
 
         return launch
 
@@ -110,10 +109,15 @@ class CudaEngine(CompiledEngine):
             kernel.max_dynamic_shared_size_bytes = available
 
         def launch(argument: Argument) -> None:
-            with self._translate_errors():
-                kernel((int(argument["thread_blocks"]),), (block.threads,), (argument,), shared_mem=shared)
+            self._launch(kernel, int(argument["thread_blocks"]), (block.threads,), argument, shared)
 
         return launch
+
+    def _launch(self, kernel: Any, blocks: int, threads: tuple[int, ...], argument: Argument, shared: int = 0) -> None:
+        # CuPy would have NumPy describe each of the struct's fields, which takes five times as long as the launch.
+        opaque = argument.view(f"V{argument.itemsize}")
+        with self._translate_errors():
+            kernel((blocks,), threads, (opaque,), shared_mem=shared)
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         # The kernels use so many registers that a multiprocessor runs only as many threads as the largest block has.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Selection
 from kunbatch.codegen import layout
-from kunbatch.codegen.interface import CHUNK_DTYPE, TILE, pack_argument
+from kunbatch.codegen.interface import CHUNK_DTYPE, STRIP_ROWS, TILE, pack_argument
 from kunbatch.codegen.operator_kernels import has_variables, operand_series, operator_kernel, single_node_plan
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
@@ -168,6 +169,8 @@ class OperatorLauncher:
         extent = self._extent
         if selection and kernel.kind is KernelKind.TIMES:
             extent = replace(extent, rows=len(selection.rows))
+        elif kernel.kind is KernelKind.CELLS and not has_variables(node):
+            extent = replace(extent, rows=math.ceil(extent.rows / STRIP_ROWS))
         scratch = self.scratch(launch_config.least_scratch(kernel, extent))
         launches = launch_config.launches(plan, kernel, extent, len(scratch))
         buffers = 1 + len(operand_series(node))

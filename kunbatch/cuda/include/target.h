@@ -101,11 +101,11 @@ template <class Cell> struct Patch {
 
 // Neighbouring blocks take neighbouring tiles, so that both halves of a memory sector that they share are written
 // together.
-#define CELL_KERNEL(parts)                                                                           \
-  extern "C" __global__ void __launch_bounds__(TILE * GPU_BLOCK_ROWS, BLOCKS_AT_ONCE)                \
-      kernel(const __grid_constant__ Chunk chunk) {                                                  \
-    const int row = blockIdx.x / chunk.tiles * GPU_BLOCK_ROWS + threadIdx.y;                         \
-    if (row < chunk.steps) parts({Cell(chunk, row, blockIdx.x % chunk.tiles * TILE + threadIdx.x)}); \
+#define CELL_KERNEL(parts)                                                                            \
+  extern "C" __global__ void __launch_bounds__(TILE * GPU_BLOCK_ROWS, BLOCKS_AT_ONCE)                 \
+      kernel(const __grid_constant__ Chunk chunk) {                                                   \
+    const int row = blockIdx.x / chunk.tiles * GPU_BLOCK_ROWS + threadIdx.y;                          \
+    if (row < chunk.steps) parts({{chunk, row, int(blockIdx.x % chunk.tiles * TILE + threadIdx.x)}}); \
   }
 
 // Defines a kernel that calls `work` for each symbol. A thread block is one warp, with a thread for each symbol of a
