@@ -69,7 +69,7 @@ class KernelScorer(Scorer):
         started: list[tuple[int, int]] = []
 
         def finished() -> list[PairCorrelations]:
-            pairs = [(*pair, figures[Figure.IC]) for pair, figures in zip(started, self.collect(), strict=True)]
+            pairs = [(*pair, figures[Figure.RANK_IC]) for pair, figures in zip(started, self.collect(), strict=True)]
             started.clear()
             return pairs
 

@@ -47,7 +47,7 @@ SET_UPS = {
 set_ups = pytest.mark.parametrize("set_up", slow_except(SET_UPS, "universe", "intraday by day, narrowed"))
 
 
-def prepare(project, set_up, **keys):
+def prepare(project, set_up):
     """Write the bars and the config of a set-up."""
     bars = BARS.with_columns(hint=pl.col("signed").shift(-1).over("symbol"))
     if set_up.startswith("empty days"):
@@ -62,7 +62,7 @@ def prepare(project, set_up, **keys):
     if set_up == "symbols are numbers":
         bars = bars.with_columns(pl.col("symbol").str.slice(1).cast(pl.Int32) * -7)
     project.bars(bars.to_arrow())
-    return project.config(**{"gaps": "missing", "factors": FACTORS, "labels": LABELS, **SET_UPS[set_up], **keys})
+    return project.config(**{"gaps": "missing", "factors": FACTORS, "labels": LABELS, **SET_UPS[set_up]})
 
 
 @set_ups
@@ -112,7 +112,7 @@ def mean_rank_correlation(members, a, b):
 
 @pytest.mark.parametrize("set_up", slow_except(["plain", "where", "empty days", "intraday by day, narrowed"], "where"))
 def test_correlate_is_the_mean_correlation_of_ranks(project, any_engine, set_up):
-    prepare(project, set_up, precision="float64")
+    prepare(project, set_up)
     with kunbatch.Market(project.file, engine=any_engine) as market:
         values = market.compute(FACTORS | {"member": "in_universe"})
         correlations = market.correlate(start=day(3), end=str(day(27)))

@@ -160,10 +160,16 @@ FN double correlate_ranks(int size, const scalar* x, const scalar* y, const Corr
   return Correlation(size, x_ranks, y_ranks, parts, centred, centred).value;
 }
 
+// Returns the Pearson correlation of two series of ranks as they stand, without the rounding in the results of `rank`.
+FN double correlate_whole_ranks(int size, const scalar* x, const scalar* y, int with_x, int with_y, double* parts) {
+  return Correlation(size, x, y, parts, [&](wide share) { return twice_rank_from(share, with_x) - (with_x + 1.0); },
+                     [&](wide share) { return twice_rank_from(share, with_y) - (with_y + 1.0); }).value;
+}
+
 // Writes each Figure at one time, as float64 values laid out as [figure][time].
 //
 // The operands are the figures' offset in `outputs`, the factor, the label, the factor's ranks and the label's ranks.
-// If the ranks are left out, the rank IC is missing.
+// If the ranks are left out, the factor and the label must be ranks themselves, and are not ranked again.
 FN void score(const Chunk& chunk, int time, int, Scratch scratch) {
   const Row row(chunk, time);
   const auto column = [&](int number) { return chunk.columns + chunk.operands[number].whole + row.first; };
@@ -171,8 +177,11 @@ FN void score(const Chunk& chunk, int time, int, Scratch scratch) {
   scratch.next += SCORE_SUMS * SCORE_LANES * sizeof(double);
 
   const Correlation ic = correlate_values(row.size, column(1), column(2), parts);
-  const bool has_ranks = chunk.operands[3].whole >= 0 && present(ic.value);
-  const double rank_ic = has_ranks ? correlate_ranks(row.size, column(3), column(4), ic, parts, scratch) : NOT_A_NUMBER;
+  double rank_ic = NOT_A_NUMBER;
+  if (present(ic.value)) {
+    if (chunk.operands[3].whole >= 0) rank_ic = correlate_ranks(row.size, column(3), column(4), ic, parts, scratch);
+    else rank_ic = correlate_whole_ranks(row.size, column(1), column(2), ic.with_x, ic.with_y, parts);
+  }
   distribute(1, [&](int) {
     double* const figures = reinterpret_cast<double*>(chunk.outputs) + chunk.operands[0].whole + time;
     figures[IC * chunk.items] = ic.value;
