@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import date
+from functools import cache
 from os import PathLike
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
@@ -149,7 +150,7 @@ class Market:
         """
         import polars as pl
 
-        from kunbatch.market.scores import daily_table, score_formulas, score_table
+        from kunbatch.market.scores import daily_table, score_formulas
 
         label_names = [] if label is None else _texts(label, "labels are named by text, such as 'forward_5'")
         given = _given_candidates(formulas)
@@ -161,7 +162,9 @@ class Market:
             if daily:
                 return pl.DataFrame(daily_table(market, candidates, labels, rows))
             samples = [(label, rows) for label in labels]
-            return pl.DataFrame(score_table(score_formulas(market, candidates, samples)))
+            scores = score_formulas(market, candidates, samples)
+        # Going through Arrow would add a third to the time that a call with one formula takes.
+        return pl.from_dicts([score.as_row() for score in scores], _score_schema())
 
     def correlate(
         self, formulas: AnyFormulas | None = None, *, start: date | str | None = None, end: date | str | None = None
@@ -198,6 +201,16 @@ class Market:
         if not self._market:
             raise UserError("the market is closed", hint="use it inside its `with` block")
         return self._market
+
+
+@cache
+def _score_schema() -> pl.Schema:
+    """Return the columns of `Market.score` with their polars types."""
+    import polars as pl
+
+    from kunbatch.market.scores import score_table
+
+    return pl.DataFrame(score_table([])).schema
 
 
 def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:

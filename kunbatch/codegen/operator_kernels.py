@@ -21,6 +21,7 @@ from kunbatch.ir.analysis import series_inputs
 from kunbatch.ir.nodes import Node, Op
 from kunbatch.ir.specs import Kind, PointwiseSpec
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
+from kunbatch.ops import OPERATORS
 from kunbatch.ops.declare import ZERO
 from kunbatch.passes.fusion import is_long_window
 from kunbatch.plan import BufferUse, Kernel, Plan
@@ -37,6 +38,7 @@ _READS = {
 
 # An operator with any number of series has room for a multiple of this many, so that one kernel serves most formulas.
 _SERIES_STEP = 16
+_WITH_ANY_SERIES = {op for op in OPERATORS.values() if any(parameter.repeats for parameter in op.parameters)}
 
 _STRIP_KERNEL = """\
 #include "operator.h"
@@ -138,17 +140,17 @@ class OperatorKernel:
 
 
 def has_variables(node: Node) -> bool:
-    """Return whether a node's arguments contain now(), age() or prev(), so that it needs a kernel of its own."""
-    return any(arg.unbound for arg in node.args)
+    """Return whether a node binds now(), age() or prev() in its arguments, so that it needs a kernel of its own."""
+    return node.op.spec.binds > 0 and any(arg.unbound for arg in node.args)
 
 
 def operand_series(node: Node) -> Sequence[Node]:
     """Return the series that a node's kernel takes, in the order of its operands."""
     if node.kind is Kind.CROSS_SECTION:
-        series = node.series
-        if any(parameter.repeats for parameter in node.op.parameters):
-            series += (ZERO,) * (-len(series) % _SERIES_STEP)
-        return node.group_start, node.group_place, *series
+        *series, start, place = node.args
+        if node.op in _WITH_ANY_SERIES:
+            series += [ZERO] * (-len(series) % _SERIES_STEP)
+        return start, place, *series
     if has_variables(node):
         return [series for series in dict.fromkeys(series_inputs(node)) if series.kind is not Kind.CONSTANT]
     return node.args

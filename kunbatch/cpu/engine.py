@@ -109,5 +109,5 @@ class CpuEngine(CompiledEngine):
     def fetch(self, buffer: Buffer) -> NDArray[Any]:
         return np.asarray(buffer)
 
-    def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
+    def download(self, buffer: Buffer, to: NDArray[Any]) -> None:
         """Do nothing, because the kernels have written their results straight to the host's buffer."""

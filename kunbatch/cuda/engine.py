@@ -163,6 +163,6 @@ class CudaEngine(CompiledEngine):
         with self._translate_errors():
             return np.asarray(buffer.get())
 
-    def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
+    def download(self, buffer: Buffer, to: NDArray[Any]) -> None:
         with self._translate_errors():
             buffer.get(out=to)

@@ -48,8 +48,8 @@ class MarketMemory:
 
     @property
     def host_bytes(self) -> int:
-        """The bytes beside the device's. They include the inputs on their way to it, and two batches of figures."""
-        return self.file_bytes + self.shape.host_bytes + self.inputs * self.shape.slot_bytes + 2 * self._figure_bytes
+        """The bytes beside the device's. They include the inputs on their way to it, and a batch of figures."""
+        return self.file_bytes + self.shape.host_bytes + self.inputs * self.shape.slot_bytes + self._figure_bytes
 
     @property
     def total_bytes(self) -> int:

@@ -15,13 +15,13 @@ from kunbatch.errors import UserError
 from kunbatch.market.candidates import Candidate, Label
 from kunbatch.market.open_market import OpenMarket
 from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE, q_values
-from kunbatch.scoring.summary import summarise_ics
+from kunbatch.scoring.summary import as_slice_if_unbroken, summarise_ics
 
 # Is called as soon as a candidate has been scored, with its error if it has one.
 Callback = Callable[[Candidate, UserError | None], None]
 
 
-@dataclass(slots=True)
+@dataclass
 class FormulaScore:
     """How well one formula predicts one label. The figures are those of the report, and NaN where undefined.
 
@@ -41,6 +41,10 @@ class FormulaScore:
     coverage: float = math.nan
     # Why the formula has no score, if it is invalid.
     error: str | None = None
+
+    def as_row(self) -> dict[str, object]:
+        """Return the fields by name, with None in place of NaN."""
+        return {name: value if value == value else None for name, value in vars(self).items()}
 
 
 _COLUMN_TYPES = {
@@ -63,14 +67,14 @@ class _Sample:
 
     def __init__(self, market: OpenMarket, label: Label, rows: range) -> None:
         self._label = label
-        self._indices = market.rows.cross_sections_in(rows)
+        self._indices = as_slice_if_unbroken(market.rows.cross_sections_in(rows))
         self._rows = market.rows.members.rows[self._indices]
         self._members = int(market.rows.member_counts[self._indices].sum())
 
     def score(self, candidate: Candidate, figures: NDArray[np.float64]) -> FormulaScore:
         """Summarise a formula's figures, which are indexed as [Figure, cross-section]."""
-        ic, rank_ic, with_factor, _ = figures.take(self._indices, axis=1)
-        summary = summarise_ics(ic, rank_ic, self._rows, self._label.look_ahead)
+        figures = figures[:, self._indices]
+        summary = summarise_ics(figures[Figure.IC], figures[Figure.RANK_IC], self._rows, self._label.look_ahead)
         return FormulaScore(
             factor=candidate.name,
             formula=candidate.formula.value,
@@ -80,7 +84,7 @@ class _Sample:
             rank_ic=summary.rank_ic,
             rank_ic_t=summary.rank_ic_t,
             p_value=summary.p_value,
-            coverage=float(with_factor.sum()) / self._members,
+            coverage=float(figures[Figure.WITH_FACTOR].sum()) / self._members,
         )
 
 
@@ -124,11 +128,7 @@ def _one_line(error: UserError) -> str:
 
 def score_table(scores: Sequence[FormulaScore]) -> pa.Table:
     """Return scores as a table, with null for each figure that is undefined."""
-    columns = [
-        pa.array([getattr(score, field.name) for score in scores], field.type, from_pandas=True)
-        for field in _SCORE_SCHEMA
-    ]
-    return pa.Table.from_arrays(columns, schema=_SCORE_SCHEMA)
+    return pa.Table.from_pylist([score.as_row() for score in scores], _SCORE_SCHEMA)
 
 
 def daily_table(market: OpenMarket, candidates: Sequence[Candidate], labels: Sequence[Label], rows: range) -> pa.Table:

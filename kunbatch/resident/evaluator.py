@@ -44,11 +44,9 @@ class ResidentEvaluator(MarketEvaluator):
         """Build the kernels for these nodes, and those with these sources, side by side."""
         wanted = []
         for node in (PANEL_COPY, COLUMN_COPY, *nodes):
-            if node.unbound:
-                continue
             if has_variables(node):
                 wanted.append(node)
-            elif node.op not in self._compiled:
+            elif not (node.op in self._compiled or node.unbound):
                 self._compiled.add(node.op)
                 if node.kind not in (Kind.CONSTANT, Kind.INPUT):
                     wanted.append(GRID_COPY if node.kind is Kind.CALENDAR else node)

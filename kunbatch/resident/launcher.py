@@ -17,7 +17,7 @@ from kunbatch.codegen.operator_kernels import has_variables, operand_series, ope
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 from kunbatch.ops import OPERATORS
-from kunbatch.passes.fusion import KernelKind, is_long_window
+from kunbatch.passes.fusion import KernelKind
 from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock, to_device
 from kunbatch.runtime.executor import CompiledEngine
@@ -153,7 +153,9 @@ class OperatorLauncher:
         if has_variables(node):
             key: object = node, selection
         else:
-            key = node.op, selection, len(node.args), is_long_window(node), *node.attributes.items()
+            # A window over a constant has another kernel than the same window over a series.
+            constants = [arg.kind is Kind.CONSTANT for arg in node.args]
+            key = node.op, selection, *constants, *node.attributes.items()
         call = self._calls.get(key)
         if call is None:
             if len(self._calls) >= _MAX_CALLS:

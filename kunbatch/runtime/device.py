@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kunbatch.codegen.interface import Argument
@@ -59,7 +58,7 @@ class Device(Protocol):
     def fetch(self, buffer: Buffer) -> NDArray[Any]:
         """Return a buffer's values on the host. The array is valid only until the next kernel runs."""
 
-    def download(self, buffer: Buffer, to: NDArray[np.uint8]) -> None:
+    def download(self, buffer: Buffer, to: NDArray[Any]) -> None:
         """Wait for the kernels that have been launched, and copy their results to the host."""
 
 

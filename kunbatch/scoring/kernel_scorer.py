@@ -22,6 +22,8 @@ from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
 SLOTS_PER_LABEL = 2
 # The operand of a column that is left out.
 _NO_COLUMN = -1
+# Stands for the kernel that ranks the factors.
+_ANY_RANK = rank_within(ZERO)
 
 
 class KernelScorer(Scorer):
@@ -36,13 +38,15 @@ class KernelScorer(Scorer):
         times = len(members.rows)
         self.capacity = batch_capacity(times, labels)
         self._figures = self._device.zeros((self.capacity, len(Figure), times), np.float64)
+        host_memory = self._device.host_memory(self._figures.nbytes)
+        self._host_figures = np.frombuffer(host_memory, np.float64).reshape(self._figures.shape)
         self._pairs = 0
         # The operands of each label's values and ranks, which stay on the device once they are computed.
         self._labels: dict[Node, tuple[int, int]] = {}
         self._call: KernelCall | None = None
 
     def compile(self, nodes: Sequence[Node]) -> None:
-        self._evaluator.compile([rank_within(ZERO), *nodes], [self._source])
+        self._evaluator.compile([_ANY_RANK, *nodes], [self._source])
 
     def keep_labels(self, labels: Sequence[Node]) -> None:
         for label in labels:
@@ -62,14 +66,19 @@ class KernelScorer(Scorer):
     def collect(self) -> NDArray[np.float64]:
         pairs = self._pairs
         self._pairs = 0
-        figures = self._device.fetch(self._figures[:pairs])
-        return figures.copy() if self._device.is_host else figures
+        figures = self._host_figures[:pairs]
+        if self._device.is_host:
+            figures[...] = self._figures[:pairs]
+        elif pairs:
+            self._device.download(self._figures[:pairs], figures)
+        return figures
 
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         started: list[tuple[int, int]] = []
 
         def finished() -> list[PairCorrelations]:
-            pairs = [(*pair, figures[Figure.RANK_IC]) for pair, figures in zip(started, self.collect(), strict=True)]
+            by_pair = self.collect()[:, Figure.RANK_IC].copy()
+            pairs = [(*pair, by_time) for pair, by_time in zip(started, by_pair, strict=True)]
             started.clear()
             return pairs
 

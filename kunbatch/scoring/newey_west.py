@@ -29,8 +29,8 @@ def lag_for(rows: NDArray[np.int64], lookahead: int) -> int:
     The overlap is the largest number of later ICs that fall within one label's look-ahead. `rows` are the calendar rows
     that have an IC. If they have gaps, the overlap is less than the look-ahead.
     """
-    # The usual case is quick to tell: no label overlaps more ICs than it has rows, and an unbroken run has that many.
-    if lookahead and (rows[lookahead:] - rows[:-lookahead] == lookahead).any():
+    # The usual case is quick to tell: no label overlaps more ICs than it has rows, and unbroken rows have that many.
+    if 0 < lookahead < len(rows) and rows[lookahead] - rows[0] == lookahead:
         return _LAG_PER_LOOKAHEAD * lookahead
     overlapped = rows.searchsorted(rows + lookahead, "right") - np.arange(1, len(rows) + 1)
     return _LAG_PER_LOOKAHEAD * int(overlapped.max(initial=1))

@@ -46,7 +46,10 @@ class Scorer(Protocol):
         """Start scoring a factor against each of the labels. If this fails, nothing is added to the batch."""
 
     def collect(self) -> NDArray[np.float64]:
-        """End the batch, and return its figures as [pair, Figure, cross-section], in the order they were added."""
+        """End the batch, and return its figures as [pair, Figure, cross-section], in the order they were added.
+
+        The array is valid until the next batch ends.
+        """
 
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         """Yield the indices of pairs of factors, each with the correlation of their ranks in each cross-section.

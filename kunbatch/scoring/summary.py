@@ -23,6 +23,13 @@ class IcSummary(NamedTuple):
     p_value: float
 
 
+def as_slice_if_unbroken(indices: NDArray[np.int64]) -> NDArray[np.int64] | slice:
+    """Return ascending indices as a slice if they have no gap, because indexing with a slice copies nothing."""
+    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+        return slice(indices[0], indices[-1] + 1)
+    return indices
+
+
 def summarise_ics(
     ic: NDArray[np.float64],
     rank_ic: NDArray[np.float64],
@@ -34,7 +41,7 @@ def summarise_ics(
 
     `rows` holds each cross-section's calendar row. If `lag` is None, the label's `look_ahead` sets the lag.
     """
-    has_ic = ~np.isnan(rank_ic)
+    has_ic = as_slice_if_unbroken(np.flatnonzero(rank_ic == rank_ic))
     rank_ic = rank_ic[has_ic]
     times = len(rank_ic)
     if lag is None:

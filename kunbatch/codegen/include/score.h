@@ -22,8 +22,8 @@ FN int lanes_for(int size) { return size > 1024 ? SCORE_LANES : size > 128 ? 128
 // `x_offset` and `y_offset` turn values into the numbers to correlate, which should be centred on a typical value.
 template <class X, class Y>
 FN void sum_lanes(int size, const scalar* x, const scalar* y, double* parts, X x_offset, Y y_offset) {
-  // Loading several values before using them hides the latency of a GPU's memory.
-  constexpr int AT_ONCE = WIDTH > 1 ? 1 : 5;
+  // Loading several values before using them hides the latency of memory.
+  constexpr int AT_ONCE = 4;
   const int lanes = lanes_for(size);
   each(lanes / WIDTH, [&](int thread) {
     wide sums[SUMS];
@@ -86,7 +86,8 @@ struct Correlation {
     const double bb = total(PAIRS) * total(BB) - total(B) * total(B);
     const double ab = total(PAIRS) * total(AB) - total(A) * total(B);
     barrier();
-    const double ratio = ab / (square_root(aa) * square_root(bb));
+    // Equal sums need no roots, so a series that is ranked exactly as the label is has a correlation of exactly 1.
+    const double ratio = ab / (aa == bb ? aa : square_root(aa) * square_root(bb));
     const bool is_defined = with_both >= MIN_CORRELATED && aa > 0 && bb > 0;
     value = !is_defined ? NOT_A_NUMBER : ratio < -1 ? -1 : ratio > 1 ? 1 : ratio;
   }

@@ -32,12 +32,17 @@ FN real load_first(const scalar* from, int count) {
   return x;
 }
 FN void store(scalar* to, real x) { __builtin_memcpy(to, &x.v, sizeof x); }
+
+// These move one register at a time. GCC copies a whole Twin in 16-byte pieces, and reading those back stalls.
+FN void load_into(Doubles& x, const double* from) { __builtin_memcpy(&x.v, from, sizeof x); }
+FN void load_into(Twin& x, const double* from) { load_into(x.low, from), load_into(x.high, from + Doubles::COUNT); }
 FN wide load_wide(const double* from) {
   wide x;
-  __builtin_memcpy(static_cast<void*>(&x), from, sizeof x);
+  load_into(x, from);
   return x;
 }
-FN void store_wide(double* to, wide x) { __builtin_memcpy(to, &x, sizeof x); }
+FN void store_wide(double* to, Doubles x) { __builtin_memcpy(to, &x.v, sizeof x); }
+FN void store_wide(double* to, Twin x) { store_wide(to, x.low), store_wide(to + Doubles::COUNT, x.high); }
 
 using LaneIndices = Indices<scalar>;
 
