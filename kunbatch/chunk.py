@@ -180,10 +180,10 @@ class Chunk:
         """Convert values from the packed grid to the grid."""
         return self.scatter(packed[self.packed_cells]) if self.skips_gaps else packed
 
-    def calendar_input(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[np.float64]:
-        """Return a calendar input's values on the grid. The result of `read` must broadcast to [time, symbol]."""
+    def calendar_input(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[Any]:
+        """Return a calendar input as a read-only [time, symbol] array. The result of `read` must broadcast to that."""
         assert read is not None
-        return np.broadcast_to(read(self), (self.all_rows, self.symbols)).astype(np.float64).ravel()
+        return np.broadcast_to(read(self), (self.all_rows, self.symbols))
 
     def _grid(self, cells: NDArray[np.int64], values: NDArray[np.floating]) -> NDArray[np.floating]:
         grid = np.full(self.all_rows * self.symbols, np.nan, values.dtype)

@@ -28,9 +28,10 @@ def padded(symbols: int) -> int:
 
 
 def pad_to_tiles(chunk: Chunk, values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
-    """Return a flattened [row, symbol] array of a chunk as rows of whole tiles."""
-    grid = np.full((len(values) // chunk.symbols, padded(chunk.symbols)), padding, dtype)
+    """Return a [row, symbol] array of a chunk, which may be flattened, as rows of whole tiles."""
+    grid = np.empty((values.size // chunk.symbols, padded(chunk.symbols)), dtype)
     grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
+    grid[:, chunk.symbols :] = padding
     return grid
 
 
@@ -42,7 +43,10 @@ def history(chunk: Chunk, precision: str) -> NDArray[np.floating]:
 
 def calendar_grid(chunk: Chunk, node: Node, precision: str) -> NDArray[np.floating]:
     """Return a calendar input as the kernels read it, with a value for each row of each symbol."""
-    return pad_to_tiles(chunk, chunk.pack(chunk.calendar_input(node.op.reference)), precision).ravel()
+    values = chunk.calendar_input(node.op.reference)
+    if chunk.skips_gaps:
+        values = chunk.pack(values.astype(precision).ravel())
+    return pad_to_tiles(chunk, values, precision).ravel()
 
 
 def column_stride(values: int) -> int:

@@ -17,6 +17,14 @@ class CalendarRows(Protocol):
     """Consecutive rows of the calendar, such as those of a chunk."""
 
     @property
+    def all_rows(self) -> int:
+        """The number of rows."""
+
+    @property
+    def symbols(self) -> int:
+        """The number of symbols."""
+
+    @property
     def times(self) -> NDArray[np.datetime64]:
         """The local time of each row, from the first of these rows to the end of the whole calendar."""
 
@@ -31,14 +39,14 @@ class CalendarRows(Protocol):
 
 def _period(calendar: CalendarRows, unit: str) -> NDArray[Any]:
     """Return the number of each bar's day or month since 1970, and NaN in gaps. `unit` is a numpy datetime unit."""
-    periods = calendar.days[: len(calendar.has_bar), None].astype(f"datetime64[{unit}]")
+    periods = calendar.days[: calendar.all_rows, None].astype(f"datetime64[{unit}]")
     return np.where(calendar.has_bar, periods.astype(np.int64), np.nan)
 
 
 @calendar_input()
 def minute_of_day(calendar: CalendarRows) -> NDArray[Any]:
     """The number of whole minutes since midnight in the market's time zone. For example, it is 570 at 09:30."""
-    times = calendar.times[: len(calendar.has_bar), None]
+    times = calendar.times[: calendar.all_rows, None]
     return times.astype("datetime64[m]").astype(np.int64) % (24 * 60)
 
 
@@ -57,11 +65,11 @@ def month(calendar: CalendarRows) -> NDArray[Any]:
 @calendar_input(into=INTERNAL)
 def rows_left(calendar: CalendarRows) -> NDArray[Any]:
     """The number of later rows in the calendar, capped at 2**24 so that it is exact in float32."""
-    later_rows = len(calendar.times) - 1 - np.arange(len(calendar.has_bar))
+    later_rows = len(calendar.times) - 1 - np.arange(calendar.all_rows)
     return np.minimum(later_rows, 1 << 24)[:, None]
 
 
 @calendar_input(into=INTERNAL)
 def symbol(calendar: CalendarRows) -> NDArray[Any]:
     """The symbol's position in the sorted list of all symbols."""
-    return np.arange(calendar.has_bar.shape[1])
+    return np.arange(calendar.symbols)

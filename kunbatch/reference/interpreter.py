@@ -79,7 +79,7 @@ class Reference:
             case Kind.CONSTANT:
                 return Result(block.current(node).to_numpy())
             case Kind.CALENDAR:
-                return Result(block.chunk.calendar_input(node.op.reference))
+                return Result(block.chunk.calendar_input(node.op.reference).astype(np.float64).ravel())
             case Kind.POINTWISE:
                 return Result(apply(node, [block.current(arg) for arg in node.args], self._precision).to_numpy())
             case Kind.SHIFT:
