@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -84,15 +83,12 @@ def load_market(
     shape = ResidentShape(data.dataset.horizon, len(data.dataset.grid.symbols), precision)
     memory = MarketMemory(shape, len(inputs), len(data.program.formulas.labels), data.file_bytes if keeps_files else 0)
     memory.refuse_too_large(options.memory)
+    engine = choose_engine(options, ENGINES, reporter, memory.device_bytes)
+    cache_slots = memory.cache_slots(engine, options.memory)
 
-    # Starting a GPU takes longer than reading the input, so the two overlap.
-    with ThreadPoolExecutor(1) as pool:
-        opening = pool.submit(_open_engine, memory, options, reporter)
-        if keeps_files:
-            data.keep_files()
-        chunk = data.read(inputs)
-        engine, cache_slots = opening.result()
-
+    if keeps_files:
+        data.keep_files()
+    chunk = data.read(inputs)
     read = _InputReader(data, dict(zip(inputs, chunk.values, strict=True)))
     chunk = replace(chunk, values=())
     evaluator: MarketEvaluator
@@ -106,9 +102,3 @@ def load_market(
     for node in inputs:
         evaluator.keep_input(node)
     return LoadedMarket(engine, chunk, evaluator)
-
-
-def _open_engine(memory: MarketMemory, options: Options, reporter: Reporter) -> tuple[Engine, int]:
-    """Return the market's engine, and the number of further slots that it has room for."""
-    engine = choose_engine(options, ENGINES, reporter, memory.device_bytes)
-    return engine, memory.cache_slots(engine, options.memory)

@@ -22,6 +22,7 @@ from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock, to_device
 from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.runtime.launch_config import LaunchFields
+from kunbatch.util.parallel_map import ThreadMap
 
 # A window over now() or age() is a fused kernel, which reads up to this many values before a panel and ignores them.
 _MARGIN = layout.SHORT_WINDOW * TILE
@@ -29,6 +30,8 @@ _MARGIN = layout.SHORT_WINDOW * TILE
 _SCRATCH_CELL_BYTES = 64
 _MAX_SCRATCH_BYTES = 192 << 20
 _HOST_CELL_BYTES = 48
+# The number of bars that a thread places in a grid at a time.
+_BARS_PER_JOB = 1 << 18
 # When this many calls are prepared, they are all dropped, so that memory stays flat.
 _MAX_CALLS = 4096
 _MAX_STATE_SIZE = max(op.recursive.state_size for op in OPERATORS.values() if op.kind is Kind.RECURSIVE)
@@ -217,12 +220,23 @@ class OperatorLauncher:
     def _selection_buffers(self, selection: Selection) -> dict[str, Buffer]:
         """Return a selection's grid and bounds on the device. Writing a column through that grid selects the bars."""
         if selection not in self._selections:
-            chunk = self._chunk
-            cells = selection.take(chunk.packed_cells)
-            grid = np.full(chunk.rows * chunk.symbols, -1, np.int32)
-            grid[cells] = np.arange(len(cells), dtype=np.int32)
+            grid = _grid_of(selection, self._chunk, self.engine.threads)
             self._selections[selection] = {
-                "bars": to_device(self.engine, layout.pad_to_tiles(chunk, grid, np.int32, -1)),
+                "bars": to_device(self.engine, grid),
                 "row_starts": to_device(self.engine, selection.bounds),
             }
         return self._selections[selection]
+
+
+def _grid_of(selection: Selection, chunk: Chunk, threads: int) -> NDArray[np.int32]:
+    """Return each cell's position among the selected bars, or -1, as rows of whole tiles."""
+    cells = selection.take(chunk.packed_cells)
+    padding = layout.padded(chunk.symbols) - chunk.symbols
+
+    def place(grid: NDArray[np.int32], first: int) -> None:
+        own = cells[first : first + _BARS_PER_JOB]
+        grid[own + own // chunk.symbols * padding] = np.arange(first, first + len(own), dtype=np.int32)
+
+    grid = np.full(chunk.rows * (chunk.symbols + padding), -1, np.int32)
+    ThreadMap(threads).map(place, grid, range(0, len(cells), _BARS_PER_JOB))
+    return grid
