@@ -8,6 +8,7 @@ import unittest
 from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -98,12 +99,21 @@ def one_time(**columns):
 def evaluate(engine, table, formulas, **keys):
     """Compute formulas in memory, and return each formula's values in the order of the table's rows.
 
-    `keys` are the keywords of `kunbatch.compute`. The test fails unless the named engine did the work.
+    `keys` are the keywords of `kunbatch.compute`. The test fails unless the named engine did the work, and unless its
+    precompiled operators and its fused kernels agree exactly.
     """
-    with unittest.TestCase().assertLogs("kunbatch") as logs:
-        result = kunbatch.compute(table, {f"= {formula}": formula for formula in formulas}, engine=engine, **keys)
-    assert any(record.message.startswith(f"engine: {engine} ") for record in logs.records), logs.output
-    return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
+
+    def compute(is_precompiled):
+        # Otherwise the choice would depend on which kernels earlier tests have left in the cache.
+        choice = mock.patch("kunbatch.commands.compute.is_quicker_than_compiling", return_value=is_precompiled)
+        with choice, unittest.TestCase().assertLogs("kunbatch") as logs:
+            result = kunbatch.compute(table, {f"= {formula}": formula for formula in formulas}, engine=engine, **keys)
+        assert any(record.message.startswith(f"engine: {engine} ") for record in logs.records), logs.output
+        return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}
+
+    fused = compute(is_precompiled=False)
+    assert engine == "polars" or compute(is_precompiled=True) == fused
+    return fused
 
 
 def compute_in_market(project, engine):
