@@ -491,9 +491,9 @@ def screen_command(
     if engine in (EngineName.AUTO, EngineName.CUDA):
         process.preload_cuda_driver()
     process.skip_pandas_import()
-    from kunbatch.commands.screen import ScreenRequest, screen
-    from kunbatch.commands.screen_formulas import read_formulas
-    from kunbatch.commands.screen_holdout import parse_holdout
+    from kunbatch.commands.screen.command import ScreenRequest, screen
+    from kunbatch.commands.screen.formulas import read_formulas
+    from kunbatch.commands.screen.holdout import parse_holdout
     from kunbatch.config.paths import expand_home
 
     with _reporting_errors(context, debug):
@@ -651,6 +651,8 @@ def main() -> None:
         sys.exit(128 + number)
 
     signal.signal(signal.SIGTERM, exit_on_signal)
+    # Python sets this to None if the process was started with its stdout closed.
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     process.tune()
     try:
         app(prog_name="kunbatch")

@@ -23,7 +23,7 @@ from kunbatch.util.units import show_count, show_size
 if TYPE_CHECKING:
     from kunbatch.commands.explain import Explanation
     from kunbatch.commands.ops import HelpEntry
-    from kunbatch.commands.screen import Screening, ScreenRequest
+    from kunbatch.commands.screen.command import Screening, ScreenRequest
     from kunbatch.market.scores import FormulaScore
     from kunbatch.pipeline.program import Program
     from kunbatch.pipeline.summary import ClusterWork, Summary

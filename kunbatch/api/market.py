@@ -268,7 +268,13 @@ def _given_candidates(formulas: AnyFormulas | None) -> list[Candidate] | None:
     rule = "formulas and their names are text, such as 'delta(close, 5)'"
     names = _texts(formulas, rule)
     texts = _texts(formulas.values(), rule) if isinstance(formulas, Mapping) else names
-    return [Candidate(name, Text.from_option("formula", text)) for name, text in zip(names, texts, strict=True)]
+    named = zip(map(_encodable, names), map(_encodable, texts), strict=True)
+    return [Candidate(name, Text.from_option("formula", text)) for name, text in named]
+
+
+def _encodable(text: str) -> str:
+    """Return the text with an escape in place of each lone surrogate, which no frame can hold."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _or_own(given: list[Candidate] | None, market: OpenMarket) -> list[Candidate]:

@@ -69,7 +69,9 @@ class Stager:
         records = job.parallel_map.map(partial(hash_rows, self.options, None), job, ranges)
         input_record = self._whole_input_record(records)
         apply_checks(job.program, job.output, self._checked_rows, input_record.bar_counts, None)
-        refuse_thin_times(job, input_record.bar_counts, hashed_rows.start, self.options)
+        refuse_thin_times(
+            job.program, job.dataset, input_record.bar_counts, job.read_rows.start, hashed_rows.start, self.options
+        )
         refuse_unmatched_joins(job, input_record, self.options, None)
         return input_record
 
@@ -78,7 +80,7 @@ class Stager:
         job = self.job
         bar_counts = staged.input_record.bar_counts
         apply_checks(job.program, job.output, task.checked, bar_counts, staged.failed_check)
-        refuse_thin_times(job, bar_counts, task.hashed.start, self.options)
+        refuse_thin_times(job.program, job.dataset, bar_counts, job.read_rows.start, task.hashed.start, self.options)
         recomputes_whole_output = task.rows == job.output.rows
         if recomputes_whole_output:
             refuse_blanked_factors(job.program, staged.gap_counts)

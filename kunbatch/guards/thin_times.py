@@ -16,7 +16,6 @@ from kunbatch.data.keys.convert import iso_time
 from kunbatch.errors import BusyError, UserError
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.hash_input import read_chunks
-from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
 
@@ -80,17 +79,18 @@ def thin_time_warning(
     return f"{thin.describe(grid, bar_counts)}\nhint: {hint}"
 
 
-def refuse_thin_times(job: Job, bar_counts: NDArray[np.int32], first_new: int, options: Options) -> None:
+def refuse_thin_times(
+    program: Program, dataset: Dataset, bar_counts: NDArray[np.int32], first_read: int, first_new: int, options: Options
+) -> None:
     """Refuse a thin time among the new rows, unless the config sets `gaps` or `input.calendar`.
 
     A time is not refused if it is thin only because the other symbols were listed later.
     """
-    dataset = job.dataset
     grid = dataset.grid
-    if job.program.config.settings.gaps or dataset.valid_days is not None:
+    if program.config.settings.gaps or dataset.valid_days is not None:
         return
     # The last rows of the previous run are checked again. They may look thin only now, next to the new rows.
-    thin = _find_thin_times(bar_counts, job.read_rows.start, first_new - _NEIGHBOURS)
+    thin = _find_thin_times(bar_counts, first_read, first_new - _NEIGHBOURS)
     listing_rows = np.sort(grid.first_rows)
     listed_at_neighbours = listing_rows.searchsorted(thin.neighbours, "right")
     listed_at_thin_times = listing_rows.searchsorted(thin.rows, "right")[:, None]
@@ -101,7 +101,7 @@ def refuse_thin_times(job: Job, bar_counts: NDArray[np.int32], first_new: int, o
         return
 
     row = int(thin.rows[0])
-    symbol = _some_symbol(job.program, dataset, row, options)
+    symbol = _some_symbol(program, dataset, row, options)
     message = f"{thin.describe(grid, bar_counts)}. {symbol!r} has one, and the others would get a gap"
     hint = (
         "remove stray bars, or complete that time's input. If the input is correct, name the valid days in "

@@ -91,6 +91,7 @@ def load_market(
     chunk = data.read(inputs)
     read = _InputReader(data, dict(zip(inputs, chunk.values, strict=True)))
     chunk = replace(chunk, values=())
+    data.check_bars(chunk)
     evaluator: MarketEvaluator
     if isinstance(engine, CompiledEngine):
         evaluator = ResidentEvaluator(engine, chunk, precision, memory.slots + min(cache_slots, terms), read)

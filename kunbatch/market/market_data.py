@@ -20,6 +20,7 @@ from kunbatch.formula.lower import Factor
 from kunbatch.guards.further_formulas import FormulaGuard
 from kunbatch.guards.join_coverage import unmatched_join_error
 from kunbatch.guards.reversed_columns import refuse_reversed_columns
+from kunbatch.guards.thin_times import refuse_thin_times, thin_time_warning
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
 from kunbatch.ir.nodes import Node
@@ -40,6 +41,8 @@ class MarketData:
         """Scan the keys, and refuse input that `run` would refuse as ambiguous for the config's own formulas."""
         self.program = opened.program
         self._options = options
+        self._reporter = reporter
+        self._is_frame = opened.keys is not None
         inputs = opened.inputs
         refuse_reversed_columns(inputs)
         for warning in inputs.tables.hidden_file_warnings():
@@ -80,6 +83,16 @@ class MarketData:
         `nodes` are all the nodes of the formula's graph. Text that is no number is found only by `read`.
         """
         self._guard.check(factor, nodes)
+
+    def check_bars(self, chunk: Chunk) -> None:
+        """Refuse or warn about times with very few bars: for files as `run` does, and for a frame as `compute` does."""
+        dataset = self.dataset
+        rows = dataset.reader.rows_to_read(self.output.rows)
+        bar_counts = np.diff(chunk.all_bars.bounds)[: rows.stop]
+        if not self._is_frame:
+            refuse_thin_times(self.program, dataset, bar_counts, 0, rows.start, self._options)
+        if warning := thin_time_warning(self.program, dataset.grid, bar_counts, 0, 0):
+            self._reporter.warn(warning)
 
     def numeric_inputs(self) -> list[Node]:
         """Return an input node for each column, other than the keys, that is stored as numbers and can be read."""

@@ -14,8 +14,6 @@ from kunbatch.scoring.scorer import batch_capacity, figure_bytes
 from kunbatch.util.machine import total_memory
 from kunbatch.util.units import show_size
 
-# The most terms that are kept for later formulas. A search over six columns and five windows shares about this many.
-MAX_CACHED_TERMS = 512
 # The share of a GPU's free memory that those terms take without a budget. Other programs may share the GPU.
 _GPU_CACHE_SHARE = 1 / 4
 # The selections of bars that may have a grid on the device: all bars, the output's rows, and the members.

@@ -26,10 +26,10 @@ from kunbatch.market.candidates import (
 )
 from kunbatch.market.loading import load_market
 from kunbatch.market.market_data import MarketData
-from kunbatch.market.memory import MAX_CACHED_TERMS
 from kunbatch.market.opening import OpenedInput
 from kunbatch.market.rows import MarketRows
 from kunbatch.pipeline.options import Options, Reporter
+from kunbatch.resident.evaluator import MAX_CACHED_TERMS
 from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.scoring.scorer import Scorer
 

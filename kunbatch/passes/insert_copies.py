@@ -17,6 +17,7 @@ from kunbatch.passes.fusion import is_long_window
 SCATTER = Op("scatter", PointwiseSpec("{0}"))
 # Copies a long window's result from its panel to a column or an output.
 _COPY = Op("copy", PointwiseSpec("{0}"))
+COPIES = (SCATTER, _COPY)
 
 
 def insert_copies(roots: Sequence[Node]) -> list[Node]:

@@ -22,6 +22,8 @@ from kunbatch.util.units import show_size
 
 # The number of slots that a market always leaves for intermediate results. It is enough for every built-in formula.
 WORKING_SLOTS = 16
+# The most further slots, which keep terms for later formulas. A search over six columns shares about this many.
+MAX_CACHED_TERMS = 512
 
 
 class ResidentEvaluator(MarketEvaluator):
@@ -94,8 +96,12 @@ class ResidentEvaluator(MarketEvaluator):
         # Terms that are found in the pool are held from the start, and might leave no slot to work in.
         pool.evict_all()
         route = route_to(goal, pool.slots, self._chunk.all_bars).deepest_first()
-        if (lacking := route.most_at_once() - pool.available) > 0:
-            size = show_size(lacking * self.launcher.shape.slot_bytes * 1.01)
+        needed = route.most_at_once()
+        if needed > pool.available:
+            if needed > MAX_CACHED_TERMS:
+                message = f"the formula needs more than the limit of {MAX_CACHED_TERMS} intermediate results at once"
+                raise UserError(message, hint="split the formula, or compute it with `kunbatch run`")
+            size = show_size((needed - pool.available) * self.launcher.shape.slot_bytes * 1.01)
             message = "the formula needs more intermediate results at once than the market has memory for"
             raise UserError(message, hint=f"raise the market's memory by {size}, or split the formula")
         return route

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
 
 from kunbatch.chunk import Chunk, Results
-from kunbatch.codegen.operator_kernels import has_variables
+from kunbatch.codegen.operator_kernels import has_variables, operator_kernel
 from kunbatch.codegen.render import sources
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
+from kunbatch.passes.insert_copies import COPIES
 from kunbatch.passes.simplify import simplify
 from kunbatch.plan import Plan
 from kunbatch.resident.evaluator import ResidentEvaluator
@@ -18,28 +23,51 @@ from kunbatch.runtime import kernel_cache
 from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
 from kunbatch.runtime.executor import CompiledEngine
 
-# About the least time that compiling a fused kernel takes, with either compiler.
-_COMPILE_SECONDS = 0.3
-# What it costs to write one node's values to memory and read them again, for each cell, on one core and on a GPU.
-_HOST_CELL_SECONDS = 1e-9
+# About the time that compiling a small fused kernel takes, with either compiler.
+_COMPILE_SECONDS = 0.5
+# What a node costs more as a kernel of its own: to prepare it, and for each cell on one core or on a GPU.
+_NODE_SECONDS = 2e-4
+_HOST_CELL_SECONDS = 4e-9
 _GPU_CELL_SECONDS = 1e-11
+# Compiling an operator serves all later formulas, so this many of the operators' kernels are not charged to a plan.
+_FREE_COMPILES = 24
 # The most slots for terms that several roots share.
 _SHARED_TERMS = 16
 # The host has each input and each result twice: as it was read or downloaded, and in its final form.
 _HOST_COPIES = 2
 
 
+@lru_cache(maxsize=256)
+def _uses(kernels: frozenset[Path]) -> Iterator[int]:
+    """Return this process's counter of the times that a plan with these uncompiled kernels has been asked for."""
+    return count(1)
+
+
 def is_quicker_than_compiling(engine: CompiledEngine, plan: Plan, shape: ResidentShape) -> bool:
     """Return whether the precompiled operators would finish before the plan's own kernels were compiled and run.
 
-    Compiling the operators is not counted. It is paid once for a machine, whereas a plan is compiled for each formula.
+    A plan that is asked for again and again is compiled once its uses have lost as much time as compiling takes.
     """
-    to_compile = sum(not kernel_cache.binary_path(engine.compiler, source).exists() for source in set(sources(plan)))
-    nodes = [node for kernel in plan.kernels for node in kernel.nodes]
-    compiles_saved = to_compile - sum(map(has_variables, nodes))
-    seconds_saved = _COMPILE_SECONDS * max(min(compiles_saved, 1), compiles_saved / engine.compilers)
+
+    def not_compiled(texts: Iterable[str]) -> frozenset[Path]:
+        paths = (kernel_cache.binary_path(engine.compiler, text) for text in set(texts))
+        return frozenset(path for path in paths if not path.exists())
+
+    def seconds_to_compile(kernels: int) -> float:
+        return _COMPILE_SECONDS * math.ceil(kernels / engine.compilers)
+
+    fused = not_compiled(sources(plan))
+    if not fused:
+        return False
+    nodes = [node for kernel in plan.kernels for node in kernel.nodes if node.args and node.op not in COPIES]
+    examples = {node.op: node for node in nodes if not has_variables(node)}.values()
+    operators = [operator_kernel(node, plan.precision) for node in examples]
+    missing = not_compiled(text for operator in operators for text in (operator.source, *operator.related))
+    charged = max(0, len(missing) - _FREE_COMPILES) + sum(map(has_variables, nodes))
+
     cell_seconds = _HOST_CELL_SECONDS / engine.threads if engine.is_host else _GPU_CELL_SECONDS
-    return len(nodes) * shape.cells * cell_seconds < seconds_saved
+    lost = next(_uses(fused)) * len(nodes) * (_NODE_SECONDS + shape.cells * cell_seconds)
+    return lost + seconds_to_compile(charged) < seconds_to_compile(len(fused))
 
 
 class PrecompiledEngine(Engine):

@@ -12,14 +12,16 @@ from kunbatch.codegen.interface import Figure
 from kunbatch.codegen.operator_kernels import SCORE_OPERANDS, score_source
 from kunbatch.ir.nodes import Node
 from kunbatch.ops.declare import ZERO
-from kunbatch.resident.evaluator import WORKING_SLOTS, ResidentEvaluator
+from kunbatch.resident.evaluator import ResidentEvaluator
 from kunbatch.resident.launcher import KernelCall
-from kunbatch.resident.steps import rank_within
+from kunbatch.resident.steps import rank_within, slots_needed
 from kunbatch.runtime import launch_config
 from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
 
 # The number of slots that a label keeps: one for its values, and one for its ranks.
 SLOTS_PER_LABEL = 2
+# The slots that correlating leaves for terms that the factors share.
+_SPARE_SLOTS = 8
 # The operand of a column that is left out.
 _NO_COLUMN = -1
 # Stands for the kernel that ranks the factors.
@@ -95,7 +97,8 @@ class KernelScorer(Scorer):
         As many left factors as fit stay on the device while all the right factors pass by.
         """
         evaluator = self._evaluator
-        at_once = max(1, evaluator.pool.available - WORKING_SLOTS)
+        working_slots = max((slots_needed(rank_within(factor)) for factor in {*left, *right}), default=0)
+        at_once = max(1, evaluator.pool.available - working_slots - _SPARE_SLOTS)
         for first in range(0, len(left), at_once):
             left_terms = [(rank_within(factor), self._members) for factor in left[first : first + at_once]]
             left_ranks = [evaluator.hold(term) for term in left_terms]

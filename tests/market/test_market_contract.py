@@ -342,6 +342,40 @@ def test_a_formula_that_is_too_wide_for_the_memory_fails_alone(engine):
         assert market.score(wide)["error"].is_null().all()
 
 
+def test_correlate_leaves_room_for_a_wide_formula(engine):
+    terms = [f"delta(close, {n})" for n in range(1, 30)]
+    wide = f"({' + '.join(terms)}) / ({' + '.join(f'abs({term})' for term in reversed(terms))})"
+    formulas = [*(f"close + {k} * signed" for k in range(60)), wide]
+    keys = {"engine": engine, **KEYS}
+    with Market(BARS, **keys) as market:
+        expected = market.correlate(formulas)
+    with Market(BARS, memory=str(parse_size(least_memory(BARS, **keys)) + 200_000), **keys) as market:
+        assert market.correlate(formulas).equals(expected)
+
+
+def test_a_formula_past_the_limit_is_not_told_to_add_memory():
+    terms = [f"(close + {n})" for n in range(600)]
+    with Market(BARS, engine="cpu", memory="1GB", **KEYS) as market:
+        message = refusal(market.compute, f"({' + '.join(terms)}) / ({' * '.join(reversed(terms))})")
+    assert "limit of 512" in message and "raise" not in message
+
+
+def test_a_lone_surrogate_is_an_error_in_its_own_row(opened):
+    scores = opened.score(["close", "close + \ud800"], label="next")
+    assert scores["error"].is_null().to_list() == [True, False]
+
+
+def test_stray_bars_are_treated_as_by_run_and_by_compute(project, caplog):
+    bars = BARS.filter((pl.col("date") != day(30)) | (pl.col("symbol") == "S00"))
+    project.bars(bars.to_arrow())
+    project.config(labels=LABELS)
+    assert_says(refusal(Market, project.file, engine="cpu"), f"{day(30)} has very few bars", "gaps: skip")
+    for source in (bars, project.config(**KEYS).file):
+        caplog.clear()
+        Market(source, engine="cpu").close()
+        assert f"{day(30)} has very few bars" in caplog.text
+
+
 def test_a_closed_market_refuses_and_its_results_stay(any_engine):
     with Market(BARS, engine=any_engine, **KEYS) as market:
         results = [market.compute(FORMULAS), market.score(FORMULAS, daily=True)]

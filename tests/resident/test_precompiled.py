@@ -14,7 +14,10 @@ from kunbatch.config import libraries
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.specs import Kind
+from kunbatch.pipeline.options import open_engine
 from kunbatch.resident.evaluator import WORKING_SLOTS
+from kunbatch.resident.executor import is_quicker_than_compiling
+from kunbatch.resident.launcher import ResidentShape
 from kunbatch.resident.steps import COLUMN_COPY, GRID_COPY, PANEL_COPY, slots_needed
 from kunbatch.runtime.kernel_cache import build
 
@@ -140,6 +143,20 @@ def test_compute_uses_fused_kernels_that_are_compiled_already(project, engine, m
     before = cached_files()
     assert_bit_identical(kunbatch.compute(market, {"f": "close * 2"}, engine=engine), written)
     assert before and cached_files() == before
+
+
+def test_a_plan_that_is_used_again_and_again_is_compiled(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
+    plan = project.config(factors={"f": "ts_mean(close, 17) * 3"}).program().plan
+    engine = open_engine("cpu", 1)
+    choices = [is_quicker_than_compiling(engine, plan, ResidentShape(2520, 500, "float32")) for _ in range(500)]
+    assert choices[0] and not choices[-1] and choices == sorted(choices, reverse=True)
+
+
+def test_a_library_is_compiled_if_its_operators_are_not(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
+    plan = project.config(include=["alpha158"]).program().plan
+    assert not is_quicker_than_compiling(open_engine("cpu", 2), plan, ResidentShape(2520, 30, "float32"))
 
 
 @pytest.mark.slow

@@ -13,11 +13,11 @@ from typing import Protocol
 
 import pyarrow.parquet as pq
 
-from kunbatch.commands.screen_emit import formula_file, free_names
-from kunbatch.commands.screen_files import check_paths, replacing
-from kunbatch.commands.screen_formulas import GivenFormulas
-from kunbatch.commands.screen_holdout import Holdout, Sample, split_times
-from kunbatch.commands.screen_picks import Pick, pick_formulas
+from kunbatch.commands.screen.emit import formula_file, free_names
+from kunbatch.commands.screen.files import check_paths, replacing
+from kunbatch.commands.screen.formulas import GivenFormulas
+from kunbatch.commands.screen.holdout import Holdout, Sample, split_times
+from kunbatch.commands.screen.picks import Pick, pick_formulas
 from kunbatch.config import Overrides
 from kunbatch.errors import GatheredErrors, UserError
 from kunbatch.market.candidates import Candidate, own_candidates
@@ -124,8 +124,8 @@ def screen(
     samples, holdout, held_out = split_times(market.rows, labels, request.start, request.end, request.holdout)
     scores, invalid = _score(market, candidates, samples, reporter)
     if request.out:
-        with replacing(request.out) as staged:
-            pq.write_table(score_table(scores), staged)
+        with replacing(request.out) as staged, staged.open("wb") as file:
+            pq.write_table(score_table(scores), file)
 
     picks = []
     if request.top:

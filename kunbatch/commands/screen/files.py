@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kunbatch.commands.screen_emit import MARKER
-from kunbatch.commands.screen_formulas import GivenFormulas
+from kunbatch.commands.screen.emit import MARKER
+from kunbatch.commands.screen.formulas import GivenFormulas
 from kunbatch.config import Config, Definition
 from kunbatch.errors import UserError
 from kunbatch.guards.saved_files import would_be_read

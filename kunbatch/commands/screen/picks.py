@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kunbatch.commands.screen_holdout import Sample
+from kunbatch.commands.screen.holdout import Sample
 from kunbatch.market.candidates import Candidate
 from kunbatch.market.open_market import OpenMarket
 from kunbatch.market.scores import FormulaScore, score_formulas

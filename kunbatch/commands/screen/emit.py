@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
-from kunbatch.commands.screen_holdout import Sample
-from kunbatch.commands.screen_picks import Pick
+from kunbatch.commands.screen.holdout import Sample
+from kunbatch.commands.screen.picks import Pick
 from kunbatch.config import Config, Definition, Text
 from kunbatch.errors import UserError
 from kunbatch.formula.parse import Form, parse
