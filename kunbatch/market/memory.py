@@ -14,7 +14,7 @@ from kunbatch.scoring.scorer import batch_capacity, figure_bytes
 from kunbatch.util.machine import total_memory
 from kunbatch.util.units import show_size
 
-# The share of a GPU's free memory that those terms take without a budget. Other programs may share the GPU.
+# The share of a GPU's free memory that the cache of terms takes without a budget. Other programs may share the GPU.
 _GPU_CACHE_SHARE = 1 / 4
 # The selections of bars that may have a grid on the device: all bars, the output's rows, and the members.
 _SELECTIONS = 3

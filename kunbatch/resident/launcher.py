@@ -29,6 +29,7 @@ _MARGIN = layout.SHORT_WINDOW * TILE
 # Scratch memory for each cell, and in all. Either is enough for the thread blocks that fill a GPU with cross-sections.
 _SCRATCH_CELL_BYTES = 64
 _MAX_SCRATCH_BYTES = 192 << 20
+# The host's memory for each cell: several arrays of int64 that index the bars, and temporary grids.
 _HOST_CELL_BYTES = 48
 # The number of bars that a thread places in a grid at a time.
 _BARS_PER_JOB = 1 << 18
@@ -63,7 +64,7 @@ class ResidentShape:
 
     @property
     def host_bytes(self) -> int:
-        """The host's bytes for the bars' cells and the selections, and for the grids while they are being built."""
+        """The host's bytes for the market's bookkeeping."""
         return _HOST_CELL_BYTES * self.cells
 
     def device_bytes(self, slots: int, selections: int) -> int:

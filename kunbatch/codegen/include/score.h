@@ -143,6 +143,12 @@ COLD void rank_among(int size, const scalar* ranks, const scalar* other, int mem
   barrier();
 }
 
+// Returns the Pearson correlation of two series of ranks as they stand, without the rounding in the results of `rank`.
+FN double correlate_whole_ranks(int size, const scalar* x, const scalar* y, int with_x, int with_y, double* parts) {
+  return Correlation(size, x, y, parts, [&](wide share) { return twice_rank_from(share, with_x) - (with_x + 1.0); },
+                     [&](wide share) { return twice_rank_from(share, with_y) - (with_y + 1.0); }).value;
+}
+
 // Returns the Spearman correlation of two series, from the ranks of each among all the members that have it.
 FN double correlate_ranks(int size, const scalar* x, const scalar* y, const Correlation& members, double* parts,
                           Scratch scratch) {
@@ -157,14 +163,7 @@ FN double correlate_ranks(int size, const scalar* x, const scalar* y, const Corr
   };
   const scalar* const x_ranks = among_pairs(x, y, members.with_x);
   const scalar* const y_ranks = among_pairs(y, x, members.with_y);
-  const auto centred = [&](wide share) { return twice_rank_from(share, members.with_both) - (members.with_both + 1.0); };
-  return Correlation(size, x_ranks, y_ranks, parts, centred, centred).value;
-}
-
-// Returns the Pearson correlation of two series of ranks as they stand, without the rounding in the results of `rank`.
-FN double correlate_whole_ranks(int size, const scalar* x, const scalar* y, int with_x, int with_y, double* parts) {
-  return Correlation(size, x, y, parts, [&](wide share) { return twice_rank_from(share, with_x) - (with_x + 1.0); },
-                     [&](wide share) { return twice_rank_from(share, with_y) - (with_y + 1.0); }).value;
+  return correlate_whole_ranks(size, x_ranks, y_ranks, members.with_both, members.with_both, parts);
 }
 
 // Writes each Figure at one time, as float64 values laid out as [figure][time].
