@@ -418,7 +418,7 @@ def _show_look_backs(program: Program) -> None:
     _print_table(("factor", "look-back"), [(factor.name, look_backs[factor.node]) for factor in formulas.factors])
     if formulas.labels:
         label_rows = [
-            (label.name, look_backs[label.node], program.lookaheads.get(label.node, 0)) for label in formulas.labels
+            (label.name, look_backs[label.node], program.label_look_aheads[label.name]) for label in formulas.labels
         ]
         _print_line()
         _print_table(("label", "look-back", "look-ahead"), label_rows)

@@ -78,7 +78,7 @@ def resolve(config: Config, columns: Mapping[str, ColumnFacts] | None, diagnosti
 
 
 class FormulaResolver:
-    """A config's graph, with a method that resolves any number of further formulas as if they were its factors."""
+    """A config's graph, which can also resolve formulas from outside the config as if they were its factors."""
 
     def __init__(self, config: Config, columns: Mapping[str, ColumnFacts] | None, diagnostics: Diagnostics) -> None:
         """Build the config's graph as `resolve` does, but accept a config that has no factor and no label."""
@@ -127,6 +127,11 @@ class FormulaResolver:
         assert factor is not None
         assert not factor.node.leads
         return factor
+
+
+def is_no_post(post: Text) -> bool:
+    """Return whether a `post` is `none`, which leaves the factor as it is."""
+    return post.value.strip().casefold() == "none"
 
 
 def _mask_incomplete(label: Node) -> Node:
@@ -222,7 +227,7 @@ class _Resolver:
 
     def _applies(self, post: Text) -> bool:
         """Return whether a `post` is a formula rather than `none`. Record an error if the formula does not use x."""
-        if post.value.strip().casefold() == "none":
+        if is_no_post(post):
             return False
         if not re.search(r"(?<![\w$])x\b", post.value, re.IGNORECASE):
             hint = "x stands for the factor, as in `post: zscore(x)`"

@@ -25,7 +25,7 @@ class Entry:
     # For a function, this maps each parameter's case-folded name to its default, or to None if it has no default. For a
     # series, the field itself is None.
     parameters: Mapping[str, Term | None] | None = None
-    # Whether this is a further formula: one that is resolved after the config, and is in no scope.
+    # Whether this is a further formula: one that the config does not define, such as one given to `screen -f`.
     is_further: bool = False
 
     @property

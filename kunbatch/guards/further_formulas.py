@@ -33,7 +33,7 @@ class FormulaGuard:
         self._program = program
         self._dataset = dataset
         self._options = options
-        # The operators and the readings of columns that pass alone.
+        # The operators that pass alone, and the columns that do, each with the way in which it is read.
         self._passed: set[Hashable] = set()
         # The findings that took reading a file: each joined table's date columns, and each operator's refusal, if any.
         self._date_columns: dict[Source, list[str]] = {}

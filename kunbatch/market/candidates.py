@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
 
     name: str
     formula: Text
-    # The config's own factor, which is resolved already, or None for a further formula.
+    # The config's own factor, which is resolved already, or None for a formula that the config does not define.
     factor: Factor | None = None
 
 
@@ -43,7 +43,7 @@ class Label(NamedTuple):
 def labels_of(program: Program) -> list[Label]:
     """Return a program's labels."""
     return [
-        Label(label.name, simplified(label.node), program.lookaheads.get(label.node, 0))
+        Label(label.name, simplified(label.node), program.label_look_aheads[label.name])
         for label in program.formulas.labels
     ]
 

@@ -23,8 +23,8 @@ from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.scoring.kernel_scorer import KernelScorer
 from kunbatch.scoring.scorer import Scorer
 
-# The number of later readings, such as a text column's groups, that stay on the host in case the device evicts them.
-_READINGS_KEPT = 4
+# How many inputs read after opening, such as a text column's groups, stay on the host in case the device evicts them.
+_LATER_INPUTS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _InputReader:
             message, hint = self._refusals[node]
             raise UserError(message, hint=hint)
         self._later.move_to_end(node)
-        if len(self._later) > _READINGS_KEPT:
+        if len(self._later) > _LATER_INPUTS_KEPT:
             self._later.popitem(last=False)
         return self._later[node]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from kunbatch.market.open_market import OpenMarket
 from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE, q_values
 from kunbatch.scoring.summary import as_slice_if_unbroken, summarise_ics
 
-# Is called as soon as a candidate has been scored, with its error if it has one.
+# Receives each candidate as soon as it is scored, with its error if it has one.
 Callback = Callable[[Candidate, UserError | None], None]
 
 
@@ -47,18 +47,26 @@ class FormulaScore:
         return {name: value if value == value else None for name, value in vars(self).items()}
 
 
-_COLUMN_TYPES = {
-    "str": pa.string(),
-    "str | None": pa.string(),
-    "int | None": pa.int64(),
-    "bool | None": pa.bool_(),
-    "float": pa.float64(),
-}
-_SCORE_SCHEMA = pa.schema([(field.name, _COLUMN_TYPES[str(field.type)]) for field in fields(FormulaScore)])
+_NAME_FIELDS = [("factor", pa.string()), ("formula", pa.string()), ("label", pa.string())]
+_SCORE_FIELDS = [
+    *_NAME_FIELDS,
+    ("times", pa.int64()),
+    ("ic", pa.float64()),
+    ("rank_ic", pa.float64()),
+    ("rank_ic_t", pa.float64()),
+    ("p_value", pa.float64()),
+    ("q_value", pa.float64()),
+    ("significant", pa.bool_()),
+    ("coverage", pa.float64()),
+    ("error", pa.string()),
+]
 _DAILY_FIELDS = [
-    *(("factor", pa.string()), ("formula", pa.string()), ("label", pa.string())),
-    *(("ic", pa.float64()), ("rank_ic", pa.float64()), ("coverage", pa.float64())),
-    *(("symbols", pa.int64()), ("error", pa.string())),
+    *_NAME_FIELDS,
+    ("ic", pa.float64()),
+    ("rank_ic", pa.float64()),
+    ("coverage", pa.float64()),
+    ("symbols", pa.int64()),
+    ("error", pa.string()),
 ]
 
 
@@ -128,7 +136,7 @@ def _one_line(error: UserError) -> str:
 
 def score_table(scores: Sequence[FormulaScore]) -> pa.Table:
     """Return scores as a table, with null for each figure that is undefined."""
-    return pa.Table.from_pylist([score.as_row() for score in scores], _SCORE_SCHEMA)
+    return pa.Table.from_pylist([score.as_row() for score in scores], pa.schema(_SCORE_FIELDS))
 
 
 def daily_table(market: OpenMarket, candidates: Sequence[Candidate], labels: Sequence[Label], rows: range) -> pa.Table:

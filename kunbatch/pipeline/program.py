@@ -41,6 +41,11 @@ class Program:
         return lookaheads(self.roots)
 
     @cached_property
+    def label_look_aheads(self) -> dict[str, int]:
+        """For each label's name, how many later calendar rows the label can depend on."""
+        return {label.name: self.lookaheads.get(label.node, 0) for label in self.formulas.labels}
+
+    @cached_property
     def window_rows(self) -> dict[Node, int]:
         """For each result's node, how many earlier calendar rows its windows read.
 

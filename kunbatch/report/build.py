@@ -18,7 +18,7 @@ from kunbatch.pipeline.options import Options, Reporter
 from kunbatch.pipeline.program import Program
 from kunbatch.report.correlation import FactorCorrelation
 from kunbatch.report.cross_sections import GroupCodes
-from kunbatch.report.label_overlap import label_look_aheads, written_look_aheads
+from kunbatch.report.label_overlap import written_look_aheads
 from kunbatch.report.metrics import FIGURES
 from kunbatch.report.output_reader import RUN_FIRST, OutputFiles, OutputReader, find_output_files, open_reader
 from kunbatch.report.ranks import Indices
@@ -87,7 +87,7 @@ def make_report(program: Program, report_options: ReportOptions, options: Option
                 program, look_aheads, warnings = _as_written(program, written, config_changes)
             else:
                 warnings = staleness.check()
-                look_aheads = label_look_aheads(program)
+                look_aheads = program.label_look_aheads
 
             # 3. Scan it.
             views = _make_views(written, reader, report_options, stack)
@@ -135,7 +135,7 @@ def _as_written(
     """
     warning = "these scores are of what the last run wrote, which was not checked against the input"
     if not config_changes:
-        return program, label_look_aheads(program), [warning]
+        return program, program.label_look_aheads, [warning]
     output_settings = replace(program.config.output, every=written.footers[-1].get("every"))
     config = replace(program.config, output=output_settings)
     warnings = [f"changed since the last run: {some_of(config_changes, 5)}; {warning}"]

@@ -18,11 +18,6 @@ from kunbatch.report.output_reader import RUN_FIRST, OutputFiles
 _HELPER_CALL = re.compile(r"(\b_|__)\w+\(")
 
 
-def label_look_aheads(program: Program) -> dict[str, int]:
-    """Return each label's look-ahead in calendar rows."""
-    return {label.name: program.lookaheads.get(label.node, 0) for label in program.formulas.labels}
-
-
 def written_look_aheads(config: Config, written: OutputFiles) -> dict[str, int]:
     """Return each label's look-ahead according to the formulas in the output's footer.
 
@@ -38,7 +33,7 @@ def written_look_aheads(config: Config, written: OutputFiles) -> dict[str, int]:
         settings=Settings(),
     )
     try:
-        return label_look_aheads(Program(footer_config, resolve(footer_config, None, Diagnostics())))
+        return Program(footer_config, resolve(footer_config, None, Diagnostics())).label_look_aheads
     except UserError as error:
         message = f"cannot tell how far the labels in {written.output.folder} look ahead: {error.message}"
         raise UserError(message, hint=RUN_FIRST) from error

@@ -18,6 +18,7 @@ from kunbatch.report.metrics import FIGURES
 from kunbatch.report.ranks import Indices, Numbers
 from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE, q_values, t_statistic
 from kunbatch.scoring.summary import strength_key, summarise_ics
+from kunbatch.util.json_values import finite_or_none
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """Return the report as dicts and lists for JSON. NaN and infinity become None, as JSON cannot hold them."""
-        return asdict(self, dict_factory=lambda items: {name: _finite_or_none(value) for name, value in items})
-
-
-def _finite_or_none(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_finite_or_none, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return asdict(self, dict_factory=lambda items: {name: finite_or_none(value) for name, value in items})
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,10 @@ def summarise_ics(
         lag = lag_for(rows[has_ic], look_ahead)
     if not times:
         return IcSummary(0, math.nan, math.nan, math.nan, lag, math.nan)
+    mean_ic = float(ic[has_ic].sum()) / times
+    mean_rank_ic = float(rank_ic.sum()) / times
     t = t_statistic(rank_ic, lag)
-    return IcSummary(
-        times, float(ic[has_ic].sum()) / times, float(rank_ic.sum()) / times, t, lag, p_value(t, lag, times)
-    )
+    return IcSummary(times, mean_ic, mean_rank_ic, t, lag, p_value(t, lag, times))
 
 
 def strength_key(rank_ic_t: float, rank_ic: float) -> tuple[float, float]:

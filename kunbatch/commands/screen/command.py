@@ -26,6 +26,7 @@ from kunbatch.market.opening import open_files
 from kunbatch.market.scores import FormulaScore, score_formulas, score_table
 from kunbatch.pipeline.options import Options, Reporter
 from kunbatch.scoring.summary import strength_key
+from kunbatch.util.json_values import finite_or_none
 from kunbatch.util.units import show_count
 
 # The number of invalid formulas whose errors are shown in full.
@@ -94,9 +95,7 @@ class Screening:
 
 def _to_json(record: FormulaScore | Pick) -> dict[str, object]:
     """Return a record's fields, with None for NaN and the infinities, which JSON lacks."""
-    values = {field.name: getattr(record, field.name) for field in fields(record)}
-    undefined = [name for name, value in values.items() if isinstance(value, float) and not math.isfinite(value)]
-    return values | dict.fromkeys(undefined)
+    return {field.name: finite_or_none(getattr(record, field.name)) for field in fields(record)}
 
 
 def screen(

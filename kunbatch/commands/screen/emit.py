@@ -15,6 +15,7 @@ from kunbatch.commands.screen.holdout import Sample
 from kunbatch.commands.screen.picks import Pick
 from kunbatch.config import Config, Definition, Text
 from kunbatch.errors import UserError
+from kunbatch.formula.lower import is_no_post
 from kunbatch.formula.parse import Form, parse
 from kunbatch.market.candidates import Candidate
 
@@ -85,9 +86,9 @@ def _signed_factor(formula: str, sign: int, own: Definition | None, config: Conf
     if own and own.post:
         post = own.post
         keys["post"] = post.value
-        if _applies(post):
+        if not is_no_post(post):
             keys |= _context(own, config)
-    if sign < 0 and post and _applies(post):
+    if sign < 0 and post and not is_no_post(post):
         # The sign must go outside the post, because one such as abs(x) or max(x, 0) would not pass it on.
         keys["post"] = f"-({post.value.strip()})"
     elif sign < 0:
@@ -102,10 +103,6 @@ def _context(own: Definition, config: Config) -> dict[str, object]:
         hint = "give the factor a name of letters, digits and _, and write its `post` into its formula"
         raise UserError(message, at=own.head.span, hint=hint)
     return {"for": {variable: [text.value] for variable, text in own.bindings.items()}} if own.bindings else {}
-
-
-def _applies(post: Text) -> bool:
-    return post.value.strip().casefold() != "none"
 
 
 def _is_a_name(head: Text, syntax: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pyarrow as pa
@@ -17,11 +16,8 @@ from kunbatch.errors import UserError
 def load_files(files: Sequence[InputFile], threads: int) -> list[InputFile]:
     """Return the files with their bytes in memory. The caller must check afterwards that no file has changed."""
     is_remote = any(file.is_remote for file in files)
-    pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else threads)
-    try:
+    with object_store.reading_pool(threads, is_remote=is_remote) as pool:
         return list(pool.map(_load, files))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _load(file: InputFile) -> InputFile:

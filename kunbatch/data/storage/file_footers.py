@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, groupby
 
@@ -61,11 +60,8 @@ def _read_all(files: Sequence[ListedFile]) -> list[Footer]:
         same_store = list(group)
         size = 1 if store else _FOOTERS_PER_CALL
         batches.extend(same_store[start : start + size] for start in range(0, len(same_store), size))
-    pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else MAX_READERS)
-    try:
+    with object_store.reading_pool(MAX_READERS, is_remote=is_remote) as pool:
         return list(chain.from_iterable(pool.map(_read_batch, batches)))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def open_files(found: Sequence[ListedFile], known: Mapping[str, Footer], layouts: Layouts) -> list[InputFile]:

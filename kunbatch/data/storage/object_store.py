@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -16,7 +17,7 @@ from kunbatch.config import Url
 from kunbatch.errors import KunbatchError, MachineError, UserError
 
 # The number of concurrent requests. It does not depend on the number of cores, as requests wait for the network.
-REQUESTS = 16
+_REQUESTS = 16
 # Without a limit, Google's client retries for a quarter of an hour.
 _DEFAULT_OPTIONS = {"s3": "", "gs": "retry_limit_seconds=20"}
 # pyarrow reports a store's response only as text, so errors have to be classified by their messages.
@@ -25,6 +26,16 @@ _TRANSIENT_ERROR = re.compile(
     r"NETWORK_CONNECTION|UNAVAILABLE|SLOW_DOWN|THROTTLING|TIMEOUT|INTERNAL|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
     r"|HTTP status (5|408|429)|curlCode|CURL error"
 )
+
+
+@contextmanager
+def reading_pool(local_threads: int, *, is_remote: bool) -> Iterator[ThreadPoolExecutor]:
+    """Provide the threads that read input files. Reads that have not started when the block ends are cancelled."""
+    pool = ThreadPoolExecutor(_REQUESTS if is_remote else local_threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def store_error(error: Exception, url: Url) -> KunbatchError | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 from kunbatch.data.storage import object_store
@@ -36,8 +36,7 @@ def read_in_order(
         return list(file_batch.apply(read))
 
     is_remote = any(file_batch.file.is_remote for file_batch in file_batches)
-    pool = ThreadPoolExecutor(object_store.REQUESTS if is_remote else min(threads, MAX_READERS))
-    try:
+    with object_store.reading_pool(min(threads, MAX_READERS), is_remote=is_remote) as pool:
         while waiting or started:
             while waiting and (cost := _cost_in_rows(waiting[0])) <= budget:
                 started.append((pool.submit(read_whole, waiting.popleft()), cost))
@@ -48,8 +47,6 @@ def read_in_order(
                 yield started.popleft()[0].result()
             else:
                 yield waiting.popleft().apply(read)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _cost_in_rows(file_batch: FileBatch) -> int:
