@@ -35,7 +35,10 @@ from kunbatch.scoring.scorer import Scorer
 
 # If a market is opened for at most this many formulas, it reads only the columns that they use.
 _FEW_FORMULAS = 200
-_UNKNOWN_OVERLAP = "label {!r} has no lead(), so its overlap is unknown, and it is scored as if it spanned one row"
+_UNKNOWN_OVERLAP = (
+    "label {!r} has no lead(), so kunbatch cannot tell how far it looks ahead\n"
+    "hint: write it with lead(); otherwise its t-statistics may be too large, and it may reach into a hold-out"
+)
 
 # Receives a candidate with its error, or with its figures as [label, Figure, cross-section of the members].
 Receiver = Callable[[Candidate, NDArray[np.float64] | UserError], None]

@@ -71,6 +71,13 @@ def test_start_and_end_bound_the_hold_out_and_none_turns_it_off(project):
     assert "nothing held out" in screen(project, *options, "--holdout", "none").stdout
 
 
+def test_a_label_without_lead_is_named_in_a_warning(project):
+    project.config(labels={**LABELS, "stored": "volume"})
+    warnings = screen(project, "-f", "signal", "--holdout", day(60)).stderr
+    assert_says(warnings, "label 'stored' has no lead()", "write it with lead()", "hold-out")
+    assert warnings.count("has no lead()") == 1
+
+
 def test_each_label_stops_short_of_the_hold_out_by_its_own_look_ahead(project):
     result = screen_json(project, "-f", "signal", "--holdout", day(60))
     assert [score["times"] for score in result["scores"]] == [59, 55]
