@@ -303,9 +303,10 @@ def show_screening(screening: Screening) -> None:
     for number, sample in enumerate(screening.samples):
         if number:
             _print_line()
-        look_ahead = show_count(sample.label.look_ahead, "row")
-        _print_line(f"label {sample.label.name} looks {look_ahead} ahead; scored from {sample.first} to {sample.last}")
-        _show_ranking(screening.ranked(sample.label.name))
+        label = sample.label
+        rows = "an unknown number of rows" if label.why_look_ahead_is_unknown else show_count(label.look_ahead, "row")
+        _print_line(f"label {label.name} looks {rows} ahead; scored from {sample.first} to {sample.last}")
+        _show_ranking(screening.ranked(label.name))
     if screening.picks is not None:
         _show_picks(screening)
     elif screening.holdout:

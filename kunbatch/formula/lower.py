@@ -36,6 +36,8 @@ class Factor:
     name: str
     node: Node
     definition: Definition
+    # For a label, the first input column that it reads and that another output wrote as a label.
+    stored_label: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,7 +225,9 @@ class _Resolver:
             node = self._evaluate(post, self.evaluator.builder.result, is_label, x=node)
         if not node:
             return None
-        return Factor(entry.name, _mask_incomplete(node) if is_label else node, definition)
+        if is_label:
+            return Factor(entry.name, _mask_incomplete(node), definition, self._stored_label_in(node))
+        return Factor(entry.name, node, definition)
 
     def _applies(self, post: Text) -> bool:
         """Return whether a `post` is a formula rather than `none`. Record an error if the formula does not use x."""
@@ -250,13 +254,17 @@ class _Resolver:
     def refuse_stored_labels(self, result: Node, entry: Entry) -> None:
         """Refuse a formula that reads a label from another kunbatch output. Only labels may read such a column."""
         definition = entry.definition
-        if not self.stored_labels or definition.role is Role.LABEL:
-            return
-        inputs = (node.attributes["column"] for node in topological([result]) if node.kind is Kind.INPUT)
-        if name := next((name for name in inputs if name in self.stored_labels), None):
+        if definition.role is not Role.LABEL and (name := self._stored_label_in(result)):
             message = f"{entry.title} would see the future: it reads {name!r}, a label of {self.stored_labels[name]}"
             at = definition.included_at or definition.formula.span
             self.diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
+
+    def _stored_label_in(self, result: Node) -> str | None:
+        """Return the first column that a formula reads and that another output wrote as a label."""
+        if not self.stored_labels:
+            return None
+        inputs = (node.attributes["column"] for node in topological([result]) if node.kind is Kind.INPUT)
+        return next((name for name in inputs if name in self.stored_labels), None)
 
     def check(self, entries: Iterable[Entry], scope: Scope) -> None:
         """Record the errors in definitions that the run may not compute.

@@ -38,12 +38,21 @@ class Label(NamedTuple):
     graph: Resolved
     # The number of later calendar rows that it reads.
     look_ahead: int
+    # A column that it reads and that another output wrote as a label. That column looks further ahead.
+    stored_label: str | None
+
+    @property
+    def why_look_ahead_is_unknown(self) -> str | None:
+        """Why `look_ahead` may be too small, in words that follow the label's name, or None if it is exact."""
+        if self.stored_label:
+            return f"reads {self.stored_label!r}, a label of another output"
+        return None if self.look_ahead else "has no lead()"
 
 
 def labels_of(program: Program) -> list[Label]:
     """Return a program's labels."""
     return [
-        Label(label.name, simplified(label.node), program.label_look_aheads[label.name])
+        Label(label.name, simplified(label.node), program.label_look_aheads[label.name], label.stored_label)
         for label in program.formulas.labels
     ]
 

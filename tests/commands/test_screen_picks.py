@@ -73,9 +73,25 @@ def test_start_and_end_bound_the_hold_out_and_none_turns_it_off(project):
 
 def test_a_label_without_lead_is_named_in_a_warning(project):
     project.config(labels={**LABELS, "stored": "volume"})
-    warnings = screen(project, "-f", "signal", "--holdout", day(60)).stderr
-    assert_says(warnings, "label 'stored' has no lead()", "write it with lead()", "hold-out")
-    assert warnings.count("has no lead()") == 1
+    result = screen(project, "-f", "signal", "--holdout", day(60))
+    assert_says(result.stderr, "label 'stored' has no lead()", "write it with lead()", "hold-out")
+    assert result.stderr.count("has no lead()") == 1
+    assert_says(result.stdout, "label five looks 5 rows ahead", "label stored looks an unknown number of rows ahead")
+
+
+@pytest.mark.parametrize("formula", ["five", "rank(FIVE)", "lead(five, 1)"])
+@pytest.mark.parametrize("tables", [{"input": "out"}, {"joins": ["out"]}])
+def test_a_label_that_reads_the_label_of_another_output_gets_no_hold_out(project, formula, tables):
+    project.config(factors={"idea": "signal"}, labels=LABELS).run()
+    project.config(**tables, output="later", labels={"reused": formula, "own": "lead(idea, 2)"})
+    for options in (["--top", 1], ["--holdout", day(60)]):
+        message = refusal(project, "-f", "idea", *options)
+        assert_says(message, "label 'reused' may reach into the hold-out", "it reads 'five'", "--holdout none")
+
+    result = screen(project, "-f", "idea", "--top", 1, "--holdout", "none")
+    assert_says(result.stderr, "label 'reused' reads 'five', a label of another output")
+    assert_says(result.stdout, "label reused looks an unknown number of rows ahead", "picked 1")
+    assert screen_json(project, "-f", "idea", "--top", 1, "--label", "own")["holdout"] == str(day(90))
 
 
 def test_each_label_stops_short_of_the_hold_out_by_its_own_look_ahead(project):

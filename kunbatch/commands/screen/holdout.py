@@ -52,7 +52,10 @@ def parse_holdout(option: str | None, *, is_picking: bool) -> Holdout:
 def split_times(
     market_rows: MarketRows, labels: Sequence[Label], start: date | None, end: date | None, holdout: Holdout
 ) -> Split:
-    """Split the times from `start` to `end` at the hold-out. Raise a UserError if either side has no time."""
+    """Split the times from `start` to `end` at the hold-out.
+
+    Raise a UserError if either side has no time, or if a label cannot be kept out of the hold-out.
+    """
     rows = market_rows.between(start, end)
     times = market_rows.members.rows[market_rows.cross_sections_in(rows)]
 
@@ -76,6 +79,7 @@ def split_times(
 
     samples = []
     for label in labels:
+        _refuse_stored_label(label)
         own_times = times[times + label.look_ahead < held_out.start]
         if not len(own_times):
             message = f"a hold-out from {first_day} leaves no time to score"
@@ -84,3 +88,11 @@ def split_times(
             raise UserError(message, hint=hint)
         samples.append(sample(label, own_times))
     return Split(samples, first_day, held_out)
+
+
+def _refuse_stored_label(label: Label) -> None:
+    """Refuse a label that reads another output's label, whose look-ahead counts the rows of another calendar."""
+    if label.stored_label:
+        message = f"label {label.name!r} may reach into the hold-out: it {label.why_look_ahead_is_unknown}"
+        hint = "write the label's formula in this config, with lead(), and join the bars that it needs"
+        raise UserError(message, hint=f"{hint}; or give --holdout none")
