@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cache
@@ -216,7 +215,6 @@ def _score_schema() -> pl.Schema:
 def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:
     """Open a config or a frame, with the keywords that belong to it."""
     from kunbatch.commands import dataframes
-    from kunbatch.config import Overrides
     from kunbatch.config.paths import expand_home
     from kunbatch.market.opening import open_files, open_frame
 
@@ -227,24 +225,12 @@ def _open(source: object, keys: _MarketKeys, threads: int) -> OpenedInput:
             raise TypeError(f"Market() takes {min(misplaced)!r} only with a frame; set it in the config instead")
         if not isinstance(source, Mapping):
             return open_files(expand_home(source), param_overrides(keys.get("params")))
-        config = {**source, "joins": dataframes.joins_to_arrow(_detached(source.get("joins")))}
+        config = {**source, "joins": dataframes.joins_to_arrow(source.get("joins"))}
         return open_files(config, param_overrides(keys.get("params")))
-    table = dataframes.to_arrow(_detached(source), is_wide=bool(keys.get("wide")), taker="besides a config, Market()")
-    config = nest_config_keys({**keys, "joins": dataframes.joins_to_arrow(_detached(keys.get("joins")))})
-    return open_frame(table, config, Overrides(), threads)
-
-
-def _detached(value: object) -> object:
-    """Return a frame or a value of `joins`, with a copy in place of each pandas frame.
-
-    Arrow shares a pandas frame's memory, which the caller may change in place before the market reads a group key.
-    """
-    if isinstance(value, list | tuple):
-        return [_detached(item) for item in value]
-    if isinstance(value, Mapping):
-        return {key: _detached(item) for key, item in value.items()}
-    pandas = sys.modules.get("pandas")
-    return value.copy() if pandas and isinstance(value, pandas.DataFrame) else value
+    frame = dataframes.detached(source)
+    table = dataframes.to_arrow(frame, is_wide=bool(keys.get("wide")), taker="besides a config, Market()")
+    config = nest_config_keys({**keys, "joins": dataframes.joins_to_arrow(keys.get("joins"))})
+    return open_frame(table, config, threads)
 
 
 def _texts(given: object, rule: str) -> list[str]:

@@ -39,8 +39,16 @@ def to_arrow(frame: Any, *, is_wide: bool, taker: str = "compute()") -> pa.Table
     raise TypeError(message)
 
 
+def detached(frame: Any) -> Any:
+    """Return a copy of a pandas frame, or any other frame as it is.
+
+    Arrow shares a pandas frame's memory, which the caller may change in place while a market still reads from it.
+    """
+    return frame.copy() if _is_from("pandas", frame) else frame
+
+
 def joins_to_arrow(joins: object) -> object:
-    """Return a value of `joins` with each of its frames converted to an Arrow table."""
+    """Return a value of `joins` with each of its frames detached, and converted to an Arrow table."""
     if isinstance(joins, list | tuple):
         return [joins_to_arrow(entry) for entry in joins]
     if isinstance(joins, Mapping):
@@ -54,7 +62,7 @@ def _paths_to_arrow(paths: object, *, is_wide: bool) -> object:
         return [_paths_to_arrow(path, is_wide=is_wide) for path in paths]
     if paths is None or isinstance(paths, str | PathLike):
         return paths
-    return to_arrow(paths, is_wide=is_wide, taker="in place of a path, `joins`")
+    return to_arrow(detached(paths), is_wide=is_wide, taker="in place of a path, `joins`")
 
 
 def _from_pandas(frame: Any, is_wide: bool) -> pa.Table:

@@ -81,6 +81,11 @@ class Definition:
     # definition point to that entry.
     included_at: SourceSpan | None = None
 
+    @property
+    def error_span(self) -> SourceSpan:
+        """The place that an error about the whole formula points to."""
+        return self.included_at or self.formula.span
+
 
 @dataclass(frozen=True)
 class Library:

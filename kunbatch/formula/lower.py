@@ -209,7 +209,7 @@ class _Resolver:
         try:
             return convert(value)
         except UserError as error:
-            at = entry.definition.included_at or entry.definition.formula.span
+            at = entry.definition.error_span
             self.diagnostics.add(UserError(entry.locate(error.message), at=at, hint=error.hint))
             return None
 
@@ -256,8 +256,8 @@ class _Resolver:
         definition = entry.definition
         if definition.role is not Role.LABEL and (name := self._stored_label_in(result)):
             message = f"{entry.title} would see the future: it reads {name!r}, a label of {self.stored_labels[name]}"
-            at = definition.included_at or definition.formula.span
-            self.diagnostics.add(UserError(message, at=at, hint="only formulas under `labels` may read a label"))
+            hint = "only formulas under `labels` may read a label"
+            self.diagnostics.add(UserError(message, at=definition.error_span, hint=hint))
 
     def _stored_label_in(self, result: Node) -> str | None:
         """Return the first column that a formula reads and that another output wrote as a label."""

@@ -36,10 +36,10 @@ def open_files(given: ConfigSource, overrides: Overrides) -> OpenedInput:
     return _bind(config, open_config_tables(config, diagnostics, {}, frames), diagnostics)
 
 
-def open_frame(table: pa.Table, config_keys: Mapping[str, object], overrides: Overrides, threads: int) -> OpenedInput:
+def open_frame(table: pa.Table, config_keys: Mapping[str, object], threads: int) -> OpenedInput:
     """Open a table, whose rows may be in any order, as the bars of the config that `config_keys` describes."""
     diagnostics = Diagnostics()
-    config, frames = _load_config(config_keys, overrides, diagnostics)
+    config, frames = _load_config(config_keys, Overrides(), diagnostics)
     tables, _ = open_frame_tables(table, config, diagnostics, frames)
     opened = _bind(config, tables, diagnostics)
     dataset, _ = scan_frame(opened.program, opened.inputs, threads)

@@ -115,5 +115,5 @@ def _narrowed(selection: Selection, condition: NDArray[np.floating]) -> Selectio
 
 def _selection(bars: NDArray[np.int64], rows: NDArray[np.int64]) -> Selection:
     """Return the selection of these bars, given the calendar row of each."""
-    starts = run_starts(rows) if len(rows) else np.empty(0, np.int64)
+    starts = run_starts(rows)
     return Selection(bars, rows[starts], np.append(starts, len(bars)).astype(np.int32))

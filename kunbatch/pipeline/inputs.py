@@ -20,7 +20,7 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.opener import Opener
 from kunbatch.data.storage.object_store import forget_connections
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.errors import Diagnostics, SourceSpan, UserError
+from kunbatch.errors import Diagnostics, UserError
 from kunbatch.formula.lower import Factor, resolve
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
@@ -127,23 +127,19 @@ def _wanted_columns(program: Program, tables: Tables, diagnostics: Diagnostics) 
         # message can name it.
         if column.is_used_as_numbers and column.name in text_columns:
             reader = _first_reader(node, program)
-            column = replace(column, first_formula=(reader.name, _span_of(reader)))
+            column = replace(column, first_formula=(reader.name, reader.definition.error_span))
         wanted.append(column)
     return wanted
 
 
 def unreadable_column_error(cause: UserError, reader: Factor) -> UserError:
     """Return the error for a column that cannot be read, pointing to a formula that reads the column."""
-    return UserError(f"{cause.message}; {reader.name!r} reads it", at=_span_of(reader), hint=cause.hint)
+    return UserError(f"{cause.message}; {reader.name!r} reads it", at=reader.definition.error_span, hint=cause.hint)
 
 
 def _first_reader(column: Node, program: Program) -> Factor:
     """Return the first formula that reads an input column."""
     return next(result for result in program.formulas.results if column in topological([result.node]))
-
-
-def _span_of(factor: Factor) -> SourceSpan:
-    return factor.definition.included_at or factor.definition.formula.span
 
 
 def _kept_columns(config: Config, tables: Tables, diagnostics: Diagnostics) -> dict[str, Column]:

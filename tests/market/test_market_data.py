@@ -63,7 +63,7 @@ def from_files(project, chunk_rows=None, **keys):
 
 
 def from_frame(table, **keys):
-    return Opened(open_frame(table, keys, Overrides(), 2))
+    return Opened(open_frame(table, keys, 2))
 
 
 def shuffled(table):
