@@ -358,7 +358,7 @@ def report_command(
             max=10**7,
             metavar="N",
             help="Newey-West lag for the IC's t-statistic, in rows. "
-            "Default: twice the number of rows that the label looks ahead.",
+            "Default: twice the number of rows that the label looks ahead, or an estimate if that is unknown.",
         ),
     ] = None,
     as_written: Annotated[

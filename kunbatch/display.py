@@ -304,7 +304,7 @@ def show_screening(screening: Screening) -> None:
         if number:
             _print_line()
         label = sample.label
-        rows = "an unknown number of rows" if label.why_look_ahead_is_unknown else show_count(label.look_ahead, "row")
+        rows = show_count(label.look_ahead, "row") if label.look_ahead else "an unknown number of rows"
         _print_line(f"label {label.name} looks {rows} ahead; scored from {sample.first} to {sample.last}")
         _show_ranking(screening.ranked(label.name))
     if screening.picks is not None:

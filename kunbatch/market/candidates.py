@@ -36,25 +36,25 @@ class Label(NamedTuple):
 
     name: str
     graph: Resolved
-    # The number of later calendar rows that it reads.
+    # The number of later calendar rows that it reads, or 0 if that is unknown.
     look_ahead: int
-    # A column that it reads and that another output wrote as a label. That column looks further ahead.
+    # A column that it reads and that another output wrote as a label.
     stored_label: str | None
 
     @property
-    def why_look_ahead_is_unknown(self) -> str | None:
-        """Why `look_ahead` may be too small, in words that follow the label's name, or None if it is exact."""
-        if self.stored_label:
-            return f"reads {self.stored_label!r}, a label of another output"
-        return None if self.look_ahead else "has no lead()"
+    def why_unknown(self) -> str:
+        """The reason why the look-ahead is unknown, such as "has no lead()"."""
+        return f"reads {self.stored_label!r}, a label of another output" if self.stored_label else "has no lead()"
 
 
 def labels_of(program: Program) -> list[Label]:
     """Return a program's labels."""
-    return [
-        Label(label.name, simplified(label.node), program.label_look_aheads[label.name], label.stored_label)
-        for label in program.formulas.labels
-    ]
+    labels = []
+    for label in program.formulas.labels:
+        # Another output's label looks ahead too, by rows of that output's calendar.
+        look_ahead = 0 if label.stored_label else program.label_look_aheads[label.name]
+        labels.append(Label(label.name, simplified(label.node), look_ahead, label.stored_label))
+    return labels
 
 
 def own_candidates(factors: Sequence[Factor]) -> list[Candidate]:

@@ -37,7 +37,7 @@ from kunbatch.scoring.scorer import Scorer
 _FEW_FORMULAS = 200
 _UNKNOWN_OVERLAP = (
     "label {!r} {}, so kunbatch cannot tell how far it looks ahead\n"
-    "hint: write it with lead() of the bars; otherwise its t may be too large, and it may reach into a hold-out"
+    "hint: write it with lead(); otherwise its overlap is estimated from the ICs, and it cannot have a hold-out"
 )
 
 # Receives a candidate with its error, or with its figures as [label, Figure, cross-section of the members].
@@ -71,8 +71,8 @@ class OpenMarket:
         self._scorer: Scorer | None = None
         self._labels = {label.name.casefold(): label for label in labels_of(self.program)}
         for label in self._labels.values():
-            if reason := label.why_look_ahead_is_unknown:
-                reporter.warn(_UNKNOWN_OVERLAP.format(label.name, reason))
+            if not label.look_ahead:
+                reporter.warn(_UNKNOWN_OVERLAP.format(label.name, label.why_unknown))
 
     def _needs_of(self, candidates: Sequence[Candidate]) -> tuple[list[Node], int]:
         """Return the numeric columns that scoring these candidates reads, and the most terms that it computes."""

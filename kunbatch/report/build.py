@@ -31,7 +31,8 @@ from kunbatch.report.universe import UniverseReader, universe_to_compute
 
 _YEAR = "year"
 _UNKNOWN_OVERLAP = (
-    "label {!r} has no lead(), so its overlap is unknown\nhint: if it spans n rows, set --lag to twice that number"
+    "label {!r} has no lead(), so its overlap is estimated from the ICs\n"
+    "hint: if it spans n rows, set --lag to twice that number"
 )
 
 

@@ -18,6 +18,8 @@ _FIXED_B = (1.96, 2.9694, 0.4160, -0.5324)
 # slow-moving factors that are pure noise test as significant when the sample is four times as long as the label's
 # look-ahead.
 _EXTRA_SQUARE = 8
+# The constant in the rule of Andrews (1991) for the lag of Bartlett weights.
+_ANDREWS = 1.1447
 _MIN_TIMES = 10
 _NORMAL_CRITICAL = 1.96
 FALSE_DISCOVERY_RATE = 0.05
@@ -34,6 +36,19 @@ def lag_for(rows: NDArray[np.int64], lookahead: int) -> int:
         return _LAG_PER_LOOKAHEAD * lookahead
     overlapped = rows.searchsorted(rows + lookahead, "right") - np.arange(1, len(rows) + 1)
     return _LAG_PER_LOOKAHEAD * int(overlapped.max(initial=1))
+
+
+def estimated_lag(series: NDArray[np.float64]) -> int:
+    """Return a Newey-West lag, of at least 2, for the ICs against a label whose look-ahead is unknown.
+
+    The more the labels overlap, the more consecutive ICs correlate. Andrews (1991) gives the lag for that correlation.
+    """
+    if not len(series) or series.min() == series.max():
+        return _LAG_PER_LOOKAHEAD
+    deviations = series - series.mean()
+    correlation = max(0, (deviations[1:] * deviations[:-1]).sum() / np.square(deviations).sum())
+    persistence = 2 * correlation / (1 - correlation**2)
+    return max(_LAG_PER_LOOKAHEAD, int(_ANDREWS * math.cbrt(len(series) * persistence**2)))
 
 
 def standard_error(series: NDArray[np.float64], lag: int) -> float:

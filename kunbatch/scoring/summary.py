@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.scoring.newey_west import lag_for, p_value, t_statistic
+from kunbatch.scoring.newey_west import estimated_lag, lag_for, p_value, t_statistic
 
 
 class IcSummary(NamedTuple):
@@ -39,13 +39,14 @@ def summarise_ics(
 ) -> IcSummary:
     """Summarise the ICs of cross-sections, which are NaN where they are undefined.
 
-    `rows` holds each cross-section's calendar row. If `lag` is None, the label's `look_ahead` sets the lag.
+    `rows` holds each cross-section's calendar row. If `lag` is None, the label's `look_ahead` sets the lag. A
+    `look_ahead` of 0 means that it is unknown, and the lag is then estimated from the rank ICs.
     """
     has_ic = as_slice_if_unbroken(np.flatnonzero(rank_ic == rank_ic))
     rank_ic = rank_ic[has_ic]
     times = len(rank_ic)
     if lag is None:
-        lag = lag_for(rows[has_ic], look_ahead)
+        lag = lag_for(rows[has_ic], look_ahead) if look_ahead else estimated_lag(rank_ic)
     if not times:
         return IcSummary(0, math.nan, math.nan, math.nan, lag, math.nan)
     mean_ic = float(ic[has_ic].sum()) / times

@@ -1,12 +1,13 @@
 """`screen --top` picks strong formulas that differ, and the hold-out has no part in the choice."""
 
+import json
 import random
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_says, day, slow_case
+from helpers import assert_says, cli, day, slow_case
 from screening import LABELS, given, noise_formulas, planted_market, refusal, screen, screen_json
 
 import kunbatch
@@ -73,10 +74,35 @@ def test_start_and_end_bound_the_hold_out_and_none_turns_it_off(project):
 
 def test_a_label_without_lead_is_named_in_a_warning(project):
     project.config(labels={**LABELS, "stored": "volume"})
-    result = screen(project, "-f", "signal", "--holdout", day(60))
+    result = screen(project, "-f", "signal")
     assert_says(result.stderr, "label 'stored' has no lead()", "write it with lead()", "hold-out")
     assert result.stderr.count("has no lead()") == 1
     assert_says(result.stdout, "label five looks 5 rows ahead", "label stored looks an unknown number of rows ahead")
+
+
+@pytest.mark.parametrize("gaps", ["missing", "skip"])
+def test_a_precomputed_label_gets_a_hold_out_once_its_look_ahead_is_stated(project, gaps):
+    project.config(labels={"plain": "gain", "stated": "gain + 0 * is_missing(lead(gain, 5))"}, gaps=gaps)
+    for options in (["--top", 1], ["--holdout", day(60)]):
+        message = refusal(project, "-f", "signal", *options)
+        assert_says(message, "label 'plain' may reach into the hold-out", "y + 0 * is_missing(lead(y, 5))")
+
+    (stated,) = screen_json(project, "-f", "signal", "--label", "stated", "--holdout", day(60))["scores"]
+    (plain,) = screen_json(project, "-f", "signal", "--label", "plain", "--end", day(54))["scores"]
+    assert (stated["times"], stated["ic"], stated["rank_ic"]) == (55, plain["ic"], plain["rank_ic"])
+
+
+def test_a_label_of_another_output_has_the_t_of_a_plain_column_and_of_the_report(project):
+    slow = {"idea": "ts_mean(volume, 20)"}
+    project.config(factors=slow, labels={"far": "lead(ts_sum(gain, 10), 10)"})
+    project.table("copy/bars", project.run())
+    project.config(input="copy", output="later", factors={"again": "idea"}, labels={"y": "far"}).run()
+    (reported,) = json.loads(cli("report", project.file, "--json").stdout)["scores"]
+    assert reported["lag"] > 2, "the lag of a label that spans one row"
+
+    project.config(input="out", output="later", labels={"y": "far + 0 * is_missing(lead(far, 1))"})
+    (screened,) = screen_json(project, "-f", "idea")["scores"]
+    assert screened["rank_ic_t"] == pytest.approx(reported["rank_ic_t"])
 
 
 @pytest.mark.parametrize("formula", ["five", "rank(FIVE)", "lead(five, 1)"])

@@ -7,6 +7,7 @@ from helpers import day
 from scipy import stats
 
 from kunbatch.scoring.newey_west import critical_t, lag_for, standard_error
+from kunbatch.scoring.summary import summarise_ics
 
 DAYS, SYMBOLS, NOISES = 500, 30, 200
 
@@ -94,3 +95,17 @@ def test_the_bar_holds_for_a_factor_that_never_changes(times, look_ahead):
     ts = [abs(ics.mean()) / standard_error(ics, lag) for ics in levels[:, look_ahead:] - levels[:, :-look_ahead]]
     # Of 4,000 tests at 5%, more than 233 come out once in a hundred tries.
     assert 20 < np.sum(np.array(ts) > critical_t(lag, times)) <= 233
+
+
+@pytest.mark.parametrize(("times", "span"), [(120, 1), (120, 5), (500, 5), (500, 20), (2500, 20), (2500, 60)])
+def test_the_bar_holds_for_a_label_whose_look_ahead_is_unknown(times, span):
+    levels = np.random.default_rng(3).normal(size=(4000, times + span)).cumsum(axis=1)
+    series = levels[:, span:] - levels[:, :-span]
+    p_values = np.array([summarise_ics(ics, ics, np.arange(times), look_ahead=0).p_value for ics in series])
+    assert 20 < np.sum(p_values < 0.05) <= 233
+
+
+@pytest.mark.parametrize("ics", [[], [0.3], [0.3] * 37, [0.3, -0.3] * 20])
+def test_ics_that_show_no_overlap_get_the_least_lag(ics):
+    ics = np.array(ics)
+    assert summarise_ics(ics, ics, np.arange(len(ics)), look_ahead=0).lag == 2

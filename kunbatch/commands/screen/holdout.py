@@ -79,7 +79,7 @@ def split_times(
 
     samples = []
     for label in labels:
-        _refuse_stored_label(label)
+        _require_look_ahead(label)
         own_times = times[times + label.look_ahead < held_out.start]
         if not len(own_times):
             message = f"a hold-out from {first_day} leaves no time to score"
@@ -90,9 +90,13 @@ def split_times(
     return Split(samples, first_day, held_out)
 
 
-def _refuse_stored_label(label: Label) -> None:
-    """Refuse a label that reads another output's label, whose look-ahead counts the rows of another calendar."""
+def _require_look_ahead(label: Label) -> None:
+    """Refuse a label whose look-ahead is unknown, because no gap before the hold-out is sure to be long enough."""
+    if label.look_ahead:
+        return
     if label.stored_label:
-        message = f"label {label.name!r} may reach into the hold-out: it {label.why_look_ahead_is_unknown}"
         hint = "write the label's formula in this config, with lead(), and join the bars that it needs"
-        raise UserError(message, hint=f"{hint}; or give --holdout none")
+    else:
+        hint = "if a column y already looks 5 rows ahead, write the label as y + 0 * is_missing(lead(y, 5))"
+    message = f"label {label.name!r} may reach into the hold-out: it {label.why_unknown}"
+    raise UserError(message, hint=f"{hint}; or give --holdout none")
