@@ -65,7 +65,7 @@ class MarketMemory:
         self._require(self.host_bytes, total_memory(), "this machine's memory is")
 
     def cache_slots(self, engine: Engine, budget: int | None) -> int:
-        """Return the number of further slots for terms that formulas share. Refuse a market that the engine lacks."""
+        """Return how many spare slots can cache shared terms. Refuse a market that does not fit on the engine."""
         free = engine.free_memory()
         if free is None:
             self._require(self.total_bytes, total_memory(), "this machine's memory is")

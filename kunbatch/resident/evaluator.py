@@ -43,7 +43,7 @@ class ResidentEvaluator(MarketEvaluator):
         return self.launcher.kernels_compiled
 
     def compile(self, nodes: Iterable[Node], sources: Iterable[str] = ()) -> None:
-        """Build the kernels for these nodes, and those with these sources, side by side."""
+        """Compile the kernels that these nodes need, and any further `sources`, in parallel."""
         wanted = []
         for node in (PANEL_COPY, COLUMN_COPY, *nodes):
             if has_variables(node):

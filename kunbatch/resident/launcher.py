@@ -142,7 +142,7 @@ class OperatorLauncher:
         return values.copy() if self.engine.is_host else values
 
     def compile(self, nodes: Iterable[Node], sources: Iterable[str] = ()) -> None:
-        """Build the operators of these nodes, for every length, and the kernels with these sources, side by side."""
+        """Compile these nodes' operators for every window length, and any further `sources`, in parallel."""
         wanted = list(sources)
         for node in nodes:
             kernel = operator_kernel(node, self.shape.precision)
