@@ -1,18 +1,21 @@
 """The chunk of bars that every layer passes on, and the results that an engine computes for it.
 
-A chunk's values have three layouts:
+A chunk's values have two layouts:
 
-- Columns: one value per bar, sorted by time and then by symbol.
-- The grid: a flattened [time, symbol] array, with NaN where a symbol has no bar.
-- The packed grid: a flattened [symbol's row, symbol] array. With `gaps: skip`, each symbol's bars move up to close
-  its gaps. Otherwise it equals the grid.
+- Columns: one value per bar, sorted by time and then by symbol. Inputs, results and cross-sections use these.
+- Cells: the grids of the chunk's bands, each flattened as [symbol's row, symbol], one after another. Windows and
+  recursive operators use these.
+
+"A symbol's rows" are the rows that its windows count. By default, they are all the calendar rows from the symbol's
+first bar onwards. With `gaps: skip`, they are only the rows on which the symbol has a bar.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,8 +27,8 @@ from numpy.typing import NDArray
 class Results:
     """The values that an engine computed for one chunk, with one array per root of the graph.
 
-    Normally each array has one value per bar. A plan for validation instead reports one value per cell of the grid, and
-    has no bitmaps.
+    Normally each array has one value per bar. A plan for validation instead reports one value per cell, and has no
+    bitmaps.
     """
 
     # Per root: one value per bar, not counting look-ahead bars. A missing value is NaN.
@@ -55,6 +58,11 @@ class Selection:
         """The number of selected bars."""
         return int(self.bounds[-1])
 
+    @cached_property
+    def widest(self) -> int:
+        """The largest number of bars in one cross-section."""
+        return int(np.diff(self.bounds).max(initial=0))
+
     def take(self, column: NDArray[Any]) -> NDArray[Any]:
         """Return the selected bars' values from a column of all the chunk's bars."""
         return column if self.bars is None else column[self.bars]
@@ -64,22 +72,102 @@ class Selection:
         return self.rows.repeat(np.diff(self.bounds))
 
 
+@dataclass(frozen=True, eq=False)
+class Band:
+    """A [row, lane] grid, in which each lane holds consecutive rows of one symbol.
+
+    A chunk of a dense market has one band, the full grid, with a lane for every symbol. A chunk of a sparse market has
+    lanes only around its bars, and puts lanes of similar lengths in the same band (see pipeline/arrange.py).
+    """
+
+    # The number of rows, which is the length of the longest lane. A lane's rows after its own rows are look-ahead or
+    # padding, and change no state.
+    rows: int
+    # Per lane: its symbol.
+    symbols: NDArray[np.int64]
+    # Per lane: the number of the symbol's rows before row 0. A value of -n means that its first bar is on row n.
+    history: NDArray[np.int64]
+    # Per lane: how many of those rows have gone into the state that it starts from. With 0, it starts afresh.
+    depths: NDArray[np.int64]
+    # Per lane: the number of its own rows, which the symbol's next lane does not compute again.
+    own_rows: NDArray[np.int64]
+    # Per lane: a number for its row 0 that does not depend on the chunks. With `gaps: skip`, it equals `history`.
+    # Otherwise it is the calendar row.
+    anchors: NDArray[np.int64]
+    # Per lane: whether a later lane may continue from its state.
+    is_continued: NDArray[np.bool_]
+    # The index of each of the band's bars in the chunk's columns, or None if it has them all, in their own order.
+    bars: NDArray[np.int64] | None
+    # For each of those bars, its index in the flattened grid.
+    cells: NDArray[np.int64]
+
+    @property
+    def lanes(self) -> int:
+        """The number of lanes."""
+        return len(self.symbols)
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return self.rows * self.lanes
+
+    @cached_property
+    def depths_after(self) -> NDArray[np.int64]:
+        """For each lane, the number of the symbol's rows that have gone into its state after its own rows."""
+        return np.maximum(0, np.minimum(self.depths, self.history) + self.own_rows)
+
+    @cached_property
+    def has_bar(self) -> NDArray[np.bool_]:
+        """A [row, lane] array that is True where the symbol has a bar."""
+        grid = np.zeros((self.rows, self.lanes), bool)
+        grid.ravel()[self.cells] = True
+        return grid
+
+    @cached_property
+    def bar_numbers(self) -> NDArray[np.int32]:
+        """For each cell, the index of its bar in the chunk's columns, or -1 if it has no bar."""
+        numbers = np.full(self.size, -1, np.int32)
+        numbers[self.cells] = np.arange(len(self.cells), dtype=np.int32) if self.bars is None else self.bars
+        return numbers
+
+    def take(self, column: NDArray[Any]) -> NDArray[Any]:
+        """Return the values of the band's bars from a column of all the chunk's bars."""
+        return column if self.bars is None else column[self.bars]
+
+
+@dataclass(frozen=True)
+class BandCalendar:
+    """The place of each of a band's cells in the calendar. It implements ops.calendar.CalendarCells."""
+
+    band: Band
+    rows: NDArray[np.int64]
+    times: NDArray[np.datetime64]
+    days: NDArray[np.datetime64]
+
+    @property
+    def symbols(self) -> NDArray[np.int64]:
+        return self.band.symbols
+
+    @property
+    def has_bar(self) -> NDArray[np.bool_]:
+        return self.band.has_bar
+
+
 @dataclass(frozen=True)
 class Chunk:
     """The bars of consecutive calendar rows, sorted by time and then by symbol.
 
-    "A symbol's rows" are the rows that its windows count. By default, they are all the calendar rows from the symbol's
-    first bar onwards. With `gaps: skip`, they are only the rows on which the symbol has a bar.
+    A chunk may have no rows and no bars. Its bands then only bring the state of absent symbols forward.
     """
 
     # The calendar row at which the chunk starts.
     start: int
     # The number of calendar rows, not counting look-ahead rows.
     rows: int
-    # Per symbol: the number of its rows before this chunk. A value of -n means that its first bar is n calendar rows
-    # after `start`.
-    symbol_rows_before: NDArray[np.int64]
-    # Per bar: its index in the grid.
+    # Per symbol of the whole market: minus the calendar row of its first bar. Adding a calendar row gives the number of
+    # rows since that bar.
+    row_offsets: NDArray[np.int64]
+    # Per bar: its row in the chunk times the market's number of symbols, plus its symbol.
     cells: NDArray[np.int64]
     # The input columns, with one value per bar and NaN for null.
     values: tuple[NDArray[np.floating], ...]
@@ -90,14 +178,18 @@ class Chunk:
     look_ahead: int = 0
     # Whether the config sets `gaps: skip`.
     skips_gaps: bool = False
-    # The local time and the trading day of each calendar row, from `start` to the end of the calendar.
+    # The local time and the trading day of each row of the whole calendar.
     times: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[ns]"))
     days: NDArray[np.datetime64] = field(default_factory=lambda: np.empty(0, "datetime64[D]"))
+    # The bands that a stream has laid the chunk out in. See `bands`.
+    arranged: tuple[Band, ...] | None = None
+    # The symbols whose state from earlier chunks is not needed after this chunk.
+    expired: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def symbols(self) -> int:
-        """The number of symbols."""
-        return len(self.symbol_rows_before)
+        """The number of symbols in the whole market."""
+        return len(self.row_offsets)
 
     @property
     def all_rows(self) -> int:
@@ -113,79 +205,90 @@ class Chunk:
         """Return the number of this chunk's bars that come before a calendar row."""
         return int(np.searchsorted(self.cells, (row - self.start) * self.symbols))
 
+    @cached_property
     def row_starts(self) -> NDArray[np.int32]:
-        """Return the index of each calendar row's first bar, followed by the total number of bars."""
+        """The index of each calendar row's first bar, followed by the total number of bars."""
         return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
 
     @cached_property
     def all_bars(self) -> Selection:
         """The selection of every bar, with a cross-section for each calendar row."""
-        return Selection(None, self.start + np.arange(self.all_rows), self.row_starts())
+        return Selection(None, self.start + np.arange(self.all_rows), self.row_starts)
+
+    def symbol_of_each_bar(self) -> NDArray[np.int64]:
+        """Return the symbol of each bar."""
+        # This is several times as fast as NumPy's remainder.
+        row_cells = (np.arange(self.all_rows) * self.symbols).repeat(np.diff(self.row_starts))
+        return np.subtract(self.cells, row_cells, out=row_cells)
+
+    def part(self, rows: range, look_ahead: int) -> Chunk:
+        """Return the chunk of some of these calendar rows, with up to `look_ahead` further rows and without bands."""
+        look_ahead = min(look_ahead, self.start + self.all_rows - rows.stop)
+        bars = slice(self.bars_before(rows.start), self.bars_before(rows.stop + look_ahead))
+        return replace(
+            self,
+            start=rows.start,
+            rows=len(rows),
+            cells=self.cells[bars] - (rows.start - self.start) * self.symbols,
+            values=tuple(column[bars] for column in self.values),
+            kept=tuple(column[bars] for column in self.kept),
+            look_ahead=look_ahead,
+            arranged=None,
+        )
 
     @cached_property
-    def has_bar(self) -> NDArray[np.bool_]:
-        """A [time, symbol] array that is True where the symbol has a bar."""
-        grid = np.zeros((self.all_rows, self.symbols), bool)
-        grid.ravel()[self.cells] = True
-        return grid
+    def bands(self) -> tuple[Band, ...]:
+        """The chunk's bands. A chunk that no stream has arranged stands alone, as a full grid with no earlier state."""
+        if self.arranged is not None:
+            return self.arranged
+        return (self.full_grid(np.zeros(self.symbols, np.int64)),)
 
-    @cached_property
-    def own_rows(self) -> NDArray[np.int64]:
-        """The number of each symbol's rows in this chunk, not counting look-ahead rows."""
-        if self.skips_gaps:
-            return np.bincount(self.cells[: self.bars] % self.symbols, minlength=self.symbols)
-        return np.full(self.symbols, self.rows)
-
-    @property
-    def anchors(self) -> NDArray[np.int64]:
-        """For each symbol, a row number for its first row in this chunk. It does not depend on the sizes of chunks.
-
-        With `gaps: skip`, it is the number of the symbol's earlier rows. Otherwise it is the calendar row `start`.
-        """
-        return self.symbol_rows_before if self.skips_gaps else np.full(self.symbols, self.start)
-
-    @cached_property
-    def packed_cells(self) -> NDArray[np.int64]:
-        """The index of each bar in the packed grid."""
+    def full_grid(self, depths: NDArray[np.int64]) -> Band:
+        """Return a band that has a lane for every symbol. `depths` is the band's field of that name."""
+        symbols = np.arange(self.symbols)
+        is_continued = np.ones(self.symbols, bool)
         if not self.skips_gaps:
-            return self.cells
-        rows = self.has_bar.cumsum(axis=0, dtype=np.int32).ravel()[self.cells] - 1
-        return np.asarray(rows.astype(np.int64) * self.symbols + self.cells % self.symbols)
+            own_rows = np.full(self.symbols, self.rows)
+            anchors = np.full(self.symbols, self.start)
+            history = anchors + self.row_offsets
+            return Band(self.all_rows, symbols, history, depths, own_rows, anchors, is_continued, None, self.cells)
+        has_bar = np.zeros((self.all_rows, self.symbols), bool)
+        has_bar.ravel()[self.cells] = True
+        counts = has_bar.cumsum(axis=0, dtype=np.int32)
+        cells = (counts.ravel()[self.cells] - 1).astype(np.int64) * self.symbols + self.symbol_of_each_bar()
+        own_rows = counts[self.rows - 1].astype(np.int64)
+        # With `gaps: skip`, a state covers all of its symbol's earlier bars, so the depths are also the history.
+        rows = max(1, int(counts[-1].max()))
+        return Band(rows, symbols, depths, depths, own_rows, depths, is_continued, None, cells)
 
     @cached_property
-    def bar_numbers(self) -> NDArray[np.int32]:
-        """The index of the bar in each cell of the packed grid, or -1 where the cell has no bar."""
-        numbers = np.full(self.all_rows * self.symbols, -1, np.int32)
-        numbers[self.packed_cells] = np.arange(len(self.cells), dtype=np.int32)
-        return numbers
+    def band_starts(self) -> list[int]:
+        """The index of each band's first cell among the cells of all the bands, followed by their total number."""
+        return [0, *accumulate(band.size for band in self.bands)]
 
-    def history(self) -> NDArray[np.int64]:
-        """Return, for each cell of the grid, the number of the symbol's rows up to and including that cell.
-
-        The number is below 1 for a cell that is not one of the symbol's rows.
-        """
-        if self.skips_gaps:
-            return np.where(self.has_bar, self.symbol_rows_before + self.has_bar.cumsum(axis=0), 0).ravel()
-        return (np.arange(1, self.all_rows + 1)[:, None] + self.symbol_rows_before).ravel()
+    @cached_property
+    def bar_cells(self) -> NDArray[np.int64]:
+        """The index of each bar among the cells of all the bands."""
+        if len(self.bands) == 1 and self.bands[0].bars is None:
+            return self.bands[0].cells
+        cells = np.empty(len(self.cells), np.int64)
+        for band, start in zip(self.bands, self.band_starts, strict=False):
+            cells[band.bars] = band.cells + start
+        return cells
 
     def scatter(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
-        """Return a column's values laid out on the grid, with NaN where there is no bar."""
-        return self._grid(self.cells, values)
-
-    def pack(self, grid: NDArray[np.floating]) -> NDArray[np.floating]:
-        """Convert values from the grid to the packed grid."""
-        return self._grid(self.packed_cells, grid[self.cells]) if self.skips_gaps else grid
-
-    def unpack(self, packed: NDArray[np.floating]) -> NDArray[np.floating]:
-        """Convert values from the packed grid to the grid."""
-        return self.scatter(packed[self.packed_cells]) if self.skips_gaps else packed
-
-    def calendar_input(self, read: Callable[[Chunk], NDArray[Any]] | None) -> NDArray[Any]:
-        """Return a calendar input as a read-only [time, symbol] array. The result of `read` must broadcast to that."""
-        assert read is not None
-        return np.broadcast_to(read(self), (self.all_rows, self.symbols))
-
-    def _grid(self, cells: NDArray[np.int64], values: NDArray[np.floating]) -> NDArray[np.floating]:
-        grid = np.full(self.all_rows * self.symbols, np.nan, values.dtype)
-        grid[cells[: len(values)]] = values
+        """Return a column's values laid out on the cells of all the bands, with NaN where there is no bar."""
+        grid = np.full(self.band_starts[-1], np.nan, values.dtype)
+        grid[self.bar_cells[: len(values)]] = values
         return grid
+
+    def calendar_of(self, band: Band) -> BandCalendar:
+        """Return the place of each of a band's cells in the calendar."""
+        if self.skips_gaps:
+            rows = np.full((band.rows, band.lanes), self.start)
+            rows.ravel()[band.cells] += band.take(self.cells) // self.symbols
+        else:
+            is_aligned = (band.anchors == band.anchors[0]).all()
+            rows = np.arange(band.rows)[:, None] + (band.anchors[:1] if is_aligned else band.anchors)
+        # A band's padding may go past the end of the calendar.
+        return BandCalendar(band, np.minimum(rows, len(self.times) - 1), self.times, self.days)

@@ -16,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# The tests that `--seeds` applies to.
+SEEDED_TESTS = (
+    "test_random_formulas",
+    "test_any_history_is_bit_identical_to_a_first_run",
+    "test_bands_are_bit_identical_to_full_grids",
+)
 
 
 def pytest_addoption(parser):
@@ -24,7 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.name in ("test_random_formulas", "test_any_history_is_bit_identical_to_a_first_run"):
+    if metafunc.definition.name in SEEDED_TESTS:
         metafunc.parametrize("seed", range(metafunc.config.getoption("--seeds")))
 
 

@@ -110,7 +110,7 @@ class TaskRunner:
                 self.engine,
                 observers=[recorder, checkpoints, gaps, checker, warm_up],
                 output=output,
-                resume=resumed.resume_point if resumed else None,
+                resume=resumed.snapshot if resumed else None,
                 breaks={task.rows.start, *task.checkpoint_rows},
                 scratch=self.store.staging,
                 timer=self.timer,

@@ -17,8 +17,8 @@ _MAX_RANGES_PER_WORKER = 4
 # A worker gets several ranges only if each range has this many rows of its own for every extra row that it reads, such
 # as a warm-up row.
 _ROWS_PER_EXTRA_ROW = 8
-# Each of those ranges must also have this many cells, to be worth the time that it takes to start.
-MIN_RANGE_CELLS = 1 << 25
+# Each of those ranges must also have this many bars, to be worth the time that it takes to start.
+MIN_RANGE_BARS = 1 << 25
 
 
 def split_task(job: Job, whole: Task, workers: int) -> list[Task]:
@@ -43,7 +43,7 @@ def _range_count(grid: Grid, rows: int, workers: int, overlap_rows: int) -> int:
     # Each range decodes the whole of every row-group run that it overlaps.
     longest_group_run = max(len(extent.rows) for extent in grid.extents.values())
     extra_rows = overlap_rows + longest_group_run
-    min_range_rows = max(_ROWS_PER_EXTRA_ROW * extra_rows, MIN_RANGE_CELLS // len(grid.symbols))
+    min_range_rows = max(_ROWS_PER_EXTRA_ROW * extra_rows, int(MIN_RANGE_BARS / grid.bar_counts.mean()))
     ranges_per_worker = rows // (workers * min_range_rows)
     return workers * min(max(ranges_per_worker, 1), _MAX_RANGES_PER_WORKER)
 

@@ -57,7 +57,7 @@ def run_state_prepass(
         range(first_row, max(checkpoint_rows)),
         options,
         engine,
-        resume=resumed.for_plan(program.plan, plan).resume_point if resumed else None,
+        resume=resumed.for_plan(program.plan, plan).snapshot if resumed else None,
         breaks=checkpoint_rows,
         scratch=store.staging,
         plan=plan,
@@ -65,7 +65,6 @@ def run_state_prepass(
         for computed in stream:
             chunk = computed.chunk
             next_row = chunk.start + chunk.rows
-            if next_row in checkpoint_rows:
-                symbol_rows = chunk.symbol_rows_before + chunk.own_rows
-                name = stage_checkpoint(store, stream.executor, next_row, symbol_rows, dataset.grid.symbols)
+            if chunk.rows and next_row in checkpoint_rows:
+                name = stage_checkpoint(store, stream.executor, next_row, dataset.grid.symbols)
                 yield next_row, name, stream.executor.kernels_compiled

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.chunk import Chunk
+from kunbatch.chunk import Band, Chunk
 from kunbatch.codegen.interface import LOOK_BACK_DTYPE, TILE
+from kunbatch.ir.analysis import look_back_buffer_rows
 from kunbatch.ir.nodes import Node
+from kunbatch.passes.fusion import is_long_window
 from kunbatch.plan import Plan
 
 # A window of up to this many rows is looped over with constant bounds. Its panel must therefore hold its whole
@@ -27,26 +29,37 @@ def padded(symbols: int) -> int:
     return math.ceil(symbols / TILE) * TILE
 
 
-def pad_to_tiles(chunk: Chunk, values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
-    """Return a [row, symbol] array of a chunk, which may be flattened, as rows of whole tiles."""
-    grid = np.empty((values.size // chunk.symbols, padded(chunk.symbols)), dtype)
-    grid[:, : chunk.symbols] = values.reshape(-1, chunk.symbols)
-    grid[:, chunk.symbols :] = padding
+def padded_size(band: Band) -> int:
+    """Return the number of a band's cells once its lanes are rounded up to whole tiles."""
+    return band.rows * padded(band.lanes)
+
+
+def pad_to_tiles(band: Band, values: NDArray[Any], dtype: DTypeLike, padding: int = 0) -> NDArray[Any]:
+    """Return a [row, lane] array of a band, which may be flattened, as rows of whole tiles."""
+    grid = np.empty((values.size // band.lanes, padded(band.lanes)), dtype)
+    grid[:, : band.lanes] = values.reshape(-1, band.lanes)
+    grid[:, band.lanes :] = padding
     return grid
 
 
-def history(chunk: Chunk, precision: str) -> NDArray[np.floating]:
-    """Return the kernels' array `history`: the number of each symbol's rows before the chunk."""
-    rows = np.clip(chunk.symbol_rows_before, -_MAX_HISTORY, _MAX_HISTORY)
-    return pad_to_tiles(chunk, rows, precision, -_MAX_HISTORY).ravel()
+def history(band: Band, precision: str) -> NDArray[np.floating]:
+    """Return the kernels' array `history`: the number of each symbol's rows before the band."""
+    rows = np.clip(band.history, -_MAX_HISTORY, _MAX_HISTORY)
+    return pad_to_tiles(band, rows, precision, -_MAX_HISTORY).ravel()
 
 
-def calendar_grid(chunk: Chunk, node: Node, precision: str) -> NDArray[np.floating]:
-    """Return a calendar input as the kernels read it, with a value for each row of each symbol."""
-    values = chunk.calendar_input(node.op.reference)
-    if chunk.skips_gaps:
-        values = chunk.pack(values.astype(precision).ravel())
-    return pad_to_tiles(chunk, values, precision).ravel()
+def per_lane(band: Band, values: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return a number for each lane, as the kernels' arrays `own_rows` and `anchors` hold it."""
+    # Kernels have a fast path for a tile whose lanes all have the same number. Padding with the last lane's number lets
+    # the last tile use that path too.
+    return pad_to_tiles(band, values, np.float64, values[-1]).ravel()
+
+
+def calendar_grid(chunk: Chunk, band: Band, node: Node, precision: str) -> NDArray[np.floating]:
+    """Return a calendar input as the kernels read it, with a value for each cell of a band."""
+    assert node.op.reference is not None
+    values = np.broadcast_to(node.op.reference(chunk.calendar_of(band)), (band.rows, band.lanes))
+    return pad_to_tiles(band, values, precision).ravel()
 
 
 def column_stride(values: int) -> int:
@@ -55,12 +68,22 @@ def column_stride(values: int) -> int:
     return (math.ceil(values / TILE) | 1) * TILE
 
 
-def look_back_lengths(plan: Plan, stream_rows: int) -> dict[Node, int]:
-    """Return the length in rows of each series' look-back buffer.
+def least_look_back_lengths(plan: Plan) -> dict[Node, int]:
+    """Return the number of rows that each series' look-back buffer has, however few rows have been computed.
 
-    A long window never reads before the stream's first row, so its buffer need not be longer than the stream.
+    Short windows and shifts read those rows without a test. Long windows never read before the first computed row.
     """
-    return {series: min(rows, max(SHORT_WINDOW, stream_rows)) for series, rows in plan.look_back_rows.items()}
+    nodes = (node for kernel in plan.kernels for node in kernel.nodes if not is_long_window(node))
+    read_untested = look_back_buffer_rows(nodes)
+    return {series: min(read_untested.get(series, 0), SHORT_WINDOW) for series in plan.look_back_rows}
+
+
+def look_back_lengths(plan: Plan, least: Mapping[Node, int], computed_rows: int) -> dict[Node, int]:
+    """Return the length in rows of each series' look-back buffer, for symbols that have up to `computed_rows` rows.
+
+    `least` is the result of `least_look_back_lengths`.
+    """
+    return {series: min(rows, max(1, least[series], computed_rows)) for series, rows in plan.look_back_rows.items()}
 
 
 def reserved_look_back_rows(plan: Plan, look_backs: Mapping[Node, int]) -> list[int]:

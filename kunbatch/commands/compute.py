@@ -21,7 +21,7 @@ from kunbatch.pipeline.frame_input import open_frame_tables, scan_frame
 from kunbatch.pipeline.inputs import bind_config
 from kunbatch.pipeline.options import Options, Reporter, choose_engine, default_budget_on
 from kunbatch.pipeline.program import Program
-from kunbatch.pipeline.stream import open_stream
+from kunbatch.pipeline.stream import memory_of_width, open_stream
 from kunbatch.resident.executor import PrecompiledEngine, is_quicker_than_compiling
 from kunbatch.resident.launcher import ResidentShape
 from kunbatch.runtime.engine import ENGINES, Engine
@@ -83,9 +83,11 @@ def _compute_columns(
     """
     engine = choose_engine(options, ENGINES, reporter)
     rows = range(len(dataset.grid.calendar))
+    memory = None
     if precompiled := _precompiled_if_quicker(engine, program, dataset):
         engine = precompiled
         options = replace(options, chunk_rows=len(rows))
+        memory = memory_of_width(program.plan, dataset.reader, rows, len(dataset.grid.symbols))
     gaps = GapWatch(program, dataset, rows, sampling_step(dataset, rows))
     columns = np.empty((len(program.roots), length), program.config.settings.precision)
     has_rows_without_bars = positions is not None and len(positions) < length
@@ -93,7 +95,7 @@ def _compute_columns(
         columns.fill(np.nan)
 
     bars_done = 0
-    with open_stream(program, dataset.reader, rows, options, engine, observers=[gaps]) as stream:
+    with open_stream(program, dataset.reader, rows, options, engine, observers=[gaps], memory=memory) as stream:
         for computed in stream:
             chunk_bars = slice(bars_done, bars_done + computed.chunk.bars)
             bars_done = chunk_bars.stop
@@ -108,8 +110,11 @@ def _compute_columns(
 
 
 def _precompiled_if_quicker(engine: Engine, program: Program, dataset: Dataset) -> Engine | None:
-    """Return the engine with precompiled operators, if they are quicker than the plan and the whole table fits."""
-    shape = ResidentShape(len(dataset.grid.calendar), len(dataset.grid.symbols), program.plan.precision)
+    """Return the engine with precompiled operators, if they are quicker than the plan and the whole table fits.
+
+    They take the table as one full grid. So a large, sparse table is left to the plan, which lays it out in bands.
+    """
+    shape = ResidentShape.of_full_grid(len(dataset.grid.calendar), len(dataset.grid.symbols), program.plan.precision)
     if not (isinstance(engine, CompiledEngine) and is_quicker_than_compiling(engine, program.plan, shape)):
         return None
     precompiled = PrecompiledEngine(engine, program.roots, program.plan)

@@ -83,7 +83,7 @@ class _CheckedBars:
 
     def __init__(self, output: OutputSpec, rows: range, chunk: Chunk, results: Results) -> None:
         self.rows = rows
-        row_starts = chunk.row_starts()[rows.start - chunk.start : rows.stop - chunk.start + 1]
+        row_starts = chunk.row_starts[rows.start - chunk.start : rows.stop - chunk.start + 1]
         # The position of these bars among all the bars of the chunk.
         self._slice = slice(row_starts[0], row_starts[-1])
         self._row_starts = row_starts - row_starts[0]

@@ -96,7 +96,7 @@ def _count_values(
     counts = []
     with closing(read_chunks(program, reader, rows, options, None)) as chunks:
         for chunk in chunks:
-            row_starts = chunk.row_starts()
+            row_starts = chunk.row_starts
             value_starts = (np.flatnonzero(np.isfinite(values)).searchsorted(row_starts) for values in chunk.values)
             counts.append(np.diff([row_starts, *value_starts]))
     return np.concatenate(counts, axis=1)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk
+from kunbatch.chunk import Band, Chunk
 from kunbatch.errors import UserError
 from kunbatch.guards.thin_times import thin_time_warning
 from kunbatch.pipeline.dataset import Dataset
@@ -64,31 +64,53 @@ class GapWatch(StreamObserver):
     def after_step(self, computed: ComputedChunk) -> None:
         """Count a chunk's bars, and sample its results if any factor has a window."""
         chunk = computed.chunk
-        self.bar_counts[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts())[: chunk.rows]
+        self.bar_counts[chunk.start : chunk.start + chunk.rows] = np.diff(chunk.row_starts)[: chunk.rows]
         if self._look_backs.any():
             self._sample(chunk, computed.results.bitmaps)
 
-    def _rows_since_gap(self, chunk: Chunk, rows: NDArray[np.int64], symbols: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Return for each of these bars the number of rows since its symbol's last gap, or infinity if it had none.
-
-        The engine waits while this runs, so it makes one pass over the chunk's whole grid, in a narrow integer type.
-        """
-        # The chunk's rows are numbered from 1, so that 0 can mean that there is no such row.
-        row_numbers = np.arange(1, chunk.rows + 1, dtype=np.min_scalar_type(chunk.rows))[:, None]
-        # Each cell holds its row's number if it has no bar, and otherwise 0.
-        absent = ~chunk.has_bar[: chunk.rows] * row_numbers
-
-        def to_calendar_rows(numbers: NDArray[np.integer], default: NDArray[np.int64]) -> NDArray[np.int64]:
-            return np.where(numbers, numbers.astype(np.int64) + (chunk.start - 1), default)
-
-        absent_before_chunk = self._last_absent
-        self._last_absent = to_calendar_rows(absent.max(axis=0), absent_before_chunk)
-        distinct_symbols, columns = np.unique(symbols, return_inverse=True)
-        absent_in_chunk = np.maximum.accumulate(absent[:, distinct_symbols])[rows, columns]
-        last_absent = to_calendar_rows(absent_in_chunk, absent_before_chunk[symbols])
+    def _rows_since_gap(self, chunk: Chunk, bars: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return for each of these bars the number of rows since its symbol's last gap, or infinity if it had none."""
+        rows, symbols = np.divmod(chunk.cells[bars], chunk.symbols)
+        cells = chunk.bar_cells[bars]
+        last_absent = self._last_absent[symbols]
+        for band, first_cell in zip(chunk.bands, chunk.band_starts, strict=False):
+            in_band = np.flatnonzero((cells >= first_cell) & (cells < first_cell + band.size))
+            last_absent[in_band] = np.maximum(last_absent[in_band], self._watch_band(band, cells[in_band] - first_cell))
         # The rows before a symbol's first bar are not gaps.
         has_gap = last_absent > self._grid.first_rows[symbols]
         return np.where(has_gap, chunk.start + rows - last_absent, np.inf).astype(np.float32)
+
+    def _watch_band(self, band: Band, cells: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Note each symbol's last gap in a band, and return the calendar row of the last gap before each cell, or -1.
+
+        The engine waits while this runs, so it makes one pass over the band's whole grid, in a narrow integer type.
+        """
+        own_rows = int(band.own_rows.max())
+        # The band's rows are numbered from 1, so that 0 can mean that there is no such row.
+        row_numbers = np.arange(1, own_rows + 1, dtype=np.min_scalar_type(own_rows))[:, None]
+        # Each cell holds its row's number if it is a gap, and otherwise 0.
+        absent = ~band.has_bar[:own_rows] * row_numbers
+        if band.own_rows.min() < own_rows:
+            absent[row_numbers > band.own_rows] = 0
+
+        def to_calendar_rows(numbers: NDArray[np.integer], anchors: NDArray[np.int64]) -> NDArray[np.int64]:
+            return np.where(numbers, numbers + (anchors - 1), -1)
+
+        np.maximum.at(self._last_absent, band.symbols, to_calendar_rows(absent.max(axis=0, initial=0), band.anchors))
+        rows, lanes = np.divmod(cells, band.lanes)
+        distinct_lanes, columns = np.unique(lanes, return_inverse=True)
+        return to_calendar_rows(np.maximum.accumulate(absent[:, distinct_lanes])[rows, columns], band.anchors[lanes])
+
+    def _sampled_bars(self, chunk: Chunk) -> NDArray[np.int64]:
+        """Return the chunk's bars that lie on the sampled cells of the grid."""
+        first_bar = chunk.bars_before(self._rows.start)
+        cells = chunk.cells[first_bar : chunk.bars]
+        sampled = range(-chunk.start * chunk.symbols % self._step, chunk.rows * chunk.symbols, self._step)
+        if len(sampled) >= len(cells):
+            return first_bar + np.flatnonzero(cells % self._step == sampled.start)
+        candidates = np.arange(sampled.start, sampled.stop, sampled.step)
+        positions = np.minimum(cells.searchsorted(candidates), len(cells) - 1)
+        return np.asarray(first_bar + positions[cells[positions] == candidates])
 
     def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
         """Record a sample of the chunk's bars.
@@ -96,13 +118,10 @@ class GapWatch(StreamObserver):
         The samples are counted only when the stream ends. Counting them here would be slow, because each NumPy call on
         a large array waits for the GIL while the writer threads run.
         """
-        first_cell = -chunk.start * chunk.symbols % self._step
-        cells = np.arange(first_cell, chunk.rows * chunk.symbols, self._step)
-        bars = chunk.cells.searchsorted(cells[chunk.has_bar.ravel()[cells]])
-        bars = bars[bars >= chunk.bars_before(self._rows.start)]
+        bars = self._sampled_bars(chunk)
         rows, symbols = np.divmod(chunk.cells[bars], chunk.symbols)
-        since_gap = self._rows_since_gap(chunk, rows, symbols)
-        ages = chunk.symbol_rows_before[symbols] + rows
+        since_gap = self._rows_since_gap(chunk, bars)
+        ages = chunk.start + rows + chunk.row_offsets[symbols]
         bit_masks = 1 << (bars % 8)
         validity_bytes = bitmaps[: len(self._look_backs)].take(bars // 8, axis=1)
         self._samples.append((since_gap, ages, bit_masks, validity_bytes))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from kunbatch.chunk import Chunk
 from kunbatch.incremental.store import StateStore
 from kunbatch.ir.analysis import ALL_ROWS
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.stream import ResumePoint, StreamObserver
+from kunbatch.pipeline.stream import StreamObserver
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Executor, Snapshot
 
@@ -46,75 +45,57 @@ def wanted_checkpoints(job: Job) -> set[int]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A loaded checkpoint, rearranged for this run's symbols.
-
-    If a symbol is not in the checkpoint, it starts with no earlier rows, and with missing values as its state.
-    """
+    """A loaded checkpoint, with its symbols numbered as in this run."""
 
     # The name of its record in the state store.
     name: str
     # The calendar row at which a stream resumes from it.
     row: int
-    # The number of rows that the stream had computed before `row`.
-    rows_before: int
-    # For each symbol, how many rows it has before `row`. With `gaps: skip`, only its own bars count.
-    symbol_rows: NDArray[np.int64]
-    # The recursive operators' states, then each look-back buffer. The arrays are read from the file one at a time, and
-    # can be iterated over only once.
-    arrays: Iterator[NDArray[np.floating]]
-
-    @property
-    def resume_point(self) -> ResumePoint:
-        """The checkpoint in the form that `open_stream` takes."""
-        return ResumePoint(Snapshot(self.rows_before, self.arrays), self.symbol_rows)
+    # Its arrays are read from the file one at a time, and can be iterated over only once.
+    snapshot: Snapshot
 
     def for_plan(self, old: Plan, new: Plan) -> Checkpoint:
         """Convert a checkpoint of the `old` plan for a `new` plan that shares series with it.
 
         Any state or look-back buffer that only the new plan has starts with missing values.
         """
-        old_states, *old_buffers = self.arrays
-        states = np.full((new.state_rows, len(self.symbol_rows)), np.nan)
-        for node in new.states.keys() & old.states.keys():
-            source = old.states[node]
-            target = new.states[node]
-            states[target : target + node.state_rows] = old_states[source : source + node.state_rows]
+        old_arrays = iter(self.snapshot.arrays)
+        arrays: list[NDArray[np.floating]] = []
+        for symbols in self.snapshot.group_sizes:
+            old_states, *old_buffers = islice(old_arrays, 1 + len(old.look_back_rows))
+            states = np.full((new.state_rows, symbols), np.nan)
+            for node in new.states.keys() & old.states.keys():
+                source = old.states[node]
+                target = new.states[node]
+                states[target : target + node.state_rows] = old_states[source : source + node.state_rows]
 
-        buffer_by_series = dict(zip(old.look_back_order, old_buffers, strict=True))
-        empty_buffer = states[:0]
-        buffers = [buffer_by_series.get(series, empty_buffer) for series in new.look_back_order]
-        return replace(self, arrays=iter([states, *buffers]))
+            buffer_by_series = dict(zip(old.look_back_order, old_buffers, strict=True))
+            empty_buffer = states[:0]
+            arrays += [states, *(buffer_by_series.get(series, empty_buffer) for series in new.look_back_order)]
+        return replace(self, snapshot=replace(self.snapshot, arrays=arrays))
 
 
 def load_checkpoint(store: StateStore, name: str, symbols: pa.Array) -> Checkpoint | None:
-    """Load a checkpoint for these symbols, or return None if its record is absent or damaged."""
+    """Load a checkpoint, or return None if its record is absent, damaged or has a symbol that is not in `symbols`."""
     if not (record := store.load(name)):
         return None
     header, arrays = record
-    saved_symbols = pa.array(header["symbols"], symbols.type)
-    # Each symbol's position in the saved arrays, or -1 for a new symbol.
-    positions = pc.index_in(symbols, saved_symbols).fill_null(-1).to_numpy()
-
-    def rearrange(saved: NDArray[Any], fill_value: float) -> NDArray[Any]:
-        values: NDArray[Any] = saved.take(positions, axis=-1)
-        values[..., positions < 0] = fill_value
-        return values
-
-    symbol_rows = rearrange(next(arrays), 0)
-    state_arrays = (rearrange(array, np.nan) for array in arrays)
-    return Checkpoint(name, header["row"], header["rows_before"], symbol_rows, state_arrays)
+    positions = pc.index_in(pa.array(header["symbols"], symbols.type), symbols)
+    if positions.null_count:
+        return None
+    history, depths = islice(arrays, 2)
+    snapshot = Snapshot(positions.to_numpy().astype(np.int64), history, depths, header["group_sizes"], arrays)
+    return Checkpoint(name, header["row"], snapshot)
 
 
-def stage_checkpoint(
-    store: StateStore, executor: Executor, row: int, symbol_rows: NDArray[np.int64], symbols: pa.Array
-) -> str:
+def stage_checkpoint(store: StateStore, executor: Executor, row: int, symbols: pa.Array) -> str:
     """Write an executor's state to the staging folder, and return the record's name.
 
-    `row` is the calendar row at which the executor's next chunk starts.
+    `row` is the calendar row at which the executor's next chunk starts, and `symbols` are all the market's symbols.
     """
     snapshot = executor.snapshot()
-    header = {"row": row, "rows_before": snapshot.rows_before, "symbols": symbols.to_pylist()}
-    return store.stage(header, chain([symbol_rows], snapshot.arrays))
+    header = {"row": row, "symbols": symbols.take(snapshot.symbols).to_pylist(), "group_sizes": snapshot.group_sizes}
+    return store.stage(header, chain([snapshot.history, snapshot.depths], snapshot.arrays))
 
 
 class CheckpointTaker(StreamObserver):
@@ -128,7 +109,6 @@ class CheckpointTaker(StreamObserver):
         self.names: dict[int, str] = {}
 
     def before_step(self, chunk: Chunk, executor: Executor) -> None:
-        if chunk.start in self._rows:
-            self.names[chunk.start] = stage_checkpoint(
-                self._store, executor, chunk.start, chunk.symbol_rows_before, self._symbols
-            )
+        # Chunks without rows may come first. They prepare for later bars, which a checkpoint must not depend on.
+        if chunk.start in self._rows and chunk.start not in self.names:
+            self.names[chunk.start] = stage_checkpoint(self._store, executor, chunk.start, self._symbols)

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Selection
 from kunbatch.errors import UserError
+from kunbatch.ir.analysis import ALL_ROWS
 from kunbatch.ir.nodes import Node
 from kunbatch.market.market_data import MarketData
 from kunbatch.market.memory import MarketMemory
+from kunbatch.pipeline.arrange import BandArranger, is_sparse
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.resident.evaluator import ResidentEvaluator
 from kunbatch.resident.launcher import ResidentShape
@@ -80,7 +82,13 @@ def load_market(
     With `keeps_files`, the files are read into memory too, and are not touched again.
     """
     precision = data.program.config.settings.precision
-    shape = ResidentShape(data.dataset.horizon, len(data.dataset.grid.symbols), precision)
+    reader = data.dataset.reader
+    rows = range(reader.horizon)
+    has_bands = is_sparse(reader, rows)
+    shape = ResidentShape.of_full_grid(len(rows), len(reader.grid.symbols), precision)
+    if has_bands:
+        # The size of the bands is known only once the bars have been read. Until then, the bars stand in for them.
+        shape = replace(shape, cells=int(reader.grid.bar_counts[: rows.stop].sum()))
     memory = MarketMemory(shape, len(inputs), len(data.program.formulas.labels), data.file_bytes if keeps_files else 0)
     memory.refuse_too_large(options.memory)
     engine = choose_engine(options, ENGINES, reporter, memory.device_bytes)
@@ -91,6 +99,12 @@ def load_market(
     chunk = data.read(inputs)
     read = _InputReader(data, dict(zip(inputs, chunk.values, strict=True)))
     chunk = replace(chunk, values=())
+    if has_bands:
+        # A later formula may look back any distance. Only the config's own labels can look ahead.
+        chunk = BandArranger(reader, ALL_ROWS).arrange_whole(chunk)
+        memory = replace(memory, shape=ResidentShape.of(chunk, precision))
+        memory.refuse_too_large(options.memory)
+        cache_slots = memory.cache_slots(engine, options.memory)
     data.check_bars(chunk)
     evaluator: MarketEvaluator
     if isinstance(engine, CompiledEngine):

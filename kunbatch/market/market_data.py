@@ -141,7 +141,7 @@ class MarketData:
         """Read all calendar rows. Return them as one chunk, and whether each of the reader's joins matched a bar."""
         rows = reader.horizon
         symbols = len(reader.grid.symbols)
-        schedule = reading_schedule(symbols, rows, self._options.chunk_rows, self._options.memory)
+        schedule = reading_schedule(reader.grid.bar_counts[:rows], self._options.chunk_rows, self._options.memory)
         are_matched = [False] * len(reader.visibilities)
 
         def note_matches(_: Chunk, columns: Sequence[Values]) -> None:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kunbatch.codegen import layout
+from kunbatch.codegen.interface import TILE
 from kunbatch.data.dataset.columns import EXACT_BYTES
+from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.read.scan import ScanBudget
 from kunbatch.errors import UserError
 from kunbatch.plan import Plan
@@ -51,6 +54,10 @@ _AMPLE_ROWS_PER_LOOK_AHEAD_ROW = 8
 MAX_CHUNK_CELLS = 1 << 30
 # A row's number in its chunk must stay exact in float32.
 MAX_CHUNK_ROWS = 1 << 22
+# A chunk's bands have gaps and padding besides its bars. Its number of bars is chosen to leave room for as many again.
+_CELLS_PER_BAR = 2
+# Without --memory, a sparse stream's chunks get this share of the budget even if the parked state takes all of it.
+_LEAST_BAND_SHARE = 1 / 4
 
 
 def default_budget() -> int:
@@ -69,7 +76,10 @@ def compilers_at_once(threads: int, budget: int | None) -> int:
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """The bytes that a stream uses on the host and the device together, as a function of the chunk size."""
+    """The bytes that a stream uses on the host and the device together, as a function of the chunk size.
+
+    A sparse stream is estimated as a dense one that is as wide as its widest row, plus the state that it parks.
+    """
 
     symbols: int
     # The number of look-ahead rows that each chunk reads after its own rows. Their bytes are part of `fixed`.
@@ -82,14 +92,25 @@ class MemoryEstimate:
     waiting_per_row: int
     # The number of rows in the longest look-back buffer.
     longest_look_back: int
+    # The bytes that each symbol's lane takes for its state. They are part of `fixed`.
+    lane_bytes: int
+    # For a sparse stream: the part of `fixed` that is parked state, and the number of bars on each calendar row.
+    parked: int = 0
+    bar_counts: NDArray[np.int64] | None = field(default=None, compare=False)
 
     def total_bytes(self, chunk_rows: int) -> int:
         """Return the total bytes for chunks of this many rows."""
         return self.fixed + self.per_row * chunk_rows
 
     def __add__(self, other: MemoryEstimate) -> MemoryEstimate:
-        """Add the `fixed` and `per_row` bytes of another estimate. The other fields stay as they are."""
-        return replace(self, fixed=self.fixed + other.fixed, per_row=self.per_row + other.per_row)
+        """Add the bytes that another estimate computes with. The other fields stay as they are."""
+        return replace(
+            self,
+            fixed=self.fixed + other.fixed,
+            per_row=self.per_row + other.per_row,
+            lane_bytes=self.lane_bytes + other.lane_bytes,
+            parked=self.parked + other.parked,
+        )
 
 
 def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int, kept: int = 0) -> MemoryEstimate:
@@ -98,7 +119,7 @@ def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int,
     width = layout.padded(symbols)
 
     # First count the bytes that each symbol keeps from one chunk to the next.
-    look_back_rows = layout.look_back_lengths(plan, stream_rows + look_ahead)
+    look_back_rows = layout.look_back_lengths(plan, layout.least_look_back_lengths(plan), stream_rows + look_ahead)
     buffer_rows = sum(look_back_rows.values()) + sum(layout.reserved_look_back_rows(plan, look_back_rows))
     state_bytes = buffer_rows * value_bytes + plan.state_rows * _STATE_BYTES
 
@@ -118,7 +139,33 @@ def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int,
         per_row=per_row,
         waiting_per_row=(input_bytes + output_bytes) * width,
         longest_look_back=max(look_back_rows.values(), default=0),
+        lane_bytes=state_bytes,
     )
+
+
+def parked_bytes(plan: Plan, grid: Grid, widest_row: int, *, skips_gaps: bool) -> int:
+    """Estimate the bytes of the state that a sparse stream keeps on the host for symbols between their bars."""
+    symbols = len(grid.symbols)
+    # A symbol's rows are rounded up to a power of two, and there are spare slots.
+    rows = 2 * math.ceil(int(grid.bar_counts.sum()) / symbols)
+    values = sum(min(rows, length) for length in plan.look_back_rows.values())
+    if not (skips_gaps or plan.states):
+        # A symbol's state is dropped once its last bar has left all the windows.
+        listings = np.sort(grid.first_rows)
+        listed_by_window_end = listings.searchsorted(listings + max(plan.look_back_rows.values(), default=0))
+        symbols = min(symbols, widest_row + int((listed_by_window_end - np.arange(symbols)).max()))
+    return int(symbols * (values * np.dtype(plan.precision).itemsize + plan.state_rows * _STATE_BYTES))
+
+
+@dataclass(frozen=True)
+class BandLimit:
+    """The size up to which the bands of one chunk fit the memory budget."""
+
+    cells: int
+    # A lane's state takes as much memory as this many cells.
+    cells_per_lane: int
+    # A chunk is not split into parts of fewer calendar rows than this, even if it does not fit.
+    least_rows: int
 
 
 @dataclass(frozen=True)
@@ -132,6 +179,8 @@ class ChunkSchedule:
     scan_budget: ScanBudget
     # The stream's total bytes. An external sort is not included, because it finishes before the first chunk.
     size: int
+    # None unless the stream is sparse.
+    band_limit: BandLimit | None = None
 
     @property
     def chunk_rows(self) -> int:
@@ -165,6 +214,17 @@ def schedule(
     free_bytes = max(0, budget - memory.total_bytes(1))
     prefetch_bytes = min(int(free_bytes * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
 
+    spans = [range(start, stop) for start, stop in pairwise(sorted({rows.start, *breaks, rows.stop}))]
+    scan_budget = ScanBudget(prefetch_bytes, budget // 2)
+    if memory.bar_counts is not None:
+        free_bytes = budget - prefetch_bytes - memory.parked
+        if not memory_budget:
+            free_bytes = max(free_bytes, int(budget * _LEAST_BAND_SHARE))
+        # As for full grids, a chunk may exceed the default budget to be as long as its look-ahead.
+        least_rows = 1 if memory_budget else max(1, memory.look_ahead)
+        limit = _band_limit(memory, free_bytes, least_rows)
+        return _sparse_schedule(memory, spans, file_starts, chunk_rows, limit, scan_budget, threads)
+
     # 2. Choose the size of a chunk.
     ample_rows = _ample_rows(memory, threads)
     if chunk_rows:
@@ -177,12 +237,10 @@ def schedule(
             # exceed the default budget to reach that length, or to hold even a single row.
             max_rows = max(max_rows, memory.look_ahead)
         max_rows = _clamp_rows(max_rows, memory)
-        min_rows = max(math.ceil(max_rows / 2), memory.look_ahead)
+        min_rows = memory.look_ahead
 
     # 3. Split the rows between each pair of breaks.
-    ranges = []
-    for start, stop in pairwise(sorted({rows.start, *breaks, rows.stop})):
-        ranges += _split_rows(range(start, stop), max_rows, min_rows, file_starts)
+    ranges = [part for span in spans for part in _split_rows(span, lambda row: row + max_rows, min_rows, file_starts)]
     longest = max(map(len, ranges))
     size = memory.total_bytes(longest) + prefetch_bytes
 
@@ -195,17 +253,82 @@ def schedule(
     return ChunkSchedule(
         ranges=ranges,
         waiting=_MIN_WAITING_CHUNKS + extra_waiting,
-        scan_budget=ScanBudget(prefetch_bytes, budget // 2),
+        scan_budget=scan_budget,
         size=size + extra_waiting * waiting_chunk_bytes,
     )
 
 
-def reading_schedule(symbols: int, rows: int, chunk_rows: int | None, memory_budget: int | None) -> ChunkSchedule:
-    """Split the first `rows` calendar rows into chunks, for a caller that only reads them and keeps no chunk."""
+def _cell_bytes(memory: MemoryEstimate) -> int:
+    return math.ceil(memory.per_row / layout.padded(memory.symbols))
+
+
+def _band_limit(memory: MemoryEstimate, free_bytes: int, least_rows: int) -> BandLimit:
+    """Return the limit on a chunk's bands that keeps them within `free_bytes`."""
+    cell_bytes = _cell_bytes(memory)
+    # A band is at least a tile wide, so this also limits its rows.
+    cells = min(free_bytes // cell_bytes, TILE * MAX_CHUNK_ROWS)
+    return BandLimit(max(TILE, cells), memory.lane_bytes // cell_bytes, least_rows)
+
+
+def _sparse_schedule(
+    memory: MemoryEstimate,
+    spans: Sequence[range],
+    file_starts: Sequence[int],
+    chunk_rows: int | None,
+    limit: BandLimit,
+    scan_budget: ScanBudget,
+    threads: int,
+) -> ChunkSchedule:
+    """Split consecutive spans of calendar rows into chunks by their numbers of bars.
+
+    The size of a chunk's bands is known only once it has been read. If they exceed `limit`, it is then split further.
+    """
+    assert memory.bar_counts is not None
+    first_row = spans[0].start
+    bars_before = np.append(0, memory.bar_counts[first_row : spans[-1].stop + memory.look_ahead].cumsum())
+    most_bars = limit.cells // _CELLS_PER_BAR
+    ample_bars = min(most_bars, _ample_cells(threads))
+
+    def row_after(start: int, bars: int) -> int:
+        return _row_after_bars(bars_before, start - first_row, bars) + first_row
+
+    def stop_of(start: int) -> int:
+        if chunk_rows:
+            return start + min(chunk_rows, MAX_CHUNK_ROWS)
+        # Each chunk moves the look-back buffers of the symbols that go on, as a full grid's chunk does.
+        ample_rows = max(memory.longest_look_back, _AMPLE_ROWS_PER_LOOK_AHEAD_ROW * memory.look_ahead)
+        stop = max(row_after(start, ample_bars), start + ample_rows)
+        stop = min(stop, row_after(start, most_bars) - memory.look_ahead, start + MAX_CHUNK_ROWS)
+        return max(stop, start + limit.least_rows)
+
+    min_rows = chunk_rows or max(1, memory.look_ahead)
+    ranges = [part for span in spans for part in _split_rows(span, stop_of, min_rows, file_starts)]
+    largest = max(int(bars_before[part.stop - first_row] - bars_before[part.start - first_row]) for part in ranges)
+    chunk_bytes = min(_CELLS_PER_BAR * largest, limit.cells) * _cell_bytes(memory)
+    size = memory.fixed + chunk_bytes + scan_budget.prefetch_bytes
+    # As many more chunks may wait for the writer as the bars of the largest chunk leave room for.
+    spare_chunks = most_bars // max(1, largest) - 1
+    waiting = max(_MIN_WAITING_CHUNKS, min(_MIN_WAITING_CHUNKS + spare_chunks, threads, len(ranges) - 1))
+    return ChunkSchedule(ranges, waiting, scan_budget, size, limit)
+
+
+def _row_after_bars(bars_before: NDArray[np.int64], start: int, bars: int) -> int:
+    """Return the last row that has at most `bars` bars between the row `start` and itself."""
+    return int(bars_before.searchsorted(bars_before[start] + bars, "right")) - 1
+
+
+def reading_schedule(bar_counts: NDArray[np.int64], chunk_rows: int | None, memory_budget: int | None) -> ChunkSchedule:
+    """Split calendar rows with these numbers of bars into chunks, for a caller that only reads and keeps no chunk."""
     budget = memory_budget or default_budget()
-    step = chunk_rows or max(1, AMPLE_CHUNK_CELLS // symbols)
+    bars_before = np.append(0, bar_counts.cumsum())
+
+    def stop_of(start: int) -> int:
+        return (
+            start + chunk_rows if chunk_rows else max(start + 1, _row_after_bars(bars_before, start, AMPLE_CHUNK_CELLS))
+        )
+
     prefetch_bytes = min(int(budget * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
-    ranges = _split_rows(range(rows), step, step, ())
+    ranges = _split_rows(range(len(bar_counts)), stop_of, 1, ())
     return ChunkSchedule(ranges, waiting=0, scan_budget=ScanBudget(prefetch_bytes, budget // 2), size=prefetch_bytes)
 
 
@@ -218,11 +341,14 @@ def _require_one_row(memory: MemoryEstimate, budget: int) -> None:
         )
 
 
+def _ample_cells(threads: int) -> int:
+    return min(AMPLE_CHUNK_CELLS, _AMPLE_CELLS_PER_THREAD * threads)
+
+
 def _ample_rows(memory: MemoryEstimate, threads: int) -> int:
     """Return the chunk size beyond which larger chunks gain little speed."""
-    cells = min(AMPLE_CHUNK_CELLS, _AMPLE_CELLS_PER_THREAD * threads)
     return max(
-        cells // memory.symbols,
+        _ample_cells(threads) // memory.symbols,
         # Each chunk copies the look-back buffers, and long windows read their whole buffer again.
         memory.longest_look_back,
         _AMPLE_ROWS_PER_LOOK_AHEAD_ROW * memory.look_ahead,
@@ -234,20 +360,20 @@ def _clamp_rows(chunk_rows: int, memory: MemoryEstimate) -> int:
     return max(1, min(chunk_rows, MAX_CHUNK_ROWS, MAX_CHUNK_CELLS // memory.symbols - memory.look_ahead))
 
 
-def _split_rows(rows: range, max_rows: int, min_rows: int, file_starts: Sequence[int]) -> list[range]:
-    """Split calendar rows into ranges of at most `max_rows`.
+def _split_rows(rows: range, stop_of: Callable[[int], int], min_rows: int, file_starts: Sequence[int]) -> list[range]:
+    """Split calendar rows into ranges. `stop_of` returns the latest row at which a range with a given start may stop.
 
-    A range ends early at the start of an output file, provided that the range keeps at least `min_rows` rows. This
-    helps because a file that lies within one chunk is written as one row group.
+    A range ends early at the start of an output file, provided that the range keeps half of its rows, and at least
+    `min_rows`. This helps because a file that lies within one chunk is written as one row group.
     """
     ranges = []
     start = rows.start
     while start < rows.stop:
-        stop = min(start + max_rows, rows.stop)
+        stop = min(stop_of(start), rows.stop)
         files_started = bisect_right(file_starts, stop)
         if stop < rows.stop and files_started:
             last_file_start = file_starts[files_started - 1]
-            if last_file_start - start >= min_rows:
+            if last_file_start - start >= max(min_rows, (stop - start) / 2):
                 stop = last_file_start
         ranges.append(range(start, stop))
         start = stop

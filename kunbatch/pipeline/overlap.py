@@ -40,8 +40,9 @@ def prefetch_chunks(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[C
 
     def with_bar_indexes(chunk: Chunk) -> Chunk:
         # These are cached properties. Computing them on the reading thread saves the engine from waiting for them.
-        _ = chunk.bar_numbers
-        _ = chunk.has_bar
+        for band in chunk.arranged or ():
+            _ = band.bar_numbers
+            _ = band.has_bar
         return chunk
 
     with closing(chunks), prefetch(map(with_bar_indexes, chunks)) as prefetched:

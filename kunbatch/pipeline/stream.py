@@ -7,30 +7,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from kunbatch.chunk import Chunk, Results
 from kunbatch.data.read.day_hashes import Values
 from kunbatch.data.read.reader import Reader
 from kunbatch.data.write.end_of_day import output_reducer
 from kunbatch.data.write.parquet_writer import OutputSpec
-from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
+from kunbatch.pipeline.arrange import BandArranger, fits_full_grids, in_full_grids
+from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory, parked_bytes
 from kunbatch.pipeline.options import Options, choose_schedule
 from kunbatch.pipeline.overlap import prefetch_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
 from kunbatch.util.timer import Timer
-
-
-@dataclass(frozen=True)
-class ResumePoint:
-    """The saved state from which a stream continues an earlier stream."""
-
-    snapshot: Snapshot
-    # For each symbol, how many rows it has before the stream's first row. With `gaps: skip`, only its own bars count.
-    symbol_rows: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -99,15 +88,27 @@ class Stream:
         return map(self.step, self.chunks)
 
 
-def stream_memory(plan: Plan, reader: Reader, rows: range, rows_before: int = 0) -> MemoryEstimate:
-    """Estimate the memory for reading and computing these calendar rows.
+def stream_memory(plan: Plan, reader: Reader, rows: range, resume: Snapshot | None = None) -> MemoryEstimate:
+    """Estimate the memory for reading and computing these calendar rows, in full grids or in bands as suits them.
 
-    If this stream continues an earlier stream, `rows_before` is the number of rows in the earlier stream.
+    `resume` is the state of an earlier stream that this stream continues.
     """
+    grid = reader.grid
+    rows_before = resume.rows_before if resume else 0
+    if fits_full_grids(reader, rows, resume):
+        return memory_of_width(plan, reader, rows, len(grid.symbols), rows_before)
+    widest_row = int(grid.bar_counts[rows.start : reader.rows_to_read(rows).stop].max(initial=1))
+    memory = memory_of_width(plan, reader, rows, widest_row, rows_before)
+    parked = parked_bytes(plan, grid, widest_row, skips_gaps=reader.skips_gaps)
+    return replace(memory, fixed=memory.fixed + parked, parked=parked, bar_counts=grid.bar_counts)
+
+
+def memory_of_width(plan: Plan, reader: Reader, rows: range, width: int, rows_before: int = 0) -> MemoryEstimate:
+    """Estimate the memory for reading and computing these calendar rows in full grids of `width` symbols."""
     look_ahead = min(reader.look_ahead, reader.horizon - rows.start - 1)
-    computing = estimate_memory(plan, len(reader.grid.symbols), rows_before + len(rows), look_ahead, len(reader.kept))
-    fixed, per_row = reader.working_bytes
-    return computing + replace(computing, fixed=fixed + look_ahead * per_row, per_row=per_row)
+    computing = estimate_memory(plan, width, rows_before + len(rows), look_ahead, len(reader.kept))
+    fixed, per_row = reader.working_bytes(width)
+    return computing + replace(computing, fixed=fixed + look_ahead * per_row, per_row=per_row, lane_bytes=0)
 
 
 @contextmanager
@@ -120,7 +121,7 @@ def open_stream(
     *,
     observers: Sequence[StreamObserver] = (),
     output: OutputSpec | None = None,
-    resume: ResumePoint | None = None,
+    resume: Snapshot | None = None,
     breaks: Collection[int] = (),
     scratch: Path | None = None,
     plan: Plan | None = None,
@@ -138,21 +139,26 @@ def open_stream(
     """
     plan = plan or program.plan
     timer = timer or Timer()
-    rows_before = resume.snapshot.rows_before if resume else 0
+    rows_before = resume.rows_before if resume else 0
 
     # 1. Cut the rows into chunks that fit the memory budget.
-    memory = memory or stream_memory(plan, reader, rows, rows_before)
+    memory = memory or stream_memory(plan, reader, rows, resume)
     schedule = choose_schedule(memory, rows, options, engine, output.file_starts if output else (), breaks)
     stream_rows = rows_before + len(rows) + memory.look_ahead
-    shape = StreamShape(memory.symbols, stream_rows, schedule.chunk_rows, memory.look_ahead)
+    widest_row = memory.symbols if schedule.band_limit else None
+    shape = StreamShape(len(reader.grid.symbols), stream_rows, schedule.chunk_rows, memory.look_ahead, widest_row)
 
-    # 2. Start reading, so that the first chunk is read while the kernels compile.
+    # 2. Start reading and arranging the chunks, so that the first chunk is read while the kernels compile.
     def after_read(chunk: Chunk, columns: Sequence[Values]) -> None:
         for observer in observers:
             observer.after_read(chunk, columns)
 
     scan_budget = replace(schedule.scan_budget, scratch=scratch)
-    source = reader.chunks(schedule.ranges, scan_budget, after_read, resume.symbol_rows if resume else None)
+    source = reader.chunks(schedule.ranges, scan_budget, after_read)
+    if engine and schedule.band_limit:
+        source = BandArranger(reader, program.look_back, resume).arrange(source, schedule.band_limit)
+    elif engine:
+        source = in_full_grids(source, shape.symbols, resume)
     with prefetch_chunks(source) if prefetch else closing(source) as chunks:
         # 3. Compile the kernels, and restore the state.
         executor = None
@@ -162,5 +168,5 @@ def open_stream(
             if resume:
                 assert engine.capabilities.can_resume
                 with timer.on("read"):
-                    executor.restore(resume.snapshot)
+                    executor.restore(resume)
         yield Stream(chunks, schedule, shape, executor, output, observers)

@@ -1,7 +1,7 @@
 """The reference: evaluates the graph as written, with polars in float64, and rounds after each operator.
 
-It uses no plans or kernels, so it is an independent check on them. A series here covers consecutive whole calendar
-rows, and is flattened as [time, symbol].
+It uses no plans or kernels, so it is an independent check on them. A series here has a value for each cell of a
+chunk's bands.
 """
 
 from kunbatch.reference.block import Floats, evaluate_constant

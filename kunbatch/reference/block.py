@@ -1,4 +1,4 @@
-"""The reference's working set for one chunk, and the evaluation of constants, pointwise operators and shifts."""
+"""The reference's working set for one band, and the evaluation of constants, pointwise operators and shifts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk
+from kunbatch.chunk import Band, Chunk
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node, Op
 from kunbatch.ir.specs import Kind
@@ -35,6 +35,12 @@ def summing_error(count: Floats | int, scale: pl.Series, epsilon: float) -> Floa
     `scale` is the size of the terms, in the units of the result.
     """
     return np.asarray(2 * (count + 4) * epsilon * np.nan_to_num(scale.to_numpy()))
+
+
+def last_digit(value: Floats, precision: str) -> Floats:
+    """Return the size of one unit in the last place of each value."""
+    limits = np.finfo(precision)
+    return np.maximum(np.abs(value) * float(limits.eps), float(limits.smallest_subnormal))
 
 
 def as_series(values: Floats) -> pl.Series:
@@ -73,28 +79,24 @@ def evaluate_constant(root: Node) -> float | None:
 
 
 class Block:
-    """One chunk's rows, with the series that have been evaluated on them so far."""
+    """One band of a chunk, with the series that have been evaluated on it so far."""
 
-    def __init__(self, chunk: Chunk, precision: str, calculate: Calculate | None) -> None:
+    def __init__(self, chunk: Chunk, band: Band, precision: str, calculate: Calculate | None) -> None:
         self.chunk = chunk
+        self.band = band
         self.precision = precision
         self.epsilon = float(np.finfo(precision).eps)
-        # For each cell, the number of the symbol's rows so far.
-        self.history = chunk.history()
+        # For each cell, the number of the symbol's rows so far. It is below 1 if the cell is not one of those rows.
+        history = band.history + np.arange(1, band.rows + 1)[:, None]
+        self.history = (history * band.has_bar if chunk.skips_gaps else history).ravel()
         self.cells = len(self.history)
         # The values of the nodes that a later node still reads.
         self.series: dict[Node, Floats] = {}
-        # The series that windows and shifts read, flattened as [symbol's row, symbol]. Each array has three parts: a
+        # The series that windows and shifts read, flattened as [row, lane]. Each array has three parts: a
         # single NaN that stands for all rows older than the look-back buffer, then that buffer, and then the block's
         # own cells.
         self.walked: dict[Node, Floats] = {}
-        # For each cell of the [time, symbol] grid, its position in the [symbol's row, symbol] grid.
-        self._packed = np.nan_to_num(chunk.unpack(np.arange(float(self.cells)))).astype(np.int64)
         self._calculate = calculate
-
-    def last_digit(self, value: Floats) -> Floats:
-        """Return the size of one unit in the last place of each value, in the block's precision."""
-        return np.maximum(np.abs(value) * self.epsilon, float(np.finfo(self.precision).smallest_subnormal))
 
     def current(self, node: Node) -> pl.Series:
         """Return a node's value on every cell of the block."""
@@ -102,13 +104,19 @@ class Block:
             return constant(node, self.cells, self.precision)
         return as_series(self.series[node])
 
+    def calendar_input(self, node: Node) -> Floats:
+        """Return a calendar input's value on every cell of the block."""
+        assert node.op.reference is not None
+        values = node.op.reference(self.chunk.calendar_of(self.band))
+        return np.broadcast_to(values, (self.band.rows, self.band.lanes)).astype(np.float64).ravel()
+
     def earlier(self, node: Node, cells: NDArray[np.integer], ages: NDArray[np.integer]) -> pl.Series:
         """Return a node's values `ages` rows before each of the cells, flattened as [cell, age]."""
         if node.kind is Kind.CONSTANT:
             values = np.where(ages < self.history[cells, None], node.attributes["value"], np.nan)
             return rounded(pl.Series(values.ravel()), self.precision)
         series = self.walked[node]
-        index = (len(series) - self.cells + self._packed[cells])[:, None] - ages * self.chunk.symbols
+        index = (len(series) - self.cells + cells)[:, None] - ages * self.band.lanes
         return as_series(series.take(index.ravel(), mode="clip"))
 
     def shifted(self, node: Node) -> Floats:
@@ -116,7 +124,7 @@ class Block:
         (x,) = node.args
         if not node.op.leads:
             return self.earlier(x, np.arange(self.cells), np.array([node.look_back])).to_numpy()
-        return self.current(x).shift(-node.look_ahead * self.chunk.symbols).to_numpy()
+        return self.current(x).shift(-node.look_ahead * self.band.lanes).to_numpy()
 
     def evaluate_unbound(self, term: Node, args: Sequence[pl.Series]) -> pl.Series:
         """Evaluate a pointwise node inside an unbound expression, such as log(prev()).
@@ -131,5 +139,5 @@ class Block:
             return exact
         expected = exact.to_numpy()
         from_engine = self._calculate(term.op, [arg.to_numpy() for arg in args])
-        is_close = np.abs(from_engine - expected) <= term.op.ulps * self.last_digit(expected)
+        is_close = np.abs(from_engine - expected) <= term.op.ulps * last_digit(expected, self.precision)
         return as_series(np.where(is_close, from_engine, expected))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,29 +15,29 @@ from kunbatch.ops.views.recursive import Histories
 from kunbatch.reference.block import FLOAT64_EPSILON, Block, Floats, Result, as_series, summing_error
 
 
-def evaluate_recursive(block: Block, node: Node, states: list[Any], engine_values: Floats | None) -> Result:
+def evaluate_recursive(block: Block, node: Node, states: list[Floats], engine_values: Floats | None) -> Result:
     """Return a recursive operator's values on every cell of the block, and update its `states` in place.
 
-    During validation, `engine_values` holds the engine's result for this node. Otherwise it is None.
+    Each state is a [value, lane] array. During validation, `engine_values` holds the engine's result for this node.
+    Otherwise it is None.
     """
-    chunk = block.chunk
-    histories = Histories(chunk.all_rows, chunk.own_rows, states)
+    histories = Histories(block.band.rows, block.band.own_rows, states)
     inputs: dict[Node, pl.Series] = {}
     for series in current_inputs(node):
         since_first_bar = np.where(block.history > 0, block.current(series).to_numpy(), np.nan)
-        inputs[series] = as_series(chunk.pack(since_first_bar))
+        inputs[series] = as_series(since_first_bar)
     if node.op.recursive.binds:
-        return Result(chunk.unpack(_evaluate_recur(block, node, histories, inputs, engine_values)))
+        return Result(_evaluate_recur(block, node, histories, inputs, engine_values))
     value, scale = call_reference(node, histories, [inputs[arg] for arg in node.args])
     if scale is None or engine_values is None:
-        return Result(chunk.unpack(value.to_numpy()))
-    return Result(chunk.unpack(value.to_numpy()), chunk.unpack(summing_error(0, scale(), FLOAT64_EPSILON)))
+        return Result(value.to_numpy())
+    return Result(value.to_numpy(), summing_error(0, scale(), FLOAT64_EPSILON))
 
 
 def _evaluate_recur(
     block: Block, node: Node, histories: Histories, inputs: Mapping[Node, pl.Series], engine_values: Floats | None
 ) -> Floats:
-    """Evaluate a recursion that is written with prev(). The result is flattened as [symbol's row, symbol]."""
+    """Evaluate a recursion that is written with prev()."""
     unbound_terms = [term for term in per_row_terms(node.args) if term.unbound]
 
     def result(last: pl.Series, cells: slice) -> Floats:
@@ -59,4 +58,4 @@ def _evaluate_recur(
         return histories.row_by_row(next_row)
     # A recursion can magnify a rounding error without limit. So validation computes each row from the engine's own
     # previous result.
-    return result(histories.previous(as_series(block.chunk.pack(engine_values))), slice(None))
+    return result(histories.previous(as_series(engine_values)), slice(None))

@@ -106,15 +106,18 @@ class ResidentEvaluator(MarketEvaluator):
             raise UserError(message, hint=f"raise the market's memory by {size}, or split the formula")
         return route
 
+    def _calendar_grids(self, node: Node) -> NDArray[np.floating]:
+        """Return a calendar input's value on every cell, for each band in turn."""
+        precision = self.launcher.shape.precision
+        return np.concatenate([layout.calendar_grid(self._chunk, band, node, precision) for band in self._chunk.bands])
+
     def _run(self, term: Term, step: OperatorStep) -> None:
         """Take a slot for a term, and fill it."""
         node, selection = term
         launcher = self.launcher
         slot = self.pool.add(term)
         if step.node is None:
-            is_input = node.kind is Kind.INPUT
-            precision = launcher.shape.precision
-            launcher.upload(slot, self._read(node) if is_input else layout.calendar_grid(self._chunk, node, precision))
+            launcher.upload(slot, self._read(node) if node.kind is Kind.INPUT else self._calendar_grids(node))
             return
         slots = self.pool.slots
         operands: list[float] = [launcher.offset(slot), 0.0]

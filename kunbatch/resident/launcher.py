@@ -6,14 +6,21 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk, Selection
+from kunbatch.chunk import Band, Chunk, Selection
 from kunbatch.codegen import layout
 from kunbatch.codegen.interface import CHUNK_DTYPE, STRIP_ROWS, TILE, pack_argument
-from kunbatch.codegen.operator_kernels import has_variables, operand_series, operator_kernel, single_node_plan
+from kunbatch.codegen.operator_kernels import (
+    FROM_GRID,
+    has_variables,
+    operand_series,
+    operator_kernel,
+    single_node_plan,
+)
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 from kunbatch.ops import OPERATORS
@@ -21,7 +28,7 @@ from kunbatch.passes.fusion import KernelKind
 from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock, to_device
 from kunbatch.runtime.executor import CompiledEngine
-from kunbatch.runtime.launch_config import LaunchFields
+from kunbatch.runtime.launch_config import ChunkExtent, LaunchFields
 from kunbatch.util.parallel_map import ThreadMap
 
 # A window over now() or age() is a fused kernel, which reads up to this many values before a panel and ignores them.
@@ -45,10 +52,17 @@ class ResidentShape:
     rows: int
     symbols: int
     precision: str
+    # The number of cells in all the bands, including the lanes that fill up their last tiles.
+    cells: int
 
-    @property
-    def cells(self) -> int:
-        return self.rows * layout.padded(self.symbols)
+    @classmethod
+    def of_full_grid(cls, rows: int, symbols: int, precision: str) -> ResidentShape:
+        return cls(rows, symbols, precision, rows * layout.padded(symbols))
+
+    @classmethod
+    def of(cls, chunk: Chunk, precision: str) -> ResidentShape:
+        """Return the shape of the market that a chunk holds."""
+        return cls(chunk.rows, chunk.symbols, precision, sum(map(layout.padded_size, chunk.bands)))
 
     @property
     def slot_values(self) -> int:
@@ -98,34 +112,45 @@ def _whole(number: float) -> int:
     return number if isinstance(number, int) else 0
 
 
+class _ResidentBand:
+    """One band of a market on a device. Its panels start at the same position in every slot."""
+
+    def __init__(self, engine: CompiledEngine, band: Band, precision: str, first_cell: int) -> None:
+        self.first_cell = first_cell
+        width = layout.padded(band.lanes)
+        self.extent = ChunkExtent(band.lanes, band.rows, band.rows, rows_before=0, anchor=int(band.anchors.max()))
+        self._buffers = {
+            "history": to_device(engine, layout.history(band, precision)),
+            # No row is a symbol's last own row, so a recursive operator never saves its state and always starts afresh.
+            "own_rows": engine.zeros((width,), np.float64),
+            "states": to_device(engine, np.full((_MAX_STATE_SIZE, width), np.nan)),
+            "anchors": to_device(engine, layout.per_lane(band, band.anchors)),
+        }
+        sizes = {"rows": band.rows, "tiles": width // TILE, "tile_stride": band.rows * TILE}
+        self.fields = {name: engine.address(buffer) for name, buffer in self._buffers.items()} | sizes
+
+
 class OperatorLauncher:
     """A market's slots on a device, and the kernels that work on them."""
 
     def __init__(self, engine: CompiledEngine, chunk: Chunk, precision: str, slots: int) -> None:
         """`chunk` is the whole market. Its `values` are not read."""
         self.engine = engine
-        self.shape = shape = ResidentShape(chunk.rows, chunk.symbols, precision)
+        self.shape = shape = ResidentShape.of(chunk, precision)
         self.kernels_compiled = 0
         self._chunk = chunk
         self._slot_values = shape.slot_values
-        self._extent = launch_config.ChunkExtent(chunk.symbols, chunk.rows, chunk.rows, rows_before=0, anchor=0)
-        self._blocks = launch_config.thread_blocks(chunk.symbols, np.dtype(precision).itemsize)
         self._memory = engine.zeros((_MARGIN + slots * shape.slot_values,), precision)[_MARGIN:]
         self._scratch = engine.zeros((shape.scratch_bytes,), np.uint8)
-        width = layout.padded(chunk.symbols)
-        self._buffers = {
-            "columns": self._memory,
-            "panels": self._memory,
-            "history": to_device(engine, layout.history(chunk, precision)),
-            # No row is a symbol's last own row, so a recursive operator never saves its state and always starts afresh.
-            "own_rows": engine.zeros((width,), np.float64),
-            "states": to_device(engine, np.full((_MAX_STATE_SIZE, width), np.nan)),
-            "anchors": engine.zeros((width,), np.float64),
-        }
+        self._bands: list[_ResidentBand] = []
+        first_cell = 0
+        for band in chunk.bands:
+            self._bands.append(_ResidentBand(engine, band, precision, first_cell))
+            first_cell += layout.padded_size(band)
         # For each selection, the buffers that a kernel knows as `bars` and `row_starts`.
-        self._selections: dict[Selection, dict[str, Buffer]] = {}
+        self._selections: dict[Selection, tuple[Buffer, Buffer]] = {}
         self._binaries: dict[str, kernel_cache.Binary] = {}
-        self._launches: dict[str, Launch] = {}
+        self._launches: dict[tuple[str, ThreadBlock | None], Launch] = {}
         self._calls: dict[object, KernelCall] = {}
 
     def offset(self, slot: int) -> int:
@@ -172,16 +197,34 @@ class OperatorLauncher:
         self.compile([], [operator.source, *operator.related])
         plan = single_node_plan(node, self.shape.precision)
         (kernel,) = plan.kernels
-        extent = self._extent
-        if selection and kernel.kind is KernelKind.TIMES:
-            extent = replace(extent, rows=len(selection.rows))
-        elif kernel.kind is KernelKind.CELLS and not has_variables(node):
-            extent = replace(extent, rows=math.ceil(extent.rows / STRIP_ROWS))
-        scratch = self.scratch(launch_config.least_scratch(kernel, extent))
-        launches = launch_config.launches(plan, kernel, extent, len(scratch))
+        bars = selection or self._chunk.all_bars
+        # Each part of the work has an extent, and the fields that locate it.
+        if kernel.kind is KernelKind.TIMES:
+            times = len(bars.rows)
+            parts = [(ChunkExtent(bars.widest, times, times, rows_before=0, anchor=0), {"rows": times})]
+        else:
+            parts = [(band.extent, self._band_fields(band, node, bars)) for band in self._bands]
+        if kernel.kind is KernelKind.CELLS and not has_variables(node):
+            parts = [(replace(extent, rows=math.ceil(extent.rows / STRIP_ROWS)), fields) for extent, fields in parts]
+        scratch = self.scratch(max(launch_config.least_scratch(kernel, extent) for extent, _ in parts))
+        launches = [
+            fields | launch_fields
+            for extent, fields in parts
+            for launch_fields in launch_config.launches(plan, kernel, extent, len(scratch))
+        ]
         buffers = 1 + len(operand_series(node))
-        block = self._blocks.get(kernel.kind)
+        block = launch_config.thread_blocks(bars.widest, self._memory.itemsize).get(kernel.kind)
         return self.prepare_call(operator.source, block, launches, selection, scratch, buffers, operator.numbers)
+
+    def _band_fields(self, band: _ResidentBand, node: Node, selection: Selection) -> LaunchFields:
+        """Return the fields that make a node's kernel work on one band, with the grid of these bars."""
+        grid, _ = self._selection_buffers(selection)
+        panels = self.engine.address(self._memory[band.first_cell :])
+        fields = band.fields | {"panels": panels, "bars": self.engine.address(grid[band.first_cell :])}
+        if node.op is FROM_GRID:
+            # This kernel finds its operand in `columns`, by the cell's index in its own band.
+            fields["columns"] = panels
+        return fields
 
     def scratch(self, least_bytes: int) -> Buffer:
         """Return scratch memory of at least this size. Only a very short or narrow market has too little of it."""
@@ -201,43 +244,52 @@ class OperatorLauncher:
     ) -> KernelCall:
         """Return a call of a kernel that `compile` has built. `block` is None for a kernel over cells."""
         engine = self.engine
-        if source not in self._launches:
+        if (source, block) not in self._launches:
             binary = self._binaries[source]
-            self._launches[source] = (
+            self._launches[source, block] = (
                 engine.load_block_kernel(binary, block) if block else engine.load_cell_kernel(binary)
             )
-        named = self._buffers | self._selection_buffers(selection or self._chunk.all_bars) | {"scratch": scratch}
-        shared = {name: engine.address(buffer) for name, buffer in named.items()} | {
-            "rows": self.shape.rows,
-            "tiles": self._extent.tiles,
-            "tile_stride": self.shape.rows * TILE,
-            "writes_column": selection is not None,
-        }
+        _, row_starts = self._selection_buffers(selection or self._chunk.all_bars)
+        named = {"columns": self._memory, "row_starts": row_starts, "scratch": scratch}
+        shared = {name: engine.address(buffer) for name, buffer in named.items()}
+        shared["writes_column"] = selection is not None
         if block:
             max_blocks = engine.max_thread_blocks(block)
             launches = [launch_config.with_thread_blocks(fields, max_blocks, len(scratch)) for fields in launches]
-        return KernelCall(self._launches[source], [shared | fields for fields in launches], buffers, numbers, scratch)
+        launch = self._launches[source, block]
+        return KernelCall(launch, [shared | fields for fields in launches], buffers, numbers, scratch)
 
-    def _selection_buffers(self, selection: Selection) -> dict[str, Buffer]:
+    def _selection_buffers(self, selection: Selection) -> tuple[Buffer, Buffer]:
         """Return a selection's grid and bounds on the device. Writing a column through that grid selects the bars."""
         if selection not in self._selections:
             grid = _grid_of(selection, self._chunk, self.engine.threads)
-            self._selections[selection] = {
-                "bars": to_device(self.engine, grid),
-                "row_starts": to_device(self.engine, selection.bounds),
-            }
+            self._selections[selection] = to_device(self.engine, grid), to_device(self.engine, selection.bounds)
         return self._selections[selection]
 
 
 def _grid_of(selection: Selection, chunk: Chunk, threads: int) -> NDArray[np.int32]:
-    """Return each cell's position among the selected bars, or -1, as rows of whole tiles."""
-    cells = selection.take(chunk.packed_cells)
-    padding = layout.padded(chunk.symbols) - chunk.symbols
+    """Return each cell's position among the selected bars, or -1, for each band in turn as rows of whole tiles."""
+    positions = np.arange(selection.size, dtype=np.int32)
+    if selection.bars is not None:
+        selected = positions
+        positions = np.full(len(chunk.cells), -1, np.int32)
+        positions[selection.bars] = selected
 
-    def place(grid: NDArray[np.int32], first: int) -> None:
-        own = cells[first : first + _BARS_PER_JOB]
-        grid[own + own // chunk.symbols * padding] = np.arange(first, first + len(own), dtype=np.int32)
+    def place(grid: NDArray[np.int32], job: tuple[int, Band, int]) -> None:
+        first_cell, band, first_bar = job
+        part = slice(first_bar, first_bar + _BARS_PER_JOB)
+        cells = band.cells[part]
+        padding = layout.padded(band.lanes) - band.lanes
+        grid[first_cell:][cells + cells // band.lanes * padding] = positions[
+            part if band.bars is None else band.bars[part]
+        ]
 
-    grid = np.full(chunk.rows * (chunk.symbols + padding), -1, np.int32)
-    ThreadMap(threads).map(place, grid, range(0, len(cells), _BARS_PER_JOB))
+    starts = [0, *accumulate(map(layout.padded_size, chunk.bands))]
+    jobs = [
+        (first_cell, band, first_bar)
+        for first_cell, band in zip(starts, chunk.bands, strict=False)
+        for first_bar in range(0, len(band.cells), _BARS_PER_JOB)
+    ]
+    grid = np.full(starts[-1], -1, np.int32)
+    ThreadMap(threads).map(place, grid, jobs)
     return grid

@@ -38,7 +38,7 @@ class PolarsEvaluator(MarketEvaluator):
         plan = make_plan([node], self._precision)
         inputs = tuple(self._inputs[column] if column in self._inputs else self._read(column) for column in plan.inputs)
         executor = self._engine.prepare([node], plan, StreamShape(chunk.symbols, chunk.rows, chunk.rows))
-        (values,) = executor.step(replace(chunk, values=inputs)).values
+        (values,) = executor.step(replace(chunk, values=inputs, arranged=chunk.bands)).values
         return selection.take(values)
 
     def recover(self) -> None:

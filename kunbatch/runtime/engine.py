@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -43,21 +44,41 @@ class StreamShape:
     """The size of a stream of chunks, from which an engine sizes its buffers."""
 
     symbols: int
+    # The most rows that a symbol can have by the stream's end, including those of a stream that this one continues.
     rows: int
     chunk_rows: int
     # The largest number of look-ahead rows that follow a chunk's own rows.
     look_ahead: int = 0
+    # If the chunks are laid out in bands, the most bars on one calendar row. None if each chunk is a full grid.
+    widest_row: int | None = None
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """All that an executor keeps from earlier chunks, so that another executor can continue the stream."""
 
-    # The number of calendar rows that the stream has computed.
-    rows_before: int
-    # The recursive operators' states, then each look-back buffer. Each is [row, symbol], with the newest row last. The
-    # arrays are produced one at a time to save memory. Read them only once, and do so before the executor's next step.
+    # The symbols that have a state. Any other symbol starts afresh.
+    symbols: NDArray[np.int64]
+    # Per symbol: the number of its rows before the point at which it continues, and how many of them have gone into its
+    # state. In a sparse market, that point is just after the symbol's last bar.
+    history: NDArray[np.int64]
+    depths: NDArray[np.int64]
+    # The symbols form consecutive groups of these sizes, so that those with short histories take little space.
+    group_sizes: Sequence[int]
+    # For each group: the recursive operators' states, then each look-back buffer. Each is [row, symbol], with the
+    # newest row last. The arrays are produced one at a time to save memory. Read them only once, and do so before the
+    # executor's next step.
     arrays: Iterable[NDArray[np.floating]]
+
+    @property
+    def rows_before(self) -> int:
+        """The most rows that have gone into any symbol's state."""
+        return int(self.depths.max(initial=0))
+
+    @property
+    def groups(self) -> list[slice]:
+        """The positions of each group's symbols."""
+        return [slice(start, stop) for start, stop in pairwise([0, *accumulate(self.group_sizes)])]
 
 
 class Executor(Protocol):
@@ -73,7 +94,7 @@ class Executor(Protocol):
         """Return the state after the last step. The engine must have `can_resume`."""
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Continue from a snapshot of the same plan and symbols. The engine must have `can_resume`."""
+        """Continue from a snapshot of the same plan. The engine must have `can_resume`."""
 
 
 class Engine(Protocol):

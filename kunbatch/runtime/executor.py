@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk, Results
+from kunbatch.chunk import Band, Chunk, Results
 from kunbatch.codegen import layout
-from kunbatch.codegen.interface import TILE, pack_argument
+from kunbatch.codegen.interface import pack_argument
 from kunbatch.codegen.render import sources
 from kunbatch.codegen.table_kernels import TABLE_KERNEL_KINDS, tabulate
+from kunbatch.ir.analysis import series_inputs
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
-from kunbatch.plan import Plan
+from kunbatch.plan import Kernel, Plan
 from kunbatch.runtime import kernel_cache, launch_config
+from kunbatch.runtime.band_buffers import BandBuffers
 from kunbatch.runtime.device import Buffer, Device, ThreadBlock, to_device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
+from kunbatch.runtime.launch_config import ChunkExtent
+from kunbatch.runtime.stream_state import HEADROOM, FullGridState, ParkedState, StreamState
 
 # Launches a loaded kernel, given the fields of its argument.
 _LaunchWithFields = Callable[[dict[str, int]], None]
@@ -47,31 +52,53 @@ class _PinnedBufferPool:
 
     def __init__(self, device: Device, size: int) -> None:
         self._device = device
-        self._size = size
+        self.size = size
         self._free: list[memoryview] = []
 
     def take(self) -> NDArray[np.uint8]:
         """Return a buffer, which goes back to the pool once nothing refers to it."""
-        memory = self._free.pop() if self._free else self._device.host_memory(self._size)
+        memory = self._free.pop() if self._free else self._device.host_memory(self.size)
         # Every view of this array, and every Arrow array on such a view, keeps it alive.
         buffer = np.frombuffer(memory, np.uint8)
         weakref.finalize(buffer, self._free.append, memory)
         return buffer
 
 
+@dataclass(frozen=True)
+class _UploadedBand:
+    """A band whose buffers are ready for the kernels."""
+
+    buffers: BandBuffers
+    extent: ChunkExtent
+    # The position of the band's first cell in an output that has a value for each cell.
+    first_cell: int
+    # The band's calendar inputs, by the numbers of their columns.
+    calendar_grids: dict[int, NDArray[np.floating]]
+
+
+def _band_extent(band: Band) -> ChunkExtent:
+    # A kernel needs at least one row to run over, even if all of a band's bars are look-ahead.
+    own_rows = max(1, int(band.own_rows.max()))
+    return ChunkExtent(band.lanes, band.rows, own_rows, int(band.depths.max()), int(band.anchors.max()))
+
+
 class KernelExecutor:
-    """Runs one plan's kernels on a device. It owns the device's buffers, including the state between chunks."""
+    """Runs one plan's kernels on a device.
+
+    Cross-sections run once for a chunk, on its columns. Every other kernel runs once for each of the chunk's bands.
+    """
 
     def __init__(self, device: Device, plan: Plan, binaries: Sequence[kernel_cache.Binary], shape: StreamShape) -> None:
         self._device = device
         self._plan = plan
-        self._symbols = shape.symbols
-        self._width = layout.padded(shape.symbols)
         self._item_bytes = np.dtype(plan.precision).itemsize
+        self._has_full_grids = shape.widest_row is None
+        # The number of calendar rows that this executor has computed.
         self.rows_before = 0
         self.kernels_compiled = sum(not binary.cached for binary in binaries)
 
-        blocks = launch_config.thread_blocks(shape.symbols, self._item_bytes)
+        blocks = launch_config.thread_blocks(shape.widest_row or shape.symbols, self._item_bytes)
+        self._max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
         *plan_binaries, look_back_binary, validity_binary = binaries
         self._launches = [
             self._load_cell_kernel(binary)
@@ -81,42 +108,21 @@ class KernelExecutor:
         ]
         self._exchange_look_backs = self._load_block_kernel(look_back_binary, launch_config.COPY_THREAD_BLOCK)
         self._write_validity = self._load_block_kernel(validity_binary, launch_config.COPY_THREAD_BLOCK)
-
-        rows = shape.chunk_rows + shape.look_ahead
-        look_backs = layout.look_back_lengths(plan, shape.rows)
-        self._look_back_table, self._look_backs_by_kernel = layout.look_back_table(plan, look_backs)
-        panel_rows = [reserved + rows for reserved in layout.reserved_look_back_rows(plan, look_backs)]
-        panel_ends = np.cumsum([0, *panel_rows]) * TILE
-        # If a stream starts late in the calendar, its anchors (see Chunk.anchors) can exceed its length. They need no
-        # extra scratch memory, because the stream includes all the warm-up rows that its windows read.
-        largest = launch_config.ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
-        max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
-        self._scratch_bytes = launch_config.scratch_bytes(plan, largest, max_blocks)
-        stride = layout.column_stride(rows * self._width)
-        # The keys are fields of the kernel argument, which codegen/interface.py describes.
-        self._buffers = {
-            "columns": device.zeros((plan.columns, stride), plan.precision),
-            "panels": device.zeros((self._width // TILE, panel_ends[-1]), plan.precision),
-            "panel_starts": to_device(device, (panel_ends[1:] - rows * TILE).astype(np.int64)),
-            "bars": device.zeros((rows, self._width), np.int32),
-            "history": device.zeros((self._width,), plan.precision),
-            "own_rows": device.zeros((self._width,), np.float64),
-            "anchors": device.zeros((self._width,), np.float64),
-            "row_starts": device.zeros((rows + 1,), np.int32),
-            "scratch": device.zeros((self._scratch_bytes,), np.uint8),
-            "states": to_device(device, np.full((plan.state_rows, self._width), np.nan)),
-            "look_backs": to_device(device, np.full((sum(look_backs.values()), self._width), np.nan, plan.precision)),
-            # CuPy has no arrays of structs, so the table travels as bytes.
-            "look_back_table": to_device(device, self._look_back_table.view(np.uint8)),
-        }
         self._tables = [
             to_device(device, tabulate(plan, kernel)[1]) if kernel.kind in TABLE_KERNEL_KINDS else None
             for kernel in plan.kernels
         ]
-        sizes = {"column_stride": stride, "tile_stride": int(panel_ends[-1]), "tiles": self._width // TILE}
-        self._stream_fields = {name: device.address(buffer) for name, buffer in self._buffers.items()} | sizes
-        self._host_buffers = _PinnedBufferPool(device, self._output_bytes(stride))
-        self._outputs = None if device.is_host else device.zeros((self._output_bytes(stride),), np.uint8)
+        self._calendar_columns = [_calendar_columns(plan, kernel) for kernel in plan.kernels]
+
+        self._state: StreamState = (FullGridState if self._has_full_grids else ParkedState)(device, plan, shape)
+        self._bands: list[_UploadedBand] = []
+        self._columns = device.zeros((plan.columns, 0), plan.precision)
+        self._row_starts = device.zeros((shape.chunk_rows + shape.look_ahead + 1,), np.int32)
+        self._scratch = device.zeros((0,), np.uint8)
+        self._host_buffers = _PinnedBufferPool(device, 0)
+        self._outputs: Buffer = None
+        if self._has_full_grids:
+            self._allocate_for_full_grids(shape)
 
     def _load_cell_kernel(self, binary: kernel_cache.Binary) -> _LaunchWithFields:
         launch = self._device.load_cell_kernel(binary)
@@ -126,29 +132,74 @@ class KernelExecutor:
         launch = self._device.load_block_kernel(binary, block)
         max_blocks = self._device.max_thread_blocks(block)
         return lambda fields: launch(
-            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, self._scratch_bytes))
+            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, len(self._scratch)))
         )
+
+    def _allocate_for_full_grids(self, shape: StreamShape) -> None:
+        """Allocate the buffers that all the bands share, for the stream's largest chunk."""
+        rows = shape.chunk_rows + shape.look_ahead
+        # If a stream starts late in the calendar, its anchors (see Band.anchors) can exceed its length. They need no
+        # extra scratch memory, because the stream includes all the warm-up rows that its windows read.
+        largest = ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
+        cells = rows * layout.padded(shape.symbols)
+        self._reserve(cells, cells, launch_config.scratch_bytes(self._plan, largest, self._max_blocks), headroom=1)
+
+    def _allocate_for_bands(self, chunk: Chunk) -> None:
+        """Make the buffers that all the bands share large enough for this chunk."""
+        plan = self._plan
+        over_times = tuple(kernel for kernel in plan.kernels if kernel.kind is KernelKind.TIMES)
+        over_bands = replace(
+            plan, kernels=tuple(kernel for kernel in plan.kernels if kernel.kind is not KernelKind.TIMES)
+        )
+        sizes = [launch_config.scratch_bytes(over_bands, band.extent, self._max_blocks) for band in self._bands]
+        if chunk.all_bars.widest:
+            # The memory budget allows for the chunk's bars, so it is spent as if they filled rows of the widest kind.
+            rows = len(chunk.cells) // chunk.all_bars.widest
+            extent = ChunkExtent(chunk.all_bars.widest, rows, rows, rows_before=0, anchor=0)
+            sizes.append(launch_config.scratch_bytes(replace(plan, kernels=over_times), extent, self._max_blocks))
+        calendar_cells = (layout.padded_size(band) for band in chunk.bands if plan.calendar_inputs)
+        column_values = max([len(chunk.cells), *calendar_cells])
+        self._reserve(column_values, self._output_values(chunk), max(sizes, default=0), HEADROOM)
+
+    def _reserve(self, column_values: int, output_values: int, scratch_bytes: int, headroom: float) -> None:
+        """Replace each shared buffer that is too small for these sizes with one that has `headroom` times the size."""
+        device = self._device
+        if self._columns.shape[1] < layout.column_stride(column_values):
+            stride = layout.column_stride(int(column_values * headroom))
+            self._columns = device.zeros((self._plan.columns, stride), self._plan.precision)
+        if self._host_buffers.size < self._output_bytes(layout.column_stride(output_values)):
+            size = self._output_bytes(layout.column_stride(int(output_values * headroom)))
+            self._host_buffers = _PinnedBufferPool(device, size)
+            self._outputs = None if device.is_host else device.zeros((size,), np.uint8)
+        if len(self._scratch) < scratch_bytes:
+            self._scratch = device.zeros((int(scratch_bytes * headroom),), np.uint8)
 
     def _output_bytes(self, stride: int) -> int:
         """Return the size of all outputs: their values, followed by a validity bit for each value."""
         return len(self._plan.outputs) * (stride * self._item_bytes + stride // 8)
 
-    def _output_stride(self, chunk: Chunk) -> int:
-        return layout.column_stride(chunk.all_rows * self._width if self._plan.per_cell else len(chunk.cells))
+    def _output_values(self, chunk: Chunk) -> int:
+        """Return the number of values in each of a chunk's outputs."""
+        return sum(map(layout.padded_size, chunk.bands)) if self._plan.per_cell else len(chunk.cells)
 
     def step(self, chunk: Chunk) -> Results:
         """Compute the next chunk of the stream: upload it, launch the kernels, and download the outputs."""
+        self.upload(chunk)
+        results = self._compute(chunk)
+        self._state.keep(chunk, [band.buffers for band in self._bands])
+        return results
+
+    def _compute(self, chunk: Chunk) -> Results:
+        """Launch the kernels on the uploaded chunk, and download the outputs."""
         plan = self._plan
         if not plan.outputs:
-            self.upload(chunk)
-            self.launch(chunk, self._buffers["scratch"])
+            self.launch(chunk, self._scratch)
             return Results([])
         count = len(plan.outputs)
-        stride = self._output_stride(chunk)
+        stride = layout.column_stride(self._output_values(chunk))
         host_buffer = self._host_buffers.take()
         outputs = host_buffer if self._outputs is None else self._outputs
 
-        self.upload(chunk)
         fields = self.launch(chunk, outputs)
         self._write_validity(fields | launch_config.validity_launch(count, stride))
         used = self._output_bytes(stride)
@@ -157,72 +208,97 @@ class KernelExecutor:
         value_bytes = count * stride * self._item_bytes
         values = host_buffer[:value_bytes].view(plan.precision).reshape(count, stride)
         if plan.per_cell:
-            grids = values[:, : chunk.all_rows * self._width].reshape(count, -1, self._width)[:, :, : chunk.symbols]
-            return Results([chunk.unpack(grids[output].ravel()) for output in plan.roots])
+            return Results([self._without_padding(chunk, values[output]) for output in plan.roots])
         values = values[:, : chunk.bars]
         bitmaps = host_buffer[value_bytes:used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
 
-    def _state_buffers(self) -> Iterator[Buffer]:
-        """Yield the recursive operators' states and then each look-back buffer, as [tile][row][symbol in the tile]."""
-        yield self._buffers["states"][None]
-        for start, rows in self._look_back_table[["start", "rows"]].tolist():
-            yield self._buffers["look_backs"][start : start + rows].reshape(-1, rows, TILE)
+    def _without_padding(self, chunk: Chunk, values: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Return an output that has a value for each cell, without the lanes that fill up the bands' last tiles."""
+        grids = [
+            values[uploaded.first_cell :][: layout.padded_size(band)].reshape(band.rows, -1)[:, : band.lanes].ravel()
+            for band, uploaded in zip(chunk.bands, self._bands, strict=True)
+        ]
+        return grids[0] if len(grids) == 1 else np.concatenate([values[:0], *grids])
 
     def snapshot(self) -> Snapshot:
         """Return the state after the last step."""
-        return Snapshot(self.rows_before, self._fetch_state())
-
-    def _fetch_state(self) -> Iterator[NDArray[np.floating]]:
-        """Yield each state buffer on the host, as a [row, symbol] array with the newest row last."""
-        for buffer in self._state_buffers():
-            yield self._device.fetch(buffer).swapaxes(0, 1).reshape(buffer.shape[1], self._width)[:, : self._symbols]
+        return self._state.snapshot()
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Continue from a snapshot of the same plan and symbols."""
-        self.rows_before = snapshot.rows_before
-        for buffer, saved in zip(self._state_buffers(), snapshot.arrays, strict=True):
-            tiles, rows, width = buffer.shape
-            # A look-back buffer's length depends on its stream's length, so the saved buffer may be longer or shorter.
-            common = min(rows, len(saved))
-            grid = np.full((rows, self._width), np.nan, buffer.dtype)
-            grid[rows - common :, : self._symbols] = saved[len(saved) - common :]
-            self._device.upload(buffer, np.ascontiguousarray(grid.reshape(rows, tiles, width).swapaxes(0, 1)))
+        """Continue from a snapshot of the same plan."""
+        self._state.restore(snapshot)
 
     def upload(self, chunk: Chunk) -> None:
-        """Copy the chunk's inputs, its grid of bars and its row counts to the device."""
-        upload = self._device.upload
-        buffers = self._buffers
-        precision = self._plan.precision
-        calendar_inputs = [layout.calendar_grid(chunk, node, precision) for node in self._plan.calendar_inputs]
-        for index, values in enumerate([*chunk.values, *calendar_inputs]):
-            upload(buffers["columns"][index, : len(values)], values)
-        upload(buffers["bars"][: chunk.all_rows], layout.pad_to_tiles(chunk, chunk.bar_numbers, np.int32, -1))
-        upload(buffers["history"], layout.history(chunk, precision))
-        # Kernels have a fast path for a tile whose symbols all have the same value in these arrays. Padding with the
-        # last symbol's value lets the last tile use that path too.
-        upload(buffers["own_rows"], layout.pad_to_tiles(chunk, chunk.own_rows, np.float64, chunk.own_rows[-1])[0])
-        upload(buffers["anchors"], layout.pad_to_tiles(chunk, chunk.anchors, np.float64, chunk.anchors[-1])[0])
-        upload(buffers["row_starts"][: chunk.all_rows + 1], chunk.row_starts())
+        """Copy the chunk's inputs, and each band's grid of bars, row counts and state, to the device."""
+        plan = self._plan
+        self._bands = []
+        first_cell = 0
+        for band, buffers in zip(chunk.bands, self._state.load(chunk), strict=True):
+            buffers.upload(band)
+            calendar_grids = {
+                column: layout.calendar_grid(chunk, band, node, plan.precision)
+                for column, node in enumerate(plan.calendar_inputs, len(plan.inputs))
+            }
+            self._bands.append(_UploadedBand(buffers, _band_extent(band), first_cell, calendar_grids))
+            first_cell += layout.padded_size(band)
+        if not self._has_full_grids:
+            self._allocate_for_bands(chunk)
+
+        columns = dict(enumerate(chunk.values))
+        if len(self._bands) == 1:
+            columns |= self._bands[0].calendar_grids
+        for column, values in columns.items():
+            self._upload_column(column, values)
+        self._device.upload(self._row_starts[: chunk.all_rows + 1], chunk.row_starts)
+
+    def _upload_column(self, column: int, values: NDArray[np.floating]) -> None:
+        if len(values):
+            self._device.upload(self._columns[column, : len(values)], values)
 
     def launch(self, chunk: Chunk, outputs: Buffer) -> dict[str, int]:
         """Launch the plan's kernels on the uploaded chunk, and return the argument fields that they have in common."""
-        extent = launch_config.ChunkExtent(
-            chunk.symbols, chunk.all_rows, chunk.rows, self.rows_before, int(chunk.anchors.max())
-        )
-        fields = self._stream_fields | {
-            "outputs": self._device.address(outputs),
-            "output_stride": self._output_stride(chunk),
-            "rows": chunk.all_rows,
-            "rows_before": self.rows_before,
+        address = self._device.address
+        fields = {
+            "columns": address(self._columns),
+            "column_stride": self._columns.shape[1],
+            "outputs": address(outputs),
+            "output_stride": layout.column_stride(self._output_values(chunk)),
+            "row_starts": address(self._row_starts),
+            "scratch": address(self._scratch),
         }
-        stages = zip(self._plan.kernels, self._launches, self._tables, self._look_backs_by_kernel, strict=True)
-        for kernel, launch, table, look_backs in stages:
-            fields["table"] = 0 if table is None else self._device.address(table)
-            for launch_fields in launch_config.launches(self._plan, kernel, extent, self._scratch_bytes):
-                launch(fields | launch_fields)
-            if look_backs:
-                jobs = {"items": extent.tiles, "first_task": look_backs.start, "tasks": len(look_backs)}
-                self._exchange_look_backs(fields | jobs)
+        for number, (kernel, table) in enumerate(zip(self._plan.kernels, self._tables, strict=True)):
+            fields["table"] = 0 if table is None else address(table)
+            if kernel.kind is not KernelKind.TIMES:
+                for band in self._bands:
+                    self._launch_on_band(number, band, fields)
+            elif len(chunk.cells):
+                symbols = chunk.symbols if self._has_full_grids else chunk.all_bars.widest
+                extent = ChunkExtent(symbols, chunk.all_rows, chunk.rows, rows_before=0, anchor=0)
+                self._launch_kernel(number, extent, fields | {"rows": chunk.all_rows})
         self.rows_before += chunk.rows
         return fields
+
+    def _launch_on_band(self, number: int, band: _UploadedBand, shared: dict[str, int]) -> None:
+        """Launch the plan's kernel with this number on a band, and exchange the look-back buffers that it fills."""
+        if len(self._bands) > 1:
+            # A kernel finds a calendar input by the cell's index in its own band, so the bands take turns in a column.
+            for column in self._calendar_columns[number]:
+                self._upload_column(column, band.calendar_grids[column])
+        fields = shared | band.buffers.fields | {"rows": band.extent.rows, "rows_before": band.extent.rows_before}
+        if self._plan.per_cell:
+            fields["outputs"] += band.first_cell * self._item_bytes
+        self._launch_kernel(number, band.extent, fields)
+        if look_backs := band.buffers.look_backs_by_kernel[number]:
+            jobs = {"items": band.extent.tiles, "first_task": look_backs.start, "tasks": len(look_backs)}
+            self._exchange_look_backs(fields | jobs)
+
+    def _launch_kernel(self, number: int, extent: ChunkExtent, fields: dict[str, int]) -> None:
+        for launch_fields in launch_config.launches(self._plan, self._plan.kernels[number], extent, len(self._scratch)):
+            self._launches[number](fields | launch_fields)
+
+
+def _calendar_columns(plan: Plan, kernel: Kernel) -> list[int]:
+    """Return the columns of the calendar inputs that a kernel may read."""
+    read = {series for node in kernel.nodes for series in (node, *series_inputs(node))}
+    return [column for column, node in enumerate(plan.calendar_inputs, len(plan.inputs)) if node in read]

@@ -36,7 +36,7 @@ class _PolarsExecutor:
 
     def step(self, chunk: Chunk) -> Results:
         inputs = {node: chunk.scatter(values) for node, values in zip(self._inputs, chunk.values, strict=True)}
-        cells = chunk.cells[: chunk.bars]
+        cells = chunk.bar_cells[: chunk.bars]
         wanted = set(self._roots)
         steps = self._reference.advance(chunk, inputs)
         # Adding 0 turns -0 into 0, as the kernels do.

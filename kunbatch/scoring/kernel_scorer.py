@@ -129,7 +129,7 @@ class KernelScorer(Scorer):
     def _prepare_call(self) -> KernelCall:
         launcher = self._evaluator.launcher
         launcher.compile([], [self._source])
-        symbols = launcher.shape.symbols
+        symbols = self._members.widest
         fields = launch_config.score_launch(symbols, len(self._members.rows))
         fields["outputs"] = self._device.address(self._figures)
         block = launch_config.score_thread_block(symbols)

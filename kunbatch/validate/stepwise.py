@@ -24,7 +24,7 @@ from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.write.diff import Change
 from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
-from kunbatch.ir.analysis import series_inputs, topological
+from kunbatch.ir.analysis import ALL_ROWS, series_inputs, topological
 from kunbatch.ir.nodes import Node, describe
 from kunbatch.pipeline.inputs import Inputs
 from kunbatch.pipeline.job import scan_job
@@ -124,7 +124,7 @@ def validate(
     step_plan = make_plan(step_nodes, precision, stepwise=True)
     memory = stream_memory(program.plan, reader, rows) + stream_memory(step_plan, reader, rows)
     # Each of the two references keeps look-back buffers of its own.
-    memory = replace(memory, fixed=3 * memory.fixed)
+    memory = replace(memory, fixed=3 * memory.fixed, lane_bytes=3 * memory.lane_bytes, parked=3 * memory.parked)
 
     result = ValidationResult(engine.name, steps=Counter(map(_operator_name, step_nodes)))
     comparer = _Comparer(program, dataset.grid, checked_rows, result)
@@ -146,8 +146,9 @@ def validate(
         for chunk in stream.chunks:
             input_columns = dict(zip(program.plan.inputs, map(chunk.scatter, chunk.values), strict=True))
             engine_steps = dict(zip(step_nodes, step_executor.step(chunk).values, strict=True))
+            known_rows = _known_rows(chunk)
             for step in step_reference.advance(chunk, engine_steps | input_columns):
-                comparer.check_step(chunk, step, engine_steps[step.node])
+                comparer.check_step(chunk, step, engine_steps[step.node], known_rows)
             comparer.check_fused(chunk, stream.step(chunk).results.values, engine_steps)
             for step in end_to_end_reference.advance(chunk, input_columns):
                 comparer.measure_drift(chunk, step, engine_steps[step.node])
@@ -170,6 +171,29 @@ def _finite_or_none(value: np.floating) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
+def _known_rows(chunk: Chunk) -> NDArray[np.int64]:
+    """Return, for each cell of a chunk, the look-back that a node may have for its value there to be checked.
+
+    If a lane's state does not go back to its symbol's first bar, the lane's first values lack part of their look-back.
+    No result reads those values. Look-ahead rows and padding get -1, as they are never checked.
+    """
+    grids = [np.empty(0, np.int64)]
+    for band in chunk.bands:
+        rows = np.arange(band.rows)[:, None]
+        known_rows = np.where(band.depths >= band.history, ALL_ROWS, band.depths + rows)
+        grids.append(np.where(rows < band.own_rows, known_rows, -1).ravel())
+    return np.concatenate(grids)
+
+
+def _market_cells(chunk: Chunk) -> NDArray[np.int64]:
+    """Return, for each cell of a chunk, its index in the whole market's flattened [time, symbol] grid."""
+    grids = []
+    for band in chunk.bands:
+        cells = chunk.calendar_of(band).rows * chunk.symbols + band.symbols
+        grids.append(cells.ravel())
+    return np.concatenate(grids)
+
+
 class _Comparer:
     """Compares each chunk's results with the expected values, and adds what it finds to a validation result."""
 
@@ -178,7 +202,6 @@ class _Comparer:
         self._grid = grid
         self._checked_rows = checked_rows
         self._result = result
-        self._stream_start = program.with_warm_up(checked_rows).start
         # The differences found so far, by the kind of check and the node.
         self._differences: dict[tuple[str, Node], Difference] = {}
         # Factors with the same formula share a root.
@@ -187,19 +210,15 @@ class _Comparer:
             self._names_by_root.setdefault(factor.node, []).append(factor.name)
             result.end_to_end[factor.name] = Drift()
 
-    def check_step(self, chunk: Chunk, step: Step, got: Floats) -> None:
-        """Check the engine's result of one step against the reference's result, in every cell."""
+    def check_step(self, chunk: Chunk, step: Step, got: Floats, known_rows: NDArray[np.int64]) -> None:
+        """Check the engine's result of one step against the reference's, in every cell that has its whole look-back."""
         # An input column has no tolerance: the engine must hold exactly the values that were read.
         tolerance = np.zeros(len(got)) if step.tolerance is None else step.tolerance
-        first_cell = self._first_checked_cell(chunk, step.node)
-        first_look_ahead_cell = chunk.rows * chunk.symbols
+        is_checked = known_rows >= self._program.lookbacks[step.node]
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             error = np.abs(got.astype(np.float64) - step.value)
-            is_wrong = (np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)
-            is_wrong[:first_cell] = False
-            is_wrong[first_look_ahead_cell:] = False
-            shares_of_tolerance = np.nan_to_num(error[first_cell:] / tolerance[first_cell:])
-            largest_share = float(shares_of_tolerance[~is_wrong[first_cell:]].max(initial=0))
+            is_wrong = ((np.isnan(got) != np.isnan(step.value)) | (error > tolerance) | np.isinf(got)) & is_checked
+            largest_share = float(np.nan_to_num(error / tolerance)[is_checked & ~is_wrong].max(initial=0))
         operator = _operator_name(step.node)
         tolerance_used = self._result.tolerance_used
         tolerance_used[operator] = max(tolerance_used.get(operator, 0.0), largest_share)
@@ -208,7 +227,7 @@ class _Comparer:
     def check_fused(self, chunk: Chunk, fused: Sequence[Floats], engine_steps: Mapping[Node, Floats]) -> None:
         """Check that the results of the fused kernels equal the engine's step-by-step results, on every bar."""
         first_bar = chunk.bars_before(self._checked_rows.start)
-        cells = chunk.cells[first_bar : chunk.bars]
+        cells = chunk.bar_cells[first_bar : chunk.bars]
         self._result.rows += len(cells)
         # A dict, so that a root that several factors share is checked only once.
         fused_by_root = dict(zip(self._program.roots, fused, strict=True))
@@ -223,7 +242,7 @@ class _Comparer:
 
     def measure_drift(self, chunk: Chunk, step: Step, got: Floats) -> None:
         """If this step is a factor or a label, update its distance from the reference's end-to-end result."""
-        cells = chunk.cells[chunk.bars_before(self._checked_rows.start) : chunk.bars]
+        cells = chunk.bar_cells[chunk.bars_before(self._checked_rows.start) : chunk.bars]
         for name in self._names_by_root.get(step.node, ()):
             engine_values = got[cells].astype(np.float64)
             reference_values = step.value[cells]
@@ -233,17 +252,6 @@ class _Comparer:
             drift = self._result.end_to_end[name]
             drift.largest_difference = max(drift.largest_difference, largest)
             drift.missing_differs += int((np.isnan(engine_values) != np.isnan(reference_values)).sum())
-
-    def _first_checked_cell(self, chunk: Chunk, node: Node) -> int:
-        """Return the first cell of the chunk in which a node has its whole look-back.
-
-        If the stream starts after the calendar's first row, the node's values before that cell lack part of their
-        look-back. No result reads those values, so they are not checked.
-        """
-        if not self._stream_start:
-            return 0
-        first_complete_row = self._stream_start + self._program.lookbacks[node]
-        return max(0, first_complete_row - chunk.start) * chunk.symbols
 
     def _record(
         self,
@@ -262,8 +270,9 @@ class _Comparer:
         if not len(wrong_cells):
             return
         if (check, node) not in self._differences:
-            cell = int(wrong_cells[0])
-            time, symbol = self._grid.describe_cell(chunk.start * chunk.symbols + cell)
+            market_cells = _market_cells(chunk)[wrong_cells]
+            cell = int(wrong_cells[market_cells.argmin()])
+            time, symbol = self._grid.describe_cell(int(market_cells.min()))
             difference = Difference(
                 check=check,
                 factors=self._factors_that_read(node),

@@ -84,7 +84,7 @@ def test_a_range_warms_up_on_its_look_back_and_no_more(project, in_process):
 
 
 def test_long_histories_get_several_ranges_for_each_worker(project, in_process, monkeypatch):
-    monkeypatch.setattr("kunbatch.cluster.partition.MIN_RANGE_CELLS", 1)
+    monkeypatch.setattr("kunbatch.cluster.partition.MIN_RANGE_BARS", 1)
     monkeypatch.setattr("kunbatch.data.storage.parquet_file.GROUP_RUN_ROWS", 1)
     project.bars(ragged_market(ROWS, 1), row_group_size=2)
     counts = [

@@ -52,7 +52,7 @@ def random_manifest(files=12, symbols=SYMBOLS, joins=1, folder="行情"):
         engine="cpu",
         fingerprint=Fingerprint({setting: setting.name for setting in Setting}, {"b": "1", "a": "2"}, {"next": "3"}),
         keys_fingerprint="keys",
-        key_index=KeyIndex(keys, times(30), times(30), symbols, times(len(symbols))),
+        key_index=KeyIndex(keys, times(30), times(30), symbols, times(len(symbols)), times(30)),
         joins=[{"sectors.parquet": FileKeys((1, 2, 3), [span()])} for _ in range(joins)],
         join_sizes=[JoinSize("rules", ["sector"], 9) for _ in range(joins)],
         footers=footers,

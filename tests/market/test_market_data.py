@@ -120,7 +120,7 @@ def test_the_chunk_is_the_whole_market_whatever_the_output_and_the_labels(projec
     grid = market.data.dataset.grid
     assert (chunk.start, chunk.rows, chunk.look_ahead, chunk.kept, chunk.bars) == (0, 70, 0, (), len(BARS))
     assert len(chunk.times) == len(chunk.days) == 70 and chunk.skips_gaps == (gaps == "skip")
-    assert (chunk.symbol_rows_before == (0 if gaps == "skip" else -grid.first_rows)).all()
+    assert (chunk.bands[0].history == (0 if gaps == "skip" else -grid.first_rows)).all()
     assert market.data.output.rows == range(10, 70)
 
 

@@ -1,6 +1,7 @@
 """The contracts between a job, a stream, its observers and an engine's executor."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,7 @@ from kunbatch.config import Overrides
 from kunbatch.pipeline.inputs import open_config
 from kunbatch.pipeline.job import scan_job
 from kunbatch.pipeline.options import Options, open_engine
-from kunbatch.pipeline.stream import ResumePoint, StreamObserver, open_stream
-from kunbatch.runtime.engine import Snapshot
+from kunbatch.pipeline.stream import StreamObserver, open_stream
 
 IN_CHUNKS = Options(chunk_rows=20, threads=1)
 
@@ -47,8 +47,7 @@ class SnapshotAt(StreamObserver):
     def before_step(self, chunk, executor):
         if chunk.start == self.row:
             snapshot = executor.snapshot()
-            copied = Snapshot(snapshot.rows_before, [array.copy() for array in snapshot.arrays])
-            self.resume = ResumePoint(copied, chunk.symbol_rows_before)
+            self.resume = replace(snapshot, arrays=[array.copy() for array in snapshot.arrays])
 
 
 def test_an_observer_sees_each_chunk_read_and_computed(job):

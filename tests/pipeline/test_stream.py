@@ -26,7 +26,7 @@ def test_reading_and_writing_overlap_computing_and_few_chunks_are_buffered():
     def chunks():
         for number in range(10):
             read[number].set()
-            yield SimpleNamespace(start=number, rows=1, bars=3, bar_numbers=None, has_bar=None)
+            yield SimpleNamespace(start=number, rows=1, bars=3, arranged=None)
         read[10].set()
 
     def compute(chunk):

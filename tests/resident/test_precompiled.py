@@ -149,14 +149,16 @@ def test_a_plan_that_is_used_again_and_again_is_compiled(project, tmp_path, monk
     monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
     plan = project.config(factors={"f": "ts_mean(close, 17) * 3"}).program().plan
     engine = open_engine("cpu", 1)
-    choices = [is_quicker_than_compiling(engine, plan, ResidentShape(2520, 500, "float32")) for _ in range(500)]
+    choices = [
+        is_quicker_than_compiling(engine, plan, ResidentShape.of_full_grid(2520, 500, "float32")) for _ in range(500)
+    ]
     assert choices[0] and not choices[-1] and choices == sorted(choices, reverse=True)
 
 
 def test_a_library_is_compiled_if_its_operators_are_not(project, tmp_path, monkeypatch):
     monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
     plan = project.config(include=["alpha158"]).program().plan
-    assert not is_quicker_than_compiling(open_engine("cpu", 2), plan, ResidentShape(2520, 30, "float32"))
+    assert not is_quicker_than_compiling(open_engine("cpu", 2), plan, ResidentShape.of_full_grid(2520, 30, "float32"))
 
 
 @pytest.mark.slow

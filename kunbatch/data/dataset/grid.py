@@ -34,6 +34,8 @@ from kunbatch.util.parallel_map import split_evenly
 # Stands for an unknown row or column while a cell is computed. Any sum that includes it is negative, and adding it to
 # itself does not overflow.
 _OFF_GRID = -(1 << 62)
+# One binary search among the grid's symbols takes about as long as putting this many of them in a hash table.
+_SYMBOLS_PER_SEARCH = 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Grid(TimeAxis):
     first_rows: NDArray[np.int64]
     # The calendar rows that have a bar. A row has no bar only if `input.calendar` lists a day that the input lacks.
     rows_with_bars: NDArray[np.int64]
+    # For each calendar row, an upper bound on its number of bars. It is exact for most inputs (see KeyIndex).
+    bar_counts: NDArray[np.int64]
     # For each row-group run that has a bar, the calendar rows that it covers.
     extents: Mapping[RowGroupRun, RowExtent]
     meaning: TimeMeaning
@@ -97,6 +101,8 @@ class Grid(TimeAxis):
         folder name permno=10001.
         """
         if symbols.type == self.symbols.type:
+            if len(symbols) * _SYMBOLS_PER_SEARCH < len(self.symbols) and not symbols.null_count:
+                return _search_sorted(self.symbols, symbols)
             common_type = symbols.type
         elif pa.string() in (symbols.type, self.symbols.type):
             common_type = pa.string()
@@ -138,6 +144,15 @@ class Grid(TimeAxis):
         return iso_time(self.times, row), self.symbols[column].as_py()
 
 
+def _search_sorted(known: pa.Array, wanted: pa.Array) -> NDArray[np.int64]:
+    """Return the index of each wanted value in a sorted array, or -1 if it is not there."""
+    indices = np.zeros(len(wanted), np.int64)
+    for bit in reversed(range(len(known).bit_length())):
+        probes = np.minimum(indices + (1 << bit), len(known) - 1)
+        indices = np.where(pc.less_equal(known.take(probes), wanted).to_numpy(zero_copy_only=False), probes, indices)
+    return np.where(pc.equal(known.take(indices), wanted).to_numpy(zero_copy_only=False), indices, -1)
+
+
 def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datetime64] | None) -> Grid:
     """Build the grid from the key index of the bars. `valid_days` holds the days of `input.calendar`, if it is set."""
     spans = spans_with_rows(source, key_index.files)
@@ -160,6 +175,8 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
         _refuse_invalid_days(source, axis, valid_days, spans, meaning)
         calendar = with_empty_days(axis, valid_days)
 
+    rows_of_times = calendar.searchsorted(meaning.as_written(key_index.times))
+    bar_counts = np.bincount(rows_of_times, key_index.bar_counts, len(calendar)).astype(np.int64)
     return Grid(
         calendar=calendar,
         time_type=axis.time_type,
@@ -168,6 +185,7 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
         symbols=key_index.symbols,
         first_rows=calendar.searchsorted(meaning.as_written(key_index.first_bar_times)),
         rows_with_bars=calendar.searchsorted(times_with_bars),
+        bar_counts=np.minimum(bar_counts, len(key_index.symbols)),
         extents=_row_extents(spans, calendar, meaning),
         meaning=meaning,
     )

@@ -66,6 +66,9 @@ class KeyIndex:
     symbols: pa.Array
     # For each symbol, the time of its first bar.
     first_bar_times: Times
+    # For each time, the number of its bars or more: a bar is counted again if it has a duplicate, or if it is resampled
+    # from the rows of several batches.
+    bar_counts: NDArray[np.int64]
 
     def listed_before(self, time: int) -> tuple[pa.Array, Times]:
         """Return the symbols whose first bar is before `time`, and the times of those first bars."""
@@ -133,6 +136,22 @@ class _KeySummary:
     offsets: Times
     symbols: pa.Array
     listings: Times
+    bar_counts: NDArray[np.int64]
+
+
+def _count_bars(source: Source, keys: Keys, times: Times) -> NDArray[np.int64]:
+    """Return the number of bars at each distinct time in `keys`. `times` holds the bar time of each.
+
+    A resampled bar is counted at the first of the times that belong to it.
+    """
+    if not source.hours.settings.resample:
+        return np.bincount(keys.time_codes, minlength=len(times))
+    _, first_codes, bar_codes = np.unique(times, return_index=True, return_inverse=True)
+    width = len(keys.symbols)
+    cells = bar_codes.take(keys.time_codes) * width + keys.symbol_codes
+    is_compact = len(first_codes) * width <= len(cells)
+    distinct_cells = np.flatnonzero(np.bincount(cells)) if is_compact else pc.unique(cells).to_numpy()
+    return np.bincount(first_codes[distinct_cells // width], minlength=len(times))
 
 
 def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySummary]:
@@ -161,6 +180,7 @@ def _summarise_batches(source: Source, file_batch: FileBatch) -> Iterator[_KeySu
             offsets=offsets[in_session],
             symbols=keys.symbols,
             listings=_first_times(keys.symbol_codes, times_for_min, len(keys.symbols)),
+            bar_counts=_count_bars(source, keys, distinct_times)[in_session],
         )
 
 
@@ -227,16 +247,20 @@ def index_files(source: Source, parallel_map: ParallelMap, before: KeysByFile) -
     return entries
 
 
-def _distinct_times(times: Times, offsets: Times) -> tuple[Times, Times]:
-    """Return the distinct times and their offsets. A time that has more than one offset gets SEVERAL_OFFSETS."""
-    distinct = np.unique(times)
-    distinct_offsets = np.zeros_like(distinct)
-    if offsets.any():
-        positions = distinct.searchsorted(times)
-        distinct_offsets[positions] = offsets
-        disagrees = distinct_offsets[positions] != offsets
-        distinct_offsets[positions[disagrees]] = SEVERAL_OFFSETS
-    return distinct, distinct_offsets
+def _distinct_times(
+    times: Times, offsets: Times, bar_counts: NDArray[np.int64]
+) -> tuple[Times, Times, NDArray[np.int64]]:
+    """Return the distinct times, their offsets and their total numbers of bars.
+
+    A time that has more than one offset gets SEVERAL_OFFSETS.
+    """
+    # The times are usually a few sorted runs, which the stable sort merges in linear time.
+    order = times.argsort(kind="stable")
+    times = times[order]
+    offsets = offsets[order]
+    starts = np.flatnonzero(np.append(True, times[1:] != times[:-1])[: len(times)])
+    agrees = np.minimum.reduceat(offsets, starts) == np.maximum.reduceat(offsets, starts)
+    return times[starts], np.where(agrees, offsets[starts], SEVERAL_OFFSETS), np.add.reduceat(bar_counts[order], starts)
 
 
 class _KeyCollector:
@@ -248,6 +272,7 @@ class _KeyCollector:
         self._times: list[Times] = [np.empty(0, np.int64)]
         self._offsets: list[Times] = [np.empty(0, np.int64)]
         self._listings: list[Times] = [np.empty(0, np.int64)]
+        self._bar_counts: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         self._symbols: list[pa.Array] = []
         self._unmerged_keys = 0
 
@@ -257,9 +282,15 @@ class _KeyCollector:
         self._offsets.append(summary.offsets)
         self._symbols.append(summary.symbols)
         self._listings.append(summary.listings)
+        self._bar_counts.append(summary.bar_counts)
         self._unmerged_keys += len(summary.times) + len(summary.symbols)
-        if self._unmerged_keys > _MAX_UNMERGED_KEYS + len(self._times[0]):
+        if self._unmerged_keys > _MAX_UNMERGED_KEYS + len(self._times[0]) + len(self._listings[0]):
             self.merge()
+
+    def forget_counts_before(self, time: int) -> None:
+        """Set the numbers of bars that have been collected for earlier times to 0, so that no bar is counted twice."""
+        buffers = zip(self._times, self._bar_counts, strict=True)
+        self._bar_counts = [np.where(times < time, 0, bar_counts) for times, bar_counts in buffers]
 
     def merge(self) -> _KeySummary:
         """Remove duplicates from the buffers, and return all distinct keys so far."""
@@ -270,18 +301,21 @@ class _KeyCollector:
         has_bar = first_times < NEVER
         symbols = encoded.dictionary.filter(has_bar)
         listings = first_times[has_bar]
-        times, offsets = _distinct_times(np.concatenate(self._times), np.concatenate(self._offsets))
+        times, offsets, bar_counts = _distinct_times(
+            *map(np.concatenate, (self._times, self._offsets, self._bar_counts))
+        )
 
         self._times = [times]
         self._offsets = [offsets]
         self._symbols = [symbols]
         self._listings = [listings]
+        self._bar_counts = [bar_counts]
         self._unmerged_keys = 0
         if len(symbols) > limits.SYMBOLS:
             message = f"{self._source} has more symbols than the limit of {limits.SYMBOLS:,}"
             hint = f"check that {self._source.symbol!r} is the symbol column, or split the market"
             raise UserError(message, hint=hint)
-        return _KeySummary({}, times, offsets, symbols, listings)
+        return _KeySummary({}, times, offsets, symbols, listings, bar_counts)
 
     @cached_property
     def _symbol_type(self) -> pa.DataType:
@@ -310,13 +344,16 @@ def build_key_index(source: Source, parallel_map: ParallelMap, earlier: KeyIndex
         first_change = first_changed_time(before, files)
         overlapping = [group_run for group_run, span in reused.items() if span.last >= first_change]
         _read_keys(source, overlapping, parallel_map, collector)
-        is_unchanged = earlier.times < first_change
         symbols, listings = earlier.listed_before(first_change)
-        collector.add(_KeySummary({}, earlier.times[is_unchanged], earlier.offsets[is_unchanged], symbols, listings))
+        unchanged = slice(earlier.times.searchsorted(first_change))
+        collector.forget_counts_before(first_change)
+        times, offsets, bar_counts = earlier.times[unchanged], earlier.offsets[unchanged], earlier.bar_counts[unchanged]
+        collector.add(_KeySummary({}, times, offsets, symbols, listings, bar_counts))
     keys = collector.merge()
     # Arrow would otherwise keep the memory that the reader threads have freed, and the run would use that memory on top
     # of its budget.
     pa.default_memory_pool().release_unused()
 
     order = pc.sort_indices(keys.symbols)
-    return KeyIndex(files, keys.times, keys.offsets, keys.symbols.take(order), keys.listings[order.to_numpy()])
+    listings = keys.listings[order.to_numpy()]
+    return KeyIndex(files, keys.times, keys.offsets, keys.symbols.take(order), listings, keys.bar_counts)

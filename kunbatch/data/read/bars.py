@@ -55,14 +55,16 @@ class BarScan(Scan):
     @cached_property
     def _rows_per_bar(self) -> int:
         """An estimate of how many rows of the files are merged into one bar."""
-        return math.ceil(sum(file.rows for file in self.source.files) / len(self.grid.rows_with_bars) / self.width)
+        return math.ceil(sum(file.rows for file in self.source.files) / int(self.grid.bar_counts.sum()))
 
-    @property
-    def working_bytes(self) -> tuple[int, int]:
-        """The memory estimate for resampling, as a pair: fixed bytes, and further bytes per calendar row of a chunk."""
+    def working_bytes(self, width: int) -> tuple[int, int]:
+        """Return the memory estimate for resampling, if a calendar row has up to `width` bars.
+
+        The estimate is a pair: fixed bytes, and further bytes per calendar row of a chunk.
+        """
         if not self._is_resampled:
             return 0, 0
-        per_row = _RESAMPLING_COPIES * self.row_bytes * self.width
+        per_row = _RESAMPLING_COPIES * self.row_bytes * width
         return per_row * self._rows_per_bar, per_row
 
     def locate(self, keys: Keys, file: InputFile, rows: range) -> list[NDArray[np.int64]]:
@@ -103,7 +105,7 @@ class BarScan(Scan):
     def _read_resampled(self, cursors: Cursors, rows: range) -> pa.Table:
         """Return the resampled bars of the next calendar rows.
 
-        To limit memory, the work is done in steps. Each step reads about as many stored rows as the chunk has cells.
+        To limit memory, the work is done in steps. Each step reads about as many stored rows as the chunk has bars.
         """
         step = max(1, len(rows) // self._rows_per_bar)
         parts = []
@@ -157,6 +159,8 @@ class BarScan(Scan):
         extents = {group_run: extent for group_run, extent in grid.extents.items() if extent.rows.start < rows.stop}
         last_rows = np.full(self.width, -1)
         has_later_bar = np.zeros(self.width, bool)
+        # The symbols whose last bar before `rows` may still be unread. It is None until all later bars have been read.
+        unsettled: NDArray[np.int64] | None = None
 
         def read_cells(file_batch: FileBatch) -> Iterator[NDArray[np.int64]]:
             return (self.locate(keys, file_batch.file, range(0))[0] for keys, _ in self.source.read(file_batch))
@@ -169,8 +173,10 @@ class BarScan(Scan):
                 # Reading ends once no unread bar can be later than the last bar found for any such symbol.
                 stop = extents[file_batch.group_runs[0]].rows.stop
                 if stop <= rows.start:
-                    spans_the_start = has_later_bar & (grid.first_rows < rows.start)
-                    if (last_rows[spans_the_start] >= stop - 1).all():
+                    if unsettled is None:
+                        unsettled = np.flatnonzero(has_later_bar & (grid.first_rows < rows.start))
+                    unsettled = unsettled[last_rows[unsettled] < stop - 1]
+                    if not len(unsettled):
                         break
                 for cells in next(results):
                     bar_rows, symbols = np.divmod(cells[cells >= 0], self.width)

@@ -83,7 +83,7 @@ class InputHasher:
         stop = chunk.start + chunk.all_rows
         if first >= stop:
             return
-        row_starts = chunk.row_starts()
+        row_starts = chunk.row_starts
         new_row_starts = row_starts[first - chunk.start :]
         self.input_record.bar_counts[first:stop] = np.diff(new_row_starts)
         for counts, is_matched in zip(self.input_record.match_counts[::-1], columns[::-1], strict=False):
@@ -91,7 +91,7 @@ class InputHasher:
 
         # The sum of the symbols' hashes identifies the set of symbols that have a bar on a row. A row's bars are sorted
         # by symbol, so the same set also determines which symbol each value belongs to.
-        symbol_sums = np.einsum("ts,s->t", chunk.has_bar, self._symbol_hashes)
+        symbol_sums = self._symbol_sums(chunk)
         day_starts = np.flatnonzero(self._ends_day[first : stop - 1]) + first + 1
         for day_start, day_stop in pairwise([first, *day_starts.tolist(), stop]):
             rows = slice(day_start - chunk.start, day_stop - chunk.start)
@@ -107,6 +107,13 @@ class InputHasher:
             if self._ends_day[day_stop - 1]:
                 self.input_record.hashes[day_stop - 1] = self._finish_day()
         self._next_row = stop
+
+    def _symbol_sums(self, chunk: Chunk) -> NDArray[np.uint64]:
+        """Return, for each of a chunk's rows, the sum of the hashes of the symbols that have a bar."""
+        sums = np.zeros(chunk.all_rows, np.uint64)
+        rows = np.flatnonzero(np.diff(chunk.row_starts))
+        sums[rows] = np.add.reduceat(self._symbol_hashes.take(chunk.symbol_of_each_bar()), chunk.row_starts[rows])
+        return sums
 
     def _finish_day(self) -> int:
         """Combine the running hashes into the day's hash, and reset them for the next day."""

@@ -20,6 +20,8 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.grid import RowExtent
 from kunbatch.data.keys.convert import Keys, as_times, iso_time
 from kunbatch.data.read.bars import BarScan
+from kunbatch.data.read.carried_rows import CarriedRows
+from kunbatch.data.read.cell_search import CellSearch
 from kunbatch.data.read.external_sort import Cursors, run_starts, sort_by_cell
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import Scan, ScanBudget
@@ -63,10 +65,9 @@ class JoinScan(Scan):
         """Two columns: `time` is each row's stored time, and `expiry` is the first calendar row that may not use it."""
         return "time", "expiry"
 
-    @property
-    def working_bytes(self) -> int:
-        """The memory estimate for the join, in bytes for each calendar row of a chunk."""
-        return _JOIN_COPIES * self.row_bytes * self.width
+    def working_bytes(self, width: int) -> int:
+        """Return the memory estimate for the join, in bytes for each calendar row of up to `width` bars."""
+        return _JOIN_COPIES * self.row_bytes * min(width, self.width)
 
     @cached_property
     def _result_names(self) -> Sequence[str]:
@@ -187,11 +188,18 @@ class JoinScan(Scan):
         chosen = pa.array(indices, mask=indices < 0)
         return [*(table[name].take(chosen) for name in self._result_names), pa.array(indices >= 0)]
 
-    def bar_positions(self, cells: NDArray[np.int64], rows: range) -> NDArray[np.int64]:
-        """Return each bar's position in the chunk's grid, which has the flattened shape [len(rows), width]."""
+    def search_among(self, cells: NDArray[np.int64], rows: range) -> CellSearch:
+        """Return a search among the bars of a chunk, whose grid has the flattened shape [len(rows), width]."""
         if not self.source.symbol:
             cells = cells // len(self.grid.symbols)
-        return cells - rows.start * self.width
+        return CellSearch(len(rows), self.width, cells - rows.start * self.width)
+
+    def with_carried(self, new: list[pa.RecordBatch], carried: CarriedRows, search: CellSearch) -> pa.Table:
+        """Return a chunk's new rows in rank order, with the carried rows of symbols that have a new row or a bar."""
+        if search.is_dense:
+            return self.ranked([*carried.take(None), *new])
+        symbols = np.concatenate([search.bars, *(batch["cell"].to_numpy() for batch in new)]) % self.width
+        return self.ranked([*carried.take(symbols), *new])
 
     def row_positions(self, table: pa.Table, rows: range) -> NDArray[np.int64]:
         """Return each joined row's position in the chunk's grid.
@@ -212,45 +220,45 @@ class _AsOfJoin:
         self._scan = scan
         self._cursors = cursors
         # The state between chunks: the highest-ranking row so far of each symbol.
-        self._best_rows = scan.schema.empty_table()
+        self._best_rows = CarriedRows(scan.width)
 
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         """Return the joined columns and the match mask for the bars of the next calendar rows."""
         scan = self._scan
-        table = self._read_ranked(rows)
+        search = scan.search_among(cells, rows)
+        table = scan.with_carried(self._read_new(rows, len(cells)), self._best_rows, search)
 
-        # A row's index in the table is its rank. A running maximum down each symbol's column finds the best row for
-        # every cell.
-        ranks = np.full((len(rows), scan.width), -1, np.int32)
-        np.maximum.at(ranks.ravel(), scan.row_positions(table, rows), np.arange(len(table), dtype=np.int32))
-        np.maximum.accumulate(ranks, axis=0, out=ranks)
-        last_ranks = ranks[-1]
-        self._best_rows = table.take(np.sort(last_ranks[last_ranks >= 0]))
-
-        positions = scan.bar_positions(cells, rows)
-        chosen = ranks.ravel()[positions]
+        # A row's index in the table is its rank.
+        chosen, best = search.latest(scan.row_positions(table, rows))
         # A bar without a row has the index -1, which selects the appended 0 and so counts as expired.
         expiry = np.append(table["expiry"].to_numpy(), 0)
-        is_unexpired = expiry[chosen] > rows.start + positions // scan.width
+        is_unexpired = expiry[chosen] > rows.start + search.bars // scan.width
+        # With `period`, an expired row still outranks a restatement of an older period.
+        self._best_rows.add(
+            table.take(best if scan.visibility.join.settings.period else best[expiry[best] > rows.stop])
+        )
         return scan.gather(table, np.where(is_unexpired, chosen, -1))
 
-    def _read_ranked(self, rows: range) -> pa.Table:
-        """Return the best rows of earlier chunks and the rows that become visible on `rows`, in rank order."""
+    def _read_new(self, rows: range, bars: int) -> list[pa.RecordBatch]:
+        """Return the rows that become visible on `rows`, which have this many bars."""
         scan = self._scan
-        batches = self._best_rows.to_batches()
+        batches = []
         buffered_rows = 0
+        most_rows = bars + GROUP_RUN_ROWS
         for batch in self._cursors.take_before(rows.stop * scan.width):
             batches.append(batch)
             buffered_rows += len(batch)
             # There may be far more rows than cells. All history from before the scan falls on the scan's first calendar
             # row, and a table may have a higher frequency than the bars. To limit memory, keep only the best row of
             # each cell.
-            if buffered_rows > len(rows) * scan.width + GROUP_RUN_ROWS:
+            if buffered_rows > most_rows:
                 table = scan.ranked(batches)
                 _, indices_from_end = np.unique(table["cell"].to_numpy()[::-1], return_index=True)
                 batches = table.take(len(table) - 1 - indices_from_end).to_batches()
                 buffered_rows = 0
-        return scan.ranked(batches)
+                # The rows that remain are ranked again next time, so at least as many new rows must come first.
+                most_rows = max(most_rows, len(indices_from_end))
+        return batches
 
 
 class _EventJoin:
@@ -260,25 +268,21 @@ class _EventJoin:
         self._scan = scan
         self._cursors = cursors
         # The state between chunks: the events that are visible, but still wait for their symbol's next bar.
-        self._waiting = scan.schema.empty_table()
+        self._waiting = CarriedRows(scan.width)
 
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         """Return the joined columns and the match mask for the bars of the next calendar rows."""
         scan = self._scan
-        events = scan.ranked([*self._waiting.to_batches(), *self._cursors.take_before(rows.stop * scan.width)])
-        positions = scan.bar_positions(cells, rows)
-        grid_size = len(rows) * scan.width
+        search = scan.search_among(cells, rows)
+        events = scan.with_carried(list(self._cursors.take_before(rows.stop * scan.width)), self._waiting, search)
 
-        # Find each event's target: the position of its symbol's next bar, or `grid_size` if this chunk has none.
-        next_bars = np.full(grid_size, grid_size, np.int32)
-        next_bars[positions] = positions
-        next_bars = np.minimum.accumulate(next_bars.reshape(len(rows), -1)[::-1], axis=0)[::-1]
-        targets = next_bars[np.divmod(scan.row_positions(events, rows), scan.width)]
+        # Find each event's target: the position of its symbol's next bar, or `search.size` if this chunk has none.
+        targets = search.next_bars(scan.row_positions(events, rows))
 
         # Events without a target wait for the next chunk. The stable sort keeps each bar's events in rank order.
         is_unexpired = events["expiry"].to_numpy() > rows.start + targets // scan.width
-        self._waiting = events.filter(is_unexpired & (targets == grid_size))
-        order = np.flatnonzero(is_unexpired & (targets < grid_size))
+        self._waiting.add(events.filter(is_unexpired & (targets == search.size)))
+        order = np.flatnonzero(is_unexpired & (targets < search.size))
         order = order[np.argsort(targets[order], kind="stable")]
         events = events.take(order)
         targets = targets[order]
@@ -286,9 +290,7 @@ class _EventJoin:
             self._refuse_events_on_one_bar(events, targets + np.int64(rows.start * scan.width))
 
         starts = run_starts(targets)
-        merged_indices = np.full(grid_size, -1, np.int32)
-        merged_indices[targets[starts]] = np.arange(len(starts))
-        return scan.gather(self._merge_events(events, starts), merged_indices[positions])
+        return scan.gather(self._merge_events(events, starts), search.indices_in(targets[starts]))
 
     def _merge_events(self, events: pa.Table, starts: NDArray[np.intp]) -> pa.Table:
         """Merge the events of each bar into one row. `starts` holds the index of each bar's first event."""

@@ -64,6 +64,10 @@ class Reader:
         """The table that supplies each of `_columns`."""
         return [self.tables.supplier(column.name) for column in self._columns]
 
+    @cached_property
+    def _row_offsets(self) -> NDArray[np.int64]:
+        return -self.grid.first_rows
+
     def _columns_of(self, source: Source) -> list[Column]:
         return [column for column, supplier in zip(self._columns, self._suppliers, strict=True) if supplier is source]
 
@@ -80,26 +84,25 @@ class Reader:
             scans.append(JoinScan(source, self.grid, columns, self.threads, visibility))
         return scans
 
-    @property
-    def working_bytes(self) -> tuple[int, int]:
-        """The memory estimate for resampling and joining: fixed bytes, plus bytes per calendar row of a chunk."""
-        fixed, per_row = self._bars.working_bytes
-        return fixed, per_row + max((join.working_bytes for join in self._joins), default=0)
+    def working_bytes(self, width: int) -> tuple[int, int]:
+        """Return the memory estimate for resampling and joining, if a calendar row has up to `width` bars.
+
+        The estimate is a pair: fixed bytes, and further bytes per calendar row of a chunk.
+        """
+        fixed, per_row = self._bars.working_bytes(width)
+        return fixed, per_row + max((join.working_bytes(width) for join in self._joins), default=0)
 
     def chunks(
         self,
         ranges: Sequence[range],
         budget: ScanBudget,
         after_read: Callable[[Chunk, Sequence[Values]], None] | None = None,
-        earlier_bars: NDArray[np.int64] | None = None,
     ) -> Generator[Chunk, None, None]:
         """Yield a chunk for each range of calendar rows. The ranges must be consecutive.
 
-        `after_read` is called with each chunk and its unrounded columns. With `gaps: skip`, `earlier_bars` holds the
-        number of bars that each symbol has before the first range.
+        `after_read` is called with each chunk and its unrounded columns.
         """
         rows_to_read = self.rows_to_read(range(ranges[0].start, ranges[-1].stop))
-        bars_so_far = np.zeros(len(self.grid.symbols), np.int64) if earlier_bars is None else earlier_bars
         # Exact columns stay Arrow arrays. The other columns and the joins' match masks become NumPy arrays.
         stays_arrow = [column.is_exact for column in self._columns] + [False] * len(self.visibilities)
         with self._stream(rows_to_read, budget) as read:
@@ -119,13 +122,11 @@ class Reader:
                     values if is_arrow else values.to_numpy()
                     for values, is_arrow in zip(columns, stays_arrow, strict=True)
                 ]
-                chunk = self._make_chunk(rows, look_ahead, cells, columns, bars_so_far)
+                chunk = self._make_chunk(rows, look_ahead, cells, columns)
                 if after_read:
                     after_read(chunk, columns)
 
                 buffered = [table.slice(chunk.bars)] if look_ahead else []
-                if self.skips_gaps:
-                    bars_so_far = bars_so_far + chunk.own_rows
                 yield chunk
 
     def _make_chunk(
@@ -134,7 +135,6 @@ class Reader:
         look_ahead: int,
         cells: pa.ChunkedArray,
         columns: Sequence[Values],
-        bars_so_far: NDArray[np.int64],
     ) -> Chunk:
         """Return the chunk for `rows`. `columns` starts with the values of each of `_columns`."""
         grid = self.grid
@@ -146,14 +146,14 @@ class Reader:
         return Chunk(
             start=rows.start,
             rows=len(rows),
-            symbol_rows_before=bars_so_far if self.skips_gaps else rows.start - grid.first_rows,
+            row_offsets=self._row_offsets,
             cells=own_cells,
             values=inputs,
             kept=tuple(columns[len(self.wanted) : len(self._columns)]),
             look_ahead=look_ahead,
             skips_gaps=self.skips_gaps,
-            times=grid.local_times[rows.start : self.horizon],
-            days=grid.days[rows.start : self.horizon],
+            times=grid.local_times[: self.horizon],
+            days=grid.days[: self.horizon],
         )
 
     def _as_numbers(self, column: Column, values: pa.ChunkedArray, cells: NDArray[np.int64]) -> NDArray[np.floating]:

@@ -25,14 +25,14 @@ class Histories:
     # For each symbol, the number of rows that belong to this block. Later rows are look-ahead, and change no state.
     own_rows: NDArray[np.int64]
     # The state of each scan at the end of the previous block. Scans are matched to their states by the order of the
-    # calls, which is the same in every block.
-    states: list[Any]
+    # calls, which is the same in every block. A state is a [value, symbol] array, with NaN for null.
+    states: list[NDArray[np.floating]]
     _calls: int = field(default=0, init=False)
 
-    def _next_state_index(self, initial: Any) -> int:
+    def _next_state_index(self, size: int) -> int:
         """Return the index of this call's state in `states`. In the first block, also add its initial value."""
         if self._calls == len(self.states):
-            self.states.append(initial)
+            self.states.append(np.full((size, len(self.own_rows)), np.nan))
         self._calls += 1
         return self._calls - 1
 
@@ -56,8 +56,8 @@ class Histories:
         import polars as pl
 
         symbols = len(self.own_rows)
-        index = self._next_state_index(pl.Series([None] * symbols, dtype=pl.Float64))
-        values = pl.concat([self.states[index], x.cast(pl.Float64)])
+        index = self._next_state_index(1)
+        values = pl.concat([pl.Series(self.states[index][0], nan_to_null=True), x.cast(pl.Float64)])
         starts = np.zeros(len(values), bool)
         if reset is not None:
             starts[symbols:] = (reset != 0).fill_null(False).to_numpy()
@@ -65,7 +65,7 @@ class Histories:
         runs = starts.reshape(-1, symbols).cumsum(axis=0) * symbols + np.arange(symbols)
         frame = pl.DataFrame({"x": values, "run": runs.ravel()})
         result = frame.select(function(pl.col("x")).forward_fill().over("run")).to_series()
-        self.states[index] = result.gather(self.own_rows * symbols + np.arange(symbols))
+        self.states[index] = result.gather(self.own_rows * symbols + np.arange(symbols)).to_numpy()[None]
         return result
 
     def row_by_row(self, step: Callable[[Any, slice], tuple[Any, NDArray[Any]]], state_size: int = 1) -> NDArray[Any]:
@@ -75,7 +75,7 @@ class Histories:
         and that row's results.
         """
         symbols = len(self.own_rows)
-        index = self._next_state_index(np.full((state_size, symbols), np.nan))
+        index = self._next_state_index(state_size)
         state = self.states[index]
         results = []
         for row in range(self.rows):
