@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import backfill, kernels, layouts, nightly, processes, report
+from benchmarks import backfill, kernels, layouts, nightly, processes, report, sparse
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from benchmarks.screening import parts as screening
@@ -26,6 +26,8 @@ PARTS = {
     "cpu": kernels.on_the_cpu,
     "parquet": processes.parquet_to_parquet,
     "nightly": nightly.nights,
+    "sparse": sparse.against_dense,
+    "sparse-growth": sparse.growth,
     "by-symbol": layouts.by_symbol,
     "two-cores": processes.on_two_cores,
     "memory": processes.peak_memory,
