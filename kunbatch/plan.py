@@ -19,6 +19,7 @@ from kunbatch.ops import rolling
 from kunbatch.passes import fusion
 from kunbatch.passes.fusion import KernelKind
 from kunbatch.passes.insert_copies import SCATTER, insert_copies
+from kunbatch.passes.share_regressions import share_regressions
 from kunbatch.passes.simplify import simplify
 
 
@@ -102,15 +103,15 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
     1. Simplify the graph, using only rewrites that keep every result bit-identical.
     2. Insert a copy wherever a series must move between a column and a panel.
     3. Split the graph into stages, so that a series is complete before a window or cross-section reads it.
-    4. Pack each stage into as few kernels as the budget allows.
+    4. Pack each stage into as few kernels as the budget allows, and merge the regressions that can share work.
     5. Assign a pooled buffer to each series that passes between kernels, and a position to each recursive state.
 
     A `stepwise` plan is for validation. It skips step 1, so that the graph stays as written, and it reports every cell.
     """
     simplified = roots if stepwise else simplify(roots)
-    results = insert_copies(simplified)
+    results = insert_copies(simplified, per_cell=stepwise)
     stages = fusion.split_into_stages(results)
-    packed = fusion.pack_into_kernels(stages)
+    packed = share_regressions(fusion.pack_into_kernels(stages))
     return _assign_buffers(stages, packed, roots=roots, results=results, precision=precision, per_cell=stepwise)
 
 

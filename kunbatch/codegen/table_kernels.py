@@ -17,6 +17,7 @@ from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
 from kunbatch.passes.fusion import Group, KernelKind
+from kunbatch.passes.share_regressions import is_shared_regression
 from kunbatch.plan import Kernel, Plan
 
 # The kinds of kernel that read a table.
@@ -70,42 +71,48 @@ class _GroupWriter:
         return f"own[{len(self.numbers)}]"
 
     def _cross_sections(self, group: Group) -> list[str]:
-        """Return the statements for cross-sections that all have the same series and grouping."""
+        """Return the statements for cross-sections that have the same grouping, and the same series apart from y."""
         first = group[0]
         columns = [self._column(series) for series in first.series]
         start = self._column(first.group_start)
         place = self._column(first.group_place)
-        select_members = f"CrossSection s(row, scratch, series, {len(columns)}, {start}, {place});"
-        unsorted = [node for node in group if not node.op.cross_section.sorts]
+        lines = [
+            "const Row row(chunk, item);",
+            f"const Column series[] = {{{', '.join(columns)}}};",
+            f"CrossSection s(row, scratch, series, {len(columns)}, {start}, {place});",
+        ]
+        if is_shared_regression(group):
+            return [*lines, *self._regressions(group)]
+        lines += self._calls([node for node in group if not node.op.cross_section.sorts])
+        # The sort comes last, because the other operators would overwrite its result.
         sorting = [node for node in group if node.op.cross_section.sorts]
+        return [*lines, "s.sort();", *self._calls(sorting)] if sorting else lines
 
-        lines = ["const Row row(chunk, item);", f"const Column series[] = {{{', '.join(columns)}}};"]
-        # Sums come before the sort, so they add in symbol order whether or not another factor sorts the members.
-        if unsorted:
-            lines.append(select_members)
-            lines += self._calls(unsorted)
-        if not sorting:
-            return lines
-
-        shortcut = sorting[0].op.cross_section.shortcut
-        if shortcut and len(sorting) == 1 and not first.is_grouped:
-            scratch = "s.scratch" if unsorted else "scratch"
-            lines.append(f"if ({shortcut}(row, {scratch}, series[0], {self._result_column(sorting[0])})) break;")
-        if not unsorted:
-            lines.append(select_members)
-        return [*lines, "s.sort();", *self._calls(sorting)]
+    def _regressions(self, group: Group) -> list[str]:
+        """Return the statements for regressions that differ only in y. They are the same for any number of those."""
+        count = self._from_table(len(group))
+        first = len(self.numbers) + 1
+        for node in group:
+            self.numbers += [self._column_number(node.args[0]), self._result_number(node)]
+        y = f"row.column(own[{first} + 2 * i])"
+        out = f"row.result(own[{first + 1} + 2 * i], {group[0].min_count})"
+        return [f"neutralize_each(s, scratch, {count}, [&](int i) {{ return Target{{{y}, {out}}}; }});"]
 
     def _column(self, series: Node) -> str:
         if series.kind is Kind.CONSTANT:
             return f"Column(scalar({literal(series.attributes['value'])}))"
-        number = self._plan.inputs.index(series) if series.kind is Kind.INPUT else self._kernel.columns.loads[series]
-        return f"row.column({self._from_table(number)})"
+        return f"row.column({self._from_table(self._column_number(series))})"
 
-    def _result_column(self, node: Node) -> str:
-        return f"row.result({self._from_table(self._kernel.columns.stores[node])}, {node.min_count})"
+    def _column_number(self, series: Node) -> int:
+        return self._plan.inputs.index(series) if series.kind is Kind.INPUT else self._kernel.columns.loads[series]
+
+    def _result_number(self, node: Node) -> int:
+        """Return the number by which `Row::result` of row.h knows a node's column or output."""
+        return ~self._kernel.writes[node] if node in self._kernel.writes else self._kernel.columns.stores[node]
 
     def _calls(self, nodes: Sequence[Node]) -> list[str]:
-        return [f"{call(node, 's', self._result_column(node))};" for node in nodes]
+        results = [f"row.result({self._from_table(self._result_number(node))}, {node.min_count})" for node in nodes]
+        return [f"{call(node, 's', result)};" for node, result in zip(nodes, results, strict=True)]
 
     def _scanned_windows(self, group: Group) -> list[str]:
         """Return the statements for long windows that all have the same series, length and accumulator."""

@@ -230,11 +230,6 @@ class Node:
         """The number of members that a cross-section's group requires. With fewer, its result is missing."""
         return int(self.attributes["min_count"])
 
-    @property
-    def work_arrays(self) -> int:
-        """The number of scratch arrays that a cross-section uses, including one for each of its series."""
-        return self.op.cross_section.work_arrays + len(self.series)
-
 
 def describe(node: Node, depth: int = 4) -> str:
     """Return a node as the text of a formula, with "..." for everything more than `depth` levels down."""

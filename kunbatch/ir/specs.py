@@ -163,8 +163,6 @@ class CrossSectionSpec(Spec):
     # The smallest number of members for which a group's result is defined. A member is a symbol that counts towards its
     # group's statistics.
     min_count: int
-    # The number of scratch arrays that the function uses, besides one for each series.
-    work_arrays: int
     # Whether the function requires the members to be sorted.
     sorts: bool
     # Whether every symbol in the group receives the result, including those that are not members.

@@ -27,7 +27,7 @@ def _standard_deviation(groups: CrossSections, x: Series) -> Series:
     return (groups.sum(groups.deviations(x) ** 2) / (groups.count - 1)).sqrt()
 
 
-@cross_section("rank", sorts=True, ulps=0, shortcut="rank_by_counting")
+@cross_section("rank", ulps=0)
 def rank(groups: CrossSections, x: Series) -> Estimate:
     """The rank of x in its group, divided by the number of members, so it is in (0, 1]. Ties get their average rank."""
     return Estimate(_average_rank(groups, x) / groups.count)
@@ -41,13 +41,13 @@ def bucket(groups: CrossSections, x: Series, n: Size) -> Estimate:
     return Estimate((_average_rank(groups, x) * n / groups.count).ceil())
 
 
-@cross_section("demean", work_arrays=1)
+@cross_section("demean")
 def demean(groups: CrossSections, x: Series) -> Estimate:
     """x minus the mean of its group."""
     return Estimate(groups.deviations(x), lambda: groups.range(x))
 
 
-@cross_section("zscore", min_count=2, work_arrays=2)
+@cross_section("zscore", min_count=2)
 def zscore(groups: CrossSections, x: Series) -> Estimate:
     """x minus the mean of its group, divided by the group's standard deviation (ddof 1). Missing if all members are
     equal.
@@ -57,7 +57,7 @@ def zscore(groups: CrossSections, x: Series) -> Estimate:
     return Estimate(value, lambda: (1 + value.abs()) * groups.range(x) / deviation)
 
 
-@cross_section("scale", work_arrays=1)
+@cross_section("scale")
 def scale(groups: CrossSections, x: Series, a: Number = 1) -> Estimate:
     """x, scaled so that the absolute values in its group sum to a."""
     value = x / groups.sum(x.abs()) * a
@@ -68,14 +68,14 @@ def _check_quantile_order(lo: float, hi: float) -> str | None:
     return "lo is above hi" if lo > hi else None
 
 
-@cross_section("winsorize", sorts=True, check_arguments=_check_quantile_order)
+@cross_section("winsorize", check_arguments=_check_quantile_order)
 def winsorize(groups: CrossSections, x: Series, lo: Share, hi: Share) -> Estimate:
     """x, clipped to the range between the lo and hi quantiles of its group. The quantiles use linear interpolation."""
     value = x.clip(groups.quantile(x, lo), groups.quantile(x, hi))
     return Estimate(value, lambda: groups.around_quantile(x, lo) + groups.around_quantile(x, hi))
 
 
-@cross_section("winsorize_mad", sorts=True, work_arrays=2)
+@cross_section("winsorize_mad")
 def winsorize_mad(groups: CrossSections, x: Series, k: Number) -> Estimate:
     """x, clipped to its group's median plus or minus k * 1.4826 times the median absolute deviation."""
     median = groups.quantile(x, 0.5)
@@ -83,7 +83,7 @@ def winsorize_mad(groups: CrossSections, x: Series, k: Number) -> Estimate:
     return Estimate(x.clip(median - limit, median + limit), lambda: (1 + k) * groups.around_quantile(x, 0.5) + limit)
 
 
-@cross_section("neutralize", work_arrays=5)
+@cross_section("neutralize")
 def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQUAL) -> Estimate:
     """The residual of a weighted least-squares regression of y on the series x. Each group has its own intercept, and
     all groups share the slopes. Collinear regressors are dropped. Without a weight, all members count equally.
@@ -119,13 +119,13 @@ def cs_count(groups: CrossSections, x: Series) -> Estimate:
     return Estimate(groups.count)
 
 
-@cross_section("cs_sum", work_arrays=1, for_whole_group=True)
+@cross_section("cs_sum", for_whole_group=True)
 def cs_sum(groups: CrossSections, x: Series) -> Estimate:
     """The sum of x over the group."""
     return Estimate(groups.sum(x), lambda: groups.sum(x.abs()))
 
 
-@cross_section("cs_mean", work_arrays=3, for_whole_group=True)
+@cross_section("cs_mean", for_whole_group=True)
 def cs_mean(groups: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimate:
     """The mean of x over the group, weighted if a weight is given. If x is the same for all members, the mean is
     exactly that value.
@@ -134,37 +134,37 @@ def cs_mean(groups: CrossSections, x: Series, weight: Weight = EQUAL) -> Estimat
     return Estimate(base + shift, lambda: groups.range(only_where(x, weight != 0)))
 
 
-@cross_section("cs_std", min_count=2, work_arrays=2, for_whole_group=True)
+@cross_section("cs_std", min_count=2, for_whole_group=True)
 def cs_std(groups: CrossSections, x: Series) -> Estimate:
     """The standard deviation of x over the group (ddof 1)."""
     return Estimate(_standard_deviation(groups, x), lambda: groups.range(x))
 
 
-@cross_section("cs_min", work_arrays=1, ulps=0, for_whole_group=True)
+@cross_section("cs_min", ulps=0, for_whole_group=True)
 def cs_min(groups: CrossSections, x: Series) -> Estimate:
     """The smallest x in the group."""
     return Estimate(groups.min(x))
 
 
-@cross_section("cs_max", work_arrays=1, ulps=0, for_whole_group=True)
+@cross_section("cs_max", ulps=0, for_whole_group=True)
 def cs_max(groups: CrossSections, x: Series) -> Estimate:
     """The largest x in the group."""
     return Estimate(groups.max(x))
 
 
-@cross_section("cs_quantile", sorts=True, for_whole_group=True)
+@cross_section("cs_quantile", for_whole_group=True)
 def cs_quantile(groups: CrossSections, x: Series, q: Share) -> Estimate:
     """The quantile q of x over the group, with linear interpolation."""
     return Estimate(groups.quantile(x, q), lambda: groups.around_quantile(x, q))
 
 
-@cross_section("cs_quantile", sorts=True, for_whole_group=True)
+@cross_section("cs_quantile", for_whole_group=True)
 def cs_median(groups: CrossSections, x: Series) -> Estimate:
     """The median of x over the group."""
     return Estimate(groups.quantile(x, 0.5), lambda: groups.around_quantile(x, 0.5))
 
 
-@cross_section("cs_corr", min_count=2, work_arrays=5, for_whole_group=True)
+@cross_section("cs_corr", min_count=2, for_whole_group=True)
 def cs_corr(groups: CrossSections, x: Series, y: Series) -> Estimate:
     """The Pearson correlation of x and y over the group, in [-1, 1]. Missing if x or y is the same for all members."""
     x_std, y_std = _standard_deviation(groups, x), _standard_deviation(groups, y)

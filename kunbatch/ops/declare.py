@@ -132,7 +132,6 @@ def cross_section(
     function: str,
     *,
     min_count: int = 1,
-    work_arrays: int = 0,
     sorts: bool = False,
     for_whole_group: bool = False,
     shortcut: str | None = None,
@@ -150,7 +149,6 @@ def cross_section(
     spec = CrossSectionSpec(
         function=function,
         min_count=min_count,
-        work_arrays=work_arrays,
         sorts=sorts,
         for_whole_group=for_whole_group,
         shortcut=shortcut,

@@ -20,23 +20,27 @@ _COPY = Op("copy", PointwiseSpec("{0}"))
 COPIES = (SCATTER, _COPY)
 
 
-def insert_copies(roots: Sequence[Node]) -> list[Node]:
+def insert_copies(roots: Sequence[Node], *, per_cell: bool = False) -> list[Node]:
     """Return the roots of an equivalent graph, with a copy wherever a series is needed in the other kind of buffer.
 
-    In the new graph, only cross-sections and scatters read a cross-section. No root is a cross-section or a long
-    window, and no cross-section reads a long window.
+    In the new graph, only cross-sections and scatters read a cross-section. No root is a long window, and no
+    cross-section reads a long window. A cross-section is a root only if nothing else reads it: it then writes straight
+    to the output, unless the outputs are `per_cell`.
     """
+    order = topological(roots)
+    arguments = {arg for node in order for arg in node.args}
     rebuilt: dict[Node, Node] = {}
 
-    def as_read_by(reader: Node | None, series: Node) -> Node:
-        """Return the node that `reader` reads in place of `series`. If `reader` is None, the output is the reader."""
-        reader_is_cross_section = reader is not None and reader.kind is Kind.CROSS_SECTION
-        if is_long_window(series) and (reader_is_cross_section or reader is None):
-            return _COPY(rebuilt[series])
-        if series.kind is Kind.CROSS_SECTION and not reader_is_cross_section:
-            return SCATTER(rebuilt[series])
-        return rebuilt[series]
+    def as_read_by(reader: Node, series: Node) -> Node:
+        if reader.kind is Kind.CROSS_SECTION:
+            return _COPY(rebuilt[series]) if is_long_window(series) else rebuilt[series]
+        return SCATTER(rebuilt[series]) if series.kind is Kind.CROSS_SECTION else rebuilt[series]
 
-    for node in topological(roots):
+    def as_output(root: Node) -> Node:
+        if root.kind is Kind.CROSS_SECTION and (per_cell or root in arguments):
+            return SCATTER(rebuilt[root])
+        return _COPY(rebuilt[root]) if is_long_window(root) else rebuilt[root]
+
+    for node in order:
         rebuilt[node] = Node(node.op, [as_read_by(node, arg) for arg in node.args], node.attributes)
-    return [as_read_by(None, root) for root in roots]
+    return [as_output(root) for root in roots]

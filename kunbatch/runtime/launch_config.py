@@ -84,13 +84,13 @@ def thread_blocks(symbols: int, item_bytes: int) -> dict[KernelKind, ThreadBlock
 
 def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
     # A merge sort has two buffers, whose entries are each twice the size of a value.
-    sort_bytes = 4 * item_bytes
-    tally_bytes = 2 * item_bytes + TALLY_BYTES_PER_VALUE
-    # This is enough for either a merge sort or ranking by counting, with a small margin.
-    fast_bytes = max(sort_bytes + 2, tally_bytes) * symbols + TALLY_FIXED_BYTES + 256
+    sort_bytes = 4 * item_bytes + 2
+    # Ranking by counting also needs a word for each value's group.
+    tally_bytes = 2 * item_bytes + TALLY_BYTES_PER_VALUE + 4
+    fast_bytes = max(sort_bytes, tally_bytes) * symbols + TALLY_FIXED_BYTES + 256
     if symbols <= 1024:
         return ThreadBlock(128, fast_bytes)
-    if fast_bytes <= 112 << 10:
+    if fast_bytes <= 110 << 10:
         return ThreadBlock(GPU_MAX_THREADS // 2, fast_bytes)
     # Two blocks do not fit in a multiprocessor's shared memory, so a single block uses all of the multiprocessor's
     # threads.
@@ -157,7 +157,9 @@ def _work_arrays(count: int, length: int) -> LaunchFields:
 
 
 def _cross_section_arrays(kernel: Kernel, symbols: int) -> LaunchFields:
-    return _work_arrays(CROSS_SECTION_ARRAYS + max(node.work_arrays for node in kernel.nodes), symbols)
+    # `Values` in groups.h skips one place in every 17.
+    length = symbols + symbols // 16
+    return _work_arrays(CROSS_SECTION_ARRAYS + 1 + max(len(node.series) for node in kernel.nodes), length)
 
 
 def _wavelet_arrays(length: int, extent: ChunkExtent) -> LaunchFields:

@@ -30,7 +30,7 @@ def test_windows_over_one_series_share_one_walk(project):
 
 def test_cross_sections_that_differ_only_in_their_columns_share_their_code(project):
     plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).program().plan
-    assert render(plan, plan.kernels[1]).count("s.sort()") == 1 and len(plan.kernels[1].groups) == 50
+    assert render(plan, plan.kernels[1]).count("rank(s, ") == 1 and len(plan.kernels[1].groups) == 50
 
 
 @pytest.mark.slow

@@ -15,14 +15,14 @@ from kunbatch.ops.views.cross_section import CrossSections
 def test_a_declaration_takes_its_parameters_from_the_signature():
     declared = {}
 
-    @cross_section("trim", min_count=3, work_arrays=2, into=declared)
+    @cross_section("trim", min_count=3, into=declared)
     def trim(groups: CrossSections, x: Series, q: Share = 0.1): ...
 
     assert declared == {"trim": trim} and trim.kind is Kind.CROSS_SECTION
     parameters = [(parameter.name, parameter.type, parameter.default) for parameter in trim.parameters]
     assert parameters == [("x", ParameterType.SERIES, None), ("q", ParameterType.SHARE, 0.1)]
     node = Groups().apply(trim, ops.column(column="close"), q=0.2)
-    assert (node.min_count, node.work_arrays, node.compile_time_arguments) == (3, 3, {"q": 0.2})
+    assert (node.min_count, node.compile_time_arguments) == (3, {"q": 0.2})
 
 
 def unknown_type(groups: CrossSections, x: Series, n: int): ...

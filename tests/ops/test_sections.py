@@ -174,3 +174,26 @@ def test_results_are_bit_identical_without_the_non_members(project, engine):
     among_all = project.run(engine=engine)
     project.bars(pl.from_arrow(bars).filter(pl.col("y") > 0).to_arrow())
     assert_bit_identical(project.run(engine=engine), among_all)
+
+
+def test_a_cross_section_is_written_straight_to_the_output_unless_something_reads_it(project, engine):
+    factors = {"alone": "demean(x, by=g)", "twin": "demean(x, by=g)", "read": "cs_sum(x)", "reader": "cs_sum(x) * 2"}
+    project.bars(BARS)
+    plan = project.config(factors=factors).program().plan
+    assert [node.op.name for node in plan.outputs] == ["demean", "scatter", "multiply"]
+    results = project.run(engine=engine).select(factors).to_pydict()
+    assert list(results.values()) == [*[EXPECTED["demean(x, by=g)"]] * 2, [26] * 7, [52] * 7]
+
+
+def test_regressions_that_share_their_regressors_are_bit_identical_to_each_alone(project, engine):
+    rng = np.random.default_rng(0)
+    gaps = [rng.random(300) < 0.1, rng.random(300) < 0.1, np.zeros(300, bool)]
+    ys = {f"y{i:02}": np.where(gaps[i // 3 % 3], np.inf, rng.normal(size=300)) for i in range(20)}
+    x = np.where(rng.random(300) < 0.1, np.nan, rng.normal(size=300))
+    bars = one_time(**ys, x=x, w=rng.random(300), g=rng.integers(40, size=300))
+    formulas = [f"neutralize({y}, x, 2 * x, x * x, by=g, weight=w, min_count=5)" for y in [*ys, "1"]]
+    # `evaluate` compares the fused kernels with the precompiled operators, which compute each regression alone.
+    results = evaluate(engine, bars, [*formulas, f"-{formulas[1]}"], precision="float64")
+    assert all(100 < sum(value is not None for value in values) < 270 for values in results.values())
+    last_groups = project.config(factors=formulas).program().plan.kernels[-1].groups
+    assert sorted(map(len, last_groups)) == [1, 4, 16]

@@ -2,217 +2,177 @@
 //
 // Each takes its cross-section by value, so the work arrays that it allocates are free again when it returns.
 #pragma once
-#include "groups.h"
+#include "regression.h"
+#include "selection.h"
+#include "sorted.h"
+#include "tally.h"
 
-// Returns twice the member's average rank in its group, counted from 1. Doubling makes it a whole number.
-FN long long twice_rank(const CrossSection& s, int m) {
-  return (long long)s.tie_start(m) + s.tie_end(m) + 1 - 2LL * s.members.first(m);
+// An operator's arguments at one time, and its thread block's work arrays.
+struct CrossSection : Arguments {
+  Scratch scratch;
+  // The result of `sort`. An operator that does not read it overwrites it, so those operators must come first.
+  Sorted sorted;
+
+  FN CrossSection(Row row, Scratch scratch, const Column* series, int series_count, Column start, Column place)
+      : Arguments{row, series, series_count, start, place}, scratch(scratch) {
+    // A thread block's next job is usually the same operator, as many times later as there are blocks.
+    const int next_time = row.time + row.chunk->thread_blocks;
+    if (!is_prefetching() || next_time >= row.chunk->items) return;
+    const Row next(*row.chunk, next_time);
+    const auto prefetch_next = [&](Column own) {
+      if (own.is_stored) prefetch(own.values + (next.first - row.first), next.size);
+    };
+    for (int i = 0; i < series_count; i++) prefetch_next(series[i]);
+    prefetch_next(start);
+    prefetch_next(place);
+  }
+  FN void sort() { sorted = Sorted::of(*this, scratch); }
+  FN Members members() const { return Members(*this, series[0], scratch); }
+};
+
+COLD void rank_by_sorting(CrossSection s, Result out) {
+  s.sort();
+  s.sorted.write(out, [&](int i) { return double(s.sorted.twice_rank(i)) / (2.0 * s.sorted.count(i)); });
 }
 
-COLD void rank(CrossSection s, Result out) {
-  s.write_members(out, [&](int m) { return double(twice_rank(s, m)) / (2.0 * s.members.count(m)); });
+FN void rank(CrossSection s, Result out) {
+  if (!rank_by_counting(s, s.scratch, out)) rank_by_sorting(s, out);
 }
 
 COLD void bucket(CrossSection s, Result out, int n) {
-  s.write_members(out, [&](int m) {
-    const long long whole = 2LL * s.members.count(m);
-    return double((twice_rank(s, m) * n + whole - 1) / whole);
+  s.sorted.write(out, [&](int i) {
+    const long long whole = 2LL * s.sorted.count(i);
+    return double((s.sorted.twice_rank(i) * n + whole - 1) / whole);
   });
 }
 
-// These two record a grouping, so that later cross-sections can arrange their bars without sorting (see groups.h).
-COLD void group_start(CrossSection s, Result out) { s.write_members(out, [&](int m) { return double(s.tie_start(m)); }); }
-COLD void group_place(CrossSection s, Result out) { s.write_members(out, [&](int m) { return double(m); }); }
+// These two record a grouping, so that later cross-sections can arrange their bars without sorting (see row.h).
+COLD void group_start(CrossSection s, Result out) {
+  s.sorted.write(out, [&](int i) { return double(s.sorted.tie_start(i)); });
+}
+COLD void group_place(CrossSection s, Result out) { s.sorted.write(out, [&](int i) { return double(i); }); }
+
 COLD void among_first(CrossSection s, Result out, int n) {
-  s.write_members(out, [&](int m) { return double(m - s.members.first(m) < n); });
+  s.sorted.write(out, [&](int i) { return double(i - s.sorted.first(i) < n); });
 }
 
-FN double quantile(const CrossSection& s, int first, int count, double q) {
-  const double position = (count - 1) * q, share = position - int(position);
-  const double low = s.sorted[first + int(position)].value, high = s.sorted[first + int(position) + (share > 0)].value;
-  return low + (high - low) * share;
-}
-FN double own_quantile(const CrossSection& s, int m, double q) {
-  return quantile(s, s.members.first(m), s.members.count(m), q);
-}
-FN double clipped(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
-
-COLD void cs_quantile(CrossSection s, Result out, double q = 0.5) {
-  s.write_groups(out, [&](int first, int count) { return quantile(s, first, count, q); });
+template <class T> FN T clipped(T x, double low, double high) {
+  return select(x < T(low), T(low), select(x > T(high), T(high), x));
 }
 
-COLD void winsorize(CrossSection s, Result out, double low, double high) {
-  s.write_members(out, [&](int m) {
-    return clipped(s.sorted[m].value, own_quantile(s, m, low), own_quantile(s, m, high));
-  });
+FN void cs_quantile(CrossSection s, Result out, double q = 0.5) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const double* results = quantiles(members, members.arena, q, [&](int m, int) { return x[m]; });
+  members.write_groups(out, [&](int group) { return results[group]; });
 }
 
-COLD void winsorize_mad(CrossSection s, Result out, double k) {
-  // The values nearest to the median are neighbours in sorted order, so the deviations need no sort of their own. The
-  // j-th smallest deviation is the smallest radius around the median that covers j neighbours.
-  const auto middle_deviation = [&](int upper) {
-    return s.members.least(s.array(), [&](int m) {
-      const int last = m + (s.members.count(m) - 1 + upper) / 2;
-      if (last >= s.members.end(m)) return double(INFINITE);
-      const double median = own_quantile(s, m, 0.5);
-      const double below = median - s.sorted[m].value, above = s.sorted[last].value - median;
-      return below > above ? below : above;
-    });
-  };
-  const double *lower = middle_deviation(0), *upper = middle_deviation(1);
-  s.write_members(out, [&](int m) {
-    const int first = s.members.first(m);
-    const double median = own_quantile(s, m, 0.5);
+FN void winsorize(CrossSection s, Result out, double low, double high) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const auto value = [&](int m, int) { return x[m]; };
+  const double* lows = quantiles(members, members.arena, low, value);
+  const double* highs = quantiles(members, members.arena, high, value);
+  members.write(out, x, [&](int m, int group) { return clipped(x[m], lows[group], highs[group]); });
+}
+
+FN void winsorize_mad(CrossSection s, Result out, double k) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const double* medians = quantiles(members, members.arena, 0.5, [&](int m, int) { return x[m]; });
+  const double* deviations =
+      quantiles(members, members.arena, 0.5, [&](int m, int group) { return magnitude(x[m] - medians[group]); });
+  members.write(out, x, [&](int m, int group) {
     // The factor 1.4826 turns a normal sample's median absolute deviation into its standard deviation.
-    const double radius = (lower[first] + (upper[first] - lower[first]) * 0.5) * (k * 1.4826);
-    return clipped(s.sorted[m].value, median - radius, median + radius);
+    const double radius = deviations[group] * (k * 1.4826);
+    return clipped(x[m], medians[group] - radius, medians[group] + radius);
   });
 }
 
-COLD void cs_count(CrossSection s, Result out) { s.write_groups(out, [](int, int count) { return double(count); }); }
-
-COLD void cs_sum(CrossSection s, Result out) {
-  const double* sums = s.members.sum(s.array(), [&](int m) { return s.value(m); });
-  s.write_groups(out, [&](int first, int) { return sums[first]; });
+FN void cs_count(CrossSection s, Result out) {
+  const Members members = s.members();
+  members.write_groups(out, [&](int group) { return double(members.members(group)); });
 }
 
-FN void extreme(CrossSection& s, Result out, double sign) {
-  const double* least = s.members.least(s.array(), [&](int m) { return sign * s.value(m); });
-  s.write_groups(out, [&](int first, int) { return sign * least[first]; });
-}
-COLD void cs_min(CrossSection s, Result out) { extreme(s, out, 1); }
-COLD void cs_max(CrossSection s, Result out) { extreme(s, out, -1); }
-
-COLD void scale(CrossSection s, Result out, double a) {
-  const double* sums = s.members.sum(s.array(), [&](int m) { return absolute(s.value(m)); });
-  s.write_members(out, [&](int m) { return s.value(m) / sums[s.members.first(m)] * a; });
+FN void cs_sum(CrossSection s, Result out) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const double* sums = members.sum(members.arena, [&](int m, int) { return x[m]; });
+  members.write_groups(out, [&](int group) { return sums[group]; });
 }
 
-// The members' weights, with each group's total weight and heaviest member. By default every weight is 1.
-struct Weights {
-  Groups members;
-  Values weight{Column(scalar(1))};
-  const double *totals = nullptr, *heaviest = nullptr;
+FN void extreme(CrossSection s, Result out, double sign) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const double* least = members.least(members.arena, [&](int m, int) { return x[m] * sign; });
+  members.write_groups(out, [&](int group) { return sign * least[group]; });
+}
+FN void cs_min(CrossSection s, Result out) { extreme(s, out, 1); }
+FN void cs_max(CrossSection s, Result out) { extreme(s, out, -1); }
 
-  FN explicit Weights(const CrossSection& s) : members(s.members) {}
-  FN Weights(CrossSection& s, int which) : members(s.members), weight(s.contiguous(which, s.array())) {
-    if (!weight.series.values) return;
-    totals = members.sum(s.array(), [&](int m) { return (*this)[m]; });
-    heaviest = members.reduce(
-        s.array(), [](int m) { return double(m); },
-        [&](double a, double b) { return (*this)[int(b)] > (*this)[int(a)] ? b : a; });
-  }
-  FN double operator[](int m) const { return weight[m]; }
-  FN double total(int first) const {
-    return totals ? totals[first] : weight.series.constant * double(members.count(first));
-  }
-  FN int anchor(int first) const { return heaviest ? int(heaviest[first]) : first; }
-};
-
-// Each group's weighted mean, summed as offsets from the value of its heaviest member. That preserves the digits of
-// small moves at a high level, and keeps a flat group exactly flat.
-struct Means {
-  Weights weights;
-  Values x;
-  const double* sums;
-
-  FN Means(const Weights& weights, Values x, double* array) : weights(weights), x(x) {
-    sums = weights.members.sum(array, [&](int m) { return weights[m] * offset(m); });
-  }
-  FN Means(CrossSection& s, const Weights& weights, int which)
-      : Means{weights, s.contiguous(which, s.array()), s.array()} {}
-  FN Means(CrossSection& s, int which) : Means(s, Weights(s), which) {}
-
-  FN double centre(int first) const { return x[weights.anchor(first)]; }
-  FN double offset(int m) const { return x[m] - centre(weights.members.first(m)); }
-  FN double shift(int first) const { return sums[first] / weights.total(first); }
-  FN double deviation(int m) const { return offset(m) - shift(weights.members.first(m)); }
-};
-
-FN const double* products(CrossSection& s, const Means& a, const Means& b) {
-  return s.members.sum(s.array(), [&](int m) { return a.deviation(m) * b.deviation(m); });
+FN void scale(CrossSection s, Result out, double a) {
+  Members members = s.members();
+  const Values x = members.load(s.series[0]);
+  const double* sums = members.sum(members.arena, [&](int m, int) { return magnitude(x[m]); });
+  members.write(out, x, [&](int m, int group) { return x[m] / sums[group] * a; });
 }
 
-COLD void cs_mean(CrossSection s, Result out) {
-  const Weights weights(s, 1);
-  const Means x(s, weights, 0);
-  s.write_groups(out, [&](int first, int) { return x.centre(first) + x.shift(first); });
+FN const double* standard_deviations(Members& members, const Deviations& x) {
+  return members.sum(
+      members.arena, [&](int m, int group) { return x(m, group) * x(m, group); },
+      [&](double squares, int group) { return square_root(squares / (members.members(group) - 1)); });
 }
 
-COLD void demean(CrossSection s, Result out) {
-  const Means x(s, 0);
-  s.write_members(out, [&](int m) { return x.deviation(m); });
+FN void cs_mean(CrossSection s, Result out) {
+  Members members = s.members();
+  const Values values = members.load(s.series[0]);
+  const Weights weights(members, s.series[1]);
+  const Deviations x(members, members.arena, values, weights);
+  members.write_groups(out, [&](int group) { return x.centres[group] + x.shifts[group]; });
 }
 
-COLD void cs_std(CrossSection s, Result out) {
-  const Means x(s, 0);
-  const double* squares = products(s, x, x);
-  s.write_groups(out, [&](int first, int count) { return square_root(squares[first] / (count - 1)); });
+FN void demean(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]);
+  members.write(out, x.values, x);
 }
 
-COLD void zscore(CrossSection s, Result out) {
-  const Means x(s, 0);
-  const double* squares = products(s, x, x);
-  s.write_members(out, [&](int m) {
-    return x.deviation(m) / square_root(squares[s.members.first(m)] / (s.members.count(m) - 1));
+FN void cs_std(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]);
+  const double* results = standard_deviations(members, x);
+  members.write_groups(out, [&](int group) { return results[group]; });
+}
+
+FN void zscore(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]);
+  const double* units = standard_deviations(members, x);
+  members.write(out, x.values, [&](int m, int group) {
+    // Only values of float64 can be so small or large that `quotient` would round differently.
+    const wide unit = units[group];
+    return sizeof(scalar) == 4 ? quotient(x(m, group), unit, 1 / unit) : x(m, group) / unit;
   });
 }
 
-COLD void cs_corr(CrossSection s, Result out) {
-  const Means x(s, 0), y(s, 1);
-  const double *xx = products(s, x, x), *yy = products(s, y, y), *xy = products(s, x, y);
-  s.write_groups(out, [&](int first, int count) {
+FN void cs_corr(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]), y(members, s.series[1]);
+  const auto products = [&](const Deviations& a, const Deviations& b) {
+    return members.sum(members.arena, [&](int m, int group) { return a(m, group) * b(m, group); });
+  };
+  const double *xx = products(x, x), *yy = products(y, y), *xy = products(x, y);
+  members.write_groups(out, [&](int group) {
     // Two members lie on a line. Doubling pushes their correlation past the bound, so it is exactly 1 or -1, as in a
     // window.
-    return clipped(xy[first] / (square_root(xx[first]) * square_root(yy[first])) * (count == 2 ? 2 : 1), -1, 1);
+    const double ratio = xy[group] / (square_root(xx[group]) * square_root(yy[group]));
+    const double value = ratio * (members.members(group) == 2 ? 2 : 1);
+    return value < -1 ? -1 : value > 1 ? 1 : value;
   });
 }
 
-// Returns the weighted inner product of a and b over all groups. Members that are not in the fit have weight 0.
-COLD double inner(int size, double* partial, const double* weights, const double* a, const double* b) {
-  const double total =
-      Groups{size}.sum(partial, [&](int m) { return weights[m] > 0 ? weights[m] * a[m] * b[m] : 0; })[0];
-  barrier();
-  return total;
-}
-
-// Writes the residuals of a weighted least-squares fit with an intercept for each group.
-//
-// Subtracting the groups' means fits the intercepts. Modified Gram-Schmidt then removes each regressor from the later
-// regressors and from y, which preserves the digits that the normal equations would lose.
-COLD void neutralize(CrossSection s, Result out) {
-  // A regressor is dropped as collinear if what remains of it is negligible beside its variation, or is only rounding
-  // error.
-  constexpr double SHARE = COLLINEAR_SHARE, DIGITS = COLLINEAR_DIGITS * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
-  const int size = s.members.size, columns = s.series_count - 1;
-  const Weights weights(s, columns);
-  double *const partial = s.array(), *const fitted = s.array(), *const line = s.array();
-  each(size, [&](int m) { fitted[m] = s.members.count(m) < out.min_count ? 0 : weights[m]; });
-
-  const long long stride = s.scratch.array_bytes / sizeof(double);
-  double *const first_residual = s.array(), *residual = first_residual;
-  for (int column = 1; size && column <= columns; column++) {
-    // y is stored as the first series, but is processed last.
-    const Values values = s.contiguous(column % columns, line);
-    residual = first_residual + (column - 1) * stride;
-    each(size, [&](int m) { residual[m] = values[m]; });
-    const double level = inner(size, partial, fitted, residual, residual);
-    const Means x(weights, values, partial);
-    each(size, [&](int m) { residual[m] = x.deviation(m); });
-    const double variation = inner(size, partial, fitted, residual, residual);
-
-    // The element after a regressor's last member holds its sum of squares, or 0 if the regressor was dropped.
-    for (const double* earlier = first_residual; earlier < residual; earlier += stride) {
-      if (earlier[size] == 0) continue;
-      const double slope = inner(size, partial, fitted, earlier, residual) / earlier[size];
-      each(size, [&](int m) { residual[m] -= slope * earlier[m]; });
-    }
-    const double squares = inner(size, partial, fitted, residual, residual);
-    each(1, [&](int) {
-      residual[size] = squares > SHARE * SHARE * variation + DIGITS * DIGITS * level ? squares : 0;
-    });
-  }
-  s.write_members(out, [&](int m) { return residual[m]; });
+FN void neutralize(CrossSection s, Result out) {
+  neutralize_each(s, s.scratch, 1, [&](int) { return Target{s.series[0], out}; });
 }
 
 // Writes each symbol's value from n times later. The bars of both times are in symbol order, so a binary search finds
@@ -224,6 +184,6 @@ COLD void later_bar(CrossSection s, Result out, int n) {
   const Column x = s.series[0], symbols = s.series[1];
   each(s.row.size, [&](int bar) {
     const int found = first_where(from, to, [&](int other) { return symbols[other] >= symbols[bar]; });
-    out.values[bar] = scalar(found < to && symbols[found] == symbols[bar] ? x[found] : NOT_A_NUMBER);
+    out.values[bar] = found < to && symbols[found] == symbols[bar] ? x[found] : scalar(NOT_A_NUMBER);
   });
 }

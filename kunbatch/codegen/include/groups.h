@@ -1,219 +1,187 @@
-// Arranges the bars of one time by group, and computes sums over each group.
+// Holds a series' values group by group, and computes sums and other statistics of each group.
+//
+// Nearly everything here is inlined. Across calls, a GPU kernel would spill its many pointers to memory.
 //
 // All threads of a thread block run this code together. `each` divides a loop among them and ends at a barrier, and
 // every thread repeats the code outside it. No result depends on the number of threads.
 #pragma once
+#include "pointwise.h"
 #include "thread_block.h"
 
-FN bool present(double x) { return x == x; }
+// The number of neighbouring values that a thread takes at once: a SIMD register's worth on the CPU, and 1 on the GPU.
+constexpr int WIDTH = sizeof(real) / sizeof(scalar);
+// The number of children of each node of a sum's tree. A run is the up to FAN members under one node.
+constexpr int FAN = 16;
+static_assert(FAN % WIDTH == 0);
 
-// A series at one time, indexed by bar. It is either stored values or a constant.
-struct Column {
-  const scalar* values = nullptr;
-  scalar constant = 0;
-  FN explicit Column(const scalar* values) : values(values) {}
-  FN explicit Column(scalar constant) : constant(constant) {}
-  FN double operator[](int bar) const { return or_missing(values ? values[bar] : constant); }
+// The lanes of a `real` or of a `wide`, as an array.
+template <class T> struct LaneValues {
+  T of[WIDTH];
 };
+FN LaneValues<double> lanes_of_wide(wide x) {
+  LaneValues<double> lanes;
+  store_wide(lanes.of, x);
+  return lanes;
+}
+FN LaneValues<scalar> lanes_of_real(real x) {
+  LaneValues<scalar> lanes;
+  store(lanes.of, x);
+  return lanes;
+}
 
-// A series at one time, indexed by member. If `bars` is null, the series is already in member order.
-struct Values {
-  Column series;
-  const int* bars = nullptr;
-  FN double operator[](int member) const { return series[bars ? bars[member] : member]; }
-};
+// Returns first, first + 1 and so on, one in each lane.
+FN wide counting_from(int first) {
+  double numbers[WIDTH];
+  UNROLL for (int lane = 0; lane < WIDTH; lane++) numbers[lane] = lane;
+  return load_wide(numbers) + double(first);
+}
 
-// The column that a cross-sectional operator writes to.
-struct Result {
-  scalar* values;
-  // A group with fewer members than this gets missing values.
-  int min_count;
-};
-
-// The bars of one time, which are `size` consecutive values of each column, starting at `first`.
-struct Row {
-  const Chunk* chunk;
-  int time, first, size;
-  FN Row(const Chunk& chunk, int time)
-      : chunk(&chunk), time(time), first(chunk.row_starts[time]), size(chunk.row_starts[time + 1] - first) {}
-  FN scalar* start_of(int column) const { return chunk->columns + column * chunk->column_stride + first; }
-  FN Column column(int number) const { return Column(start_of(number)); }
-  FN Result result(int number, int min_count) const { return {start_of(number), min_count}; }
-};
-
-// A list of bars, ordered by group and then by symbol. For an index in the list, `bars` holds the bar and `firsts`
-// holds the index at which its group starts. At that start, `ends` holds the index at which the group ends. If the
-// arrays are null, the bars are in their original order and form one group.
-struct Groups {
-  int size;
-  const int *bars = nullptr, *firsts = nullptr, *ends = nullptr;
-
-  FN int bar(int index) const { return bars ? bars[index] : index; }
-  FN int first(int index) const { return firsts ? firsts[index] : 0; }
-  FN int end(int index) const { return firsts ? ends[firsts[index]] : size; }
-  FN int count(int index) const { return end(index) - first(index); }
-
-  // Folds term(index) over each group, and returns an array with each group's result at the group's first index. The
-  // reduction tree is laid out from that index, so other groups have no effect on the rounding.
-  template <class Term, class Fold> FN const double* reduce(double* partial, Term term, Fold fold) const {
-    each_run(FAN, [&](int start, int stop) {
-      double total = term(start);
-      for (int index = start + 1; index < stop; index++) total = fold(total, term(index));
-      partial[start] = total;
-    });
-    for (long long stride = FAN; stride < size; stride *= FAN)
-      each_run(stride * FAN, [&](int start, int stop) {
-        double total = partial[start];
-        for (long long index = start + stride; index < stop; index += stride) total = fold(total, partial[index]);
-        partial[start] = total;
-      });
-    return partial;
-  }
-  template <class Term> FN const double* sum(double* partial, Term term) const {
-    return reduce(partial, term, [](double a, double b) { return a + b; });
-  }
-  template <class Term> FN const double* least(double* partial, Term term) const {
-    return reduce(partial, term, [](double a, double b) { return b < a ? b : a; });
-  }
-
- private:
-  // The number of children of each node of the reduction tree.
-  static constexpr int FAN = 16;
-
-  // Divides each group into runs of `span` indices, a power of two, and calls run(start, stop) for each. A thread takes
-  // the runs that start within its FAN indices.
-  template <class Run> FN void each_run(long long span, Run run) const {
-    each((size + FAN - 1) / FAN, [&](int part) {
-      const int from = part * FAN;
-      const auto within_group = [&](int index, long long wanted) {
-        return wanted < end(index) ? int(wanted) : end(index);
-      };
-      int start = within_group(from, first(from) + ((from - first(from) + span - 1) & -span));
-      while (start < from + FAN && start < size) {
-        const int stop = within_group(start, start + span);
-        run(start, stop);
-        start = stop;
-      }
-    });
-  }
-};
-
-// One cross-section and its members. A member is a bar that has a group, and a value in every one of the series.
-struct CrossSection {
-  Row row;
+// Allocates arrays in the GPU's shared memory while it lasts, and otherwise among the work arrays. Pass it by value:
+// whatever a copy takes is free again once the copy is gone.
+struct Arena {
   Scratch scratch;
-  const Column* series;
-  int series_count;
-  // `keyed` lists all bars that have a group. For each index of `keyed`, `before` counts the members before it.
-  Groups keyed, members;
-  int* before;
-  const Entry* sorted = nullptr;
+  char* shared = shared_memory();
+  int shared_left = shared_bytes();
 
-  // It takes `before`, three arrays each for `keyed` and `members`, and two to sort in.
-  static_assert(7 * ARRAYS_FOR<int> + 2 * ARRAYS_FOR<Entry> <= CROSS_SECTION_ARRAYS);
+  template <class T> FN bool has_shared(int count) const { return count <= shared_left / 16 * (16 / int(sizeof(T))); }
+  // `count` must not exceed the length of a work array.
+  template <class T> FN T* take(int count) {
+    if (IS_ONE_THREAD || !has_shared<T>(count)) return scratch.take<T>();
+    const int bytes = (count * int(sizeof(T)) + 15) & -16;
+    shared += bytes;
+    shared_left -= bytes;
+    return reinterpret_cast<T*>(shared - bytes);
+  }
+};
 
-  COLD CrossSection(Row row, Scratch arrays, const Column* series, int series_count, Column start, Column index)
-      : row(row), scratch(arrays), series(series), series_count(series_count), keyed{row.size} {
-    before = scratch.take<int>();
-    if (start.values) arrange(start, index);
-    const Groups all = keyed;
-    int* const counts = before;
-    members.size = count_before(all.size, counts, [&](int p) {
-      bool complete = true;
-      for (int i = 0; i < series_count; i++) complete &= present(series[i][all.bar(p)]);
-      return complete;
+// A float64 value for each member. Reading WIDTH values at once may read past the last member.
+class Values {
+  double* data = nullptr;
+
+  // The GPU skips a place after every FAN values, so that threads that each take a run use different memory banks.
+  FN static int place_of(int member) { return IS_ONE_THREAD ? member : member + unsigned(member) / FAN; }
+
+ public:
+  Values() = default;
+  FN Values(Arena& arena, int size) : data(arena.take<double>(place_of(size))) {}
+  FN double& at(int member) const { return data[place_of(member)]; }
+  FN wide operator[](int member) const { return load_wide(&at(member)); }
+  // Stores the lanes of x, but no more than `count` of them.
+  FN void store(int member, wide x, int count) const {
+    if (WIDTH == 1 || count >= WIDTH) return store_wide(&at(member), x);
+    const auto lanes = lanes_of_wide(x);
+    for (int lane = 0; lane < count; lane++) at(member + lane) = lanes.of[lane];
+  }
+};
+
+// The groups of one time. Members are numbered by group and then by symbol, and a group may have no members.
+//
+// A term is a function of a member and its group. It returns a `wide`, with the values of WIDTH members from that one.
+struct Groups {
+  // The numbers of members, groups and runs, and the number of members of the largest group.
+  int size, count, runs, largest;
+  // Without a grouping, the arrays below are not needed.
+  bool is_grouped = false;
+  // Each group's first member and first run, followed by the totals, and each run's group.
+  const int *firsts = nullptr, *first_runs = nullptr, *run_groups = nullptr;
+
+  FN explicit Groups(int size) : size(size), count(1), runs(runs_in(size)), largest(size) {}
+  FN static int runs_in(int members) { return (members + FAN - 1) / FAN; }
+
+  FN int first(int group) const { return is_grouped ? firsts[group] : group * size; }
+  FN int first_run(int group) const { return is_grouped ? first_runs[group] : group * runs; }
+  FN int members(int group) const { return first(group + 1) - first(group); }
+
+  // Sets each member's value to a term.
+  template <class Term> FN void assign(Values to, Term term) const {
+    // All of a batch's terms come before its stores, so that the compiler can load what the terms share only once.
+    constexpr int BATCH = IS_ONE_THREAD ? FAN : FAN / 2;
+    each(runs * (FAN / BATCH), [&](int part) {
+      // The first batches of all the runs come before the second batches.
+      const int skipped = part < runs ? 0 : BATCH;
+      const Run own = run(skipped ? part - runs : part);
+      const int start = own.start + skipped, left = own.left - skipped;
+      if (left <= 0) return;
+      wide terms[BATCH / WIDTH];
+      UNROLL for (int step = 0; step < BATCH; step += WIDTH)
+        terms[step / WIDTH] = term(start + (step < left ? step : 0), own.group);
+      UNROLL for (int step = 0; step < BATCH; step += WIDTH)
+        if (step < left) to.store(start + step, terms[step / WIDTH], left - step);
     });
-    if (members.size == all.size) {
-      members = all;
-      return;
+  }
+
+  // Folds a term over each group, and returns an array of finish(the total, the group). Each group has its own tree,
+  // which starts at its first member, so other groups have no effect on the rounding.
+  template <class Term, class Fold, class Finish>
+  FN const double* reduce(Arena& arena, Term term, double neutral, Fold fold, Finish finish) const {
+    double* const results = arena.take<double>(count);
+    const auto leaf = [&](int number) {
+      const Run own = run(number);
+      // A constant length spares the CPU a test for each member. On the GPU it would make the threads diverge.
+      return IS_ONE_THREAD && own.left >= FAN ? fold_run({own.group, own.start, FAN}, term, fold)
+                                              : fold_run(own, term, fold);
+    };
+    // The same tree is far quicker in registers, because all other warps wait while one folds the upper levels.
+    if (!is_grouped && runs <= max_leaves_in_registers()) {
+      const double total = fold_in_registers(runs, leaf, neutral, fold);
+      each(1, [&](int) { results[0] = runs ? finish(total, 0) : NOT_A_NUMBER; });
+      return results;
     }
-    int *const bars = scratch.take<int>(), *const firsts = scratch.take<int>(), *const ends = scratch.take<int>();
-    each(all.size, [&](int p) {
-      const int member = counts[p];
-      if (counts[p + 1] == member) return;
-      bars[member] = all.bar(p);
-      if (!all.firsts) return;
-      firsts[member] = counts[all.first(p)];
-      if (firsts[member] == member) ends[member] = counts[all.end(p)];
+
+    Arena temporary = arena;
+    const Values totals(temporary, runs);
+    each(runs, [&](int number) { totals.at(number) = leaf(number); });
+    each_team(count, runs_in(largest), [&](const Team& team, int group) {
+      const int start = first_run(group), end = first_run(group + 1);
+      fold_totals(team, totals, start, end, fold);
+      if (team.index == 0) results[group] = start < end ? finish(totals.at(start), group) : NOT_A_NUMBER;
     });
-    members = {members.size, bars, all.firsts ? firsts : nullptr, ends};
+    return results;
   }
-
-  // Sorts each group's members by the first series. Equal values stay in symbol order.
-  COLD void sort() {
-    const Groups groups = members;
-    const Column x = series[0];
-    Entry* entries = sort_buffer(groups.size, scratch.take<Entry>());
-    Entry* const spare = scratch.take<Entry>();
-    each(groups.size, [&](int m) { entries[m] = {scalar(x[groups.bar(m)]), groups.bar(m)}; });
-    sorted = sort_groups(entries, spare, groups.size, groups.firsts);
+  template <class Term, class Finish> FN const double* sum(Arena& arena, Term term, Finish finish) const {
+    return reduce(arena, term, -0.0, [](double a, double b) { return a + b; }, finish);
   }
-
-  FN int bar(int member) const { return sorted ? sorted[member].bar : members.bar(member); }
-  FN double value(int member) const { return series[0][members.bar(member)]; }
-  // Returns a series for repeated reading. A group's bars lie far apart, so this copies them into `array` in member
-  // order.
-  FN Values contiguous(int which, double* array) const {
-    if (!members.firsts || !series[which].values) return {series[which], members.bars};
-    const scalar* const from = series[which].values;
-    scalar* const to = reinterpret_cast<scalar*>(array);
-    const int* const bars = members.bars;
-    distribute(members.size, [&](int m) { return from[bars[m]]; }, [&](int m, scalar x) { to[m] = x; });
-    barrier();
-    return {Column(to)};
+  template <class Term> FN const double* sum(Arena& arena, Term term) const {
+    return sum(arena, term, [](double total, int) { return total; });
   }
-  FN double* array() { return scratch.take<double>(); }
-
-  // Return the start and the end of the run of sorted members that are equal to member m.
-  FN int tie_start(int m) const {
-    const scalar x = sorted[m].value;
-    const int first = members.first(m);
-    return m == first || sorted[m - 1].value != x ? m
-                                                  : first_where(first, m, [&](int i) { return sorted[i].value == x; });
-  }
-  FN int tie_end(int m) const {
-    const scalar x = sorted[m].value;
-    const int end = members.end(m);
-    return m + 1 == end || sorted[m + 1].value != x ? m + 1
-                                                    : first_where(m, end, [&](int i) { return sorted[i].value != x; });
-  }
-
-  // Writes compute(member) for each member, and a missing value for every other bar.
-  template <class Compute> FN void write_members(Result out, Compute compute) const {
-    if (members.size < row.size) blank(out);
-    each(members.size, [&](int m) {
-      out.values[bar(m)] = members.count(m) < out.min_count ? scalar(NOT_A_NUMBER) : or_missing(scalar(compute(m)));
-    });
-  }
-
-  // Writes compute(the group's first member, its member count) for each bar that has a group, even if the bar is not a
-  // member.
-  template <class Compute> FN void write_groups(Result out, Compute compute) const {
-    if (keyed.size < row.size) blank(out);
-    each(keyed.size, [&](int p) {
-      const int first = before[keyed.first(p)], count = before[keyed.end(p)] - first;
-      out.values[keyed.bar(p)] =
-          count < out.min_count ? scalar(NOT_A_NUMBER) : or_missing(scalar(compute(first, count)));
-    });
+  template <class Term> FN const double* least(Arena& arena, Term term) const {
+    const auto lesser = [](double a, double b) { return b < a ? b : a; };
+    return reduce(arena, term, INFINITE, lesser, [](double x, int) { return x; });
   }
 
  private:
-  FN void blank(Result out) const { each(row.size, [&](int bar) { out.values[bar] = scalar(NOT_A_NUMBER); }); }
+  // A run's group, its first member, and the number of the group's members from that one on.
+  struct Run { int group, start, left; };
 
-  // Fills `keyed` without sorting. An earlier kernel has sorted the grouping, and has stored for each bar its index in
-  // that order and the index at which its group starts.
-  FN void arrange(Column start, Column index) {
-    int *const bars = scratch.take<int>(), *const firsts = scratch.take<int>(), *const ends = scratch.take<int>();
-    const int size = count_before(row.size, before, [&](int bar) { return present(index[bar]); });
-    each(row.size, [&](int bar) {
-      if (present(index[bar])) {
-        bars[int(index[bar])] = bar;
-        firsts[int(index[bar])] = int(start[bar]);
+  FN Run run(int number) const {
+    const int group = is_grouped ? run_groups[number] : 0;
+    const int start = first(group) + (number - first_run(group)) * FAN;
+    return {group, start, first(group + 1) - start};
+  }
+
+  template <class Term, class Fold> FN static double fold_run(Run run, Term term, Fold fold) {
+    double total = 0;
+    UNROLL for (int step = 0; step < FAN; step += WIDTH) {
+      // Past the end of a short run, the first member is read again. With no branch, the GPU overlaps all the loads.
+      const auto terms = lanes_of_wide(term(run.start + (step < run.left ? step : 0), run.group));
+      UNROLL for (int lane = 0; lane < WIDTH; lane++)
+        if (step + lane == 0) total = terms.of[0];
+        else if (step + lane < run.left) total = fold(total, terms.of[lane]);
+    }
+    return total;
+  }
+
+  // Folds the totals of one group's runs in place, level by level, and leaves the root in the first.
+  template <class Fold> FN static void fold_totals(const Team& team, Values totals, int start, int end, Fold fold) {
+    ROLLED for (int stride = 1; stride < end - start; stride *= FAN) {
+      const int shift = lowest_bit(stride);
+      ROLLED for (int node = start + team.index * stride * FAN; node < end; node += team.size * stride * FAN) {
+        const int left = (end - node + stride - 1) >> shift, children = left < FAN ? left : FAN;
+        double total = totals.at(node);
+        UNROLL_FEW for (int child = 1; child < children; child++) total = fold(total, totals.at(node + child * stride));
+        totals.at(node) = total;
       }
-    });
-    each(size, [&](int p) {
-      if (p + 1 == size || firsts[p + 1] != firsts[p]) ends[firsts[p]] = p + 1;
-    });
-    keyed = {size, bars, firsts, ends};
+      team.wait();
+    }
   }
 };

@@ -4,15 +4,11 @@
 // the cross-section's size, so no figure depends on the device, on the number of threads or on other times.
 #pragma once
 #include "groups.h"
-#include "pointwise.h"
+#include "row.h"
 
 // The sums over one cross-section. A and B are the two series' offsets, on the members that have both.
 enum Sum { WITH_X, WITH_Y, PAIRS, A, B, AA, BB, AB, SUMS };
 static_assert(SUMS == SCORE_SUMS);
-
-// The number of lanes that one thread takes side by side, and the number of partial sums that are added up last.
-constexpr int WIDTH = sizeof(real) / sizeof(scalar), FAN = 16;
-static_assert(FAN % WIDTH == 0);
 
 // Returns the number of lanes in which a cross-section of this size is added up. `score_thread_block` in
 // launch_config.py requests a thread and fast memory for each.

@@ -7,7 +7,7 @@
 //
 // `rank_in_slices` handles wider cross-sections, by splitting them into slices that `tally` can take.
 #pragma once
-#include "groups.h"
+#include "row.h"
 
 // A bucket with more values than this is checked for whether they are all equal, as happens with ties.
 constexpr int SMALL_BUCKET = 16;
@@ -24,96 +24,143 @@ FN Key member_key(scalar x) {
 FN unsigned fraction_of(Key offset, Key span) {
   return unsigned(Key(offset << leading_zeros(span | 1)) >> (KEY_BITS - 32));
 }
-// Returns `count` times a 32-bit fraction, rounded down.
-FN int share_of(int count, unsigned position) { return int((unsigned long long)position * unsigned(count) >> 32); }
 
 // Returns the number that a doubled rank is divided by, or NaN if there are too few members.
 FN scalar rank_divisor(int members, Result out) {
   return members < out.min_count ? scalar(NOT_A_NUMBER) : scalar(2 * members);
 }
 
-// Returns the most values that `tally` can rank in fast memory. launch_config.py requests enough for a whole time.
-FN int max_tallied() { return (fast_bytes() - TALLY_FIXED_BYTES) / int(2 * sizeof(Key) + TALLY_BYTES_PER_VALUE); }
+// Two numbers below 2^16 in one word, so that one access to memory or one register serves for both.
+FN unsigned packed(unsigned high, unsigned low) { return high << 16 | low; }
+constexpr unsigned NO_WORD = ~0u;
+FN int high_of(unsigned word) { return word >> 16; }
+FN int low_of(unsigned word) { return word & 0xffff; }
 
-// Writes the rank of each of the `size` values of x. If they are only one slice of a time's members, `others` counts
-// the members outside the slice, and `below` counts those of them that are smaller.
-COLD void tally(int size, const scalar* x, Result out, char* array, int below = 0, int others = 0) {
+// Replaces each count by a word of its start and its count, and returns the sum of the counts.
+FN int to_ranges(int size, unsigned* counts) {
+  return exclusive_scan(size, counts, [](unsigned start, unsigned count) { return packed(start, count); });
+}
+
+// Returns the most values that `tally` can rank. launch_config.py requests enough fast memory for a whole time.
+FN int max_tallied(bool is_grouped = false) {
+  const int value_bytes = 2 * sizeof(Key) + TALLY_BYTES_PER_VALUE + (is_grouped ? sizeof(unsigned) : 0);
+  const int fitting = (fast_bytes() - TALLY_FIXED_BYTES) / value_bytes;
+  return fitting < 0xffff ? fitting : 0xffff;
+}
+
+// Writes the rank of each of the `size` values of x.
+//
+// If GROUPED, `starts` tells each value's group, as in row.h. Each group then has its own range of the buckets. If the
+// values are only one slice of a time's members, `others` counts the members outside the slice, and `below` counts
+// those of them that are smaller.
+template <bool GROUPED>
+FN void tally(int size, const scalar* x, const scalar* starts, Result out, char* array, int below, int others) {
   const int bin_bits = size > 4096 ? 10 : size > 1024 ? 9 : size > 64 ? 7 : 1, bins = 1 << bin_bits;
-  // `keys` is in bar order, and `grouped` holds the same keys in bucket order. For each large bucket, at index start /
+  // `keys` is in bar order, and `arranged` holds the same keys in bucket order. For each large bucket, at index start /
   // SMALL_BUCKET, `radii` holds the greatest distance of its keys from its first key.
-  Key *const keys = reinterpret_cast<Key*>(fast_memory(array)), *const grouped = keys + size;
-  Key* const radii = grouped + size + SMALL_BUCKET;
-  // `bucket_of` holds each bar's bucket. `buckets` and the histogram `coarse` first hold counts, and then start
-  // indices. A 0 precedes the first bucket.
-  int* const bucket_of = reinterpret_cast<int*>(radii + size / SMALL_BUCKET + 1);
-  int *const buckets = bucket_of + size + 1, *const coarse = buckets + size + 1;
-  // Two flags: whether any bucket is large, and whether any has too many different values to compare them all.
-  int *const crowded = coarse + bins + 1, *const overfull = crowded + 1;
+  Key *const keys = reinterpret_cast<Key*>(fast_memory(array)), *const arranged = keys + size;
+  Key* const radii = arranged + size;
+  // A bar's word first holds its bucket and its index in the bucket, and then the bucket's range.
+  unsigned* const words = reinterpret_cast<unsigned*>(radii + size / SMALL_BUCKET + 1);
+  // These three first hold counts, and then ranges. `groups` is no longer needed once `arranged` is filled.
+  unsigned *const buckets = words + size, *const coarse = buckets + size;
+  unsigned* const groups = reinterpret_cast<unsigned*>(arranged);
+  // Each bar's group, and later that group's range.
+  unsigned* const group_words = coarse + bins;
 
-  const auto clear = [&] { distribute(int(overfull - buckets) + 2, [&](int i) { buckets[i - 1] = 0; }); };
-  const auto each_member = [&](auto body) { each(size, [&](int bar) { if (keys[bar] != NO_KEY) body(bar); }); };
-  const auto each_in_bucket = [&](auto body) {
-    each_member([&](int bar) {
-      const int start = buckets[bucket_of[bar] - 1];
-      body(bar, start, buckets[bucket_of[bar]] - start);
-    });
-  };
-  const auto join = [&](int bar, int bucket) {
-    if (RARELY(increment(buckets + (bucket_of[bar] = bucket)) == SMALL_BUCKET)) increment(crowded);
-  };
-
-  clear();
+  distribute(bins, [&](int bin) { coarse[bin] = 0; });
   Key low = NO_KEY, high = 0;
-  distribute(size, [&](int bar) { return x[bar]; }, [&](int bar, scalar value) {
-    const Key key = keys[bar] = member_key(value);
+  struct Bar { scalar value, start; };
+  distribute(size, [&](int bar) { return Bar{x[bar], GROUPED ? starts[bar] : 0}; }, [&](int bar, Bar own) {
+    const Key key = keys[bar] = own.start >= 0 ? member_key(own.value) : NO_KEY;
     low = key < low ? key : low;
     high = Key(key + 1) > high ? Key(key + 1) : high;
+    buckets[bar] = 0;
+    if (!GROUPED) return;
+    groups[bar] = 0;
+    group_words[bar] = own.start >= 0 ? int(own.start) : 0;
   });
   low = thread_block_min(low);
   high = ~thread_block_min(Key(~high)) - 1;
-  const auto position = [&](int bar) { return fraction_of(keys[bar] - low, high - low); };
+  const auto position = [&](Key key) { return fraction_of(key - low, high - low); };
+  const auto key_of_bar = [&](int bar) { return keys[bar]; };
 
-  each_member([&](int bar) { increment(coarse + (position(bar) >> (32 - bin_bits))); });
-  const int members = exclusive_scan(bins + 1, coarse);
-  each_member([&](int bar) {
-    const int* const bin = coarse + (position(bar) >> (32 - bin_bits));
-    join(bar, bin[0] + share_of(bin[1] - bin[0], position(bar) << bin_bits));
+  each(size, key_of_bar, [&](int bar, Key key) {
+    if (key == NO_KEY) return;
+    increment(coarse + (position(key) >> (32 - bin_bits)));
+    if (GROUPED) increment(groups + group_words[bar]);
   });
-  distribute(SMALL_BUCKET, [&](int i) { grouped[members + i] = NO_KEY; });
+  const int members = to_ranges(bins, coarse);
+  if (GROUPED) to_ranges(size, groups);
 
+  // A bar that is not a member gets the word NO_WORD.
+  bool is_crowded = false;
+  const auto join = [&](int bar, int bucket) {
+    const int index = bucket < 0 ? 0 : increment(buckets + bucket);
+    is_crowded |= index == SMALL_BUCKET;
+    words[bar] = bucket < 0 ? NO_WORD : packed(bucket, index);
+  };
+  const unsigned fraction_per_member = members ? ~0u / members : 0;
+  distribute(size, [&](int bar) {
+    const Key key = keys[bar];
+    const unsigned bin = coarse[position(key) >> (32 - bin_bits)];
+    int bucket = high_of(bin) + share_of(low_of(bin), position(key) << bin_bits);
+    if (GROUPED) {
+      const unsigned group = group_words[bar] = groups[group_words[bar]];
+      bucket = high_of(group) + share_of(low_of(group), bucket * fraction_per_member);
+    }
+    return key == NO_KEY ? -1 : bucket;
+  }, join);
+
+  // From here on, the range of a bar that is not a member is empty.
+  const auto radius_of = [&](unsigned range) -> Key& { return radii[high_of(range) / SMALL_BUCKET]; };
   for (;;) {
-    exclusive_scan(members, buckets);
-    distribute(size / SMALL_BUCKET + 1, [&](int i) { radii[i] = 0; });
-    // Afterwards, `buckets` holds each bucket's end instead of its start.
-    each_member([&](int bar) { grouped[increment(buckets + bucket_of[bar])] = keys[bar]; });
-    if (!*crowded) break;
-    each_in_bucket([&](int bar, int start, int count) {
-      const Key key = keys[bar], first = grouped[start];
-      if (count <= SMALL_BUCKET || key == first) return;
-      store_max(radii + start / SMALL_BUCKET, key > first ? key - first : first - key);
-      if (count > MAX_COMPARED) increment(overfull);
+    is_crowded = thread_block_any(is_crowded);
+    to_ranges(members, buckets);
+    if (is_crowded) distribute(size / SMALL_BUCKET + 1, [&](int i) { radii[i] = 0; });
+    struct Placed { unsigned range, index; };
+    each(size, [&](int bar) {
+      const unsigned word = words[bar];
+      return Placed{word == NO_WORD ? 0 : buckets[high_of(word)], unsigned(low_of(word))};
+    }, [&](int bar, Placed own) {
+      words[bar] = own.range;
+      if (own.range) arranged[high_of(own.range) + own.index] = keys[bar];
     });
-    if (!*overfull) break;
+    if (!is_crowded) break;
+
+    // A bucket is overfull if it has too many different values to compare them all.
+    bool is_overfull = false;
+    distribute(size, [&](int bar) {
+      const unsigned range = words[bar];
+      if (low_of(range) <= SMALL_BUCKET) return;
+      const Key key = keys[bar], first = arranged[high_of(range)];
+      if (key == first) return;
+      store_max(&radius_of(range), key > first ? key - first : first - key);
+      is_overfull |= low_of(range) > MAX_COMPARED;
+    });
+    if (!thread_block_any(is_overfull)) break;
+
     // Split each large bucket into as many buckets as it has values. That narrows its range at least fourfold, and
     // usually separates values that differ only by rounding in a single round.
-    each_in_bucket([&](int bar, int start, int count) {
-      const Key radius = count > SMALL_BUCKET ? radii[start / SMALL_BUCKET] : 0;
-      bucket_of[bar] =
-          start + (radius ? share_of(count, fraction_of(keys[bar] - grouped[start] + radius, 2 * radius)) : 0);
+    each(members, [&](int i) { buckets[i] = 0; });
+    is_crowded = false;
+    distribute(size, [&](int bar) {
+      const unsigned range = words[bar];
+      const Key radius = low_of(range) > SMALL_BUCKET ? radius_of(range) : 0;
+      const unsigned fraction = radius ? fraction_of(keys[bar] - arranged[high_of(range)] + radius, 2 * radius) : 0;
+      join(bar, range ? high_of(range) + share_of(low_of(range), fraction) : -1);
     });
-    clear();
-    barrier();
-    each_member([&](int bar) { join(bar, bucket_of[bar]); });
   }
 
-  // From here on, `bucket_of` holds twice each bar's average rank.
-  each_in_bucket([&](int bar, int start, int count) {
-    const bool tied = count > SMALL_BUCKET && !radii[start / SMALL_BUCKET];
-    bucket_of[bar] = 2 * start + 1 + (tied ? count : twice_below(grouped + start, count, keys[bar]));
-  });
-  const scalar whole = rank_divisor(members + others, out);
-  each(size, [&](int bar) {
-    out.values[bar] = keys[bar] == NO_KEY ? scalar(NOT_A_NUMBER) : scalar(bucket_of[bar] + 2 * below) / whole;
+  const scalar whole = rank_divisor(members + others, out), inverse = 1 / whole;
+  each(size, [&](int bar) { return words[bar]; }, [&](int bar, unsigned range) {
+    const int start = high_of(range), count = low_of(range);
+    const bool is_tied = count > SMALL_BUCKET && !radius_of(range);
+    const int twice = 2 * start + 1 + (is_tied ? count : twice_below(arranged + start, count, keys[bar]));
+    const unsigned group = GROUPED ? group_words[bar] : 0;
+    const scalar rank = GROUPED ? scalar(twice - 2 * high_of(group)) / rank_divisor(low_of(group), out)
+                                : quotient(scalar(twice + 2 * below), whole, inverse);
+    out.values[bar] = count ? rank : scalar(NOT_A_NUMBER);
   });
 }
 
@@ -197,7 +244,7 @@ COLD bool rank_in_slices(int size, const scalar* x, Result out, Scratch scratch)
       const scalar rank = scalar(1 + 2 * start + own) / rank_divisor(members, out);
       distribute(own, [&](int index) { moved[start + index] = rank; });
     } else if (own <= max_tallied()) {
-      tally(own, moved + start, {moved + start, out.min_count}, scratch.next, start, members - own);
+      tally<false>(own, moved + start, nullptr, {moved + start, out.min_count}, scratch.next, start, members - own);
     } else {
       barrier();
       return false;
@@ -210,11 +257,15 @@ COLD bool rank_in_slices(int size, const scalar* x, Result out, Scratch scratch)
   return true;
 }
 
-// Ranks a cross-section that has no groups. Returns false if it cannot, and the caller must then sort.
-FN bool rank_by_counting(Row row, Scratch scratch, Column x, Result out) {
+// Ranks a cross-section. Returns false if it cannot, and the caller must then sort.
+FN bool rank_by_counting(const Arguments& arguments, Scratch scratch, Result out) {
+  const int size = arguments.row.size;
+  const bool is_grouped = arguments.is_grouped();
+  const scalar* const x = arguments.series[0].values;
   // From 2^22 bars on, float32 cannot be relied on to hold a doubled rank exactly.
-  if (!x.values || row.size >= 1 << 22) return false;
-  if (row.size > max_tallied()) return rank_in_slices(row.size, x.values, out, scratch);
-  tally(row.size, x.values, out, scratch.next);
+  if (!arguments.series[0].is_stored || size >= 1 << 22) return false;
+  if (size > max_tallied(is_grouped)) return !is_grouped && rank_in_slices(size, x, out, scratch);
+  if (is_grouped) tally<true>(size, x, arguments.start.values, out, scratch.next, 0, 0);
+  else tally<false>(size, x, nullptr, out, scratch.next, 0, 0);
   return true;
 }

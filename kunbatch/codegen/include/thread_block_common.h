@@ -19,14 +19,22 @@ struct Scratch {
   }
 };
 
+// Two values that are neighbours in sorted order, or the same value twice.
+struct Neighbours { double low, high; };
+// The numbers of values that are below a pivot, and that are at most the pivot.
+struct Split { int below, at_most; };
+
+// Returns `count` times a 32-bit fraction, rounded down.
+FN int share_of(int count, unsigned fraction) { return int((unsigned long long)fraction * unsigned(count) >> 32); }
+
 // An element to sort: a value that is not missing, and the bar that it belongs to.
 struct alignas(2 * sizeof(scalar)) Entry {
   scalar value;
   int bar;
 };
 
-// Returns x, or NaN if x is not finite. Adding 0 turns -0 into 0, so that the two sort as equal.
-FN scalar or_missing(scalar x) { return x - x == 0 ? x + 0 : scalar(NOT_A_NUMBER); }
+// Returns x, or NaN if x is not finite. It also turns -0 into 0, so that the two sort as equal.
+template <class T> FN T or_missing(T x) { return (x - x) + x; }
 
 // A key is an unsigned integer that sorts in the same order as its floating-point value.
 template <int BYTES> struct Unsigned { using type = unsigned long long; };

@@ -1,0 +1,130 @@
+// Weighted least squares across the members of one time, with an intercept for each group.
+//
+// Subtracting the groups' means fits the intercepts. Modified Gram-Schmidt then removes each regressor from the later
+// regressors and from y, which preserves the digits that the normal equations would lose.
+#pragma once
+#include "means.h"
+
+// The side of a regression that does not depend on the values of y: the members, their weights and the regressors.
+class Regression {
+  // A regressor is dropped as collinear if what remains of it is negligible beside its variation, or is only rounding
+  // error.
+  static constexpr double SHARE = COLLINEAR_SHARE;
+  static constexpr double DIGITS = COLLINEAR_DIGITS * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
+
+  Members members;
+  // It is allocated first, because it is used most, and the shared memory may not hold all the series.
+  Values y;
+  // `fitted` is 0 for the members of groups that are too small.
+  Weights weights, fitted;
+  // The regressors that are kept lie one after another from here, each with its sum of squares in its spare place.
+  Arena first_kept;
+  int kept = 0;
+
+ public:
+  // The series of the arguments are y, then the regressors, and then the weight. `first` takes the place of y.
+  FN Regression(const Arguments& arguments, Column first, Scratch scratch, int min_count)
+      : members(arguments, first, scratch),
+        y(members.allocate()),
+        weights(members, arguments.series[arguments.series_count - 1]),
+        fitted(without_small_groups(min_count)),
+        first_kept(members.arena) {
+    ROLLED for (int i = 1; i < arguments.series_count - 1; i++) add_regressor(arguments.series[i]);
+  }
+
+  // Writes the residuals of a series, which must be present on the same bars as `first`.
+  FN void write_residuals(Column series, Result out) const {
+    members.load_into(y, series);
+    subtract_means(y);
+    remove_kept_from(y);
+    members.write(out, y);
+  }
+
+ private:
+  FN Weights without_small_groups(int min_count) {
+    Weights result = weights;
+    if (min_count <= 1) return result;
+    result.vary = true;
+    result.values = members.allocate();
+    weights.with_term([&](auto weight) {
+      members.assign(result.values, [&](int m, int group) {
+        return members.members(group) < min_count ? wide(0) : weight(m);
+      });
+    });
+    return result;
+  }
+
+  FN void add_regressor(Column series) {
+    const Arena before = members.arena;
+    const Values x = members.load(series);
+    const double level = inner(x, x);
+    subtract_means(x);
+    const double variation = inner(x, x);
+    remove_kept_from(x);
+    const double squares = kept ? inner(x, x) : variation;
+    if (squares > SHARE * SHARE * variation + DIGITS * DIGITS * level) {
+      each(1, [&](int) { x.at(members.bars) = squares; });
+      kept++;
+    } else {
+      members.arena = before;
+    }
+  }
+
+  // Returns the weighted inner product of a and b over all groups.
+  FN double inner(Values a, Values b) const {
+    Arena arena = members.arena;
+    const double total = *fitted.with_term([&](auto weight) {
+      const auto product = [&](int m, int) { return or_zero(weight(m) > 0, weight(m) * a[m] * b[m]); };
+      return Groups(members.size).sum(arena, product);
+    });
+    barrier();
+    return total;
+  }
+
+  FN void subtract_means(Values x) const {
+    Arena arena = members.arena;
+    members.assign(x, Deviations(members, arena, x, weights));
+  }
+
+  FN void remove_kept_from(Values x) const {
+    Arena arena = first_kept;
+    ROLLED for (int i = 0; i < kept; i++) {
+      const Values regressor(arena, members.bars + 1);
+      const double slope = inner(regressor, x) / regressor.at(members.bars);
+      Groups(members.size).assign(x, [&](int m, int) { return x[m] - regressor[m] * slope; });
+    }
+  }
+};
+
+// Returns whether two stored series are present on the same bars.
+FN bool have_same_gaps(int bars, Column a, Column b) {
+  struct Both { real a, b; };
+  bool differ = false;
+  distribute(
+      steps_for(bars), [&](int step) { return Both{load_step(a.values, bars, step), load_step(b.values, bars, step)}; },
+      [&](int, Both own) {
+        const mask has_a = present(or_missing(own.a)), has_b = present(or_missing(own.b));
+        differ |= any((has_a | has_b) & !(has_a & has_b));
+      });
+  return !thread_block_any(differ);
+}
+
+// A series to regress, and where its residuals go.
+struct Target {
+  Column y;
+  Result out;
+};
+
+// Regresses target(i), for each i below `count`, on the other series of the arguments. Neighbouring targets that are
+// present on the same bars share one Regression. That changes no value, and spares more than half of the work.
+template <class Targets>
+FN void neutralize_each(const Arguments& arguments, Scratch scratch, int count, Targets target) {
+  const int bars = arguments.row.size;
+  ROLLED for (int i = 0; i < count;) {
+    const Regression regression(arguments, target(i).y, scratch, target(i).out.min_count);
+    do {
+      if (is_prefetching() && i + 1 < count) prefetch(target(i + 1).y.values, bars);
+      regression.write_residuals(target(i).y, target(i).out);
+    } while (++i < count && have_same_gaps(bars, target(i - 1).y, target(i).y));
+  }
+}
