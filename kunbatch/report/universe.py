@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Results
@@ -107,7 +108,8 @@ class UniverseReader:
         grid = self._job.dataset.grid
         width = len(grid.symbols)
         rows = self.calendar_rows[batch.times.start : batch.times.stop]
-        columns = grid.columns_of(symbols)
+        encoded = pc.dictionary_encode(symbols)
+        columns = grid.columns_of(encoded.dictionary).take(encoded.indices.to_numpy())
         # Each output row's cell in the input's grid, or -1 if the input does not have its symbol.
         cells = np.where(columns < 0, -1, (rows * width).repeat(np.diff(batch.starts)) + columns)
         is_found = np.zeros(len(cells), bool)

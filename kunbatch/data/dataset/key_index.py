@@ -254,11 +254,13 @@ def _distinct_times(
 
     A time that has more than one offset gets SEVERAL_OFFSETS.
     """
+    if (times[1:] > times[:-1]).all():
+        return times, offsets, bar_counts
     # The times are usually a few sorted runs, which the stable sort merges in linear time.
     order = times.argsort(kind="stable")
     times = times[order]
     offsets = offsets[order]
-    starts = np.flatnonzero(np.append(True, times[1:] != times[:-1])[: len(times)])
+    starts = np.flatnonzero(np.append(True, times[1:] != times[:-1]))
     agrees = np.minimum.reduceat(offsets, starts) == np.maximum.reduceat(offsets, starts)
     return times[starts], np.where(agrees, offsets[starts], SEVERAL_OFFSETS), np.add.reduceat(bar_counts[order], starts)
 

@@ -35,6 +35,9 @@ _ISO_TYPES = (
 )
 _TIME_HINT = "times may be dates, timestamps, ISO text, yyyymmdd, or epoch integers with `input.time_unit`"
 _SYMBOL_HINT = "symbols must be text or whole numbers"
+# A file's dictionary comes with every batch, and in a sparse market a batch uses few of its symbols. A dictionary that
+# is longer than this is cut down to those.
+_MAX_UNCHECKED_DICTIONARY = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,12 @@ def _encode_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np
     if (zone := zone_of(kind)) and not rules_of(zone):
         hint = "write it again with a zone such as America/New_York or UTC"
         raise UserError(f"{file} has times in {zone!r}, which is not a known time zone", hint=hint)
+    if not is_text(kind):
+        numbers = (times if pa.types.is_integer(kind) else times.view(f"int{kind.bit_width}")).to_numpy()
+        if (numbers[1:] >= numbers[:-1]).all():
+            # Hashing takes several times as long, above all if most of the times are distinct.
+            starts = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)])
+            return times.take(starts), np.arange(len(starts), dtype=np.int32).repeat(np.diff(starts, append=len(times)))
     encoded = pc.dictionary_encode(times)
     return encoded.dictionary, encoded.indices.to_numpy()
 
@@ -157,12 +166,19 @@ def _encode_symbols(symbols: pa.Array, file: Location) -> tuple[pa.Array, NDArra
         message = f"{file} has symbols of type {symbols.type}, such as {_show_value(symbols[:1])}"
         raise UserError(message, hint=_SYMBOL_HINT)
     encoded = symbols if pa.types.is_dictionary(symbols.type) else pc.dictionary_encode(symbols)
+    names = encoded.dictionary
+    codes = encoded.indices.to_numpy()
+    if len(names) > _MAX_UNCHECKED_DICTIONARY:
+        is_used = np.zeros(len(names), bool)
+        is_used[codes] = True
+        names = names.filter(is_used)
+        codes = (is_used.cumsum(dtype=np.int32) - 1).take(codes)
     try:
-        names = cast(encoded.dictionary, pa.string()) if is_text(encoded.dictionary.type) else encoded.dictionary
+        names = cast(names, pa.string()) if is_text(names.type) else names
         names.validate(full=True)
     except pa.ArrowInvalid:
         raise UserError(f"{file} has a symbol that is not UTF-8 text", hint="write it again as UTF-8") from None
-    return names, encoded.indices.to_numpy()
+    return names, codes
 
 
 def group_keys(keys: pa.Array) -> pa.Array:
