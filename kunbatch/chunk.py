@@ -286,9 +286,9 @@ class Chunk:
         """Return the place of each of a band's cells in the calendar."""
         if self.skips_gaps:
             rows = np.full((band.rows, band.lanes), self.start)
-            rows.ravel()[band.cells] += band.take(self.cells) // self.symbols
-        else:
-            is_aligned = (band.anchors == band.anchors[0]).all()
-            rows = np.arange(band.rows)[:, None] + (band.anchors[:1] if is_aligned else band.anchors)
+            rows.ravel()[band.cells] = band.take(self.cells) // self.symbols + self.start
+            return BandCalendar(band, rows, self.times, self.days)
+        is_aligned = (band.anchors == band.anchors[0]).all()
+        rows = np.arange(band.rows)[:, None] + (band.anchors[:1] if is_aligned else band.anchors)
         # A band's padding may go past the end of the calendar.
         return BandCalendar(band, np.minimum(rows, len(self.times) - 1), self.times, self.days)

@@ -431,6 +431,8 @@ def _show_memory(explanation: Explanation) -> None:
     schedule = explanation.schedule
     if explanation.rows is None:
         _print_line(f"\nmemory estimate for {memory.symbols:,} symbols (assumed; no input found):")
+    elif schedule.band_limit:
+        _print_line(f"\nmemory estimate for {explanation.rows:,} times with up to {memory.symbols:,} bars each:")
     else:
         _print_line(f"\nmemory estimate for {explanation.rows:,} times by {memory.symbols:,} symbols:")
     _print_line(

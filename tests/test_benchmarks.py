@@ -58,10 +58,20 @@ def test_other_scores_stop_the_comparison(rank_ic):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("suffix", "rows"), [("", 4), ("-cpu", 1), ("-process", 1), ("-memory", 1)])
-def test_screening_runs_on_a_small_market(suffix, rows, tmp_path):
+@pytest.mark.parametrize(
+    ("part", "rows"),
+    [
+        ("screen", 4),
+        ("screen-cpu", 1),
+        ("screen-process", 1),
+        ("screen-memory", 1),
+        ("sparse", 3),
+        ("sparse-growth", 5),
+    ],
+)
+def test_a_part_runs_on_a_small_market(part, rows, tmp_path):
     small = ["--engine", "cpu", "--days", "70", "--symbols", "100", "--runs", "1", "--ram", tmp_path]
-    command = [sys.executable, "-m", "benchmarks", "--only", f"screen{suffix}", *small]
+    command = [sys.executable, "-m", "benchmarks", "--only", part, *small]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("on cpu") == rows

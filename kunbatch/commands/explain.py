@@ -13,9 +13,10 @@ from kunbatch.errors import UserError
 from kunbatch.ir.analysis import series_inputs
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import is_directly_readable
-from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory
+from kunbatch.pipeline.chunking import ChunkSchedule
 from kunbatch.pipeline.inputs import open_config
 from kunbatch.pipeline.job import scan_job
+from kunbatch.pipeline.memory_estimate import MemoryEstimate, estimate_memory
 from kunbatch.pipeline.options import Options, choose_schedule
 from kunbatch.pipeline.program import Program, load_program
 from kunbatch.pipeline.stream import stream_memory

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk, Selection
+from kunbatch.data.read.reader import Reader
 from kunbatch.errors import UserError
 from kunbatch.ir.analysis import ALL_ROWS
 from kunbatch.ir.nodes import Node
@@ -74,6 +75,12 @@ class _InputReader:
         return self._later[node]
 
 
+def _in_bands(chunk: Chunk, reader: Reader) -> Chunk:
+    """Return a whole market laid out in bands that serve any formula."""
+    # A later formula may look back any distance. Only the config's own labels can look ahead.
+    return BandArranger(reader, ALL_ROWS).arrange_whole(chunk)
+
+
 def load_market(
     data: MarketData, inputs: Sequence[Node], options: Options, reporter: Reporter, *, keeps_files: bool, terms: int
 ) -> LoadedMarket:
@@ -86,10 +93,14 @@ def load_market(
     rows = range(reader.horizon)
     has_bands = is_sparse(reader, rows)
     shape = ResidentShape.of_full_grid(len(rows), len(reader.grid.symbols), precision)
+    memory = MarketMemory(shape, len(inputs), len(data.program.formulas.labels), data.file_bytes if keeps_files else 0)
     if has_bands:
         # The size of the bands is known only once the bars have been read. Until then, the bars stand in for them.
-        shape = replace(shape, cells=int(reader.grid.bar_counts[: rows.stop].sum()))
-    memory = MarketMemory(shape, len(inputs), len(data.program.formulas.labels), data.file_bytes if keeps_files else 0)
+        memory = replace(memory, shape=replace(shape, cells=int(reader.grid.bar_counts[: rows.stop].sum())))
+        memory.refuse_too_large(None)
+        if options.memory and memory.total_bytes > options.memory:
+            # The refusal must name a size that is enough, which takes reading the keys.
+            memory = replace(memory, shape=ResidentShape.of(_in_bands(data.read([]), reader), precision))
     memory.refuse_too_large(options.memory)
     engine = choose_engine(options, ENGINES, reporter, memory.device_bytes)
     cache_slots = memory.cache_slots(engine, options.memory)
@@ -100,8 +111,7 @@ def load_market(
     read = _InputReader(data, dict(zip(inputs, chunk.values, strict=True)))
     chunk = replace(chunk, values=())
     if has_bands:
-        # A later formula may look back any distance. Only the config's own labels can look ahead.
-        chunk = BandArranger(reader, ALL_ROWS).arrange_whole(chunk)
+        chunk = _in_bands(chunk, reader)
         memory = replace(memory, shape=ResidentShape.of(chunk, precision))
         memory.refuse_too_large(options.memory)
         cache_slots = memory.cache_slots(engine, options.memory)

@@ -57,7 +57,7 @@ class MarketMemory:
         """Refuse a market that exceeds the budget, or that could not even be read into this machine."""
         shape = self.shape
         if shape.cells > MAX_CHUNK_CELLS or shape.rows > MAX_CHUNK_ROWS:
-            limit = f"{MAX_CHUNK_ROWS:,} times, or {MAX_CHUNK_CELLS:,} times by symbols"
+            limit = f"{MAX_CHUNK_ROWS:,} times, or {MAX_CHUNK_CELLS:,} cells in a grid of times by symbols"
             raise UserError(f"{self._title} is past the limit of {limit}", hint=_SMALLER)
         if budget and self.total_bytes > budget:
             hint = f"give at least {show_size(self.total_bytes * 1.01)}; or {_SMALLER}"

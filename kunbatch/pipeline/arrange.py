@@ -27,9 +27,9 @@ from kunbatch.runtime.engine import Snapshot
 
 Numbers = NDArray[np.int64]
 
-# A market is sparse if less than this share of its [time, symbol] grid has bars. In a denser market, sorting the bars
-# into lanes and moving the state take longer than computing the empty cells.
-SPARSE_SHARE = 1 / 4
+# A market is sparse if less than this share of its [time, symbol] grid has bars. With a fifth, bands were measured
+# to be no faster if the symbols are short-lived, and a third slower if the gaps are scattered.
+SPARSE_SHARE = 1 / 8
 # A band takes the lanes that are longer than this share of its longest lane.
 _BAND_SHARE = 2 / 3
 # Absent symbols are brought forward by at least this many rows at a time, as each step moves their whole state.

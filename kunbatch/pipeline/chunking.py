@@ -1,24 +1,19 @@
-"""Estimates a stream's memory, and chooses the size of its chunks and how many may wait for the writer."""
+"""Chooses the size of a stream's chunks from its memory budget, and how many may wait for the writer."""
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.codegen import layout
 from kunbatch.codegen.interface import TILE
-from kunbatch.data.dataset.columns import EXACT_BYTES
-from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.read.scan import ScanBudget
 from kunbatch.errors import UserError
-from kunbatch.plan import Plan
-from kunbatch.runtime import launch_config
+from kunbatch.pipeline.memory_estimate import MIN_WAITING_CHUNKS, MemoryEstimate
 from kunbatch.util.machine import memory_limit
 from kunbatch.util.units import show_size
 
@@ -26,18 +21,6 @@ from kunbatch.util.units import show_size
 USUAL_BUDGET = 2 << 30
 # Roughly the peak memory of one run of g++.
 _COMPILER_BYTES = 120 << 20
-# At least this many chunks may wait for the writer while the next chunk is computed.
-_MIN_WAITING_CHUNKS = 2
-# The number of copies of a chunk's input that can be in memory at once. The chunk being read has two: Arrow batches and
-# arrays. The chunk being computed has two: on the host and on the device. Each chunk being written has one.
-_INPUT_COPIES = 4 + _MIN_WAITING_CHUNKS
-# The number of copies of a chunk's results that can be in memory at once: one on the device, one downloaded to the
-# host, and one for each chunk being written.
-_OUTPUT_COPIES = 2 + _MIN_WAITING_CHUNKS
-# The bytes for each bar's bookkeeping: its cell in the grid, its file and its position, with their temporary arrays.
-_KEY_BYTES = 16
-# The bytes of one float64 in a recursive operator's state.
-_STATE_BYTES = 8
 # The share of the free budget that goes to prefetching input.
 _PREFETCH_SHARE = 1 / 8
 # This much prefetched input keeps all the reading threads busy.
@@ -72,89 +55,6 @@ def compilers_at_once(threads: int, budget: int | None) -> int:
     The compilers may use the whole memory budget, because they finish before the chunks need that memory.
     """
     return max(1, min(threads, (budget or default_budget()) // _COMPILER_BYTES))
-
-
-@dataclass(frozen=True)
-class MemoryEstimate:
-    """The bytes that a stream uses on the host and the device together, as a function of the chunk size.
-
-    A sparse stream is estimated as a dense one that is as wide as its widest row, plus the state that it parks.
-    """
-
-    symbols: int
-    # The number of look-ahead rows that each chunk reads after its own rows. Their bytes are part of `fixed`.
-    look_ahead: int
-    # The bytes that do not depend on the chunk size.
-    fixed: int
-    # The bytes that each row of a chunk adds.
-    per_row: int
-    # The part of `per_row` that a chunk still uses while it waits for the writer.
-    waiting_per_row: int
-    # The number of rows in the longest look-back buffer.
-    longest_look_back: int
-    # The bytes that each symbol's lane takes for its state. They are part of `fixed`.
-    lane_bytes: int
-    # For a sparse stream: the part of `fixed` that is parked state, and the number of bars on each calendar row.
-    parked: int = 0
-    bar_counts: NDArray[np.int64] | None = field(default=None, compare=False)
-
-    def total_bytes(self, chunk_rows: int) -> int:
-        """Return the total bytes for chunks of this many rows."""
-        return self.fixed + self.per_row * chunk_rows
-
-    def __add__(self, other: MemoryEstimate) -> MemoryEstimate:
-        """Add the bytes that another estimate computes with. The other fields stay as they are."""
-        return replace(
-            self,
-            fixed=self.fixed + other.fixed,
-            per_row=self.per_row + other.per_row,
-            lane_bytes=self.lane_bytes + other.lane_bytes,
-            parked=self.parked + other.parked,
-        )
-
-
-def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int, kept: int = 0) -> MemoryEstimate:
-    """Estimate the memory for computing a plan over a stream. `kept` is the number of columns in `output.keep`."""
-    value_bytes = np.dtype(plan.precision).itemsize
-    width = layout.padded(symbols)
-
-    # First count the bytes that each symbol keeps from one chunk to the next.
-    look_back_rows = layout.look_back_lengths(plan, layout.least_look_back_lengths(plan), stream_rows + look_ahead)
-    buffer_rows = sum(look_back_rows.values()) + sum(layout.reserved_look_back_rows(plan, look_back_rows))
-    state_bytes = buffer_rows * value_bytes + plan.state_rows * _STATE_BYTES
-
-    # Then count the bytes for one cell of a chunk, which is one symbol at one time. Some columns are also read with
-    # their exact, unrounded values.
-    exact_columns = kept + sum("codes" in node.attributes or "digit" in node.attributes for node in plan.inputs)
-    input_bytes = len(plan.inputs) * value_bytes + exact_columns * EXACT_BYTES + _KEY_BYTES
-    intermediate_bytes = (plan.panels + plan.columns - len(plan.inputs)) * value_bytes
-    output_bytes = len(plan.outputs) * value_bytes
-    cell_bytes = _INPUT_COPIES * input_bytes + intermediate_bytes + _OUTPUT_COPIES * output_bytes
-
-    per_row = cell_bytes * width + launch_config.scratch_per_row(plan, symbols)
-    return MemoryEstimate(
-        symbols=symbols,
-        look_ahead=look_ahead,
-        fixed=state_bytes * width + look_ahead * per_row,
-        per_row=per_row,
-        waiting_per_row=(input_bytes + output_bytes) * width,
-        longest_look_back=max(look_back_rows.values(), default=0),
-        lane_bytes=state_bytes,
-    )
-
-
-def parked_bytes(plan: Plan, grid: Grid, widest_row: int, *, skips_gaps: bool) -> int:
-    """Estimate the bytes of the state that a sparse stream keeps on the host for symbols between their bars."""
-    symbols = len(grid.symbols)
-    # A symbol's rows are rounded up to a power of two, and there are spare slots.
-    rows = 2 * math.ceil(int(grid.bar_counts.sum()) / symbols)
-    values = sum(min(rows, length) for length in plan.look_back_rows.values())
-    if not (skips_gaps or plan.states):
-        # A symbol's state is dropped once its last bar has left all the windows.
-        listings = np.sort(grid.first_rows)
-        listed_by_window_end = listings.searchsorted(listings + max(plan.look_back_rows.values(), default=0))
-        symbols = min(symbols, widest_row + int((listed_by_window_end - np.arange(symbols)).max()))
-    return int(symbols * (values * np.dtype(plan.precision).itemsize + plan.state_rows * _STATE_BYTES))
 
 
 @dataclass(frozen=True)
@@ -204,6 +104,8 @@ def schedule(
     If `chunk_rows` (the value of --chunk-rows) is set, it is the chunk size. Otherwise the size is derived from the
     budget, which is `memory_budget` (the value of --memory) or, if that is not set, `default`.
 
+    A sparse stream's chunks are sized by their bars, and `chunk_rows` is only an upper limit for them.
+
     `file_starts` are the rows at which output files start. A chunk always starts at each row in `breaks`.
     """
     if memory_budget and not chunk_rows:
@@ -249,25 +151,20 @@ def schedule(
     spare_bytes = budget - size if chunk_rows or max_rows >= ample_rows else 0
     waiting_chunk_bytes = memory.waiting_per_row * (longest + memory.look_ahead)
     useful_waiting = min(threads, len(ranges) - 1)
-    extra_waiting = max(0, min(spare_bytes // waiting_chunk_bytes, useful_waiting - _MIN_WAITING_CHUNKS))
+    extra_waiting = max(0, min(spare_bytes // waiting_chunk_bytes, useful_waiting - MIN_WAITING_CHUNKS))
     return ChunkSchedule(
         ranges=ranges,
-        waiting=_MIN_WAITING_CHUNKS + extra_waiting,
+        waiting=MIN_WAITING_CHUNKS + extra_waiting,
         scan_budget=scan_budget,
         size=size + extra_waiting * waiting_chunk_bytes,
     )
 
 
-def _cell_bytes(memory: MemoryEstimate) -> int:
-    return math.ceil(memory.per_row / layout.padded(memory.symbols))
-
-
 def _band_limit(memory: MemoryEstimate, free_bytes: int, least_rows: int) -> BandLimit:
     """Return the limit on a chunk's bands that keeps them within `free_bytes`."""
-    cell_bytes = _cell_bytes(memory)
     # A band is at least a tile wide, so this also limits its rows.
-    cells = min(free_bytes // cell_bytes, TILE * MAX_CHUNK_ROWS)
-    return BandLimit(max(TILE, cells), memory.lane_bytes // cell_bytes, least_rows)
+    cells = min(free_bytes // memory.cell_bytes, TILE * MAX_CHUNK_ROWS)
+    return BandLimit(max(TILE, cells), memory.lane_bytes // memory.cell_bytes, least_rows)
 
 
 def _sparse_schedule(
@@ -298,17 +195,18 @@ def _sparse_schedule(
         # Each chunk moves the look-back buffers of the symbols that go on, as a full grid's chunk does.
         ample_rows = max(memory.longest_look_back, _AMPLE_ROWS_PER_LOOK_AHEAD_ROW * memory.look_ahead)
         stop = max(row_after(start, ample_bars), start + ample_rows)
-        stop = min(stop, row_after(start, most_bars) - memory.look_ahead, start + MAX_CHUNK_ROWS)
-        return max(stop, start + limit.least_rows)
+        if bars_before[-1] - bars_before[start - first_row] > most_bars:
+            stop = min(stop, row_after(start, most_bars) - memory.look_ahead)
+        return min(max(stop, start + limit.least_rows), start + MAX_CHUNK_ROWS)
 
     min_rows = chunk_rows or max(1, memory.look_ahead)
     ranges = [part for span in spans for part in _split_rows(span, stop_of, min_rows, file_starts)]
     largest = max(int(bars_before[part.stop - first_row] - bars_before[part.start - first_row]) for part in ranges)
-    chunk_bytes = min(_CELLS_PER_BAR * largest, limit.cells) * _cell_bytes(memory)
+    chunk_bytes = min(_CELLS_PER_BAR * largest, limit.cells) * memory.cell_bytes
     size = memory.fixed + chunk_bytes + scan_budget.prefetch_bytes
     # As many more chunks may wait for the writer as the bars of the largest chunk leave room for.
     spare_chunks = most_bars // max(1, largest) - 1
-    waiting = max(_MIN_WAITING_CHUNKS, min(_MIN_WAITING_CHUNKS + spare_chunks, threads, len(ranges) - 1))
+    waiting = max(MIN_WAITING_CHUNKS, min(MIN_WAITING_CHUNKS + spare_chunks, threads, len(ranges) - 1))
     return ChunkSchedule(ranges, waiting, scan_budget, size, limit)
 
 

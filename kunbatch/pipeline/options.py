@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 
 from kunbatch.errors import EngineBusyError, EngineUnavailableError
 from kunbatch.pipeline import chunking
+from kunbatch.pipeline.memory_estimate import MemoryEstimate
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.machine import available_threads
 
@@ -123,7 +124,7 @@ def default_budget_on(engine: Engine | None) -> int:
 
 
 def choose_schedule(
-    memory: chunking.MemoryEstimate,
+    memory: MemoryEstimate,
     rows: range,
     options: Options,
     engine: Engine | None,

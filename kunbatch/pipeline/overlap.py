@@ -42,7 +42,8 @@ def prefetch_chunks(chunks: Generator[Chunk, None, None]) -> Iterator[Iterator[C
         # These are cached properties. Computing them on the reading thread saves the engine from waiting for them.
         for band in chunk.arranged or ():
             _ = band.bar_numbers
-            _ = band.has_bar
+            if not chunk.skips_gaps:
+                _ = band.has_bar
         return chunk
 
     with closing(chunks), prefetch(map(with_bar_indexes, chunks)) as prefetched:

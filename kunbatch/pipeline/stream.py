@@ -13,7 +13,8 @@ from kunbatch.data.read.reader import Reader
 from kunbatch.data.write.end_of_day import output_reducer
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.pipeline.arrange import BandArranger, fits_full_grids, in_full_grids
-from kunbatch.pipeline.chunking import ChunkSchedule, MemoryEstimate, estimate_memory, parked_bytes
+from kunbatch.pipeline.chunking import ChunkSchedule
+from kunbatch.pipeline.memory_estimate import MemoryEstimate, estimate_memory, parked_bytes
 from kunbatch.pipeline.options import Options, choose_schedule
 from kunbatch.pipeline.overlap import prefetch_chunks
 from kunbatch.pipeline.program import Program

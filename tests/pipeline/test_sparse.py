@@ -1,5 +1,6 @@
 """Sparse markets: bands give the values of the full grid on every path, and their size follows the bars."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -9,14 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from helpers import assert_bit_identical, cli, compute_in_market, day, read_folder, slow_except
-from sparse_markets import CONFIGS, bars_of, churning_mask, sparse_mask, time_of
+from sparse_markets import CONFIGS, LABELS, RECURSIVE, bars_of, churning_mask, sparse_mask, time_of
 
 import kunbatch
 from kunbatch.config import Overrides
+from kunbatch.errors import UserError
+from kunbatch.ops.views.rolling import Windows
 from kunbatch.pipeline.inputs import open_config
 from kunbatch.pipeline.job import scan_job
 from kunbatch.pipeline.options import Options, open_engine
 from kunbatch.pipeline.stream import open_stream, stream_memory
+from kunbatch.util.units import parse_size
 
 MARKET = bars_of(sparse_mask())
 each_config = pytest.mark.parametrize("name", CONFIGS)
@@ -72,7 +76,7 @@ def test_a_symbol_that_returns_has_had_rows_all_along(project, any_engine):
     assert [results[formula][returned] for formula in formulas] == [51, 11, 4, 2, 8]
 
 
-@each_config
+@pytest.mark.parametrize("name", slow_except(CONFIGS, "windows", "skipping"))
 def test_bands_are_bit_identical_to_full_grids(project, engine, name, seed):
     project.bars(bars_of(sparse_mask(seed=seed), seed))
     project.config(**CONFIGS[name], precision=["float32", "float64"][seed % 2])
@@ -114,7 +118,7 @@ def test_appends_are_bit_identical_while_a_market_turns_sparse_and_dense(project
     assert_bit_identical(read_folder(project.out), expected)
 
 
-@each_config
+@pytest.mark.parametrize("name", slow_except(CONFIGS, "recursive"))
 def test_time_ranges_are_bit_identical(project, in_process, name):
     project.bars(MARKET)
     expected = in_full_grids(project.config(**CONFIGS[name]), "cpu")
@@ -150,17 +154,58 @@ def test_joins_find_the_same_rows_by_search_as_on_the_grid(project, monkeypatch,
 
 
 def test_a_long_absence_is_made_up_within_the_budget(project, engine):
-    has_bar = np.zeros((3000, 64), bool)
+    has_bar = np.zeros((1500, 64), bool)
     has_bar[:, 0] = has_bar[:2] = has_bar[-8:] = True
     project.bars(bars_of(has_bar))
-    project.config(**CONFIGS["recursive"], output={"partition": "year"})
+    project.config(factors=RECURSIVE, labels=LABELS, gaps="missing", output={"partition": "year"})
     expected = in_full_grids(project, engine)
     budget = 8 * tight_budget(project)
     chunks, _ = computed_chunks(project, engine, memory=budget)
     assert sum(not chunk.rows for chunk in chunks) > 1
-    assert max(cells_in([chunk]) for chunk in chunks) < 3000 * 64 / 10
+    assert max(cells_in([chunk]) for chunk in chunks) < 1500 * 64 / 10
     assert_bit_identical(project.run("--memory", budget, engine=engine), expected)
-    assert project.validate(engine, "--memory", 8 * budget, "--start", day(2990), status=0)
+    assert project.validate(engine, "--memory", 8 * budget, "--start", day(1490), status=0)
+
+
+def test_chunks_without_bars_change_no_output_and_no_report(project, engine):
+    has_bar = np.zeros((700, 64), bool)
+    has_bar[:, 0] = has_bar[:2] = has_bar[-8:] = True
+    has_bar[300:340] = False
+    project.bars(bars_of(has_bar))
+    project.config(
+        input={"calendar": project.table("days", {"date": [day(row) for row in range(700)]})},
+        output={"every": "day", "where": "close > 10", "keep": ["sector"], "partition": "year"},
+        universe="cumsum(fill(signed, 1)) > 0",
+        factors={"f": "ts_sum(rank(ema(fill(close, 0), 50)), 3, min_periods=1)"},
+        labels={"y": "lead(fill(close, 0), 2)"},
+        checks={"require": {"positive": "fill(f, 1) > 0"}},
+    )
+    tight = ["--memory", 2 * tight_budget(project)]
+    chunks, _ = computed_chunks(project, engine, memory=tight[1], chunk_rows=10)
+    assert any(not chunk.rows for chunk in chunks) and any(not chunk.bands for chunk in chunks)
+
+    def scores():
+        return cli("report", project.file, "--engine", engine, "--json", "--out", project.folder / "report").stdout
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kunbatch.pipeline.arrange.SPARSE_SHARE", 0)
+        expected = project.run(engine=engine)
+        expected_scores = json.loads(scores())["scores"]
+    assert project.run(*tight, "--chunk-rows", 10, engine=engine).equals(expected)
+    assert json.loads(scores())["scores"] == expected_scores
+    project.validate(engine, "--written", "--chunk-rows", 25, status=0)
+
+
+def test_validate_finds_a_wrong_value_in_a_band(project, monkeypatch):
+    project.bars(MARKET)
+    project.config(factors=["ts_max(fill(close, 0), 3)"], gaps="missing")
+    monkeypatch.setattr("kunbatch.ops.views.rolling.Windows.max", Windows.min)
+    (in_bands,) = project.validate("cpu", status=1)["differences"]
+    monkeypatch.setattr("kunbatch.pipeline.arrange.SPARSE_SHARE", 0)
+    (in_grid,) = project.validate("cpu", status=1)["differences"]
+    # Bands leave out the rows after a symbol's last bar.
+    assert 0 < in_bands.pop("cells") < in_grid.pop("cells")
+    assert in_bands == in_grid
 
 
 @each_config
@@ -191,9 +236,15 @@ def test_one_busy_symbol_does_not_lengthen_the_lanes_of_the_others(project, engi
 
 
 def test_a_sparse_market_opens_in_less_memory_than_its_grid_would_take(project, engine):
-    project.bars(bars_of(churning_mask(rows=2000, listed_per_row=5, life=4)))
+    has_bar = churning_mask(rows=2000, listed_per_row=5, life=4)
+    has_bar[-1, :40] = True
+    project.bars(bars_of(has_bar))
     project.config(factors=["ts_count(close, 250)"])
-    with kunbatch.Market(project.file, engine=engine, memory=2000 * 10_000 * 4) as market:
+    with pytest.raises(UserError, match="does not hold") as refusal:
+        kunbatch.Market(project.file, engine=engine, memory="1KB")
+    enough = re.search(r"at least (\S+);", refusal.value.hint)[1]
+    assert parse_size(enough) < 2000 * 10_000 * 4
+    with kunbatch.Market(project.file, engine=engine, memory=enough) as market:
         assert set(market.compute().to_arrow()[2].to_pylist()) <= {0, 1, 2, 3, 4}
 
 

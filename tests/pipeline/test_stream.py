@@ -14,6 +14,7 @@ from kunbatch.commands.demo import write_market
 from kunbatch.cpu.engine import CpuEngine
 from kunbatch.errors import UserError
 from kunbatch.pipeline import chunking
+from kunbatch.pipeline.memory_estimate import estimate_memory
 from kunbatch.pipeline.overlap import prefetch_chunks, write_chunks
 from kunbatch.util.timer import Timer
 from kunbatch.util.units import parse_size
@@ -105,7 +106,7 @@ def test_what_is_not_a_size(text):
 def schedule(
     project, library, *, rows=range(2520), files=(), look_ahead=0, chunk_rows=None, memory_budget=None, threads=16
 ):
-    estimate = chunking.estimate_memory(project.config(include=library).program().plan, 5000, 2520, look_ahead)
+    estimate = estimate_memory(project.config(include=library).program().plan, 5000, 2520, look_ahead)
     return estimate, chunking.schedule(
         estimate,
         rows,
