@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.codegen.expressions import call, literal
+from kunbatch.codegen.expressions import literal
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
@@ -22,6 +22,9 @@ from kunbatch.plan import Kernel, Plan
 
 # The kinds of kernel that read a table.
 TABLE_KERNEL_KINDS = (KernelKind.TIMES, KernelKind.BLOCKS, KernelKind.STRETCHES)
+# Inlining a cross-section makes it faster, as it is then compiled for its own constants and grouping. But each copy
+# takes about a second to compile, and longer the more there are.
+_MAX_INLINED_OPERATORS = 4
 # The highest power of the values that a scan must sum.
 _HIGHEST_POWER = {Sums.NONE: 0, Sums.LINEAR: 1, Sums.SQUARES: 2, Sums.FLOAT64: 4}
 
@@ -31,7 +34,8 @@ def tabulate(plan: Plan, kernel: Kernel) -> tuple[list[tuple[str, ...]], NDArray
 
     The table has a row for each group. The row holds the number of the group's case, and then the group's numbers.
     """
-    writers = [_GroupWriter(plan, kernel) for _ in kernel.groups]
+    is_outlined = kernel.kind is KernelKind.TIMES and _inlined_operators(kernel) > _MAX_INLINED_OPERATORS
+    writers = [_GroupWriter(plan, kernel, is_outlined=is_outlined) for _ in kernel.groups]
     statements = [tuple(writer.write(group)) for writer, group in zip(writers, kernel.groups, strict=True)]
     cases = sorted(set(statements))
     width = 1 + max(len(writer.numbers) for writer in writers)
@@ -39,6 +43,19 @@ def tabulate(plan: Plan, kernel: Kernel) -> tuple[list[tuple[str, ...]], NDArray
     for row, writer, lines in zip(table, writers, statements, strict=True):
         row[: 1 + len(writer.numbers)] = cases.index(lines), *writer.numbers
     return cases, table
+
+
+def _inlined_operators(kernel: Kernel) -> int:
+    """Return how many copies of operators' code a kernel of cross-sections would have, if they were inlined."""
+
+    def without_columns(node: Node) -> object:
+        return node.op, *node.attributes.items(), *(arg if arg.kind is Kind.CONSTANT else None for arg in node.args)
+
+    # The sort is never inlined, and the operators that read its result are short.
+    cases = {
+        frozenset(without_columns(node) for node in group if not node.op.cross_section.sorts) for group in kernel.groups
+    }
+    return sum(map(len, cases))
 
 
 def summary_type(specs: Sequence[WindowKernelSpec]) -> str:
@@ -51,7 +68,8 @@ def summary_type(specs: Sequence[WindowKernelSpec]) -> str:
 class _GroupWriter:
     """Writes the statements of one group, and collects in `numbers` the values for its row of the table."""
 
-    def __init__(self, plan: Plan, kernel: Kernel) -> None:
+    def __init__(self, plan: Plan, kernel: Kernel, *, is_outlined: bool) -> None:
+        self._is_outlined = is_outlined
         self._plan = plan
         self._kernel = kernel
         self.numbers: list[int] = []
@@ -82,21 +100,19 @@ class _GroupWriter:
             f"CrossSection s(row, scratch, series, {len(columns)}, {start}, {place});",
         ]
         if is_shared_regression(group):
-            return [*lines, *self._regressions(group)]
+            return [*lines, self._regressions(group)]
         lines += self._calls([node for node in group if not node.op.cross_section.sorts])
         # The sort comes last, because the other operators would overwrite its result.
         sorting = [node for node in group if node.op.cross_section.sorts]
         return [*lines, "s.sort();", *self._calls(sorting)] if sorting else lines
 
-    def _regressions(self, group: Group) -> list[str]:
-        """Return the statements for regressions that differ only in y. They are the same for any number of those."""
-        count = self._from_table(len(group))
-        first = len(self.numbers) + 1
-        for node in group:
+    def _regressions(self, group: Group) -> str:
+        """Return the statement for regressions that differ only in y. It is the same for any number of them."""
+        first, *others = group
+        arguments = [self._result(first), self._from_table(len(others)), f"own + {len(self.numbers) + 1}"]
+        for node in others:
             self.numbers += [self._column_number(node.args[0]), self._result_number(node)]
-        y = f"row.column(own[{first} + 2 * i])"
-        out = f"row.result(own[{first + 1} + 2 * i], {group[0].min_count})"
-        return [f"neutralize_each(s, scratch, {count}, [&](int i) {{ return Target{{{y}, {out}}}; }});"]
+        return self._call("neutralize_several", arguments)
 
     def _column(self, series: Node) -> str:
         if series.kind is Kind.CONSTANT:
@@ -110,9 +126,21 @@ class _GroupWriter:
         """Return the number by which `Row::result` of row.h knows a node's column or output."""
         return ~self._kernel.writes[node] if node in self._kernel.writes else self._kernel.columns.stores[node]
 
+    def _result(self, node: Node) -> str:
+        return f"row.result({self._from_table(self._result_number(node))}, {node.min_count})"
+
     def _calls(self, nodes: Sequence[Node]) -> list[str]:
-        results = [f"row.result({self._from_table(self._result_number(node))}, {node.min_count})" for node in nodes]
-        return [f"{call(node, 's', result)};" for node, result in zip(nodes, results, strict=True)]
+        return [
+            self._call(
+                node.op.cross_section.function,
+                [self._result(node), *map(literal, node.compile_time_arguments.values())],
+            )
+            for node in nodes
+        ]
+
+    def _call(self, function: str, arguments: Sequence[str]) -> str:
+        name = f"outlined<{function}>" if self._is_outlined else function
+        return f"{name}(s, {', '.join(arguments)});"
 
     def _scanned_windows(self, group: Group) -> list[str]:
         """Return the statements for long windows that all have the same series, length and accumulator."""

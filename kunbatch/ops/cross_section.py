@@ -158,7 +158,7 @@ def cs_quantile(groups: CrossSections, x: Series, q: Share) -> Estimate:
     return Estimate(groups.quantile(x, q), lambda: groups.around_quantile(x, q))
 
 
-@cross_section("cs_quantile", for_whole_group=True)
+@cross_section("cs_median", for_whole_group=True)
 def cs_median(groups: CrossSections, x: Series) -> Estimate:
     """The median of x over the group."""
     return Estimate(groups.quantile(x, 0.5), lambda: groups.around_quantile(x, 0.5))

@@ -12,6 +12,8 @@ struct CrossSection : Arguments {
   Scratch scratch;
   // The result of `sort`. An operator that does not read it overwrites it, so those operators must come first.
   Sorted sorted;
+  // Whether the kernel has so many operators that they should share the code that finds the members.
+  bool is_outlined = false;
 
   FN CrossSection(Row row, Scratch scratch, const Column* series, int series_count, Column start, Column place)
       : Arguments{row, series, series_count, start, place}, scratch(scratch) {
@@ -27,8 +29,17 @@ struct CrossSection : Arguments {
     prefetch_next(place);
   }
   FN void sort() { sorted = Sorted::of(*this, scratch); }
-  FN Members members() const { return Members(*this, series[0], scratch); }
+  FN Members members() const { return members(series[0]); }
+  FN Members members(Column first) const {
+    return is_outlined ? outlined_members(*this, first, scratch) : Members(*this, first, scratch);
+  }
 };
+
+// Calls an operator without inlining it, so that all of a kernel's calls share one copy of its code.
+template <auto OPERATOR, class... Numbers> COLD void outlined(CrossSection s, Result out, Numbers... numbers) {
+  s.is_outlined = true;
+  OPERATOR(s, out, numbers...);
+}
 
 COLD void rank_by_sorting(CrossSection s, Result out) {
   s.sort();
@@ -60,12 +71,14 @@ template <class T> FN T clipped(T x, double low, double high) {
   return select(x < T(low), T(low), select(x > T(high), T(high), x));
 }
 
-FN void cs_quantile(CrossSection s, Result out, double q = 0.5) {
+FN void cs_quantile(CrossSection s, Result out, double q) {
   Members members = s.members();
   const Values x = members.load(s.series[0]);
   const double* results = quantiles(members, members.arena, q, [&](int m, int) { return x[m]; });
   members.write_groups(out, [&](int group) { return results[group]; });
 }
+
+FN void cs_median(CrossSection s, Result out) { cs_quantile(s, out, 0.5); }
 
 FN void winsorize(CrossSection s, Result out, double low, double high) {
   Members members = s.members();
@@ -171,9 +184,27 @@ FN void cs_corr(CrossSection s, Result out) {
   });
 }
 
-FN void neutralize(CrossSection s, Result out) {
-  neutralize_each(s, s.scratch, 1, [&](int) { return Target{s.series[0], out}; });
+// Regresses the first series, and then `more` others in its place. `numbers` has each one's column and result.
+//
+// Neighbouring series that are present on the same bars share one Regression. That changes no value, and spares more
+// than half of the work.
+FN void neutralize_several(CrossSection s, Result out, int more, const int* numbers) {
+  Column y = s.series[0];
+  for (;;) {
+    const Regression regression(s, s.members(y), out.min_count);
+    Column previous = y;
+    do {
+      if (more && is_prefetching()) prefetch(s.row.start_of(numbers[0]), s.row.size);
+      regression.write_residuals(y, out);
+      if (!more--) return;
+      previous = y;
+      y = s.row.column(numbers[0]);
+      out = s.row.result(numbers[1], out.min_count);
+      numbers += 2;
+    } while (have_same_gaps(s.row.size, previous, y));
+  }
 }
+FN void neutralize(CrossSection s, Result out) { neutralize_several(s, out, 0, nullptr); }
 
 // Writes each symbol's value from n times later. The bars of both times are in symbol order, so a binary search finds
 // the symbol.

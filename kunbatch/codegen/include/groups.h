@@ -40,17 +40,14 @@ FN wide counting_from(int first) {
 // whatever a copy takes is free again once the copy is gone.
 struct Arena {
   Scratch scratch;
-  char* shared = shared_memory();
-  int shared_left = shared_bytes();
+  int shared_left = IS_ONE_THREAD ? 0 : fast_bytes() & -16;
 
-  template <class T> FN bool has_shared(int count) const { return count <= shared_left / 16 * (16 / int(sizeof(T))); }
+  template <class T> FN bool has_shared(int count) const { return count <= shared_left / int(sizeof(T)); }
   // `count` must not exceed the length of a work array.
   template <class T> FN T* take(int count) {
     if (IS_ONE_THREAD || !has_shared<T>(count)) return scratch.take<T>();
-    const int bytes = (count * int(sizeof(T)) + 15) & -16;
-    shared += bytes;
-    shared_left -= bytes;
-    return reinterpret_cast<T*>(shared - bytes);
+    shared_left -= (count * int(sizeof(T)) + 15) & -16;
+    return reinterpret_cast<T*>(fast_memory(nullptr) + shared_left);
   }
 };
 
@@ -115,22 +112,25 @@ struct Groups {
   template <class Term, class Fold, class Finish>
   FN const double* reduce(Arena& arena, Term term, double neutral, Fold fold, Finish finish) const {
     double* const results = arena.take<double>(count);
-    const auto leaf = [&](int number) {
+    Arena temporary = arena;
+    const Values totals(temporary, runs);
+    // The same tree is far quicker in registers, because all other warps wait while one folds the upper levels.
+    const bool is_in_registers = !is_grouped && runs <= max_leaves_in_registers();
+    double leaf = neutral;
+    distribute(runs, [&](int number) {
       const Run own = run(number);
       // A constant length spares the CPU a test for each member. On the GPU it would make the threads diverge.
-      return IS_ONE_THREAD && own.left >= FAN ? fold_run({own.group, own.start, FAN}, term, fold)
-                                              : fold_run(own, term, fold);
-    };
-    // The same tree is far quicker in registers, because all other warps wait while one folds the upper levels.
-    if (!is_grouped && runs <= max_leaves_in_registers()) {
+      if (IS_ONE_THREAD && own.left >= FAN) leaf = fold_run({own.group, own.start, FAN}, term, fold);
+      else leaf = fold_run(own, term, fold);
+      if (!is_in_registers) totals.at(number) = leaf;
+    });
+    if (is_in_registers) {
       const double total = fold_in_registers(runs, leaf, neutral, fold);
       each(1, [&](int) { results[0] = runs ? finish(total, 0) : NOT_A_NUMBER; });
       return results;
     }
 
-    Arena temporary = arena;
-    const Values totals(temporary, runs);
-    each(runs, [&](int number) { totals.at(number) = leaf(number); });
+    barrier();
     each_team(count, runs_in(largest), [&](const Team& team, int group) {
       const int start = first_run(group), end = first_run(group + 1);
       fold_totals(team, totals, start, end, fold);

@@ -20,12 +20,7 @@ struct Weights {
       return select(-values[m] == negated_maxima[group], counting_from(m), wide(INFINITE));
     });
   }
-
-  // Returns use(a function that returns the weights from a member on). The loops in `use` then contain no choice.
-  template <class Use> FN auto with_term(Use use) const {
-    if (vary) return use([&](int m) { return values[m]; });
-    return use([&](int) { return wide(constant); });
-  }
+  FN wide operator[](int m) const { return vary ? values[m] : wide(constant); }
 };
 
 // A series' deviations from the weighted means of its groups.
@@ -45,9 +40,7 @@ struct Deviations {
       found[group] = centre(group);
       return total / (weights.vary ? weights.totals[group] : weights.constant * groups.members(group));
     };
-    shifts = weights.with_term([&](auto weight) {
-      return groups.sum(arena, [&](int m, int group) { return weight(m) * (x[m] - centre(group)); }, mean);
-    });
+    shifts = groups.sum(arena, [&](int m, int group) { return weights[m] * (x[m] - centre(group)); }, mean);
     centres = found;
   }
   FN Deviations(Members& members, Column series) : Deviations(members, members.arena, members.load(series), {}) {}

@@ -16,25 +16,28 @@ FN real load_step(const scalar* values, int size, int step) {
 }
 
 // Sets each bar's flag to 0 if it has a value in every series, and otherwise to NaN. Returns whether all are 0.
-template <class Series> FN bool flag_complete_bars(int size, int series_count, Series series, scalar* flags) {
-  const int steps = steps_for(size);
+FN bool flag_complete_bars(const Arguments& arguments, Column first, scalar* flags) {
+  const int size = arguments.row.size;
+  real all = 0;
   // Only infinity and NaN times 0 are NaN, and a NaN stays in any sum.
-  scalar of_constants = 0;
-  for (int i = 0; i < series_count; i++) of_constants += series(i).constant * 0;
-
-  real all = of_constants;
-  bool has_flags = false;
-  UNROLL_FEW for (int i = 0; i < series_count; i++) {
-    if (!series(i).is_stored) continue;
-    const scalar* const values = series(i).values;
-    distribute(steps, [&](int step) { return load_step(values, size, step); }, [&](int step, real x) {
-      const real flag = x * real(0) + (has_flags ? load_first(flags + step * WIDTH, WIDTH) : real(of_constants));
+  const auto add = [&](Column series, auto earlier) {
+    if (!series.is_stored) return;
+    distribute(steps_for(size), [&](int step) { return load_step(series.values, size, step); }, [&](int step, real x) {
+      const real flag = x * real(0) + earlier(step);
       store(flags + step * WIDTH, flag);
       all = all + flag;
     });
-    has_flags = true;
+  };
+
+  scalar of_constants = first.constant * 0;
+  for (int i = 1; i < arguments.series_count; i++) of_constants += arguments.series[i].constant * 0;
+  if (!first.is_stored) {
+    all = of_constants;
+    each(steps_for(size), [&](int step) { store(flags + step * WIDTH, all); });
   }
-  if (!has_flags) distribute(steps, [&](int step) { store(flags + step * WIDTH, all); });
+  add(first, [&](int) { return real(of_constants); });
+  for (int i = 1; i < arguments.series_count; i++)
+    add(arguments.series[i], [&](int step) { return load_first(flags + step * WIDTH, WIDTH); });
   return !thread_block_any(any(!present(all)));
 }
 
@@ -76,8 +79,7 @@ struct Members : Groups {
     if (keeps_shared_free) arena.shared_left = 0;
 
     scalar* const flags = temporary.take<scalar>(bars);
-    const auto series = [&](int i) { return i ? arguments.series[i] : first; };
-    const bool is_complete = flag_complete_bars(bars, arguments.series_count, series, flags);
+    const bool is_complete = flag_complete_bars(arguments, first, flags);
     if (arguments.is_grouped()) {
       number_by_group(arguments.place.values, flags, temporary, numbers, found_starts, found_firsts);
       divide_into_runs(found_firsts);
@@ -244,3 +246,7 @@ struct Members : Groups {
     run_groups = own_run_groups;
   }
 };
+
+COLD Members outlined_members(Arguments arguments, Column first, Scratch scratch, bool keeps_shared_free = false) {
+  return Members(arguments, first, scratch, keeps_shared_free);
+}

@@ -22,9 +22,9 @@ class Regression {
   int kept = 0;
 
  public:
-  // The series of the arguments are y, then the regressors, and then the weight. `first` takes the place of y.
-  FN Regression(const Arguments& arguments, Column first, Scratch scratch, int min_count)
-      : members(arguments, first, scratch),
+  // The series of the arguments are y, then the regressors, and then the weight.
+  FN Regression(const Arguments& arguments, const Members& found, int min_count)
+      : members(found),
         y(members.allocate()),
         weights(members, arguments.series[arguments.series_count - 1]),
         fitted(without_small_groups(min_count)),
@@ -32,7 +32,7 @@ class Regression {
     ROLLED for (int i = 1; i < arguments.series_count - 1; i++) add_regressor(arguments.series[i]);
   }
 
-  // Writes the residuals of a series, which must be present on the same bars as `first`.
+  // Writes the residuals of a series, which must have the same members.
   FN void write_residuals(Column series, Result out) const {
     members.load_into(y, series);
     subtract_means(y);
@@ -46,10 +46,8 @@ class Regression {
     if (min_count <= 1) return result;
     result.vary = true;
     result.values = members.allocate();
-    weights.with_term([&](auto weight) {
-      members.assign(result.values, [&](int m, int group) {
-        return members.members(group) < min_count ? wide(0) : weight(m);
-      });
+    members.assign(result.values, [&](int m, int group) {
+      return members.members(group) < min_count ? wide(0) : weights[m];
     });
     return result;
   }
@@ -73,10 +71,8 @@ class Regression {
   // Returns the weighted inner product of a and b over all groups.
   FN double inner(Values a, Values b) const {
     Arena arena = members.arena;
-    const double total = *fitted.with_term([&](auto weight) {
-      const auto product = [&](int m, int) { return or_zero(weight(m) > 0, weight(m) * a[m] * b[m]); };
-      return Groups(members.size).sum(arena, product);
-    });
+    const auto product = [&](int m, int) { return or_zero(fitted[m] > 0, fitted[m] * a[m] * b[m]); };
+    const double total = *Groups(members.size).sum(arena, product);
     barrier();
     return total;
   }
@@ -107,24 +103,4 @@ FN bool have_same_gaps(int bars, Column a, Column b) {
         differ |= any((has_a | has_b) & !(has_a & has_b));
       });
   return !thread_block_any(differ);
-}
-
-// A series to regress, and where its residuals go.
-struct Target {
-  Column y;
-  Result out;
-};
-
-// Regresses target(i), for each i below `count`, on the other series of the arguments. Neighbouring targets that are
-// present on the same bars share one Regression. That changes no value, and spares more than half of the work.
-template <class Targets>
-FN void neutralize_each(const Arguments& arguments, Scratch scratch, int count, Targets target) {
-  const int bars = arguments.row.size;
-  ROLLED for (int i = 0; i < count;) {
-    const Regression regression(arguments, target(i).y, scratch, target(i).out.min_count);
-    do {
-      if (is_prefetching() && i + 1 < count) prefetch(target(i + 1).y.values, bars);
-      regression.write_residuals(target(i).y, target(i).out);
-    } while (++i < count && have_same_gaps(bars, target(i - 1).y, target(i).y));
-  }
 }

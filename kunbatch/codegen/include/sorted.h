@@ -13,7 +13,7 @@ struct Sorted {
   static_assert(Members::ARRAYS + 2 * ARRAYS_FOR<int> + 2 * ARRAYS_FOR<Entry> <= CROSS_SECTION_ARRAYS);
 
   COLD static Sorted of(Arguments arguments, Scratch arrays) {
-    const Members members(arguments, arguments.series[0], arrays, true);
+    const Members members = outlined_members(arguments, arguments.series[0], arrays, true);
     Scratch scratch = members.arena.scratch;
     Sorted sorted{members.size, members.bars};
     if (members.is_grouped) {

@@ -71,8 +71,8 @@ struct Team {
   FN double pick(double offer, unsigned, int, int) const { return offer; }
 };
 
-FN int max_leaves_in_registers() { return 0; }
-template <class Leaf, class Fold> FN double fold_in_registers(int, Leaf, double neutral, Fold) { return neutral; }
+FN int max_leaves_in_registers() { return 1; }
+template <class Fold> FN double fold_in_registers(int, double own, double, Fold) { return own; }
 
 template <class Body> FN void each_team(int groups, int, Body body) {
   for (int group = 0; group < groups; group++) body(Team{}, group);

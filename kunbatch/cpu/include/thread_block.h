@@ -131,8 +131,6 @@ template <class Holds> FN int count_before(int count, int* before, Holds holds) 
 // The CPU's fast memory is simply as much of the work arrays as stays in a core's cache.
 FN char* fast_memory(char* array) { return array; }
 FN int fast_bytes() { return 1 << 20; }
-FN char* shared_memory() { return nullptr; }
-FN int shared_bytes() { return 0; }
 FN Entry* sort_buffer(int, Entry* array) { return array; }
 
 FN void insertion_sort(Entry* entries, int count) {

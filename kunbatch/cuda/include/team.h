@@ -144,9 +144,9 @@ struct Team {
 // Returns the most leaves that fold_in_registers takes.
 FN int max_leaves_in_registers() { return min(blockDim.x, WARP * WARP / 2); }
 
-// Folds leaf(i) for each i below `count` in a tree with 16 children to a node, and returns the root to the first
-// thread. Folding in `neutral` must change nothing. A barrier must follow.
-template <class Leaf, class Fold> FN double fold_in_registers(int count, Leaf leaf, double neutral, Fold fold) {
+// Folds the values of the first `count` threads in a tree with 16 children to a node, and returns the root to the first
+// thread. The others pass `neutral`, which must change nothing when it is folded in. A barrier must follow.
+template <class Fold> FN double fold_in_registers(int count, double own, double neutral, Fold fold) {
   constexpr int CHILDREN = WARP / 2;
   const auto fold_children = [&](double child) {
     double total = child;
@@ -154,7 +154,6 @@ template <class Leaf, class Fold> FN double fold_in_registers(int count, Leaf le
       total = fold(total, __shfl_down_sync(~0u, child, distance));
     return total;
   };
-  double own = threadIdx.x < count ? leaf(threadIdx.x) : neutral;
   if (threadIdx.x / WARP * WARP < count) own = fold_children(own);
   if (threadIdx.x % CHILDREN == 0 && threadIdx.x / CHILDREN < WARP) warp_values<double>()[threadIdx.x / CHILDREN] = own;
   barrier();

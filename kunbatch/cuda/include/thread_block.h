@@ -181,8 +181,6 @@ FN int fast_bytes() {
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
   return bytes;
 }
-FN char* shared_memory() { return fast_memory(nullptr); }
-FN int shared_bytes() { return fast_bytes(); }
 
 #include "merge_sort.h"
 
