@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from textwrap import indent
 
 from kunbatch.ir.analysis import current_inputs, per_row_terms, topological
 from kunbatch.ir.nodes import Node
@@ -31,6 +32,21 @@ def call(node: Node, *first: object) -> str:
     return f"{spec.function}({', '.join(arguments)})"
 
 
+def indented(lines: Iterable[str]) -> str:
+    """Return C++ statements as one text, indented by one level."""
+    return indent("\n".join(lines), "  ")
+
+
+def braced(head: str, lines: Iterable[str]) -> str:
+    """Return a C++ block of statements, preceded by `head`."""
+    return f"{head} {{\n{indented(lines)}\n}}"
+
+
+def readable_columns(plan: Plan, kernel: Kernel) -> dict[Node, int]:
+    """Return the column number of each series that a kernel can read from a column."""
+    return {node: index for index, node in enumerate(plan.inputs + plan.calendar_inputs)} | dict(kernel.columns.loads)
+
+
 def _constant(node: Node) -> str:
     return f"constant({literal(float(node.attributes['value']))})"
 
@@ -44,11 +60,11 @@ class TermWriter:
 
     def __init__(self, plan: Plan, kernel: Kernel) -> None:
         self.lines: list[str] = []
+        # The number of those statements that store a value for a bar, in a column or an output.
+        self.column_stores = 0
         self._plan = plan
         self._kernel = kernel
-        # The column number of each series that the kernel can read from a column.
-        self._columns = {node: index for index, node in enumerate(plan.inputs + plan.calendar_inputs)}
-        self._columns.update(kernel.columns.loads)
+        self._columns = readable_columns(plan, kernel)
         # The C++ variable or literal that holds each series computed so far.
         self._values: dict[Node, str] = {}
         self._numbers = count()
@@ -56,6 +72,18 @@ class TermWriter:
     def _operator_expression(self, node: Node) -> str:
         """Return the C++ expression for an operator that reads other rows."""
         raise NotImplementedError
+
+    def _pointwise_expression(self, node: Node) -> str:
+        """Return the C++ expression for a pointwise operator whose arguments have been computed."""
+        return node.op.pointwise.expression.format(*(self._values[arg] for arg in node.args))
+
+    def _panel(self, series: Node) -> str:
+        """Return the C++ that reads a series' panel by age."""
+        return f"at.panel({self._kernel.panels.loads[series]})"
+
+    def _current_row(self, series: Node) -> str:
+        """Return the C++ that loads the cell's own value from a series' panel."""
+        return f"{self._panel(series)}(0)"
 
     def _declare(self, cpp_type: str, prefix: str, value: str) -> str:
         """Add a statement that declares a new C++ variable, and return the variable's name."""
@@ -76,7 +104,10 @@ class TermWriter:
     def finish(self, node: Node) -> None:
         """Add the statements that compute a node and store it in all its destinations."""
         value = self.value(node)
-        self.lines += [f"at.{method}({buffer}, {value});" for method, buffer in self.destinations(node)]
+        for method, buffer in self.destinations(node):
+            self.lines.append(f"at.{method}({buffer}, {value});")
+            if method in ("put", "output"):
+                self.column_stores += 1
 
     def value(self, root: Node) -> str:
         """Return the C++ name or literal for a node's value, and add the statements that compute it if necessary."""
@@ -94,12 +125,12 @@ class TermWriter:
         if node.kind is Kind.CONSTANT:
             return _constant(node)
         if node in self._kernel.panels.loads:
-            code = f"at.panel({self._kernel.panels.loads[node]})(0)"
+            code = self._current_row(node)
         elif node in self._columns:
             method = "calendar_input" if node.kind is Kind.CALENDAR else "column"
             code = f"at.{method}({self._columns[node]})"
         elif node.kind is Kind.POINTWISE:
-            code = node.op.pointwise.expression.format(*(self._values[arg] for arg in node.args))
+            code = self._pointwise_expression(node)
         else:
             code = self._operator_expression(node)
         return self._declare("real", "v", code)

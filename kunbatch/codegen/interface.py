@@ -45,14 +45,12 @@ TALLY_BYTES_PER_VALUE = 9
 # The number of output values whose validity bits one job writes (validity.h).
 VALIDITY_JOB_BARS = 1 << 15
 
-# The size of one job of a cell kernel on the CPU. At this size, the job's windows stay in the L2 cache, and the job
-# writes long contiguous runs of each output.
+# The rows of one job of a cell kernel on the CPU. With fewer, the jobs would read their look-back too many times.
 CPU_JOB_ROWS = 64
-CPU_JOB_TILES = 8
 # A precompiled operator over cells gives each thread or SIMD lane this many consecutive rows (operator.h).
 STRIP_ROWS = 4
-# On the GPU, a cell kernel's thread block covers this many rows of one tile.
-GPU_BLOCK_ROWS = 16
+# On the GPU, the thread block of a cell kernel with a dense path covers this many rows of one tile.
+GPU_DENSE_BLOCK_ROWS = 32
 # The number of threads in the largest thread block. Kernels are compiled for one such block per multiprocessor, at 64
 # registers per thread.
 GPU_MAX_THREADS = 1024
@@ -76,9 +74,8 @@ CONSTANTS: dict[str, int | float] = {
     "TALLY_BYTES_PER_VALUE": TALLY_BYTES_PER_VALUE,
     "VALIDITY_JOB_BARS": VALIDITY_JOB_BARS,
     "CPU_JOB_ROWS": CPU_JOB_ROWS,
-    "CPU_JOB_TILES": CPU_JOB_TILES,
     "STRIP_ROWS": STRIP_ROWS,
-    "GPU_BLOCK_ROWS": GPU_BLOCK_ROWS,
+    "GPU_DENSE_BLOCK_ROWS": GPU_DENSE_BLOCK_ROWS,
     "GPU_MAX_THREADS": GPU_MAX_THREADS,
     "MIN_CORRELATED": MIN_CORRELATED,
     "SCORE_SUMS": SCORE_SUMS,
@@ -239,11 +236,11 @@ struct Chunk {{
   Operand operands[OPERANDS];
   FN long long panel_start(int number) const {{ return operands[number].whole; }}
 #else
-  FN long long panel_start(int number) const {{ return panel_starts[number]; }}
+  FN long long panel_start(int number) const {{ return load_constant(panel_starts + number); }}
 #endif
 
   // Returns the address of a symbol's first value in its tile of `panels`.
-  FN scalar* in_tile(int symbol) const {{ return panels + symbol / TILE * tile_stride + symbol % TILE; }}
+  FN scalar* in_tile(unsigned symbol) const {{ return panels + symbol / TILE * tile_stride + symbol % TILE; }}
 }};
 static_assert(sizeof(Chunk) == {chunk_size} + OPERAND_BYTES, "Python lays out Chunk differently");
 """

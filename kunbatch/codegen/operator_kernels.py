@@ -32,7 +32,7 @@ FROM_PANEL = Op("from_panel", PointwiseSpec("{0}"))
 FROM_COLUMN = Op("from_column", PointwiseSpec("{0}"))
 FROM_GRID = Op("from_grid", PointwiseSpec("{0}"))
 _READS = {
-    FROM_COLUMN: "finite(at.bars.gather(at.chunk.columns + at.chunk.panel_start(1)))",
+    FROM_COLUMN: "finite(at.bars.gather(at.chunk.columns + at.chunk.panel_start(1), 0, 0))",
     FROM_GRID: "load(at.chunk.columns + at.chunk.panel_start(1) + at.index)",
 }
 
@@ -48,7 +48,7 @@ FN void compute(const Strip& strip) {{
 }}
 
 FN void parts(const Patch<Strip>& patch) {{
-  patch.each([](const Strip& strip) {{ compute(strip); }});
+  patch.each(part<0>([](const Strip& strip) {{ compute(strip); }}));
 }}
 
 CELL_KERNEL(parts)

@@ -6,10 +6,9 @@ Only operators' code fragments and numbers go into the source. Columns and facto
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from textwrap import indent
 
-from kunbatch.codegen.expressions import TermWriter, call
-from kunbatch.codegen.rolling_kernel import cell_parts
+from kunbatch.codegen.cell_kernel import cell_parts
+from kunbatch.codegen.expressions import TermWriter, braced, call, indented
 from kunbatch.codegen.table_kernels import tabulate
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import Group, KernelKind
@@ -18,6 +17,7 @@ from kunbatch.plan import Kernel, Plan
 _SCALARS = {"float32": "float", "float64": "double"}
 _CELL_KERNEL = """\
 #include "cell.h"
+#include "dense.h"
 #include "order.h"
 #include "walk.h"
 
@@ -73,9 +73,8 @@ def render(plan: Plan, kernel: Kernel) -> str:
     """Return the source of one kernel of the plan."""
     match kernel.kind:
         case KernelKind.CELLS:
-            bodies = map(_indented, cell_parts(plan, kernel))
-            parts = (f"patch.each([](const Cell& at) {{\n{body}\n}});" for body in bodies)
-            source = _CELL_KERNEL.format(body=_indented(parts))
+            parts = ", ".join(cell_parts(plan, kernel))
+            source = _CELL_KERNEL.format(body=indented([f"patch.each({parts});"]))
         case KernelKind.SYMBOLS:
             tasks = (_recursive_task(plan, kernel, group) for group in kernel.groups)
             source = _RECURSIVE_KERNEL.format(body=_cases(tasks))
@@ -92,13 +91,9 @@ def with_precision(precision: str, source: str) -> str:
     return f"using scalar = {_SCALARS[precision]};\n{source}"
 
 
-def _indented(lines: Iterable[str]) -> str:
-    return indent("\n".join(lines), "  ")
-
-
 def _cases(tasks: Iterable[Sequence[str]]) -> str:
     """Return the body of a switch that has one case for each list of statements."""
-    return _indented(f"case {number}: {{\n{_indented([*lines, 'break;'])}\n}}" for number, lines in enumerate(tasks))
+    return indented(braced(f"case {number}:", [*lines, "break;"]) for number, lines in enumerate(tasks))
 
 
 class _RecursiveWriter(TermWriter):
@@ -126,6 +121,6 @@ def _recursive_task(plan: Plan, kernel: Kernel, group: Group) -> list[str]:
         *loads,
         "UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {",
         "  const Cell at(chunk, row, symbol);",
-        _indented([*writer.lines, *saves]),
+        indented([*writer.lines, *saves]),
         "}",
     ]

@@ -1,4 +1,4 @@
-"""Writes the C++ body of a kernel over cells, which computes pointwise operators, shifts and short windows.
+"""Writes the C++ statements that compute pointwise operators, shifts and short windows at one cell.
 
 Each thread or SIMD lane handles one cell. A walk is a loop from the cell's own row through its earlier rows. Windows of
 different lengths share one walk. Each window takes its result as soon as the walk has covered that window's rows.
@@ -6,7 +6,7 @@ different lengths share one walk. Each window takes its result as soon as the wa
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class _Progress(NamedTuple):
 
 
 _START = _Progress(0, 0)
+# An accumulator's C++ class template, and the series that it accumulates.
+_AccumulatorKey = tuple[str | None, tuple[Node, ...]]
+# More accumulators than this, with their counts and their rows, would not fit in the registers.
+_MAX_WALK_ACCUMULATORS = 4
 
 
 @dataclass
@@ -51,34 +55,39 @@ class _Accumulator:
     requires_all_rows: bool = True
 
 
-def cell_parts(plan: Plan, kernel: Kernel) -> list[list[str]]:
-    """Return a kernel's statements as independent parts.
-
-    The groups without windows share the first part. Each group with windows has a part of its own.
-    """
-    without_windows = [group for group in kernel.groups if not _has_windows(group)]
-    parts = [without_windows] if without_windows else []
-    parts += [[group] for group in kernel.groups if _has_windows(group)]
-    return [_PartWriter(plan, kernel).write(groups) for groups in parts]
-
-
-def _has_windows(group: Group) -> bool:
-    return any(node.kind is Kind.WINDOW for node in group)
-
-
 def _ready_points(group: Group) -> dict[Node, _Progress]:
-    """Return the earliest point at which each node's value is known.
+    """Assign each window to a walk, and return the earliest point at which each node's value is known.
 
     A window that reads another window's result through now() must wait for a later walk.
     """
     ready: dict[Node, _Progress] = {}
+    walks: list[set[_AccumulatorKey]] = []
     for node in group:
         inputs_ready = max((ready.get(series, _START) for series in current_inputs(node)), default=_START)
         if node.kind is Kind.WINDOW:
-            ready[node] = _Progress(inputs_ready.walk + 1, node.window_length)
+            ready[node] = _Progress(_join_walk(node, walks, inputs_ready.walk) + 1, node.window_length)
         else:
             ready[node] = inputs_ready
     return ready
+
+
+def _join_walk(node: Node, walks: list[set[_AccumulatorKey]], first: int) -> int:
+    """Add a window's accumulator to one of the walks from index `first` on, or to a new walk. Return that walk's index.
+
+    The best walk already has the accumulator. The next best has room for it, and reads the most of its series.
+    """
+    key = node.window_kernel.accumulator, node.args
+
+    def shared_work(index: int) -> tuple[bool, int]:
+        series = {arg for _, args in walks[index] for arg in args}
+        return key in walks[index], len(series.intersection(node.args))
+
+    possible = [index for index in range(first, len(walks)) if len(walks[index] | {key}) <= _MAX_WALK_ACCUMULATORS]
+    best = max(possible, key=shared_work, default=len(walks))
+    if best == len(walks):
+        walks.append(set())
+    walks[best].add(key)
+    return best
 
 
 def _loop_bound(rows: int) -> str:
@@ -102,11 +111,15 @@ def rescued(spec: WindowKernelSpec, result: str, is_safe: str, window: str, read
     return f"rescued<{wide}, &{wide}::{spec.result}>({result}, {is_safe}, {window}, {readers})"
 
 
-class _PartWriter(TermWriter):
-    """Writes the statements of one part of a kernel."""
+class WalkWriter(TermWriter):
+    """Writes the statements of one part of a kernel, for a cell whose windows may hold any values."""
 
-    def __init__(self, plan: Plan, kernel: Kernel) -> None:
+    _UNROLL = "UNROLL_WALK"
+
+    def __init__(self, plan: Plan, kernel: Kernel, window_rows: Mapping[Node, str]) -> None:
+        """`window_rows` has the C++ type of the rows that the part's test reads, if any, for each series."""
         super().__init__(plan, kernel)
+        self._window_rows = window_rows
         # For each series, the name of the C++ function that reads it at a given age.
         self._readers: dict[Node, str] = {}
         # The accumulators of the current walk, by template, number type and series.
@@ -115,12 +128,10 @@ class _PartWriter(TermWriter):
         # values.
         self._newest: dict[tuple[Node, ...], str] = {}
         # The C++ condition under which a cell's results are used.
-        self._is_used = "at.bars.some()" if plan.needs_only_bars(kernel) else "at.is_listed()"
+        self.is_used = "at.bars.some()" if plan.needs_only_bars(kernel) else "at.is_listed()"
 
     def write(self, groups: Sequence[Group]) -> list[str]:
         """Return the statements that compute and store the groups."""
-        if self._plan.needs_only_bars(self._kernel):
-            self.lines.append("if (at.bars.none()) return;")
         for group in groups:
             self._write_group(group)
         return self.lines
@@ -145,18 +156,26 @@ class _PartWriter(TermWriter):
     def _operator_expression(self, node: Node) -> str:
         if node.kind is Kind.WINDOW:
             return self._window_result(node)
-        shifted = f"{self._reader(node.args[0])}({node.look_back - node.look_ahead})"
+        series = node.args[0]
+        # A shift may read further back than the windows do.
+        reader = self._panel(series) if series in self._window_rows else self._reader(series)
+        shifted = f"{reader}({node.look_back - node.look_ahead})"
         if node.look_ahead:
             return f"at.rows_after > {node.look_ahead - 1} ? {shifted} : missing()"
         if node.look_back > SHORT_WINDOW:
             return f"at.rows_so_far > {node.look_back} ? {shifted} : missing()"
         return shifted
 
+    def _current_row(self, series: Node) -> str:
+        return f"{self._reader(series)}(0)"
+
     def _reader(self, series: Node) -> str:
         """Return the name of a C++ function that takes an age and returns the series' value on that row."""
         if series not in self._readers:
-            if series in self._kernel.panels.loads:
-                self._readers[series] = self._declare("Stored", "x", f"at.panel({self._kernel.panels.loads[series]})")
+            if series in self._window_rows:
+                self._readers[series] = self._declare("auto", "x", f"at.window_rows<{self._window_rows[series]}>()")
+            elif series in self._kernel.panels.loads:
+                self._readers[series] = self._declare("Stored", "x", self._panel(series))
             else:
                 self._readers[series] = self._declare("auto", "x", self._computed_reader(series))
         return self._readers[series]
@@ -187,6 +206,10 @@ class _PartWriter(TermWriter):
         wide = self._plan.precision == "float32" and spec.sums_in_float64(node.window_length)
         return self._accumulator(node, spec.accumulator, wide=wide)
 
+    def _is_full(self, node: Node) -> bool:
+        """Return whether a window's result is used only where all its rows are present."""
+        return _requires_all_rows(node)
+
     def _count_accumulator(self, node: Node) -> _Accumulator:
         """Return the accumulator that tracks whether a window has enough present values."""
         return self._accumulator(node, "AllPresent" if _requires_all_rows(node) else "Count")
@@ -199,14 +222,14 @@ class _PartWriter(TermWriter):
             values.capacity = max(values.capacity, node.window_kernel.capacity)
             for accumulator in (values, self._count_accumulator(node)):
                 accumulator.rows = max(accumulator.rows, node.window_length)
-                accumulator.requires_all_rows &= _requires_all_rows(node)
+                accumulator.requires_all_rows &= self._is_full(node)
 
         for args in dict.fromkeys(node.args for node in windows):
             # Only a window that allows missing values has to search past the current row for its newest value.
-            lengths = [node.window_length for node in windows if node.args == args and not _requires_all_rows(node)]
+            lengths = [node.window_length for node in windows if node.args == args and not self._is_full(node)]
             bound = _loop_bound(max(lengths, default=1))
             readers = ", ".join(map(self._reader, args))
-            self._newest[args] = self._declare("Newest", "n", f"{{{self._is_used}, {bound}, {readers}}}")
+            self._newest[args] = self._declare("Newest", "n", f"{{{self.is_used}, {bound}, {readers}}}")
 
         for accumulator in self._accumulators.values():
             members = "xy"[: len(accumulator.args)]
@@ -219,7 +242,7 @@ class _PartWriter(TermWriter):
         """Write the loop that adds the rows with ages from `start` up to `end` to the accumulators that use them."""
         active = [accumulator for accumulator in self._accumulators.values() if accumulator.rows >= end]
         readers = {arg: self._readers[arg] for accumulator in active for arg in accumulator.args}
-        self.lines.append(f"UNROLL_WALK for (int age = {start}; age < {_loop_bound(end)}; age++) {{")
+        self.lines.append(f"{self._UNROLL} for (int age = {start}; age < {_loop_bound(end)}; age++) {{")
         self.lines += [f"  const real {reader}_row = {reader}(age);" for reader in readers.values()]
         for accumulator in active:
             policy = "AllRows" if accumulator.requires_all_rows else "PresentRows"
@@ -243,14 +266,18 @@ class _PartWriter(TermWriter):
         """Return the C++ expression for a window's result, once the walk has covered its rows."""
         spec = node.window_kernel
         length = node.window_length
-        accumulator = self._value_accumulator(node)
         count, enough = self._coverage(node)
-        cell = f"{count}, at.history, {self._readers[node.args[0]]}(0), mask({self._is_used} & {enough})"
+        cell = f"{count}, at.history, {self._readers[node.args[0]]}(0), mask({self.is_used} & {enough})"
         window = self._declare("Window", "w", f"{{{cell}, {length}, {_loop_bound(length)}, {float(spec.constant)!r}}}")
         readers = ", ".join(self._readers[arg] for arg in node.args)
         if spec.accumulator is None:
             return f"{window}.checked({spec.result}({window}, {readers}))"
+        return self._accumulated_result(node, window, readers)
 
+    def _accumulated_result(self, node: Node, window: str, readers: str) -> str:
+        """Return the C++ expression that reads a window's result from its accumulator."""
+        spec = node.window_kernel
+        accumulator = self._value_accumulator(node)
         result = f"real({accumulator.name}.{spec.result}({window}))"
         if self._plan.precision == "float32" and accumulator.number_type == "real" and spec.sums is not Sums.NONE:
             result = self._declare("real", "r", result)

@@ -1,16 +1,17 @@
-"""Runs kernels on the host's cores. ctypes releases the GIL during each call, so the threads run in parallel."""
+"""Runs kernels on the host's cores. ctypes releases the GIL during each call, so other threads go on meanwhile."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-from concurrent.futures import ThreadPoolExecutor, wait
+import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen.interface import CPU_JOB_ROWS, CPU_JOB_TILES, Argument
+from kunbatch.codegen.interface import CPU_JOB_ROWS, Argument
+from kunbatch.cpu import thread_pool
 from kunbatch.cpu.compiler import INSTALL_HINT, BuildError, CppCompiler
 from kunbatch.errors import EngineUnavailableError, MachineError
 from kunbatch.runtime.device import Buffer, Launch, ThreadBlock
@@ -19,7 +20,20 @@ from kunbatch.runtime.kernel_cache import Binary, build
 from kunbatch.util.units import show_count
 
 _CACHE_LINE = 64
+# A wide job of a cell kernel shares few of its outputs' cache lines with other jobs. Jobs are narrower only if there
+# would otherwise be too few of them to keep all the threads busy.
+_MOST_JOB_TILES = 16
+_FEWEST_JOB_TILES = 4
+_JOBS_PER_THREAD = 4
 _EMPTY_KERNEL = 'using scalar = float;\n#include "cell.h"\n'
+
+
+def _load(binary: Binary) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(binary.path))
+    except OSError as error:
+        hint = "set KUNBATCH_CACHE to a folder from which programs may run"
+        raise MachineError(f"cannot load a kernel: {error}", hint=hint) from error
 
 
 class CpuEngine(CompiledEngine):
@@ -33,43 +47,37 @@ class CpuEngine(CompiledEngine):
         self.threads = threads
         self.compilers = compilers
         self.description = f"{compiler.program}, {show_count(threads, 'thread')}"
-        self._pool = ThreadPoolExecutor(threads)
+        self._pool: thread_pool.ThreadPool | None = None
 
     def try_out(self, least_memory: int) -> None:
-        """Check the compiler by building an empty kernel.
+        """Check the compiler by building an empty kernel and the thread pool.
 
         A compiler that starts may still lack a language extension, an assembler or a linker.
         """
         try:
-            build(self.compiler, [_EMPTY_KERNEL], 1)
+            build(self.compiler, [_EMPTY_KERNEL, thread_pool.SOURCE], self.compilers)
         except BuildError as error:
             message = " ".join(error.message.split())[:300]
             raise EngineUnavailableError(message, hint=INSTALL_HINT) from error
 
+    def _thread_pool(self) -> thread_pool.ThreadPool:
+        if self._pool is None or self._pool.process != os.getpid():
+            (binary,) = build(self.compiler, [thread_pool.SOURCE], 1)
+            self._pool = thread_pool.ThreadPool(_load(binary))
+        return self._pool
+
     def load_block_kernel(self, binary: Binary, block: ThreadBlock) -> Launch:
-        try:
-            kernel = ctypes.CDLL(str(binary.path)).kernel
-        except OSError as error:
-            hint = "set KUNBATCH_CACHE to a folder from which programs may run"
-            raise MachineError(f"cannot load a kernel: {error}", hint=hint) from error
+        kernel = _load(binary).kernel
         # The signature is that of JOBS_KERNEL in include/base.h.
         kernel.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
         kernel.restype = None
 
         def launch(argument: Argument) -> None:
-            packed = argument.tobytes()
-            next_job = ctypes.byref(ctypes.c_longlong())
-            others = []
-            try:
-                for number in range(1, argument["thread_blocks"]):
-                    others.append(self._pool.submit(kernel, packed, number, next_job))
-            finally:
-                # Wait for all the threads to finish even after Ctrl-C, so that no buffer is freed while another thread
-                # is writing to it.
-                try:
-                    kernel(packed, 0, next_job)
-                finally:
-                    wait([future for future in others if not future.cancel()])
+            thread_blocks = int(argument["thread_blocks"])
+            if thread_blocks > 1:
+                self._thread_pool().launch(kernel, argument.tobytes(), thread_blocks)
+            else:
+                kernel(argument.tobytes(), 0, ctypes.byref(ctypes.c_longlong()))
 
         return launch
 
@@ -77,13 +85,19 @@ class CpuEngine(CompiledEngine):
         launch = self.load_block_kernel(binary, ThreadBlock(1))
 
         def launch_jobs(argument: Argument) -> None:
-            jobs = math.ceil(int(argument["steps"]) / CPU_JOB_ROWS) * math.ceil(int(argument["tiles"]) / CPU_JOB_TILES)
+            jobs = self._cell_jobs(int(argument["steps"]), int(argument["tiles"]))
             argument["items"] = jobs
             argument["tasks"] = 1
             argument["thread_blocks"] = min(jobs, self.threads)
             launch(argument)
 
         return launch_jobs
+
+    def _cell_jobs(self, rows: int, tiles: int) -> int:
+        """Return the number of jobs for a cell kernel. Each run of CPU_JOB_ROWS rows has the same number of them."""
+        down = math.ceil(rows / CPU_JOB_ROWS)
+        job_tiles = down * tiles // (_JOBS_PER_THREAD * self.threads)
+        return down * math.ceil(tiles / min(max(job_tiles, _FEWEST_JOB_TILES), _MOST_JOB_TILES))
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         return self.threads

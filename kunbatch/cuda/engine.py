@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.codegen.interface import GPU_BLOCK_ROWS, GPU_MAX_THREADS, TILE, Argument
+from kunbatch.codegen.dense_path import has_dense_path
+from kunbatch.codegen.interface import GPU_DENSE_BLOCK_ROWS, GPU_MAX_THREADS, TILE, Argument
 from kunbatch.cuda import INSTALL_HINT
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.errors import EngineBusyError, EngineUnavailableError, MachineError
@@ -94,10 +95,13 @@ class CudaEngine(CompiledEngine):
 
     def load_cell_kernel(self, binary: Binary) -> Launch:
         kernel = self._load(binary)
+        with self._translate_errors():
+            warps = kernel.max_threads_per_block // TILE
+        rows = GPU_DENSE_BLOCK_ROWS if has_dense_path(binary.source) else warps
 
         def launch(argument: Argument) -> None:
-            blocks = math.ceil(int(argument["steps"]) / GPU_BLOCK_ROWS) * int(argument["tiles"])
-            self._launch(kernel, blocks, (TILE, GPU_BLOCK_ROWS), argument)
+            blocks = math.ceil(int(argument["steps"]) / rows) * int(argument["tiles"])
+            self._launch(kernel, blocks, (TILE, warps), argument)
 
         return launch
 

@@ -28,6 +28,11 @@ def test_windows_over_one_series_share_one_walk(project):
     assert source.count("UNROLL_WALK") == 2 and "age = 0; age < 5;" in source and "age = 5; age < 20;" in source
 
 
+def test_a_group_with_many_accumulators_takes_several_walks(project):
+    plan = project.config(factors=[f"ts_corr(x, y{k}, 5)" for k in range(9)]).program().plan
+    assert render(plan, plan.kernels[-1]).count("age = 0; age < 5;") == 3
+
+
 def test_cross_sections_that_differ_only_in_their_columns_share_their_code(project):
     plan = project.config(factors=[f"rank(x + {k})" for k in range(50)]).program().plan
     assert render(plan, plan.kernels[1]).count("rank(s, ") == 1 and len(plan.kernels[1].groups) == 50

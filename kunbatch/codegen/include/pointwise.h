@@ -11,7 +11,8 @@ template <class Mask, class T> FN T or_zero(Mask condition, T x) { return select
 // Returns x, or NaN if x is infinite. Infinity times 0 is NaN, and any other value times 0 adds nothing.
 template <class T> FN T finite(T x) { return fused(x, T(0), x); }
 
-FN real constant(double value) { return finite(real(value)); }
+// Returns a number in the plan's precision, or NaN if it is too large. Unlike `finite`, this folds at compile time.
+FN real constant(double value) { return real(scalar(value) - scalar(value) == 0 ? value : NOT_A_NUMBER); }
 FN real missing() { return real(NOT_A_NUMBER); }
 
 // Returns the result of comparing a with b as 1 or 0. It is missing if either is missing.

@@ -145,6 +145,16 @@ template <class T> struct Moments {
   }
 };
 
+// Returns an accumulator that has counted every row of its window. The sums of the ages are then constants, so the walk
+// need not add them up. They are whole numbers below 2^24, and exact either way.
+template <class Accumulator> FN const Accumulator& when_full(const Accumulator& sums, const Window&) { return sums; }
+template <class T> FN Moments<T> when_full(Moments<T> sums, const Window& w) {
+  const int n = w.length;
+  sums.ages = T(n * (n - 1) / 2);
+  sums.age_squares = T(n * (n - 1) * (2 * n - 1) / 6);
+  return sums;
+}
+
 // Accumulates the sums of two series and of their products, over the rows on which both are present.
 template <class T> struct Comoments {
   Centred<T> x, y;

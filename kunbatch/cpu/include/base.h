@@ -3,6 +3,8 @@
 
 // FN is always inlined, and COLD never. ROLLED marks a loop that the GPU's compiler must not unroll.
 #define FN inline __attribute__((always_inline))
+// This marks a lambda that is always inlined. GCC would otherwise delete the call of one that only prefetches.
+#define INLINED __attribute__((always_inline))
 #define COLD inline __attribute__((noinline))
 #define RARELY(condition) __builtin_expect(condition, 0)
 #define UNROLL _Pragma("GCC unroll 32")
@@ -10,6 +12,9 @@
 
 constexpr double NOT_A_NUMBER = __builtin_nan("");
 constexpr double INFINITE = __builtin_huge_val();
+
+// Loads a value that no kernel changes.
+FN long long load_constant(const long long* from) { return *from; }
 
 #include "chunk.h"
 

@@ -39,6 +39,34 @@ template <class S> struct Indices {
     else _mm512_mask_storeu_pd(to + first, filled, _mm512_mask_compress_pd(x.v, valid.bits, x.v));
   }
 };
+
+// Packs a register's `valid` lanes together, and moves them up by `by` lanes. Those that pass the end wrap around.
+template <class S> struct Rotation {
+  __m512i sources;
+
+  FN Rotation(unsigned valid, int by) {
+    if constexpr (sizeof(S) == 4) {
+      const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+      const __m512i packed = _mm512_mask_compress_epi32(lanes, valid, lanes);
+      sources = _mm512_permutexvar_epi32(_mm512_sub_epi32(lanes, _mm512_set1_epi32(by)), packed);
+    } else {
+      const __m512i lanes = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+      const __m512i packed = _mm512_mask_compress_epi64(lanes, valid, lanes);
+      sources = _mm512_permutexvar_epi64(_mm512_sub_epi64(lanes, _mm512_set1_epi64(by)), packed);
+    }
+  }
+  FN Floats operator()(Floats x) const { return _mm512_permutexvar_ps(sources, x.v); }
+  FN Doubles operator()(Doubles x) const { return _mm512_permutexvar_pd(sources, x.v); }
+};
+
+// Returns `old`, with these lanes taken from x.
+FN Floats merged(Floats old, unsigned lanes, Floats x) { return _mm512_mask_mov_ps(old.v, lanes, x.v); }
+FN Doubles merged(Doubles old, unsigned lanes, Doubles x) { return _mm512_mask_mov_pd(old.v, lanes, x.v); }
+FN void store_masked(float* to, unsigned lanes, Floats x) { _mm512_mask_storeu_ps(to, lanes, x.v); }
+FN void store_masked(double* to, unsigned lanes, Doubles x) { _mm512_mask_storeu_pd(to, lanes, x.v); }
+// These write a whole cache line, around the cache.
+FN void store_streaming(float* line, Floats x) { _mm512_stream_ps(line, x.v); }
+FN void store_streaming(double* line, Doubles x) { _mm512_stream_pd(line, x.v); }
 #else
 template <class S> struct Indices {
   static constexpr int COUNT = Lanes<S>::COUNT;

@@ -1,23 +1,26 @@
-// The CPU's number types, memory access and entry points for kernels that work cell by cell.
+// The CPU's number types, memory access and entry point for kernels that work cell by cell.
 //
 // Each SIMD lane takes one cell, and a register covers neighbouring symbols. cuda/include/target.h defines the same
 // names.
 #pragma once
-#include "indices.h"
+#include "column_writer.h"
 
 #define UNROLL_WALK
+// Unrolling further gains little, and takes much longer to compile.
+#define UNROLL_DENSE_WALK _Pragma("GCC unroll 5")
 #define UNROLL_ANY_WALK
 #define UNROLL_ROWS
 
-// `real` has the plan's precision, and `wide` is float64 with the same number of lanes.
+// `wide` is float64, with as many lanes as `real`.
 template <class S> struct Wide { using type = Doubles; };
 template <> struct Wide<float> { using type = Twin; };
-using real = Lanes<scalar>;
 using wide = Wide<scalar>::type;
-using mask = Mask<scalar>;
 
 FN real inverse_in_range(real x) { return 1 / x; }
 FN real root_in_range(real x) { return root(x); }
+
+// Only the GPU's compiler needs this hint.
+FN scalar* opaque(scalar* address) { return address; }
 
 FN real load(const scalar* from) {
   real x;
@@ -44,35 +47,19 @@ FN wide load_wide(const double* from) {
 FN void store_wide(double* to, Doubles x) { __builtin_memcpy(to, &x.v, sizeof x); }
 FN void store_wide(double* to, Twin x) { store_wide(to, x.low), store_wide(to + Doubles::COUNT, x.high); }
 
-using LaneIndices = Indices<scalar>;
+// A cell's bars, through which it reads and writes the columns.
+struct Bars : BarIndices {
+  // If this is set, it takes over the cell's stores.
+  CellStores* stores = nullptr;
 
-// The bars of a register's cells, as indices into the columns.
-//
-// A patch works down its rows, and writes more columns than the hardware prefetcher can follow. So every access to the
-// grid or to a column prefetches the next tile's cache line.
-struct Bars {
-  LaneIndices indices;
-  int first;
-  // Whether the lanes' bars lie side by side in a column, which is the usual case.
-  bool packed;
-
-  FN explicit Bars(const int* from)
-      : indices(from), first(from[indices.first_lane()]), packed(indices.consecutive_from(first)) {
-    __builtin_prefetch(from + TILE, 0, 2);
-  }
-  FN bool none() const { return !any(indices.valid); }
-  FN mask some() const { return indices.valid; }
-  FN real gather(const scalar* column) const {
-    if (RARELY(!packed)) return indices.gather(column);
-    __builtin_prefetch(column + first + TILE + real::COUNT - 1, 0, 2);
-    return indices.expand(column, first);
-  }
+  FN explicit Bars(const int* from) : BarIndices(from) {}
+  FN real gather(const scalar* columns, int number, long long stride) const { return load(columns + number * stride); }
   FN void scatter(scalar* columns, int number, long long stride, real x) const {
-    scalar* const column = columns + number * stride;
-    if (RARELY(!packed)) return indices.scatter(column, x);
-    __builtin_prefetch(column + first + TILE + real::COUNT - 1, 1, 2);
-    indices.compress(column, first, x);
+    if (stores) stores->add(columns + number * stride, x);
+    else store(columns + number * stride, x);
   }
+  // Each load already prefetches for the next tile.
+  FN void prefetch(const scalar*, int, long long) const {}
 };
 
 // Reads and writes a panel by shifted row numbers: the panel's row 0 has the number `zero`, which may differ by lane.
@@ -103,31 +90,6 @@ struct RowShift {
     return LaneIndices(indices);
   }
 };
-
-// Some rows of one tile. Each part of a kernel runs over the whole patch before the next part starts, so that the
-// part's windows stay in the L1 cache.
-template <class Cell> struct Patch {
-  const Chunk& chunk;
-  int row, end_row, tile;
-  template <class Part> FN void each(Part part) const {
-    for (int own = row; own < end_row; own++)
-      for (int symbol = tile * TILE; symbol < (tile + 1) * TILE; symbol += real::COUNT) part(Cell(chunk, own, symbol));
-  }
-};
-
-constexpr int PATCH_ROWS = 16;
-static_assert(CPU_JOB_ROWS % PATCH_ROWS == 0);
-
-// Runs one job, which covers CPU_JOB_ROWS rows of CPU_JOB_TILES tiles, patch by patch.
-template <class Parts> FN void do_patches(const Chunk& chunk, int item, Parts parts) {
-  const int across = (chunk.tiles + CPU_JOB_TILES - 1) / CPU_JOB_TILES;
-  const int top = item / across * CPU_JOB_ROWS, left = item % across * CPU_JOB_TILES;
-  for (int row = top; row < top + CPU_JOB_ROWS && row < chunk.steps; row += PATCH_ROWS)
-    for (int tile = left; tile < left + CPU_JOB_TILES && tile < chunk.tiles; tile++)
-      parts({chunk, row, row + PATCH_ROWS < chunk.steps ? row + PATCH_ROWS : chunk.steps, tile});
-}
-
-#define CELL_KERNEL(parts) JOBS_KERNEL(__attribute__((flatten)), do_patches(chunk, item, parts))
 
 // Defines a kernel that calls `work` for each symbol. One thread takes a tile's symbols, a register at a time.
 #define SYMBOL_KERNEL(work)                                        \

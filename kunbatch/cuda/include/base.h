@@ -3,6 +3,8 @@
 
 // FN is always inlined, and COLD never. ROLLED marks a loop that must not be unrolled.
 #define FN __device__ __forceinline__
+// The CPU marks some lambdas with this. NVRTC inlines them anyway.
+#define INLINED
 #define COLD __device__ __noinline__
 #define RARELY(condition) __builtin_expect(condition, 0)
 #define UNROLL _Pragma("unroll")
@@ -10,6 +12,9 @@
 
 #define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000)
 #define INFINITE __longlong_as_double(0x7ff0000000000000)
+
+// Loads a value that no kernel changes, so the load need not wait for earlier stores.
+FN long long load_constant(const long long* from) { return __ldg(from); }
 
 #include "chunk.h"
 

@@ -1,4 +1,4 @@
-// The GPU's number types, memory access and entry points for kernels that work cell by cell.
+// The GPU's number types, memory access and entry point for kernels that work cell by cell.
 //
 // Each thread takes one cell, so the types are plain numbers. cpu/include/target.h defines the same names.
 #pragma once
@@ -6,6 +6,7 @@
 
 // Unrolling a window's loop lets its loads overlap, and turns its ages into constants.
 #define UNROLL_WALK _Pragma("unroll 30")
+#define UNROLL_DENSE_WALK UNROLL_WALK
 // This is for a window whose length is not known until it runs. The usual lengths are multiples of 5.
 #define UNROLL_ANY_WALK _Pragma("unroll 5")
 #define UNROLL_ROWS _Pragma("unroll 4")
@@ -59,20 +60,41 @@ FN void store(scalar* to, real x) { *to = x; }
 FN wide load_wide(const double* from) { return *from; }
 FN void store_wide(double* to, wide x) { *to = x; }
 
+FN void prefetch_line(const void* value) { asm volatile("prefetch.global.L2 [%0];" ::"l"(value)); }
+
+// Returns an address that the compiler cannot take apart. It would otherwise add up the parts again for every panel.
+FN scalar* opaque(scalar* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 // The cell's bar, as an index into the columns. It is -1 if the cell has no bar.
 struct Bars {
   int index;
   FN explicit Bars(const int* from) : index(__ldg(from)) {}
   FN bool none() const { return index < 0; }
   FN mask some() const { return !none(); }
-  FN real gather(const scalar* column) const { return none() ? real(NOT_A_NUMBER) : __ldg(column + index); }
+  FN real gather(const scalar* columns, unsigned number, unsigned stride) const {
+    return none() ? real(NOT_A_NUMBER) : __ldg(address(columns, number, stride));
+  }
   // The store bypasses the cache, to leave it to the windows.
   FN void scatter(scalar* columns, unsigned number, unsigned stride, real x) const {
-    // The compiler would take seven instructions to compute this address.
-    scalar* to;
-    const unsigned scale = number * sizeof(scalar);
-    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(to) : "r"(stride), "r"(scale), "l"(columns + index));
-    if (!none()) __stcs(to, x);
+    if (!none()) __stcs(address(columns, number, stride), x);
+  }
+  FN void prefetch(const scalar* columns, unsigned number, unsigned stride) const {
+    if (!none()) prefetch_line(address(columns, number, stride));
+  }
+
+ private:
+  // Returns the bar's address in a column. In this form it takes one instruction, and as `mad.wide` it takes three.
+  FN scalar* address(const scalar* columns, unsigned number, unsigned stride) const {
+    scalar* result;
+    asm("{ .reg .u32 low, high; mov.b64 {low, high}, %3;"
+        "  mad.lo.cc.u32 low, %1, %2, low; madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
+        : "=l"(result)
+        : "r"(stride), "r"(unsigned(number * sizeof(scalar))), "l"(columns + index));
+    return result;
   }
 };
 
@@ -88,25 +110,6 @@ struct RowShift {
     if (const int row = number - zero; row >= 0 && row < end) panel[(long long)row * TILE] = x;
   }
 };
-
-// In float32, asking for two resident blocks limits the compiler to 64 registers. A few spills cost less than having
-// too few warps to hide the branch in each division.
-constexpr int BLOCKS_AT_ONCE = 8 / sizeof(scalar);
-
-// The cells that a kernel's parts are applied to. On the GPU it is a single cell.
-template <class Cell> struct Patch {
-  const Cell at;
-  template <class Part> FN void each(Part part) const { part(at); }
-};
-
-// Neighbouring blocks take neighbouring tiles, so that both halves of a memory sector that they share are written
-// together.
-#define CELL_KERNEL(parts)                                                                            \
-  extern "C" __global__ void __launch_bounds__(TILE * GPU_BLOCK_ROWS, BLOCKS_AT_ONCE)                 \
-      kernel(const __grid_constant__ Chunk chunk) {                                                   \
-    const int row = blockIdx.x / chunk.tiles * GPU_BLOCK_ROWS + threadIdx.y;                          \
-    if (row < chunk.steps) parts({{chunk, row, int(blockIdx.x % chunk.tiles * TILE + threadIdx.x)}}); \
-  }
 
 // Defines a kernel that calls `work` for each symbol. A thread block is one warp, with a thread for each symbol of a
 // tile.
