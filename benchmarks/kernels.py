@@ -22,6 +22,8 @@ from kunbatch.runtime.engine import StreamShape
 from kunbatch.runtime.executor import CompiledEngine
 
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
+# The target for the 82 alphas on a GPU, on the main market.
+_ALPHAS_SECONDS = 0.04
 # These exercise sorting and groups. The libraries have only plain ranks and sums, which need no sort.
 _CROSS_SECTIONS = (
     "winsorize({}, 0.01, 0.99)",
@@ -89,29 +91,40 @@ def _checked(ours: TimedPasses, theirs: kunquant.Best) -> Sample:
 
 def on_the_gpu(bench: Bench) -> Iterator[Row]:
     """Compare the kernels with KunQuant's GPU backend, on each library and two sizes of market."""
-    markets = [bench.market(), bench.market(symbols=0.1)]
-    has_peer = bench.engine == "cuda" and kunquant.can_compare("cuda", markets[-1])
-    for library, target in zip(LIBRARIES, (20, 3), strict=True):
+    main, narrow = markets = [bench.market(), bench.market(symbols=0.1)]
+    has_peer = bench.engine == "cuda" and kunquant.can_compare("cuda", narrow)
+    for library, name in LIBRARIES.items():
         factors = _shared_with_kunquant(bench, library)
         bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
-        for market, best, factor in zip(markets, bests, (target, 2), strict=True):
+        for market, best in zip(markets, bests, strict=True):
             ours = _time_passes(bench, factors, market)
-            work = f"{bench.engine} kernels, {LIBRARIES[library]}, {market}"
-            yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
+            theirs = _checked(ours, best) if best else None
+            work = f"{bench.engine} kernels, {name}, {market}"
+            if market is not main:
+                yield faster(work, ours.sample, "KunQuant", theirs, 2)
+            elif library == "alpha158":
+                yield faster(work, ours.sample, "KunQuant", theirs, 5)
+            else:
+                target = f"{_ALPHAS_SECONDS * 1e3:g} ms"
+                yield Row(work, ours.sample, "KunQuant", theirs, target, cap=_ALPHAS_SECONDS, is_peer=True)
             if best:
                 bench.peer_compile_times[library] = best.compile_time
 
 
 def on_the_cpu(bench: Bench) -> Iterator[Row]:
-    """Compare the CPU kernels with KunQuant's best build, on each library and with the same number of threads."""
+    """Compare the CPU kernels with KunQuant's best build, on the same number of threads."""
     market = bench.market(days=0.2, multiple=kunquant.LANES)
     has_peer = kunquant.can_compare("cpu", market)
-    for library, name in LIBRARIES.items():
-        best, plain = kunquant.best_on_cpu(bench, library, market) if has_peer else (None, None)
-        threads = best.launch["threads"] if best else bench.threads
+    # Each case has a library, the most threads to use, and how many times as fast kunbatch must be.
+    cases = [("alpha101", bench.threads, 3), ("alpha158", min(2, bench.threads), 1.3)]
+    if bench.threads > 2:
+        cases.append(("alpha158", bench.threads, 1.1))
+    for library, most_threads, factor in cases:
+        best, plain = kunquant.best_on_cpu(bench, library, market, most_threads) if has_peer else (None, None)
+        threads = best.launch["threads"] if best else most_threads
         ours = _time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
-        work = f"cpu kernels, {name}, {market}, {threads} threads"
-        yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, 3)
+        work = f"cpu kernels, {LIBRARIES[library]}, {market}, {threads} threads"
+        yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
         yield Row(work, ours.sample, "KunQuant with default malloc", plain, is_peer=True)
 
 

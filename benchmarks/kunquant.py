@@ -102,11 +102,11 @@ def best_on_gpu(bench: Bench, library: str, markets: Sequence[Market]) -> list[B
     return _run_worker(bench, library, markets, {}, engine="cuda", builds=builds, launches=launches)
 
 
-def best_on_cpu(bench: Bench, library: str, market: Market) -> tuple[Best, Sample]:
-    """Return KunQuant's best CPU settings, and also the time of those settings with malloc's default configuration."""
+def best_on_cpu(bench: Bench, library: str, market: Market, threads: int) -> tuple[Best, Sample]:
+    """Return KunQuant's best CPU settings for up to this many threads, and their time with malloc's defaults."""
     # Running sums lose precision, but they are KunQuant's faster method on a CPU.
     builds = _builds(["TS", "STs"], [1, 8, 32], [True])
-    launches = [{"threads": count} for count in dict.fromkeys([bench.threads, max(1, bench.threads // 2)])]
+    launches = [{"threads": count} for count in dict.fromkeys([threads, max(1, threads // 2)])]
     (best,) = _run_worker(bench, library, [market], _KEEP_MEMORY, engine="cpu", builds=builds, launches=launches)
     (default_malloc,) = _run_worker(
         bench, library, [market], {}, engine="cpu", builds=[best.build], launches=[best.launch]
