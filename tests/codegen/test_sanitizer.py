@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import sparse_markets
 from helpers import ragged_market
 from strategies import EVERY_OPERATOR
 
@@ -39,10 +40,23 @@ LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close,
     ids=["missing", "skip", "wide", "past shared memory"],
 )
 def test_compute_sanitizer_finds_nothing(gpu, project, program, tool, rows, symbols, keys):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     project.bars(ragged_market(rows, symbols))
     project.config(labels={"y": "ts_mean(rank(lead(ema(close, 3), 5)), 3)", "z": "lead(volume, 1)"}, **keys)
+    assert_sanitizer_finds_nothing(project, program, tool)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck"])
+@pytest.mark.parametrize("name", sparse_markets.CONFIGS)
+def test_compute_sanitizer_finds_nothing_in_bands(gpu, project, program, tool, name):
+    bars = sparse_markets.bars_of(sparse_markets.sparse_mask())
+    project.bars(bars.append_column("wild", bars["close"]))
+    assert_sanitizer_finds_nothing(project.config(**sparse_markets.CONFIGS[name]), program, tool)
+
+
+def assert_sanitizer_finds_nothing(project, program, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     run = [sys.executable, "-c", UNPOOLED + PROGRAMS[program], project.file]
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *run], capture_output=True, text=True
