@@ -22,6 +22,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+# One binary search among a chunk's bars takes about as long as counting this many of them.
+_BARS_PER_SEARCH = 8
+
 
 @dataclass(frozen=True)
 class Results:
@@ -208,6 +211,9 @@ class Chunk:
     @cached_property
     def row_starts(self) -> NDArray[np.int32]:
         """The index of each calendar row's first bar, followed by the total number of bars."""
+        if len(self.cells) < _BARS_PER_SEARCH * self.all_rows:
+            counts = np.bincount(self.cells // self.symbols + 1, minlength=self.all_rows + 1)
+            return counts.cumsum(dtype=np.int32)
         return np.searchsorted(self.cells, np.arange(self.all_rows + 1) * self.symbols).astype(np.int32)
 
     @cached_property

@@ -175,8 +175,13 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
         _refuse_invalid_days(source, axis, valid_days, spans, meaning)
         calendar = with_empty_days(axis, valid_days)
 
-    rows_of_times = calendar.searchsorted(meaning.as_written(key_index.times))
-    bar_counts = np.bincount(rows_of_times, key_index.bar_counts, len(calendar)).astype(np.int64)
+    if calendar is key_index.times:
+        rows_with_bars = np.arange(len(calendar))
+        bar_counts = key_index.bar_counts
+    else:
+        rows_with_bars = calendar.searchsorted(times_with_bars)
+        rows_of_times = calendar.searchsorted(meaning.as_written(key_index.times))
+        bar_counts = np.bincount(rows_of_times, key_index.bar_counts, len(calendar)).astype(np.int64)
     return Grid(
         calendar=calendar,
         time_type=axis.time_type,
@@ -184,7 +189,7 @@ def build_grid(source: Source, key_index: KeyIndex, valid_days: NDArray[np.datet
         is_intraday=axis.is_intraday,
         symbols=key_index.symbols,
         first_rows=calendar.searchsorted(meaning.as_written(key_index.first_bar_times)),
-        rows_with_bars=calendar.searchsorted(times_with_bars),
+        rows_with_bars=rows_with_bars,
         bar_counts=np.minimum(bar_counts, len(key_index.symbols)),
         extents=_row_extents(spans, calendar, meaning),
         meaning=meaning,

@@ -88,5 +88,9 @@ class TimeAxis:
 
     def rows_of(self, times: Times) -> NDArray[np.int64]:
         """Return the calendar row of each time, or -1 for a time that is not in the calendar."""
+        # A batch of a sorted file usually has consecutive times, which need only one search.
+        first = int(self.calendar.searchsorted(times[0])) if len(times) else 0
+        if np.array_equal(self.calendar[first : first + len(times)], times):
+            return np.arange(first, first + len(times))
         rows = np.minimum(np.searchsorted(self.calendar, times), len(self.calendar) - 1)
         return np.where(self.calendar[rows] == times, rows, -1)

@@ -24,6 +24,8 @@ from kunbatch.data.storage.local_file import sync
 # numpy's datetime unit for each value of `output.partition`.
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
 _SYNC_THREADS = 16
+# A file's time column has a dictionary only if a time has at least this many bars on average.
+_MIN_BARS_PER_TIME = 2
 # The number of values that pyarrow encodes at a time. With its default of 1,024, writing takes 10% longer.
 WRITE_BATCH_ROWS = 1 << 16
 
@@ -228,11 +230,14 @@ class Writer:
         target = self._target
         # Dictionaries and statistics on factor columns would make writing twenty times slower, and the files larger.
         keys_and_kept = target.schema.names[: -len(target.computed)]
+        rows = target.files[name]
+        # A dictionary is also wasted on the times of ticks, few of which repeat.
+        times_repeat = target.is_daily or target.grid.bar_counts[rows.start : rows.stop].mean() >= _MIN_BARS_PER_TIME
         return pq.ParquetWriter(
             self._folder / name,
             target.schema,
             compression=target.compression,
-            use_dictionary=keys_and_kept,
+            use_dictionary=keys_and_kept if times_repeat else keys_and_kept[1:],
             write_statistics=keys_and_kept,
             write_batch_size=WRITE_BATCH_ROWS,
         )
