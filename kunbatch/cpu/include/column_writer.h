@@ -134,27 +134,27 @@ template <int COUNT> struct ColumnWriter {
   QueueWriter writer;
 
   FN explicit ColumnWriter(bool streams) : writer(columns, values, COUNT, streams) {}
-  // Calls compute(stores) for a cell on this row of the patch.
-  template <class Compute> FN void write(int row, const BarIndices& bars, Compute compute) {
-    CellStores stores = writer.start_cell(row, bars);
-    compute(stores);
+  // These two enclose the work of a cell on this row of the patch.
+  FN CellStores start_cell(int row, const BarIndices& bars) { return writer.start_cell(row, bars); }
+  FN void finish_cell(int row, const BarIndices& bars, const CellStores& stores) {
     if (!stores.streams && !bars.none()) writer.write_queue(row, bars);
   }
   FN void finish() { writer.finish(); }
 };
+template <> struct ColumnWriter<0> {
+  FN explicit ColumnWriter(bool) {}
+};
 #else
 // A narrower register fills only part of a cache line, so all stores are ordinary.
 struct CellStores {
-  const BarIndices& bars;
-  FN void add(scalar* column, real x) const { bars.store(column, x); }
+  const BarIndices* bars;
+  FN void add(scalar* column, real x) const { bars->store(column, x); }
 };
 
 template <int> struct ColumnWriter {
   FN explicit ColumnWriter(bool) {}
-  template <class Compute> FN void write(int, const BarIndices& bars, Compute compute) const {
-    CellStores stores{bars};
-    compute(stores);
-  }
+  FN CellStores start_cell(int, const BarIndices& bars) const { return {&bars}; }
+  FN void finish_cell(int, const BarIndices&, const CellStores&) const {}
   FN void finish() const {}
 };
 #endif

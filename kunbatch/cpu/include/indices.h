@@ -44,6 +44,7 @@ template <class S> struct Indices {
 template <class S> struct Rotation {
   __m512i sources;
 
+  Rotation() = default;
   FN Rotation(unsigned valid, int by) {
     if constexpr (sizeof(S) == 4) {
       const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);

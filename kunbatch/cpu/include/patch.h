@@ -60,36 +60,38 @@ template <class Cell> struct Patch {
 
  private:
   static constexpr int REGISTERS = TILE / real::COUNT;
+  // With fewer rows than this, testing a patch's look-back costs about as much as the dense path saves.
+  static constexpr int MIN_TESTED_ROWS = 4;
 
-  template <int COLUMNS, class... Functions> FN void run(Part<COLUMNS, Functions...> part, bool streams) const {
-    if constexpr (COLUMNS == 0) {
-      each_cell(part, [](const Cell& at, auto compute) INLINED { compute(at); });
-    } else {
-      ColumnWriter<COLUMNS> writer(streams);
-      each_cell(part, [&](Cell at, auto compute) INLINED {
-        writer.write(at.row - row, at.bars, [&](CellStores& stores) INLINED {
-          at.bars.stores = &stores;
-          compute(at);
-        });
-      });
-      writer.finish();
-    }
-  }
-
-  // Calls visit(cell, compute) for each cell, where compute(cell) runs the part.
-  template <class AnyPart, class Visit> FN void each_cell(AnyPart part, Visit visit) const {
+  // Runs one part on every cell. GCC optimises a part again in each function that it is inlined into, so the part is
+  // called directly from here, and this function is not inlined.
+  template <int COLUMNS, class... Functions>
+  COLD __attribute__((flatten)) void run(Part<COLUMNS, Functions...> part, bool streams) const {
+    // No store can change this copy, so its fields may stay in registers.
+    const Chunk chunk = this->chunk;
+    const int row = this->row, end_row = this->end_row;
+    ColumnWriter<COLUMNS> writer(streams);
     for (int first = tile * TILE; first < end_tile * TILE; first += TILE) {
       [[maybe_unused]] mask irregular[REGISTERS];
-      if constexpr (AnyPart::HAS_TEST)
-        for (int k = 0; k < REGISTERS; k++) irregular[k] = part.test({chunk, row, end_row, first + k * real::COUNT});
-      for (int own = row; own < end_row; own++)
+      if constexpr (part.HAS_TEST)
         for (int k = 0; k < REGISTERS; k++)
-          visit(Cell(chunk, own, first + k * real::COUNT), [&](const Cell& at) INLINED {
-            if constexpr (AnyPart::PREFETCHES) part.prefetch(at);
-            if constexpr (AnyPart::HAS_TEST) part.compute(at, irregular[k]); else part.compute(at);
-          });
+          irregular[k] = end_row - row < MIN_TESTED_ROWS ? !mask{}
+                                                         : part.test({chunk, row, end_row, first + k * real::COUNT});
+      for (int own = row; own < end_row; own++)
+        for (int k = 0; k < REGISTERS; k++) {
+          Cell at(chunk, own, first + k * real::COUNT);
+          [[maybe_unused]] CellStores stores;
+          if constexpr (COLUMNS > 0) {
+            stores = writer.start_cell(own - row, at.bars);
+            at.bars.stores = &stores;
+          }
+          if constexpr (part.PREFETCHES) part.prefetch(at);
+          if constexpr (part.HAS_TEST) part.compute(at, irregular[k]); else part.compute(at);
+          if constexpr (COLUMNS > 0) writer.finish_cell(own - row, at.bars, stores);
+        }
     }
+    if constexpr (COLUMNS > 0) writer.finish();
   }
 };
 
-#define CELL_KERNEL(parts) JOBS_KERNEL(__attribute__((flatten)), parts({chunk, item}))
+#define CELL_KERNEL(parts) JOBS_KERNEL(, parts({chunk, item}))
