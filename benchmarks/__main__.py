@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import backfill, kernels, layouts, nightly, processes, report, sparse
+from benchmarks import backfill, kernels, layouts, nightly, processes, report, sections, sparse
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from benchmarks.screening import parts as screening
@@ -24,6 +24,9 @@ PARTS = {
     "windows": kernels.long_windows,
     "growth": kernels.growth,
     "cpu": kernels.on_the_cpu,
+    "sections": sections.against_torch,
+    "sections-cpu": sections.on_the_cpu,
+    "post": sections.whole_run,
     "parquet": processes.parquet_to_parquet,
     "nightly": nightly.nights,
     "sparse": sparse.against_dense,

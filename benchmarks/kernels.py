@@ -24,7 +24,7 @@ from kunbatch.runtime.executor import CompiledEngine
 LIBRARIES = {"alpha101": "82 alphas", "alpha158": "148 of Alpha158"}
 # The target for the 82 alphas on a GPU, on the main market.
 _ALPHAS_SECONDS = 0.04
-# These exercise sorting and groups. The libraries have only plain ranks and sums, which need no sort.
+# These exercise quantiles, sorting and groups. The libraries have only plain ranks and sums.
 _CROSS_SECTIONS = (
     "winsorize({}, 0.01, 0.99)",
     "rank({}, by=bucket(volume, 30))",
@@ -41,7 +41,7 @@ class TimedPasses:
     columns: Callable[[int, int], agreement.Columns]
 
 
-def _factors(bench: Bench, **config: object) -> dict[str, Node]:
+def factors_of(bench: Bench, **config: object) -> dict[str, Node]:
     """Return the factors of a config with these keys, by name."""
     file = bench.ram / "kernels.yaml"
     file.write_text(yaml.safe_dump(config), encoding="utf-8")
@@ -49,10 +49,10 @@ def _factors(bench: Bench, **config: object) -> dict[str, Node]:
 
 
 def _shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
-    return {name: node for name, node in _factors(bench, include=library).items() if kunquant.implements(name)}
+    return {name: node for name, node in factors_of(bench, include=library).items() if kunquant.implements(name)}
 
 
-def _time_passes(
+def time_passes(
     bench: Bench, factors: Mapping[str, Node], market: Market, engine: str = "", threads: int = 0
 ) -> TimedPasses:
     """Time the kernels on one chunk. A pass is all that `run` launches, up to the compacted output columns."""
@@ -70,7 +70,6 @@ def _time_passes(
     outputs = device.zeros((len(plan.outputs), column_stride(len(cells))), np.float32)
 
     def one_pass() -> float:
-        executor.rows_before = 0
         executor.launch(chunk, outputs)
         # Fetching a value waits for the device.
         return float(outputs[0, 0])
@@ -97,7 +96,7 @@ def on_the_gpu(bench: Bench) -> Iterator[Row]:
         factors = _shared_with_kunquant(bench, library)
         bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
         for market, best in zip(markets, bests, strict=True):
-            ours = _time_passes(bench, factors, market)
+            ours = time_passes(bench, factors, market)
             theirs = _checked(ours, best) if best else None
             work = f"{bench.engine} kernels, {name}, {market}"
             if market is not main:
@@ -122,7 +121,7 @@ def on_the_cpu(bench: Bench) -> Iterator[Row]:
     for library, most_threads, factor in cases:
         best, plain = kunquant.best_on_cpu(bench, library, market, most_threads) if has_peer else (None, None)
         threads = best.launch["threads"] if best else most_threads
-        ours = _time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
+        ours = time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
         work = f"cpu kernels, {LIBRARIES[library]}, {market}, {threads} threads"
         yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
         yield Row(work, ours.sample, "KunQuant with default malloc", plain, is_peer=True)
@@ -132,8 +131,8 @@ def ragged(bench: Bench) -> Iterator[Row]:
     """Compare a ragged market with a dense market."""
     for library, name in LIBRARIES.items():
         factors = _shared_with_kunquant(bench, library)
-        dense = _time_passes(bench, factors, bench.market(ragged=False)).sample
-        uneven = _time_passes(bench, factors, bench.market(ragged=True)).sample
+        dense = time_passes(bench, factors, bench.market(ragged=False)).sample
+        uneven = time_passes(bench, factors, bench.market(ragged=True)).sample
         yield at_most(f"{bench.engine} kernels, {name}, ragged", uneven, "dense", dense, 1.3)
 
 
@@ -149,7 +148,7 @@ def long_windows(bench: Bench) -> Iterator[Row]:
         "ts_median(close",
     ):
         short, long = (
-            _time_passes(bench, _factors(bench, factors={"f": f"{call}, {n})"}), market).sample for n in (250, 5000)
+            time_passes(bench, factors_of(bench, factors={"f": f"{call}, {n})"}), market).sample for n in (250, 5000)
         )
         row = f"{bench.engine} kernels, {call}, 5000), {market}", long, "a window of 250", short
         yield Row(*row) if call.startswith(("ts_rank", "ts_median")) else at_most(*row, 2)
@@ -162,13 +161,13 @@ def growth(bench: Bench) -> Iterator[Row]:
     cross_sections = {
         f"f{i}_{x}": call.format(x) for i, call in enumerate(_CROSS_SECTIONS) for x in ("open", "high", "low", "close")
     }
-    workloads[f"{len(cross_sections)} sorted and grouped cross-sections"] = _factors(bench, factors=cross_sections)
+    workloads[f"{len(cross_sections)} sorted and grouped cross-sections"] = factors_of(bench, factors=cross_sections)
     for name, factors in workloads.items():
-        base = _time_passes(bench, factors, small).sample
+        base = time_passes(bench, factors, small).sample
         for market in (bench.market(), bench.market(days=0.1, symbols=10)):
             yield Row(
                 f"{bench.engine} kernels, {name}, {market}",
-                _time_passes(bench, factors, market).sample,
+                time_passes(bench, factors, market).sample,
                 str(small),
                 base,
             )

@@ -142,7 +142,7 @@ def parquet_to_parquet(bench: Bench) -> Iterator[Row]:
 
 
 @contextmanager
-def _two_cores() -> Iterator[None]:
+def two_cores() -> Iterator[None]:
     """Restrict the threads and processes that start within the block to two cores."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])
@@ -154,7 +154,7 @@ def on_two_cores(bench: Bench) -> Iterator[Row]:
     """Compare a whole run of Alpha158 on two CPU cores with the time that pyarrow takes just to write the output."""
     market = bench.market(days=750 / 2520, symbols=0.6)
     output = bench.disk / "factors"
-    with _two_cores():
+    with two_cores():
         ours, _ = _alpha158(bench, market, output, engine="cpu")
         theirs = _pyarrow_alone(bench, output)
     yield at_most(f"Alpha158 on cpu, {market}, 2 cores, disk", ours, "pyarrow writing and syncing", theirs, 2)

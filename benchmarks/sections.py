@@ -18,10 +18,8 @@ from numpy.typing import NDArray
 from benchmarks import agreement
 from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, at_most, faster
-from benchmarks.kernels import _factors as factors_of
-from benchmarks.kernels import _time_passes as time_passes
-from benchmarks.processes import _two_cores as two_cores
-from benchmarks.processes import measure_config
+from benchmarks.kernels import factors_of, time_passes
+from benchmarks.processes import measure_config, two_cores
 
 _SCRIPT = Path(__file__).parent / "peers" / "torch_sections.py"
 _SECTORS = 30

@@ -65,6 +65,9 @@ def test_other_scores_stop_the_comparison(rank_ic):
         ("screen-cpu", 1),
         ("screen-process", 1),
         ("screen-memory", 1),
+        ("sections", 8),
+        ("sections-cpu", 1),
+        ("post", 1),
         ("sparse", 3),
         ("sparse-growth", 5),
     ],
@@ -74,4 +77,4 @@ def test_a_part_runs_on_a_small_market(part, rows, tmp_path):
     command = [sys.executable, "-m", "benchmarks", "--only", part, *small]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("on cpu") == rows
+    assert len([line for line in done.stdout.splitlines() if "cpu" in line and line.startswith("|")]) == rows

@@ -23,13 +23,12 @@ def literal(value: float) -> str:
 
 
 def call(node: Node, *first: object) -> str:
-    """Return a C++ call to a recursive or cross-section operator.
+    """Return a C++ call to a recursive operator.
 
     The call passes `first`, followed by the node's compile-time arguments.
     """
-    spec = node.op.recursive if node.kind is Kind.RECURSIVE else node.op.cross_section
     arguments = [*map(str, first), *map(literal, node.compile_time_arguments.values())]
-    return f"{spec.function}({', '.join(arguments)})"
+    return f"{node.op.recursive.function}({', '.join(arguments)})"
 
 
 def indented(lines: Iterable[str]) -> str:

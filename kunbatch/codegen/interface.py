@@ -25,9 +25,9 @@ TILE = 32
 
 # A work array has this many bytes for each value. An array of a larger type takes up several work arrays.
 WORK_VALUE_BYTES = 8
-# The number of work arrays that any cross-section may use, in addition to those that its operator declares. They hold
-# the groups, the members, and two buffers for sorting or for copying series into member order.
-CROSS_SECTION_ARRAYS = 12
+# The number of work arrays that a cross-section may use, in addition to one for each of its series. They hold the
+# members, the groups and their statistics, or the buffers of a sort.
+CROSS_SECTION_ARRAYS = 13
 # The number of work arrays that a rank or quantile over a long window uses (see wavelet.h).
 WAVELET_ARRAYS = 12
 
@@ -38,7 +38,7 @@ SUMMARIES_PER_BLOCK = 2
 SUMMARY_FIELDS = 10
 
 # Ranking by counting (tally.h) needs TALLY_FIXED_BYTES of fast memory. For each value, it also needs two sort keys and
-# TALLY_BYTES_PER_VALUE bytes.
+# TALLY_BYTES_PER_VALUE bytes, and 4 more if there are groups.
 TALLY_FIXED_BYTES = 4352
 TALLY_BYTES_PER_VALUE = 9
 

@@ -107,7 +107,6 @@ SYMBOL_KERNEL(work)
 """
 _CROSS_SECTION_KERNEL = """\
 #include "cross_section.h"
-#include "tally.h"
 
 FN void work(const Chunk& chunk, int item, int, Scratch scratch) {{
   const Row row(chunk, item);
@@ -241,10 +240,9 @@ def _recursive(node: Node) -> str:
 
 def _cross_section(node: Node, first_number: int) -> str:
     spec = node.op.cross_section
-    lines = []
-    if spec.shortcut:
-        lines.append(f"if (!start.values && {spec.shortcut}(row, scratch, series[0], out)) return;")
-    lines.append("CrossSection s(row, scratch, series, int(n[1].whole), start, place);")
+    # A constant count lets the compiler drop the loops over the series.
+    count = "int(n[1].whole)" if node.op in _WITH_ANY_SERIES else len(node.series)
+    lines = [f"CrossSection s(row, scratch, series, {count}, start, place);"]
     if spec.sorts:
         lines.append("s.sort();")
     numbers = [f"n[{2 + index}].value" for index in range(len(node.compile_time_arguments))]

@@ -41,7 +41,7 @@ SYMBOL_KERNEL(work)
 # `own` points to the task's row of the run-time table. The row holds the task's case in the switch, and then the task's
 # integer arguments.
 _TABLE_KERNEL = """\
-{includes}
+#include "{header}"
 
 FN void work(const Chunk& chunk, {parameters}) {{
   const int* const own = chunk.table + task * {width};
@@ -54,11 +54,7 @@ FN void work(const Chunk& chunk, {parameters}) {{
 """
 _THREAD_BLOCK_ENTRY = {"parameters": "int item, int task, Scratch scratch", "entry": "THREAD_BLOCK_KERNEL"}
 _SYMBOL_ENTRY = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
-_HEADERS = {
-    KernelKind.TIMES: ["cross_section.h", "tally.h"],
-    KernelKind.BLOCKS: ["scan.h"],
-    KernelKind.STRETCHES: ["wavelet.h"],
-}
+_HEADERS = {KernelKind.TIMES: "cross_section.h", KernelKind.BLOCKS: "scan.h", KernelKind.STRETCHES: "wavelet.h"}
 _LOOK_BACK_KERNEL = '#include "look_back.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look_back)\n'
 _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)\n'
 
@@ -80,9 +76,9 @@ def render(plan: Plan, kernel: Kernel) -> str:
             source = _RECURSIVE_KERNEL.format(body=_cases(tasks))
         case _:
             cases, table = tabulate(plan, kernel)
-            includes = "\n".join(f'#include "{header}"' for header in _HEADERS[kernel.kind])
+            header = _HEADERS[kernel.kind]
             entry = _SYMBOL_ENTRY if kernel.kind is KernelKind.BLOCKS else _THREAD_BLOCK_ENTRY
-            source = _TABLE_KERNEL.format(includes=includes, width=table.shape[1], body=_cases(cases), **entry)
+            source = _TABLE_KERNEL.format(header=header, width=table.shape[1], body=_cases(cases), **entry)
     return with_precision(plan.precision, source)
 
 

@@ -167,8 +167,6 @@ class CrossSectionSpec(Spec):
     sorts: bool
     # Whether every symbol in the group receives the result, including those that are not members.
     for_whole_group: bool
-    # A C++ function that tries to compute an ungrouped result without sorting, and returns whether it succeeded.
-    shortcut: str | None
     # Takes the compile-time arguments as keywords, and returns an error message if they contradict each other.
     check_arguments: Callable[..., str | None] | None
     leads: bool = False

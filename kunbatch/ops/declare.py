@@ -134,7 +134,6 @@ def cross_section(
     min_count: int = 1,
     sorts: bool = False,
     for_whole_group: bool = False,
-    shortcut: str | None = None,
     check_arguments: Callable[..., str | None] | None = None,
     leads: bool = False,
     ulps: int = 2,
@@ -151,7 +150,6 @@ def cross_section(
         min_count=min_count,
         sorts=sorts,
         for_whole_group=for_whole_group,
-        shortcut=shortcut,
         check_arguments=check_arguments,
         leads=leads,
     )

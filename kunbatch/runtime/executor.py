@@ -93,8 +93,6 @@ class KernelExecutor:
         self._plan = plan
         self._item_bytes = np.dtype(plan.precision).itemsize
         self._has_full_grids = shape.widest_row is None
-        # The number of calendar rows that this executor has computed.
-        self.rows_before = 0
         self.kernels_compiled = sum(not binary.cached for binary in binaries)
 
         blocks = launch_config.thread_blocks(shape.widest_row or shape.symbols, self._item_bytes)
@@ -276,7 +274,6 @@ class KernelExecutor:
                 symbols = chunk.symbols if self._has_full_grids else chunk.all_bars.widest
                 extent = ChunkExtent(symbols, chunk.all_rows, chunk.rows, rows_before=0, anchor=0)
                 self._launch_kernel(number, extent, fields | {"rows": chunk.all_rows})
-        self.rows_before += chunk.rows
         return fields
 
     def _launch_on_band(self, number: int, band: _UploadedBand, shared: dict[str, int]) -> None:

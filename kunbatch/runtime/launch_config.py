@@ -60,7 +60,7 @@ class ChunkExtent:
     own_rows: int
     # The number of the stream's rows that come before the chunk.
     rows_before: int
-    # The largest of the symbols' anchors (see Chunk.anchors).
+    # The largest of the symbols' anchors (see Band.anchors).
     anchor: int
 
     @property
@@ -85,7 +85,7 @@ def thread_blocks(symbols: int, item_bytes: int) -> dict[KernelKind, ThreadBlock
 def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
     # A merge sort has two buffers, whose entries are each twice the size of a value.
     sort_bytes = 4 * item_bytes + 2
-    # Ranking by counting also needs a word for each value's group.
+    # This allows for ranks in groups, and is also enough for two series in float64 with their partial sums.
     tally_bytes = 2 * item_bytes + TALLY_BYTES_PER_VALUE + 4
     fast_bytes = max(sort_bytes, tally_bytes) * symbols + TALLY_FIXED_BYTES + 256
     if symbols <= 1024:
@@ -159,7 +159,7 @@ def _work_arrays(count: int, length: int) -> LaunchFields:
 def _cross_section_arrays(kernel: Kernel, symbols: int) -> LaunchFields:
     # `Values` in groups.h skips one place in every 17.
     length = symbols + symbols // 16
-    return _work_arrays(CROSS_SECTION_ARRAYS + 1 + max(len(node.series) for node in kernel.nodes), length)
+    return _work_arrays(CROSS_SECTION_ARRAYS + max(len(node.series) for node in kernel.nodes), length)
 
 
 def _wavelet_arrays(length: int, extent: ChunkExtent) -> LaunchFields:
