@@ -141,20 +141,51 @@ template <int COUNT> struct ColumnWriter {
   }
   FN void finish() { writer.finish(); }
 };
-template <> struct ColumnWriter<0> {
-  FN explicit ColumnWriter(bool) {}
-};
 #else
 // A narrower register fills only part of a cache line, so all stores are ordinary.
+//
+// A cell whose bars are not packed queues its values, because a call to scatter each one would spill its registers.
 struct CellStores {
   const BarIndices* bars;
-  FN void add(scalar* column, real x) const { bars->store(column, x); }
+  scalar** columns;
+  real* values;
+  int size = 0;
+
+  FN void add(scalar* column, real x) {
+    if (RARELY(!bars->packed)) {
+      columns[size] = column;
+      values[size] = x;
+    } else {
+      bars->store(column, x);
+    }
+    size++;
+  }
 };
 
-template <int> struct ColumnWriter {
+// Writes the `count` values that a cell has queued, and prefetches for the next tile. The cell must have a bar.
+COLD void write_queue(const LaneIndices& bars, scalar* const* columns, const real* values, int count) {
+  int bar = 0;
+  for (int lane = 0; lane < real::COUNT; lane++) {
+    if (bars.at[lane] < 0) continue;
+    bar = bars.at[lane];
+    for (int i = 0; i < count; i++) columns[i][bar] = values[i].v[lane];
+  }
+  for (int i = 0; i < count; i++) __builtin_prefetch(columns[i] + bar + TILE, 1, 2);
+}
+
+template <int COUNT> struct ColumnWriter {
+  scalar* columns[COUNT];
+  real values[COUNT];
+
   FN explicit ColumnWriter(bool) {}
-  FN CellStores start_cell(int, const BarIndices& bars) const { return {&bars}; }
-  FN void finish_cell(int, const BarIndices&, const CellStores&) const {}
+  FN CellStores start_cell(int, const BarIndices& bars) { return {&bars, columns, values}; }
+  FN void finish_cell(int, const BarIndices& bars, const CellStores&) {
+    if (!bars.packed && !bars.none()) write_queue(bars.indices, columns, values, COUNT);
+  }
   FN void finish() const {}
 };
 #endif
+
+template <> struct ColumnWriter<0> {
+  FN explicit ColumnWriter(bool) {}
+};
