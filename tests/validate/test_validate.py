@@ -111,7 +111,7 @@ def test_a_bug_inside_a_custom_reduction_is_found(project, engine, plant):
         ),
         (
             "neutralize(close, volume)",
-            "cross_section.h",
+            "regression.h",
             "regressor[m] * slope",
             "regressor[m] * slope * 1.0001",
             {"neutralize"},
