@@ -15,6 +15,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import date, datetime
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
@@ -562,6 +563,7 @@ def compile_command(
     from kunbatch.commands import compile
     from kunbatch.config.paths import expand_home
     from kunbatch.pipeline.chunking import compilers_at_once
+    from kunbatch.pipeline.options import compile_progress
     from kunbatch.pipeline.program import load_program
     from kunbatch.runtime.executor import build_plan
     from kunbatch.util.machine import available_threads
@@ -570,7 +572,8 @@ def compile_command(
         plan = load_program(config, _overrides(None, None, params)).plan
         compiler = compile.compiler_for(arch)
         started = time.perf_counter()
-        binaries = build_plan(plan, compiler, compilers_at_once(threads or available_threads(), None))
+        at_once = compilers_at_once(threads or available_threads(), None)
+        binaries = build_plan(plan, compiler, at_once, partial(compile_progress, display.ConsoleReporter()))
         display.show_binaries(plan, binaries, time.perf_counter() - started)
         if emit:
             compile.emit(binaries, compiler, expand_home(emit))

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ from kunbatch.ir.specs import Kind
 from kunbatch.util.units import show_count, show_size
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from kunbatch.commands.explain import Explanation
     from kunbatch.commands.ops import HelpEntry
     from kunbatch.commands.screen.command import Screening, ScreenRequest
@@ -104,6 +107,10 @@ def _print_formulas(rows: Sequence[Sequence[str]]) -> None:
 class ConsoleReporter:
     """A reporter that prints notes, warnings and progress on stderr."""
 
+    def __init__(self) -> None:
+        # The progress bars on the terminal, while there are any.
+        self._bars: Progress | None = None
+
     def note(self, message: str) -> None:
         note(message)
 
@@ -122,9 +129,18 @@ class ConsoleReporter:
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
 
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
-            task = bar.add_task(label, total=rows)
-            yield lambda count: bar.advance(task, count)
+        if bars := self._bars:
+            # A terminal has room for one live display, so work within other work adds a bar to it for a while.
+            inner_task = bars.add_task(label, total=rows)
+            yield partial(bars.advance, inner_task)
+            bars.remove_task(inner_task)
+            return
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bars:
+            self._bars = bars
+            try:
+                yield partial(bars.advance, bars.add_task(label, total=rows))
+            finally:
+                self._bars = None
 
 
 def _plain_progress(label: str, rows: int, unit: str) -> Callable[[int], None]:
@@ -146,6 +162,14 @@ def _up_to_date_message(summary: Summary, folder: Path) -> str:
     return f"nothing to do: {folder} is up to date, with {summary.rows_total:,} rows up to {summary.last_time}"
 
 
+def _describe_computed(summary: Summary) -> str:
+    """Return the words for the computed columns, followed by a space, or nothing if every factor is among them."""
+    computed = summary.columns_computed
+    if {column.name for column in summary.columns} <= set(computed):
+        return ""
+    return f"only {listing(computed)} " if computed else "no column "
+
+
 def show_dry_run(summary: Summary, folder: Path) -> None:
     """Print what a real run would compute, write and remove, and why."""
     if not summary.reasons:
@@ -153,7 +177,7 @@ def show_dry_run(summary: Summary, folder: Path) -> None:
         return
     for reason in summary.reasons:
         _print_line(f"why: {reason}")
-    _print_line(f"would compute from {summary.computed_from} to {summary.last_time}")
+    _print_line(f"would compute {_describe_computed(summary)}from {summary.computed_from} to {summary.last_time}")
     for action, files in (("write", summary.files), ("remove", summary.files_removed)):
         if len(files) == 1:
             _print_line(f"would {action} {files[0]}")
@@ -172,6 +196,8 @@ def show_summary(summary: Summary, folder: Path) -> None:
     restated = f"; {summary.restated:,} earlier rows restated" if summary.restated else ""
     size = f"{summary.rows_written:,} rows of {show_count(summary.factors, 'factor')}"
     note(f"wrote {size} up to {summary.last_time} to {folder} in {summary.seconds:.1f} s{restated}")
+    if computed := _describe_computed(summary):
+        note(f"computed {computed}over the history, and kept the other columns' values")
     if summary.cluster:
         _show_cluster_work(summary.cluster)
     note("time: " + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in summary.seconds_by_phase.items()))

@@ -11,6 +11,7 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from kunbatch.ir.analysis import look_back_buffer_rows, topological, walked_inputs
 from kunbatch.ir.nodes import Node
@@ -33,6 +34,25 @@ class BufferUse:
     stores: Mapping[Node, int]
 
 
+class Place(Enum):
+    """Where a precompiled operator finds one of its series, or leaves its result."""
+
+    PANEL = auto()
+    COLUMN = auto()
+    OUTPUT = auto()
+    CONSTANT = auto()
+
+
+@dataclass(frozen=True)
+class OperatorCall:
+    """A precompiled operator, with the operands that make it compute one node (see codegen/operator_kernels.py)."""
+
+    source: str
+    # The result and then each series: its place, and the number of its buffer or else its value.
+    buffers: Sequence[tuple[Place, float]]
+    numbers: Sequence[float]
+
+
 @dataclass(frozen=True)
 class Kernel:
     """One kernel of a plan: the nodes that it computes, and the buffers that it reads and writes."""
@@ -44,6 +64,8 @@ class Kernel:
     columns: BufferUse
     # The outputs that it computes, each with the number of its output column.
     writes: Mapping[Node, int]
+    # The precompiled operator that does the work, or None if the kernel is generated for this plan.
+    call: OperatorCall | None = None
 
     @property
     def nodes(self) -> list[Node]:
@@ -97,7 +119,7 @@ class Plan:
         return not (self.per_cell or kernel.panels.stores or kernel.columns.stores)
 
 
-def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) -> Plan:
+def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False, inputs: Sequence[Node] = ()) -> Plan:
     """Return the plan that computes the roots.
 
     1. Simplify the graph, using only rewrites that keep every result bit-identical.
@@ -107,12 +129,14 @@ def make_plan(roots: Sequence[Node], precision: str, *, stepwise: bool = False) 
     5. Assign a pooled buffer to each series that passes between kernels, and a position to each recursive state.
 
     A `stepwise` plan is for validation. It skips step 1, so that the graph stays as written, and it reports every cell.
+    `inputs` are further inputs that the chunks have, although the roots do not read them.
     """
     simplified = roots if stepwise else simplify(roots)
     results = insert_copies(simplified, per_cell=stepwise)
     stages = fusion.split_into_stages(results)
     packed = share_regressions(fusion.pack_into_kernels(stages))
-    return _assign_buffers(stages, packed, roots=roots, results=results, precision=precision, per_cell=stepwise)
+    read = [*roots, *inputs]
+    return _assign_buffers(stages, packed, roots=read, results=results, precision=precision, per_cell=stepwise)
 
 
 def state_plan(plan: Plan, *, with_look_back_buffers: bool) -> Plan:
@@ -156,9 +180,9 @@ def _assign_buffers(
     look_back_rows = {series: rows for series, rows in look_back_buffer_rows(nodes).items() if rows}
 
     reads = [_buffer_reads(kernel.nodes) for kernel in packed]
-    panel_pool = _BufferPool([panels for panels, _ in reads], reserved=0, look_back_rows=look_back_rows)
+    panel_pool = BufferPool([panels for panels, _ in reads], reserved=0, look_back_rows=look_back_rows)
     reserved = len(inputs) + len(calendar_inputs)
-    column_pool = _BufferPool([columns for _, columns in reads], reserved=reserved, look_back_rows={})
+    column_pool = BufferPool([columns for _, columns in reads], reserved=reserved, look_back_rows={})
     kernels = []
     for index, kernel in enumerate(packed):
         panels = panel_pool.assign(index, kernel.nodes)
@@ -207,7 +231,7 @@ def _buffer_reads(nodes: Collection[Node]) -> tuple[list[Node], list[Node]]:
     return panels, columns
 
 
-class _BufferPool:
+class BufferPool:
     """Assigns numbered buffers to series, and reuses a buffer after the last kernel that reads it."""
 
     def __init__(self, reads: Sequence[Sequence[Node]], reserved: int, look_back_rows: Mapping[Node, int]) -> None:

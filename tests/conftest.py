@@ -1,10 +1,11 @@
 """Options and fixtures for all tests: the engines, the kernel cache, and project folders."""
 
 import os
+from contextlib import nullcontext
 from functools import cache
 
 import pytest
-from helpers import ROOT, Project, ragged_market
+from helpers import ROOT, Project, ragged_market, using_operators
 from hypothesis import HealthCheck, settings
 from in_process import join_cluster
 from nightly import Nightly
@@ -48,6 +49,13 @@ def bytecode_cache():
     """
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / ".pytest_cache" / "bytecode"))
+
+
+@pytest.fixture(autouse=True)
+def fused_kernels(request):
+    """Use fused kernels, so that no test depends on which kernels earlier tests have left in the cache."""
+    with nullcontext() if request.node.get_closest_marker("chooses_plans") else using_operators(False):
+        yield
 
 
 @cache

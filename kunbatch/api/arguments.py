@@ -137,5 +137,5 @@ class LogReporter:
         _log.warning(message)
 
     @contextmanager
-    def progress(self, label: str, rows: int) -> Iterator[Callable[[int], None]]:
+    def progress(self, label: str, rows: int, unit: str = "times") -> Iterator[Callable[[int], None]]:
         yield lambda count: None

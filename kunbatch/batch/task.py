@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import Writer
+from kunbatch.data.write.reused_columns import ReusedColumns
 from kunbatch.guards.checks import ResultChecker
 from kunbatch.guards.gaps import GapWatch
 from kunbatch.incremental.checkpoints import Checkpoint, CheckpointTaker
@@ -19,6 +20,7 @@ from kunbatch.pipeline.hash_input import InputRecorder
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.overlap import write_chunks
+from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.timer import Timer
@@ -36,10 +38,16 @@ class Task:
     hashed: range
     # The rows that the config's `checks` apply to.
     checked: range
-    # The rows before which to take a checkpoint.
+    # The rows before which to take a checkpoint. The stream's end may be among them.
     checkpoint_rows: frozenset[int]
     # GapWatch samples one grid cell out of this many, for the warning about gaps.
     sampling_step: int
+    # The columns to take from the stored files. The task's checkpoints lack the state that only these columns need.
+    reused: ReusedColumns | None = None
+
+    def program_of(self, job: Job) -> Program:
+        """Return the part of a job's program that this task computes."""
+        return job.program.without(self.reused.names if self.reused else ())
 
 
 @dataclass(frozen=True)
@@ -54,12 +62,29 @@ class TaskResult:
     input_record: InputRecord
     # The message of the first check that the results failed.
     failed_check: str | None
-    # The sampled counts for the warning about gaps. The counts of several tasks can be added up.
+    # The sampled counts for the warning about gaps, which are 0 for a reused factor. Tasks' counts can be added up.
     gap_counts: NDArray[np.int64]
+    # Each factor's share of nulls at the output's last time, or None if the task did not write that time.
+    last_missing: Mapping[str, float] | None
     bars_computed: int
     kernels_compiled: int
     # The time spent on the warm-up, including the wait for its input.
     warm_up_seconds: float
+
+    @classmethod
+    def merge(cls, parts: Sequence[TaskResult]) -> TaskResult:
+        """Merge the results of consecutive tasks."""
+        return cls(
+            lengths={name: length for part in parts for name, length in part.lengths.items()},
+            checkpoints={row: name for part in parts for row, name in part.checkpoints.items()},
+            input_record=InputRecord.concatenate([part.input_record for part in parts]),
+            failed_check=next((part.failed_check for part in parts if part.failed_check), None),
+            gap_counts=np.sum([part.gap_counts for part in parts], axis=0),
+            last_missing=next((part.last_missing for part in parts if part.last_missing is not None), None),
+            bars_computed=sum(part.bars_computed for part in parts),
+            kernels_compiled=sum(part.kernels_compiled for part in parts),
+            warm_up_seconds=sum(part.warm_up_seconds for part in parts),
+        )
 
 
 class _WarmUpTimer(StreamObserver):
@@ -91,28 +116,29 @@ class TaskRunner:
 
     def run(self, task: Task, resumed: Checkpoint | None, advance: Callable[[int], None]) -> TaskResult:
         """Compute and write one task. `advance` is called with the number of calendar rows in each finished chunk."""
-        program = self.job.program
+        program = task.program_of(self.job)
         dataset = self.job.dataset
-        output = replace(self.job.output, rows=task.rows)
+        output = replace(self.job.output, rows=task.rows, reused=task.reused)
 
         recorder = InputRecorder(dataset.reader, range(task.hashed.start, self.job.read_rows.stop))
-        checkpoints = CheckpointTaker(self.store, task.checkpoint_rows, dataset.grid.symbols)
+        checkpoints = CheckpointTaker(self.store, program.plan, task.checkpoint_rows, dataset.grid.symbols)
         gaps = GapWatch(program, dataset, task.rows, task.sampling_step)
         checker = ResultChecker(program, self.job.output, task.checked)
         warm_up = _WarmUpTimer(task.rows.start)
 
         with (
             open_stream(
-                program,
+                self.job.program,
                 dataset.reader,
                 task.stream,
                 self.options,
                 self.engine,
                 observers=[recorder, checkpoints, gaps, checker, warm_up],
                 output=output,
-                resume=resumed.snapshot if resumed else None,
+                resume=resumed.snapshot(program.plan) if resumed else None,
                 breaks={task.rows.start, *task.checkpoint_rows},
                 scratch=self.store.staging,
+                plan=program.plan,
                 timer=self.timer,
             ) as stream,
             self.timer.on("write"),
@@ -127,13 +153,23 @@ class TaskRunner:
                 advance,
                 self.timer,
             )
+            checkpoints.take(task.stream.stop, stream.executor)
         return TaskResult(
             lengths=writer.lengths,
             checkpoints=checkpoints.names,
             input_record=recorder.input_record.part(task.hashed),
             failed_check=checker.failure,
-            gap_counts=gaps.counts(),
+            gap_counts=_for_all_factors(self.job.program, program, gaps.counts()),
+            last_missing=writer.last_missing,
             bars_computed=bars_computed,
             kernels_compiled=stream.executor.kernels_compiled,
             warm_up_seconds=warm_up.seconds,
         )
+
+
+def _for_all_factors(whole: Program, part: Program, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return counts with a row for each of a program's factors, given those for the factors of a part of it."""
+    counted = {factor.name for factor in part.formulas.factors}
+    all_counts = np.zeros((len(whole.formulas.factors), counts.shape[1]), np.int64)
+    all_counts[[factor.name in counted for factor in whole.formulas.factors]] = counts
+    return all_counts

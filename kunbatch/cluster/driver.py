@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from kunbatch.batch.task import Task, TaskResult
 from kunbatch.cluster.partition import split_task
 from kunbatch.cluster.tasks import (
@@ -17,7 +15,6 @@ from kunbatch.cluster.tasks import (
     RangeComputer,
     RangeResult,
     RemoteEngine,
-    SharedCheckpoint,
     describe_engine,
 )
 from kunbatch.data.read.day_hashes import InputRecord
@@ -86,7 +83,7 @@ class ClusterScheduler:
 
         # 3. Compute the ranges.
         with self.timer.on("compute"):
-            checkpoint = SharedCheckpoint(store.folder / resumed.name, is_from_prepass=False) if resumed else None
+            checkpoint = resumed.record.path if resumed else None
             prepass, range_results = self._compute(job, task, range_tasks, checkpoint, advance)
 
         # 4. Collect the files, and merge the results.
@@ -95,7 +92,12 @@ class ClusterScheduler:
                 _move_files(range_result.folder, store.staging)
         prepass_seconds = prepass.seconds if prepass else 0
         prepass_kernels = prepass.kernels_compiled if prepass else 0
-        result = _merge_results([part.task_result for part in range_results], early_records, prepass_kernels)
+        result = TaskResult.merge([part.task_result for part in range_results])
+        result = replace(
+            result,
+            input_record=InputRecord.concatenate([*early_records, result.input_record]),
+            kernels_compiled=prepass_kernels + result.kernels_compiled,
+        )
         work = ClusterWork(
             workers=workers,
             ranges=len(range_tasks),
@@ -110,7 +112,7 @@ class ClusterScheduler:
         job: Job,
         whole: Task,
         range_tasks: Sequence[Task],
-        checkpoint: SharedCheckpoint | None,
+        checkpoint: Path | None,
         advance: Callable[[int], None],
     ) -> tuple[PrepassProgress | None, list[RangeResult]]:
         """Run the ranges. Return the state pre-pass's last report (None without a pre-pass), and the ranges' results.
@@ -122,7 +124,7 @@ class ClusterScheduler:
         results: dict[Task, RangeResult] = {}
         prepass: PrepassProgress | None = None
 
-        def submit_ranges(first_row: int, start_from: SharedCheckpoint | None) -> None:
+        def submit_ranges(first_row: int, start_from: Path | None) -> None:
             for task in range_tasks:
                 if task.stream.start == first_row:
                     call = partial(computer.compute, task, start_from)
@@ -137,7 +139,7 @@ class ClusterScheduler:
         if later_starts and job.program.look_back == ALL_ROWS:
             # The look-back is unbounded, so no warm-up is long enough, and the later ranges wait for their state from
             # the pre-pass.
-            prepass_call = partial(computer.run_prepass, whole.stream.start, checkpoint, later_starts)
+            prepass_call = partial(computer.run_prepass, whole, checkpoint, later_starts)
             self.pool.start(prepass_call, shared_job, on_prepass_progress, on_gpu=self._on_gpu)
             submit_ranges(whole.stream.start, checkpoint)
         else:
@@ -180,24 +182,3 @@ def _progress_poller(
 def _move_files(source: Path, target: Path) -> None:
     for path in list(source.iterdir()):
         path.replace(target / path.name)
-
-
-def _merge_results(
-    parts: Sequence[TaskResult], early_records: Sequence[InputRecord], prepass_kernels: int
-) -> TaskResult:
-    """Merge the results of consecutive ranges. `early_records` cover the hashed rows before the first range."""
-    lengths: dict[str, int] = {}
-    checkpoints: dict[int, str] = {}
-    for part in parts:
-        lengths.update(part.lengths)
-        checkpoints.update(part.checkpoints)
-    return TaskResult(
-        lengths=lengths,
-        checkpoints=checkpoints,
-        input_record=InputRecord.concatenate([*early_records, *(part.input_record for part in parts)]),
-        failed_check=next((part.failed_check for part in parts if part.failed_check), None),
-        gap_counts=np.sum([part.gap_counts for part in parts], axis=0),
-        bars_computed=sum(part.bars_computed for part in parts),
-        kernels_compiled=prepass_kernels + sum(part.kernels_compiled for part in parts),
-        warm_up_seconds=sum(part.warm_up_seconds for part in parts),
-    )

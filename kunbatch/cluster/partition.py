@@ -78,6 +78,7 @@ def _range_task(whole: Task, rows: range, warm_up_rows: int, grid: Grid) -> Task
 
     # The state during a warm-up is incomplete, unless the range starts where the whole task's stream starts.
     first_checkpoint_row = stream_start if is_first and stream_start == whole.stream.start else rows.start
+    checkpoint_stop = rows.stop + 1 if is_last else rows.stop
 
     return replace(
         whole,
@@ -85,7 +86,9 @@ def _range_task(whole: Task, rows: range, warm_up_rows: int, grid: Grid) -> Task
         stream=range(stream_start, rows.stop),
         hashed=_intersect(range(hashed_start, hashed_stop), whole.hashed),
         checked=_intersect(rows, whole.checked),
-        checkpoint_rows=frozenset(row for row in whole.checkpoint_rows if first_checkpoint_row <= row < rows.stop),
+        checkpoint_rows=frozenset(
+            row for row in whole.checkpoint_rows if first_checkpoint_row <= row < checkpoint_stop
+        ),
     )
 
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kunbatch.batch.task import Task
 from kunbatch.data.read.reader import Reader
-from kunbatch.incremental.checkpoints import Checkpoint, stage_checkpoint
+from kunbatch.incremental.checkpoints import Checkpoint, Contents, stage_checkpoint
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.dataset import Dataset
+from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import open_stream
@@ -36,28 +38,28 @@ def _prepass_reader(program: Program, dataset: Dataset, plan: Plan) -> Reader:
 
 
 def run_state_prepass(
-    program: Program,
-    dataset: Dataset,
+    job: Job,
+    whole: Task,
     engine: Engine,
     store: StateStore,
     options: Options,
-    first_row: int,
     resumed: Checkpoint | None,
     checkpoint_rows: Sequence[int],
 ) -> Iterator[tuple[int, str, int]]:
-    """Stream from `first_row`, and stage a checkpoint at each of `checkpoint_rows`.
+    """Stream from the start of a whole task, and stage a checkpoint at each of `checkpoint_rows`.
 
-    After each checkpoint, yield its row, the name of its record and the number of kernels compiled. `resumed` must be a
-    checkpoint of the program's own plan, whereas the staged checkpoints use the pre-pass's plan.
+    After each checkpoint, yield its row, the name of its record and the number of kernels compiled.
     """
+    dataset = job.dataset
+    program = whole.program_of(job)
     plan = prepass_plan(program)
     with open_stream(
-        program,
+        job.program,
         _prepass_reader(program, dataset, plan),
-        range(first_row, max(checkpoint_rows)),
+        range(whole.stream.start, max(checkpoint_rows)),
         options,
         engine,
-        resume=resumed.for_plan(program.plan, plan).snapshot if resumed else None,
+        resume=resumed.snapshot(plan) if resumed else None,
         breaks=checkpoint_rows,
         scratch=store.staging,
         plan=plan,
@@ -66,5 +68,6 @@ def run_state_prepass(
             chunk = computed.chunk
             next_row = chunk.start + chunk.rows
             if chunk.rows and next_row in checkpoint_rows:
-                name = stage_checkpoint(store, stream.executor, next_row, dataset.grid.symbols)
+                snapshot = stream.executor.snapshot()
+                name = stage_checkpoint(store, snapshot, Contents.of(plan), next_row, dataset.grid.symbols)
                 yield next_row, name, stream.executor.kernels_compiled

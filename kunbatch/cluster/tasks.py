@@ -13,37 +13,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from kunbatch.batch.task import Task, TaskResult, TaskRunner
-from kunbatch.cluster.state_prepass import prepass_plan, run_state_prepass
+from kunbatch.cluster.state_prepass import run_state_prepass
 from kunbatch.errors import MachineError
 from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options, open_candidate, open_engine
-from kunbatch.pipeline.program import Program
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.timer import Timer
 
 
-@dataclass(frozen=True)
-class SharedCheckpoint:
-    """The location of a checkpoint on the shared storage, from which any worker can load it."""
-
-    record: Path
-    # Whether the checkpoint belongs to the state pre-pass's plan instead of the program's own plan.
-    is_from_prepass: bool
-
-    def load(self, program: Program, symbols: pa.Array) -> Checkpoint:
-        """Load the checkpoint for the program's own plan."""
-        folder = self.record.parent
-        checkpoint = load_checkpoint(StateStore(folder, folder), self.record.name, symbols)
-        if not checkpoint:
-            raise MachineError(f"{self.record} is damaged or gone", hint="check the shared storage, and run again")
-        if self.is_from_prepass:
-            return checkpoint.for_plan(prepass_plan(program), program.plan)
-        return checkpoint
+def _load_shared(path: Path | None, job: Job) -> Checkpoint | None:
+    """Load the checkpoint at a path on the shared storage, if a path is given."""
+    if path is None:
+        return None
+    if not (checkpoint := load_checkpoint(path, job.dataset.grid.symbols)):
+        raise MachineError(f"{path} is damaged or gone", hint="check the shared storage, and run again")
+    return checkpoint
 
 
 @dataclass(frozen=True)
@@ -58,7 +45,7 @@ class PrepassProgress:
     """The state pre-pass's report that it has staged the checkpoint for a calendar row."""
 
     row: int
-    checkpoint: SharedCheckpoint
+    checkpoint: Path
     # The next two fields are totals since the pre-pass started.
     kernels_compiled: int
     seconds: float
@@ -108,20 +95,18 @@ class RangeComputer:
         return path.stat().st_size if path.exists() else 0
 
     def run_prepass(
-        self, first_row: int, start_from: SharedCheckpoint | None, checkpoint_rows: Sequence[int], job: Job
+        self, whole: Task, start_from: Path | None, checkpoint_rows: Sequence[int], job: Job
     ) -> Iterator[PrepassProgress]:
-        """Run the state pre-pass from `first_row`, and yield a report at each of `checkpoint_rows`."""
+        """Run the state pre-pass for a whole task, and yield a report at each of `checkpoint_rows`."""
         started = time.perf_counter()
         engine, store = self._start_attempt()
-        resumed = start_from.load(job.program, job.dataset.grid.symbols) if start_from else None
         steps = run_state_prepass(
-            job.program, job.dataset, engine, store, self.options, first_row, resumed, checkpoint_rows
+            job, whole, engine, store, self.options, _load_shared(start_from, job), checkpoint_rows
         )
         for row, name, kernels_compiled in steps:
-            checkpoint = SharedCheckpoint(store.staging / name, is_from_prepass=True)
-            yield PrepassProgress(row, checkpoint, kernels_compiled, time.perf_counter() - started)
+            yield PrepassProgress(row, store.staging / name, kernels_compiled, time.perf_counter() - started)
 
-    def compute(self, task: Task, start_from: SharedCheckpoint | None, job: Job) -> Iterator[RangeResult]:
+    def compute(self, task: Task, start_from: Path | None, job: Job) -> Iterator[RangeResult]:
         """Compute and write one time range, and yield its result."""
         started = time.perf_counter()
         engine, store = self._start_attempt()
@@ -134,6 +119,6 @@ class RangeComputer:
             rows_done += rows
             os.truncate(progress_file, rows_done)
 
-        resumed = start_from.load(job.program, job.dataset.grid.symbols) if start_from else None
+        resumed = _load_shared(start_from, job)
         result = TaskRunner(job, engine, store, self.options, Timer()).run(task, resumed, advance)
         yield RangeResult(store.staging, result, time.perf_counter() - started)

@@ -2,7 +2,7 @@
 
 A fused kernel has a config's lengths and constants in its source, so every new formula must be compiled. These kernels
 are compiled once for a machine. They are made of the same expressions and accumulators, and choose float64 sums and
-long windows by the same rules, so their values are bit-identical. They run on a whole market as one chunk.
+long windows by the same rules, so their values are bit-identical.
 
 An operator's operands are its result, then its series, and then its numbers. Only an operator whose argument contains
 now(), age() or prev() has a source that depends on the formula.
@@ -23,7 +23,7 @@ from kunbatch.ir.specs import Kind, PointwiseSpec
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
 from kunbatch.ops import OPERATORS
 from kunbatch.ops.declare import ZERO
-from kunbatch.passes.fusion import is_long_window
+from kunbatch.passes.fusion import KernelKind, is_long_window, kernel_kind
 from kunbatch.plan import BufferUse, Kernel, Plan
 
 # These three only move a series. Each reads a different layout: a panel or a constant, a column, or a calendar input's
@@ -100,6 +100,7 @@ FN void work(const Chunk& chunk, int symbol, int, int) {{
   UNROLL_ROWS for (int row = 0; row < chunk.rows; row++) {{
     const Cell at(chunk, row, symbol);
     finish(at, {function}(state.now, {arguments}));
+    state.save(at);
   }}
 }}
 
@@ -141,6 +142,16 @@ class OperatorKernel:
 def has_variables(node: Node) -> bool:
     """Return whether a node binds now(), age() or prev() in its arguments, so that it needs a kernel of its own."""
     return node.op.spec.binds > 0 and any(arg.unbound for arg in node.args)
+
+
+def takes_strips(node: Node) -> bool:
+    """Return whether a node's kernel gives each thread STRIP_ROWS rows, instead of one."""
+    return kernel_kind(node) is KernelKind.CELLS and not has_variables(node)
+
+
+def number_operands(numbers: Sequence[float]) -> list[tuple[int, float]]:
+    """Return the operands for an operator's numbers. A kernel reads the integer field only if the number is a count."""
+    return [(number if isinstance(number, int) else 0, float(number)) for number in numbers]
 
 
 def operand_series(node: Node) -> Sequence[Node]:

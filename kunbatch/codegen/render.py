@@ -61,7 +61,7 @@ _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)
 
 def sources(plan: Plan) -> list[str]:
     """Return the source of each kernel of the plan, then of the look-back kernel, then of the validity kernel."""
-    own = [render(plan, kernel) for kernel in plan.kernels]
+    own = [kernel.call.source if kernel.call else render(plan, kernel) for kernel in plan.kernels]
     return [*own, with_precision(plan.precision, _LOOK_BACK_KERNEL), with_precision(plan.precision, _VALIDITY_KERNEL)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,17 +15,13 @@ from kunbatch.errors import Diagnostics
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.guards.reversed_columns import refuse_reversed_columns
 from kunbatch.guards.unclear_days import refuse_unclear_days
-from kunbatch.pipeline.chunking import MAX_CHUNK_ROWS
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.frame_input import open_frame_tables, scan_frame
 from kunbatch.pipeline.inputs import bind_config
-from kunbatch.pipeline.options import Options, Reporter, choose_engine, default_budget_on
+from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.program import Program
-from kunbatch.pipeline.stream import memory_of_width, open_stream
-from kunbatch.resident.executor import PrecompiledEngine, is_quicker_than_compiling
-from kunbatch.resident.launcher import ResidentShape
-from kunbatch.runtime.engine import ENGINES, Engine
-from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.pipeline.stream import open_stream
+from kunbatch.runtime.engine import ENGINES
 
 
 @dataclass(frozen=True)
@@ -83,11 +79,6 @@ def _compute_columns(
     """
     engine = choose_engine(options, ENGINES, reporter)
     rows = range(len(dataset.grid.calendar))
-    memory = None
-    if precompiled := _precompiled_if_quicker(engine, program, dataset):
-        engine = precompiled
-        options = replace(options, chunk_rows=len(rows))
-        memory = memory_of_width(program.plan, dataset.reader, rows, len(dataset.grid.symbols))
     gaps = GapWatch(program, dataset, rows, sampling_step(dataset, rows))
     columns = np.empty((len(program.roots), length), program.config.settings.precision)
     has_rows_without_bars = positions is not None and len(positions) < length
@@ -95,7 +86,7 @@ def _compute_columns(
         columns.fill(np.nan)
 
     bars_done = 0
-    with open_stream(program, dataset.reader, rows, options, engine, observers=[gaps], memory=memory) as stream:
+    with open_stream(program, dataset.reader, rows, options, engine, observers=[gaps]) as stream:
         for computed in stream:
             chunk_bars = slice(bars_done, bars_done + computed.chunk.bars)
             bars_done = chunk_bars.stop
@@ -107,16 +98,3 @@ def _compute_columns(
 
     names = [result.name for result in program.formulas.columns]
     return {name: pa.array(column, mask=np.isnan(column)) for name, column in zip(names, columns, strict=True)}
-
-
-def _precompiled_if_quicker(engine: Engine, program: Program, dataset: Dataset) -> Engine | None:
-    """Return the engine with precompiled operators, if they are quicker than the plan and the whole table fits.
-
-    They take the table as one full grid. So a large, sparse table is left to the plan, which lays it out in bands.
-    """
-    shape = ResidentShape.of_full_grid(len(dataset.grid.calendar), len(dataset.grid.symbols), program.plan.precision)
-    if not (isinstance(engine, CompiledEngine) and is_quicker_than_compiling(engine, program.plan, shape)):
-        return None
-    precompiled = PrecompiledEngine(engine, program.roots, program.plan)
-    fits = shape.rows <= MAX_CHUNK_ROWS and precompiled.memory(shape) <= default_budget_on(engine)
-    return precompiled if fits else None

@@ -62,7 +62,7 @@ def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, 
 
     1. Lock the output folder, load the previous run's state, and connect to the cluster if there is one.
     2. Scan the input's keys, and refuse input that is ambiguous or incomplete.
-    3. Decide which rows to recompute. Stop here if there are none, or if this is a dry run.
+    3. Decide which rows and columns to recompute. Stop here if there are none, or if this is a dry run.
     4. Compute those rows into the staging folder, here or on the cluster, and apply the checks.
     5. Refuse losses that the user has not accepted. Then publish the files and save the manifest.
 
@@ -96,7 +96,7 @@ def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, 
         with timer.on("read"):
             job = _scan_input(program, inputs, previous, parallel_map, options, reporter, request)
 
-        # 3. Decide which rows to recompute.
+        # 3. Decide what to recompute.
         with timer.on("read"):
             recompute = _plan_recompute(job, previous, options, request)
         scheduler = scheduler or LocalScheduler(job, options, reporter, timer)
@@ -108,7 +108,7 @@ def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, 
                 record_touched_input(job.dataset, previous)
             return summarise_unwritten(job, previous, recompute, engine, timer)
 
-        guards = Guards(job, previous, request.accepted)
+        guards = Guards(job, previous, recompute, request.accepted)
         stager = Stager(job, previous, recompute, options, reporter, is_full=request.full)
         if request.dry_run:
             _check_dry_run(stager, guards, reporter, timer)

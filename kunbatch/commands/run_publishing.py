@@ -32,6 +32,10 @@ class Published:
     row_counts: Mapping[str, int]
     # The number of stored rows that were dropped, or in which a factor's value changed.
     restated_rows: int
+    # For each factor, the number of stored rows in which its value changed.
+    restated_by_factor: Mapping[str, int]
+    # Each factor's share of nulls at the output's last time.
+    last_missing: Mapping[str, float]
 
 
 def files_to_remove(output: OutputSpec, previous: PreviousRun) -> list[str]:
@@ -68,15 +72,16 @@ def publish(
     # A file in `unchanged_files` keeps its rows and factors, so it is normally not compared. If input was lost, the
     # file is compared anyway, because its last labels may have read the lost input.
     to_compare = [name for name in replaced if losses or name not in recompute.unchanged_files]
-    restated_rows = guards.count_restated(to_compare, losses)
+    findings = guards.check_staged(to_compare, losses)
     guards.refuse_stale_rows(replaced)
     job.dataset.tables.check_unchanged()
 
     previous.output.publish(to_write, to_remove, previous.written)
     untouched = job.output.files.keys() - staged.lengths.keys()
     row_counts = {**previous.lengths(untouched), **staged.lengths}
-    save_manifest(_make_manifest(job, previous.output, staged, row_counts, engine), previous.store)
-    return Published(to_write, row_counts, restated_rows)
+    manifest = _make_manifest(job, previous, staged, row_counts, engine)
+    save_manifest(manifest, previous.store)
+    return Published(to_write, row_counts, findings.restated_rows, findings.restated_by_factor, manifest.last_missing)
 
 
 def record_touched_input(dataset: Dataset, previous: PreviousRun) -> None:
@@ -112,15 +117,19 @@ def _identical_files(previous: PreviousRun, staged: TaskResult, parallel_map: Pa
 
 
 def _make_manifest(
-    job: Job, folder: OutputFolder, staged: TaskResult, row_counts: Mapping[str, int], engine: str
+    job: Job, previous: PreviousRun, staged: TaskResult, row_counts: Mapping[str, int], engine: str
 ) -> Manifest:
     """Describe the published output and its input, so that the next run can find what has changed."""
     dataset = job.dataset
     read_rows = job.read_rows
     periods = {
-        name: Period(rows.start, rows.stop, row_counts[name], signature_of(folder.folder / name))
+        name: Period(rows.start, rows.stop, row_counts[name], signature_of(previous.output.folder / name))
         for name, rows in job.output.files.items()
     }
+    last_missing = staged.last_missing
+    if last_missing is None:
+        # The last files have no bars, and the run has left the file with the last time as it was.
+        last_missing = previous.manifest.last_missing if previous.manifest else {}
     return Manifest(
         engine=engine,
         fingerprint=fingerprint(job),
@@ -134,4 +143,5 @@ def _make_manifest(
         input_record=staged.input_record,
         periods=periods,
         checkpoints=staged.checkpoints,
+        last_missing=last_missing,
     )

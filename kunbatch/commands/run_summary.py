@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kunbatch.batch.task import TaskResult
@@ -12,7 +12,7 @@ from kunbatch.guards.join_coverage import join_match_rates
 from kunbatch.incremental.invalidation import RecomputePlan
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
-from kunbatch.pipeline.summary import Summary
+from kunbatch.pipeline.summary import ColumnSummary, Summary
 from kunbatch.util.timer import Timer
 
 
@@ -23,9 +23,10 @@ def summarise_unwritten(
     planned_files = [name for name, _ in job.output.periods(recompute.rows)]
     rows_total = sum(previous.lengths().values())
     summary = _summarise_plan(job, previous, recompute, engine, timer, planned_files, rows_total)
-    # The stored match counts of the joins are current only if there is nothing to recompute.
+    # The stored match counts and shares of nulls are current only if there is nothing to recompute.
     if previous.manifest and not recompute.rows:
-        return replace(summary, joins=list(join_match_rates(job, previous.manifest.input_record)))
+        joins = list(join_match_rates(job, previous.manifest.input_record))
+        return replace(summary, joins=joins, columns=_summarise_columns(job, {}, previous.manifest.last_missing))
     return summary
 
 
@@ -47,7 +48,13 @@ def summarise_published(
         restated=published.restated_rows,
         kernels_compiled=staged.kernels_compiled,
         joins=list(join_match_rates(job, staged.input_record)),
+        columns=_summarise_columns(job, published.restated_by_factor, published.last_missing),
     )
+
+
+def _summarise_columns(job: Job, restated: Mapping[str, int], missing: Mapping[str, float]) -> list[ColumnSummary]:
+    names = [factor.name for factor in job.program.formulas.factors]
+    return [ColumnSummary(name, restated.get(name, 0), missing.get(name)) for name in names]
 
 
 def _summarise_plan(
@@ -79,4 +86,6 @@ def _summarise_plan(
         computed_from=iso_time(grid.times, recompute.stream.start) if recompute.stream else None,
         reasons=recompute.reasons,
         joins=[],
+        columns_computed=recompute.computed_columns(output),
+        columns=_summarise_columns(job, {}, {}),
     )

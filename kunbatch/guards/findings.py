@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -42,6 +43,8 @@ class Findings:
 
     # The number of rows that are removed, or in which a factor's value changes.
     restated_rows: int = 0
+    # For each factor, the number of rows in which its value changes.
+    restated_by_factor: Counter[str] = field(default_factory=Counter)
     # The columns that are dropped without being accepted, and the number of stored rows that have such columns.
     dropped_columns: list[str] = field(default_factory=list)
     rows_with_dropped_columns: int = 0
@@ -81,13 +84,16 @@ class Inspector:
     # Whether a setting that decides which input rows are bars, such as `input.where`, has changed since the state was
     # saved.
     picks_other_bars: bool
+    # The files in which the run kept the values of some columns, and the names of those columns.
+    reusing_files: Collection[str]
+    reused_columns: Collection[str]
 
     def inspect(self, job: Job, name: str) -> Findings:
         """Return what the run would remove or change in the stored file of this name."""
         with comparing(self.folder / name, job.output, job.program.config.output) as comparison:
             edited = self._edited_formulas(job.output, name, comparison)
             # The values are compared first, because comparing them also finds out which rows are removed.
-            findings, has_changed_factor = self._find_changed_values(comparison, edited)
+            findings, has_changed_factor = self._find_changed_values(name, comparison, edited)
             picks_other_bars = self._picks_other_bars(job.output, name, comparison)
             self._add_removed_rows(findings, comparison, edited, picks_other_bars)
             findings.restated_rows = int((comparison.removed | has_changed_factor).sum())
@@ -115,22 +121,24 @@ class Inspector:
             return self.picks_other_bars
         return footer_of(output.schema).get("input") != comparison.footer.get("input")
 
-    def _find_changed_values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
+    def _find_changed_values(self, name: str, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
         """Return the findings about changed values, and for each stored row whether any factor changes in it."""
         stored = comparison.stored
         findings = Findings()
         restated = RowTally(stored)
         unaccepted = RowTally(stored)
         loss_tallies = [RowTally(stored) for _ in self.losses]
-        changed_columns = comparison.compare_with_staged(self.staging) if self.staging else ()
+        unchanged = self.reused_columns if name in self.reusing_files else ()
+        changed_columns = comparison.compare_with_staged(self.staging, unchanged) if self.staging else ()
         for values in changed_columns:
             if values.is_factor:
-                restated.add(values.column, values.positions)
+                restated.add(values.column, values.is_changed)
+                findings.restated_by_factor[values.column] += int(np.count_nonzero(values.is_changed))
                 if not self.accepted.covers(values.column):
-                    unaccepted.add(values.column, values.positions)
+                    unaccepted.add(values.column, values.is_changed)
                     findings.changed_factors.append(values.column)
             for loss, tally in zip(self.losses, loss_tallies, strict=True):
-                tally.add(values.column, values.positions[_may_be_caused_by(loss, values, comparison, edited)])
+                tally.add(values.column, values.is_changed & _may_be_caused_by(loss, values, comparison, edited))
         findings.changed = unaccepted.changes(ChangeKind.FACTOR)
         for loss_index, tally in enumerate(loss_tallies):
             findings.caused_by_losses += [(loss_index, change) for change in tally.changes(ChangeKind.OTHER)]
@@ -165,8 +173,8 @@ def _is_within(rows: NDArray[np.int64], bounds: range) -> Flags:
 
 
 def _may_be_caused_by(loss: Loss, values: ChangedValues, comparison: Comparison, edited: set[str]) -> Flags:
-    """Return for each of the changed values whether the loss may have caused the change."""
-    is_affected = _is_within(comparison.stored.rows[values.positions], loss.affected.get(values.column, range(0)))
+    """Return for each stored row whether the loss may have caused a change to this column's value."""
+    is_affected = _is_within(comparison.stored.rows, loss.affected.get(values.column, range(0)))
     if loss.is_certain:
         # A stored label that was null was only waiting for new bars, so filling it in is not caused by the loss.
         return is_affected & (values.is_factor | ~values.was_null)

@@ -17,6 +17,7 @@ from kunbatch.errors import Diagnostics, UserError, listing
 from kunbatch.guards.findings import Accepted, Findings, Inspector
 from kunbatch.guards.lost_input import Loss
 from kunbatch.incremental.fingerprint import fingerprint, is_filter_edited, picks_other_bars
+from kunbatch.incremental.invalidation import RecomputePlan
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 from kunbatch.util.units import show_count
@@ -34,6 +35,7 @@ class Guards:
 
     job: Job
     previous: PreviousRun
+    recompute: RecomputePlan
     accepted: Accepted
 
     def refuse_early(self, names: Sequence[str]) -> None:
@@ -45,7 +47,7 @@ class Guards:
         findings = self._inspect(names, None, ())
         row_errors = list(self._unwanted_row_errors(findings))
         # Only the staged files show which rows a `where` removes, so the count of rows would be too low at this point.
-        # `count_restated` refuses the run later, with the full count.
+        # `check_staged` refuses the run later, with the full count.
         if row_errors and (job.program.formulas.where or job.dataset.tables.bars.where):
             return
         _raise_together([*self._dropped_column_errors(findings), *row_errors])
@@ -57,11 +59,11 @@ class Guards:
         """
         self._refuse(self._inspect(names, None, ()), ())
 
-    def count_restated(self, names: Sequence[str], losses: Sequence[Loss]) -> int:
-        """Return the number of rows that publishing the staged files would restate. Raise if that is not allowed."""
+    def check_staged(self, names: Sequence[str], losses: Sequence[Loss]) -> Findings:
+        """Return what publishing the staged files would restate. Raise an error if that is not allowed."""
         findings = self._inspect(names, self.previous.output.staging, losses)
         self._refuse(findings, losses)
-        return findings.restated_rows
+        return findings
 
     def refuse_stale_rows(self, names: Sequence[str]) -> None:
         """Refuse a run that stops at `--until` although stored rows after that day would change too."""
@@ -103,6 +105,7 @@ class Guards:
             new_fingerprint = fingerprint(self.job)
             has_new_filter = is_filter_edited(new_fingerprint, manifest.fingerprint)
             has_other_bars = picks_other_bars(new_fingerprint, manifest.fingerprint)
+        renames = self.recompute.reused.renames if self.recompute.reused else ()
         inspector = Inspector(
             folder=self.previous.output.folder,
             staging=staging,
@@ -111,6 +114,8 @@ class Guards:
             known_files=known_files,
             is_filter_edited=has_new_filter,
             picks_other_bars=has_other_bars,
+            reusing_files={name for name, _ in self.job.output.periods(self.recompute.reused_rows)},
+            reused_columns={name for name, stored_name in renames if name == stored_name},
         )
         findings = Findings()
         for file_findings in self.job.parallel_map.map(inspector.inspect, self.job, names):

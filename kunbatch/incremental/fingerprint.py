@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -12,6 +12,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from kunbatch.config import Config
 from kunbatch.data.dataset.catalog import Tables
+from kunbatch.data.dataset.columns import Column
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.dataset.time_meaning import TimeMeaning
 from kunbatch.data.keys.market_hours import MarketHours
@@ -19,6 +20,7 @@ from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.formula.lower import Formulas
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
+from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import missing_codes
 from kunbatch.version import __version__
@@ -80,6 +82,18 @@ _UNRELATED_TO_FILTER = (
     Setting.COLUMN_TABLES,
     Setting.OUTPUT_SCHEMA,
 )
+# These settings may change the values that a column is read with, but not which rows are bars. After an edit to one of
+# them, the day hashes show whether a value has changed.
+READING_SETTINGS = frozenset(
+    (
+        Setting.INPUT_COLUMNS,
+        Setting.INPUT_MISSING,
+        Setting.INPUT_COMBINE,
+        Setting.JOINS,
+        Setting.JOIN_TIME_MEANINGS,
+        Setting.COLUMN_TABLES,
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,8 @@ class Fingerprint:
     # The hash of each formula's graph, by the name of its output column.
     factors: Mapping[str, str]
     labels: Mapping[str, str]
+    # What each of a day's hashes covers, from `hashed_inputs`.
+    inputs: Sequence[str] = ()
 
 
 @cache
@@ -155,15 +171,35 @@ def join_rules(visibility: Visibility) -> list[object]:
     return [*_key_parts(source), *_filter_parts(source), *rules, period, settings.timezone, *values]
 
 
+def column_key(column: Column, *, is_kept: bool = False) -> str:
+    """Return a text that identifies an input column, and the way in which it is read."""
+    reading = str(column.type), column.is_exact, column.equals, column.rule, column.digit
+    return ascii((column.name.casefold(), is_kept, *reading))
+
+
+def hashed_inputs(dataset: Dataset) -> list[str]:
+    """Return a text for each of a day's hashes, which is the same in any run that hashes the same thing."""
+    wanted = map(column_key, dataset.wanted)
+    kept = (column_key(column, is_kept=True) for column in dataset.kept.values())
+    joins = (ascii((number, join_rules(visibility))) for number, visibility in enumerate(dataset.visibilities))
+    return ["keys", *wanted, *kept, *joins]
+
+
+def node_hashes(roots: Iterable[Node]) -> dict[Node, str]:
+    """Return a hash of the graph of each root, and of each node that they depend on."""
+    hashes: dict[Node, str] = {}
+    for node in topological(roots):
+        term = node.op.name, [hashes[arg] for arg in node.args], sorted(node.attributes.items())
+        hashes[node] = xxh3_128_hexdigest(ascii(term).encode())
+    return hashes
+
+
 def formulas_fingerprint(formulas: Formulas) -> Fingerprint:
     """Return the fingerprint of the factors, the labels, `output.where` and `checks.require`.
 
     It hashes each formula's graph. Comments, spacing, and the names and order of `let` entries have no effect.
     """
-    hashes: dict[Node, str] = {}
-    for node in topological([result.node for result in formulas.results]):
-        term = node.op.name, [hashes[arg] for arg in node.args], sorted(node.attributes.items())
-        hashes[node] = xxh3_128_hexdigest(ascii(term).encode())
+    hashes = node_hashes(result.node for result in formulas.results)
     settings = {
         Setting.OUTPUT_WHERE: ascii(formulas.where and hashes[formulas.where.node]),
         # These conditions do not affect the output, but checkpoints and day hashes include the series that they read.
@@ -212,6 +248,7 @@ def fingerprint(job: Job) -> Fingerprint:
             *_key_parts(dataset.tables.bars),
             *_time_meaning_parts(dataset.grid.meaning),
             str(dataset.grid.time_type),
+            str(dataset.grid.symbols.type),
         ],
         Setting.COLUMN_TABLES: dataset.joined_columns,
         Setting.OUTPUT_SCHEMA: [(field.name, str(field.type)) for field in output.schema],
@@ -219,7 +256,7 @@ def fingerprint(job: Job) -> Fingerprint:
     from_input = {setting: ascii(value) for setting, value in values.items()}
     formulas = formulas_fingerprint(job.program.formulas)
     settings = {**settings_fingerprint(job.program.config), **from_input, **formulas.settings}
-    return Fingerprint(settings, formulas.factors, formulas.labels)
+    return Fingerprint(settings, formulas.factors, formulas.labels, hashed_inputs(dataset))
 
 
 def changed_settings(now: Mapping[Setting, str], then: Mapping[Setting, str]) -> list[Setting]:
@@ -250,4 +287,5 @@ def describe_changes(now: Fingerprint, then: Fingerprint) -> list[str]:
     for kind, graphs, earlier in (("factor", now.factors, then.factors), ("label", now.labels, then.labels)):
         edited += [f"{kind} {name!r}" for name, graph in graphs.items() if graph != earlier.get(name)]
         removed += [f"{kind} {name!r}" for name in earlier if name not in graphs]
-    return settings + edited + removed
+    changes = settings + edited + removed
+    return changes or (["the type of an input column"] if now.inputs != then.inputs else [])

@@ -1,21 +1,22 @@
-"""Decides which output files a run must recompute, where computing starts, and why."""
+"""Decides which output files and columns a run must recompute, where computing starts, and why."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import OutputSpec
+from kunbatch.data.write.reused_columns import ReusedColumns
 from kunbatch.errors import some_of
 from kunbatch.incremental.checkpoints import Checkpoint, load_checkpoint
+from kunbatch.incremental.column_reuse import reusable_columns
 from kunbatch.incremental.fingerprint import describe_changes, fingerprint
 from kunbatch.incremental.input_diff import first_change
 from kunbatch.incremental.manifest import Manifest
 from kunbatch.incremental.previous_run import PreviousRun
-from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
@@ -42,6 +43,16 @@ class RecomputePlan:
     unchanged_files: frozenset[str] = frozenset()
     # The record names of the previous run's checkpoints that are still valid, by calendar row.
     checkpoints: Mapping[int, str] = field(default_factory=dict)
+    # After an edit: the columns that keep their stored values, and the leading part of `rows` on which they do so.
+    # Every column is computed on the later rows. `checkpoints` then hold the state from before the edit.
+    reused: ReusedColumns | None = None
+    reused_rows: range = range(0)
+
+    def computed_columns(self, output: OutputSpec) -> list[str]:
+        """Return the names of the factors and labels that are computed on any row."""
+        if not self.rows:
+            return []
+        return replace(output, reused=self.reused).from_engine if self.reused_rows == self.rows else output.computed
 
 
 def recompute_all(program: Program, output: OutputSpec, reason: str) -> RecomputePlan:
@@ -59,15 +70,22 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
     grid = job.dataset.grid
 
     # 1. Recompute everything if the previous run cannot be continued.
-    if reason := _reason_to_recompute_all(job, previous):
+    if reason := _reason_to_recompute_all(previous):
         return recompute_all(program, output, reason)
     earlier = previous.manifest
     assert earlier is not None, "a missing manifest is a reason to recompute everything"
+    now = fingerprint(job)
+    reasons = []
+    reusable = {}
+    if edits := describe_changes(now, earlier.fingerprint):
+        reasons.append(f"changed since the last run: {some_of(edits, 5)}")
+        reusable = reusable_columns(job, now, earlier.fingerprint)
+        if not reusable:
+            return recompute_all(program, output, reasons[0])
 
     # 2. Find the first change to the input. Rows before `unchanged` have the same input, and rows before `final` also
     # have the same results. `final` may be earlier, because labels look ahead into the changed rows.
-    reasons = []
-    changed_row = first_change(job, earlier, options, scratch)
+    changed_row = first_change(job, now, earlier, options, scratch)
     if changed_row is None:
         unchanged = job.read_rows.stop
         final = unchanged
@@ -82,27 +100,32 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
     if altered := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
         reasons.append(f"not as the last run left them: {some_of(altered, 3)}")
 
-    # 4. Write from the first file that is out of date. If no file is out of date but something else has changed, write
-    # only the last file.
+    # 4. Find the files that are out of date, and the checkpoints that are not. Like a label, a checkpoint's state may
+    # depend on look-ahead rows.
     final_rows = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
     outdated_starts = [rows.start for name, rows in output.files.items() if final_rows.get(name) != rows]
+    checkpoints = {row: name for row, name in earlier.checkpoints.items() if row + program.look_ahead <= unchanged}
     surplus_files = written.keys() - output.files.keys()
     if not (outdated_starts or reasons or surplus_files):
         nothing = range(output.rows.stop, output.rows.stop)
         return RecomputePlan([], nothing, nothing)
-    rows = range(min(outdated_starts, default=output.file_starts[-1]), output.rows.stop)
 
-    # 5. Resume from the latest valid checkpoint that shortens the warm-up. Like a label, a checkpoint's state may
-    # depend on look-ahead rows.
-    checkpoints = {row: name for row, name in earlier.checkpoints.items() if row + program.look_ahead <= unchanged}
-    stream = program.with_warm_up(rows)
-    candidates = {row: name for row, name in checkpoints.items() if stream.start < row <= rows.start}
-    checkpoint, damaged_rows = _load_latest(previous.store, candidates, grid)
+    # 5. After an edit, write every file, but reuse columns up to the first file that is out of date.
+    if edits:
+        whole = RecomputePlan(reasons, output.rows, program.with_warm_up(output.rows))
+        reused_rows = range(output.rows.start, min(outdated_starts, default=output.rows.stop))
+        if not reused_rows:
+            return whole
+        reused = ReusedColumns(previous.output.folder, tuple(reusable.items()))
+        return replace(whole, checkpoints=checkpoints, reused=reused, reused_rows=reused_rows)
+
+    # 6. Otherwise write from the first file that is out of date, or else only the last file. Resume from the latest
+    # checkpoint that shortens the warm-up.
+    rows = range(min(outdated_starts, default=output.file_starts[-1]), output.rows.stop)
+    stream, checkpoint, damaged_rows = find_start(job, rows, previous.store.folder, checkpoints)
     for row in damaged_rows:
         reasons.append(f"the checkpoint at {grid.days[row]} is damaged or gone")
         del checkpoints[row]
-    if checkpoint:
-        stream = range(checkpoint.row, rows.stop)
 
     unchanged_stop = min(unchanged, rows.stop)
     return RecomputePlan(
@@ -110,14 +133,15 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
         rows=rows,
         stream=stream,
         checkpoint=checkpoint,
-        unchanged_before=unchanged,
+        # If the warm-up has moved, the earlier record may not cover it.
+        unchanged_before=unchanged if job.read_rows.start == earlier.read_rows.start else 0,
         input_record=earlier.input_record,
         unchanged_files=frozenset(name for name, period in intact.items() if period.stop <= unchanged_stop),
         checkpoints=checkpoints,
     )
 
 
-def _reason_to_recompute_all(job: Job, previous: PreviousRun) -> str | None:
+def _reason_to_recompute_all(previous: PreviousRun) -> str | None:
     """Return why nothing from the previous run can be reused, or None if the run can be continued."""
     earlier = previous.manifest
     if not previous.written:
@@ -128,22 +152,23 @@ def _reason_to_recompute_all(job: Job, previous: PreviousRun) -> str | None:
     # digits. No other engine may therefore continue its files.
     if not CAPABILITIES[earlier.engine].runs_kernels:
         return f"the {earlier.engine} engine wrote last"
-    if edits := describe_changes(fingerprint(job), earlier.fingerprint):
-        return f"changed since the last run: {some_of(edits, 5)}"
     return None
 
 
-def _load_latest(store: StateStore, names: Mapping[int, str], grid: Grid) -> tuple[Checkpoint | None, list[int]]:
-    """Load the latest readable checkpoint among `names`.
+def find_start(
+    job: Job, rows: range, folder: Path, names: Mapping[int, str]
+) -> tuple[range, Checkpoint | None, list[int]]:
+    """Return the calendar rows to compute in order to write `rows`, and the checkpoint that they start from, if any.
 
-    Also return the rows of any later checkpoints that could not be read.
+    `names` are the checkpoints in `folder`, by row. Also return the rows of any that would do better but are damaged.
     """
+    stream = job.program.with_warm_up(rows)
     damaged_rows: list[int] = []
-    for row in sorted(names, reverse=True):
-        if checkpoint := load_checkpoint(store, names[row], grid.symbols):
-            return checkpoint, damaged_rows
+    for row in sorted((row for row in names if stream.start < row <= rows.start), reverse=True):
+        if checkpoint := load_checkpoint(folder / names[row], job.dataset.grid.symbols):
+            return range(row, rows.stop), checkpoint, damaged_rows
         damaged_rows.append(row)
-    return None, damaged_rows
+    return stream, None, damaged_rows
 
 
 def _describe_input_change(grid: Grid, read_rows: range, changed_row: int, earlier: Manifest) -> str:

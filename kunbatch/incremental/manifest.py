@@ -72,6 +72,8 @@ class Manifest:
     periods: Mapping[str, Period]
     # The name of each checkpoint's record, by calendar row.
     checkpoints: Mapping[int, str]
+    # Each factor's share of nulls at the output's last time. Empty if that time has no rows.
+    last_missing: Mapping[str, float]
 
     @property
     def signatures(self) -> dict[str, LocalSignature | None]:
@@ -158,9 +160,9 @@ def save_manifest(manifest: Manifest, store: StateStore) -> None:
 
 def load_manifest(store: StateStore) -> Manifest | None:
     """Return the stored manifest, or None if it is absent, damaged or from another release."""
-    if not (record := store.load_indexed()):
+    if (record := store.load_indexed()) is None:
         return None
-    header, arrays = record
-    if header["release"] != source_hash():
+    if record.header["release"] != source_hash():
         return None
-    return msgspec.convert(header["manifest"], Manifest, dec_hook=_Attachments(arrays).decode, str_keys=True)
+    attachments = _Attachments(map(record.array, range(len(record))))
+    return msgspec.convert(record.header["manifest"], Manifest, dec_hook=attachments.decode, str_keys=True)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -27,18 +28,43 @@ FORMAT = 1
 _INDEX = "kunbatch-state.json"
 _RECORD_GLOB = "kunbatch-*.arrays"
 
-# A record's JSON header, and an iterator that reads its arrays one at a time.
-Record = tuple[Any, Iterator[NDArray[Any]]]
-
 
 def _record_name(hasher: xxh3_128) -> str:
     return _RECORD_GLOB.replace("*", hasher.hexdigest())
 
 
-def _read_arrays(path: Path) -> Iterator[NDArray[Any]]:
-    with path.open("rb") as file:
-        while file.peek(1):
-            yield np.load(file, allow_pickle=False)
+class Record:
+    """A record's JSON header, and its arrays, each of which is read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offsets = []
+        with path.open("rb") as file:
+            self.header: Any = json.loads(np.load(file, allow_pickle=False).tobytes())
+            while file.peek(1):
+                self._offsets.append(file.tell())
+                npy.read_magic(file)
+                shape, _, dtype = npy.read_array_header_1_0(file)
+                file.seek(math.prod(shape) * dtype.itemsize, io.SEEK_CUR)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def array(self, number: int) -> NDArray[Any]:
+        """Read the array with this number. The first array after the header is number 0."""
+        with self.path.open("rb") as file:
+            file.seek(self._offsets[number])
+            return np.asarray(np.load(file, allow_pickle=False))
+
+
+def load_record(path: Path) -> Record | None:
+    """Return the record at a path, or None if it is absent or damaged."""
+    try:
+        with path.open("rb") as file:
+            is_intact = _record_name(hashlib.file_digest(file, xxh3_128)) == path.name
+        return Record(path) if is_intact else None
+    except OSError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -87,21 +113,10 @@ class StateStore:
             if path.name != manifest and path.name not in checkpoints:
                 path.unlink()
 
-    def load(self, name: str) -> Record | None:
-        """Return the record with this name, or None if it is absent or damaged."""
-        try:
-            with (self.folder / name).open("rb") as file:
-                if _record_name(hashlib.file_digest(file, xxh3_128)) != name:
-                    return None
-            arrays = _read_arrays(self.folder / name)
-            return json.loads(next(arrays).tobytes()), arrays
-        except OSError:
-            return None
-
     def load_indexed(self) -> Record | None:
         """Return the record that the index names, or None if it is absent, damaged or in another format."""
         try:
             index = json.loads((self.folder / _INDEX).read_bytes())
-            return self.load(index["manifest"]) if index["format"] == FORMAT else None
+            return load_record(self.folder / index["manifest"]) if index["format"] == FORMAT else None
         except (OSError, ValueError, LookupError, TypeError):
             return None

@@ -21,7 +21,7 @@ class InputRecorder(StreamObserver):
     """Counts and hashes the input of some calendar rows as a stream reads them."""
 
     def __init__(self, reader: Reader, rows: range) -> None:
-        self._hasher = InputHasher(reader.grid, rows, len(reader.visibilities))
+        self._hasher = InputHasher(reader.grid, rows, len(reader.wanted) + len(reader.kept), len(reader.visibilities))
 
     def after_read(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         self._hasher.add(chunk, columns)
@@ -52,12 +52,12 @@ def read_chunks(
 
 def read_input_record(
     program: Program, reader: Reader, rows: range, options: Options, scratch: Path | None
-) -> Generator[tuple[slice, InputRecord], None, None]:
+) -> Generator[tuple[range, InputRecord], None, None]:
     """Read these calendar rows. After each chunk, yield the chunk's rows and the input record so far."""
     recorder = InputRecorder(reader, rows)
     with closing(read_chunks(program, reader, rows, options, scratch, [recorder])) as chunks:
         for chunk in chunks:
-            yield slice(chunk.start, chunk.start + chunk.rows), recorder.input_record
+            yield range(chunk.start, chunk.start + chunk.rows), recorder.input_record
 
 
 def hash_rows(options: Options, scratch: Path | None, job: Job, rows: range) -> InputRecord:

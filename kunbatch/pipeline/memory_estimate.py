@@ -56,6 +56,12 @@ class MemoryEstimate:
         """Return the total bytes for chunks of this many rows."""
         return self.fixed + self.per_row * chunk_rows
 
+    def cells(self, rows: range) -> int:
+        """Return about how many cells a stream computes for these calendar rows."""
+        if self.bar_counts is None:
+            return len(rows) * layout.padded(self.symbols)
+        return int(self.bar_counts[rows.start : rows.stop].sum())
+
     @property
     def cell_bytes(self) -> int:
         """The bytes that each cell of a chunk adds."""
@@ -100,6 +106,13 @@ def estimate_memory(plan: Plan, symbols: int, stream_rows: int, look_ahead: int,
         longest_look_back=max(look_back_rows.values(), default=0),
         lane_bytes=state_bytes,
     )
+
+
+def with_reused_columns(memory: MemoryEstimate, columns: int, precision: str) -> MemoryEstimate:
+    """Add the memory for this many columns that the writer reads from the stored output."""
+    row_bytes = columns * np.dtype(precision).itemsize * layout.padded(memory.symbols)
+    per_row = memory.per_row + _OUTPUT_COPIES * row_bytes
+    return replace(memory, per_row=per_row, waiting_per_row=memory.waiting_per_row + row_bytes)
 
 
 def parked_bytes(plan: Plan, grid: Grid, widest_row: int, *, skips_gaps: bool) -> int:

@@ -13,6 +13,7 @@ from kunbatch.pipeline import chunking
 from kunbatch.pipeline.memory_estimate import MemoryEstimate
 from kunbatch.runtime.engine import Engine
 from kunbatch.util.machine import available_threads
+from kunbatch.util.units import show_count
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Reporter(Protocol):
     def warn(self, message: str) -> None:
         """Report a likely problem that does not stop the command."""
 
-    def progress(self, label: str, rows: int) -> AbstractContextManager[Callable[[int], None]]:
-        """Start a progress bar over `rows` calendar rows.
+    def progress(self, label: str, rows: int, unit: str = "times") -> AbstractContextManager[Callable[[int], None]]:
+        """Start a progress bar over `rows` calendar rows, or over this many of another `unit`.
 
         To advance the bar, call the yielded function with the number of rows that have just been finished.
         """
@@ -85,7 +86,14 @@ def choose_engine(options: Options, candidates: Sequence[str], reporter: Reporte
     """
     open_by_name = partial(open_candidate, options=options, least_memory=least_memory)
     _, engine = first_that_works(options.engine, candidates, open_by_name, reporter)
+    engine.show_compiling(partial(compile_progress, reporter))
     return engine
+
+
+def compile_progress(reporter: Reporter, kernels: int) -> AbstractContextManager[Callable[[int], None]]:
+    """Announce that this many kernels must be compiled, and start a progress bar over them."""
+    reporter.note(f"compiling {show_count(kernels, 'kernel')}")
+    return reporter.progress("compile", kernels, "kernels")
 
 
 def first_that_works(

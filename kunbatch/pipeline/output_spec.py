@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import date
 
 import pyarrow as pa
@@ -23,9 +24,11 @@ def make_output_spec(program: Program, dataset: Dataset) -> OutputSpec:
     has_many_rows_a_day = dataset.grid.is_intraday and not is_daily and config.input.resample != DAY
     partition = config.output.partition or ("day" if has_many_rows_a_day else "month")
     metadata = provenance(config, program.formulas, partition) | _kept_metadata(dataset)
-    return OutputSpec(
+    rows = output_rows(config, dataset)
+    last_row = dataset.grid.last_row_with_bars(rows.stop)
+    output = OutputSpec(
         grid=dataset.grid,
-        rows=output_rows(config, dataset),
+        rows=rows,
         schema=pa.schema(_fields(program, dataset, is_daily), make_footer(metadata)),
         factors=len(program.formulas.factors),
         labels=len(program.formulas.labels),
@@ -33,7 +36,9 @@ def make_output_spec(program: Program, dataset: Dataset) -> OutputSpec:
         compression=config.output.compression,
         is_daily=is_daily,
         is_filtered=bool(program.formulas.where),
+        last_row=last_row,
     )
+    return replace(output, last_row=int(output.day_ends[last_row])) if is_daily else output
 
 
 def output_rows(config: Config, dataset: Dataset, start: date | None = None, end: date | None = None) -> range:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from kunbatch.errors import Diagnostics
 from kunbatch.formula.lower import Formulas, resolve
 from kunbatch.ir.analysis import ALL_ROWS, lookaheads, lookbacks
 from kunbatch.ir.nodes import Node
-from kunbatch.plan import Plan, make_plan
+from kunbatch.plan import Plan, inputs_of, make_plan
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,16 @@ class Program:
 
     config: Config
     formulas: Formulas
+    # The inputs that the chunks have, in addition to those that the formulas read.
+    further_inputs: Sequence[Node] = ()
+
+    def without(self, names: Collection[str]) -> Program:
+        """Return the program without these factors and labels. Its plan takes the same chunks as this program's."""
+        if not names:
+            return self
+        factors = tuple(factor for factor in self.formulas.factors if factor.name not in names)
+        labels = tuple(label for label in self.formulas.labels if label.name not in names)
+        return Program(self.config, replace(self.formulas, factors=factors, labels=labels), inputs_of(self.roots))
 
     @cached_property
     def roots(self) -> list[Node]:
@@ -28,7 +39,7 @@ class Program:
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.roots, self.config.settings.precision)
+        return make_plan(self.roots, self.config.settings.precision, inputs=self.further_inputs)
 
     @cached_property
     def lookbacks(self) -> dict[Node, int]:

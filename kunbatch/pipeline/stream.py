@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -14,8 +15,8 @@ from kunbatch.data.write.end_of_day import output_reducer
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.pipeline.arrange import BandArranger, fits_full_grids, in_full_grids
 from kunbatch.pipeline.chunking import ChunkSchedule
-from kunbatch.pipeline.memory_estimate import MemoryEstimate, estimate_memory, parked_bytes
-from kunbatch.pipeline.options import Options, choose_schedule
+from kunbatch.pipeline.memory_estimate import MemoryEstimate, estimate_memory, parked_bytes, with_reused_columns
+from kunbatch.pipeline.options import Options, choose_schedule, default_budget_on
 from kunbatch.pipeline.overlap import prefetch_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import Plan
@@ -97,19 +98,24 @@ def stream_memory(plan: Plan, reader: Reader, rows: range, resume: Snapshot | No
     grid = reader.grid
     rows_before = resume.rows_before if resume else 0
     if fits_full_grids(reader, rows, resume):
-        return memory_of_width(plan, reader, rows, len(grid.symbols), rows_before)
+        return _memory_of_width(plan, reader, rows, len(grid.symbols), rows_before)
     widest_row = int(grid.bar_counts[rows.start : reader.rows_to_read(rows).stop].max(initial=1))
-    memory = memory_of_width(plan, reader, rows, widest_row, rows_before)
+    memory = _memory_of_width(plan, reader, rows, widest_row, rows_before)
     parked = parked_bytes(plan, grid, widest_row, skips_gaps=reader.skips_gaps)
     return replace(memory, fixed=memory.fixed + parked, parked=parked, bar_counts=grid.bar_counts)
 
 
-def memory_of_width(plan: Plan, reader: Reader, rows: range, width: int, rows_before: int = 0) -> MemoryEstimate:
+def _memory_of_width(plan: Plan, reader: Reader, rows: range, width: int, rows_before: int = 0) -> MemoryEstimate:
     """Estimate the memory for reading and computing these calendar rows in full grids of `width` symbols."""
     look_ahead = min(reader.look_ahead, reader.horizon - rows.start - 1)
     computing = estimate_memory(plan, width, rows_before + len(rows), look_ahead, len(reader.kept))
     fixed, per_row = reader.working_bytes(width)
     return computing + replace(computing, fixed=fixed + look_ahead * per_row, per_row=per_row, lane_bytes=0)
+
+
+def _leaves_room(memory: MemoryEstimate, schedule: ChunkSchedule, budget: int) -> bool:
+    """Return whether a stream with this estimate could have chunks at least half as long as the schedule's."""
+    return memory.total_bytes(math.ceil(schedule.chunk_rows / 2)) <= budget
 
 
 @contextmanager
@@ -134,17 +140,30 @@ def open_stream(
 
     If `output` is given, chunks end at the boundaries of its files where possible. A chunk always starts at each row in
     `breaks`. `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own
-    plan. `memory` replaces the memory estimate, for a caller that keeps extra data for each chunk. With `prefetch`,
-    another thread reads the next chunk in advance. Turn prefetching off if the caller may stop after any chunk and has
-    little work to do during the read.
+    plan. `memory` replaces the memory estimate, for a caller that keeps extra data for each chunk. Without it, the
+    engine may choose a quicker plan. With `prefetch`, another thread reads the next chunk in advance. Turn
+    prefetching off if the caller may stop after any chunk and has little work to do during the read.
     """
     plan = plan or program.plan
     timer = timer or Timer()
     rows_before = resume.rows_before if resume else 0
 
     # 1. Cut the rows into chunks that fit the memory budget.
-    memory = memory or stream_memory(plan, reader, rows, resume)
-    schedule = choose_schedule(memory, rows, options, engine, output.file_starts if output else (), breaks)
+    def estimate(plan: Plan) -> MemoryEstimate:
+        reused = len(output.reused.renames) if output and output.reused else 0
+        return with_reused_columns(stream_memory(plan, reader, rows, resume), reused, plan.precision)
+
+    def cut(memory: MemoryEstimate) -> ChunkSchedule:
+        return choose_schedule(memory, rows, options, engine, output.file_starts if output else (), breaks)
+
+    may_change_plan = memory is None
+    memory = memory or estimate(plan)
+    schedule = cut(memory)
+    if engine and may_change_plan:
+        with timer.on("compile"):
+            quicker = engine.quicker_plan(plan, memory.cells(rows), len(schedule.ranges))
+        if quicker and _leaves_room(needs := estimate(quicker), schedule, options.memory or default_budget_on(engine)):
+            plan, memory, schedule = quicker, needs, cut(needs)
     stream_rows = rows_before + len(rows) + memory.look_ahead
     widest_row = memory.symbols if schedule.band_limit else None
     shape = StreamShape(len(reader.grid.symbols), stream_rows, schedule.chunk_rows, memory.look_ahead, widest_row)

@@ -19,6 +19,17 @@ class Match:
 
 
 @dataclass(frozen=True)
+class ColumnSummary:
+    """What a run did to one factor, and how complete that factor is."""
+
+    name: str
+    # The number of stored rows in which the factor's value changed.
+    restated: int
+    # The share of the rows at the output's last time in which the factor is null. None if that is unknown.
+    missing: float | None
+
+
+@dataclass(frozen=True)
 class ClusterWork:
     """How a run with `--ray` was divided among the workers."""
 
@@ -31,6 +42,16 @@ class ClusterWork:
     replay_seconds: float
     # The part of `worker_seconds` that went to the state pre-pass.
     first_pass_seconds: float
+
+    def __add__(self, other: "ClusterWork") -> "ClusterWork":
+        """Return the work of two tasks that ran one after the other."""
+        return ClusterWork(
+            workers=max(self.workers, other.workers),
+            ranges=self.ranges + other.ranges,
+            worker_seconds=round(self.worker_seconds + other.worker_seconds, 3),
+            replay_seconds=round(self.replay_seconds + other.replay_seconds, 3),
+            first_pass_seconds=round(self.first_pass_seconds + other.first_pass_seconds, 3),
+        )
 
 
 @dataclass(frozen=True)
@@ -52,4 +73,6 @@ class Summary:
     computed_from: str | None
     reasons: Sequence[str]
     joins: Sequence[Match]
+    columns_computed: Sequence[str]
+    columns: Sequence[ColumnSummary]
     cluster: ClusterWork | None = None

@@ -61,7 +61,7 @@ class _Appends:
     def _without_filled_in_labels(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
         if changed.column not in self.labels:
             return changed
-        was_waiting = comparison.stored.rows[changed.positions] >= self.first_waiting_row
+        was_waiting = comparison.stored.rows >= self.first_waiting_row
         return changed.only(~(changed.was_null & was_waiting))
 
     def _is_appended(self, change: Change) -> bool:
@@ -197,7 +197,7 @@ class Staleness:
         manifest = self._manifest
         if not manifest or fingerprint(job) != manifest.fingerprint:
             return False
-        changed_row = first_change(job, manifest, self.options, None)
+        changed_row = first_change(job, manifest.fingerprint, manifest, self.options, None)
         scored_stop = job.dataset.grid.rows_through(self.reader.timeline.times[-1:])
         return changed_row is None or changed_row >= min(manifest.read_rows.stop, scored_stop + job.program.look_ahead)
 

@@ -17,9 +17,11 @@ from kunbatch.codegen.interface import CHUNK_DTYPE, STRIP_ROWS, TILE, pack_argum
 from kunbatch.codegen.operator_kernels import (
     FROM_GRID,
     has_variables,
+    number_operands,
     operand_series,
     operator_kernel,
     single_node_plan,
+    takes_strips,
 )
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
@@ -92,7 +94,7 @@ class KernelCall:
     def __init__(
         self, launch: Launch, launches: Iterable[LaunchFields], buffers: int, numbers: Sequence[float], scratch: Buffer
     ) -> None:
-        operands = [(0, 0.0)] * buffers + [(_whole(number), float(number)) for number in numbers]
+        operands = [(0, 0.0)] * buffers + number_operands(numbers)
         arguments = [pack_argument(fields, operands) for fields in launches]
         self._launch = launch
         self._arguments = [(argument, argument.reshape(1).view(np.uint8).data) for argument in arguments]
@@ -105,11 +107,6 @@ class KernelCall:
         for argument, memory in self._arguments:
             self._pack_into(memory, CHUNK_DTYPE.itemsize, *operands)
             self._launch(argument)
-
-
-def _whole(number: float) -> int:
-    """Return a number for an operand's integer field. A kernel reads that field only if the number is a count."""
-    return number if isinstance(number, int) else 0
 
 
 class _ResidentBand:
@@ -204,7 +201,7 @@ class OperatorLauncher:
             parts = [(ChunkExtent(bars.widest, times, times, rows_before=0, anchor=0), {"rows": times})]
         else:
             parts = [(band.extent, self._band_fields(band, node, bars)) for band in self._bands]
-        if kernel.kind is KernelKind.CELLS and not has_variables(node):
+        if takes_strips(node):
             parts = [(replace(extent, rows=math.ceil(extent.rows / STRIP_ROWS)), fields) for extent, fields in parts]
         scratch = self.scratch(max(launch_config.least_scratch(kernel, extent) for extent, _ in parts))
         launches = [

@@ -35,6 +35,8 @@ class BandBuffers:
         self._look_back_table, self.look_backs_by_kernel = layout.look_back_table(plan, look_backs)
         panel_rows = [reserved + rows for reserved in layout.reserved_look_back_rows(plan, look_backs)]
         panel_ends = np.cumsum([0, *panel_rows]) * TILE
+        # For each panel, the offset of its row 0 within a tile.
+        self.panel_starts: list[int] = (panel_ends[1:] - rows * TILE).tolist()
 
         def copy_of(values: NDArray[Any]) -> Buffer:
             buffer = allocate(values.shape, values.dtype)
@@ -44,7 +46,7 @@ class BandBuffers:
         # The keys are fields of the kernel argument, which codegen/interface.py describes.
         self._buffers = {
             "panels": allocate((width // TILE, int(panel_ends[-1])), plan.precision),
-            "panel_starts": copy_of((panel_ends[1:] - rows * TILE).astype(np.int64)),
+            "panel_starts": copy_of(np.array(self.panel_starts, np.int64)),
             "bars": allocate((rows, width), np.int32),
             "history": allocate((width,), plan.precision),
             "own_rows": allocate((width,), np.float64),

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kunbatch.chunk import Chunk, Results
 from kunbatch.ir.nodes import Node
 from kunbatch.plan import Plan
+from kunbatch.runtime.kernel_cache import CompileProgress
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,14 @@ class Engine(Protocol):
 
     def try_out(self, least_memory: int) -> None:
         """Raise EngineUnavailableError or EngineBusyError if a job that needs this much memory would fail here."""
+
+    def show_compiling(self, progress: CompileProgress) -> None:
+        """Report progress through this function whenever `prepare` has to compile."""
+        return None
+
+    def quicker_plan(self, plan: Plan, cells: int, chunks: int) -> Plan | None:
+        """Return another plan for the same results, if it would finish a stream of this size sooner."""
+        return None
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> Executor:
         """Return an executor for one stream, and compile the kernels that it needs."""

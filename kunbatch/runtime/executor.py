@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,27 +12,35 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Band, Chunk, Results
 from kunbatch.codegen import layout
-from kunbatch.codegen.interface import pack_argument
+from kunbatch.codegen.interface import STRIP_ROWS, TILE, pack_argument
+from kunbatch.codegen.operator_kernels import number_operands, takes_strips
 from kunbatch.codegen.render import sources
 from kunbatch.codegen.table_kernels import TABLE_KERNEL_KINDS, tabulate
 from kunbatch.ir.analysis import series_inputs
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
-from kunbatch.plan import Kernel, Plan
+from kunbatch.plan import Kernel, OperatorCall, Place, Plan
 from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.band_buffers import BandBuffers
 from kunbatch.runtime.device import Buffer, Device, ThreadBlock, to_device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 from kunbatch.runtime.launch_config import ChunkExtent
+from kunbatch.runtime.plan_choice import PlanChooser
 from kunbatch.runtime.stream_state import HEADROOM, FullGridState, ParkedState, StreamState
 
-# Launches a loaded kernel, given the fields of its argument.
-_LaunchWithFields = Callable[[dict[str, int]], None]
+_Operands = Sequence[tuple[int, float]]
+# Launches a loaded kernel, given the fields of its argument and, for a precompiled operator, its operands.
+_LaunchWithFields = Callable[[dict[str, int], _Operands], None]
 
 
-def build_plan(plan: Plan, compiler: kernel_cache.Compiler, at_once: int) -> list[kernel_cache.Binary]:
+def build_plan(
+    plan: Plan,
+    compiler: kernel_cache.Compiler,
+    at_once: int,
+    progress: kernel_cache.CompileProgress = kernel_cache.no_progress,
+) -> list[kernel_cache.Binary]:
     """Return the binaries of the plan's kernels, and compile those that are not cached, `at_once` at a time."""
-    return kernel_cache.build(compiler, sources(plan), at_once)
+    return kernel_cache.build(compiler, sources(plan), at_once, progress)
 
 
 class CompiledEngine(Engine, Device):
@@ -42,9 +51,18 @@ class CompiledEngine(Engine, Device):
     threads: int
     # The number of kernels that may be compiled at once.
     compilers: int
+    _progress: kernel_cache.CompileProgress | None = None
+
+    def show_compiling(self, progress: kernel_cache.CompileProgress) -> None:
+        self._progress = progress
+
+    def quicker_plan(self, plan: Plan, cells: int, chunks: int) -> Plan | None:
+        chooser = PlanChooser(self.compiler, self.compilers, self.threads if self.is_host else None)
+        return chooser.quicker_plan(plan, cells, chunks)
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> KernelExecutor:
-        return KernelExecutor(self, plan, build_plan(plan, self.compiler, self.compilers), shape)
+        binaries = build_plan(plan, self.compiler, self.compilers, self._progress or kernel_cache.no_progress)
+        return KernelExecutor(self, plan, binaries, shape)
 
 
 class _PinnedBufferPool:
@@ -93,21 +111,26 @@ class KernelExecutor:
         self._plan = plan
         self._item_bytes = np.dtype(plan.precision).itemsize
         self._has_full_grids = shape.widest_row is None
-        self.kernels_compiled = sum(not binary.cached for binary in binaries)
+        self.kernels_compiled = len({binary.path for binary in binaries if not binary.cached})
 
         blocks = launch_config.thread_blocks(shape.widest_row or shape.symbols, self._item_bytes)
         self._max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
         *plan_binaries, look_back_binary, validity_binary = binaries
-        self._launches = [
-            self._load_cell_kernel(binary)
-            if kernel.kind is KernelKind.CELLS
-            else self._load_block_kernel(binary, blocks[kernel.kind])
-            for kernel, binary in zip(plan.kernels, plan_binaries, strict=True)
-        ]
+        # Many of a plan's kernels may have the same binary, which is loaded once.
+        kinds = {binary.path: (binary, kernel.kind) for kernel, binary in zip(plan.kernels, plan_binaries, strict=True)}
+        loaded = {
+            path: self._load_cell_kernel(binary)
+            if kind is KernelKind.CELLS
+            else self._load_block_kernel(binary, blocks[kind])
+            for path, (binary, kind) in kinds.items()
+        }
+        self._launches = [loaded[binary.path] for binary in plan_binaries]
         self._exchange_look_backs = self._load_block_kernel(look_back_binary, launch_config.COPY_THREAD_BLOCK)
         self._write_validity = self._load_block_kernel(validity_binary, launch_config.COPY_THREAD_BLOCK)
         self._tables = [
-            to_device(device, tabulate(plan, kernel)[1]) if kernel.kind in TABLE_KERNEL_KINDS else None
+            to_device(device, tabulate(plan, kernel)[1])
+            if kernel.kind in TABLE_KERNEL_KINDS and not kernel.call
+            else None
             for kernel in plan.kernels
         ]
         self._calendar_columns = [_calendar_columns(plan, kernel) for kernel in plan.kernels]
@@ -124,13 +147,13 @@ class KernelExecutor:
 
     def _load_cell_kernel(self, binary: kernel_cache.Binary) -> _LaunchWithFields:
         launch = self._device.load_cell_kernel(binary)
-        return lambda fields: launch(pack_argument(fields))
+        return lambda fields, operands: launch(pack_argument(fields, operands))
 
     def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> _LaunchWithFields:
         launch = self._device.load_block_kernel(binary, block)
         max_blocks = self._device.max_thread_blocks(block)
-        return lambda fields: launch(
-            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, len(self._scratch)))
+        return lambda fields, operands: launch(
+            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, len(self._scratch)), operands)
         )
 
     def _allocate_for_full_grids(self, shape: StreamShape) -> None:
@@ -199,7 +222,7 @@ class KernelExecutor:
         outputs = host_buffer if self._outputs is None else self._outputs
 
         fields = self.launch(chunk, outputs)
-        self._write_validity(fields | launch_config.validity_launch(count, stride))
+        self._write_validity(fields | launch_config.validity_launch(count, stride), ())
         used = self._output_bytes(stride)
         self._device.download(outputs[:used], host_buffer[:used])
 
@@ -273,7 +296,7 @@ class KernelExecutor:
             elif len(chunk.cells):
                 symbols = chunk.symbols if self._has_full_grids else chunk.all_bars.widest
                 extent = ChunkExtent(symbols, chunk.all_rows, chunk.rows, rows_before=0, anchor=0)
-                self._launch_kernel(number, extent, fields | {"rows": chunk.all_rows})
+                self._launch_kernel(number, extent, fields | {"rows": chunk.all_rows}, ())
         return fields
 
     def _launch_on_band(self, number: int, band: _UploadedBand, shared: dict[str, int]) -> None:
@@ -285,14 +308,45 @@ class KernelExecutor:
         fields = shared | band.buffers.fields | {"rows": band.extent.rows, "rows_before": band.extent.rows_before}
         if self._plan.per_cell:
             fields["outputs"] += band.first_cell * self._item_bytes
-        self._launch_kernel(number, band.extent, fields)
+        self._launch_kernel(number, band.extent, fields, band.buffers.panel_starts)
         if look_backs := band.buffers.look_backs_by_kernel[number]:
             jobs = {"items": band.extent.tiles, "first_task": look_backs.start, "tasks": len(look_backs)}
-            self._exchange_look_backs(fields | jobs)
+            self._exchange_look_backs(fields | jobs, ())
 
-    def _launch_kernel(self, number: int, extent: ChunkExtent, fields: dict[str, int]) -> None:
-        for launch_fields in launch_config.launches(self._plan, self._plan.kernels[number], extent, len(self._scratch)):
-            self._launches[number](fields | launch_fields)
+    def _launch_kernel(
+        self, number: int, extent: ChunkExtent, fields: dict[str, int], panel_starts: Sequence[int]
+    ) -> None:
+        plan = self._plan
+        kernel = plan.kernels[number]
+        operands: _Operands = ()
+        if kernel.call:
+            (node,) = kernel.nodes
+            operands = self._operands(kernel.call, fields, panel_starts)
+            fields = fields | {"writes_column": bool(kernel.columns.stores or kernel.writes)}
+            if node in plan.states:
+                # The operator takes its state from the first row.
+                fields["states"] += plan.states[node] * fields["tiles"] * TILE * np.dtype(np.float64).itemsize
+            if takes_strips(node):
+                strips, own_strips = (math.ceil(rows / STRIP_ROWS) for rows in (extent.rows, extent.own_rows))
+                extent = replace(extent, rows=strips, own_rows=own_strips)
+        for launch_fields in launch_config.launches(plan, kernel, extent, len(self._scratch)):
+            self._launches[number](fields | launch_fields, operands)
+
+    def _operands(self, call: OperatorCall, fields: dict[str, int], panel_starts: Sequence[int]) -> _Operands:
+        """Return the operands of a precompiled operator. It finds an output by its distance from the columns."""
+        operands: list[tuple[int, float]] = []
+        for place, number in call.buffers:
+            match place:
+                case Place.PANEL:
+                    operands.append((panel_starts[int(number)], 0))
+                case Place.COLUMN:
+                    operands.append((int(number) * fields["column_stride"], 0))
+                case Place.OUTPUT:
+                    first_output = (fields["outputs"] - fields["columns"]) // self._item_bytes
+                    operands.append((first_output + int(number) * fields["output_stride"], 0))
+                case Place.CONSTANT:
+                    operands.append((-1, number))
+        return operands + number_operands(call.numbers)
 
 
 def _calendar_columns(plan: Plan, kernel: Kernel) -> list[int]:

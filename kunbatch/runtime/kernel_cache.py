@@ -7,8 +7,9 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +21,9 @@ from kunbatch.config.paths import expand_home
 from kunbatch.errors import MachineError
 
 SHARED_HEADERS = Path(__file__).parent.parent / "codegen" / "include"
+# Given a number of kernels that must be compiled, shows progress through them. It yields a callback that takes the
+# number of kernels just finished.
+CompileProgress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
 
 
 class Compiler(Protocol):
@@ -61,41 +65,71 @@ def cache_folder() -> Path:
     return expand_home(os.environ.get("KUNBATCH_CACHE") or platformdirs.user_cache_path("kunbatch")).absolute()
 
 
-def build(compiler: Compiler, sources: Sequence[str], at_once: int) -> list[Binary]:
+def no_progress(kernels: int) -> AbstractContextManager[Callable[[int], None]]:
+    """Show nothing while kernels are compiled."""
+    return nullcontext(lambda count: None)
+
+
+def build(
+    compiler: Compiler, sources: Sequence[str], at_once: int, progress: CompileProgress = no_progress
+) -> list[Binary]:
     """Return a binary for each source, and compile those that are not cached, `at_once` at a time."""
-    distinct = list(dict.fromkeys(sources))
-    with ThreadPoolExecutor(at_once) as pool:
-        built = dict(zip(distinct, pool.map(lambda source: _build(compiler, source), distinct), strict=True))
-    return [built[source] for source in sources]
+    paths = binary_paths(compiler, sources)
+    binaries = {source: binary for source, path in paths.items() if (binary := _load(path, source))}
+    # The longest go first, so that no compiler starts on a long one when the others are about to finish.
+    missing = sorted(paths.keys() - binaries.keys(), key=len, reverse=True)
+    if missing:
+        with progress(len(missing)) as advance, ThreadPoolExecutor(at_once) as pool:
+            futures = [pool.submit(_compile, compiler, source, paths[source]) for source in missing]
+            try:
+                for future in as_completed(futures):
+                    binaries[future.result().source] = future.result()
+                    advance(1)
+            finally:
+                pool.shutdown(cancel_futures=True)
+    return [binaries[source] for source in sources]
 
 
 def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def binary_path(compiler: Compiler, source: str) -> Path:
-    """Return the path at which the cache keeps a kernel's binary, whether or not it is there yet."""
-    key = _sha256(json.dumps([source, compiler.identity, compiler.headers]).encode())
-    return cache_folder() / f"{key}{compiler.suffixes[1]}"
+def binary_paths(compiler: Compiler, sources: Iterable[str]) -> dict[str, Path]:
+    """Return the path at which the cache keeps each distinct source's binary, whether or not it is there yet."""
+    folder = cache_folder()
+    shared = _sha256(json.dumps([compiler.identity, compiler.headers]).encode())
+    _, suffix = compiler.suffixes
+    return {source: folder / f"{_sha256((shared + source).encode())}{suffix}" for source in dict.fromkeys(sources)}
 
 
-def _build(compiler: Compiler, source: str) -> Binary:
-    path = binary_path(compiler, source)
-    record_path = path.with_suffix(".json")
-    try:
-        record = json.loads(record_path.read_bytes())
+def _load(path: Path, source: str) -> Binary | None:
+    """Return the binary at a path in the cache, or None if it is absent or damaged."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        record = json.loads(path.with_suffix(".json").read_bytes())
         if record["sha256"] == _sha256(path.read_bytes()):
             return Binary(path, source, dict(record["resources"]), float(record["seconds"]), cached=True)
-    except (OSError, ValueError, LookupError, TypeError):
-        pass  # The entry is absent or damaged. Either way, it is built again.
+    return None
 
+
+def _compile(compiler: Compiler, source: str, path: Path) -> Binary:
     start = time.perf_counter()
     binary, resources = compiler.compile(source)
     seconds = time.perf_counter() - start
     _write_atomically(path, binary)
     record = {"sha256": _sha256(binary), "resources": resources, "seconds": seconds}
-    _write_atomically(record_path, json.dumps(record).encode())
+    _write_atomically(path.with_suffix(".json"), json.dumps(record).encode())
     return Binary(path, source, resources, seconds, cached=False)
+
+
+def add_to_total(paths: Iterable[Path], seconds: float) -> float:
+    """Add to the time that all runs have lost for want of this set of binaries, and return the new total."""
+    path = cache_folder() / "waiting" / _sha256("".join(sorted(path.name for path in paths)).encode())
+    with suppress(OSError, ValueError):
+        seconds += float(path.read_bytes())
+    # A cache that is only read may hold the precompiled operators, and they still work then.
+    with suppress(MachineError):
+        _write_atomically(path, repr(seconds).encode())
+    return seconds
 
 
 def _write_atomically(path: Path, data: bytes) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import day, ragged_market, read_folder
+from helpers import day, ragged_market, read_folder, using_operators
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ WINDOWS = {
     "short": "ts_std(close, n) / ts_mean(delay(close, 2), 7)",
     "long": "ts_corr(close, volume, 70) + ts_median(signed, 90)",
     "beyond_a_short_look_back_buffer": "ts_mean(close, 270) - fill(delay(close, 260), 0)",
-    "since_listing": "ts_sum(1, 30) + ts_argmax(close, 20)",
+    "since_listing": "ts_sum(fill(close, 1) * 0 + 1, 30) + ts_argmax(close, 20)",
     "cross_section": "ts_sum(rank(delta(close, 1), by=sector), 3) + zscore(volume)",
 }
 RECURSIVE = {
@@ -42,12 +42,24 @@ JOINED_TABLES = {
 SESSION = {"stamp": "start", "session": "10:00-12:00"}
 RESAMPLED = SESSION | {"resample": "90m", "combine": {"signed": "sum"}, "missing": {"signed": [3]}}
 LOOK_AHEAD = 4
+# What an edit may add. They share terms with the jobs' own factors, need longer look-backs, and read a new column.
+EDITED_FACTORS = [
+    *(WINDOWS["short"], WINDOWS["long"], RECURSIVE["smooth"]),
+    *(
+        "ts_mean(delay(close, 2), 40) + ts_max(fill(close, 0), 9)",
+        "ema(ts_mean(close, 270), 3)",
+        "close - 1",
+        "ts_sum(1, 30)",
+    ),
+    *("ts_sum(rank(delta(close, 1), by=sector), 11)", "ts_rank(wild, 12)", "cumsum(fill(volume, 1))"),
+]
+EDITED_LABELS = [*LABELS.values(), "ts_sum(lead(volume, 1), 3)"]
 # By name: how the input is split, whether it has three bars a day, and the config's own keys.
 JOBS = {
     "windows": ("month", False, {"factors": WINDOWS, "labels": LABELS}),
     "recursive": ("one", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS | {"y": "ema(lead(close, 3), 4)"}}),
     "skipping": ("symbol", False, {"factors": WINDOWS | RECURSIVE, "labels": LABELS, "gaps": "skip"}),
-    "intraday": ("day", True, {"factors": WINDOWS | RECURSIVE, "labels": LABELS}),
+    "intraday": ("day", True, {"factors": WINDOWS | RECURSIVE | {"constant": "ts_sum(1, 30)"}, "labels": LABELS}),
     "no-labels": ("month", False, {"factors": {"short": WINDOWS["short"], "cross_section": WINDOWS["cross_section"]}}),
     "joins": ("month", False, {"factors": JOINED, "labels": LABELS, "joins": JOINS}),
     "joins-in-windows": ("symbol", False, {"factors": {"f": "delay(fill(event, filed), 2) + level"}, "joins": JOINS}),
@@ -62,6 +74,11 @@ class History:
         self.project, self.engines, self.rng, self.in_process = project, engines, rng, in_process
         self.layout, self.intraday, keys = JOBS[name]
         self.keys = {"gaps": "missing"} | keys | {"params": {"n": 5}, "coverage": 0.5, "output": {"keep": ["sector"]}}
+        self.keys |= {kind: dict(keys.get(kind, {})) for kind in ("factors", "labels")}
+        self.columns_named = 0
+        # The options that accept the loss of the columns which tonight's edit drops.
+        self.accepted = []
+        self.has_new_label = False
         market = ragged_market(ROWS, 34, rng.randrange(1000))
         self.row = (market["date"].to_numpy() - np.datetime64(day(0))).astype(int)
         self.symbol = market["symbol"].to_numpy()
@@ -136,7 +153,8 @@ class History:
         if may_use_workers and self.rng.random() < 0.4:
             options += self.in_process(self.rng.randint(2, 6))
         sizes = self.rng.choice([[], [], ["--chunk-rows", self.rng.randint(5, 40)]])
-        return self.project.night(*options, *sizes, engine=self.rng.choice(self.engines))
+        with using_operators(self.rng.random() < 0.5):
+            return self.project.night(*options, *sizes, *self.accepted, engine=self.rng.choice(self.engines))
 
     def some_bar(self, among):
         """Pick a bar at random, most often a recent one."""
@@ -148,8 +166,10 @@ class History:
         seen = np.unique(self.row[self.delivered & self.in_session])
         self.now = min(ROWS, self.now + self.rng.choice([1, 1, 1, 2, 9, 31]))
         summary = self.night(may_use_workers=False)
-        # A new bar may then go into a row that is written.
-        if self.is_daily:
+        has_new_label, self.has_new_label = self.has_new_label, False
+        # With `every: day`, a new bar may go into a row that is written. A label that looks further ahead needs an
+        # earlier checkpoint than the runs before it kept.
+        if self.is_daily or has_new_label:
             return
         unit = self.keys["output"].get("partition", "day" if self.intraday else "month")
         periods = np.array([self.day(row) for row in seen], f"datetime64[{unit[0].upper()}]")
@@ -219,6 +239,44 @@ class History:
         accepted = {"keep": ["--accept", "volume", "--accept", "sector"], "n": [], "partition": []}
         self.night(*accepted.get(key, ["--accept-rows"]))
 
+    def edit_columns(self):
+        """Add, edit, rename and drop columns. Sometimes the same night also brings new bars or a correction."""
+        before = self.keys["factors"] | self.keys["labels"]
+        for _ in range(self.rng.choice([1, 1, 3])):
+            self._edit_a_column()
+        after = self.keys["factors"] | self.keys["labels"]
+        self.accepted = [word for name in before.keys() - after.keys() for word in ("--accept", name)]
+        match self.rng.choice(["alone", "alone", "new bars", "correction"]):
+            case "alone":
+                self._night_after_an_edit({name for name, formula in after.items() if formula not in before.values()})
+            case "new bars":
+                self.now = min(ROWS, self.now + self.rng.choice([1, 9, 31]))
+                self.night()
+            case "correction":
+                self.correct()
+        self.accepted = []
+
+    def _edit_a_column(self):
+        kind, formulas = self.rng.choice([("factors", EDITED_FACTORS)] * 3 + [("labels", EDITED_LABELS)])
+        columns = self.keys[kind]
+        self.has_new_label |= kind == "labels"
+        self.columns_named += 1
+        new_name = f"column{self.columns_named}"
+        action = self.rng.choice(["add", "edit", "rename", "drop"]) if len(columns) > 1 else "add"
+        name = new_name if action == "add" else self.rng.choice(list(columns))
+        if action == "rename":
+            columns[new_name] = columns.pop(name)
+        elif action == "drop":
+            del columns[name]
+        else:
+            columns[name] = self.rng.choice(formulas)
+
+    def _night_after_an_edit(self, new_columns):
+        summary = self.night()
+        # With `start` or `end`, an edit may move the first or the last row that is read, as new input does.
+        if not self.keys["output"].keys() & {"start", "end", "mask"}:
+            assert set(summary["columns_computed"]) == new_columns
+
     def do_nothing(self):
         self.comment += "# A remark.\n"
         self.files = dict.fromkeys(self.files, pa.table({})) if self.rng.random() < 0.5 else self.files
@@ -251,13 +309,13 @@ class History:
         self.night()
 
 
-EVENTS = Counter(append=7, correct=3, come_late=3, list_a_symbol=2, remove=2, edit=3)
+EVENTS = Counter(append=7, correct=3, come_late=3, list_a_symbol=2, remove=2, edit=3, edit_columns=5)
 EVENTS += Counter(do_nothing=1, lose_state=2, lose_a_file=1, catch_up=1, change_a_join=3)
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_any_history_is_bit_identical_to_a_first_run(project, engine, in_process, job, seed):
-    """With a GPU, the engine changes between nights. Some nights run on several workers."""
+    """With a GPU, the engine changes between nights. Some nights use several workers, or precompiled operators."""
     rng = random.Random(f"{job} {seed}")
     history = History(project, job, list(dict.fromkeys([engine, "cpu"])), rng, in_process)
     history.night()

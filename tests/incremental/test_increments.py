@@ -137,7 +137,7 @@ def test_a_checkpoint_that_has_read_a_corrected_row_for_a_label_is_taken_again(j
 def test_no_checkpoint_is_taken_during_a_warm_up(job):
     job.edit(factors=["ts_mean(close, 40)"], labels={}).night()
     for path in job.state.glob("*.arrays"):
-        if "row" in store.StateStore(job.state, None).load(path.name)[0]:
+        if "row" in store.load_record(path).header:
             path.unlink()
     # April starts inside May's warm-up.
     assert job.deliver(101).night()["computed_from"] == str(day(MAY - 39))

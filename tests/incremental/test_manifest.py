@@ -50,7 +50,9 @@ def random_manifest(files=12, symbols=SYMBOLS, joins=1, folder="行情"):
     counts = random.integers(100, size=(1 + joins, 30), dtype=np.int32)
     return Manifest(
         engine="cpu",
-        fingerprint=Fingerprint({setting: setting.name for setting in Setting}, {"b": "1", "a": "2"}, {"next": "3"}),
+        fingerprint=Fingerprint(
+            {setting: setting.name for setting in Setting}, {"b": "1", "a": "2"}, {"next": "3"}, ["keys"]
+        ),
         keys_fingerprint="keys",
         key_index=KeyIndex(keys, times(30), times(30), symbols, times(len(symbols)), times(30)),
         joins=[{"sectors.parquet": FileKeys((1, 2, 3), [span()])} for _ in range(joins)],
@@ -58,9 +60,10 @@ def random_manifest(files=12, symbols=SYMBOLS, joins=1, folder="行情"):
         footers=footers,
         read_rows=range(3, 30),
         calendar=times(30),
-        input_record=InputRecord(counts[0], counts[1:], random.integers(2**64, size=30, dtype=np.uint64)),
+        input_record=InputRecord(counts[0], counts[1:], times(9), random.integers(2**64, size=(9, 3), dtype=np.uint64)),
         periods={"2024-01.parquet": Period(3, 20, 51, "1 2"), "2024-02.parquet": Period(20, 30, 30, None)},
         checkpoints={20: "kunbatch-0.arrays"},
+        last_missing={"b": 0.25, "a": 0.0},
     )
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_bit_identical, cli, compute_in_market, day, read_folder, slow_except
+from helpers import assert_bit_identical, cli, compute_in_market, day, read_folder, slow_except, using_operators
 from sparse_markets import CONFIGS, LABELS, RECURSIVE, bars_of, churning_mask, sparse_mask, time_of
 
 import kunbatch
+from kunbatch.codegen.operator_plan import operator_plan
 from kunbatch.config import Overrides
 from kunbatch.errors import UserError
 from kunbatch.ops.views.rolling import Windows
@@ -86,6 +87,22 @@ def test_bands_are_bit_identical_to_full_grids(project, engine, name, seed):
     for options in ([], ["--chunk-rows", 11 + seed, "--threads", 3], ["--memory", tight_budget(project)]):
         assert_bit_identical(project.run(*options, engine=engine), expected)
     assert_bit_identical(compute_in_market(project, engine), expected)
+
+
+@pytest.mark.slow
+@each_config
+def test_precompiled_operators_in_bands_are_bit_identical(project, engine, name):
+    project.bars(MARKET)
+    config = CONFIGS[name]
+    factors = {
+        name: formula
+        for name, formula in config["factors"].items()
+        if operator_plan(project.config(factors=[formula]).program().plan)
+    }
+    expected = project.config(**config | {"factors": factors}).run(engine=engine)
+    assert operator_plan(project.program().plan)
+    with using_operators():
+        assert_bit_identical(project.run("--chunk-rows", 11, engine=engine), expected)
 
 
 @pytest.mark.parametrize("name", slow_except(CONFIGS, "recursive"))

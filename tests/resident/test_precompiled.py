@@ -1,8 +1,6 @@
 """The precompiled operators are bit-identical to the fused kernels, and a new formula compiles nothing."""
 
-import os
 import random
-from pathlib import Path
 
 import pytest
 from helpers import assert_bit_identical, compute_in_market, ragged_market, slow_case
@@ -14,10 +12,7 @@ from kunbatch.config import libraries
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.specs import Kind
-from kunbatch.pipeline.options import open_engine
 from kunbatch.resident.evaluator import WORKING_SLOTS
-from kunbatch.resident.executor import is_quicker_than_compiling
-from kunbatch.resident.launcher import ResidentShape
 from kunbatch.resident.steps import COLUMN_COPY, GRID_COPY, PANEL_COPY, slots_needed
 from kunbatch.runtime.kernel_cache import build
 
@@ -33,10 +28,6 @@ def assert_market_equals_run(project, engine, table, formulas, **keys):
     written = project.config(factors=formulas, **keys).run("--chunk-rows", 97, engine=engine)
     assert sum(column.null_count < len(written) for column in written.columns[2:]) > len(formulas) / 2
     assert_bit_identical(compute_in_market(project, engine), written)
-
-
-def cached_files():
-    return set(Path(os.environ["KUNBATCH_CACHE"]).glob("*.json"))
 
 
 def test_a_few_formulas_equal_a_run(project, engine, market):
@@ -124,41 +115,6 @@ def test_a_deep_formula_needs_few_slots(project):
     nested = "".join(f"delay(close, {n}) - (" for n in range(1, 500)) + "close" + ")" * 499
     (node,) = project.config(factors={"f": nested}).nodes().values()
     assert slots_needed(node) <= 4
-
-
-def test_compute_compiles_nothing_for_a_new_window_or_constant(engine, market, tmp_path, monkeypatch):
-    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path))
-    kunbatch.compute(market, {"f": "ts_sum(close, 5) + 1"}, engine=engine)
-    before = cached_files()
-    for n in (7, 100):
-        result = kunbatch.compute(market, {"f": f"{n} + ts_sum(volume, {n})"}, engine=engine)
-        assert result["f"].null_count < len(market)
-    assert before and cached_files() == before
-
-
-def test_compute_uses_fused_kernels_that_are_compiled_already(project, engine, market, tmp_path, monkeypatch):
-    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
-    project.bars(market)
-    written = project.config(factors={"f": "close * 2"}).run(engine=engine)
-    before = cached_files()
-    assert_bit_identical(kunbatch.compute(market, {"f": "close * 2"}, engine=engine), written)
-    assert before and cached_files() == before
-
-
-def test_a_plan_that_is_used_again_and_again_is_compiled(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
-    plan = project.config(factors={"f": "ts_mean(close, 17) * 3"}).program().plan
-    engine = open_engine("cpu", 1)
-    choices = [
-        is_quicker_than_compiling(engine, plan, ResidentShape.of_full_grid(2520, 500, "float32")) for _ in range(500)
-    ]
-    assert choices[0] and not choices[-1] and choices == sorted(choices, reverse=True)
-
-
-def test_a_library_is_compiled_if_its_operators_are_not(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
-    plan = project.config(include=["alpha158"]).program().plan
-    assert not is_quicker_than_compiling(open_engine("cpu", 2), plan, ResidentShape.of_full_grid(2520, 30, "float32"))
 
 
 @pytest.mark.slow

@@ -20,12 +20,14 @@ from typer.testing import CliRunner
 import kunbatch
 from kunbatch.api.arguments import LogReporter
 from kunbatch.cli import app
+from kunbatch.codegen.operator_plan import operator_plan
 from kunbatch.config import Overrides
 from kunbatch.market.candidates import own_candidates
 from kunbatch.market.open_market import OpenMarket
 from kunbatch.market.opening import open_files
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import load_program
+from kunbatch.runtime.executor import CompiledEngine
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
@@ -96,6 +98,15 @@ def one_time(**columns):
     return pa.table({"date": [day(0)] * count, "symbol": [f"S{number:06}" for number in range(count)], **columns})
 
 
+def using_operators(is_precompiled=True):
+    """Return a context in which this process's streams use the precompiled operators if they can, or never do."""
+
+    def choose(engine, plan, cells, chunks):
+        return operator_plan(plan) if is_precompiled else None
+
+    return mock.patch.object(CompiledEngine, "quicker_plan", choose)
+
+
 def evaluate(engine, table, formulas, **keys):
     """Compute formulas in memory, and return each formula's values in the order of the table's rows.
 
@@ -104,9 +115,7 @@ def evaluate(engine, table, formulas, **keys):
     """
 
     def compute(is_precompiled):
-        # Otherwise the choice would depend on which kernels earlier tests have left in the cache.
-        choice = mock.patch("kunbatch.commands.compute.is_quicker_than_compiling", return_value=is_precompiled)
-        with choice, unittest.TestCase().assertLogs("kunbatch") as logs:
+        with using_operators(is_precompiled), unittest.TestCase().assertLogs("kunbatch") as logs:
             result = kunbatch.compute(table, {f"= {formula}": formula for formula in formulas}, engine=engine, **keys)
         assert any(record.message.startswith(f"engine: {engine} ") for record in logs.records), logs.output
         return {formula: result[f"= {formula}"].to_pylist() for formula in formulas}

@@ -1,7 +1,7 @@
 // What the precompiled operators need beyond the fused kernels: reading operands, and walks of any length.
 //
-// Operand 0 is the result. The operator's series follow it, and then its numbers. A panel here has no look-back rows,
-// because the chunk is the whole market.
+// Operand 0 is the result. The operator's series follow it, and then its numbers. A panel has look-back rows only if
+// the chunk continues a stream, so nothing here reads further back than the stream's first row.
 #pragma once
 #include "cell.h"
 #include "order.h"
@@ -27,7 +27,7 @@ struct Strip {
 
   FN Strip(const Chunk& chunk, int step, int symbol) : chunk(chunk), first_row(step * STRIP_ROWS), symbol(symbol) {}
   FN bool has_row(int k) const { return first_row + k < chunk.rows; }
-  // Returns the k-th cell, or the market's last row if the strip goes past it.
+  // Returns the k-th cell, or the chunk's last row if the strip goes past it.
   FN Cell cell(int k) const { return Cell(chunk, has_row(k) ? first_row + k : chunk.rows - 1, symbol); }
 
   // Stores compute(cell) for each cell. All the loads come before the first store, so they overlap.
@@ -58,15 +58,17 @@ struct WindowNumbers {
 // because each cell then sees what the cell before it saw.
 template <int COUNT> struct SlidingRows {
   Stored from_first;
-  int first_row;
+  // The greatest age that the first cell's window has in the stream.
+  int oldest;
   real seen[COUNT];
 
-  FN SlidingRows(const Strip& strip, int panel) : from_first(strip.cell(0).panel(panel)), first_row(strip.first_row) {
+  FN SlidingRows(const Strip& strip, int panel, int length)
+      : from_first(strip.cell(0).panel(panel)), oldest(strip.cell(0).at_most(length) - 1) {
     UNROLL for (int k = 0; k < COUNT; k++) seen[k] = strip.cell(k).panel(panel)(0);
   }
   FN void move_to(int age) {
     UNROLL for (int k = COUNT - 1; k > 0; k--) seen[k] = seen[k - 1];
-    seen[0] = age <= first_row ? from_first(age) : missing();
+    seen[0] = age <= oldest ? from_first(age) : missing();
   }
 };
 
@@ -103,10 +105,10 @@ FN void walk_cells(Offsets<K...>, const Strip& strip, const WindowNumbers& n, Re
   const int depth = strip.cell(COUNT - 1).at_most(n.length);
   if (n.min_periods == n.length) {
     AllPresent<real> all[] = {(void(K), AllPresent<real>())...};
-    add_rows<AllRows>(depth, sums, all, SlidingRows<COUNT>(strip, panels)...);
+    add_rows<AllRows>(depth, sums, all, SlidingRows<COUNT>(strip, panels, n.length)...);
     UNROLL for (int k = 0; k < COUNT; k++) counts[k].values = or_zero(all[k].holds(), real(depth));
   } else {
-    add_rows<PresentRows>(depth, sums, counts, SlidingRows<COUNT>(strip, panels)...);
+    add_rows<PresentRows>(depth, sums, counts, SlidingRows<COUNT>(strip, panels, n.length)...);
   }
   UNROLL for (int k = 0; k < COUNT; k++) {
     if (!strip.has_row(k)) break;

@@ -1,16 +1,16 @@
 """Builds the input record, the row counts and day hashes that let a later run detect changed input.
 
-A day's hash covers its bars as the run reads them. The hash does not depend on how the input is split into files or
-chunks, nor on symbols that have no bar on that day. The hashes are stored, so a change to the code must not alter the
-bytes that are hashed.
+A day has a hash of its bars' keys, a hash for each column as the run reads it, and a hash of the bars that each join
+matched. So two runs that read different columns can still compare those that both read. No hash depends on how the
+input is split into files or chunks, nor on symbols that have no bar on that day.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,46 +33,67 @@ class InputRecord:
     bar_counts: NDArray[np.int32]
     # For each join and calendar row, the number of bars that the join matched.
     match_counts: NDArray[np.int32]
-    # For the last calendar row of each day, the day's hash. Other rows hold 0.
+    # The last calendar row of each day that was hashed.
+    day_ends: NDArray[np.int64]
+    # For each of those days: the hash of the keys, and then one for each of the reader's columns and joins.
     hashes: NDArray[np.uint64]
 
     @classmethod
-    def blank(cls, rows: int, joins: int) -> InputRecord:
-        """Return a record of zeros for this number of calendar rows and joins."""
-        return cls(np.zeros(rows, np.int32), np.zeros((joins, rows), np.int32), np.zeros(rows, np.uint64))
+    def blank(cls, rows: int, columns: int, joins: int) -> InputRecord:
+        """Return a record of this many calendar rows, with counts of 0 and no hashed day."""
+        hashes = np.empty((0, 1 + columns + joins), np.uint64)
+        return cls(np.zeros(rows, np.int32), np.zeros((joins, rows), np.int32), np.empty(0, np.int64), hashes)
 
     @classmethod
     def concatenate(cls, parts: Sequence[InputRecord]) -> InputRecord:
         """Concatenate the records of consecutive ranges of calendar rows."""
+        starts = accumulate((len(part.bar_counts) for part in parts), initial=0)
         return cls(
             np.concatenate([part.bar_counts for part in parts]),
             np.concatenate([part.match_counts for part in parts], axis=-1),
+            np.concatenate([part.day_ends + start for part, start in zip(parts, starts, strict=False)]),
             np.concatenate([part.hashes for part in parts]),
         )
 
     def part(self, rows: range) -> InputRecord:
-        """Return the record of only these calendar rows."""
+        """Return the record of only these calendar rows, which it numbers from 0."""
         selected = slice(rows.start, rows.stop)
-        return InputRecord(self.bar_counts[selected], self.match_counts[:, selected], self.hashes[selected])
+        days = slice(*self.day_ends.searchsorted([rows.start, rows.stop]))
+        day_ends = self.day_ends[days] - rows.start
+        return InputRecord(self.bar_counts[selected], self.match_counts[:, selected], day_ends, self.hashes[days])
+
+    def with_hashes(self, positions: Sequence[int]) -> InputRecord:
+        """Return the record with only these of each day's hashes."""
+        return replace(self, hashes=self.hashes[:, positions])
+
+    def first_difference(self, other: InputRecord) -> int | None:
+        """Return the first row on which the records' days end differently or with other hashes, or None."""
+        common, own, others = np.intersect1d(self.day_ends, other.day_ends, return_indices=True)
+        has_other_hashes = (self.hashes[own] != other.hashes[others]).any(axis=1)
+        rows = np.concatenate([common[has_other_hashes], np.setxor1d(self.day_ends, other.day_ends)])
+        return int(rows.min()) if len(rows) else None
 
 
 class InputHasher:
     """Fills in an input record for `rows` from consecutive chunks."""
 
-    def __init__(self, grid: Grid, rows: range, joins: int) -> None:
-        self.input_record = InputRecord.blank(rows.stop, joins)
+    def __init__(self, grid: Grid, rows: range, columns: int, joins: int) -> None:
         # The first calendar row that has not been added yet.
         self._next_row = rows.start
         self._ends_day = np.append(grid.ends_day[: max(rows.stop - 1, 0)], True)
+        day_ends = np.flatnonzero(self._ends_day[rows.start : rows.stop]) + rows.start
+        hashes = np.zeros((len(day_ends), 1 + columns + joins), np.uint64)
+        self.input_record = replace(InputRecord.blank(rows.stop, columns, joins), day_ends=day_ends, hashes=hashes)
+        self._days_done = 0
         # Days and local times are hashed too. A corrected calendar or UTC offset can move a bar to another day or time
         # of day without changing its values.
         self._calendar_columns = [grid.days.view(np.int64), grid.local_times.view(np.int64)]
         self._symbol_hashes = np.array(
             [xxh3_64_intdigest(str(symbol).encode()) for symbol in grid.symbols.to_pylist()], np.uint64
         )
-        # The running hashes of the current day, by column and by the column's buffer. A day may continue in the next
-        # chunk, so a single hash over all columns would depend on the chunk boundaries.
-        self._running_hashes: defaultdict[tuple[int, int], xxh3_64] = defaultdict(xxh3_64)
+        # For each of the current day's hashes, a running hash of each of its buffers. A day may continue in the next
+        # chunk, so a single hash over several buffers would depend on the chunk boundaries.
+        self._running_hashes: list[defaultdict[int, xxh3_64]] = [defaultdict(xxh3_64) for _ in range(hashes.shape[1])]
 
     def add(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         """Count and hash a chunk's rows, including its look-ahead rows. Rows that were already added are skipped.
@@ -96,16 +117,13 @@ class InputHasher:
         for day_start, day_stop in pairwise([first, *day_starts.tolist(), stop]):
             rows = slice(day_start - chunk.start, day_stop - chunk.start)
             bars = slice(row_starts[rows.start], row_starts[rows.stop])
-            day_columns = [
-                symbol_sums[rows],
-                *(column[day_start:day_stop] for column in self._calendar_columns),
-                *(column[bars] for column in columns),
-            ]
-            for column_index, values in enumerate(day_columns):
-                for buffer_index, buffer in enumerate(_buffers_to_hash(values)):
-                    self._running_hashes[column_index, buffer_index].update(buffer)
+            keys = [symbol_sums[rows], *(column[day_start:day_stop] for column in self._calendar_columns)]
+            all_buffers = [keys, *(_buffers_to_hash(column[bars]) for column in columns)]
+            for running_hashes, buffers in zip(self._running_hashes, all_buffers, strict=True):
+                for number, buffer in enumerate(buffers):
+                    running_hashes[number].update(buffer)
             if self._ends_day[day_stop - 1]:
-                self.input_record.hashes[day_stop - 1] = self._finish_day()
+                self._finish_day()
         self._next_row = stop
 
     def _symbol_sums(self, chunk: Chunk) -> NDArray[np.uint64]:
@@ -115,10 +133,13 @@ class InputHasher:
         sums[rows] = np.add.reduceat(self._symbol_hashes.take(chunk.symbol_of_each_bar()), chunk.row_starts[rows])
         return sums
 
-    def _finish_day(self) -> int:
-        """Combine the running hashes into the day's hash, and reset them for the next day."""
-        parts = [self._running_hashes.pop(key).digest() for key in sorted(self._running_hashes)]
-        return xxh3_64_intdigest(b"".join(parts))
+    def _finish_day(self) -> None:
+        """Combine the running hashes into the day's hashes, and reset them for the next day."""
+        hashes = self.input_record.hashes[self._days_done]
+        for position, running_hashes in enumerate(self._running_hashes):
+            digests = [running_hashes.pop(number).digest() for number in sorted(running_hashes)]
+            hashes[position] = xxh3_64_intdigest(b"".join(digests))
+        self._days_done += 1
 
 
 def _buffers_to_hash(values: Values) -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
@@ -20,14 +20,15 @@ from kunbatch.data.keys.convert import as_times, iso_time, read_keys
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.parquet_writer import OutputSpec, left_out_path
+from kunbatch.data.write.stored_bytes import equal_columns
 from kunbatch.util.units import show_count
 
 # The first and the last trading day of a range, both included. None means no limit.
 Days = tuple[date | None, date | None]
 # One boolean for each row.
 Flags = NDArray[np.bool_]
-# The indices of rows in a file.
-Positions = NDArray[np.intp]
+# Some of a file's rows, as their indices or as a slice.
+Positions = NDArray[np.intp] | slice
 
 
 class ChangeKind(StrEnum):
@@ -106,7 +107,8 @@ class FileRows:
 
     def __init__(self, file: pq.ParquetFile, path: Path, target: OutputSpec, days: Days) -> None:
         self._file = file
-        self._path = path
+        self.path = path
+        self.metadata = file.metadata
         self.schema = file.schema_arrow
         self._times, self._symbols = map(self.column, self.schema.names[:2])
         keys = read_keys(self._times, self._symbols, None, path)
@@ -122,7 +124,9 @@ class FileRows:
 
     def column(self, name: str) -> pa.Array:
         """Read one column of the file."""
-        return self._file.read([name], use_threads=False).column(name).combine_chunks()
+        column = self._file.read([name], use_threads=False).column(name)
+        # `combine_chunks` would copy even a single chunk.
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def between(self, days: Days) -> Flags:
         """Return for each row whether its trading day lies in this range."""
@@ -131,14 +135,14 @@ class FileRows:
 
     def changes(self, kind: ChangeKind, where: Flags | bool, column: str | None = None) -> list[Change]:
         """Return a list with one Change that covers the rows which `where` selects within `days`, or [] if none."""
-        positions = np.flatnonzero(self.counted & where)
-        if not len(positions):
+        is_selected = self.counted & where
+        if not is_selected.any():
             return []
-        first = positions[0]
+        first = int(is_selected.argmax())
         change = Change(
             kind=kind,
-            file=self._path.name,
-            rows=len(positions),
+            file=self.path.name,
+            rows=int(np.count_nonzero(is_selected)),
             time=iso_time(self._times, first),
             symbol=self._symbols[first].as_py(),
             day=str(self._days[first]),
@@ -157,22 +161,55 @@ def whole_file_change(path: Path, kind: ChangeKind, target: OutputSpec, days: Da
 
 
 @dataclass(frozen=True)
+class _Pairs:
+    """The rows that have the same keys in a stored file and in a staged file."""
+
+    stored_rows: int
+    stored: Positions
+    staged: Positions
+
+    @classmethod
+    def of(cls, stored: FileRows, staged: FileRows) -> _Pairs:
+        count = len(stored.cells)
+        # Usually the staged file has the stored rows in their old places, and any new rows after them.
+        if np.array_equal(stored.cells, staged.cells[:count]):
+            return cls(count, slice(count), slice(count))
+        _, stored_positions, staged_positions = np.intersect1d(stored.cells, staged.cells, return_indices=True)
+        return cls(count, stored_positions, staged_positions)
+
+    def on_stored_rows(self, flags: Flags) -> Flags:
+        """Turn a flag for each pair into a flag for each stored row, which is false if the row has no pair."""
+        if isinstance(self.stored, slice):
+            return flags
+        spread = np.zeros(self.stored_rows, bool)
+        spread[self.stored] = flags
+        return spread
+
+
+@dataclass(frozen=True)
 class ChangedValues:
-    """The rows of a stored file in which one column would get a different value."""
+    """The rows of a stored file in which one column would get a different value. Flags are for each stored row."""
 
     column: str
     is_factor: bool
-    # The rows' positions in the stored file.
-    positions: Positions
-    # For each of these rows, whether the stored value is null, and whether the new value is null.
-    was_null: Flags
-    is_null: Flags
+    is_changed: Flags
+    _before: pa.Array
+    _after: pa.Array
+    _pairs: _Pairs
+
+    @cached_property
+    def was_null(self) -> Flags:
+        """Whether the stored value is null."""
+        return _nulls(self._before)
+
+    @cached_property
+    def is_null(self) -> Flags:
+        """Whether the new value is null."""
+        return self._pairs.on_stored_rows(_nulls(self._after)[self._pairs.staged])
 
     def only(self, chosen: Flags) -> ChangedValues:
-        """Return the subset of these rows that `chosen` selects. `chosen` has a flag for each of `positions`."""
-        return replace(
-            self, positions=self.positions[chosen], was_null=self.was_null[chosen], is_null=self.is_null[chosen]
-        )
+        """Return the changes in the rows that `chosen` selects."""
+        return replace(self, is_changed=self.is_changed & chosen)
 
 
 class RowTally:
@@ -188,12 +225,12 @@ class RowTally:
         # The position and the column of the first changed row that is within the reported days.
         self._first: tuple[int, str] | None = None
 
-    def add(self, column: str, positions: Positions) -> None:
-        """Record that a column changes in the stored rows at these positions, which are sorted."""
-        self.flags[positions] = True
-        counted = positions[self._stored.counted[positions]]
-        if len(counted):
-            candidate = int(counted[0]), column
+    def add(self, column: str, is_changed: Flags) -> None:
+        """Record that a column changes in these stored rows."""
+        self.flags |= is_changed
+        counted = is_changed & self._stored.counted
+        if counted.any():
+            candidate = int(counted.argmax()), column
             self._first = min(self._first or candidate, candidate)
 
     def changes(self, kind: ChangeKind) -> list[Change]:
@@ -204,24 +241,25 @@ class RowTally:
         return self._stored.changes(kind, self.flags, column)
 
 
-def _differ(stored: pa.Array, staged: pa.Array, stored_positions: Positions, staged_positions: Positions) -> Flags:
-    """Return for each pair of positions whether the two values differ. Two missing values count as equal."""
+def _take(values: pa.Array, positions: Positions) -> pa.Array:
+    return values[positions] if isinstance(positions, slice) else values.take(positions)
+
+
+def _differ(stored: pa.Array, staged: pa.Array) -> Flags:
+    """Return for each position whether the values of two arrays differ. Two missing values count as equal."""
     if pa.types.is_floating(stored.type) and pa.types.is_floating(staged.type):
-        old = stored.to_numpy(zero_copy_only=False)[stored_positions]
-        new = staged.to_numpy(zero_copy_only=False)[staged_positions]
+        old = stored.to_numpy(zero_copy_only=False)
+        new = staged.to_numpy(zero_copy_only=False)
         return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
-    stored = stored.take(stored_positions)
-    staged = staged.take(staged_positions)
     if stored.equals(staged):
-        return np.zeros(len(stored_positions), bool)
+        return np.zeros(len(stored), bool)
     # The values are compared by their repr, because a NaN inside a list is not equal to itself.
     pairs = zip(stored.to_pylist(), staged.to_pylist(), strict=True)
     return np.array([repr(before) != repr(after) for before, after in pairs], bool)
 
 
-def _nulls(values: pa.Array, positions: Positions) -> Flags:
-    """Return for each position whether the value there is null."""
-    return np.asarray(values.is_null().to_numpy(zero_copy_only=False)[positions])
+def _nulls(values: pa.Array) -> Flags:
+    return np.asarray(values.is_null().to_numpy(zero_copy_only=False))
 
 
 class Comparison:
@@ -246,10 +284,11 @@ class Comparison:
         self.added: list[Change] = []
         self._new_schema = stored.schema
 
-    def compare_with_staged(self, staging: Path) -> Iterator[ChangedValues]:
+    def compare_with_staged(self, staging: Path, unchanged: Collection[str] = ()) -> Iterator[ChangedValues]:
         """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
 
-        `removed`, `filtered` and `added` are complete only after the iterator is exhausted.
+        The columns in `unchanged` were copied from the stored file, and are not compared. `removed`, `filtered` and
+        `added` are complete only after the iterator is exhausted.
         """
         self.removed[:] = True
         for name in sorted({*self._successors(), self._path.name}):
@@ -261,16 +300,14 @@ class Comparison:
                 self.filtered |= np.isin(self.stored.cells, np.fromfile(side_file, np.int64))
             with pq.ParquetFile(staged_path) as file:
                 staged = FileRows(file, staged_path, self._target, self._days)
-                _, stored_positions, staged_positions = np.intersect1d(
-                    self.stored.cells, staged.cells, return_indices=True
-                )
-                self.removed[stored_positions] = False
+                pairs = _Pairs.of(self.stored, staged)
+                self.removed[pairs.stored] = False
                 self._new_schema = staged.schema
                 if name == self._path.name:
                     is_added = np.ones(len(staged.cells), bool)
-                    is_added[staged_positions] = False
+                    is_added[pairs.staged] = False
                     self.added = staged.changes(ChangeKind.ADDED, is_added)
-                yield from self._changed_values(staged, stored_positions, staged_positions)
+                yield from self._changed_values(staged, pairs, unchanged)
 
     def _successors(self) -> set[str]:
         """Return the names of the files that now cover the stored file's times.
@@ -281,23 +318,19 @@ class Comparison:
         rows = range(known.min(initial=self._target.rows.stop), known.max(initial=0) + 1)
         return {name for name, _ in self._target.periods(rows)}
 
-    def _changed_values(
-        self, staged: FileRows, stored_positions: Positions, staged_positions: Positions
-    ) -> Iterator[ChangedValues]:
-        """Yield the changed values of each column that both files have. The positions pair the rows with equal keys."""
+    def _changed_values(self, staged: FileRows, pairs: _Pairs, unchanged: Collection[str]) -> Iterator[ChangedValues]:
+        """Yield the changed values of each column that both files have, apart from those in `unchanged`."""
+        stored = self.stored
         factors = {*self._target.computed[: self._target.factors], *self.footer.get("factors", ())}
-        stored_names = set(self.stored.schema.names[2:])
-        for column in self._target.schema.names[2:]:
-            if column not in stored_names:
-                continue
-            before = self.stored.column(column)
+        names = set(stored.schema.names[2:]).intersection(self._target.schema.names).difference(unchanged)
+        if np.array_equal(stored.cells, staged.cells):
+            names -= equal_columns(names, stored.path, stored.metadata, staged.path, staged.metadata)
+        for column in filter(names.__contains__, self._target.schema.names[2:]):
+            before = stored.column(column)
             after = staged.column(column)
-            differs = _differ(before, after, stored_positions, staged_positions)
+            differs = _differ(_take(before, pairs.stored), _take(after, pairs.staged))
             if differs.any():
-                positions = stored_positions[differs]
-                was_null = _nulls(before, positions)
-                is_null = _nulls(after, staged_positions[differs])
-                yield ChangedValues(column, column in factors, positions, was_null, is_null)
+                yield ChangedValues(column, column in factors, pairs.on_stored_rows(differs), before, after, pairs)
 
     @property
     def dropped_columns(self) -> list[str]:
@@ -344,7 +377,7 @@ class Comparison:
         others = RowTally(self.stored)
         for changed in values:
             tally = factors if changed.is_factor else others
-            tally.add(changed.column, changed.positions)
+            tally.add(changed.column, changed.is_changed)
         vanished = self.vanished
         changes = [
             *self.added,

@@ -27,6 +27,7 @@ class _LastBarOfDay:
 
     def __init__(self, target: OutputSpec) -> None:
         self._target = target
+        self._value_type = np.float32 if target.schema.types[-1] == pa.float32() else np.float64
         # If a day continues in the next chunk, each symbol's latest bar so far is buffered here. The buffers hold the
         # cell that the bar moves to (counted from the start of the calendar), the bar's results, and its kept columns.
         self._buffered_cells = np.empty(0, np.int64)
@@ -56,7 +57,7 @@ class _LastBarOfDay:
         in_both[is_buffered] -= warm_up_bars
 
         # 3. Gather the results and the kept columns of the chosen bars.
-        values = np.empty((len(results.values), len(cells)), results.values[0].dtype)
+        values = np.empty((len(results.values), len(cells)), self._value_type)
         for chosen_values, result in zip(values, results.values, strict=True):
             chosen_values[~is_buffered] = result[in_chunk[~is_buffered]]
         if is_buffered.any():

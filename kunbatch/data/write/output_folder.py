@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +18,7 @@ from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.storage.output_metadata import added_columns, footer_in
 from kunbatch.data.storage.parquet_file import opened
 from kunbatch.data.write.commit import Journal
+from kunbatch.data.write.stored_bytes import are_identical
 from kunbatch.errors import BusyError, UserError, listing
 
 # An output file is named after its year, month or day. Checking the footer alone is not enough. Tools that copy a table
@@ -143,8 +143,10 @@ class OutputFolder:
 
     def is_staged_identical(self, name: str) -> bool:
         """Return whether the staged file of this name has exactly the same bytes as the file in the output folder."""
-        equal, _, _ = filecmp.cmpfiles(self.folder, self.staging, [name], shallow=False)
-        return bool(equal)
+        with suppress(FileNotFoundError):
+            return are_identical(self.folder / name, self.staging / name)
+        # `publish` reports a file that was deleted during the run.
+        return False
 
     def publish(self, arriving: Iterable[str], leaving: Iterable[str], written: Mapping[str, LocalSignature]) -> None:
         """Move the staged files named in `arriving` into the output and delete those in `leaving`, as one change.

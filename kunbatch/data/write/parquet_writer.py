@@ -20,6 +20,7 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.local_file import sync
+from kunbatch.data.write.reused_columns import ReusedColumns, ReusedFile
 
 # numpy's datetime unit for each value of `output.partition`.
 _PERIOD_UNITS = {"day": "D", "month": "M", "year": "Y"}
@@ -50,6 +51,10 @@ class OutputSpec:
     # Whether `output.where` is set. If so, the engine returns the condition's values as an extra result, after the
     # labels.
     is_filtered: bool
+    # The calendar row that holds the whole output's last time.
+    last_row: int
+    # The factors and labels that the engine does not return, if there are any.
+    reused: ReusedColumns | None = None
 
     @cached_property
     def times(self) -> pa.Array:
@@ -76,9 +81,15 @@ class OutputSpec:
         """The names of the factors, followed by the names of the labels."""
         return list(self.schema.names[len(self.schema) - self.factors - self.labels :])
 
+    @cached_property
+    def from_engine(self) -> list[str]:
+        """The names of the factors and labels that the engine returns, in order."""
+        reused = self.reused.names if self.reused else ()
+        return [name for name in self.computed if name not in reused]
+
     def wanted_bars(self, results: Results) -> NDArray[np.floating] | None:
         """Return the values of `output.where`, which are 1 for the bars to write, or None if all bars are written."""
-        return results.values[self.factors + self.labels] if self.is_filtered else None
+        return results.values[len(self.from_engine)] if self.is_filtered else None
 
     @cached_property
     def files(self) -> dict[str, range]:
@@ -144,13 +155,18 @@ class Writer:
         self._target = target
         self._folder = folder
         self._is_syncing = syncs
+        reused = target.reused.names if target.reused else ()
+        self._schema_without_reused = pa.schema(field for field in target.schema if field.name not in reused)
         # The number of rows written to each file so far.
         self.lengths = dict.fromkeys(target.files, 0)
+        # Once the output's last time is written, each factor's share of nulls then. Empty if that time has no rows.
+        self.last_missing: dict[str, float] | None = None
         self._write_pool = ThreadPoolExecutor(threads)
         # Flushes have a pool of their own, because waiting for the disk uses neither a core nor a chunk's memory.
         self._sync_pool = ThreadPoolExecutor(_SYNC_THREADS)
         self._syncs: list[Future[None]] = []
         self._open_files: dict[str, pq.ParquetWriter] = {}
+        self._reused_files: dict[str, ReusedFile] = {}
         # The most recent write to each file. The next write to that file waits for it, which keeps the rows in order.
         self._last_writes: dict[str, Future[None]] = {}
 
@@ -161,6 +177,7 @@ class Writer:
         self._write_pool.shutdown(cancel_futures=True)
         self._sync_pool.shutdown(cancel_futures=error is not None)
         self._open_files.clear()
+        self._reused_files.clear()
         if not error:
             for future in self._syncs:
                 future.result()
@@ -184,7 +201,7 @@ class Writer:
     def _computed_columns(self, results: Results) -> pa.RecordBatch:
         """Return a chunk's factors and labels as a record batch, without copying them."""
         kind = self._target.schema.types[-1]
-        names = self._target.computed
+        names = self._target.from_engine
         pairs = zip(results.values[: len(names)], results.bitmaps, strict=False)
         return pa.record_batch([_wrap_column(kind, values, bitmap) for values, bitmap in pairs], names)
 
@@ -205,25 +222,48 @@ class Writer:
         times = target.times.take(calendar_rows)
         symbols = target.grid.symbols.take(cells - calendar_rows * chunk.symbols)
         kept = [column[bars] for column in chunk.kept]
-        table = pa.Table.from_batches([get_batch()[bars]])
-        for position, column in enumerate([times, symbols, *kept]):
-            table = table.add_column(position, target.schema.field(position), column)
+        table = pa.table([times, symbols, *kept, *get_batch()[bars].columns], schema=self._schema_without_reused)
 
         if previous_write:
             previous_write.result()
         else:
             self._open_files[name] = self._create_file(name)
         if wanted is not None:
-            table = table.filter(wanted[bars] == 1)
+            is_wanted = wanted[bars] == 1
+            table = table.filter(is_wanted)
+            calendar_rows = calendar_rows[is_wanted]
             with left_out_path(self._folder, name).open("ab") as file:
-                file.write(cells[wanted[bars] != 1].tobytes())
+                file.write(cells[~is_wanted].tobytes())
         self.lengths[name] += len(table)
         if len(table):
+            table = self._with_reused_columns(name, table)
             self._open_files[name].write_table(table)
+        if target.last_row in rows:
+            self.last_missing = self._null_shares(table[int(calendar_rows.searchsorted(target.last_row)) :])
         if rows.stop == target.files[name].stop:
-            self._open_files.pop(name).close()
-            if self._is_syncing:
-                self._syncs.append(self._sync_pool.submit(sync, self._folder / name))
+            self._close_file(name)
+
+    def _with_reused_columns(self, name: str, table: pa.Table) -> pa.Table:
+        """Return the next rows of a file with all their columns, given those that do not come from the stored file."""
+        target = self._target
+        if not target.reused:
+            return table
+        if name not in self._reused_files:
+            self._reused_files[name] = ReusedFile(target.reused, name, len(table))
+        columns = dict(zip(table.column_names, table.columns, strict=True)) | self._reused_files[name].take(len(table))
+        return pa.table(columns, target.schema)
+
+    def _null_shares(self, table: pa.Table) -> dict[str, float]:
+        """Return each factor's share of nulls in a table, or nothing if the table has no rows."""
+        factors = self._target.computed[: self._target.factors]
+        return {name: table[name].null_count / len(table) for name in factors} if len(table) else {}
+
+    def _close_file(self, name: str) -> None:
+        self._open_files.pop(name).close()
+        if name in self._reused_files:
+            self._reused_files.pop(name).close()
+        if self._is_syncing:
+            self._syncs.append(self._sync_pool.submit(sync, self._folder / name))
 
     def _create_file(self, name: str) -> pq.ParquetWriter:
         """Create a staged file and return its Parquet writer."""

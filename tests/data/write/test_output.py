@@ -66,6 +66,8 @@ def test_the_summary_counts_restated_rows(project):
         **{"last_time": "2024-02-03", "restated": 0, "kernels_compiled": 0, "seconds_by_phase": {}},
         **{"rows_total": 6, "files": ["2024-01.parquet", "2024-02.parquet"], "files_removed": [], "cluster": None},
         **{"computed_from": "2024-01-29", "reasons": ["the polars engine recomputes everything"], "joins": []},
+        "columns_computed": ["f", "g"],
+        "columns": [{"name": name, "restated": 0, "missing": 0} for name in "fg"],
     }
     project.bars(one_symbol(close=[1, 9, 3, 4, 5, 6, 7], signed=[1] * 7))
     assert [project.summary()["restated"] for _ in range(2)] == [2, 0]

@@ -1,0 +1,77 @@
+"""Reads the columns that a run keeps from the stored output, so that the writer can put them beside new columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kunbatch.data.storage.parquet_file import reading
+from kunbatch.errors import BusyError
+
+# Reading goes through a buffer for each column, so a stored row group may be larger than the memory budget.
+_BUFFER_BYTES = 1 << 14
+# With fewer rows in a batch, the calls into Arrow would take longer than the decoding.
+_LEAST_BATCH_ROWS = 1 << 10
+
+
+@dataclass(frozen=True)
+class ReusedColumns:
+    """The factors and labels whose values are taken from the stored output instead of being computed."""
+
+    # The output folder.
+    folder: Path
+    # Each column's new name and its stored name. They differ if the column was renamed.
+    renames: tuple[tuple[str, str], ...]
+
+    @property
+    def names(self) -> set[str]:
+        """The columns' new names."""
+        return {name for name, _ in self.renames}
+
+
+class ReusedFile:
+    """One stored file, whose reused columns are read in consecutive parts. It must have the new file's rows."""
+
+    def __init__(self, reused: ReusedColumns, name: str, usual_rows: int) -> None:
+        """`usual_rows` is about the number of rows that each call of `take` asks for."""
+        self._path = reused.folder / name
+        self._renames = reused.renames
+        stored_names = list(dict.fromkeys(stored_name for _, stored_name in reused.renames))
+        with reading(self._path):
+            self._file = pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES)
+        self._rows_left = self._file.metadata.num_rows
+        batch_rows = max(usual_rows, _LEAST_BATCH_ROWS)
+        # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
+        self._batches = (
+            batch
+            for group in range(self._file.num_row_groups)
+            for batch in self._file.iter_batches(batch_rows, [group], stored_names, use_threads=False)
+        )
+        # The rows that have been read, but not taken yet.
+        self._buffered: list[pa.RecordBatch] = []
+
+    def take(self, rows: int) -> dict[str, pa.ChunkedArray]:
+        """Return the next rows of each column, by its new name. `rows` must be at least 1."""
+        self._rows_left -= rows
+        if self._rows_left < 0:
+            raise self._changed_error()
+        with reading(self._path):
+            while sum(map(len, self._buffered)) < rows:
+                self._buffered.append(next(self._batches))
+        table = pa.Table.from_batches(self._buffered)
+        self._buffered = table.slice(rows).to_batches() if rows < len(table) else []
+        columns = dict(zip(table.column_names, table.slice(0, rows).columns, strict=True))
+        return {name: columns[stored_name] for name, stored_name in self._renames}
+
+    def close(self) -> None:
+        """Close the file, whose rows must all have been taken."""
+        self._batches.close()
+        self._file.close()
+        if self._rows_left:
+            raise self._changed_error()
+
+    def _changed_error(self) -> BusyError:
+        return BusyError(f"{self._path} changed during the run", hint="run again")
