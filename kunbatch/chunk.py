@@ -223,8 +223,9 @@ class Chunk:
 
     def symbol_of_each_bar(self) -> NDArray[np.int64]:
         """Return the symbol of each bar."""
-        # This is several times as fast as NumPy's remainder.
-        row_cells = (np.arange(self.all_rows) * self.symbols).repeat(np.diff(self.row_starts))
+        # This is several times as fast as NumPy's remainder. Unlike `repeat`, it lets other threads run meanwhile.
+        row_cells = self.cells // self.symbols
+        row_cells *= self.symbols
         return np.subtract(self.cells, row_cells, out=row_cells)
 
     def part(self, rows: range, look_ahead: int) -> Chunk:

@@ -11,7 +11,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import asdict
 from datetime import date, datetime
 from enum import StrEnum
@@ -24,6 +24,7 @@ import typer
 from kunbatch import display
 from kunbatch.errors import explain_error
 from kunbatch.util import process
+from kunbatch.util.timer import Timer
 from kunbatch.version import __version__
 
 if TYPE_CHECKING:
@@ -261,6 +262,7 @@ def run_command(
 
     This brings the output up to date with the input. Only new or changed rows are computed.
     """
+    timer = context.ensure_object(Timer)
     may_use_local_gpu = engine in (EngineName.AUTO, EngineName.CUDA) and ray is None
     if may_use_local_gpu:
         process.preload_cuda_driver()
@@ -286,7 +288,7 @@ def run_command(
         )
         # Ray prints some messages to stdout, which is reserved for the summary.
         with redirect_stdout(sys.stderr if request.ray else sys.stdout):
-            summary = run(program, inputs, options, display.ConsoleReporter(), request)
+            summary = run(program, inputs, options, display.ConsoleReporter(), request, timer)
         if not dry_run:
             display.show_summary(summary, program.config.output_path())
         elif not as_json:
@@ -593,6 +595,7 @@ def demo_command(
     debug: Debug = False,
 ) -> None:
     """Generate a market and a config in DIR, and run the config."""
+    timer = context.ensure_object(Timer)
     from kunbatch.commands.demo import write_demo
     from kunbatch.commands.run import RunRequest, run
     from kunbatch.config.paths import expand_home
@@ -607,7 +610,7 @@ def demo_command(
         # The user may have edited the config's paths. Override them, so that a demo rebuilds only its own output.
         overrides = _overrides([str(folder / "bars")], str(folder / "factors"), None)
         program, inputs = open_config(config, overrides)
-        summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True))
+        summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True), timer)
         display.show_summary(summary, program.config.output_path())
         display.note(f"next: score the factors with `kunbatch report {config}`")
         display.note(f"or try new formulas with `kunbatch screen {config} {folder / 'ideas.txt'} --top 3`")
@@ -658,10 +661,24 @@ def main() -> None:
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     process.tune()
     try:
-        app(prog_name="kunbatch")
+        # So far the process has had one busy thread, so its processor time is about its age.
+        app(prog_name="kunbatch", obj=Timer(seconds_before=time.process_time()))
+    except SystemExit as stop:
+        # Ray stops its processes in exit handlers.
+        if stop.code == 0 and "ray" not in sys.modules:
+            _exit_at_once()
+        raise
     finally:
         # Python's last garbage collection skips frozen objects, which makes the exit quicker.
         gc.freeze()
         # Ray changes the status to 1 if the exit passes through its code, so set the status again.
         if received_signals:
             sys.exit(128 + received_signals[0])
+
+
+def _exit_at_once() -> None:
+    """End a successful command without freeing its objects one by one, unless its output cannot be flushed."""
+    with suppress(OSError):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(0)

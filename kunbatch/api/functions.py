@@ -19,6 +19,7 @@ from kunbatch.api.arguments import (
     to_date,
 )
 from kunbatch.pipeline.summary import Summary
+from kunbatch.util.timer import Timer
 
 Frame = TypeVar("Frame")
 
@@ -58,6 +59,7 @@ def run(
     Raises:
         KunbatchError: The run failed or was refused. The subclasses are UserError, BusyError and MachineError.
     """
+    timer = Timer()
     from kunbatch.commands import run as run_command
     from kunbatch.config.paths import expand_home
     from kunbatch.incremental.previous_run import earlier_footers
@@ -75,7 +77,7 @@ def run(
         )
         config_source = config if isinstance(config, Mapping) else expand_home(config)
         program, inputs = open_config(config_source, param_overrides(params), None if full else earlier_footers)
-        return run_command.run(program, inputs, options, LogReporter(), request)
+        return run_command.run(program, inputs, options, LogReporter(), request, timer)
 
 
 def compute(

@@ -57,7 +57,9 @@ class RunRequest:
         return Accepted(columns=self.accept, rows=self.accept_rows, lost_input=self.drop_vanished)
 
 
-def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, request: RunRequest) -> Summary:
+def run(
+    program: Program, inputs: Inputs, options: Options, reporter: Reporter, request: RunRequest, timer: Timer
+) -> Summary:
     """Bring the output up to date with the input, and return a summary of the work.
 
     1. Lock the output folder, load the previous run's state, and connect to the cluster if there is one.
@@ -66,9 +68,9 @@ def run(program: Program, inputs: Inputs, options: Options, reporter: Reporter, 
     4. Compute those rows into the staging folder, here or on the cluster, and apply the checks.
     5. Refuse losses that the user has not accepted. Then publish the files and save the manifest.
 
-    Only step 5 changes the output, so a run that fails or is stopped earlier leaves the output as it was.
+    Only step 5 changes the output, so a run that fails or is stopped earlier leaves the output as it was. `timer`
+    has been running since the command started.
     """
-    timer = Timer()
     folder = OutputFolder(program.config.output_path(), program.config.state_path())
     refuse_reversed_columns(inputs)
     for warning in inputs.tables.hidden_file_warnings():

@@ -54,7 +54,8 @@ class Findings:
     vanished: list[Change] = field(default_factory=list)
     # Rows that are removed because their corrected bars now fail `output.where`.
     filtered: list[Change] = field(default_factory=list)
-    # Rows in which a factor's value changes without `--accept` for that factor, and the names of those factors.
+    # If `output.restate` sets a limit: the rows in which a factor's value changes without `--accept` for that factor,
+    # and the names of those factors.
     changed: list[Change] = field(default_factory=list)
     changed_factors: list[str] = field(default_factory=list)
     # Changes that lost input may have caused, each with the index of its loss in `Inspector.losses`.
@@ -75,6 +76,8 @@ class Inspector:
     # The staging folder, or None if nothing has been computed yet.
     staging: Path | None
     accepted: Accepted
+    # Whether `output.restate` protects any stored value.
+    limits_restating: bool
     losses: Sequence[Loss]
     # The output files that are unchanged since the run that saved the state. For any other file, such as a file that a
     # second config wrote, the settings and formulas are read from its footer.
@@ -97,7 +100,7 @@ class Inspector:
             picks_other_bars = self._picks_other_bars(job.output, name, comparison)
             self._add_removed_rows(findings, comparison, edited, picks_other_bars)
             findings.restated_rows = int((comparison.removed | has_changed_factor).sum())
-            if row_count := len(comparison.stored.cells):
+            if row_count := comparison.stored.count:
                 unaccepted = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
                 findings.dropped_columns = unaccepted
                 findings.rows_with_dropped_columns = row_count if unaccepted else 0
@@ -134,7 +137,7 @@ class Inspector:
             if values.is_factor:
                 restated.add(values.column, values.is_changed)
                 findings.restated_by_factor[values.column] += int(np.count_nonzero(values.is_changed))
-                if not self.accepted.covers(values.column):
+                if self.limits_restating and not self.accepted.covers(values.column):
                     unaccepted.add(values.column, values.is_changed)
                     findings.changed_factors.append(values.column)
             for loss, tally in zip(self.losses, loss_tallies, strict=True):
@@ -158,7 +161,7 @@ class Inspector:
             findings.vanished = stored.changes(ChangeKind.VANISHED, comparison.vanished)
         for loss_index, loss in enumerate(self.losses):
             if loss.is_certain or WHERE not in edited:
-                is_affected = filtered & _is_within(stored.rows, loss.affected.get(WHERE, range(0)))
+                is_affected = filtered & _is_within(stored.located.rows, loss.affected.get(WHERE, range(0)))
                 changes = stored.changes(ChangeKind.DROPPED, is_affected)
                 findings.caused_by_losses += [(loss_index, change) for change in changes]
         if WHERE in edited:
@@ -174,7 +177,7 @@ def _is_within(rows: NDArray[np.int64], bounds: range) -> Flags:
 
 def _may_be_caused_by(loss: Loss, values: ChangedValues, comparison: Comparison, edited: set[str]) -> Flags:
     """Return for each stored row whether the loss may have caused a change to this column's value."""
-    is_affected = _is_within(comparison.stored.rows, loss.affected.get(values.column, range(0)))
+    is_affected = _is_within(comparison.stored.located.rows, loss.affected.get(values.column, range(0)))
     if loss.is_certain:
         # A stored label that was null was only waiting for new bars, so filling it in is not caused by the loss.
         return is_affected & (values.is_factor | ~values.was_null)

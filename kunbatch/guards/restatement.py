@@ -42,7 +42,10 @@ class Guards:
         """Before a run computes, refuse a config that clearly selects fewer files or columns than are stored."""
         job = self.job
         loses_files = not self.accepted.rows and any(name not in job.output.files for name in names)
-        if not (loses_files or any(map(self._loses_columns, names))):
+        # The files that the last run left all have the same columns, so one of them stands for the others.
+        known_files = self._known_files(names)
+        samples = [*known_files[:1], *set(names).difference(known_files)]
+        if not (loses_files or any(map(self._loses_columns, samples))):
             return
         findings = self._inspect(names, None, ())
         row_errors = list(self._unwanted_row_errors(findings))
@@ -86,6 +89,12 @@ class Guards:
             hint = f"the output goes on to {last_day}: run up to that day or further"
             raise UserError(f"--until {until} would leave later rows stale, as in {example}", hint=hint)
 
+    def _known_files(self, names: Sequence[str]) -> list[str]:
+        """Return those of the stored files that are unchanged since the run that saved the state."""
+        manifest = self.previous.manifest
+        signatures = manifest.signatures if manifest else {}
+        return [name for name in names if signatures.get(name) == self.previous.written[name]]
+
     def _loses_columns(self, name: str) -> bool:
         """Return whether a stored file has a column that the run would drop, and that the user has not accepted."""
         path = self.previous.output.folder / name
@@ -97,8 +106,6 @@ class Guards:
     def _inspect(self, names: Sequence[str], staging: Path | None, losses: Sequence[Loss]) -> Findings:
         """Inspect the stored files in parallel, and merge the findings. `staging` is None before the run computes."""
         manifest = self.previous.manifest
-        signatures = manifest.signatures if manifest else {}
-        known_files = {name for name in names if signatures.get(name) == self.previous.written[name]}
         has_new_filter = False
         has_other_bars = False
         if manifest:
@@ -110,8 +117,9 @@ class Guards:
             folder=self.previous.output.folder,
             staging=staging,
             accepted=self.accepted,
+            limits_restating=self.job.program.config.output.restate != "all",
             losses=losses,
-            known_files=known_files,
+            known_files=set(self._known_files(names)),
             is_filter_edited=has_new_filter,
             picks_other_bars=has_other_bars,
             reusing_files={name for name, _ in self.job.output.periods(self.recompute.reused_rows)},

@@ -61,7 +61,7 @@ class _Appends:
     def _without_filled_in_labels(self, changed: ChangedValues, comparison: Comparison) -> ChangedValues:
         if changed.column not in self.labels:
             return changed
-        was_waiting = comparison.stored.rows >= self.first_waiting_row
+        was_waiting = comparison.stored.located.rows >= self.first_waiting_row
         return changed.only(~(changed.was_null & was_waiting))
 
     def _is_appended(self, change: Change) -> bool:

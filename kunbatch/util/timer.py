@@ -16,10 +16,11 @@ class Timer:
     Only that thread may use the timer. Work on other threads counts only while the driving thread waits for it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, seconds_before: float = 0) -> None:
+        """`seconds_before` is the time that the run has already spent starting."""
         self._seconds = dict.fromkeys(get_args(Phase), 0.0)
         self._phase: Phase = "start"
-        self._since = time.perf_counter()
+        self._since = time.perf_counter() - seconds_before
 
     def _switch(self, phase: Phase) -> None:
         now = time.perf_counter()

@@ -36,6 +36,8 @@ from kunbatch.util.parallel_map import split_evenly
 _OFF_GRID = -(1 << 62)
 # One binary search among the grid's symbols takes about as long as putting this many of them in a hash table.
 _SYMBOLS_PER_SEARCH = 16
+# Starting the searches takes many calls into Arrow, and as long as putting this many symbols in a hash table.
+_SEARCH_START = 20_000
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Grid(TimeAxis):
         folder name permno=10001.
         """
         if symbols.type == self.symbols.type:
-            if len(symbols) * _SYMBOLS_PER_SEARCH < len(self.symbols) and not symbols.null_count:
+            if _SEARCH_START + len(symbols) * _SYMBOLS_PER_SEARCH < len(self.symbols) and not symbols.null_count:
                 return _search_sorted(self.symbols, symbols)
             common_type = symbols.type
         elif pa.string() in (symbols.type, self.symbols.type):

@@ -17,7 +17,7 @@ from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
 from kunbatch.data.storage.parquet_file import Footer, InputFile, RowGroupRun, as_declared
-from kunbatch.data.storage.schema_notes import notes_of
+from kunbatch.data.storage.schema_notes import NotesReader
 from kunbatch.errors import UserError
 
 # Messages show this in place of a file's path.
@@ -77,7 +77,7 @@ def memory_file(table: pa.Table, name: Path, layouts: Layouts) -> _MemoryFile:
     if not len(table):
         raise UserError(f"no rows at all in {name}")
     listed = ListedFile(name, str(name), (), (0, 0, 0), is_settled=False)
-    footer = Footer(listed.signature, [len(table)], table.schema, notes_of(table.schema, None))
+    footer = Footer(listed.signature, [len(table)], table.schema, NotesReader(table.schema).of_schema)
     file = layouts.file(listed, footer)
     return _MemoryFile(listed, footer, file.layout, file.from_path, table)
 

@@ -17,7 +17,7 @@ from kunbatch.data.keys.zones import Times, to_local, zone_of
 from kunbatch.data.storage.column_names import TIME_NAMES
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import as_declared, opened
-from kunbatch.data.storage.schema_notes import notes_of
+from kunbatch.data.storage.schema_notes import NotesReader
 from kunbatch.errors import UserError, listing
 
 _CLOSE_NAMES = ("close", "market_close")
@@ -49,7 +49,7 @@ def read_calendar(path: Location, time: str, settings: InputSettings) -> Trading
         table = file.read([day_name, close_name] if close_name else [day_name])
 
     column = table.column(day_name).combine_chunks()
-    if day_name in notes_of(schema, None).day_periods:
+    if day_name in NotesReader(schema).of_schema.day_periods:
         column = as_declared(column, pa.date32())
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()

@@ -8,7 +8,7 @@ input is split into files or chunks, nor on symbols that have no bar on that day
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
 
 from kunbatch.chunk import Chunk
 from kunbatch.data.dataset.grid import Grid
@@ -91,9 +91,8 @@ class InputHasher:
         self._symbol_hashes = np.array(
             [xxh3_64_intdigest(str(symbol).encode()) for symbol in grid.symbols.to_pylist()], np.uint64
         )
-        # For each of the current day's hashes, a running hash of each of its buffers. A day may continue in the next
-        # chunk, so a single hash over several buffers would depend on the chunk boundaries.
-        self._running_hashes: list[defaultdict[int, xxh3_64]] = [defaultdict(xxh3_64) for _ in range(hashes.shape[1])]
+        # If a day continues in the next chunk: for each of its hashes, a running hash of each of that hash's buffers.
+        self._running_hashes: defaultdict[int, defaultdict[int, xxh3_64]] = defaultdict(lambda: defaultdict(xxh3_64))
 
     def add(self, chunk: Chunk, columns: Sequence[Values]) -> None:
         """Count and hash a chunk's rows, including its look-ahead rows. Rows that were already added are skipped.
@@ -119,11 +118,7 @@ class InputHasher:
             bars = slice(row_starts[rows.start], row_starts[rows.stop])
             keys = [symbol_sums[rows], *(column[day_start:day_stop] for column in self._calendar_columns)]
             all_buffers = [keys, *(_buffers_to_hash(column[bars]) for column in columns)]
-            for running_hashes, buffers in zip(self._running_hashes, all_buffers, strict=True):
-                for number, buffer in enumerate(buffers):
-                    running_hashes[number].update(buffer)
-            if self._ends_day[day_stop - 1]:
-                self._finish_day()
+            self._add_to_day(all_buffers, ends_day=self._ends_day[day_stop - 1])
         self._next_row = stop
 
     def _symbol_sums(self, chunk: Chunk) -> NDArray[np.uint64]:
@@ -133,12 +128,23 @@ class InputHasher:
         sums[rows] = np.add.reduceat(self._symbol_hashes.take(chunk.symbol_of_each_bar()), chunk.row_starts[rows])
         return sums
 
-    def _finish_day(self) -> None:
-        """Combine the running hashes into the day's hashes, and reset them for the next day."""
-        hashes = self.input_record.hashes[self._days_done]
-        for position, running_hashes in enumerate(self._running_hashes):
-            digests = [running_hashes.pop(number).digest() for number in sorted(running_hashes)]
-            hashes[position] = xxh3_64_intdigest(b"".join(digests))
+    def _add_to_day(self, all_buffers: Sequence[Iterable[Any]], *, ends_day: bool) -> None:
+        """Hash the next part of a day, given the buffers for each of the day's hashes.
+
+        Each buffer is hashed by itself, as one hash over several would depend on where the chunks divide the day.
+        """
+        if ends_day and not self._running_hashes:
+            # This gives the same digests as running hashes, in half the time.
+            digests = [map(xxh3_64_digest, buffers) for buffers in all_buffers]
+        else:
+            for position, buffers in enumerate(all_buffers):
+                for number, buffer in enumerate(buffers):
+                    self._running_hashes[position][number].update(buffer)
+            if not ends_day:
+                return
+            digests = [map(xxh3_64.digest, hashes.values()) for hashes in self._running_hashes.values()]
+            self._running_hashes.clear()
+        self.input_record.hashes[self._days_done] = [xxh3_64_intdigest(b"".join(parts)) for parts in digests]
         self._days_done += 1
 
 

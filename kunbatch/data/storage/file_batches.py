@@ -20,6 +20,8 @@ from kunbatch.errors import UserError
 T = TypeVar("T")
 
 _MAX_FILES_PER_BATCH = 64
+# A batch of several files has at most as many rows as this many row-group runs.
+_GROUP_RUNS_PER_BATCH = 2
 
 
 def store_of(path: Location) -> Url | None:
@@ -143,10 +145,11 @@ def batch_files(group_runs: Iterable[RowGroupRun]) -> list[FileBatch]:
     batches: list[list[RowGroupRun]] = []
     rows = 0
     previous_key = None
+    most_rows = _GROUP_RUNS_PER_BATCH * parquet_file.GROUP_RUN_ROWS
     for group_run in group_runs:
         rows += group_run.rows
         key = _batching_key(group_run)
-        if key != previous_key or rows > parquet_file.GROUP_RUN_ROWS or len(batches[-1]) == _MAX_FILES_PER_BATCH:
+        if key != previous_key or rows > most_rows or len(batches[-1]) == _MAX_FILES_PER_BATCH:
             batches.append([])
             rows = group_run.rows
         batches[-1].append(group_run)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby
 
@@ -16,7 +16,7 @@ from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
 from kunbatch.data.storage.parquet_file import Footer, InputFile, damaged_error, opened
 from kunbatch.data.storage.prefetch import MAX_READERS
-from kunbatch.data.storage.schema_notes import notes_of
+from kunbatch.data.storage.schema_notes import NotesReader
 
 # The number of local footers that one call into Arrow reads.
 _FOOTERS_PER_CALL = 64
@@ -24,18 +24,28 @@ _FOOTERS_PER_CALL = 64
 _MAX_FILES_WITHOUT_THREADS = 256
 
 
-def _footer(file: ListedFile, metadata: pq.FileMetaData, schema: pa.Schema) -> Footer:
-    """Build a Footer from a file's Parquet metadata, after checking that its row counts agree."""
+def _footers(files: Iterable[tuple[ListedFile, pq.FileMetaData, pa.Schema]]) -> Iterator[Footer]:
+    """Build each file's Footer from its Parquet metadata and its schema. Consecutive files often share the schema."""
+    notes = None
+    for file, metadata, schema in files:
+        if not (notes and notes.schema.equals(schema, check_metadata=True)):
+            notes = NotesReader(schema)
+            bare_schema = schema.remove_metadata()
+        yield Footer(file.signature, _group_rows(file, metadata), bare_schema, notes.of_file(metadata))
+
+
+def _group_rows(file: ListedFile, metadata: pq.FileMetaData) -> list[int]:
+    """Return the number of rows in each of a file's row groups, after checking that they add up to its total."""
     group_rows = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
     if sum(group_rows) != metadata.num_rows:
         cause = f"its footer counts {metadata.num_rows:,} rows, and its row groups {sum(group_rows):,}"
         raise damaged_error(file.path, cause)
-    return Footer(file.signature, group_rows, schema.remove_metadata(), notes_of(schema, metadata))
+    return group_rows
 
 
 def _read_one(file: ListedFile) -> Footer:
     with opened(file.path) as parquet:
-        return _footer(file, parquet.metadata, parquet.schema_arrow)
+        return next(_footers([(file, parquet.metadata, parquet.schema_arrow)]))
 
 
 def _read_batch(files: Sequence[ListedFile]) -> list[Footer]:
@@ -46,7 +56,7 @@ def _read_batch(files: Sequence[ListedFile]) -> list[Footer]:
             # Counting the rows makes Arrow read every footer and cache it in the file's fragment.
             dataset.count_rows(use_threads=False)
             fragments = zip(files, dataset.get_fragments(), strict=True)
-            return [_footer(file, fragment.metadata, fragment.physical_schema) for file, fragment in fragments]
+            return list(_footers((file, fragment.metadata, fragment.physical_schema) for file, fragment in fragments))
     return list(map(_read_one, files))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -59,38 +59,40 @@ def _level_names(schema: pa.Schema) -> tuple[str, ...]:
     return ()
 
 
-def _physical_notes(schema: pa.Schema, metadata: pq.FileMetaData) -> tuple[list[str], list[str]]:
-    """Return the names of the INT96 columns, and of the text columns that are delta-encoded in any row group."""
-    int96 = []
-    delta_encoded = []
-    # Parquet stores a nested column as several leaf columns, and the metadata is indexed by leaf.
-    leaves = schema.names
-    if metadata.num_columns != len(leaves):
-        leaves = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
-    types = dict(zip(schema.names, schema.types, strict=True))
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    for index, name in enumerate(leaves):
-        if name not in types or pa.types.is_floating(types[name]):
-            continue
-        physical_type = metadata.schema.column(index).physical_type
-        if physical_type == "INT96":
-            int96.append(name)
-        elif physical_type == "BYTE_ARRAY":
-            encodings = (group.column(index).encodings for group in groups)
-            if any(map(_DELTA_ENCODINGS.intersection, encodings)):
-                delta_encoded.append(name)
-    return int96, delta_encoded
+class NotesReader:
+    """Finds the schema notes of files that all have one schema. What the schema alone decides is worked out once."""
 
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        non_floats = [field for field in schema if not pa.types.is_floating(field.type)]
+        # The notes of a table in memory, which has no physical types or encodings.
+        self.of_schema = SchemaNotes(
+            labels=labels_in(schema),
+            day_periods=tuple(field.name for field in non_floats if _is_day_period(field)),
+            level_names=_level_names(schema),
+            is_from_pandas=_PANDAS_KEY in (schema.metadata or {}),
+        )
+        self._names = schema.names
+        self._non_float_names = {field.name for field in non_floats}
 
-def notes_of(schema: pa.Schema, metadata: pq.FileMetaData | None) -> SchemaNotes:
-    """Return the schema notes of a file. For a table in memory, pass None as `metadata`."""
-    int96, delta_encoded = _physical_notes(schema, metadata) if metadata else ([], [])
-    non_floats = [schema.field(index) for index, kind in enumerate(schema.types) if not pa.types.is_floating(kind)]
-    return SchemaNotes(
-        labels=labels_in(schema),
-        int96=tuple(int96),
-        delta_encoded=tuple(delta_encoded),
-        day_periods=tuple(field.name for field in non_floats if _is_day_period(field)),
-        level_names=_level_names(schema),
-        is_from_pandas=_PANDAS_KEY in (schema.metadata or {}),
-    )
+    def of_file(self, metadata: pq.FileMetaData) -> SchemaNotes:
+        """Return the notes of a file, which include its INT96 columns and its delta-encoded text columns."""
+        int96 = []
+        delta_encoded = []
+        # Parquet stores a nested column as several leaf columns, and the metadata is indexed by leaf.
+        leaves = self._names
+        if metadata.num_columns != len(leaves):
+            leaves = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
+        for index, name in enumerate(leaves):
+            if name not in self._non_float_names:
+                continue
+            physical_type = metadata.schema.column(index).physical_type
+            if physical_type == "INT96":
+                int96.append(name)
+            elif physical_type == "BYTE_ARRAY":
+                groups = map(metadata.row_group, range(metadata.num_row_groups))
+                if any(_DELTA_ENCODINGS.intersection(group.column(index).encodings) for group in groups):
+                    delta_encoded.append(name)
+        if not (int96 or delta_encoded):
+            return self.of_schema
+        return replace(self.of_schema, int96=tuple(int96), delta_encoded=tuple(delta_encoded))

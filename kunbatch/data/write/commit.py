@@ -9,7 +9,9 @@ from __future__ import annotations
 import errno
 import json
 import shutil
+from collections import deque
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +24,8 @@ _Moves = Mapping[str, tuple[LocalSignature | None, LocalSignature | None]]
 _FORMAT = 1
 # The suffix of a staged file's hidden copy inside the output folder.
 _COPY_SUFFIX = ".kunbatch-partial"
+_CLOSING_THREADS = 8
+_MAX_OPEN_FILES = 64
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,27 @@ class Journal:
 
     def _move(self, moves: _Moves, copied: bool) -> None:
         """Replace or delete each file, flush the output folder, and delete the journal."""
-        for name, (_, after) in moves.items():
-            if after:
-                self._source(name, copied).replace(self.folder / name)
-            else:
-                (self.folder / name).unlink()
+        closing: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(_CLOSING_THREADS) as pool:
+            for name, (before, after) in moves.items():
+                # The system frees an old file's pages when its last user lets go, which takes a tenth of a second for
+                # each GB. Holding the file open hands that work to the pool.
+                old_file = (self.folder / name).open("rb") if before else None
+                try:
+                    self._move_one(name, copied, is_deleted=not after)
+                finally:
+                    if old_file:
+                        closing.append(pool.submit(old_file.close))
+                if len(closing) > _MAX_OPEN_FILES:
+                    closing.popleft().result()
         sync(self.folder)
         self._file.unlink()
+
+    def _move_one(self, name: str, copied: bool, *, is_deleted: bool) -> None:
+        if is_deleted:
+            (self.folder / name).unlink()
+        else:
+            self._source(name, copied).replace(self.folder / name)
 
     def _remaining_moves(self) -> tuple[_Moves, bool] | None:
         """Return the remaining moves of an interrupted change, and whether their sources are the hidden copies.

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kunbatch.config.settings import OutputSettings
-from kunbatch.data.keys.convert import as_times, iso_time, read_keys
+from kunbatch.data.keys.convert import Keys, as_times, iso_time, read_keys
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.parquet_writer import OutputSpec, left_out_path
@@ -98,29 +98,52 @@ def combined(changes: Sequence[Change]) -> Change:
     return replace(earliest, rows=sum(change.rows for change in changes))
 
 
-class FileRows:
-    """The rows of an open output file, located on the current run's grid.
+@dataclass(frozen=True)
+class _LocatedRows:
+    """A file's key columns, and the place of each of its rows in the current run's grid."""
 
-    Only the time and the symbol are kept in memory. Other columns are read one at a time, so memory use does not grow
-    with the number of factors.
+    times: pa.Array
+    symbols: pa.Array
+    keys: Keys
+    # Each row's cell in the grid, and its calendar row. Both are negative if the grid has no place for the row.
+    cells: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    # Each row's trading day.
+    days: NDArray[np.datetime64]
+
+
+class FileRows:
+    """The rows of an open output file.
+
+    Only the time and the symbol are kept in memory, and they are read only when a row must be located. Other columns
+    are read one at a time, so memory use does not grow with the number of factors.
     """
 
     def __init__(self, file: pq.ParquetFile, path: Path, target: OutputSpec, days: Days) -> None:
         self._file = file
+        self._target = target
         self.path = path
         self.metadata = file.metadata
         self.schema = file.schema_arrow
-        self._times, self._symbols = map(self.column, self.schema.names[:2])
-        keys = read_keys(self._times, self._symbols, None, path)
-        self.keys = keys
-        calendar_rows = target.rows_of(keys.times)
-        # Each row's cell in the grid, and its calendar row. Both are negative if the grid has no place for the row.
-        self.cells = target.grid.cells_of(keys, calendar_rows)
-        self.rows = calendar_rows[keys.time_codes]
-        # Each row's trading day.
-        self._days = target.grid.days_of(as_times(keys.times, keys.time_type))[keys.time_codes]
+        self.names: list[str] = self.schema.names
+        self.count: int = self.metadata.num_rows
+        self._located: _LocatedRows | None = None
         # Whether each row lies within `days`. Changes to other rows are not reported.
-        self.counted = self.between(days)
+        self.counted = self.between(days) if any(days) else np.ones(self.count, bool)
+
+    @property
+    def located(self) -> _LocatedRows:
+        """The rows' keys, and their places in the grid."""
+        # Before Python 3.12, `cached_property` would let only one thread at a time read its file.
+        if self._located is None:
+            target = self._target
+            times, symbols = map(self.column, self.names[:2])
+            keys = read_keys(times, symbols, None, self.path)
+            rows = target.rows_of(keys.times)
+            days = target.grid.days_of(as_times(keys.times, keys.time_type))
+            cells = target.grid.cells_of(keys, rows)
+            self._located = _LocatedRows(times, symbols, keys, cells, rows[keys.time_codes], days[keys.time_codes])
+        return self._located
 
     def column(self, name: str) -> pa.Array:
         """Read one column of the file."""
@@ -131,7 +154,8 @@ class FileRows:
     def between(self, days: Days) -> Flags:
         """Return for each row whether its trading day lies in this range."""
         first, last = days
-        return (self._days >= np.datetime64(first or date.min)) & (self._days <= np.datetime64(last or date.max))
+        own_days = self.located.days
+        return (own_days >= np.datetime64(first or date.min)) & (own_days <= np.datetime64(last or date.max))
 
     def changes(self, kind: ChangeKind, where: Flags | bool, column: str | None = None) -> list[Change]:
         """Return a list with one Change that covers the rows which `where` selects within `days`, or [] if none."""
@@ -143,9 +167,9 @@ class FileRows:
             kind=kind,
             file=self.path.name,
             rows=int(np.count_nonzero(is_selected)),
-            time=iso_time(self._times, first),
-            symbol=self._symbols[first].as_py(),
-            day=str(self._days[first]),
+            time=iso_time(self.located.times, first),
+            symbol=self.located.symbols[first].as_py(),
+            day=str(self.located.days[first]),
             column=column,
         )
         return [change]
@@ -169,12 +193,20 @@ class _Pairs:
     staged: Positions
 
     @classmethod
+    def in_place(cls, count: int) -> _Pairs:
+        """Pair each of this many stored rows with the staged row at the same position."""
+        return cls(count, slice(count), slice(count))
+
+    @classmethod
     def of(cls, stored: FileRows, staged: FileRows) -> _Pairs:
-        count = len(stored.cells)
+        """Pair the rows by their keys."""
+        count = stored.count
+        stored_cells = stored.located.cells
+        staged_cells = staged.located.cells
         # Usually the staged file has the stored rows in their old places, and any new rows after them.
-        if np.array_equal(stored.cells, staged.cells[:count]):
-            return cls(count, slice(count), slice(count))
-        _, stored_positions, staged_positions = np.intersect1d(stored.cells, staged.cells, return_indices=True)
+        if np.array_equal(stored_cells, staged_cells[:count]):
+            return cls.in_place(count)
+        _, stored_positions, staged_positions = np.intersect1d(stored_cells, staged_cells, return_indices=True)
         return cls(count, stored_positions, staged_positions)
 
     def on_stored_rows(self, flags: Flags) -> Flags:
@@ -197,12 +229,12 @@ class ChangedValues:
     _after: pa.Array
     _pairs: _Pairs
 
-    @cached_property
+    @property
     def was_null(self) -> Flags:
         """Whether the stored value is null."""
         return _nulls(self._before)
 
-    @cached_property
+    @property
     def is_null(self) -> Flags:
         """Whether the new value is null."""
         return self._pairs.on_stored_rows(_nulls(self._after)[self._pairs.staged])
@@ -221,7 +253,7 @@ class RowTally:
     def __init__(self, stored: FileRows) -> None:
         self._stored = stored
         # For each stored row, whether `add` has recorded a change in it.
-        self.flags = np.zeros(len(stored.cells), bool)
+        self.flags = np.zeros(stored.count, bool)
         # The position and the column of the first changed row that is within the reported days.
         self._first: tuple[int, str] | None = None
 
@@ -275,14 +307,24 @@ class Comparison:
         stored = FileRows(file, path, target, days)
         self.stored = stored
         self.footer = footer_in(file.metadata, path) or {}
-        # For each stored row, whether the run would remove it. Until `compare_with_staged` has run, this marks only the
-        # rows whose time or symbol has no place in the new output.
-        self.removed = (stored.cells < 0) | (stored.rows < target.rows.start) | (stored.rows >= target.rows.stop)
+        self._removed: Flags | None = None
         # For each stored row, whether it is removed because `output.where` now excludes its bar.
-        self.filtered = np.zeros(len(stored.cells), bool)
+        self.filtered = np.zeros(stored.count, bool)
         # A Change for the new rows in the staged file of the same name. The list is empty if there are no new rows.
         self.added: list[Change] = []
         self._new_schema = stored.schema
+
+    @property
+    def removed(self) -> Flags:
+        """For each stored row, whether the run would remove it.
+
+        Until `compare_with_staged` has run, this marks only the rows whose time or symbol has no place in the output.
+        """
+        if self._removed is None:
+            located = self.stored.located
+            rows = self._target.rows
+            self._removed = (located.cells < 0) | (located.rows < rows.start) | (located.rows >= rows.stop)
+        return self._removed
 
     def compare_with_staged(self, staging: Path, unchanged: Collection[str] = ()) -> Iterator[ChangedValues]:
         """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
@@ -290,42 +332,54 @@ class Comparison:
         The columns in `unchanged` were copied from the stored file, and are not compared. `removed`, `filtered` and
         `added` are complete only after the iterator is exhausted.
         """
-        self.removed[:] = True
-        for name in sorted({*self._successors(), self._path.name}):
-            staged_path = staging / name
-            if not staged_path.exists():
-                continue
-            side_file = left_out_path(staging, name)
-            if side_file.exists():
-                self.filtered |= np.isin(self.stored.cells, np.fromfile(side_file, np.int64))
-            with pq.ParquetFile(staged_path) as file:
-                staged = FileRows(file, staged_path, self._target, self._days)
-                pairs = _Pairs.of(self.stored, staged)
-                self.removed[pairs.stored] = False
-                self._new_schema = staged.schema
-                if name == self._path.name:
-                    is_added = np.ones(len(staged.cells), bool)
-                    is_added[pairs.staged] = False
-                    self.added = staged.changes(ChangeKind.ADDED, is_added)
-                yield from self._changed_values(staged, pairs, unchanged)
+        stored = self.stored
+        self._removed = np.ones(stored.count, bool)
+        own_name = self._path.name
+        yield from self._compare_with(staging, own_name, unchanged)
+        if self._removed.any():
+            for name in sorted(self._successors() - {own_name}):
+                yield from self._compare_with(staging, name, unchanged)
+
+    def _compare_with(self, staging: Path, name: str, unchanged: Collection[str]) -> Iterator[ChangedValues]:
+        """Compare the stored file with the staged file of this name, if there is one."""
+        stored = self.stored
+        path = staging / name
+        if not path.exists():
+            return
+        with pq.ParquetFile(path) as file:
+            staged = FileRows(file, path, self._target, self._days)
+            self._new_schema = staged.schema
+            names = set(stored.names[2:]).intersection(staged.names[2:]).difference(unchanged)
+            key_names = stored.names[:2]
+            if staged.names[:2] == key_names and len(equal_columns(key_names, stored, staged)) == len(key_names):
+                pairs = _Pairs.in_place(stored.count)
+                names -= equal_columns(names, stored, staged)
+            else:
+                pairs = _Pairs.of(stored, staged)
+                if (side_file := left_out_path(staging, name)).exists():
+                    self.filtered |= np.isin(stored.located.cells, np.fromfile(side_file, np.int64))
+            self.removed[pairs.stored] = False
+            if name == self._path.name:
+                is_added = np.ones(staged.count, bool)
+                is_added[pairs.staged] = False
+                self.added = staged.changes(ChangeKind.ADDED, is_added)
+            yield from self._changed_values(staged, pairs, names)
 
     def _successors(self) -> set[str]:
         """Return the names of the files that now cover the stored file's times.
 
         A new `partition` changes these names.
         """
-        known = self.stored.rows[self.stored.rows >= 0]
+        stored_rows = self.stored.located.rows
+        known = stored_rows[stored_rows >= 0]
         rows = range(known.min(initial=self._target.rows.stop), known.max(initial=0) + 1)
         return {name for name, _ in self._target.periods(rows)}
 
-    def _changed_values(self, staged: FileRows, pairs: _Pairs, unchanged: Collection[str]) -> Iterator[ChangedValues]:
-        """Yield the changed values of each column that both files have, apart from those in `unchanged`."""
+    def _changed_values(self, staged: FileRows, pairs: _Pairs, names: Collection[str]) -> Iterator[ChangedValues]:
+        """Yield the changed values of each of these columns, in the order of the staged file."""
         stored = self.stored
         factors = {*self._target.computed[: self._target.factors], *self.footer.get("factors", ())}
-        names = set(stored.schema.names[2:]).intersection(self._target.schema.names).difference(unchanged)
-        if np.array_equal(stored.cells, staged.cells):
-            names -= equal_columns(names, stored.path, stored.metadata, staged.path, staged.metadata)
-        for column in filter(names.__contains__, self._target.schema.names[2:]):
+        for column in filter(names.__contains__, staged.names):
             before = stored.column(column)
             after = staged.column(column)
             differs = _differ(_take(before, pairs.stored), _take(after, pairs.staged))
@@ -336,31 +390,34 @@ class Comparison:
     def dropped_columns(self) -> list[str]:
         """The stored file's columns that the run no longer writes."""
         new_names = set(self._target.schema.names[2:])
-        return [name for name in self.stored.schema.names[2:] if name not in new_names]
+        return [name for name in self.stored.names[2:] if name not in new_names]
 
     @property
     def unwanted(self) -> Flags:
         """The stored rows that are removed because of `start`, `end`, `mask`, `every`, `session` or `resample`."""
+        if not self.removed.any():
+            return self.removed
         return self.removed & self._outside_the_config & ~self.filtered
 
     @cached_property
     def _outside_the_config(self) -> Flags:
         """For each stored row, whether the current settings exclude it, whatever the input contains."""
         stored = self.stored
+        located = stored.located
         output = self._output
         hours = self._target.grid.hours
         if self.footer.get("every") != output.every:
-            return np.ones(len(stored.cells), bool)
+            return np.ones(stored.count, bool)
         excluded = ~stored.between((output.start, output.end))
         # Rows count as excluded by `mask` only if the setting has grown. If an unchanged `mask` now hides stored rows,
         # the reason is that the input has lost earlier times.
         if output.mask > self.footer.get("mask", 0):
-            excluded |= (stored.rows >= 0) & (stored.rows < output.mask)
-        times = stored.keys.times
-        time_type = stored.keys.time_type
+            excluded |= (located.rows >= 0) & (located.rows < output.mask)
+        times = located.keys.times
+        time_type = located.keys.time_type
         if hours.has_session_or_resample and pa.types.is_timestamp(time_type) and hours.can_localise(time_type):
             is_no_bar_time = hours.bar_times(times, time_type) != times
-            excluded |= is_no_bar_time[stored.keys.time_codes]
+            excluded |= is_no_bar_time[located.keys.time_codes]
         return excluded
 
     @property

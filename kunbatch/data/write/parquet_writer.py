@@ -76,7 +76,7 @@ class OutputSpec:
         rows = np.minimum(grid_days.searchsorted(file_days.astype(grid_days.dtype)), len(grid_days) - 1)
         return np.where(grid_days[rows] == file_days, np.maximum(self.day_ends[rows], rows), -1)
 
-    @property
+    @cached_property
     def computed(self) -> list[str]:
         """The names of the factors, followed by the names of the labels."""
         return list(self.schema.names[len(self.schema) - self.factors - self.labels :])
@@ -155,8 +155,6 @@ class Writer:
         self._target = target
         self._folder = folder
         self._is_syncing = syncs
-        reused = target.reused.names if target.reused else ()
-        self._schema_without_reused = pa.schema(field for field in target.schema if field.name not in reused)
         # The number of rows written to each file so far.
         self.lengths = dict.fromkeys(target.files, 0)
         # Once the output's last time is written, each factor's share of nulls then. Empty if that time has no rows.
@@ -222,7 +220,13 @@ class Writer:
         times = target.times.take(calendar_rows)
         symbols = target.grid.symbols.take(cells - calendar_rows * chunk.symbols)
         kept = [column[bars] for column in chunk.kept]
-        table = pa.table([times, symbols, *kept, *get_batch()[bars].columns], schema=self._schema_without_reused)
+        own_columns = [times, symbols, *kept]
+        if target.from_engine:
+            table = pa.Table.from_batches([get_batch()[bars]])
+            for position, column in enumerate(own_columns):
+                table = table.add_column(position, target.schema.field(position), column)
+        else:
+            table = pa.table(own_columns, target.schema.names[: len(own_columns)])
 
         if previous_write:
             previous_write.result()

@@ -41,7 +41,7 @@ class ReusedFile:
         self._renames = reused.renames
         stored_names = list(dict.fromkeys(stored_name for _, stored_name in reused.renames))
         with reading(self._path):
-            self._file = pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES)
+            self._file = pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         self._rows_left = self._file.metadata.num_rows
         batch_rows = max(usual_rows, _LEAST_BATCH_ROWS)
         # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.

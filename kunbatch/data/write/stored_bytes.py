@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -40,6 +40,14 @@ def are_identical(first_path: Path, second_path: Path) -> bool:
         return _are_equal(first, tail, second, tail, size - tail) and _are_equal(first, 0, second, 0, tail)
 
 
+class StoredFile(Protocol):
+    """A Parquet file whose footer has been read."""
+
+    path: Path
+    metadata: pq.FileMetaData
+    schema: pa.Schema
+
+
 class _Extent(NamedTuple):
     """Where a file stores one row group of a column."""
 
@@ -58,31 +66,20 @@ def _extents(metadata: pq.FileMetaData, column: int) -> Iterator[_Extent]:
         yield _Extent(start, size, (size, chunk.physical_type, chunk.compression))
 
 
-def _float_columns(metadata: pq.FileMetaData, names: Collection[str]) -> dict[str, int]:
-    """Return the position of each named column that is a plain, nullable column of floats."""
-    columns = enumerate(map(metadata.schema.column, range(metadata.num_columns)))
-    return {
-        column.name: position
-        for position, column in columns
-        if column.name in names
-        and column.path == column.name
-        and column.physical_type in ("FLOAT", "DOUBLE")
-        and column.max_definition_level == 1
-    }
-
-
-def equal_columns(
-    names: Collection[str], first_path: Path, first: pq.FileMetaData, second_path: Path, second: pq.FileMetaData
-) -> set[str]:
-    """Return those of the named columns that hold floats, and that two files store with the same bytes."""
-    if first.num_row_groups != second.num_row_groups:
+def equal_columns(names: Collection[str], first: StoredFile, second: StoredFile) -> set[str]:
+    """Return those of the named columns that two files store with the same type and the same bytes."""
+    # A struct is stored as several columns, which shifts the positions of the later ones.
+    has_structs = any(file.metadata.num_columns != len(file.schema) for file in (first, second))
+    if has_structs or first.metadata.num_row_groups != second.metadata.num_row_groups:
         return set()
-    first_positions = _float_columns(first, names)
-    second_positions = _float_columns(second, names)
     equal = set()
-    with pa.OSFile(str(first_path)) as first_file, pa.OSFile(str(second_path)) as second_file:
-        for name in first_positions.keys() & second_positions.keys():
-            pairs = zip(_extents(first, first_positions[name]), _extents(second, second_positions[name]), strict=True)
+    with pa.OSFile(str(first.path)) as first_file, pa.OSFile(str(second.path)) as second_file:
+        for name in names:
+            position = first.schema.get_field_index(name)
+            other_position = second.schema.get_field_index(name)
+            if min(position, other_position) < 0 or first.schema.field(position) != second.schema.field(other_position):
+                continue
+            pairs = zip(_extents(first.metadata, position), _extents(second.metadata, other_position), strict=True)
             if all(
                 one.form == other.form and _are_equal(first_file, one.start, second_file, other.start, one.size)
                 for one, other in pairs
