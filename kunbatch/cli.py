@@ -22,9 +22,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 import typer
 
 from kunbatch import display
-from kunbatch.errors import explain_error
+from kunbatch.errors import Diagnostics, explain_error
 from kunbatch.util import process
 from kunbatch.util.timer import Timer
+from kunbatch.util.units import parse_size
 from kunbatch.version import __version__
 
 if TYPE_CHECKING:
@@ -161,14 +162,24 @@ def _reporting_errors(context: typer.Context, debug: bool) -> Iterator[None]:
         raise typer.Exit(status) from None
 
 
-def _apply_options(engine: EngineName, chunk_rows: int | None, memory: str | None, threads: int | None) -> "Options":
+def _prepare_process(engine: EngineName | None) -> None:
+    """Start the GPU's driver if this process may use that engine, and import pyarrow meanwhile."""
+    if engine in (EngineName.AUTO, EngineName.CUDA):
+        process.preload_cuda_driver()
+    process.skip_pandas_import()
+
+
+def _parse_memory(memory: str | None) -> int | None:
+    return None if memory is None else parse_size(memory)
+
+
+def _apply_options(engine: EngineName, chunk_rows: int | None, budget: int | None, threads: int | None) -> "Options":
     """Apply the thread count and the memory budget to this process, and return the options."""
     import pyarrow
 
     from kunbatch.pipeline.chunking import USUAL_BUDGET, default_budget
     from kunbatch.pipeline.options import Options
     from kunbatch.util.machine import available_threads
-    from kunbatch.util.units import parse_size
 
     if threads:
         # polars reads this variable when it is imported, and has no other way to set its thread count.
@@ -176,7 +187,6 @@ def _apply_options(engine: EngineName, chunk_rows: int | None, memory: str | Non
     threads = threads or available_threads()
     pyarrow.set_cpu_count(threads)
 
-    budget = None if memory is None else parse_size(memory)
     limit = budget or default_budget()
     is_memory_limited = bool(budget) or limit < USUAL_BUDGET
     if is_memory_limited:
@@ -263,19 +273,13 @@ def run_command(
     This brings the output up to date with the input. Only new or changed rows are computed.
     """
     timer = context.ensure_object(Timer)
-    may_use_local_gpu = engine in (EngineName.AUTO, EngineName.CUDA) and ray is None
-    if may_use_local_gpu:
-        process.preload_cuda_driver()
-    process.skip_pandas_import()
     from kunbatch.cluster.options import RayOptions
-    from kunbatch.commands.run import RunRequest, run
-    from kunbatch.incremental.previous_run import earlier_footers
-    from kunbatch.pipeline.inputs import open_config
+    from kunbatch.commands.run_request import RunRequest
+    from kunbatch.config import load_config
+    from kunbatch.incremental.receipt import Receipt
 
     with _reporting_errors(context, debug):
-        options = _apply_options(engine, chunk_rows, memory, threads)
-        overrides = _overrides(input_paths, output, params)
-        program, inputs = open_config(config, overrides, None if full else earlier_footers)
+        budget = _parse_memory(memory)
         request = RunRequest(
             full=full,
             until=_to_date(until),
@@ -286,13 +290,27 @@ def run_command(
             accept_rows=accept_rows,
             ray=None if ray is None else RayOptions(ray, threads),
         )
-        # Ray prints some messages to stdout, which is reserved for the summary.
-        with redirect_stdout(sys.stderr if request.ray else sys.stdout):
-            summary = run(program, inputs, options, display.ConsoleReporter(), request, timer)
+        diagnostics = Diagnostics()
+        loaded = load_config(config, _overrides(input_paths, output, params), diagnostics)
+        receipt = Receipt.of(loaded, request.until, request.expect)
+        summary = receipt.find() if receipt and not (full or request.ray) else None
+        if summary and engine in (EngineName.AUTO, summary.engine):
+            summary = summary.timed(timer.seconds())
+        else:
+            _prepare_process(None if request.ray else engine)
+            from kunbatch.commands.run import run
+            from kunbatch.incremental.previous_run import earlier_footers
+            from kunbatch.pipeline.inputs import open_loaded_config
+
+            options = _apply_options(engine, chunk_rows, budget, threads)
+            program, inputs = open_loaded_config(loaded, diagnostics, {} if full else earlier_footers(loaded))
+            # Ray prints some messages to stdout, which is reserved for the summary.
+            with redirect_stdout(sys.stderr if request.ray else sys.stdout):
+                summary = run(program, inputs, options, display.ConsoleReporter(), request, timer, receipt)
         if not dry_run:
-            display.show_summary(summary, program.config.output_path())
+            display.show_summary(summary, loaded.output_path())
         elif not as_json:
-            display.show_dry_run(summary, program.config.output_path())
+            display.show_dry_run(summary, loaded.output_path())
         if as_json:
             print(json.dumps(asdict(summary)))
 
@@ -321,7 +339,7 @@ def validate_command(
     Each step of each formula is checked separately, on your own data. The exit status is 1 if any value is wrong.
     """
     with _reporting_errors(context, debug):
-        options = _apply_options(engine, chunk_rows, memory, threads)
+        options = _apply_options(engine, chunk_rows, _parse_memory(memory), threads)
         from kunbatch.pipeline.inputs import open_config
         from kunbatch.validate.stepwise import validate
 
@@ -395,7 +413,7 @@ def report_command(
         raise typer.BadParameter(message, param_hint="--by")
     process.skip_pandas_import()
     with _reporting_errors(context, debug):
-        options = _apply_options(engine, None, memory, threads)
+        options = _apply_options(engine, None, _parse_memory(memory), threads)
         process.keep_freed_memory()
         from kunbatch.config.paths import expand_home
         from kunbatch.pipeline.program import load_program
@@ -491,16 +509,14 @@ def screen_command(
     The formulas come from FILE and -f. With neither, the config's own factors are scored. The input is read once, a new
     formula needs no compiling, and the config's output is not touched.
     """
-    if engine in (EngineName.AUTO, EngineName.CUDA):
-        process.preload_cuda_driver()
-    process.skip_pandas_import()
+    _prepare_process(engine)
     from kunbatch.commands.screen.command import ScreenRequest, screen
     from kunbatch.commands.screen.formulas import read_formulas
     from kunbatch.commands.screen.holdout import parse_holdout
     from kunbatch.config.paths import expand_home
 
     with _reporting_errors(context, debug):
-        options = _apply_options(engine, None, memory, threads)
+        options = _apply_options(engine, None, _parse_memory(memory), threads)
         request = ScreenRequest(
             labels=labels or (),
             start=_to_date(start),
@@ -539,7 +555,7 @@ def explain_command(
     from kunbatch.commands.explain import explain
 
     with _reporting_errors(context, debug):
-        options = _apply_options(EngineName.AUTO, chunk_rows, memory, None)
+        options = _apply_options(EngineName.AUTO, chunk_rows, _parse_memory(memory), None)
         display.show_explanation(explain(config, _overrides(input_paths, None, params), options))
 
 
@@ -596,8 +612,10 @@ def demo_command(
 ) -> None:
     """Generate a market and a config in DIR, and run the config."""
     timer = context.ensure_object(Timer)
+    _prepare_process(engine)
     from kunbatch.commands.demo import write_demo
-    from kunbatch.commands.run import RunRequest, run
+    from kunbatch.commands.run import run
+    from kunbatch.commands.run_request import RunRequest
     from kunbatch.config.paths import expand_home
     from kunbatch.pipeline.inputs import open_config
 

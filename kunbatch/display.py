@@ -16,9 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kunbatch.errors import listing
-from kunbatch.ir.analysis import ALL_ROWS
-from kunbatch.ir.nodes import describe
-from kunbatch.ir.specs import Kind
 from kunbatch.util.units import show_count, show_size
 
 if TYPE_CHECKING:
@@ -407,6 +404,8 @@ def show_screening_notes(screening: Screening, request: ScreenRequest) -> None:
 
 def show_explanation(explanation: Explanation) -> None:
     """Print a config's kernels, its shared terms, each column's look-back and look-ahead, and its memory estimate."""
+    from kunbatch.ir.nodes import describe
+
     _show_kernels(explanation.program)
     _print_line(f"\n{len(explanation.shared_terms)} shared terms, each computed once")
     if explanation.shared_terms:
@@ -417,6 +416,9 @@ def show_explanation(explanation: Explanation) -> None:
 
 
 def _show_kernels(program: Program) -> None:
+    from kunbatch.ir.nodes import describe
+    from kunbatch.ir.specs import Kind
+
     plan = program.plan
     formulas = program.formulas
     terms = sum(len(kernel.nodes) for kernel in plan.kernels)
@@ -439,6 +441,8 @@ def _show_kernels(program: Program) -> None:
 
 def _show_look_backs(program: Program) -> None:
     """Print how many earlier rows each factor and label depends on, and how many later rows each label depends on."""
+    from kunbatch.ir.analysis import ALL_ROWS
+
     formulas = program.formulas
     look_backs = {node: "all" if rows == ALL_ROWS else rows for node, rows in program.lookbacks.items()}
     _print_line()

@@ -61,13 +61,14 @@ def run(
     """
     timer = Timer()
     from kunbatch.commands import run as run_command
+    from kunbatch.commands.run_request import RunRequest
     from kunbatch.config.paths import expand_home
     from kunbatch.incremental.previous_run import earlier_footers
     from kunbatch.pipeline.inputs import open_config
 
     with explaining_errors():
         options = checked_options(engine, memory, threads)
-        request = run_command.RunRequest(
+        request = RunRequest(
             full=full,
             until=to_date(until),
             expect=to_date(expect),

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from kunbatch.cluster.worker import WorkerSetup, map_items, pack
 from kunbatch.errors import EngineUnavailableError, MachineError, NodeError, UserError, explain_error
-from kunbatch.incremental.fingerprint import release_name
+from kunbatch.incremental.release import release_name
 from kunbatch.runtime.engine import CAPABILITIES
 from kunbatch.util.parallel_map import Item, Result, Shared, split_evenly
 from kunbatch.util.units import show_count
@@ -68,7 +68,7 @@ def _make_entry_point() -> Callable[[bytes, bytes], Iterator[object]]:
             from kunbatch.util.process import tune
 
             tune()
-            from kunbatch.incremental.fingerprint import release_name
+            from kunbatch.incremental.release import release_name
 
             if (node_release := release_name()) != driver_release:
                 raise ImportError(f"it has {node_release}, and this machine has {driver_release}")

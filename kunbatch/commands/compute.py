@@ -58,7 +58,8 @@ def compute_table(
         results = _compute_columns(program, dataset, len(table), sorted_rows.positions, options, reporter)
         return ComputedTable(key_names, pa.table(results), is_row_for_row=True)
     grid = dataset.grid
-    bar_cells = sorted_rows.cells[run_starts(sorted_rows.cells)]
+    cells = np.concatenate(sorted_rows.cell_parts)
+    bar_cells = cells[run_starts(cells)]
     rows, symbols = np.divmod(bar_cells, len(grid.symbols))
     key_columns = dict(zip(key_names, (grid.times.take(rows), grid.symbols.take(symbols)), strict=True))
     results = _compute_columns(program, dataset, len(bar_cells), None, options, reporter)
@@ -97,4 +98,12 @@ def _compute_columns(
         reporter.warn(warning)
 
     names = [result.name for result in program.formulas.columns]
-    return {name: pa.array(column, mask=np.isnan(column)) for name, column in zip(names, columns, strict=True)}
+    return {name: _with_nulls(column) for name, column in zip(names, columns, strict=True)}
+
+
+def _with_nulls(values: NDArray[np.floating]) -> pa.Array:
+    """Wrap a column as an Arrow array without copying it. Each NaN becomes a null."""
+    is_valid = np.packbits(~np.isnan(values), bitorder="little")
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [*map(pa.py_buffer, (is_valid, values))]
+    )

@@ -5,16 +5,16 @@ Step 4 is in `run_staging.py` and step 5 is in `run_publishing.py`. `run_summary
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import replace
 
 from kunbatch.batch.scheduler import LocalScheduler, Scheduler
-from kunbatch.cluster.options import RayOptions
 from kunbatch.commands.run_publishing import files_at_risk, publish, record_touched_input
+from kunbatch.commands.run_request import RunRequest
 from kunbatch.commands.run_staging import Stager
 from kunbatch.commands.run_summary import summarise_published, summarise_unwritten
+from kunbatch.data.storage.local_file import LocalSignature
 from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.guards.expected_day import expect_bars
 from kunbatch.guards.findings import Accepted
@@ -25,6 +25,7 @@ from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
 from kunbatch.incremental.invalidation import RecomputePlan, plan_recompute, recompute_all
 from kunbatch.incremental.previous_run import PreviousRun
+from kunbatch.incremental.receipt import Receipt
 from kunbatch.pipeline.dataset import scan_dataset
 from kunbatch.pipeline.inputs import Inputs
 from kunbatch.pipeline.job import Job, make_job
@@ -36,29 +37,14 @@ from kunbatch.util.parallel_map import ParallelMap, ThreadMap
 from kunbatch.util.timer import Timer
 
 
-@dataclass(frozen=True)
-class RunRequest:
-    """The options that only `run` has. Each field holds the command-line option of the same name."""
-
-    full: bool = False
-    until: date | None = None
-    expect: date | None = None
-    dry_run: bool = False
-    drop_vanished: bool = False
-    accept: Sequence[str] = ()
-    accept_rows: bool = False
-    ray: RayOptions | None = None
-
-    @property
-    def accepted(self) -> Accepted:
-        """The losses and changes that the user allows. `--full` allows them all."""
-        if self.full:
-            return Accepted(columns=["*"], rows=True, lost_input=True)
-        return Accepted(columns=self.accept, rows=self.accept_rows, lost_input=self.drop_vanished)
-
-
 def run(
-    program: Program, inputs: Inputs, options: Options, reporter: Reporter, request: RunRequest, timer: Timer
+    program: Program,
+    inputs: Inputs,
+    options: Options,
+    reporter: Reporter,
+    request: RunRequest,
+    timer: Timer,
+    receipt: Receipt | None = None,
 ) -> Summary:
     """Bring the output up to date with the input, and return a summary of the work.
 
@@ -69,7 +55,7 @@ def run(
     5. Refuse losses that the user has not accepted. Then publish the files and save the manifest.
 
     Only step 5 changes the output, so a run that fails or is stopped earlier leaves the output as it was. `timer`
-    has been running since the command started.
+    has been running since the command started. `receipt` is saved once the output is up to date.
     """
     folder = OutputFolder(program.config.output_path(), program.config.state_path())
     refuse_reversed_columns(inputs)
@@ -106,11 +92,13 @@ def run(
 
         is_up_to_date = not recompute.rows
         if is_up_to_date:
+            summary = summarise_unwritten(job, previous, recompute, engine, timer)
             if not request.dry_run:
                 record_touched_input(job.dataset, previous)
-            return summarise_unwritten(job, previous, recompute, engine, timer)
+                _save_receipt(receipt, summary, job, previous.written)
+            return summary
 
-        guards = Guards(job, previous, recompute, request.accepted)
+        guards = Guards(job, previous, recompute, _accepted(request))
         stager = Stager(job, previous, recompute, options, reporter, is_full=request.full)
         if request.dry_run:
             _check_dry_run(stager, guards, reporter, timer)
@@ -127,7 +115,24 @@ def run(
         with timer.on("write"):
             published = publish(job, previous, recompute, staged, guards, engine, is_full=request.full)
             summary = summarise_published(job, previous, recompute, staged, published, engine, timer)
+            _save_receipt(receipt, summary, job, published.signatures)
         return replace(summary, cluster=cluster_work)
+
+
+def _accepted(request: RunRequest) -> Accepted:
+    """Return the losses and changes that the user allows. `--full` allows them all."""
+    if request.full:
+        return Accepted(columns=["*"], rows=True, lost_input=True)
+    return Accepted(columns=request.accept, rows=request.accept_rows, lost_input=request.drop_vanished)
+
+
+def _save_receipt(
+    receipt: Receipt | None, summary: Summary, job: Job, written: Mapping[str, LocalSignature | None]
+) -> None:
+    """Save the receipt, unless the next run would recompute everything anyway."""
+    if receipt and CAPABILITIES[summary.engine].can_resume:
+        tables = ([file.listed for file in source.files] for source in job.dataset.tables.sources)
+        receipt.save(summary, tables, written)
 
 
 def _scan_input(

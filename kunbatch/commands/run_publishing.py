@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from kunbatch.batch.task import TaskResult
-from kunbatch.data.storage.local_file import signature_of
+from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.guards.lost_input import find_losses
@@ -30,6 +30,8 @@ class Published:
     written_files: Sequence[str]
     # The number of rows in each file of the whole output.
     row_counts: Mapping[str, int]
+    # The signature of each file of the whole output.
+    signatures: Mapping[str, LocalSignature | None]
     # The number of stored rows that were dropped, or in which a factor's value changed.
     restated_rows: int
     # For each factor, the number of stored rows in which its value changed.
@@ -81,7 +83,14 @@ def publish(
     row_counts = {**previous.lengths(untouched), **staged.lengths}
     manifest = _make_manifest(job, previous, staged, row_counts, engine)
     save_manifest(manifest, previous.store)
-    return Published(to_write, row_counts, findings.restated_rows, findings.restated_by_factor, manifest.last_missing)
+    return Published(
+        to_write,
+        row_counts,
+        manifest.signatures,
+        findings.restated_rows,
+        findings.restated_by_factor,
+        manifest.last_missing,
+    )
 
 
 def record_touched_input(dataset: Dataset, previous: PreviousRun) -> None:

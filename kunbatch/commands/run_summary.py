@@ -69,17 +69,16 @@ def _summarise_plan(
     """Return a summary of the recompute plan, in which every count of work done is 0."""
     grid = job.dataset.grid
     output = job.output
-    seconds_by_phase = timer.seconds()
-    return Summary(
+    summary = Summary(
         engine=engine,
         rows_written=0,
         rows_computed=0,
         factors=output.factors,
-        seconds=round(sum(seconds_by_phase.values()), 3),
+        seconds=0,
         last_time=iso_time(output.times, grid.last_row_with_bars(output.rows.stop)),
         restated=0,
         kernels_compiled=0,
-        seconds_by_phase=seconds_by_phase,
+        seconds_by_phase={},
         rows_total=rows_total,
         files=files,
         files_removed=files_to_remove(output, previous),
@@ -89,3 +88,4 @@ def _summarise_plan(
         columns_computed=recompute.computed_columns(output),
         columns=_summarise_columns(job, {}, {}),
     )
+    return summary.timed(timer.seconds())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +46,8 @@ class Config:
     """
 
     file: Path
+    # The file's whole text.
+    text: str = field(repr=False)
     input: InputSettings
     joins: tuple[JoinSettings, ...]
     output: OutputSettings
@@ -188,4 +190,7 @@ def load_config(given: ConfigSource, overrides: Overrides, diagnostics: Diagnost
     if len(included) < len(names):
         # Stop now. Otherwise every name that the failed include defines would also be reported as unknown.
         diagnostics.raise_any()
-    return Config(file, source, joins, output, checks, settings, read_syntax(items), tuple(included), own, overrides)
+    syntax = read_syntax(items)
+    return Config(
+        file, root.span.text, source, joins, output, checks, settings, syntax, tuple(included), own, overrides
+    )

@@ -1,14 +1,12 @@
-"""Fingerprints kunbatch's code, the settings and the formulas, so that a run can detect edits since the last run."""
+"""Fingerprints the settings and the formulas, so that a run can detect edits since the last run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
-from pathlib import Path
 
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
 from kunbatch.config import Config
 from kunbatch.data.dataset.catalog import Tables
@@ -23,9 +21,7 @@ from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.dataset import Dataset
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import missing_codes
-from kunbatch.version import __version__
 
-_PACKAGE = Path(__file__).parent.parent
 _MARKET_HOURS_KEYS = ("timezone", "stamp", "session", "resample", "auction")
 
 
@@ -106,24 +102,6 @@ class Fingerprint:
     labels: Mapping[str, str]
     # What each of a day's hashes covers, from `hashed_inputs`.
     inputs: Sequence[str] = ()
-
-
-@cache
-def source_hash() -> str:
-    """Return a hash of kunbatch's own source files.
-
-    The state records this hash instead of a version number, so that no developer has to judge whether a change to the
-    code can alter a value.
-    """
-    hasher = xxh3_128()
-    for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h", ".yaml")):
-        hasher.update(path.read_bytes())
-    return hasher.hexdigest()
-
-
-def release_name() -> str:
-    """Return the version and the start of the source hash, as shown in messages."""
-    return f"kunbatch {__version__} (code {source_hash()[:12]})"
 
 
 def _filter_parts(source: Source) -> list[object]:

@@ -16,7 +16,8 @@ from kunbatch.data.dataset.key_index import KeyIndex, KeysByFile
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.storage.local_file import LocalSignature
 from kunbatch.data.storage.parquet_file import Footer
-from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint, source_hash
+from kunbatch.incremental.fingerprint import Fingerprint, join_rules, keys_fingerprint
+from kunbatch.incremental.release import source_hash
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.dataset import Dataset, ScannedKeys
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.read.external_sort import sort_by_cell
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.object_store import forget_connections
+from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.errors import Diagnostics
 from kunbatch.pipeline.dataset import Dataset, scan_dataset
 from kunbatch.pipeline.inputs import Inputs
@@ -30,8 +31,8 @@ from kunbatch.util.parallel_map import ThreadMap
 class SortedRows:
     """The rows of a table that make bars, sorted by time and then by symbol."""
 
-    # The grid cell of each sorted row.
-    cells: NDArray[np.int64]
+    # The grid cell of each sorted row, in consecutive parts.
+    cell_parts: Sequence[NDArray[np.int64]]
     # Each sorted row's position in the original table. None if the table is already sorted and all its rows make bars.
     positions: NDArray[np.int64] | None = None
 
@@ -58,7 +59,7 @@ def scan_frame(program: Program, inputs: Inputs, threads: int) -> tuple[Dataset,
     """Scan the keys of bars in memory. Return a dataset that reads the bars in order, and the rows that it reads."""
     parallel_map = ThreadMap(threads)
     dataset = scan_dataset(program, inputs, parallel_map)
-    sorted_rows = _sort_rows(dataset)
+    sorted_rows = _sort_rows(dataset, parallel_map)
     if sorted_rows.positions is None:
         return dataset, sorted_rows
     # The sorted rows are already filtered, so their source has no `where`.
@@ -67,26 +68,37 @@ def scan_frame(program: Program, inputs: Inputs, threads: int) -> tuple[Dataset,
     return scan_dataset(program, sorted_inputs, parallel_map), sorted_rows
 
 
-def _sort_rows(dataset: Dataset) -> SortedRows:
+def _sort_rows(dataset: Dataset, parallel_map: ThreadMap) -> SortedRows:
     """Sort the table by time and then by symbol, and leave out the rows that make no bar."""
     source = dataset.tables.bars
-    grid = dataset.grid
     (file,) = source.files
-    file_batch = FileBatch(file.group_runs)
+    parts = parallel_map.map(_locate_rows, dataset, file.group_runs)
+    cell_parts = [cells for cells, _ in parts if len(cells)]
+    ends = np.concatenate([cells[[0, -1]] for cells in cell_parts])
+    is_sorted = all(is_ascending for _, is_ascending in parts) and _is_ascending(ends)
+    if is_sorted and ends[0] >= 0 and sum(map(len, cell_parts)) == file.rows:
+        return SortedRows(cell_parts)
 
-    # Find the grid cell of each row that passes `where`. The cell number is negative if the row makes no bar.
-    cells_by_batch = []
-    for keys, _ in source.read(file_batch):
-        calendar_rows = grid.rows_of(bar_times(source, keys, file.path))
-        cells_by_batch.append(grid.cells_of(keys, calendar_rows))
-    cells = np.concatenate(cells_by_batch)
-    is_ready = len(cells) == file.rows and cells[0] >= 0 and (cells[1:] >= cells[:-1]).all()
-    if is_ready:
-        return SortedRows(cells)
-
+    cells = np.concatenate(cell_parts)
     positions = np.arange(file.rows)
     if source.where:
-        passes_where = np.concatenate([np.asarray(passes) for _, passes in source.read_all_rows(file_batch)])
-        positions = positions[passes_where]
+        batches = (batch for group_run in file.group_runs for batch in source.read_all_rows(FileBatch([group_run])))
+        positions = positions[np.concatenate([np.asarray(passes) for _, passes in batches])]
     sorted_cells = sort_by_cell(pa.table({"cell": cells, "row": positions}).filter(cells >= 0))
-    return SortedRows(sorted_cells["cell"].to_numpy(), sorted_cells["row"].to_numpy())
+    return SortedRows([sorted_cells["cell"].to_numpy()], sorted_cells["row"].to_numpy())
+
+
+def _locate_rows(dataset: Dataset, group_run: RowGroupRun) -> tuple[NDArray[np.int64], bool]:
+    """Return the grid cell of each row that passes `where`, and whether they ascend. A row with no bar has cell -1."""
+    source = dataset.tables.bars
+    grid = dataset.grid
+    parts = [
+        grid.cells_of(keys, grid.rows_of(bar_times(source, keys, group_run.file.path)))
+        for keys, _ in source.read(FileBatch([group_run]))
+    ]
+    cells = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+    return cells, _is_ascending(cells)
+
+
+def _is_ascending(cells: NDArray[np.int64]) -> bool:
+    return bool((cells[1:] >= cells[:-1]).all())

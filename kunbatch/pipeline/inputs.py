@@ -66,8 +66,14 @@ def open_config(
     """
     diagnostics = Diagnostics()
     config = load_config(given, overrides, diagnostics)
-    tables = open_config_tables(config, diagnostics, known_footers(config) if known_footers else {})
-    return bind_config(config, tables, diagnostics)
+    return open_loaded_config(config, diagnostics, known_footers(config) if known_footers else {})
+
+
+def open_loaded_config(
+    config: Config, diagnostics: Diagnostics, footers: Mapping[str, Footer]
+) -> tuple[Program, Inputs]:
+    """Do as `open_config` does, for a config whose own errors are in `diagnostics`."""
+    return bind_config(config, open_config_tables(config, diagnostics, footers), diagnostics)
 
 
 def open_config_tables(

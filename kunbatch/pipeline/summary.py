@@ -1,7 +1,7 @@
 """The summary of a run, which `--json` prints and the Python API returns. Users' scripts rely on its field names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -76,3 +76,7 @@ class Summary:
     columns_computed: Sequence[str]
     columns: Sequence[ColumnSummary]
     cluster: ClusterWork | None = None
+
+    def timed(self, seconds_by_phase: dict[str, float]) -> "Summary":
+        """Return the summary with these times."""
+        return replace(self, seconds=round(sum(seconds_by_phase.values()), 3), seconds_by_phase=seconds_by_phase)

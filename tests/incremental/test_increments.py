@@ -233,7 +233,7 @@ def test_the_release_is_its_code(tmp_path):
     copy = shutil.copytree(ROOT / "kunbatch", tmp_path / "kunbatch")
 
     def release_of_copy():
-        script = "from kunbatch.incremental.fingerprint import source_hash; print(source_hash())"
+        script = "from kunbatch.incremental.release import source_hash; print(source_hash())"
         environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
 

@@ -16,7 +16,7 @@ from kunbatch.data.dataset.key_columns import find_keys
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
-from kunbatch.data.storage.parquet_file import Footer, InputFile, RowGroupRun, as_declared
+from kunbatch.data.storage.parquet_file import BATCH_ROWS, Footer, InputFile, RowGroupRun, as_declared
 from kunbatch.data.storage.schema_notes import NotesReader
 from kunbatch.errors import UserError
 
@@ -40,34 +40,40 @@ class _MemoryFile(InputFile):
 
     @cached_property
     def group_runs(self) -> list[RowGroupRun]:
-        """One row-group run that covers the whole table."""
-        return [_MemoryGroupRun(self, range(1), self.rows)]
+        """The table's rows in runs that threads can read side by side. A run's `groups` are its stored rows."""
+        stored_rows = sum(self.footer.row_group_sizes)
+        # Each run of a reordered table would concatenate the columns again, and each run of a wide one would make many
+        # calls into Arrow.
+        step = stored_rows if self.positions is not None or self.layout.wide else BATCH_ROWS
+        runs = (range(start, min(start + step, stored_rows)) for start in range(0, stored_rows, step))
+        return [_MemoryGroupRun(self, rows, len(rows) * self.width) for rows in runs]
 
-    def column_parts(self, name: str, part_rows: int) -> Iterator[pa.Array]:
-        """Yield a stored column in parts of `part_rows` rows."""
+    def column_parts(self, name: str, rows: range, part_rows: int) -> Iterator[pa.Array]:
+        """Yield these rows of a stored column in parts of `part_rows` rows."""
         values = self.reordered.get(name, self.table[name])
         # The layout of a wide file has the types of its long form, and not those of its stored columns.
         data_type = values.type if self.layout.wide else self.types[name]
         if self.positions is None or name in self.reordered:
-            for start in range(0, len(values), part_rows):
-                yield as_declared(values.slice(start, part_rows), data_type).combine_chunks()
+            for start in rows[::part_rows]:
+                part = as_declared(values[start : min(start + part_rows, rows.stop)], data_type)
+                yield part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
             return
         # Arrow would concatenate the chunks again for every `take`.
         values = as_declared(values, data_type)
         whole = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-        for start in range(0, len(self.positions), part_rows):
+        for start in rows[::part_rows]:
             yield whole.take(self.positions[start : start + part_rows])
 
 
 @dataclass(frozen=True, eq=False)
 class _MemoryGroupRun(RowGroupRun):
-    """All rows of an in-memory file."""
+    """Consecutive rows of an in-memory file."""
 
     file: _MemoryFile
 
     def _stored_batches(self, names: list[str], dictionary_columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Yield batches of the table's columns."""
-        columns = [self.file.column_parts(name, self._stored_rows_per_batch) for name in names]
+        columns = [self.file.column_parts(name, self.groups, self._stored_rows_per_batch) for name in names]
         for parts in zip(*columns, strict=True):
             yield pa.record_batch(list(parts), names)
 

@@ -12,15 +12,16 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import TypeAlias
-
-from pyarrow import fs
+from typing import TYPE_CHECKING, TypeAlias
 
 from kunbatch.config import Url
 from kunbatch.data.storage import object_store
 from kunbatch.data.storage.file_names import PARQUET_MAGIC, is_hidden, is_parquet, natural_order
 from kunbatch.data.storage.lake_tables import refuse_local_tables, refuse_stored_tables
 from kunbatch.errors import UserError
+
+if TYPE_CHECKING:
+    from pyarrow import fs
 
 # A local path, or an address in an object store.
 Location: TypeAlias = Path | Url

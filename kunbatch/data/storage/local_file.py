@@ -5,6 +5,8 @@ from pathlib import Path
 
 # A file's size and modification time, as text. A rename, a backup or a change of owner leaves both unchanged.
 LocalSignature = str
+# The name of the folder, inside the state folder, in which a run writes its files before it publishes them.
+STAGING_FOLDER = "kunbatch-staging"
 
 
 def signature_of(path: Path) -> LocalSignature | None:

@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
-
-import pyarrow as pa
-from pyarrow import fs
 
 from kunbatch.config import Url
 from kunbatch.errors import KunbatchError, MachineError, UserError
+
+# pyarrow is imported only for a request, so that local files can be listed without it.
+if TYPE_CHECKING:
+    from pyarrow import fs
 
 # The number of concurrent requests. It does not depend on the number of cores, as requests wait for the network.
 _REQUESTS = 16
@@ -51,6 +53,8 @@ def store_error(error: Exception, url: Url) -> KunbatchError | None:
 @contextmanager
 def _requesting(url: Url) -> Iterator[None]:
     """Turn an exception that pyarrow raises during a request into an error that names the address."""
+    import pyarrow as pa
+
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -60,6 +64,8 @@ def _requesting(url: Url) -> Iterator[None]:
 @cache
 def _connect(bucket: Url) -> fs.FileSystem:
     """Return the file system for a bucket. Options in the address take precedence over the default options."""
+    from pyarrow import fs
+
     credentials = ":".join(quote(unquote(part), safe="") for part in bucket.credentials.split(":", 1))
     authority = f"{credentials}@{bucket.bucket}" if credentials else bucket.bucket
     options = [bucket.options] if bucket.options else []
@@ -96,6 +102,8 @@ def first_bytes(url: Url, count: int) -> bytes:
 
 def objects_under(url: Url) -> list[fs.FileInfo]:
     """List the objects under an address, at any depth. This takes one request for every thousand objects."""
+    from pyarrow import fs
+
     store, path = locate(url)
     with _requesting(url), suppress(FileNotFoundError, NotADirectoryError):
         return [info for info in store.get_file_info(fs.FileSelector(path, recursive=True)) if info.is_file]

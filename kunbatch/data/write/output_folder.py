@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.data.storage.file_names import PARQUET_SUFFIXES, is_hidden
-from kunbatch.data.storage.local_file import LocalSignature, signature_of
+from kunbatch.data.storage.local_file import STAGING_FOLDER, LocalSignature, signature_of
 from kunbatch.data.storage.output_metadata import added_columns, footer_in
 from kunbatch.data.storage.parquet_file import opened
 from kunbatch.data.write.commit import Journal
@@ -68,7 +68,7 @@ class OutputFolder:
         """The folder in which a run writes its files before it publishes them."""
         # Staging happens outside the output folder, as a stray file in that folder would break
         # `pl.read_parquet(folder)`.
-        return self.state / "kunbatch-staging"
+        return self.state / STAGING_FOLDER
 
     def written(self, known: Mapping[str, LocalSignature | None] = {}) -> dict[str, LocalSignature]:
         """Return the signatures of the files that earlier runs wrote, by file name.
