@@ -76,7 +76,7 @@ class Kernel:
         return fusion.kernel_kind(self.groups[0][0])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """Everything that an engine requires to compute a graph, one chunk at a time."""
 

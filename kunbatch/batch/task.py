@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import Writer
+from kunbatch.data.write.restated_values import Restated
 from kunbatch.data.write.reused_columns import ReusedColumns
 from kunbatch.guards.checks import ResultChecker
 from kunbatch.guards.gaps import GapWatch
@@ -66,6 +67,8 @@ class TaskResult:
     gap_counts: NDArray[np.int64]
     # Each factor's share of nulls at the output's last time, or None if the task did not write that time.
     last_missing: Mapping[str, float] | None
+    # For each file that reuses columns, the changes to its stored rows.
+    restated: Mapping[str, Restated]
     bars_computed: int
     kernels_compiled: int
     # The time spent on the warm-up, including the wait for its input.
@@ -81,6 +84,7 @@ class TaskResult:
             failed_check=next((part.failed_check for part in parts if part.failed_check), None),
             gap_counts=np.sum([part.gap_counts for part in parts], axis=0),
             last_missing=next((part.last_missing for part in parts if part.last_missing is not None), None),
+            restated={name: counts for part in parts for name, counts in part.restated.items()},
             bars_computed=sum(part.bars_computed for part in parts),
             kernels_compiled=sum(part.kernels_compiled for part in parts),
             warm_up_seconds=sum(part.warm_up_seconds for part in parts),
@@ -161,6 +165,7 @@ class TaskRunner:
             failed_check=checker.failure,
             gap_counts=_for_all_factors(self.job.program, program, gaps.counts()),
             last_missing=writer.last_missing,
+            restated=writer.restated,
             bars_computed=bars_computed,
             kernels_compiled=stream.executor.kernels_compiled,
             warm_up_seconds=warm_up.seconds,

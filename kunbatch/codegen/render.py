@@ -6,6 +6,7 @@ Only operators' code fragments and numbers go into the source. Columns and facto
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from kunbatch.codegen.cell_kernel import cell_parts
 from kunbatch.codegen.expressions import TermWriter, braced, call, indented
@@ -59,7 +60,9 @@ _LOOK_BACK_KERNEL = '#include "look_back.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look
 _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)\n'
 
 
-def sources(plan: Plan) -> list[str]:
+# A stream needs the sources twice: to see whether they are compiled, and to load them.
+@lru_cache(maxsize=2)
+def sources(plan: Plan) -> Sequence[str]:
     """Return the source of each kernel of the plan, then of the look-back kernel, then of the validity kernel."""
     own = [kernel.call.source if kernel.call else render(plan, kernel) for kernel in plan.kernels]
     return [*own, with_precision(plan.precision, _LOOK_BACK_KERNEL), with_precision(plan.precision, _VALIDITY_KERNEL)]

@@ -98,7 +98,7 @@ def run(
                 _save_receipt(receipt, summary, job, previous.written)
             return summary
 
-        guards = Guards(job, previous, recompute, _accepted(request))
+        guards = Guards(job, previous, _accepted(request))
         stager = Stager(job, previous, recompute, options, reporter, is_full=request.full)
         if request.dry_run:
             _check_dry_run(stager, guards, reporter, timer)

@@ -10,6 +10,7 @@ from kunbatch.batch.task import TaskResult
 from kunbatch.data.storage.local_file import LocalSignature, signature_of
 from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.data.write.parquet_writer import OutputSpec
+from kunbatch.data.write.restated_values import Restated
 from kunbatch.guards.lost_input import find_losses
 from kunbatch.guards.restatement import Guards
 from kunbatch.incremental.fingerprint import fingerprint, keys_fingerprint
@@ -32,10 +33,7 @@ class Published:
     row_counts: Mapping[str, int]
     # The signature of each file of the whole output.
     signatures: Mapping[str, LocalSignature | None]
-    # The number of stored rows that were dropped, or in which a factor's value changed.
-    restated_rows: int
-    # For each factor, the number of stored rows in which its value changed.
-    restated_by_factor: Mapping[str, int]
+    restated: Restated
     # Each factor's share of nulls at the output's last time.
     last_missing: Mapping[str, float]
 
@@ -74,7 +72,7 @@ def publish(
     # A file in `unchanged_files` keeps its rows and factors, so it is normally not compared. If input was lost, the
     # file is compared anyway, because its last labels may have read the lost input.
     to_compare = [name for name in replaced if losses or name not in recompute.unchanged_files]
-    findings = guards.check_staged(to_compare, losses)
+    restated = guards.count_restated(to_compare, losses, staged.restated)
     guards.refuse_stale_rows(replaced)
     job.dataset.tables.check_unchanged()
 
@@ -87,8 +85,7 @@ def publish(
         to_write,
         row_counts,
         manifest.signatures,
-        findings.restated_rows,
-        findings.restated_by_factor,
+        restated,
         manifest.last_missing,
     )
 

@@ -45,10 +45,10 @@ def summarise_published(
         _summarise_plan(job, previous, recompute, engine, timer, published.written_files, rows_total),
         rows_written=sum(published.row_counts[name] for name in published.written_files),
         rows_computed=staged.bars_computed,
-        restated=published.restated_rows,
+        restated=published.restated.rows,
         kernels_compiled=staged.kernels_compiled,
         joins=list(join_match_rates(job, staged.input_record)),
-        columns=_summarise_columns(job, published.restated_by_factor, published.last_missing),
+        columns=_summarise_columns(job, published.restated.by_factor, published.last_missing),
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -12,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.data.storage.output_metadata import footer_of
-from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Flags, RowTally, comparing
+from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, RowTally, comparing
 from kunbatch.data.write.parquet_writer import OutputSpec
+from kunbatch.data.write.restated_values import Flags, Restated
 from kunbatch.guards.lost_input import Loss
 from kunbatch.pipeline.job import Job
 from kunbatch.pipeline.provenance import WHERE, edited_formulas, formula_names, may_be_redefined
@@ -41,10 +41,7 @@ class Accepted:
 class Findings:
     """The columns, rows and values that a run would remove or change in one or more stored files."""
 
-    # The number of rows that are removed, or in which a factor's value changes.
-    restated_rows: int = 0
-    # For each factor, the number of rows in which its value changes.
-    restated_by_factor: Counter[str] = field(default_factory=Counter)
+    restated: Restated = field(default_factory=Restated)
     # The columns that are dropped without being accepted, and the number of stored rows that have such columns.
     dropped_columns: list[str] = field(default_factory=list)
     rows_with_dropped_columns: int = 0
@@ -87,19 +84,16 @@ class Inspector:
     # Whether a setting that decides which input rows are bars, such as `input.where`, has changed since the state was
     # saved.
     picks_other_bars: bool
-    # The files in which the run kept the values of some columns, and the names of those columns.
-    reusing_files: Collection[str]
-    reused_columns: Collection[str]
 
     def inspect(self, job: Job, name: str) -> Findings:
         """Return what the run would remove or change in the stored file of this name."""
         with comparing(self.folder / name, job.output, job.program.config.output) as comparison:
             edited = self._edited_formulas(job.output, name, comparison)
             # The values are compared first, because comparing them also finds out which rows are removed.
-            findings, has_changed_factor = self._find_changed_values(name, comparison, edited)
+            findings, has_changed_factor = self._find_changed_values(comparison, edited)
             picks_other_bars = self._picks_other_bars(job.output, name, comparison)
             self._add_removed_rows(findings, comparison, edited, picks_other_bars)
-            findings.restated_rows = int((comparison.removed | has_changed_factor).sum())
+            findings.restated += Restated(rows=int((comparison.removed | has_changed_factor).sum()))
             if row_count := comparison.stored.count:
                 unaccepted = [column for column in comparison.dropped_columns if not self.accepted.covers(column)]
                 findings.dropped_columns = unaccepted
@@ -124,19 +118,18 @@ class Inspector:
             return self.picks_other_bars
         return footer_of(output.schema).get("input") != comparison.footer.get("input")
 
-    def _find_changed_values(self, name: str, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
+    def _find_changed_values(self, comparison: Comparison, edited: set[str]) -> tuple[Findings, Flags]:
         """Return the findings about changed values, and for each stored row whether any factor changes in it."""
         stored = comparison.stored
         findings = Findings()
         restated = RowTally(stored)
         unaccepted = RowTally(stored)
         loss_tallies = [RowTally(stored) for _ in self.losses]
-        unchanged = self.reused_columns if name in self.reusing_files else ()
-        changed_columns = comparison.compare_with_staged(self.staging, unchanged) if self.staging else ()
+        changed_columns = comparison.compare_with_staged(self.staging) if self.staging else ()
         for values in changed_columns:
             if values.is_factor:
                 restated.add(values.column, values.is_changed)
-                findings.restated_by_factor[values.column] += int(np.count_nonzero(values.is_changed))
+                findings.restated.by_factor[values.column] += int(np.count_nonzero(values.is_changed))
                 if self.limits_restating and not self.accepted.covers(values.column):
                     unaccepted.add(values.column, values.is_changed)
                     findings.changed_factors.append(values.column)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property, partial
@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.diff import Change, Days, combined, comparing
+from kunbatch.data.write.restated_values import Restated
 from kunbatch.errors import Diagnostics, UserError, listing
 from kunbatch.guards.findings import Accepted, Findings, Inspector
 from kunbatch.guards.lost_input import Loss
 from kunbatch.incremental.fingerprint import fingerprint, is_filter_edited, picks_other_bars
-from kunbatch.incremental.invalidation import RecomputePlan
 from kunbatch.incremental.previous_run import PreviousRun
 from kunbatch.pipeline.job import Job
 from kunbatch.util.units import show_count
@@ -35,7 +35,6 @@ class Guards:
 
     job: Job
     previous: PreviousRun
-    recompute: RecomputePlan
     accepted: Accepted
 
     def refuse_early(self, names: Sequence[str]) -> None:
@@ -50,7 +49,7 @@ class Guards:
         findings = self._inspect(names, None, ())
         row_errors = list(self._unwanted_row_errors(findings))
         # Only the staged files show which rows a `where` removes, so the count of rows would be too low at this point.
-        # `check_staged` refuses the run later, with the full count.
+        # `count_restated` refuses the run later, with the full count.
         if row_errors and (job.program.formulas.where or job.dataset.tables.bars.where):
             return
         _raise_together([*self._dropped_column_errors(findings), *row_errors])
@@ -62,11 +61,20 @@ class Guards:
         """
         self._refuse(self._inspect(names, None, ()), ())
 
-    def check_staged(self, names: Sequence[str], losses: Sequence[Loss]) -> Findings:
-        """Return what publishing the staged files would restate. Raise an error if that is not allowed."""
-        findings = self._inspect(names, self.previous.output.staging, losses)
+    def count_restated(self, names: Sequence[str], losses: Sequence[Loss], counted: Mapping[str, Restated]) -> Restated:
+        """Return what publishing the staged files would restate. Raise an error if that is not allowed.
+
+        `counted` holds the files that keep their rows, and whose changed values the writer has counted already.
+        """
+        may_refuse = losses or self._limits_restating or any(map(self._loses_columns, list(counted)[:1]))
+        settled = {} if may_refuse else counted
+        findings = self._inspect([name for name in names if name not in settled], self.previous.output.staging, losses)
         self._refuse(findings, losses)
-        return findings
+        return sum(settled.values(), findings.restated)
+
+    @property
+    def _limits_restating(self) -> bool:
+        return self.job.program.config.output.restate != "all"
 
     def refuse_stale_rows(self, names: Sequence[str]) -> None:
         """Refuse a run that stops at `--until` although stored rows after that day would change too."""
@@ -112,18 +120,15 @@ class Guards:
             new_fingerprint = fingerprint(self.job)
             has_new_filter = is_filter_edited(new_fingerprint, manifest.fingerprint)
             has_other_bars = picks_other_bars(new_fingerprint, manifest.fingerprint)
-        renames = self.recompute.reused.renames if self.recompute.reused else ()
         inspector = Inspector(
             folder=self.previous.output.folder,
             staging=staging,
             accepted=self.accepted,
-            limits_restating=self.job.program.config.output.restate != "all",
+            limits_restating=self._limits_restating,
             losses=losses,
             known_files=set(self._known_files(names)),
             is_filter_edited=has_new_filter,
             picks_other_bars=has_other_bars,
-            reusing_files={name for name, _ in self.job.output.periods(self.recompute.reused_rows)},
-            reused_columns={name for name, stored_name in renames if name == stored_name},
         )
         findings = Findings()
         for file_findings in self.job.parallel_map.map(inspector.inspect, self.job, names):

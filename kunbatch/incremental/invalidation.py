@@ -116,7 +116,9 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
         reused_rows = range(output.rows.start, min(outdated_starts, default=output.rows.stop))
         if not reused_rows:
             return whole
-        reused = ReusedColumns(previous.output.folder, tuple(reusable.items()))
+        factors = {**now.factors, **earlier.fingerprint.factors}
+        compared = tuple(name for name in output.schema.names if name in factors and reusable.get(name) != name)
+        reused = ReusedColumns(previous.output.folder, tuple(reusable.items()), compared)
         return replace(whole, checkpoints=checkpoints, reused=reused, reused_rows=reused_rows)
 
     # 6. Otherwise write from the first file that is out of date, or else only the last file. Resume from the latest

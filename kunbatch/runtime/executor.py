@@ -232,7 +232,10 @@ class KernelExecutor:
             return Results([self._without_padding(chunk, values[output]) for output in plan.roots])
         values = values[:, : chunk.bars]
         bitmaps = host_buffer[value_bytes:used].reshape(count, -1)
-        return Results([values[output] for output in plan.roots], bitmaps[list(plan.roots)])
+        if len(plan.roots) > count:
+            # Some roots share an output. Otherwise the outputs are in the roots' order, and need no copying.
+            bitmaps = bitmaps[list(plan.roots)]
+        return Results([values[output] for output in plan.roots], bitmaps)
 
     def _without_padding(self, chunk: Chunk, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """Return an output that has a value for each cell, without the lanes that fill up the bands' last tiles."""

@@ -282,10 +282,15 @@ class _KeyCollector:
         """Buffer the keys of a summary, and merge the buffers once they are large."""
         self._times.append(summary.times)
         self._offsets.append(summary.offsets)
-        self._symbols.append(summary.symbols)
-        self._listings.append(summary.listings)
         self._bar_counts.append(summary.bar_counts)
-        self._unmerged_keys += len(summary.times) + len(summary.symbols)
+        self._unmerged_keys += len(summary.times)
+        # Consecutive files often list the same symbols.
+        if self._symbols and self._symbols[-1].equals(summary.symbols):
+            self._listings[-1] = np.minimum(self._listings[-1], summary.listings)
+        else:
+            self._symbols.append(summary.symbols)
+            self._listings.append(summary.listings)
+            self._unmerged_keys += len(summary.symbols)
         if self._unmerged_keys > _MAX_UNMERGED_KEYS + len(self._times[0]) + len(self._listings[0]):
             self.merge()
 

@@ -20,13 +20,12 @@ from kunbatch.data.keys.convert import Keys, as_times, iso_time, read_keys
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.parquet_writer import OutputSpec, left_out_path
+from kunbatch.data.write.restated_values import Flags, differ
 from kunbatch.data.write.stored_bytes import equal_columns
 from kunbatch.util.units import show_count
 
 # The first and the last trading day of a range, both included. None means no limit.
 Days = tuple[date | None, date | None]
-# One boolean for each row.
-Flags = NDArray[np.bool_]
 # Some of a file's rows, as their indices or as a slice.
 Positions = NDArray[np.intp] | slice
 
@@ -277,19 +276,6 @@ def _take(values: pa.Array, positions: Positions) -> pa.Array:
     return values[positions] if isinstance(positions, slice) else values.take(positions)
 
 
-def _differ(stored: pa.Array, staged: pa.Array) -> Flags:
-    """Return for each position whether the values of two arrays differ. Two missing values count as equal."""
-    if pa.types.is_floating(stored.type) and pa.types.is_floating(staged.type):
-        old = stored.to_numpy(zero_copy_only=False)
-        new = staged.to_numpy(zero_copy_only=False)
-        return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
-    if stored.equals(staged):
-        return np.zeros(len(stored), bool)
-    # The values are compared by their repr, because a NaN inside a list is not equal to itself.
-    pairs = zip(stored.to_pylist(), staged.to_pylist(), strict=True)
-    return np.array([repr(before) != repr(after) for before, after in pairs], bool)
-
-
 def _nulls(values: pa.Array) -> Flags:
     return np.asarray(values.is_null().to_numpy(zero_copy_only=False))
 
@@ -326,21 +312,20 @@ class Comparison:
             self._removed = (located.cells < 0) | (located.rows < rows.start) | (located.rows >= rows.stop)
         return self._removed
 
-    def compare_with_staged(self, staging: Path, unchanged: Collection[str] = ()) -> Iterator[ChangedValues]:
+    def compare_with_staged(self, staging: Path) -> Iterator[ChangedValues]:
         """Compare the stored file with the files in the staging folder, and yield the changed values column by column.
 
-        The columns in `unchanged` were copied from the stored file, and are not compared. `removed`, `filtered` and
-        `added` are complete only after the iterator is exhausted.
+        `removed`, `filtered` and `added` are complete only after the iterator is exhausted.
         """
         stored = self.stored
         self._removed = np.ones(stored.count, bool)
         own_name = self._path.name
-        yield from self._compare_with(staging, own_name, unchanged)
+        yield from self._compare_with(staging, own_name)
         if self._removed.any():
             for name in sorted(self._successors() - {own_name}):
-                yield from self._compare_with(staging, name, unchanged)
+                yield from self._compare_with(staging, name)
 
-    def _compare_with(self, staging: Path, name: str, unchanged: Collection[str]) -> Iterator[ChangedValues]:
+    def _compare_with(self, staging: Path, name: str) -> Iterator[ChangedValues]:
         """Compare the stored file with the staged file of this name, if there is one."""
         stored = self.stored
         path = staging / name
@@ -349,7 +334,7 @@ class Comparison:
         with pq.ParquetFile(path) as file:
             staged = FileRows(file, path, self._target, self._days)
             self._new_schema = staged.schema
-            names = set(stored.names[2:]).intersection(staged.names[2:]).difference(unchanged)
+            names = set(stored.names[2:]).intersection(staged.names[2:])
             key_names = stored.names[:2]
             if staged.names[:2] == key_names and len(equal_columns(key_names, stored, staged)) == len(key_names):
                 pairs = _Pairs.in_place(stored.count)
@@ -382,7 +367,7 @@ class Comparison:
         for column in filter(names.__contains__, staged.names):
             before = stored.column(column)
             after = staged.column(column)
-            differs = _differ(_take(before, pairs.stored), _take(after, pairs.staged))
+            differs = differ(_take(before, pairs.stored), _take(after, pairs.staged))
             if differs.any():
                 yield ChangedValues(column, column in factors, pairs.on_stored_rows(differs), before, after, pairs)
 

@@ -20,6 +20,7 @@ from kunbatch.chunk import Chunk, Results
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.local_file import sync
+from kunbatch.data.write.restated_values import Restated
 from kunbatch.data.write.reused_columns import ReusedColumns, ReusedFile
 
 # numpy's datetime unit for each value of `output.partition`.
@@ -159,6 +160,8 @@ class Writer:
         self.lengths = dict.fromkeys(target.files, 0)
         # Once the output's last time is written, each factor's share of nulls then. Empty if that time has no rows.
         self.last_missing: dict[str, float] | None = None
+        # For each finished file that reuses columns, the changes to its stored rows.
+        self.restated: dict[str, Restated] = {}
         self._write_pool = ThreadPoolExecutor(threads)
         # Flushes have a pool of their own, because waiting for the disk uses neither a core nor a chunk's memory.
         self._sync_pool = ThreadPoolExecutor(_SYNC_THREADS)
@@ -254,8 +257,7 @@ class Writer:
             return table
         if name not in self._reused_files:
             self._reused_files[name] = ReusedFile(target.reused, name, len(table))
-        columns = dict(zip(table.column_names, table.columns, strict=True)) | self._reused_files[name].take(len(table))
-        return pa.table(columns, target.schema)
+        return self._reused_files[name].complete(table, target.schema)
 
     def _null_shares(self, table: pa.Table) -> dict[str, float]:
         """Return each factor's share of nulls in a table, or nothing if the table has no rows."""
@@ -265,7 +267,9 @@ class Writer:
     def _close_file(self, name: str) -> None:
         self._open_files.pop(name).close()
         if name in self._reused_files:
-            self._reused_files.pop(name).close()
+            reused_file = self._reused_files.pop(name)
+            reused_file.close()
+            self.restated[name] = reused_file.restated
         if self._is_syncing:
             self._syncs.append(self._sync_pool.submit(sync, self._folder / name))
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kunbatch.data.storage.parquet_file import reading
+from kunbatch.data.write.restated_values import Restated, differ
 from kunbatch.errors import BusyError
 
 # Reading goes through a buffer for each column, so a stored row group may be larger than the memory budget.
@@ -25,6 +26,8 @@ class ReusedColumns:
     folder: Path
     # Each column's new name and its stored name. They differ if the column was renamed.
     renames: tuple[tuple[str, str], ...]
+    # The columns that are factors, now or as stored, and whose values may change. The writer compares them.
+    compared: tuple[str, ...]
 
     @property
     def names(self) -> set[str]:
@@ -36,12 +39,15 @@ class ReusedFile:
     """One stored file, whose reused columns are read in consecutive parts. It must have the new file's rows."""
 
     def __init__(self, reused: ReusedColumns, name: str, usual_rows: int) -> None:
-        """`usual_rows` is about the number of rows that each call of `take` asks for."""
+        """`usual_rows` is about the number of rows that each call of `complete` brings."""
         self._path = reused.folder / name
         self._renames = reused.renames
-        stored_names = list(dict.fromkeys(stored_name for _, stored_name in reused.renames))
         with reading(self._path):
             self._file = pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        self._compared = sorted(set(reused.compared).intersection(self._file.schema_arrow.names))
+        stored_names = list(dict.fromkeys([*(stored_name for _, stored_name in reused.renames), *self._compared]))
+        # The changes in the rows that have been completed so far.
+        self.restated = Restated()
         self._rows_left = self._file.metadata.num_rows
         batch_rows = max(usual_rows, _LEAST_BATCH_ROWS)
         # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
@@ -53,8 +59,16 @@ class ReusedFile:
         # The rows that have been read, but not taken yet.
         self._buffered: list[pa.RecordBatch] = []
 
-    def take(self, rows: int) -> dict[str, pa.ChunkedArray]:
-        """Return the next rows of each column, by its new name. `rows` must be at least 1."""
+    def complete(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        """Return the new file's next rows, given a table of their columns that are not reused. It must have a row."""
+        stored = self._take(len(table))
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns |= {name: stored[stored_name] for name, stored_name in self._renames}
+        self.restated += Restated.of({name: differ(stored[name], columns[name]) for name in self._compared})
+        return pa.table(columns, schema)
+
+    def _take(self, rows: int) -> dict[str, pa.ChunkedArray]:
+        """Return the next rows of each stored column that is read."""
         self._rows_left -= rows
         if self._rows_left < 0:
             raise self._changed_error()
@@ -63,8 +77,7 @@ class ReusedFile:
                 self._buffered.append(next(self._batches))
         table = pa.Table.from_batches(self._buffered)
         self._buffered = table.slice(rows).to_batches() if rows < len(table) else []
-        columns = dict(zip(table.column_names, table.slice(0, rows).columns, strict=True))
-        return {name: columns[stored_name] for name, stored_name in self._renames}
+        return dict(zip(table.column_names, table.slice(0, rows).columns, strict=True))
 
     def close(self) -> None:
         """Close the file, whose rows must all have been taken."""
