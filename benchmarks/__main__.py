@@ -10,7 +10,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import backfill, kernels, layouts, nightly, processes, report, sections, sparse
+from benchmarks import backfill, edits, frames, kernels, layouts, nightly, processes, report, sections, sparse
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from benchmarks.screening import parts as screening
@@ -29,6 +29,11 @@ PARTS = {
     "post": sections.whole_run,
     "parquet": processes.parquet_to_parquet,
     "nightly": nightly.nights,
+    "edit": edits.one_factor,
+    "edit-post": edits.one_factor_with_post,
+    "restate": edits.restating,
+    "compute": frames.one_factor,
+    "demo": processes.cold_demo,
     "sparse": sparse.against_dense,
     "sparse-growth": sparse.growth,
     "by-symbol": layouts.by_symbol,

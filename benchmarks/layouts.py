@@ -57,7 +57,7 @@ def by_symbol(bench: Bench) -> Iterator[Row]:
     output = bench.ram / "factors"
     monthly_bars = market.parquet
     per_symbol_bars = _bars_by_symbol(market)
-    for name, text, max_ratio in (("Alpha158", "include: [alpha158]", 2), ("one factor", _ONE_FACTOR, None)):
+    for name, text, max_ratio in (("Alpha158", "include: [alpha158]", 1.4), ("one factor", _ONE_FACTOR, None)):
         config = _write_config(market, text)
         monthly, _ = measure_config(bench, config, monthly_bars, output)
         per_symbol, _ = measure_config(bench, config, per_symbol_bars, output)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, note, python
-from benchmarks.figures import Row, Sample
-from benchmarks.processes import alpha158_run, launch
+from benchmarks.figures import Row, Sample, at_most
+from benchmarks.processes import alpha158_run, bare_engine_process, bare_process, launch
 
 
 def _time_nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample]:
@@ -57,7 +57,10 @@ def nights(bench: Bench) -> Iterator[Row]:
     append, idle = _time_nights(bench, {name: months[name] for name in names})
     short_append, short_idle = _time_nights(bench, {name: months[name] for name in names[-12:]})
     work = f"Alpha158 on {bench.engine}, {market}, disk"
-    yield Row(f"a new day, {work}", append, "after one year", short_append, "at most 1.5 times, and 2 s", 1.5, cap=2)
-    yield Row(f"nothing to do, {work}", idle, "after one year", short_idle, "1 s", cap=1)
+    yield at_most(f"a new day, {work}", append, *bare_engine_process(bench), 1, 0.15)
+    yield at_most(f"a new day, {work}", append, "after one year", short_append, 1.5)
+    importing = bare_process(bench, "import pyarrow")
+    yield at_most(f"nothing to do, {work}", idle, "a process that imports pyarrow", importing, 1, 0.1)
+    yield Row(f"nothing to do, {work}", idle, "after one year", short_idle)
     one_file_append, _ = _time_nights(bench, {"all": pa.concat_tables(months.values())})
     yield Row(f"a new day, input in one file, {work}", one_file_append, "input in monthly files", append)

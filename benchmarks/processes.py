@@ -49,6 +49,18 @@ def _measure(args: Sequence[object], runs: int, folder: Path, env: Mapping[str, 
     return Sample(seconds), Sample(peaks, "MiB")
 
 
+def bare_process(bench: Bench, code: str) -> Sample:
+    """Time a Python process that only runs this code, after one untimed run."""
+    return Sample([launch(["-c", code])[0] for _ in range(1 + bench.runs)][1:])
+
+
+def bare_engine_process(bench: Bench) -> tuple[str, Sample]:
+    """Return the name and the times of a process that only starts the library behind the engine."""
+    if bench.engine == "cuda":
+        return "a bare CuPy process", bare_process(bench, "import cupy; cupy.zeros(1)")
+    return "a bare NumPy process", bare_process(bench, "import numpy")
+
+
 def _empty(folder: Path) -> None:
     """Empty an output folder, and delete its state folder."""
     for path in (folder, f"{folder}.state"):
@@ -56,20 +68,24 @@ def _empty(folder: Path) -> None:
     folder.mkdir()
 
 
-def _run_arguments(config: Path, engine: str, bars: Path, output: Path) -> list[object]:
+def run_arguments(config: Path, engine: str, bars: Path, output: Path) -> list[object]:
+    """Return the interpreter's arguments for a run of a config."""
     return ["-m", "kunbatch", "run", config, "--engine", engine, "--json", "--input", bars, "--output", output]
 
 
 def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
     """Return the interpreter's arguments for a run of Alpha158."""
-    return _run_arguments(_ALPHA158, engine, bars, output)
+    return run_arguments(_ALPHA158, engine, bars, output)
 
 
 def measure_config(
     bench: Bench, config: Path, bars: Path, output: Path, *options: str, engine: str = "", env: Mapping[str, str] = {}
 ) -> tuple[Sample, Sample]:
-    """Return the times and the peak memory of runs of a config. An untimed run fills the kernel cache first."""
-    run = [*_run_arguments(config, engine or bench.engine, bars, output), *options]
+    """Return the times and the peak memory of runs of a config. Its kernels are compiled first."""
+    engine = engine or bench.engine
+    # A run by itself may put off compiling, and use the precompiled operators meanwhile.
+    python(["-m", "kunbatch", "compile", config, *(["--arch", "cpu"] if engine == "cpu" else [])], env)
+    run = [*run_arguments(config, engine, bars, output), *options]
     _empty(output)
     note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
     return _measure(run, bench.runs, output, env)
@@ -131,8 +147,12 @@ def parquet_to_parquet(bench: Bench) -> Iterator[Row]:
     ours, _ = _alpha158(bench, market, output)
     work = f"Alpha158 on {bench.engine}, {market}, RAM disk"
     last_day = _last_day(max(output.iterdir()))
-    yield at_most(work, ours, "pyarrow writing the output", _pyarrow_alone(bench, output), 1.3, 1.5)
-    yield faster(work, ours, "polars", _polars(bench, market, last_day), 4)
+    bare_name, bare = bare_engine_process(bench)
+    writing = _pyarrow_alone(bench, output)
+    note(f"  {bare_name}: {bare}; pyarrow writing: {writing}")
+    floor = Sample([bare.median + seconds for seconds in writing.values])
+    yield at_most(work, ours, f"{bare_name}, plus pyarrow writing the output", floor, 1.25)
+    yield faster(work, ours, "polars", _polars(bench, market, last_day), 6)
 
     small = bench.market(days=0.1)
     base, _ = _alpha158(bench, small, output)
@@ -177,6 +197,15 @@ def peak_memory(bench: Bench) -> Iterator[Row]:
         long_peak = peak_on_budget(bench, _ALPHA158, long.parquet, engine)
         work = f"peak memory on {engine}, --memory {BUDGET}, {long}"
         yield Row(work, long_peak, str(short), short_peak, f"at most 1.25 times, and {cap} MiB", 1.25, cap=cap)
+
+
+def cold_demo(bench: Bench) -> Iterator[Row]:
+    """Time `kunbatch demo` on two cores with an empty kernel cache."""
+    home = bench.disk / "demo"
+    with two_cores():
+        command = ["-m", "kunbatch", "demo", home / "demo", "--engine", "cpu"]
+        ours, _ = _measure(command, bench.runs, home, {"KUNBATCH_CACHE": str(home / "kernels")})
+    yield Row("`kunbatch demo` on cpu with an empty cache, 2 cores", ours, "", None, "3 s", cap=3)
 
 
 def cold_compile(bench: Bench) -> Iterator[Row]:

@@ -26,6 +26,8 @@ _SECTORS = 30
 # Each formula is applied to this many series at once, which share the sorting of the symbols into sectors.
 _SERIES = 32
 _POST = "zscore(neutralize(winsorize_mad({}, 3), size, by=sector))"
+# The config keys that make the clean-up every factor's `post`.
+POST_KEYS = {"post": _POST.format("x"), "let": {"size": "log(amount)"}}
 # Each formula's name in the PyTorch script, and how many times as fast it should be.
 _AGAINST_TORCH = {
     "zscore({})": ("zscore", 1.3),
@@ -112,7 +114,7 @@ def on_the_cpu(bench: Bench) -> Iterator[Row]:
     yield Row(f"{_work('cpu', _POST, market)}, {bench.threads} threads", ours, "", None, f"{cap * 1e3:.3g} ms", cap=cap)
 
 
-def _with_sectors(market: Market) -> Path:
+def with_sectors(market: Market) -> Path:
     """Write the market's monthly files with a column of sectors, and return their folder."""
     folder = market.home / "bars-with-sectors"
     folder.mkdir(parents=True, exist_ok=True)
@@ -127,10 +129,10 @@ def _with_sectors(market: Market) -> Path:
 def whole_run(bench: Bench) -> Iterator[Row]:
     """Compare a whole run of Alpha158 on two cores, with and without the clean-up as its `post`."""
     market = bench.market(days=500 / 2520, symbols=0.6)
-    bars = _with_sectors(market)
+    bars = with_sectors(market)
     config = bench.ram / "post.yaml"
     samples = []
-    for keys in ({}, {"post": _POST.format("x"), "let": {"size": "log(amount)"}}):
+    for keys in ({}, POST_KEYS):
         config.write_text(json.dumps({"include": ["alpha158"], **keys}))
         with two_cores():
             samples.append(measure_config(bench, config, bars, bench.ram / "factors", engine="cpu")[0])

@@ -37,12 +37,12 @@ class Results:
     # Per root: one value per bar, not counting look-ahead bars. A missing value is NaN.
     values: Sequence[NDArray[np.floating]]
     # Per root: the Arrow validity bitmap, in which a set bit marks a value that is present.
-    bitmaps: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    bitmaps: Sequence[NDArray[np.uint8]] = ()
 
     @classmethod
     def with_bitmaps(cls, values: Sequence[NDArray[np.floating]]) -> Results:
         """Return results with these values, and with bitmaps that are computed on the host."""
-        return cls(values, np.stack([np.packbits(~np.isnan(column), bitorder="little") for column in values]))
+        return cls(values, [np.packbits(~np.isnan(column), bitorder="little") for column in values])
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from kunbatch.data.write.reused_columns import ReusedColumns
 from kunbatch.guards.checks import ResultChecker
 from kunbatch.guards.gaps import GapWatch
 from kunbatch.incremental.checkpoints import Checkpoint, CheckpointTaker
+from kunbatch.incremental.compiled_graph import plan_to_recompute
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.hash_input import InputRecorder
 from kunbatch.pipeline.job import Job
@@ -24,6 +25,7 @@ from kunbatch.pipeline.overlap import write_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
 from kunbatch.runtime.engine import Engine
+from kunbatch.runtime.paired_executor import EarlierPlan
 from kunbatch.util.timer import Timer
 
 
@@ -45,6 +47,8 @@ class Task:
     sampling_step: int
     # The columns to take from the stored files. The task's checkpoints lack the state that only these columns need.
     reused: ReusedColumns | None = None
+    # The last graph that ran on its own kernels. They may compute reused columns sooner than those could be read.
+    compiled_graph: str | None = None
 
     def program_of(self, job: Job) -> Program:
         """Return the part of a job's program that this task computes."""
@@ -63,7 +67,8 @@ class TaskResult:
     input_record: InputRecord
     # The message of the first check that the results failed.
     failed_check: str | None
-    # The sampled counts for the warning about gaps, which are 0 for a reused factor. Tasks' counts can be added up.
+    # The sampled counts for the warning about gaps, which are 0 for a factor that was read back. The counts of several
+    # tasks can be added up.
     gap_counts: NDArray[np.int64]
     # Each factor's share of nulls at the output's last time, or None if the task did not write that time.
     last_missing: Mapping[str, float] | None
@@ -71,6 +76,8 @@ class TaskResult:
     restated: Mapping[str, Restated]
     bars_computed: int
     kernels_compiled: int
+    # Whether the whole program's own kernels are compiled, and did the work.
+    ran_own_kernels: bool
     # The time spent on the warm-up, including the wait for its input.
     warm_up_seconds: float
 
@@ -87,6 +94,7 @@ class TaskResult:
             restated={name: counts for part in parts for name, counts in part.restated.items()},
             bars_computed=sum(part.bars_computed for part in parts),
             kernels_compiled=sum(part.kernels_compiled for part in parts),
+            ran_own_kernels=any(part.ran_own_kernels for part in parts),
             warm_up_seconds=sum(part.warm_up_seconds for part in parts),
         )
 
@@ -122,12 +130,17 @@ class TaskRunner:
         """Compute and write one task. `advance` is called with the number of calendar rows in each finished chunk."""
         program = task.program_of(self.job)
         dataset = self.job.dataset
-        output = replace(self.job.output, rows=task.rows, reused=task.reused)
+        with self.timer.on("compile"):
+            earlier = None if resumed else self._plan_to_recompute(task)
+        read_back = task.reused.without(earlier.results) if task.reused and earlier else task.reused
+        output = replace(self.job.output, rows=task.rows, reused=read_back)
+        # The part of the program whose results the stream returns.
+        returned = self.job.program.without(read_back.names if read_back else ())
 
         recorder = InputRecorder(dataset.reader, range(task.hashed.start, self.job.read_rows.stop))
         checkpoints = CheckpointTaker(self.store, program.plan, task.checkpoint_rows, dataset.grid.symbols)
-        gaps = GapWatch(program, dataset, task.rows, task.sampling_step)
-        checker = ResultChecker(program, self.job.output, task.checked)
+        gaps = GapWatch(returned, dataset, task.rows, task.sampling_step)
+        checker = ResultChecker(returned, self.job.output, task.checked)
         warm_up = _WarmUpTimer(task.rows.start)
 
         with (
@@ -143,6 +156,7 @@ class TaskRunner:
                 breaks={task.rows.start, *task.checkpoint_rows},
                 scratch=self.store.staging,
                 plan=program.plan,
+                earlier=earlier,
                 timer=self.timer,
             ) as stream,
             self.timer.on("write"),
@@ -163,13 +177,20 @@ class TaskRunner:
             checkpoints=checkpoints.names,
             input_record=recorder.input_record.part(task.hashed),
             failed_check=checker.failure,
-            gap_counts=_for_all_factors(self.job.program, program, gaps.counts()),
+            gap_counts=_for_all_factors(self.job.program, returned, gaps.counts()),
             last_missing=writer.last_missing,
             restated=writer.restated,
             bars_computed=bars_computed,
             kernels_compiled=stream.executor.kernels_compiled,
+            ran_own_kernels=not task.reused and stream.plan is program.plan,
             warm_up_seconds=warm_up.seconds,
         )
+
+    def _plan_to_recompute(self, task: Task) -> EarlierPlan | None:
+        if not (task.reused and task.compiled_graph):
+            return None
+        bars = int(self.job.dataset.grid.bar_counts[task.rows.start : task.rows.stop].sum())
+        return plan_to_recompute(task.compiled_graph, self.job.program, task.reused.names, self.engine, bars)
 
 
 def _for_all_factors(whole: Program, part: Program, counts: NDArray[np.int64]) -> NDArray[np.int64]:

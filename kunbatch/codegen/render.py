@@ -61,7 +61,7 @@ _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)
 
 
 # A stream needs the sources twice: to see whether they are compiled, and to load them.
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def sources(plan: Plan) -> Sequence[str]:
     """Return the source of each kernel of the plan, then of the look-back kernel, then of the validity kernel."""
     own = [kernel.call.source if kernel.call else render(plan, kernel) for kernel in plan.kernels]

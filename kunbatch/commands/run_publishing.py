@@ -13,6 +13,7 @@ from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.data.write.restated_values import Restated
 from kunbatch.guards.lost_input import find_losses
 from kunbatch.guards.restatement import Guards
+from kunbatch.incremental.compiled_graph import dump_graph
 from kunbatch.incremental.fingerprint import fingerprint, keys_fingerprint
 from kunbatch.incremental.invalidation import RecomputePlan
 from kunbatch.incremental.manifest import Manifest, Period, join_sizes, save_manifest
@@ -136,6 +137,7 @@ def _make_manifest(
     if last_missing is None:
         # The last files have no bars, and the run has left the file with the last time as it was.
         last_missing = previous.manifest.last_missing if previous.manifest else {}
+    compiled_graph = previous.manifest.compiled_graph if previous.manifest else None
     return Manifest(
         engine=engine,
         fingerprint=fingerprint(job),
@@ -150,4 +152,5 @@ def _make_manifest(
         periods=periods,
         checkpoints=staged.checkpoints,
         last_missing=last_missing,
+        compiled_graph=dump_graph(job.program.roots) if staged.ran_own_kernels else compiled_graph,
     )

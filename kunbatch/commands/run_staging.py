@@ -91,6 +91,7 @@ class Stager:
             checkpoint_rows=frozenset(checkpoint_rows),
             sampling_step=sampling_step(job.dataset, recompute.rows),
             reused=recompute.reused,
+            compiled_graph=self.previous.manifest.compiled_graph if self.previous.manifest else None,
         )
         staged, cluster_work = scheduler.stage(job, task, None, store, advance)
         checkpoints = self._completed(staged.checkpoints)

@@ -7,6 +7,7 @@ is estimated from a sample of the bars.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -112,7 +113,7 @@ class GapWatch(StreamObserver):
         positions = np.minimum(cells.searchsorted(candidates), len(cells) - 1)
         return np.asarray(first_bar + positions[cells[positions] == candidates])
 
-    def _sample(self, chunk: Chunk, bitmaps: NDArray[np.uint8]) -> None:
+    def _sample(self, chunk: Chunk, bitmaps: Sequence[NDArray[np.uint8]]) -> None:
         """Record a sample of the chunk's bars.
 
         The samples are counted only when the stream ends. Counting them here would be slow, because each NumPy call on
@@ -123,7 +124,8 @@ class GapWatch(StreamObserver):
         since_gap = self._rows_since_gap(chunk, bars)
         ages = chunk.start + rows + chunk.row_offsets[symbols]
         bit_masks = 1 << (bars % 8)
-        validity_bytes = bitmaps[: len(self._look_backs)].take(bars // 8, axis=1)
+        positions = bars // 8
+        validity_bytes = np.array([bitmap[positions] for bitmap in bitmaps[: len(self._look_backs)]])
         self._samples.append((since_gap, ages, bit_masks, validity_bytes))
 
     def counts(self) -> NDArray[np.int64]:

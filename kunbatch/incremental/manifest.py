@@ -75,6 +75,8 @@ class Manifest:
     checkpoints: Mapping[int, str]
     # Each factor's share of nulls at the output's last time. Empty if that time has no rows.
     last_missing: Mapping[str, float]
+    # The last graph that ran on its own fused kernels, from `dump_graph`. It may be older than the last run's.
+    compiled_graph: str | None
 
     @property
     def signatures(self) -> dict[str, LocalSignature | None]:

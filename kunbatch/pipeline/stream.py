@@ -21,6 +21,7 @@ from kunbatch.pipeline.overlap import prefetch_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Engine, Executor, Snapshot, StreamShape
+from kunbatch.runtime.paired_executor import EarlierPlan, PairedExecutor
 from kunbatch.util.timer import Timer
 
 
@@ -57,6 +58,7 @@ class Stream:
     def __init__(
         self,
         chunks: Iterator[Chunk],
+        plan: Plan,
         schedule: ChunkSchedule,
         shape: StreamShape,
         executor: Executor | None,
@@ -64,6 +66,7 @@ class Stream:
         observers: Sequence[StreamObserver],
     ) -> None:
         self.chunks = chunks
+        self.plan = plan
         self.schedule = schedule
         self.shape = shape
         self._executor = executor
@@ -132,6 +135,7 @@ def open_stream(
     breaks: Collection[int] = (),
     scratch: Path | None = None,
     plan: Plan | None = None,
+    earlier: EarlierPlan | None = None,
     memory: MemoryEstimate | None = None,
     timer: Timer | None = None,
     prefetch: bool = True,
@@ -140,9 +144,10 @@ def open_stream(
 
     If `output` is given, chunks end at the boundaries of its files where possible. A chunk always starts at each row in
     `breaks`. `scratch` is the folder for sorting an input that is not in time order. `plan` replaces the program's own
-    plan. `memory` replaces the memory estimate, for a caller that keeps extra data for each chunk. Without it, the
-    engine may choose a quicker plan. With `prefetch`, another thread reads the next chunk in advance. Turn
-    prefetching off if the caller may stop after any chunk and has little work to do during the read.
+    plan, and `earlier` then supplies some of the other columns. `memory` replaces the memory estimate, for a caller
+    that keeps extra data for each chunk. Without it, the engine may choose a quicker plan. With `prefetch`, another
+    thread reads the next chunk in advance. Turn prefetching off if the caller may stop after any chunk and has little
+    work to do during the read.
     """
     plan = plan or program.plan
     timer = timer or Timer()
@@ -150,8 +155,12 @@ def open_stream(
 
     # 1. Cut the rows into chunks that fit the memory budget.
     def estimate(plan: Plan) -> MemoryEstimate:
-        reused = len(output.reused.renames) if output and output.reused else 0
-        return with_reused_columns(stream_memory(plan, reader, rows, resume), reused, plan.precision)
+        memory = stream_memory(plan, reader, rows, resume)
+        if earlier:
+            memory = stream_memory(earlier.plan, reader, rows) + memory
+        return with_reused_columns(
+            memory, len(output.reused.renames) if output and output.reused else 0, plan.precision
+        )
 
     def cut(memory: MemoryEstimate) -> ChunkSchedule:
         return choose_schedule(memory, rows, options, engine, output.file_starts if output else (), breaks)
@@ -185,8 +194,15 @@ def open_stream(
         if engine:
             with timer.on("compile"):
                 executor = engine.prepare(program.roots, plan, shape)
+                if earlier:
+                    assert output is not None
+                    # The condition of `output.where` and the checks follow the columns, and have no name there.
+                    names = output.from_engine + [""] * (len(program.roots) - len(output.computed))
+                    executor = PairedExecutor(
+                        executor, engine.prepare(earlier.roots, earlier.plan, shape), earlier, names
+                    )
             if resume:
                 assert engine.capabilities.can_resume
                 with timer.on("read"):
                     executor.restore(resume)
-        yield Stream(chunks, schedule, shape, executor, output, observers)
+        yield Stream(chunks, plan, schedule, shape, executor, output, observers)

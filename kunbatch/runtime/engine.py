@@ -26,13 +26,15 @@ class Capabilities:
     # Whether its executors support `snapshot` and `restore`, which incremental runs and clusters need.
     can_resume: bool
     needs_gpu: bool
+    # Whether it computes columns of any kind sooner than they can be read back from Parquet.
+    outruns_reading: bool = False
 
 
 # Each engine's capabilities by engine name, in the order that `auto` tries the engines. The table is separate from the
 # engines because importing an engine is slow, and because a cluster's driver must plan for an engine that only its
 # workers can open.
 CAPABILITIES = {
-    "cuda": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=True),
+    "cuda": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=True, outruns_reading=True),
     "cpu": Capabilities(runs_kernels=True, can_resume=True, needs_gpu=False),
     "polars": Capabilities(runs_kernels=False, can_resume=False, needs_gpu=False),
 }
@@ -119,6 +121,10 @@ class Engine(Protocol):
     def show_compiling(self, progress: CompileProgress) -> None:
         """Report progress through this function whenever `prepare` has to compile."""
         return None
+
+    def has_compiled(self, plan: Plan) -> bool:
+        """Return whether all of a plan's kernels are in the cache."""
+        return False
 
     def quicker_plan(self, plan: Plan, cells: int, chunks: int) -> Plan | None:
         """Return another plan for the same results, if it would finish a stream of this size sooner."""

@@ -25,7 +25,7 @@ from kunbatch.runtime.band_buffers import BandBuffers
 from kunbatch.runtime.device import Buffer, Device, ThreadBlock, to_device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 from kunbatch.runtime.launch_config import ChunkExtent
-from kunbatch.runtime.plan_choice import PlanChooser
+from kunbatch.runtime.plan_choice import PlanChooser, not_compiled
 from kunbatch.runtime.stream_state import HEADROOM, FullGridState, ParkedState, StreamState
 
 _Operands = Sequence[tuple[int, float]]
@@ -55,6 +55,9 @@ class CompiledEngine(Engine, Device):
 
     def show_compiling(self, progress: kernel_cache.CompileProgress) -> None:
         self._progress = progress
+
+    def has_compiled(self, plan: Plan) -> bool:
+        return not not_compiled(self.compiler, plan)
 
     def quicker_plan(self, plan: Plan, cells: int, chunks: int) -> Plan | None:
         chooser = PlanChooser(self.compiler, self.compilers, self.threads if self.is_host else None)
@@ -133,6 +136,10 @@ class KernelExecutor:
             else None
             for kernel in plan.kernels
         ]
+        nodes = [node for kernel in plan.kernels for node in kernel.nodes]
+        read = {*nodes, *(series for node in nodes for series in series_inputs(node))}
+        # The chunks may have further inputs, which only other columns need.
+        self._read_inputs = [column for column, node in enumerate(plan.inputs) if node in read]
         self._calendar_columns = [_calendar_columns(plan, kernel) for kernel in plan.kernels]
 
         self._state: StreamState = (FullGridState if self._has_full_grids else ParkedState)(device, plan, shape)
@@ -232,10 +239,7 @@ class KernelExecutor:
             return Results([self._without_padding(chunk, values[output]) for output in plan.roots])
         values = values[:, : chunk.bars]
         bitmaps = host_buffer[value_bytes:used].reshape(count, -1)
-        if len(plan.roots) > count:
-            # Some roots share an output. Otherwise the outputs are in the roots' order, and need no copying.
-            bitmaps = bitmaps[list(plan.roots)]
-        return Results([values[output] for output in plan.roots], bitmaps)
+        return Results([values[output] for output in plan.roots], [bitmaps[output] for output in plan.roots])
 
     def _without_padding(self, chunk: Chunk, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """Return an output that has a value for each cell, without the lanes that fill up the bands' last tiles."""
@@ -269,7 +273,7 @@ class KernelExecutor:
         if not self._has_full_grids:
             self._allocate_for_bands(chunk)
 
-        columns = dict(enumerate(chunk.values))
+        columns = {column: chunk.values[column] for column in self._read_inputs}
         if len(self._bands) == 1:
             columns |= self._bands[0].calendar_grids
         for column, values in columns.items():
@@ -354,5 +358,7 @@ class KernelExecutor:
 
 def _calendar_columns(plan: Plan, kernel: Kernel) -> list[int]:
     """Return the columns of the calendar inputs that a kernel may read."""
+    if not plan.calendar_inputs:
+        return []
     read = {series for node in kernel.nodes for series in (node, *series_inputs(node))}
     return [column for column, node in enumerate(plan.calendar_inputs, len(plan.inputs)) if node in read]

@@ -23,6 +23,12 @@ _GPU_CELL_SECONDS = 1e-11
 _FREE_COMPILES = 8
 
 
+def not_compiled(compiler: kernel_cache.Compiler, plan: Plan) -> dict[str, Path]:
+    """Return the sources of a plan's kernels that are not in the cache, each with the path that it would have there."""
+    paths = kernel_cache.binary_paths(compiler, sources(plan))
+    return {source: path for source, path in paths.items() if not path.exists()}
+
+
 @dataclass(frozen=True)
 class PlanChooser:
     """Estimates the time that a plan takes to compile on one device, and the time that going without would lose."""
@@ -38,10 +44,10 @@ class PlanChooser:
 
         A plan that is used again and again is compiled once its uses have lost as much time as compiling takes.
         """
-        fused = self._not_compiled(plan)
+        fused = not_compiled(self.compiler, plan)
         if not fused or not (unfused := operator_plan(plan)):
             return None
-        operators = self._not_compiled(unfused)
+        operators = not_compiled(self.compiler, unfused)
         charged = sorted(operators, key=len)[_FREE_COMPILES:]
         saved = self._compile_seconds(fused.keys() - operators.keys()) - self._compile_seconds(charged)
         cell_seconds = _HOST_CELL_SECONDS / self.cores if self.cores else _GPU_CELL_SECONDS
@@ -49,10 +55,6 @@ class PlanChooser:
         if lost >= saved:
             return None
         return unfused if kernel_cache.add_to_total(fused.values(), lost) < saved else None
-
-    def _not_compiled(self, plan: Plan) -> dict[str, Path]:
-        paths = kernel_cache.binary_paths(self.compiler, sources(plan))
-        return {source: path for source, path in paths.items() if not path.exists()}
 
     def _compile_seconds(self, texts: Collection[str]) -> float:
         seconds = [_KERNEL_SECONDS + _CHARACTER_SECONDS * len(text) for text in texts]

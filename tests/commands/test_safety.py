@@ -60,7 +60,7 @@ def waiting(script, *args):
 
 @pytest.mark.slow
 def test_killed_runs(tmp_path):
-    assert kill_runs(tmp_path, 9, "cpu", 0).total() == 9
+    assert kill_runs(tmp_path, 12, "cpu", 0).total() == 12
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import day, ragged_market, read_folder, using_operators
+from helpers import computing_again, day, ragged_market, read_folder, using_operators
 
 pytestmark = pytest.mark.slow
 
@@ -153,7 +153,7 @@ class History:
         if may_use_workers and self.rng.random() < 0.4:
             options += self.in_process(self.rng.randint(2, 6))
         sizes = self.rng.choice([[], [], ["--chunk-rows", self.rng.randint(5, 40)]])
-        with using_operators(self.rng.random() < 0.5):
+        with using_operators(self.rng.random() < 0.5), computing_again(self.rng.random() < 0.5):
             return self.project.night(*options, *sizes, *self.accepted, engine=self.rng.choice(self.engines))
 
     def some_bar(self, among):

@@ -25,6 +25,7 @@ MAY, APRIL, MARCH = 93, 63, 32
 
 def test_nothing_changed_reads_no_bar_and_opens_no_engine(done, monkeypatch):
     before = done.file_signatures()
+    (done.state / "kunbatch-receipt.json").unlink()
     monkeypatch.setattr(FileBatch, "batches", None)
     monkeypatch.setattr("kunbatch.data.storage.parquet_file.opened", None)
     monkeypatch.setattr("kunbatch.pipeline.options.open_engine", None)
@@ -76,6 +77,7 @@ def test_one_big_file_written_again_is_an_append(project):
 
 def test_a_touched_file_and_an_unused_column_are_no_change(done, monkeypatch):
     assert done.correct(40, "volume").night()["rows_computed"] == 0
+    (done.state / "kunbatch-receipt.json").unlink()
     monkeypatch.setattr(FileBatch, "batches", None)
     assert done.night()["rows_computed"] == 0
 
@@ -257,8 +259,8 @@ def test_another_releases_state_costs_only_time(done, monkeypatch, change):
     [lambda data: data[:-1], slow_case(lambda data: b""), slow_case(lambda data: b"[]"), slow_case(lambda data: None)],
 )
 def test_any_damaged_state_file_costs_only_time(done, damage):
-    for number in range(4):
-        # The index, the manifest and two checkpoints, one each night.
+    for number in range(5):
+        # The index, the receipt, the manifest and two checkpoints, one each night.
         victim = sorted(done.state.glob("kunbatch-*"), key=lambda path: path.stat().st_size)[number]
         data = damage(victim.read_bytes())
         victim.unlink() if data is None else victim.write_bytes(data)

@@ -64,6 +64,7 @@ def random_manifest(files=12, symbols=SYMBOLS, joins=1, folder="行情"):
         periods={"2024-01.parquet": Period(3, 20, 51, "1 2"), "2024-02.parquet": Period(20, 30, 30, None)},
         checkpoints={20: "kunbatch-0.arrays"},
         last_missing={"b": 0.25, "a": 0.0},
+        compiled_graph="{}",
     )
 
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import unittest
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,11 +24,13 @@ from kunbatch.api.arguments import LogReporter
 from kunbatch.cli import app
 from kunbatch.codegen.operator_plan import operator_plan
 from kunbatch.config import Overrides
+from kunbatch.incremental import compiled_graph
 from kunbatch.market.candidates import own_candidates
 from kunbatch.market.open_market import OpenMarket
 from kunbatch.market.opening import open_files
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import load_program
+from kunbatch.runtime.engine import CAPABILITIES
 from kunbatch.runtime.executor import CompiledEngine
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -105,6 +109,14 @@ def using_operators(is_precompiled=True):
         return operator_plan(plan) if is_precompiled else None
 
     return mock.patch.object(CompiledEngine, "quicker_plan", choose)
+
+
+@contextmanager
+def computing_again(is_preferred=True):
+    """Make this process's edits compute the unchanged columns with the earlier kernels if they can, or never do."""
+    changed = {name: replace(own, outruns_reading=is_preferred) for name, own in CAPABILITIES.items()}
+    with mock.patch.dict(CAPABILITIES, changed), mock.patch.object(compiled_graph, "MIN_RECOMPUTED_VALUES", 0):
+        yield
 
 
 def evaluate(engine, table, formulas, **keys):

@@ -23,12 +23,14 @@ from helpers import Project, assert_same_files, day, ragged_market
 KEYS = {
     "output": {"partition": "day"},
     "coverage": 0.5,
-    "params": {"n": 9},
-    "factors": {"window": "ts_std(close, n)", "recursive": "ema(rank(close), n)"},
+    "params": {"n": 9, "w": 9},
+    "factors": {"window": "ts_std(close, n + w)", "recursive": "ema(rank(close), n)"},
     "labels": {"label": "lead(close, 5)"},
 }
 # The rows before the run, if there was one, and the options that each kind of run gets.
 KINDS = {"first": (0, []), "append": (70, []), "full": (70, ["--full", "--set", "n=12"])}
+# This run computes one factor over the history, keeps the other columns' values, and also appends.
+KINDS["edit"] = 70, ["--set", "w=12"]
 ROWS = 110
 
 

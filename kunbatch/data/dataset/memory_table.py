@@ -16,12 +16,14 @@ from kunbatch.data.dataset.key_columns import find_keys
 from kunbatch.data.dataset.table import Source
 from kunbatch.data.storage.layouts import Layouts
 from kunbatch.data.storage.listing import ListedFile
-from kunbatch.data.storage.parquet_file import BATCH_ROWS, Footer, InputFile, RowGroupRun, as_declared
+from kunbatch.data.storage.parquet_file import Footer, InputFile, RowGroupRun, as_declared
 from kunbatch.data.storage.schema_notes import NotesReader
 from kunbatch.errors import UserError
 
 # Messages show this in place of a file's path.
 _NAME = Path("the frame")
+# The rows of a row-group run, which is read as one batch. Threads spend less time waiting for each other on long ones.
+_RUN_ROWS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class _MemoryFile(InputFile):
         stored_rows = sum(self.footer.row_group_sizes)
         # Each run of a reordered table would concatenate the columns again, and each run of a wide one would make many
         # calls into Arrow.
-        step = stored_rows if self.positions is not None or self.layout.wide else BATCH_ROWS
+        step = stored_rows if self.positions is not None or self.layout.wide else _RUN_ROWS
         runs = (range(start, min(start + step, stored_rows)) for start in range(0, stored_rows, step))
         return [_MemoryGroupRun(self, rows, len(rows) * self.width) for rows in runs]
 
@@ -70,6 +72,10 @@ class _MemoryGroupRun(RowGroupRun):
     """Consecutive rows of an in-memory file."""
 
     file: _MemoryFile
+
+    @property
+    def _stored_rows_per_batch(self) -> int:
+        return super()._stored_rows_per_batch if self.file.layout.wide else _RUN_ROWS
 
     def _stored_batches(self, names: list[str], dictionary_columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Yield batches of the table's columns."""

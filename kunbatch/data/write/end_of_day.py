@@ -76,4 +76,4 @@ class _LastBarOfDay:
         finished_kept = tuple(column[:finished] for column in kept)
         reduced = replace(chunk, cells=cells[:finished] - first_cell, values=(), kept=finished_kept, look_ahead=0)
         bitmaps = np.packbits(~np.isnan(values[:, :finished]), axis=1, bitorder="little")
-        return reduced, Results(list(values[:, :finished]), bitmaps)
+        return reduced, Results(list(values[:, :finished]), list(bitmaps))

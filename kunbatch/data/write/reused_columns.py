@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,6 +34,10 @@ class ReusedColumns:
     def names(self) -> set[str]:
         """The columns' new names."""
         return {name for name, _ in self.renames}
+
+    def without(self, names: Collection[str]) -> ReusedColumns:
+        """Return the columns that are still read from the stored output, if those with these names are not."""
+        return replace(self, renames=tuple(pair for pair in self.renames if pair[0] not in names))
 
 
 class ReusedFile:
