@@ -122,13 +122,13 @@ class Inspector:
         """Return the findings about changed values, and for each stored row whether any factor changes in it."""
         stored = comparison.stored
         findings = Findings()
-        restated = RowTally(stored)
+        has_changed_factor = np.zeros(stored.count, bool)
         unaccepted = RowTally(stored)
         loss_tallies = [RowTally(stored) for _ in self.losses]
         changed_columns = comparison.compare_with_staged(self.staging) if self.staging else ()
         for values in changed_columns:
             if values.is_factor:
-                restated.add(values.column, values.is_changed)
+                has_changed_factor |= values.is_changed
                 findings.restated.by_factor[values.column] += int(np.count_nonzero(values.is_changed))
                 if self.limits_restating and not self.accepted.covers(values.column):
                     unaccepted.add(values.column, values.is_changed)
@@ -138,7 +138,7 @@ class Inspector:
         findings.changed = unaccepted.changes(ChangeKind.FACTOR)
         for loss_index, tally in enumerate(loss_tallies):
             findings.caused_by_losses += [(loss_index, change) for change in tally.changes(ChangeKind.OTHER)]
-        return findings, restated.flags
+        return findings, has_changed_factor
 
     def _add_removed_rows(
         self, findings: Findings, comparison: Comparison, edited: set[str], picks_other_bars: bool

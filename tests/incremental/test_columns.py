@@ -207,7 +207,7 @@ def test_a_restating_run_decodes_only_the_columns_that_differ(job, monkeypatch):
     job.edit(factors={"price": "ema(close, 9)", "size": "ema(volume, 9)"}, labels={}).night()
     shutil.rmtree(job.state)
     decoded = set()
-    column = diff.FileRows.column
-    monkeypatch.setattr(diff.FileRows, "column", lambda rows, name: decoded.add(name) or column(rows, name))
+    columns = diff.FileRows.columns
+    monkeypatch.setattr(diff.FileRows, "columns", lambda rows, names: decoded.update(names) or columns(rows, names))
     summary = job.correct(0).night()
     assert [bool(entry["restated"]) for entry in summary["columns"]] == [True, False] and decoded == {"price"}

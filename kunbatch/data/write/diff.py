@@ -29,6 +29,10 @@ Days = tuple[date | None, date | None]
 # Some of a file's rows, as their indices or as a slice.
 Positions = NDArray[np.intp] | slice
 
+# The columns are read page by page through a buffer of this size, which keeps each page in the processor's cache.
+_BUFFER_BYTES = 1 << 14
+_VALUES_PER_READ = 1 << 19
+
 
 class ChangeKind(StrEnum):
     """The ways in which a row of the output can change. `validate --json` prints these values."""
@@ -115,7 +119,7 @@ class FileRows:
     """The rows of an open output file.
 
     Only the time and the symbol are kept in memory, and they are read only when a row must be located. Other columns
-    are read one at a time, so memory use does not grow with the number of factors.
+    are read a few at a time, so memory use does not grow with the number of factors.
     """
 
     def __init__(self, file: pq.ParquetFile, path: Path, target: OutputSpec, days: Days) -> None:
@@ -136,7 +140,7 @@ class FileRows:
         # Before Python 3.12, `cached_property` would let only one thread at a time read its file.
         if self._located is None:
             target = self._target
-            times, symbols = map(self.column, self.names[:2])
+            times, symbols = self.columns(self.names[:2])
             keys = read_keys(times, symbols, None, self.path)
             rows = target.rows_of(keys.times)
             days = target.grid.days_of(as_times(keys.times, keys.time_type))
@@ -144,11 +148,15 @@ class FileRows:
             self._located = _LocatedRows(times, symbols, keys, cells, rows[keys.time_codes], days[keys.time_codes])
         return self._located
 
-    def column(self, name: str) -> pa.Array:
-        """Read one column of the file."""
-        column = self._file.read([name], use_threads=False).column(name)
-        # `combine_chunks` would copy even a single chunk.
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    def columns(self, names: Sequence[str]) -> Iterator[pa.Array]:
+        """Read these columns in turn. Short ones are read several at a time, which saves calls into Arrow."""
+        at_once = max(1, _VALUES_PER_READ // max(1, self.count))
+        for start in range(0, len(names), at_once):
+            part = names[start : start + at_once]
+            table = self._file.read(part, use_threads=False)
+            for column in map(table.column, part):
+                # `combine_chunks` would copy even a single chunk.
+                yield column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
     def between(self, days: Days) -> Flags:
         """Return for each row whether its trading day lies in this range."""
@@ -174,12 +182,17 @@ class FileRows:
         return [change]
 
 
+def _open(path: Path) -> pq.ParquetFile:
+    # Fetching a local column in advance only hands the work to another thread, and takes half as long again.
+    return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+
+
 def whole_file_change(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:
     """Return a change that covers all of a file's rows within `days`.
 
     This is for a stored file without a staged counterpart, or a staged file without a stored counterpart.
     """
-    with reading(path), pq.ParquetFile(path) as file:
+    with reading(path), _open(path) as file:
         return FileRows(file, path, target, days).changes(kind, True)
 
 
@@ -273,7 +286,9 @@ class RowTally:
 
 
 def _take(values: pa.Array, positions: Positions) -> pa.Array:
-    return values[positions] if isinstance(positions, slice) else values.take(positions)
+    if not isinstance(positions, slice):
+        return values.take(positions)
+    return values if positions.stop == len(values) else values[positions]
 
 
 def _nulls(values: pa.Array) -> Flags:
@@ -331,7 +346,7 @@ class Comparison:
         path = staging / name
         if not path.exists():
             return
-        with pq.ParquetFile(path) as file:
+        with _open(path) as file:
             staged = FileRows(file, path, self._target, self._days)
             self._new_schema = staged.schema
             names = set(stored.names[2:]).intersection(staged.names[2:])
@@ -364,9 +379,8 @@ class Comparison:
         """Yield the changed values of each of these columns, in the order of the staged file."""
         stored = self.stored
         factors = {*self._target.computed[: self._target.factors], *self.footer.get("factors", ())}
-        for column in filter(names.__contains__, staged.names):
-            before = stored.column(column)
-            after = staged.column(column)
+        ordered = [name for name in staged.names if name in names]
+        for column, before, after in zip(ordered, stored.columns(ordered), staged.columns(ordered), strict=True):
             differs = differ(_take(before, pairs.stored), _take(after, pairs.staged))
             if differs.any():
                 yield ChangedValues(column, column in factors, pairs.on_stored_rows(differs), before, after, pairs)
@@ -441,5 +455,5 @@ def comparing(
     path: Path, target: OutputSpec, output: OutputSettings, days: Days = (None, None)
 ) -> Iterator[Comparison]:
     """Open a stored file for comparison. Only changes to rows within `days` are reported."""
-    with reading(path), pq.ParquetFile(path) as file:
+    with reading(path), _open(path) as file:
         yield Comparison(file, path, target, output, days)

@@ -19,7 +19,9 @@ def differ(stored: pa.Array, staged: pa.Array) -> Flags:
     if pa.types.is_floating(stored.type) and pa.types.is_floating(staged.type):
         old = stored.to_numpy(zero_copy_only=False)
         new = staged.to_numpy(zero_copy_only=False)
-        return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
+        differs = np.asarray(old != new)
+        is_missing = np.isnan(old)
+        return differs & ~(is_missing & np.isnan(new)) if is_missing.any() else differs
     if stored.equals(staged):
         return np.zeros(len(stored), bool)
     # The values are compared by their repr, because a NaN inside a list is not equal to itself.
