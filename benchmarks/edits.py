@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.bench import COLUMNS, Bench, Market, note, python
 from benchmarks.figures import Row, Sample, at_most
-from benchmarks.processes import alpha158_run, launch, measure_config, run_arguments, two_cores
+from benchmarks.processes import ALPHA158, alpha158_run, launch, measure_config, run_arguments, two_cores
 from benchmarks.sections import POST_KEYS, with_sectors
 
 _FIRST_WINDOW = 20
@@ -99,7 +99,6 @@ def restating(bench: Bench) -> Iterator[Row]:
     """Compare runs that compute every stored row again with a first run, on two cores."""
     market = bench.market(days=750 / 2520, symbols=0.6)
     output = bench.ram / "factors"
-    config = Path(__file__).parent.parent / "configs" / "alpha158.yaml"
     work = f"Alpha158 on cpu, {market}, 2 cores, RAM disk"
     run = alpha158_run("cpu", market.parquet, output)
 
@@ -113,7 +112,7 @@ def restating(bench: Bench) -> Iterator[Row]:
         return _time_reruns(bench, lambda: next(runs), lambda summary: summary["restated"])
 
     with two_cores():
-        first, _ = measure_config(bench, config, market.parquet, output, engine="cpu")
+        first, _ = measure_config(bench, ALPHA158, market.parquet, output, engine="cpu")
         upgraded = _time_reruns(bench, without_state, lambda summary: summary["rows_computed"])
         corrected = time_revisions(_revised(market, "corrected", market.symbols))
         restated = time_revisions(_revised(market, "restated", None))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, note, python
 from benchmarks.figures import Row, Sample, at_most
-from benchmarks.processes import alpha158_run, bare_engine_process, bare_process, launch
+from benchmarks.processes import ALPHA158, alpha158_run, bare_engine_process, bare_process, compile_config, launch
 
 
 def _time_nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, Sample]:
@@ -48,6 +48,7 @@ def _time_nights(bench: Bench, files: Mapping[str, pa.Table]) -> tuple[Sample, S
 
 def nights(bench: Bench) -> Iterator[Row]:
     """Compare nightly runs after the whole history with those after one year, and with those on one input file."""
+    compile_config(ALPHA158, bench.engine)
     market = bench.market()
     months = market.months
     # An append rewrites the last month, so both histories end with the same month. It must have a day for every run.

@@ -24,7 +24,7 @@ from kunbatch.util.machine import available_threads
 
 _HERE = Path(__file__).parent
 _CONFIGS = _HERE.parent / "configs"
-_ALPHA158 = _CONFIGS / "alpha158.yaml"
+ALPHA158 = _CONFIGS / "alpha158.yaml"
 BUDGET_MIB = 512
 # The target allows a process this much memory in addition to its budget.
 _OVERHEAD_MIB = 300
@@ -75,7 +75,12 @@ def run_arguments(config: Path, engine: str, bars: Path, output: Path) -> list[o
 
 def alpha158_run(engine: str, bars: Path, output: Path) -> list[object]:
     """Return the interpreter's arguments for a run of Alpha158."""
-    return run_arguments(_ALPHA158, engine, bars, output)
+    return run_arguments(ALPHA158, engine, bars, output)
+
+
+def compile_config(config: Path, engine: str, env: Mapping[str, str] = {}) -> None:
+    """Compile a config's fused kernels. A run by itself may put that off, and use the precompiled operators."""
+    python(["-m", "kunbatch", "compile", config, *(["--arch", "cpu"] if engine == "cpu" else [])], env)
 
 
 def measure_config(
@@ -83,8 +88,7 @@ def measure_config(
 ) -> tuple[Sample, Sample]:
     """Return the times and the peak memory of runs of a config. Its kernels are compiled first."""
     engine = engine or bench.engine
-    # A run by itself may put off compiling, and use the precompiled operators meanwhile.
-    python(["-m", "kunbatch", "compile", config, *(["--arch", "cpu"] if engine == "cpu" else [])], env)
+    compile_config(config, engine, env)
     run = [*run_arguments(config, engine, bars, output), *options]
     _empty(output)
     note(f"  {json.loads(python(run, env))['seconds_by_phase']}")
@@ -92,7 +96,7 @@ def measure_config(
 
 
 def _alpha158(bench: Bench, market: Market, output: Path, engine: str = "") -> tuple[Sample, Sample]:
-    return measure_config(bench, _ALPHA158, market.parquet, output, engine=engine)
+    return measure_config(bench, ALPHA158, market.parquet, output, engine=engine)
 
 
 def _pyarrow_alone(bench: Bench, output: Path) -> Sample:
@@ -193,8 +197,8 @@ def peak_memory(bench: Bench) -> Iterator[Row]:
     long = bench.market()
     cap = BUDGET_MIB + _OVERHEAD_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
-        short_peak = peak_on_budget(bench, _ALPHA158, short.parquet, engine)
-        long_peak = peak_on_budget(bench, _ALPHA158, long.parquet, engine)
+        short_peak = peak_on_budget(bench, ALPHA158, short.parquet, engine)
+        long_peak = peak_on_budget(bench, ALPHA158, long.parquet, engine)
         work = f"peak memory on {engine}, --memory {BUDGET}, {long}"
         yield Row(work, long_peak, str(short), short_peak, f"at most 1.25 times, and {cap} MiB", 1.25, cap=cap)
 

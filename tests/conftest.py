@@ -1,8 +1,8 @@
 """Options and fixtures for all tests: the engines, the kernel cache, and project folders."""
 
 import os
-from contextlib import nullcontext
 from functools import cache
+from unittest import mock
 
 import pytest
 from helpers import ROOT, Project, ragged_market, using_operators
@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from in_process import join_cluster
 from nightly import Nightly
 
+from kunbatch.batch.task import TaskRunner
 from kunbatch.errors import EngineUnavailableError
 from kunbatch.pipeline.options import open_engine
 
@@ -53,8 +54,11 @@ def bytecode_cache():
 
 @pytest.fixture(autouse=True)
 def fused_kernels(request):
-    """Use fused kernels, so that no test depends on which kernels earlier tests have left in the cache."""
-    with nullcontext() if request.node.get_closest_marker("chooses_plans") else using_operators(False):
+    """Use fused kernels for just the columns to compute, so that no test depends on what others have compiled."""
+    if request.node.get_closest_marker("chooses_plans"):
+        yield
+        return
+    with using_operators(False), mock.patch.object(TaskRunner, "_has_kernels_only_for", return_value=False):
         yield
 
 

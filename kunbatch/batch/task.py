@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.codegen.operator_plan import operator_plan
 from kunbatch.data.read.day_hashes import InputRecord
 from kunbatch.data.write.parquet_writer import Writer
 from kunbatch.data.write.restated_values import Restated
@@ -24,6 +25,7 @@ from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.overlap import write_chunks
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import ComputedChunk, StreamObserver, open_stream
+from kunbatch.plan import Plan
 from kunbatch.runtime.engine import Engine
 from kunbatch.runtime.paired_executor import EarlierPlan
 from kunbatch.util.timer import Timer
@@ -128,11 +130,9 @@ class TaskRunner:
 
     def run(self, task: Task, resumed: Checkpoint | None, advance: Callable[[int], None]) -> TaskResult:
         """Compute and write one task. `advance` is called with the number of calendar rows in each finished chunk."""
-        program = task.program_of(self.job)
         dataset = self.job.dataset
         with self.timer.on("compile"):
-            earlier = None if resumed else self._plan_to_recompute(task)
-        read_back = task.reused.without(earlier.results) if task.reused and earlier else task.reused
+            program, earlier, read_back = self._divide_work(task, is_resumed=resumed is not None)
         output = replace(self.job.output, rows=task.rows, reused=read_back)
         # The part of the program whose results the stream returns.
         returned = self.job.program.without(read_back.names if read_back else ())
@@ -182,15 +182,30 @@ class TaskRunner:
             restated=writer.restated,
             bars_computed=bars_computed,
             kernels_compiled=stream.executor.kernels_compiled,
-            ran_own_kernels=not task.reused and stream.plan is program.plan,
+            ran_own_kernels=program is self.job.program and stream.plan is program.plan,
             warm_up_seconds=warm_up.seconds,
         )
 
-    def _plan_to_recompute(self, task: Task) -> EarlierPlan | None:
-        if not (task.reused and task.compiled_graph):
-            return None
+    def _divide_work(self, task: Task, *, is_resumed: bool) -> tuple[Program, EarlierPlan | None, ReusedColumns | None]:
+        """Return the program to compute, an earlier plan that computes more columns, and the columns to read back."""
+        whole = self.job.program
+        program = task.program_of(self.job)
+        reused = task.reused
+        # A checkpoint within an edit holds the state of the edited columns only.
+        if not reused or is_resumed:
+            return program, None, reused
+        if self._has_kernels_only_for(whole.plan, program.plan):
+            return whole, None, reused.without(reused.names)
         bars = int(self.job.dataset.grid.bar_counts[task.rows.start : task.rows.stop].sum())
-        return plan_to_recompute(task.compiled_graph, self.job.program, task.reused.names, self.engine, bars)
+        graph = task.compiled_graph
+        if graph and (earlier := plan_to_recompute(graph, whole, reused.names, self.engine, bars)):
+            return program, earlier, reused.without(earlier.results)
+        return program, None, reused
+
+    def _has_kernels_only_for(self, whole: Plan, part: Plan) -> bool:
+        """Return whether a part of a plan would need compiling but the whole would not, as after `kunbatch compile`."""
+        ways = filter(None, [part, operator_plan(part)])
+        return not any(map(self.engine.has_compiled, ways)) and self.engine.has_compiled(whole)
 
 
 def _for_all_factors(whole: Program, part: Program, counts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -11,9 +11,10 @@ from kunbatch.codegen.render import sources
 from kunbatch.plan import Plan
 from kunbatch.runtime import kernel_cache
 
-# About the time that either compiler takes for any kernel, and for each character of the kernel's source.
+# About the time that compiling any kernel takes, and that each character of its source adds for the CPU or for a GPU.
 _KERNEL_SECONDS = 0.3
-_CHARACTER_SECONDS = 2.5e-5
+_HOST_CHARACTER_SECONDS = 3.5e-5
+_GPU_CHARACTER_SECONDS = 1.2e-4
 # What a node costs more as a kernel of its own: to plan it, to launch it, and for each cell on one core or on a GPU.
 _PLANNING_SECONDS = 5e-5
 _LAUNCH_SECONDS = 5e-5
@@ -57,5 +58,6 @@ class PlanChooser:
         return unfused if kernel_cache.add_to_total(fused.values(), lost) < saved else None
 
     def _compile_seconds(self, texts: Collection[str]) -> float:
-        seconds = [_KERNEL_SECONDS + _CHARACTER_SECONDS * len(text) for text in texts]
+        character_seconds = _HOST_CHARACTER_SECONDS if self.cores else _GPU_CHARACTER_SECONDS
+        seconds = [_KERNEL_SECONDS + character_seconds * len(text) for text in texts]
         return max([sum(seconds) / self.compilers, *seconds])

@@ -98,7 +98,7 @@ def messages(project, *options):
     """Run, and return the exit status and the messages, except those about the engine and the timings."""
     result = cli("run", project.file, "--engine", "cpu", *options)
     lines = result.stderr.splitlines()
-    return result.exit_code, [line for line in lines if not line.startswith(("wrote", "time:", "ray:", "compiled"))][1:]
+    return result.exit_code, [line for line in lines if not line.startswith(("wrote", "time:", "ray:", "compil"))][1:]
 
 
 def test_warnings_and_progress_are_those_of_a_local_run(project, in_process):

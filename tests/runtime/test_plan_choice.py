@@ -78,6 +78,15 @@ def test_an_edit_compiles_nothing_that_it_can_do_without(done, cached_files):
     assert done.edit(factors=factors | {"mean": "ts_mean(close, 8)"}).night()["kernels_compiled"] == 0
 
 
+def test_an_edit_that_was_compiled_in_advance_compiles_nothing(done, cached_files):
+    done.edit(factors={"mean": "ts_max(close, 4)", "smooth": "ema(close, 9)"})
+    assert cli("compile", done.file, "--arch", "cpu").exit_code == 0
+    assert done.night()["kernels_compiled"] == 0
+    done.assert_as_if_rebuilt()
+    assert done.deliver(101).night()["computed_from"] == "2024-05-01"
+    done.assert_as_if_rebuilt()
+
+
 def test_fused_kernels_that_are_compiled_already_are_used(project, engine, market, cached_files):
     project.bars(market)
     with using_operators(False):

@@ -53,6 +53,9 @@ def as_declared(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if kind == pa.date32() and not pa.types.is_date(values.type) and not pa.types.is_dictionary(values.type):
         # The column is a pandas Period, stored as a 64-bit count of days. Arrow casts only 32-bit integers to dates.
         values = values.cast(pa.int64()).cast(pa.int32())
+    elif pa.types.is_dictionary(values.type) and values.type.value_type == pa.string_view():
+        # The column is a polars Categorical, which Arrow cannot decode as it is.
+        values = values.cast(pa.dictionary(values.type.index_type, pa.string()))
     return cast(values, kind)
 
 
