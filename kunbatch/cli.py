@@ -270,7 +270,7 @@ def run_command(
 ) -> None:
     """Compute a config's factors, and write them to Parquet.
 
-    This brings the output up to date with the input. Only new or changed rows are computed.
+    This brings the output up to date with the input. Only new or changed rows and columns are computed.
     """
     timer = context.ensure_object(Timer)
     from kunbatch.cluster.options import RayOptions

@@ -40,7 +40,7 @@ def run(
 ) -> Summary:
     """Bring a config's output up to date, and return a summary of the work. This is the same as `kunbatch run`.
 
-    Only new or changed rows are computed. Notes and warnings go to the logger `kunbatch`.
+    Only new or changed rows and columns are computed. Notes and warnings go to the logger `kunbatch`.
 
     Args:
         config: The path of a YAML config, or a mapping with the same keys. Paths in a mapping are relative to the
