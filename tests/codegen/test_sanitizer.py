@@ -9,14 +9,25 @@ import sparse_markets
 from helpers import ragged_market
 from strategies import EVERY_OPERATOR
 
+from kunbatch.codegen.operator_plan import operator_plan
+
 pytestmark = pytest.mark.slow
 
 # Without CuPy's pool each buffer is an allocation of its own, whose bounds the sanitizer knows.
-UNPOOLED = "import cupy; cupy.cuda.set_allocator(None); "
-# Both programs take the path of a config.
+UNPOOLED = "import cupy; cupy.cuda.set_allocator(None)\n"
+# A run whose streams take the plan that the expression `choice` gives, or else their fused kernels.
+RUN = """
+import sys
+from kunbatch.cli import main
+from kunbatch.codegen.operator_plan import operator_plan
+from kunbatch.runtime.executor import CompiledEngine
+CompiledEngine.quicker_plan = lambda engine, plan, cells, chunks: {choice}
+sys.argv[1:1] = ["run", "--engine=cuda", "--chunk-rows=47"]
+main()
+"""
+# Each program takes the path of a config.
 PROGRAMS = {
-    "run": "from kunbatch.cli import main; import sys;"
-    "sys.argv[1:1] = ['run', '--engine=cuda', '--chunk-rows=47']; main()",
+    "run": RUN.format(choice="None"),
     "market": "import kunbatch, sys; market = kunbatch.Market(sys.argv[1], engine='cuda');"
     "market.compute(); market.score(); market.correlate(['close', 'signed', 'wild'])",
 }
@@ -43,7 +54,7 @@ LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close,
 def test_compute_sanitizer_finds_nothing(gpu, project, program, tool, rows, symbols, keys):
     project.bars(ragged_market(rows, symbols))
     project.config(labels={"y": "ts_mean(rank(lead(ema(close, 3), 5)), 3)", "z": "lead(volume, 1)"}, **keys)
-    assert_sanitizer_finds_nothing(project, program, tool)
+    assert_sanitizer_finds_nothing(project, PROGRAMS[program], tool)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -52,13 +63,28 @@ def test_compute_sanitizer_finds_nothing(gpu, project, program, tool, rows, symb
 def test_compute_sanitizer_finds_nothing_in_bands(gpu, project, program, tool, name):
     bars = sparse_markets.bars_of(sparse_markets.sparse_mask())
     project.bars(bars.append_column("wild", bars["close"]))
-    assert_sanitizer_finds_nothing(project.config(**sparse_markets.CONFIGS[name]), program, tool)
+    assert_sanitizer_finds_nothing(project.config(**sparse_markets.CONFIGS[name]), PROGRAMS[program], tool)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck"])
+@pytest.mark.parametrize("market", ["dense", "sparse"])
+def test_compute_sanitizer_finds_nothing_in_a_stream_of_operators(gpu, project, market, tool):
+    if market == "dense":
+        project.bars(ragged_market(110, 37))
+        formulas = EVERY_OPERATOR + LONG
+    else:
+        project.bars(sparse_markets.bars_of(sparse_markets.sparse_mask()))
+        formulas = (sparse_markets.WINDOWS | sparse_markets.RECURSIVE).values()
+    factors = [formula for formula in formulas if operator_plan(project.config(factors=[formula]).program().plan)]
+    project.config(factors=factors, labels=sparse_markets.LABELS, gaps="missing")
+    assert operator_plan(project.program().plan)
+    assert_sanitizer_finds_nothing(project, RUN.format(choice="operator_plan(plan)"), tool)
 
 
 def assert_sanitizer_finds_nothing(project, program, tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
-    run = [sys.executable, "-c", UNPOOLED + PROGRAMS[program], project.file]
+    run = [sys.executable, "-c", UNPOOLED + program, project.file]
     done = subprocess.run(
         ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *run], capture_output=True, text=True
     )

@@ -36,7 +36,7 @@ def test_compile_fills_the_cache_for_run(project, engine):
 @pytest.mark.parametrize("damaged", ["binary", slow_case("record")])
 def test_a_damaged_entry_is_rebuilt(project, engine, cache, damaged):
     # In a process of its own, so that the file is not cut short while it is loaded here.
-    assert process("run", project.file, "--engine", engine).returncode == 0
+    assert process("compile", project.file, *(["--arch", "cpu"] if engine == "cpu" else [])).returncode == 0
     path = min(path for path in cache.iterdir() if (path.suffix == ".json") == (damaged == "record"))
     path.write_bytes(path.read_bytes()[:40])
     assert project.summary(engine=engine)["kernels_compiled"] == 1
