@@ -198,7 +198,7 @@ class TaskRunner:
             return whole, None, reused.without(reused.names)
         bars = int(self.job.dataset.grid.bar_counts[task.rows.start : task.rows.stop].sum())
         graph = task.compiled_graph
-        if graph and (earlier := plan_to_recompute(graph, whole, reused.names, self.engine, bars)):
+        if graph and (earlier := plan_to_recompute(graph, whole, reused.names, self.engine, task.stream, bars)):
             return program, earlier, reused.without(earlier.results)
         return program, None, reused
 

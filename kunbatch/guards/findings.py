@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.data.storage.output_metadata import footer_of
-from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, RowTally, comparing
+from kunbatch.data.write.diff import ChangedValues, Comparison, RowTally, comparing
+from kunbatch.data.write.file_rows import Change, ChangeKind
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.data.write.restated_values import Flags, Restated
 from kunbatch.guards.lost_input import Loss

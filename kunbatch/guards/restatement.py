@@ -12,7 +12,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from kunbatch.data.storage.parquet_file import reading
-from kunbatch.data.write.diff import Change, Days, combined, comparing
+from kunbatch.data.write.diff import comparing
+from kunbatch.data.write.file_rows import Change, Days, combined
 from kunbatch.data.write.restated_values import Restated
 from kunbatch.errors import Diagnostics, UserError, listing
 from kunbatch.guards.findings import Accepted, Findings, Inspector

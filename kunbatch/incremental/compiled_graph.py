@@ -10,7 +10,7 @@ import json
 from collections.abc import Collection, Sequence
 
 from kunbatch import ops
-from kunbatch.ir.analysis import topological
+from kunbatch.ir.analysis import lookbacks, topological
 from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.program import Program
 from kunbatch.plan import inputs_of, make_plan
@@ -41,9 +41,12 @@ def load_graph(text: str) -> list[Node]:
 
 
 def plan_to_recompute(
-    graph: str, program: Program, reused: Collection[str], engine: Engine, bars: int
+    graph: str, program: Program, reused: Collection[str], engine: Engine, stream: range, bars: int
 ) -> EarlierPlan | None:
-    """Return the plan of a stored graph, if it would compute some reused columns sooner than they could be read."""
+    """Return the plan of a stored graph, if it would compute some reused columns sooner than they could be read.
+
+    `stream` holds the calendar rows to compute, and `bars` is the number of bars to write.
+    """
     if not engine.capabilities.outruns_reading or len(reused) * bars < MIN_RECOMPUTED_VALUES:
         return None
     roots = load_graph(graph)
@@ -52,6 +55,9 @@ def plan_to_recompute(
     inputs = {node: position for position, node in enumerate(inputs_of(program.roots))}
     # The plan also computes its columns that are no longer wanted, which is worth it only if they are few.
     if 2 * len(columns) < len(roots) or not inputs.keys() >= set(inputs_of(roots)):
+        return None
+    # An executor's scratch memory is sized for a stream that has the whole warm-up of its plan.
+    if stream.start > 0 and max(lookbacks(roots).values()) > program.look_back:
         return None
     plan = make_plan(roots, program.config.settings.precision)
     if not engine.has_compiled(plan):

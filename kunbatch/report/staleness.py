@@ -10,7 +10,8 @@ from functools import cached_property
 from kunbatch.config import Config
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.convert import iso_time
-from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison
+from kunbatch.data.write.diff import ChangedValues, Comparison
+from kunbatch.data.write.file_rows import Change, ChangeKind
 from kunbatch.errors import Diagnostics, UserError, listing, some_of
 from kunbatch.formula.lower import Formulas
 from kunbatch.incremental.fingerprint import (

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Chunk
 from kunbatch.data.dataset.grid import Grid
-from kunbatch.data.write.diff import Change
+from kunbatch.data.write.file_rows import Change
 from kunbatch.errors import UserError
 from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.ir.analysis import ALL_ROWS, series_inputs, topological

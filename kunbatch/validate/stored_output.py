@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kunbatch.data.write.diff import Change, ChangedValues, ChangeKind, Comparison, Days, comparing, whole_file_change
+from kunbatch.data.write.diff import ChangedValues, Comparison, comparing
+from kunbatch.data.write.file_rows import Change, ChangeKind, Days, whole_file_change
 from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.data.write.parquet_writer import Writer, left_out_path
 from kunbatch.errors import UserError

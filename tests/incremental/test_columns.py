@@ -12,7 +12,7 @@ from nightly import KEYS
 from sparse_markets import CONFIGS, bars_of, sparse_mask, time_of
 from strategies import EVERY_OPERATOR
 
-from kunbatch.data.write import diff
+from kunbatch.data.write.file_rows import FileRows
 from kunbatch.data.write.reused_columns import ReusedFile
 from kunbatch.incremental.compiled_graph import dump_graph, load_graph
 from kunbatch.runtime.executor import KernelExecutor
@@ -156,6 +156,17 @@ def test_the_earlier_kernels_may_compute_the_other_columns_again(job, engine, re
     job.assert_as_if_rebuilt(engine=engine)
 
 
+def test_earlier_kernels_with_a_longer_window_than_the_warm_up_are_not_used(job, results_computed):
+    late = {"labels": {}, "output": {"start": day(90)}}
+    factors = {"short": "ts_mean(close, 3)", "other": "close * 2"}
+    job.edit(factors=factors | {"edited": "ts_mean(close, 5000, min_periods=1)"}, **late).night()
+    results_computed.clear()
+    with computing_again():
+        job.edit(factors=factors | {"edited": "close"}, **late).night()
+    assert results_computed == {1}
+    job.assert_as_if_rebuilt()
+
+
 def test_a_stored_graph_loads_as_the_same_nodes(project):
     keys = {"labels": {"y": "lead(close, 1)"}, "universe": "sector >> top(close, 7)"}
     roots = project.config(factors=[*EVERY_OPERATOR, 'sector == "a"', "-0.0 * missing"], **keys).program().roots
@@ -207,7 +218,7 @@ def test_a_restating_run_decodes_only_the_columns_that_differ(job, monkeypatch):
     job.edit(factors={"price": "ema(close, 9)", "size": "ema(volume, 9)"}, labels={}).night()
     shutil.rmtree(job.state)
     decoded = set()
-    columns = diff.FileRows.columns
-    monkeypatch.setattr(diff.FileRows, "columns", lambda rows, names: decoded.update(names) or columns(rows, names))
+    columns = FileRows.columns
+    monkeypatch.setattr(FileRows, "columns", lambda rows, names: decoded.update(names) or columns(rows, names))
     summary = job.correct(0).night()
     assert [bool(entry["restated"]) for entry in summary["columns"]] == [True, False] and decoded == {"price"}
