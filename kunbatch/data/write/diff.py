@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from kunbatch.config.settings import OutputSettings
 from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import reading
-from kunbatch.data.write.file_rows import Change, ChangeKind, Days, FileRows, open_output
+from kunbatch.data.write.file_rows import Change, ChangeKind, Days, FileRows
+from kunbatch.data.write.output_file import open_output
 from kunbatch.data.write.parquet_writer import OutputSpec, left_out_path
 from kunbatch.data.write.restated_values import Flags, differ
 from kunbatch.data.write.stored_bytes import equal_columns

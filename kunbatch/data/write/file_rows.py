@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 
 from kunbatch.data.keys.convert import Keys, as_times, iso_time, read_keys
 from kunbatch.data.storage.parquet_file import reading
+from kunbatch.data.write.output_file import open_output
 from kunbatch.data.write.parquet_writer import OutputSpec
 from kunbatch.data.write.restated_values import Flags
 from kunbatch.util.units import show_count
 
 # The first and the last trading day of a range, both included. None means no limit.
 Days = tuple[date | None, date | None]
-# The columns are read page by page through a buffer of this size, which keeps each page in the processor's cache.
-_BUFFER_BYTES = 1 << 14
 _VALUES_PER_READ = 1 << 19
 
 
@@ -172,12 +171,6 @@ class FileRows:
             column=column,
         )
         return [change]
-
-
-def open_output(path: Path) -> pq.ParquetFile:
-    """Open a stored or staged file, to read a few columns at a time."""
-    # Fetching a local column in advance only hands the work to another thread, and takes half as long again.
-    return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES)
 
 
 def whole_file_change(path: Path, kind: ChangeKind, target: OutputSpec, days: Days) -> list[Change]:

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kunbatch.data.storage.parquet_file import reading
+from kunbatch.data.write.output_file import open_output
 from kunbatch.data.write.restated_values import Restated, differ
 from kunbatch.errors import BusyError
 
-# Reading goes through a buffer for each column, so a stored row group may be larger than the memory budget.
-_BUFFER_BYTES = 1 << 14
 # With fewer rows in a batch, the calls into Arrow would take longer than the decoding.
 _LEAST_BATCH_ROWS = 1 << 10
 
@@ -48,7 +46,7 @@ class ReusedFile:
         self._path = reused.folder / name
         self._renames = reused.renames
         with reading(self._path):
-            self._file = pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            self._file = open_output(self._path)
         self._compared = sorted(set(reused.compared).intersection(self._file.schema_arrow.names))
         stored_names = list(dict.fromkeys([*(stored_name for _, stored_name in reused.renames), *self._compared]))
         # The changes in the rows that have been completed so far.
