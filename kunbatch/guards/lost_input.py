@@ -22,7 +22,7 @@ from kunbatch.data.storage.file_batches import batch_files
 from kunbatch.incremental.fingerprint import keys_fingerprint
 from kunbatch.incremental.manifest import Manifest, join_sizes
 from kunbatch.incremental.previous_run import PreviousRun
-from kunbatch.ir.analysis import lookbacks, topological
+from kunbatch.ir.analysis import dependants, lookbacks
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
 from kunbatch.pipeline.inputs import Inputs
@@ -176,11 +176,11 @@ def _columns_depending_on(program: Program, inputs: Inputs, source: Source) -> l
     The list includes WHERE if `output.where` depends on the table too.
     """
     tables = inputs.tables
-    dependent_nodes = set[Node]()
-    for node in topological(program.roots):
-        is_joined_column = node.kind is Kind.INPUT and tables.supplier(node.attributes["column"]) is source
-        if is_joined_column or not dependent_nodes.isdisjoint(node.args):
-            dependent_nodes.add(node)
+
+    def is_joined_column(node: Node) -> bool:
+        return node.kind is Kind.INPUT and tables.supplier(node.attributes["column"]) is source
+
+    dependent_nodes = dependants(program.roots, is_joined_column)
     kept = [name for name, column in inputs.kept.items() if tables.supplier(column.name) is source]
     computed = [name for name, node in _formula_nodes(program).items() if node in dependent_nodes]
     return kept + computed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kunbatch.incremental.fingerprint import READING_SETTINGS, Fingerprint, Setting, changed_settings, column_key
-from kunbatch.ir.analysis import topological
+from kunbatch.ir.analysis import dependants
 from kunbatch.ir.nodes import Node
 from kunbatch.pipeline.job import Job
 from kunbatch.plan import inputs_of
@@ -41,8 +41,5 @@ def _nodes_with_unhashed_inputs(job: Job, then: Fingerprint) -> set[Node]:
     roots = job.program.roots
     hashed = set(then.inputs)
     inputs = zip(inputs_of(roots), job.dataset.wanted, strict=True)
-    nodes = {node for node, column in inputs if column_key(column) not in hashed}
-    for node in topological(roots):
-        if not nodes.isdisjoint(node.args):
-            nodes.add(node)
-    return nodes
+    unhashed = {node for node, column in inputs if column_key(column) not in hashed}
+    return dependants(roots, lambda node: node in unhashed)

@@ -40,6 +40,15 @@ def topological(roots: Iterable[Item], inputs: Callable[[Item], Sequence[Item]] 
             order.append(node)
 
 
+def dependants(roots: Iterable[Node], is_source: Callable[[Node], bool]) -> set[Node]:
+    """Return the nodes under `roots` that satisfy `is_source`, and those that depend on any of them."""
+    nodes: set[Node] = set()
+    for node in topological(roots):
+        if is_source(node) or not nodes.isdisjoint(node.args):
+            nodes.add(node)
+    return nodes
+
+
 def per_row_terms(args: Iterable[Node]) -> list[Node]:
     """Return the terms that an operator with these arguments evaluates on each row that it visits.
 
