@@ -30,7 +30,8 @@ def to_arrow(frame: Any, *, is_wide: bool, taker: str = "compute()") -> pa.Table
     if isinstance(frame, pa.Table):
         return frame
     if _is_from("polars", frame):
-        # At the newest level, text stays in polars' own layout instead of being copied. A wide frame has little.
+        # At the newest level, text stays in polars' own layout instead of being copied. A wide frame has too little
+        # text for that to matter.
         return frame.to_arrow(compat_level=None if is_wide else sys.modules["polars"].CompatLevel.newest())
     if _is_from("pandas", frame):
         return _from_pandas(frame, is_wide)

@@ -56,7 +56,7 @@ class Stager:
     def _stage_rows(
         self, scheduler: Scheduler, recompute: RecomputePlan, wanted: set[int], advance: Callable[[int], None]
     ) -> Staged:
-        """Compute every column on a plan's rows. The result has a checkpoint at each `wanted` row that it can."""
+        """Compute every column on a plan's rows, and take a checkpoint at each `wanted` row where that is possible."""
         kept = {row: name for row, name in recompute.checkpoints.items() if row in wanted}
         # The state is incomplete during a warm-up, so no checkpoint can be taken until the warm-up ends.
         starts_with_warm_up = recompute.stream.start > 0 and not recompute.checkpoint
