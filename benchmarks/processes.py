@@ -27,7 +27,7 @@ _CONFIGS = _HERE.parent / "configs"
 ALPHA158 = _CONFIGS / "alpha158.yaml"
 BUDGET_MIB = 512
 # The target allows a process this much memory in addition to its budget.
-_OVERHEAD_MIB = 300
+OVERHEAD_MIB = 300
 BUDGET = f"{BUDGET_MIB}MB"
 
 
@@ -195,7 +195,7 @@ def peak_memory(bench: Bench) -> Iterator[Row]:
     """Compare the peak memory of Alpha158 on a long history and on a short history."""
     short = bench.market(days=0.1)
     long = bench.market()
-    cap = BUDGET_MIB + _OVERHEAD_MIB
+    cap = BUDGET_MIB + OVERHEAD_MIB
     for engine in dict.fromkeys([bench.engine, "cpu"]):
         short_peak = peak_on_budget(bench, ALPHA158, short.parquet, engine)
         long_peak = peak_on_budget(bench, ALPHA158, long.parquet, engine)

@@ -1,4 +1,4 @@
-"""Measures whole `kunbatch report` processes on Alpha158 and a five-day label, and compares them with alphalens."""
+"""Measures whole `kunbatch report` processes on Alpha158, and compares them with alphalens."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from typing import Any
 
 from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, faster
-from benchmarks.processes import BUDGET, BUDGET_MIB, launch
+from benchmarks.processes import BUDGET, BUDGET_MIB, OVERHEAD_MIB, launch, two_cores
 
 _SCRIPT = Path(__file__).parent / "peers" / "alphalens_script.py"
 _LABEL = "forward_5"
+_FIVE_DAYS = {_LABEL: "lead(close, 6) / lead(close, 1) - 1"}
+_ONE_DAY = {"forward_1": "lead(close, 2) / lead(close, 1) - 1"}
 # alphalens scores one factor at a time, and would take over an hour for all of them, so it scores only these three.
 # They have hardly any ties. That matters because alphalens drops a day that it cannot divide into quantiles, such as
 # the second day of a rolling correlation.
@@ -26,11 +28,10 @@ _SAMPLED = ("MA20", "BETA10", "VSTD60")
 _TOLERANCES = {"rank_ic": 1e-6, "spread": 1e-5, "turnover": 2e-3}
 
 
-def _write_output(bench: Bench, market: Market, folder: Path, select: Sequence[str]) -> Path:
-    """Compute the selected factors and the label in `folder`, and return the config's path."""
+def _write_output(bench: Bench, market: Market, folder: Path, select: Sequence[str], labels: Mapping[str, str]) -> Path:
+    """Compute the selected factors and the labels in `folder`, and return the config's path."""
     folder.mkdir(parents=True)
     config = {"input": str(market.parquet), "output": {"path": "factors", "select": select}, "include": ["alpha158"]}
-    labels = {_LABEL: "lead(close, 6) / lead(close, 1) - 1"}
     file = folder / "config.yaml"
     file.write_text(json.dumps({**config, "labels": labels}))
     python(["-m", "kunbatch", "run", file, "--engine", bench.engine])
@@ -50,22 +51,52 @@ def _alphalens(config: Path, ours: Mapping[str, Mapping[str, Any]], runs: int) -
     return Sample(seconds)
 
 
+def _report(engine: str, home: Path) -> list[object]:
+    """Return the interpreter's arguments for a report that is saved, except for the config."""
+    return ["-m", "kunbatch", "report", "--engine", engine, "--json", "--memory", BUDGET, "--out", home / "saved"]
+
+
+def _measure(args: Sequence[object], runs: int) -> tuple[Sample, Sample]:
+    """Return the times and the peak memory of repeated processes."""
+    seconds, peaks = zip(*(launch(args) for _ in range(runs)), strict=True)
+    return Sample(seconds), Sample(peaks, "MiB")
+
+
+def whole_process(bench: Bench) -> Iterator[Row]:
+    """Time a report of all the factors on a RAM disk, with and without trading them, and measure its peak memory."""
+    market = bench.market()
+    home = bench.ram / "report"
+    report = [*_report(bench.engine, home), _write_output(bench, market, home, ["*"], _ONE_DAY)]
+    trading = [*report, "--trade", *_ONE_DAY, "--hold", 5]
+    # This compiles the scorer's kernels.
+    python(trading)
+    work = f"report of Alpha158 on {bench.engine}, {market}"
+    seconds, peaks = _measure(report, bench.runs)
+    yield Row(work, seconds, "", None, "4 s", cap=4) if bench.engine == "cuda" else Row(work, seconds, "", None)
+    yield Row(f"{work}, --trade and --hold 5", _measure(trading, bench.runs)[0], "", None)
+    cap = BUDGET_MIB + OVERHEAD_MIB
+    yield Row(f"peak memory, --memory {BUDGET}, {work}", peaks, "", None, f"{cap} MiB", cap=cap)
+    shutil.rmtree(home)
+
+
 def against_alphalens(bench: Bench) -> Iterator[Row]:
-    """Compare the report's time per factor with that of alphalens, and measure the report's peak memory."""
+    """Compare the report's time per factor on two cores with that of alphalens, and measure its peak memory."""
     market = bench.market()
     home = bench.disk / "report"
-    all_factors = _write_output(bench, market, home / "all", ["*"])
-    one_factor = _write_output(bench, market, home / "one", _SAMPLED[:1])
-    report = ["-m", "kunbatch", "report", "--json", "--memory", BUDGET, "--out", home / "saved"]
-    scores = {score["factor"]: score for score in json.loads(python([*report, all_factors]))["scores"]}
-    # In a small market, a quantile has too few members for the results to agree within the tolerances.
-    theirs = _alphalens(all_factors, scores, bench.runs) if find_spec("alphalens") and market.symbols >= 1000 else None
-    seconds, peaks = zip(*(launch([*report, all_factors]) for _ in range(bench.runs)), strict=True)
-    one_factor_time = Sample([launch([*report, one_factor])[0] for _ in range(bench.runs)])
+    all_factors = _write_output(bench, market, home / "all", ["*"], _FIVE_DAYS)
+    one_factor = _write_output(bench, market, home / "one", _SAMPLED[:1], _FIVE_DAYS)
+    report = _report("cpu", home)
+    with two_cores():
+        scores = {score["factor"]: score for score in json.loads(python([*report, all_factors]))["scores"]}
+        # In a small market, a quantile has too few members for the results to agree within the tolerances.
+        has_peer = find_spec("alphalens") and market.symbols >= 1000
+        theirs = _alphalens(all_factors, scores, bench.runs) if has_peer else None
+        seconds, peaks = _measure([*report, all_factors], bench.runs)
+        one_factor_time, _ = _measure([*report, one_factor], bench.runs)
 
-    work = f"report of {len(scores)} factors, {market}"
-    per_factor = Sample([elapsed / len(scores) for elapsed in seconds])
-    yield faster(f"{work}, per factor", per_factor, "alphalens", theirs, 20)
-    yield Row(f"report of one factor, {market}", one_factor_time, "alphalens", theirs, is_peer=True)
-    yield Row(f"peak memory, --memory {BUDGET}, {work}", Sample(peaks, "MiB"), "", None, BUDGET, cap=BUDGET_MIB)
+    work = f"report of {len(scores)} factors on 2 cores, {market}"
+    per_factor = Sample([elapsed / len(scores) for elapsed in seconds.values])
+    yield faster(f"{work}, per factor", per_factor, "alphalens", theirs, 100)
+    yield Row(f"report of one factor on 2 cores, {market}", one_factor_time, "alphalens", theirs, is_peer=True)
+    yield Row(f"peak memory, --memory {BUDGET}, {work}", peaks, "", None, BUDGET, cap=BUDGET_MIB)
     shutil.rmtree(home)

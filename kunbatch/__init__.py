@@ -3,10 +3,22 @@
 The names exported here are the whole public interface. All the modules are internal.
 """
 
-from kunbatch.api.functions import compute, run
+from kunbatch.api.functions import compute, report, run
 from kunbatch.api.market import Market
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
 from kunbatch.pipeline.summary import Summary
+from kunbatch.reporting.results import Report
 from kunbatch.version import __version__ as __version__
 
-__all__ = ["BusyError", "KunbatchError", "MachineError", "Market", "Summary", "UserError", "compute", "run"]
+__all__ = [
+    "BusyError",
+    "KunbatchError",
+    "MachineError",
+    "Market",
+    "Report",
+    "Summary",
+    "UserError",
+    "compute",
+    "report",
+    "run",
+]

@@ -23,6 +23,7 @@ import typer
 
 from kunbatch import display
 from kunbatch.errors import Diagnostics, explain_error
+from kunbatch.reporting.options import COST_BPS, QUANTILES, ReportOptions
 from kunbatch.util import process
 from kunbatch.util.timer import Timer
 from kunbatch.util.units import parse_size
@@ -354,10 +355,35 @@ def validate_command(
     raise typer.Exit(0 if result.ok else _EXIT_DIFFERENCE)
 
 
-@_command("report", "config.yaml --by year --out report/", "config.yaml --by sector --start 2015-03-01 --json")
+@_command(
+    "report",
+    "config.yaml --by year --out report/",
+    "config.yaml --factor 'mom_*' --by sector --start 2015-03-01 --json",
+)
 def report_command(
     context: typer.Context,
     config: ConfigFile,
+    factors: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--factor",
+            metavar="NAME",
+            help="Show only this factor. NAME can be a pattern, such as 'mom_*'. Can be repeated.",
+        ),
+    ] = None,
+    trade: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LABEL",
+            help="Also trade each factor, long and short by rank, on this label. It must be one row's return.",
+        ),
+    ] = None,
+    cost_bps: Annotated[
+        float, typer.Option(metavar="X", help="With --trade, the cost of each purchase or sale, in basis points.")
+    ] = COST_BPS,
+    hold: Annotated[
+        int, typer.Option(metavar="N", help="With --trade, hold the mean of the last N times' weights.")
+    ] = 1,
     by: Annotated[
         list[str] | None,
         typer.Option(
@@ -367,16 +393,14 @@ def report_command(
     start: StartDay = None,
     end: EndDay = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save report.html and daily.parquet in this folder.")
+        Path | None, typer.Option(metavar="DIR", help="Save report.html, and its data as Parquet, in this folder.")
     ] = None,
     quantiles: Annotated[
-        int, typer.Option(min=2, max=100, metavar="N", help="The number of quantiles to divide each factor into.")
-    ] = 5,
+        int, typer.Option(metavar="N", help="The number of quantiles to divide each factor into, from 2 to 100.")
+    ] = QUANTILES,
     lag: Annotated[
         int | None,
         typer.Option(
-            min=0,
-            max=10**7,
             metavar="N",
             help="Newey-West lag for the IC's t-statistic, in rows. "
             "Default: twice the number of rows that the label looks ahead, or an estimate if that is unknown.",
@@ -388,13 +412,7 @@ def report_command(
             "--as-written", help="Score the stored output even if it is out of date with the config or input."
         ),
     ] = False,
-    engine: Annotated[
-        EngineName,
-        typer.Option(
-            help="The engine that computes the universe, and that checks whether the output is out of date. "
-            "Scoring itself runs on the CPU."
-        ),
-    ] = EngineName.AUTO,
+    engine: EngineOption = EngineName.AUTO,
     input_paths: InputPaths = None,
     output: OutputPath = None,
     params: Params = None,
@@ -406,32 +424,37 @@ def report_command(
     """Score how well each stored factor predicts each label.
 
     The scores are the information coefficient (IC), its t-statistic, the long-short spread between quantiles, turnover
-    and coverage. The report reads the stored output, so run the config first.
+    and coverage. --trade adds what each factor earns after costs. The report reads the stored output, so run the config
+    first.
     """
     if by and len(set(by)) > 1:
         message = "give it once; to score a column's groups within one year, add --start and --end"
         raise typer.BadParameter(message, param_hint="--by")
-    process.skip_pandas_import()
+    _prepare_process(engine)
     with _reporting_errors(context, debug):
         options = _apply_options(engine, None, _parse_memory(memory), threads)
         process.keep_freed_memory()
         from kunbatch.config.paths import expand_home
         from kunbatch.pipeline.program import load_program
-        from kunbatch.report.build import ReportOptions, make_report
+        from kunbatch.reporting.build import make_report
 
-        program = load_program(config, _overrides(input_paths, output, params))
-        report_options = ReportOptions(
-            by[0] if by else None,
-            _to_date(start),
-            _to_date(end),
-            quantiles,
-            lag,
-            expand_home(out) if out else None,
-            as_written,
+        asked = ReportOptions(
+            by=by[0] if by else None,
+            start=_to_date(start),
+            end=_to_date(end),
+            factors=factors or (),
+            quantiles=quantiles,
+            lag=lag,
+            trade=trade,
+            cost_bps=cost_bps,
+            hold=hold,
+            out=expand_home(out) if out else None,
+            as_written=as_written,
         )
-        report = make_report(program, report_options, options, display.ConsoleReporter())
+        program = load_program(config, _overrides(input_paths, output, params))
+        report = make_report(program, asked, options, display.ConsoleReporter())
         if as_json:
-            print(json.dumps(report.to_json()))
+            print(json.dumps(report, default=vars, allow_nan=False))
         else:
             display.show_report(report)
         display.show_report_notes(report, out)

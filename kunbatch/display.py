@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from kunbatch.pipeline.program import Program
     from kunbatch.pipeline.summary import ClusterWork, Summary
     from kunbatch.plan import Plan
-    from kunbatch.report.scores import Report
+    from kunbatch.reporting.results import Report
     from kunbatch.runtime.kernel_cache import Binary
     from kunbatch.validate.stepwise import ValidationResult
 
@@ -269,8 +269,8 @@ def _show_value(value: float | None) -> str:
 
 
 def show_report(report: Report) -> None:
-    """Print a table of the factors' scores for each label. With `--by`, also print their rank IC in each group."""
-    from kunbatch.report.render import wording
+    """Print a table of the factors' scores for each label, their rank IC in each group, and their portfolios."""
+    from kunbatch.reporting.render import wording
 
     def mark_t_statistic(cells: Iterable[str], mark: str) -> list[str]:
         """Append a mark to the cell in the t-statistic's column."""
@@ -283,17 +283,22 @@ def show_report(report: Report) -> None:
         _print_line(f"\nlabel {label.name} {wording.describe_label(label, report)}")
         factor_names = []
         rows = [titles]
-        for score, cells in wording.overview(label, report):
+        for score, cells in wording.score_rows(label, report):
             factor_names.append(score.factor)
             rows.append((score.factor, *mark_t_statistic(cells, _significance_mark(score.significant))))
         _print_figures(rows)
         _print_line(wording.significance_note(label, report))
         _show_group_scores(report, label.name, factor_names)
+    if report.trade:
+        _print_line(f"\ntraded on {report.trade.label} {wording.describe_trade(report.trade)}")
+        rows = [(portfolio.factor, *cells) for portfolio, cells in wording.portfolio_rows(report)]
+        _print_figures([("factor", *(column.title for column in wording.PORTFOLIO_COLUMNS)), *rows])
+        _print_line(wording.portfolio_note(report.trade, report))
 
 
 def _show_group_scores(report: Report, label_name: str, factor_names: Sequence[str]) -> None:
     """Print the rank IC for one label, with a row for each factor and a column for each `--by` group."""
-    from kunbatch.report.render import wording
+    from kunbatch.reporting.render import wording
 
     scores = [score for score in report.groups if score.label == label_name]
     column_by_group: dict[str, list[str]] = {}
@@ -316,7 +321,7 @@ def show_report_notes(report: Report, out: Path | None) -> None:
     """Print a report's saved files and warnings. They come last, because the tables may be hundreds of lines long."""
     sys.stdout.flush()
     if out:
-        note(f"saved {out / 'daily.parquet'} and {out / 'report.html'}")
+        note(f"saved {out / 'report.html'}, with daily.parquet and correlations.parquet beside it")
     for warning in report.warnings:
         ConsoleReporter().warn(warning)
 

@@ -26,8 +26,8 @@ from kunbatch.config import SYNTAXES, libraries
 from kunbatch.config.settings import Checks, InputSettings, JoinSettings, OutputSettings, Settings
 from kunbatch.market.scores import FormulaScore
 from kunbatch.pipeline.summary import ClusterWork, Match, Summary
-from kunbatch.report.metrics import FIGURES
-from kunbatch.report.scores import LabelFacts, Report, Score
+from kunbatch.reporting.results import LabelFacts, Portfolio, Report, Score, Trade
+from kunbatch.reporting.series import FIGURES
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w.]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -262,7 +262,8 @@ def test_the_manual_names_the_public_surface():
     operators = [entry.usage for entry in help_entries() if entry.kind not in ("library", "syntax")]
     assert not absent(operators, "operators.md")
     assert not absent(
-        [field.name for kind in (Report, Score, LabelFacts) for field in fields(kind)] + [*FIGURES], "report.md"
+        [field.name for kind in (Report, Score, LabelFacts, Trade, Portfolio) for field in fields(kind)] + [*FIGURES],
+        "report.md",
     )
     assert not absent([name for name in kunbatch.__all__ if name[0].isupper()], "python.md")
     methods = [name for name in vars(kunbatch.Market) if not name.startswith("_")]

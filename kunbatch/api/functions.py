@@ -1,9 +1,11 @@
-"""`kunbatch.run` and `kunbatch.compute`."""
+"""`kunbatch.run`, `kunbatch.report` and `kunbatch.compute`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date
+from os import PathLike, fspath
 from typing import TypeVar, Unpack
 
 from kunbatch.api.arguments import (
@@ -19,6 +21,8 @@ from kunbatch.api.arguments import (
     to_date,
 )
 from kunbatch.pipeline.summary import Summary
+from kunbatch.reporting.options import COST_BPS, QUANTILES, ReportOptions
+from kunbatch.reporting.results import Report
 from kunbatch.util.timer import Timer
 
 Frame = TypeVar("Frame")
@@ -73,12 +77,94 @@ def run(
             until=to_date(until),
             expect=to_date(expect),
             drop_vanished=drop_vanished,
-            accept=[accept] if isinstance(accept, str) else list(accept),
+            accept=_as_list(accept),
             accept_rows=accept_rows,
         )
         config_source = config if isinstance(config, Mapping) else expand_home(config)
         program, inputs = open_config(config_source, param_overrides(params), None if full else earlier_footers)
         return run_command.run(program, inputs, options, LogReporter(), request, timer)
+
+
+def report(
+    config: AnyPath | Mapping[str, object],
+    *,
+    factor: Sequence[str] = (),
+    trade: str | None = None,
+    cost_bps: float = COST_BPS,
+    hold: int = 1,
+    by: str | None = None,
+    start: date | str | None = None,
+    end: date | str | None = None,
+    out: AnyPath | None = None,
+    quantiles: int = QUANTILES,
+    lag: int | None = None,
+    as_written: bool = False,
+    engine: EngineName = "auto",
+    input: AnyPath | Sequence[AnyPath] = (),
+    output: AnyPath | None = None,
+    params: Mapping[str, float | str] | None = None,
+    memory: str | None = None,
+    threads: int | None = None,
+) -> Report:
+    """Score a config's written factors against its labels. This is the same as `kunbatch report`.
+
+    The result has the fields of `--json`. Notes and warnings go to the logger `kunbatch`.
+
+    Args:
+        config: The path of a YAML config, or a mapping with the same keys. Its output must have been written.
+        factor: The names or patterns of the factors to show. The default is all of them.
+        trade: The label to trade each factor on. It must be one row's return.
+        cost_bps: With `trade`, the cost of each purchase or sale, in basis points.
+        hold: With `trade`, the number of times whose weights are averaged.
+        by: Also score each calendar year, with "year", or each group of the column with this name.
+        start: The first day to score, such as "2024-01-31".
+        end: The last day to score.
+        out: The folder in which to save report.html, and its data as Parquet.
+        quantiles: The number of quantiles to divide each factor into, from 2 to 100.
+        lag: The Newey-West lag of the t-statistics. The default is twice the label's look-ahead.
+        as_written: Score the output even if it is out of date with the config or the input.
+        engine: The engine that scores. "auto" picks the first of cuda, cpu and polars that works on this machine.
+        input: The paths to read instead of the config's `input.path`.
+        output: The folder to use instead of the config's `output.path`.
+        params: New values for the config's `params`, by name, as with `--set`.
+        memory: The memory budget, such as "512MB". The default is at most 2GB.
+        threads: The number of threads. The default is one per core, within a container's CPU quota.
+
+    Raises:
+        KunbatchError: The report failed or was refused, for example because the output is out of date.
+    """
+    from kunbatch.config.paths import expand_home
+    from kunbatch.pipeline.program import load_program
+    from kunbatch.reporting.build import make_report
+
+    with explaining_errors():
+        options = checked_options(engine, memory, threads)
+        asked = ReportOptions(
+            by=by,
+            start=to_date(start),
+            end=to_date(end),
+            factors=_as_list(factor),
+            quantiles=quantiles,
+            lag=lag,
+            trade=trade,
+            cost_bps=cost_bps,
+            hold=hold,
+            out=None if out is None else expand_home(out),
+            as_written=as_written,
+        )
+        overrides = replace(param_overrides(params), input=_as_list(input), output=fspath(output) if output else None)
+        config_source = config if isinstance(config, Mapping) else expand_home(config)
+        reporter = LogReporter()
+        program = load_program(config_source, overrides)
+        result = make_report(program, asked, options, reporter)
+    for warning in result.warnings:
+        reporter.warn(warning)
+    return result
+
+
+def _as_list(given: AnyPath | Sequence[AnyPath]) -> list[str]:
+    """Return one name or path, or several, as a list of texts."""
+    return [fspath(given)] if isinstance(given, str | PathLike) else [fspath(item) for item in given]
 
 
 def compute(

@@ -6,7 +6,7 @@ The header chunk.h is generated from these declarations. To add a field or a con
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import cache
 from typing import NamedTuple
 
@@ -105,6 +105,29 @@ class Figure(IntEnum):
     WITH_BOTH = 3
 
 
+class QuantileFigure(IntEnum):
+    """The further figures of a factor and a label that the report needs. They are stored after those of Figure."""
+
+    # The highest quantile that has members, counted from 0. It is NaN unless at least two quantiles have members.
+    TOP_QUANTILE = len(Figure)
+    SPREAD = auto()
+    LABEL_MEAN = auto()
+    # The share of the top quantile that was in no top quantile one step before. Only the first label has it.
+    NEW_SHARE = auto()
+    # The mean label of the lowest quantile. The other quantiles follow.
+    FIRST_MEAN = auto()
+
+
+class TradeFigure(IntEnum):
+    """The figures of a factor's portfolio at each time, in their stored order."""
+
+    GROSS = 0
+    TRADED = 1
+    # The sum of the absolute weights, and the part of it whose symbols have no label.
+    INVESTED = 2
+    UNLABELLED = 3
+
+
 class StructField(NamedTuple):
     """A field of a struct that Python fills and a kernel reads."""
 
@@ -126,7 +149,7 @@ LOOK_BACK_FIELDS = (
 
 # The struct Operand: one input, result or number of an operator's kernel (see operator_kernels.py).
 OPERAND_FIELDS = (
-    StructField("long long", "whole", "A whole number, or a buffer's offset in `panels`, or -1 for a constant series."),
+    StructField("long long", "whole", "A count, an address, an offset in `panels`, or -1 for a constant series."),
     StructField("double", "value", "A number, or the value of a constant series."),
 )
 
@@ -212,6 +235,8 @@ _HEADER = """\
 
 enum ScanPhase {{ {phases} }};
 enum Figure {{ {figures} }};
+enum QuantileFigure {{ {quantile_figures} }};
+enum TradeFigure {{ {trade_figures} }};
 
 struct LookBackBuffer {{
 {look_back_fields}
@@ -235,6 +260,7 @@ struct Chunk {{
 #ifdef OPERANDS
   Operand operands[OPERANDS];
   FN long long panel_start(int number) const {{ return operands[number].whole; }}
+  template <class T> FN T* array(int number) const {{ return reinterpret_cast<T*>(operands[number].whole); }}
 #else
   FN long long panel_start(int number) const {{ return load_constant(panel_starts + number); }}
 #endif
@@ -252,6 +278,8 @@ def render_header() -> str:
         constants="\n".join(_declare_constant(name, value) for name, value in CONSTANTS.items()),
         phases=_declare_members(ScanPhase),
         figures=_declare_members(Figure),
+        quantile_figures=_declare_members(QuantileFigure),
+        trade_figures=_declare_members(TradeFigure),
         look_back_fields=_declare_fields(LOOK_BACK_FIELDS),
         look_back_size=LOOK_BACK_DTYPE.itemsize,
         operand_fields=_declare_fields(OPERAND_FIELDS),

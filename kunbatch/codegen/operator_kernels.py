@@ -124,9 +124,6 @@ FN void work(const Chunk& chunk, int item, int, Scratch scratch) {{
 
 THREAD_BLOCK_KERNEL(work)
 """
-_SCORE_KERNEL = '#include "score.h"\n\nTHREAD_BLOCK_KERNEL(score)\n'
-# The number of operands that score.h describes.
-SCORE_OPERANDS = 5
 
 
 @dataclass(frozen=True)
@@ -185,12 +182,7 @@ def single_node_plan(node: Node, precision: str) -> Plan:
     )
 
 
-def score_source(precision: str) -> str:
-    """Return the source of the scorer's kernel."""
-    return _with_operands(SCORE_OPERANDS, with_precision(precision, _SCORE_KERNEL))
-
-
-def _with_operands(count: int, source: str) -> str:
+def with_operands(count: int, source: str) -> str:
     """Return a kernel's source, preceded by the number of operands in its argument."""
     return f"#define OPERANDS {count}\n{source}"
 
@@ -200,7 +192,7 @@ def operator_kernel(node: Node, precision: str) -> OperatorKernel:
     first_number = 1 + len(operand_series(node))
     if has_variables(node):
         plan = single_node_plan(node, precision)
-        return OperatorKernel(_with_operands(first_number, render(plan, plan.kernels[0])), ())
+        return OperatorKernel(with_operands(first_number, render(plan, plan.kernels[0])), ())
 
     numbers: Sequence[float] = list(node.compile_time_arguments.values())
     match node.kind:
@@ -217,7 +209,7 @@ def operator_kernel(node: Node, precision: str) -> OperatorKernel:
             sources = _window_sources(node, precision)
             numbers = _window_numbers(node)
     operands = first_number + len(numbers)
-    source, *related = (_with_operands(operands, with_precision(precision, text)) for text in sources)
+    source, *related = (with_operands(operands, with_precision(precision, text)) for text in sources)
     return OperatorKernel(source, numbers, related)
 
 

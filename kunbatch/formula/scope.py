@@ -6,7 +6,7 @@ The config's own definitions override included definitions, and `--set` override
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -203,6 +203,12 @@ def _set_param(scope: Scope, assignment: Text) -> None:
     scope.entries[entry.key] = replace(entry, definition=definition)
 
 
+def matching_names(pattern: str, names: Collection[str]) -> list[str]:
+    """Return the case-folded names that a pattern matches. A name such as a[1] matches only itself."""
+    wanted = pattern.casefold()
+    return [wanted] if wanted in names else fnmatch.filter(names, wanted)
+
+
 def select_factors(scope: Scope, patterns: Sequence[Text] | None, diagnostics: Diagnostics) -> list[Entry]:
     """Return the factors that the patterns of `output.select` match, in the order of their definitions.
 
@@ -214,10 +220,9 @@ def select_factors(scope: Scope, patterns: Sequence[Text] | None, diagnostics: D
     written = {entry.name.casefold(): entry for entry in factors + scope.with_role(Role.LABEL)}
     chosen: set[Entry] = set()
     for pattern in patterns:
-        wanted = pattern.value.casefold()
-        matches = [wanted] if wanted in written else fnmatch.filter(written, wanted)
+        matches = matching_names(pattern.value, written)
         if not matches:
-            hint = nearest(wanted, (factor.name for factor in factors), "`kunbatch explain` lists the factors")
+            hint = nearest(pattern.value, (factor.name for factor in factors), "`kunbatch explain` lists the factors")
             diagnostics.add(UserError(f"no factor matches {pattern.value!r}", at=pattern.span, hint=hint))
         chosen.update(written[name] for name in matches)
     return [factor for factor in factors if factor in chosen]

@@ -11,7 +11,6 @@ from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
 from kunbatch.market.market_data import MarketData
 from kunbatch.passes.simplify import simplify
-from kunbatch.pipeline.program import Program
 
 
 class Candidate(NamedTuple):
@@ -29,32 +28,6 @@ class Resolved(NamedTuple):
     root: Node
     # All the nodes of the graph, inputs first.
     nodes: Sequence[Node]
-
-
-class Label(NamedTuple):
-    """A config's label, ready to score against."""
-
-    name: str
-    graph: Resolved
-    # The number of later calendar rows that it reads, or 0 if that is unknown.
-    look_ahead: int
-    # A column that it reads and that another output wrote as a label.
-    stored_label: str | None
-
-    @property
-    def why_unknown(self) -> str:
-        """The reason why the look-ahead is unknown, such as "has no lead()"."""
-        return f"reads {self.stored_label!r}, a label of another output" if self.stored_label else "has no lead()"
-
-
-def labels_of(program: Program) -> list[Label]:
-    """Return a program's labels."""
-    labels = []
-    for label in program.formulas.labels:
-        # Another output's label looks ahead too, by rows of that output's calendar.
-        look_ahead = 0 if label.stored_label else program.label_look_aheads[label.name]
-        labels.append(Label(label.name, simplified(label.node), look_ahead, label.stored_label))
-    return labels
 
 
 def own_candidates(factors: Sequence[Factor]) -> list[Candidate]:

@@ -13,13 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.codegen.interface import Figure
-from kunbatch.errors import Diagnostics, UserError, listing, nearest
+from kunbatch.errors import Diagnostics, UserError
 from kunbatch.ir.nodes import Node
 from kunbatch.market.candidates import (
     Candidate,
-    Label,
     Resolved,
-    labels_of,
     own_candidates,
     resolve_candidate,
     simplified,
@@ -31,6 +29,7 @@ from kunbatch.market.rows import MarketRows
 from kunbatch.pipeline.options import Options, Reporter
 from kunbatch.resident.evaluator import MAX_CACHED_TERMS
 from kunbatch.runtime.executor import CompiledEngine
+from kunbatch.scoring.labels import ADD_A_LABEL, Label, find_label, labels_of
 from kunbatch.scoring.scorer import Scorer
 
 # If a market is opened for at most this many formulas, it reads only the columns that they use.
@@ -69,8 +68,8 @@ class OpenMarket:
         self.engine = self._loaded.engine
         self.rows = MarketRows(self._loaded.chunk, self._data.output, self.program.formulas, self._evaluator)
         self._scorer: Scorer | None = None
-        self._labels = {label.name.casefold(): label for label in labels_of(self.program)}
-        for label in self._labels.values():
+        self._labels = labels_of(self.program)
+        for label in self._labels:
             if not label.look_ahead:
                 reporter.warn(_UNKNOWN_OVERLAP.format(label.name, label.why_unknown))
 
@@ -109,13 +108,8 @@ class OpenMarket:
     def labels(self, names: Sequence[str] = ()) -> list[Label]:
         """Return the config's labels with these names, or all of them. Raise a UserError if there is none."""
         if not self._labels:
-            hint = "add one, such as `labels: {next_day: 'lead(close, 2) / lead(close, 1) - 1'}`"
-            raise UserError("the config has no label to score against", hint=hint)
-        for name in names:
-            if name.casefold() not in self._labels:
-                known = [label.name for label in self._labels.values()]
-                raise UserError(f"unknown label {name!r}", hint=nearest(name, known, f"there are {listing(known)}"))
-        return [self._labels[name] for name in dict.fromkeys(map(str.casefold, names or self._labels))]
+            raise UserError("the config has no label to score against", hint=ADD_A_LABEL)
+        return list(dict.fromkeys(find_label(name, self._labels) for name in names)) or self._labels
 
     def compute(self, candidates: Sequence[Candidate]) -> list[NDArray[np.floating]]:
         """Return each candidate's value on the written bars, with NaN where it is missing."""
@@ -154,13 +148,14 @@ class OpenMarket:
         """
         with self._recovering():
             scorer = self._open_scorer()
-            label_roots = [label.graph.root for label in labels]
+            label_graphs = [simplified(label.node) for label in labels]
+            label_roots = [graph.root for graph in label_graphs]
             size = max(1, scorer.capacity // len(labels))
             batches = [candidates[start : start + size] for start in range(0, len(candidates), size)]
             graphs = [self._resolve_or_error(candidate) for candidate in candidates[:size]]
             finished: list[tuple[Candidate, NDArray[np.float64] | UserError]] = []
             for batch, next_batch in pairwise([*batches, []]):
-                scorer.compile(_nodes_of([*graphs, *(label.graph for label in labels)]))
+                scorer.compile(_nodes_of([*graphs, *label_graphs]))
                 scorer.keep_labels(label_roots)
                 errors = [self._start_scoring(scorer, graph, label_roots) for graph in graphs]
                 graphs = [self._resolve_or_error(candidate) for candidate in next_batch]

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from kunbatch.codegen.interface import Figure
 from kunbatch.errors import UserError
-from kunbatch.market.candidates import Candidate, Label
+from kunbatch.market.candidates import Candidate
 from kunbatch.market.open_market import OpenMarket
+from kunbatch.scoring.labels import Label
 from kunbatch.scoring.newey_west import FALSE_DISCOVERY_RATE, q_values
 from kunbatch.scoring.summary import as_slice_if_unbroken, summarise_ics
 

@@ -215,18 +215,24 @@ def _row_after_bars(bars_before: NDArray[np.int64], start: int, bars: int) -> in
     return int(bars_before.searchsorted(bars_before[start] + bars, "right")) - 1
 
 
+def split_by_size(sizes: NDArray[np.int64], most: int) -> list[range]:
+    """Split calendar rows of these sizes into ranges of at most the size `most`. A larger row is a range by itself."""
+    sizes_before = np.append(0, sizes.cumsum())
+
+    def stop_of(start: int) -> int:
+        return max(start + 1, _row_after_bars(sizes_before, start, most))
+
+    return _split_rows(range(len(sizes)), stop_of, 1, ())
+
+
 def reading_schedule(bar_counts: NDArray[np.int64], chunk_rows: int | None, memory_budget: int | None) -> ChunkSchedule:
     """Split calendar rows with these numbers of bars into chunks, for a caller that only reads and keeps no chunk."""
     budget = memory_budget or default_budget()
-    bars_before = np.append(0, bar_counts.cumsum())
-
-    def stop_of(start: int) -> int:
-        return (
-            start + chunk_rows if chunk_rows else max(start + 1, _row_after_bars(bars_before, start, AMPLE_CHUNK_CELLS))
-        )
-
     prefetch_bytes = min(int(budget * _PREFETCH_SHARE), _AMPLE_PREFETCH_BYTES)
-    ranges = _split_rows(range(len(bar_counts)), stop_of, 1, ())
+    if chunk_rows:
+        ranges = _split_rows(range(len(bar_counts)), lambda start: start + chunk_rows, 1, ())
+    else:
+        ranges = split_by_size(bar_counts, AMPLE_CHUNK_CELLS)
     return ChunkSchedule(ranges, waiting=0, scan_budget=ScanBudget(prefetch_bytes, budget // 2), size=prefetch_bytes)
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
-from kunbatch.config import Config, Overrides, load_config
+from kunbatch.config import Config, ConfigSource, Overrides, load_config
 from kunbatch.errors import Diagnostics
 from kunbatch.formula.lower import Formulas, resolve
 from kunbatch.ir.analysis import ALL_ROWS, lookaheads, lookbacks
@@ -84,8 +83,8 @@ class Program:
         return range(max(0, rows.start - self.look_back), rows.stop)
 
 
-def load_program(file: Path, overrides: Overrides) -> Program:
+def load_program(given: ConfigSource, overrides: Overrides) -> Program:
     """Read a config without opening its input. Any unknown name in a formula is assumed to be a column."""
     diagnostics = Diagnostics()
-    config = load_config(file, overrides, diagnostics)
+    config = load_config(given, overrides, diagnostics)
     return Program(config, resolve(config, None, diagnostics))

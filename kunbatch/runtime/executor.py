@@ -64,8 +64,12 @@ class CompiledEngine(Engine, Device):
         return chooser.quicker_plan(plan, cells, chunks)
 
     def prepare(self, roots: Sequence[Node], plan: Plan, shape: StreamShape) -> KernelExecutor:
-        binaries = build_plan(plan, self.compiler, self.compilers, self._progress or kernel_cache.no_progress)
-        return KernelExecutor(self, plan, binaries, shape)
+        return KernelExecutor(self, plan, self.build(sources(plan)), shape)
+
+    def build(self, kernel_sources: Sequence[str]) -> list[kernel_cache.Binary]:
+        """Return the binary of each source, and show progress through those that must be compiled."""
+        progress = self._progress or kernel_cache.no_progress
+        return kernel_cache.build(self.compiler, kernel_sources, self.compilers, progress)
 
 
 class _PinnedBufferPool:

@@ -77,12 +77,13 @@ def thread_blocks(symbols: int, item_bytes: int) -> dict[KernelKind, ThreadBlock
     return {
         KernelKind.SYMBOLS: ThreadBlock(TILE),
         KernelKind.BLOCKS: ThreadBlock(TILE),
-        KernelKind.TIMES: _cross_section_thread_block(symbols, item_bytes),
+        KernelKind.TIMES: cross_section_thread_block(symbols, item_bytes),
         KernelKind.STRETCHES: ThreadBlock(512, 96 << 10),
     }
 
 
-def _cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
+def cross_section_thread_block(symbols: int, item_bytes: int) -> ThreadBlock:
+    """Return the thread block for cross-sections of up to this many symbols."""
     # A merge sort has two buffers, whose entries are each twice the size of a value.
     sort_bytes = 4 * item_bytes + 2
     # This allows for ranks in groups, and is also enough for two series in float64 with their partial sums.
@@ -103,11 +104,17 @@ def score_thread_block(symbols: int) -> ThreadBlock:
     return ThreadBlock(lanes, lanes * SCORE_SUMS * WORK_VALUE_BYTES)
 
 
-def score_launch(symbols: int, times: int) -> LaunchFields:
-    """Return the fields of the launch that scores one factor against one label."""
+def score_arrays(symbols: int) -> LaunchFields:
+    """Return the fields that size the scratch memory of a thread block that scores a factor against a label."""
     arrays = _work_arrays(_SCORE_ARRAYS, symbols)
     arrays["thread_block_bytes"] += SCORE_LANES * SCORE_SUMS * WORK_VALUE_BYTES
-    return {"items": times, "tasks": 1, **arrays}
+    return arrays
+
+
+def cross_section_arrays(symbols: int, series: int) -> LaunchFields:
+    """Return the fields that size the scratch memory of a thread block for a cross-section of this many series."""
+    # `Values` in groups.h skips one place in every 17.
+    return _work_arrays(CROSS_SECTION_ARRAYS + series, symbols + symbols // 16)
 
 
 def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
@@ -157,9 +164,7 @@ def _work_arrays(count: int, length: int) -> LaunchFields:
 
 
 def _cross_section_arrays(kernel: Kernel, symbols: int) -> LaunchFields:
-    # `Values` in groups.h skips one place in every 17.
-    length = symbols + symbols // 16
-    return _work_arrays(CROSS_SECTION_ARRAYS + max(len(node.series) for node in kernel.nodes), length)
+    return cross_section_arrays(symbols, max(len(node.series) for node in kernel.nodes))
 
 
 def _wavelet_arrays(length: int, extent: ChunkExtent) -> LaunchFields:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Selection
 from kunbatch.codegen.interface import Figure
-from kunbatch.codegen.operator_kernels import SCORE_OPERANDS, score_source
+from kunbatch.codegen.scoring_kernels import SCORE
 from kunbatch.ir.nodes import Node
 from kunbatch.ops.declare import ZERO
 from kunbatch.resident.evaluator import ResidentEvaluator
@@ -36,7 +36,7 @@ class KernelScorer(Scorer):
         self._evaluator = evaluator
         self._members = members
         self._device = evaluator.launcher.engine
-        self._source = score_source(evaluator.launcher.shape.precision)
+        self._source = SCORE.source(evaluator.launcher.shape.precision)
         times = len(members.rows)
         self.capacity = batch_capacity(times, labels)
         self._figures = self._device.zeros((self.capacity, len(Figure), times), np.float64)
@@ -130,9 +130,9 @@ class KernelScorer(Scorer):
         launcher = self._evaluator.launcher
         launcher.compile([], [self._source])
         symbols = self._members.widest
-        fields = launch_config.score_launch(symbols, len(self._members.rows))
+        fields = {"items": len(self._members.rows), "tasks": 1, **launch_config.score_arrays(symbols)}
         fields["outputs"] = self._device.address(self._figures)
         block = launch_config.score_thread_block(symbols)
         scratch = launcher.scratch(fields["thread_block_bytes"])
-        self._call = launcher.prepare_call(self._source, block, [fields], self._members, scratch, SCORE_OPERANDS)
+        self._call = launcher.prepare_call(self._source, block, [fields], self._members, scratch, SCORE.operands)
         return self._call

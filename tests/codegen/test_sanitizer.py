@@ -81,6 +81,16 @@ def test_compute_sanitizer_finds_nothing_in_a_stream_of_operators(gpu, project, 
     assert_sanitizer_finds_nothing(project, RUN.format(choice="operator_plan(plan)"), tool)
 
 
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck", "synccheck"])
+@pytest.mark.parametrize(("rows", "symbols"), [(40, 37), (5, 3_000), (4, 50_000)])
+def test_compute_sanitizer_finds_nothing_in_a_report(gpu, project, tool, rows, symbols):
+    project.bars(ragged_market(rows, symbols))
+    labels = {"y": "lead(signed, 1)", "z": "lead(wild, 2)"}
+    project.config(factors=["close", "sign(signed)"], labels=labels, universe="volume > 0").run(engine="cpu")
+    options = "by='sector', quantiles=20, trade='y', hold=2, out=sys.argv[1] + '.report', engine='cuda'"
+    assert_sanitizer_finds_nothing(project, f"import kunbatch, sys; kunbatch.report(sys.argv[1], {options})", tool)
+
+
 def assert_sanitizer_finds_nothing(project, program, tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")

@@ -161,7 +161,7 @@ def test_screening_imports_only_what_it_uses(project):
     done = process("screen", project.file, *options, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "pyarrow" in imported
-    assert not {"polars", "pandas.core", "plotly", "cupy", "kunbatch.report"} & imported
+    assert not {"polars", "pandas.core", "plotly", "cupy", "kunbatch.reporting.build"} & imported
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from helpers import assert_bit_identical, compute_in_market, ragged_market, slow
 from strategies import CALLABLE, EVERY_OPERATOR, WINDOWS, Draw, arity, call, library_functions
 
 import kunbatch
-from kunbatch.codegen.operator_kernels import operator_kernel, score_source
+from kunbatch.codegen.operator_kernels import operator_kernel
+from kunbatch.codegen.scoring_kernels import SCORING_KERNELS
 from kunbatch.config import libraries
 from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.ir.analysis import topological
@@ -124,6 +125,7 @@ def test_every_operator_compiles_for_a_gpu(nvrtc, project, precision):
     computed = [node for node in topological(project.program().roots) if node.args and not node.unbound]
     assert {op for op in CALLABLE if op.kind is not Kind.CALENDAR} <= {node.op for node in computed}
     kernels = [operator_kernel(node, precision) for node in [*computed, PANEL_COPY, COLUMN_COPY, GRID_COPY]]
-    sources = [score_source(precision), *(source for kernel in kernels for source in (kernel.source, *kernel.related))]
+    sources = [source for kernel in kernels for source in (kernel.source, *kernel.related)]
+    sources += [kernel.source(precision) for kernel in SCORING_KERNELS]
     binaries = build(NvrtcCompiler("sm_90"), sources, 2)
     assert all(binary.resources["registers"] for binary in binaries)

@@ -6,24 +6,31 @@
 #include "groups.h"
 #include "row.h"
 
-// The sums over one cross-section. A and B are the two series' offsets, on the members that have both.
-enum Sum { WITH_X, WITH_Y, PAIRS, A, B, AA, BB, AB, SUMS };
-static_assert(SUMS == SCORE_SUMS);
-
 // Returns the number of lanes in which a cross-section of this size is added up. `score_thread_block` in
 // launch_config.py requests a thread and fast memory for each.
 FN int lanes_for(int size) { return size > 1024 ? SCORE_LANES : size > 128 ? 128 : FAN; }
 
+// The sums over one cross-section. A and B are the two series' offsets, on the members that have both.
+enum Sum { WITH_X, WITH_Y, PAIRS, A, B, AA, BB, AB, SUMS };
+static_assert(SUMS == SCORE_SUMS);
+
+// One member's values of two series. Either may be missing.
+struct Pair {
+  scalar x, y;
+  FN bool is_complete() const { return x == x && y == y; }
+};
+
 // Stores each lane's sums in `parts`, as [sum][lane]. Lane k takes the members whose index leaves the remainder k.
-// `x_offset` and `y_offset` turn values into the numbers to correlate, which should be centred on a typical value.
+// `x_offset` and `y_offset` turn values into the numbers to correlate, which must be 0 for the typical values `centre`.
 template <class X, class Y>
-FN void sum_lanes(int size, const scalar* x, const scalar* y, double* parts, X x_offset, Y y_offset) {
-  // Loading several values before using them hides the latency of memory.
-  constexpr int AT_ONCE = 4;
+FN void sum_lanes(int size, const scalar* x, const scalar* y, Pair centre, double* parts, X x_offset, Y y_offset) {
+  // Loading several values before using them hides the latency of memory. The CPU has no registers to spare for that.
+  constexpr int AT_ONCE = IS_ONE_THREAD ? 1 : 4;
   const int lanes = lanes_for(size);
-  each(lanes / WIDTH, [&](int thread) {
+  each(lanes / WIDTH, [&](int thread) INLINED {
+    real with_x = 0, with_y = 0, pairs = 0;
     wide sums[SUMS];
-    UNROLL for (int sum = 0; sum < SUMS; sum++) sums[sum] = 0;
+    UNROLL for (int sum = A; sum < SUMS; sum++) sums[sum] = 0;
     ROLLED for (int start = thread * WIDTH; start < size; start += AT_ONCE * lanes) {
       real xs[AT_ONCE], ys[AT_ONCE];
       UNROLL for (int k = 0; k < AT_ONCE; k++) {
@@ -32,12 +39,12 @@ FN void sum_lanes(int size, const scalar* x, const scalar* y, double* parts, X x
         ys[k] = load_first(y + i, size - i);
       }
       UNROLL for (int k = 0; k < AT_ONCE; k++) {
-        const wide own_x = wide(xs[k]), own_y = wide(ys[k]);
-        const auto is_pair = present(own_x) & present(own_y);
-        const wide a = or_zero(is_pair, x_offset(own_x)), b = or_zero(is_pair, y_offset(own_y));
-        sums[WITH_X] = sums[WITH_X] + or_zero(present(own_x), wide(1));
-        sums[WITH_Y] = sums[WITH_Y] + or_zero(present(own_y), wide(1));
-        sums[PAIRS] = sums[PAIRS] + or_zero(is_pair, wide(1));
+        const mask is_pair = present(xs[k]) & present(ys[k]);
+        with_x = with_x + or_zero(present(xs[k]), real(1));
+        with_y = with_y + or_zero(present(ys[k]), real(1));
+        pairs = pairs + or_zero(is_pair, real(1));
+        const wide a = x_offset(wide(select(is_pair, xs[k], real(centre.x))));
+        const wide b = y_offset(wide(select(is_pair, ys[k], real(centre.y))));
         sums[A] = sums[A] + a;
         sums[B] = sums[B] + b;
         sums[AA] = fused(a, a, sums[AA]);
@@ -45,6 +52,9 @@ FN void sum_lanes(int size, const scalar* x, const scalar* y, double* parts, X x
         sums[AB] = fused(a, b, sums[AB]);
       }
     }
+    sums[WITH_X] = wide(with_x);
+    sums[WITH_Y] = wide(with_y);
+    sums[PAIRS] = wide(pairs);
     UNROLL for (int sum = 0; sum < SUMS; sum++) store_wide(parts + sum * lanes + thread * WIDTH, sums[sum]);
   });
 }
@@ -64,14 +74,21 @@ FN void add_up_lanes(int lanes, double* parts) {
   });
 }
 
+// Returns the place for the lanes' sums, and takes it from the scratch memory if the device has no faster memory.
+FN double* take_parts(Scratch& scratch) {
+  double* const parts = reinterpret_cast<double*>(fast_memory(scratch.next));
+  scratch.next += SCORE_SUMS * SCORE_LANES * sizeof(double);
+  return parts;
+}
+
 // The Pearson correlation of two series over the members that have both, and the numbers of members with values.
 struct Correlation {
   double value;
   int with_x, with_y, with_both;
 
   template <class X, class Y>
-  FN Correlation(int size, const scalar* x, const scalar* y, double* parts, X x_offset, Y y_offset) {
-    sum_lanes(size, x, y, parts, x_offset, y_offset);
+  FN Correlation(int size, const scalar* x, const scalar* y, Pair centre, double* parts, X x_offset, Y y_offset) {
+    sum_lanes(size, x, y, centre, parts, x_offset, y_offset);
     add_up_lanes(lanes_for(size), parts);
     const auto total = [&](Sum sum) { return parts[sum * lanes_for(size)]; };
     with_x = int(total(WITH_X));
@@ -87,12 +104,6 @@ struct Correlation {
     const bool is_defined = with_both >= MIN_CORRELATED && aa > 0 && bb > 0;
     value = !is_defined ? NOT_A_NUMBER : ratio < -1 ? -1 : ratio > 1 ? 1 : ratio;
   }
-};
-
-// One member's values of two series. Either may be missing.
-struct Pair {
-  scalar x, y;
-  FN bool is_complete() const { return x == x && y == y; }
 };
 
 // Returns a power of two that keeps the squares of x within float64's range, on the members that have y too.
@@ -115,7 +126,7 @@ FN Correlation correlate_values(int size, const scalar* x, const scalar* y, doub
   first = thread_block_min(first);
   const Pair centre = first == ~Key(0) ? Pair{} : Pair{x[first], y[first]};
   const double x_scale = safe_scale(size, x, y), y_scale = safe_scale(size, y, x);
-  return Correlation(size, x, y, parts, [&](wide own) { return own * x_scale - centre.x * x_scale; },
+  return Correlation(size, x, y, centre, parts, [&](wide own) { return own * x_scale - centre.x * x_scale; },
                      [&](wide own) { return own * y_scale - centre.y * y_scale; });
 }
 
@@ -141,8 +152,10 @@ COLD void rank_among(int size, const scalar* ranks, const scalar* other, int mem
 
 // Returns the Pearson correlation of two series of ranks as they stand, without the rounding in the results of `rank`.
 FN double correlate_whole_ranks(int size, const scalar* x, const scalar* y, int with_x, int with_y, double* parts) {
-  return Correlation(size, x, y, parts, [&](wide share) { return twice_rank_from(share, with_x) - (with_x + 1.0); },
-                     [&](wide share) { return twice_rank_from(share, with_y) - (with_y + 1.0); }).value;
+  const Pair mean{scalar((with_x + 1.0) / (2.0 * with_x)), scalar((with_y + 1.0) / (2.0 * with_y))};
+  const auto x_offset = [&](wide share) { return twice_rank_from(share, with_x) - (with_x + 1.0); };
+  const auto y_offset = [&](wide share) { return twice_rank_from(share, with_y) - (with_y + 1.0); };
+  return Correlation(size, x, y, mean, parts, x_offset, y_offset).value;
 }
 
 // Returns the Spearman correlation of two series, from the ranks of each among all the members that have it.
@@ -162,24 +175,33 @@ FN double correlate_ranks(int size, const scalar* x, const scalar* y, const Corr
   return correlate_whole_ranks(size, x_ranks, y_ranks, members.with_both, members.with_both, parts);
 }
 
+// Returns the first of a task's figures. In the scorer's kernels each task is a factor. The operands locate the first
+// factor's columns and figures, and those of each further factor lie `column_stride` and `output_stride` further on.
+FN double* figures_of(const Chunk& chunk, int factor) {
+  return reinterpret_cast<double*>(chunk.outputs) + chunk.operands[0].whole + factor * chunk.output_stride;
+}
+// Returns the values at one time of the column that an operand locates. A label's column counts as that of factor 0.
+FN scalar* column_of(const Row& row, int operand, int factor) {
+  return row.start_of(factor) + row.chunk->operands[operand].whole;
+}
+
 // Writes each Figure at one time, as float64 values laid out as [figure][time].
 //
 // The operands are the figures' offset in `outputs`, the factor, the label, the factor's ranks and the label's ranks.
 // If the ranks are left out, the factor and the label must be ranks themselves, and are not ranked again.
-FN void score(const Chunk& chunk, int time, int, Scratch scratch) {
+FN void score(const Chunk& chunk, int time, int factor, Scratch scratch) {
   const Row row(chunk, time);
-  const auto column = [&](int number) { return chunk.columns + chunk.operands[number].whole + row.first; };
-  double* const parts = reinterpret_cast<double*>(fast_memory(scratch.next));
-  scratch.next += SCORE_SUMS * SCORE_LANES * sizeof(double);
+  const scalar *const x = column_of(row, 1, factor), *const y = column_of(row, 2, 0);
+  double* const parts = take_parts(scratch);
 
-  const Correlation ic = correlate_values(row.size, column(1), column(2), parts);
+  const Correlation ic = correlate_values(row.size, x, y, parts);
   double rank_ic = NOT_A_NUMBER;
-  if (present(ic.value)) {
-    if (chunk.operands[3].whole >= 0) rank_ic = correlate_ranks(row.size, column(3), column(4), ic, parts, scratch);
-    else rank_ic = correlate_whole_ranks(row.size, column(1), column(2), ic.with_x, ic.with_y, parts);
-  }
+  if (present(ic.value) && chunk.operands[3].whole >= 0)
+    rank_ic = correlate_ranks(row.size, column_of(row, 3, factor), column_of(row, 4, 0), ic, parts, scratch);
+  else if (present(ic.value))
+    rank_ic = correlate_whole_ranks(row.size, x, y, ic.with_x, ic.with_y, parts);
   distribute(1, [&](int) {
-    double* const figures = reinterpret_cast<double*>(chunk.outputs) + chunk.operands[0].whole + time;
+    double* const figures = figures_of(chunk, factor) + time;
     figures[IC * chunk.items] = ic.value;
     figures[RANK_IC * chunk.items] = rank_ic;
     figures[WITH_FACTOR * chunk.items] = ic.with_x;

@@ -16,7 +16,9 @@ constexpr Key NO_KEY = ~Key(0);
 // Returns the sort key of x, or NO_KEY if x is not finite. Adding 0 turns -0 into 0.
 FN Key member_key(scalar x) {
   const Key key = key_of(x + 0);
-  return key > key_of(scalar(-INFINITE)) && key < key_of(scalar(INFINITE)) ? key : NO_KEY;
+  const Key lowest = key_of(scalar(-INFINITE)) + 1;
+  // A branch here would keep the CPU's loops from compiling to SIMD.
+  return key | -Key(Key(key - lowest) >= Key(key_of(scalar(INFINITE)) - lowest));
 }
 
 // Returns offset / span as a 32-bit fraction. The span is rounded up to a power of two, so its end maps to at least a
@@ -48,6 +50,29 @@ FN int max_tallied(bool is_grouped = false) {
   return fitting < 0xffff ? fitting : 0xffff;
 }
 
+// On the CPU, stores the keys of all but the last few values, sets as many counts to 0, and returns how many that is.
+// `low` and `high` take in the smallest key, and the largest plus 1. Each lane has its own, so this compiles to SIMD.
+COLD int fill_keys_in_lanes(int size, const scalar* __restrict x, Key* __restrict keys, unsigned* __restrict counts,
+                            Key& low, Key& high) {
+  constexpr int LANES = 8;
+  Key lows[LANES], highs[LANES] = {};
+  for (Key& own : lows) own = NO_KEY;
+  const int filled = size / LANES * LANES;
+  for (int start = 0; start < filled; start += LANES) {
+    for (int lane = 0; lane < LANES; lane++) {
+      const Key key = keys[start + lane] = member_key(x[start + lane]);
+      lows[lane] = key < lows[lane] ? key : lows[lane];
+      highs[lane] = Key(key + 1) > highs[lane] ? Key(key + 1) : highs[lane];
+      counts[start + lane] = 0;
+    }
+  }
+  for (int lane = 0; lane < LANES; lane++) {
+    low = lows[lane] < low ? lows[lane] : low;
+    high = highs[lane] > high ? highs[lane] : high;
+  }
+  return filled;
+}
+
 // Writes the rank of each of the `size` values of x.
 //
 // If GROUPED, `starts` tells each value's group, as in row.h. Each group then has its own range of the buckets. If the
@@ -71,7 +96,10 @@ FN void tally(int size, const scalar* x, const scalar* starts, Result out, char*
   distribute(bins, [&](int bin) { coarse[bin] = 0; });
   Key low = NO_KEY, high = 0;
   struct Bar { scalar value, start; };
-  distribute(size, [&](int bar) { return Bar{x[bar], GROUPED ? starts[bar] : 0}; }, [&](int bar, Bar own) {
+  int filled = 0;
+  if constexpr (IS_ONE_THREAD && !GROUPED) filled = fill_keys_in_lanes(size, x, keys, buckets, low, high);
+  distribute(size - filled, [&](int i) { return Bar{x[filled + i], GROUPED ? starts[i] : 0}; }, [&](int i, Bar own) {
+    const int bar = filled + i;
     const Key key = keys[bar] = own.start >= 0 ? member_key(own.value) : NO_KEY;
     low = key < low ? key : low;
     high = Key(key + 1) > high ? Key(key + 1) : high;

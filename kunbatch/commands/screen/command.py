@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Protocol
@@ -95,7 +95,7 @@ class Screening:
 
 def _to_json(record: FormulaScore | Pick) -> dict[str, object]:
     """Return a record's fields, with None for NaN and the infinities, which JSON lacks."""
-    return {field.name: finite_or_none(getattr(record, field.name)) for field in fields(record)}
+    return {name: finite_or_none(value) if isinstance(value, float) else value for name, value in vars(record).items()}
 
 
 def screen(

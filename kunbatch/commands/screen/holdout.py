@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.errors import UserError
-from kunbatch.market.candidates import Label
 from kunbatch.market.rows import MarketRows
+from kunbatch.scoring.labels import Label
 from kunbatch.util.units import show_count
 
 # The first day that is held out, or how to find it. None holds nothing out.

@@ -2,7 +2,7 @@
 //
 // cuda/include/thread_block.h defines the same names.
 #pragma once
-#ifdef __AVX512F__
+#ifdef __AVX2__
 #include <immintrin.h>
 #endif
 #include "base.h"
@@ -24,6 +24,10 @@ FN int lowest_bit(unsigned x) { return __builtin_ctz(x); }
 template <class Mask> FN unsigned mask_bits(Mask holds) {
   if constexpr (sizeof(holds.bits) <= 2) {
     return holds.bits;
+#ifdef __AVX2__
+  } else if constexpr (sizeof(holds.bits) == 32) {
+    return sizeof(scalar) == 4 ? _mm256_movemask_ps(__m256(holds.bits)) : _mm256_movemask_pd(__m256d(holds.bits));
+#endif
   } else {
     unsigned bits = 0;
     for (unsigned lane = 0; lane < sizeof(holds.bits) / sizeof(scalar); lane++) bits |= (holds.bits[lane] & 1) << lane;
@@ -78,6 +82,21 @@ FN int twice_below(const Key* keys, int count, Key own) {
     const unsigned at_most = KEY_BITS == 32 ? _mm512_cmple_epu32_mask(some, all) : _mm512_cmple_epu64_mask(some, all);
     total += __builtin_popcount(below & valid) + __builtin_popcount(at_most & valid);
   }
+#elif defined(__AVX2__)
+  // AVX2 compares only signed numbers, which sort as the keys do once their top bits are flipped.
+  constexpr int AT_ONCE = 32 / sizeof(Key);
+  const auto repeated = [](Key key) { return KEY_BITS == 32 ? _mm256_set1_epi32(key) : _mm256_set1_epi64x(key); };
+  const auto greater = [](__m256i a, __m256i b) -> unsigned {
+    if constexpr (KEY_BITS == 32) return _mm256_movemask_ps(__m256(_mm256_cmpgt_epi32(a, b)));
+    else return _mm256_movemask_pd(__m256d(_mm256_cmpgt_epi64(a, b)));
+  };
+  const __m256i top_bit = repeated(Key(1) << (KEY_BITS - 1)), all = repeated(own) ^ top_bit;
+  int start = 0;
+  do {
+    const unsigned valid = (1u << (count - start < AT_ONCE ? count - start : AT_ONCE)) - 1;
+    const __m256i some = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(keys + start)) ^ top_bit;
+    total += __builtin_popcount(greater(all, some) & valid) + __builtin_popcount(~greater(some, all) & valid);
+  } while ((start += AT_ONCE) < count);
 #else
   // A fixed number of comparisons compiles to SIMD, and spares a mispredicted branch. Keys past the last are ignored.
   for (int start = 0; start < count; start += 8)
@@ -88,6 +107,7 @@ FN int twice_below(const Key* keys, int count, Key own) {
 
 FN bool thread_block_any(bool holds) { return holds; }
 FN Key thread_block_min(Key own) { return own; }
+FN long long thread_block_sum(long long own) { return own; }
 
 #include "team.h"
 

@@ -87,6 +87,9 @@ struct Team {
   FN Split total(Split own) const {
     return combined(own, Split{0, 0}, [](Split x) { return Split{warp_sum(x.below), warp_sum(x.at_most)}; });
   }
+  FN long long total(long long own) const {
+    return combined(own, 0LL, [](long long x) { return folded(x, [](long long a, long long b) { return a + b; }); });
+  }
   // Returns one of the offers that are not NaN. Each warp chooses by the 32-bit fraction `draw`. Among the warps'
   // choices, a whole block takes one that should be near index k of the `count` sorted values.
   FN double pick(double offer, unsigned draw, int k, int count) const {

@@ -105,6 +105,8 @@ FN bool thread_block_any(bool holds) { return __syncthreads_or(holds); }
 
 // Returns the smallest of the keys that the block's threads pass in.
 FN Key thread_block_min(Key own) { return Team::whole_block().least(own); }
+// Returns the sum of the numbers that the block's threads pass in.
+FN long long thread_block_sum(long long own) { return Team::whole_block().total(own); }
 
 // Sets before[i] to the number of indices below i at which `holds` is true, for i up to and including `count`. Returns
 // the total. Each warp counts its own run of indices.

@@ -1,0 +1,67 @@
+"""Reads some columns of the written output from start to end, any number of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kunbatch.data.storage.parquet_file import reading
+from kunbatch.data.write.output_file import open_output
+from kunbatch.reporting.output_index import FileRows
+
+# A batch of this many values stays in the processor's cache. With smaller batches, threads mostly wait for the GIL.
+_BATCH_VALUES = 1 << 18
+_LEAST_BATCH_ROWS = 1 << 10
+_MOST_BATCH_ROWS = 1 << 16
+
+
+class ColumnStream:
+    """The rows of some columns, in order. It may move from thread to thread, but serves only one at a time."""
+
+    def __init__(self, files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str] = ()) -> None:
+        self._batches = _batches(files, names, as_dictionaries)
+        # The rest of the latest batch.
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield the next rows."""
+        while rows:
+            batch = self._rest or next(self._batches)
+            self._rest = batch.slice(rows) if rows < len(batch) else None
+            batch = batch.slice(0, rows)
+            rows -= len(batch)
+            yield batch
+
+    def fill(self, values: NDArray[np.floating]) -> None:
+        """Read the next rows of factors or labels into an array of [column, row], with NaN for null."""
+        filled = 0
+        for batch in self.take(values.shape[1]):
+            # One call converts all the columns, without the GIL.
+            tensor = batch.to_tensor(null_to_nan=True, row_major=False)
+            values[:, filled : filled + len(batch)] = tensor.to_numpy().T
+            filled += len(batch)
+
+    def close(self) -> None:
+        self._batches.close()
+
+
+def _batches(
+    files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str]
+) -> Generator[pa.RecordBatch]:
+    batch_rows = min(max(_BATCH_VALUES // len(names), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
+    for path, rows in files:
+        with reading(path), open_output(path, as_dictionaries) as file:
+            position = 0
+            # Each row group has its own iterator, because pyarrow frees what it has read only when an iterator ends.
+            for group in range(file.num_row_groups):
+                group_rows = file.metadata.row_group(group).num_rows
+                if position + group_rows <= rows.start or position >= rows.stop:
+                    position += group_rows
+                    continue
+                for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
+                    if wanted := batch[max(0, rows.start - position) : max(0, rows.stop - position)]:
+                        yield wanted
+                    position += len(batch)
