@@ -215,14 +215,17 @@ def _row_after_bars(bars_before: NDArray[np.int64], start: int, bars: int) -> in
     return int(bars_before.searchsorted(bars_before[start] + bars, "right")) - 1
 
 
-def split_by_size(sizes: NDArray[np.int64], most: int) -> list[range]:
-    """Split calendar rows of these sizes into ranges of at most the size `most`. A larger row is a range by itself."""
+def split_by_size(sizes: NDArray[np.int64], most: int, file_starts: Sequence[int] = ()) -> list[range]:
+    """Split calendar rows of these sizes into ranges of at most the size `most`. A larger row is a range by itself.
+
+    Where possible, a range ends at one of the rows at which files start.
+    """
     sizes_before = np.append(0, sizes.cumsum())
 
     def stop_of(start: int) -> int:
         return max(start + 1, _row_after_bars(sizes_before, start, most))
 
-    return _split_rows(range(len(sizes)), stop_of, 1, ())
+    return _split_rows(range(len(sizes)), stop_of, 1, file_starts)
 
 
 def reading_schedule(bar_counts: NDArray[np.int64], chunk_rows: int | None, memory_budget: int | None) -> ChunkSchedule:

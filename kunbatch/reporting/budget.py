@@ -6,6 +6,7 @@ the budget has room for, which is usually all of them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,12 +21,14 @@ from kunbatch.util.units import show_size
 _VALUE_COPIES = 5
 # The bytes for a row's symbol, group and membership, with their temporary arrays.
 _KEY_BYTES = 100
-# What pyarrow holds of each column that is being read: a page, and a part of a batch.
-_READER_BYTES_PER_COLUMN = 400 << 10
-# Larger chunks are no faster.
-_AMPLE_CHUNK_BYTES = 128 << 20
-_CHUNK_SHARE = 3 / 8
-_SCRATCH_SHARE = 1 / 8
+# What pyarrow holds of each column that is being read: a page, and its part of a batch.
+_READER_BYTES_PER_COLUMN = 300 << 10
+# Threads wait for each other after each chunk, so many threads need large chunks. Past these sizes, they gain nothing.
+_AMPLE_BYTES_PER_THREAD = 64 << 20
+_MOST_CHUNK_BYTES = 512 << 20
+# The share of the budget that the figures always leave for a chunk.
+_CHUNK_SHARE = 1 / 4
+_SCRATCH_SHARE = 1 / 16
 # What even the smallest report takes, mostly for the buffers of Parquet readers and writers.
 _LEAST_BYTES = 24 << 20
 
@@ -35,9 +38,14 @@ class ScanBudget:
     """The memory for scanning one output."""
 
     size: int
+    threads: int
     # For each time: its number of rows, and its number of cross-sections in all the views.
     rows: Indices
     cross_sections: Indices
+    # The first time of each file.
+    file_starts: Sequence[int]
+    # The bytes that the correlations take.
+    reserved: int = 0
 
     @property
     def scratch_bytes(self) -> int:
@@ -52,26 +60,35 @@ class ScanBudget:
             )
             raise UserError(message, hint=f"scoring takes at least {show_size(least * 1.01)}; raise --memory")
 
-    def factors_per_pass(self, spec: ScoringSpec, reserved: int) -> int:
-        """Return how many factors fit beside `reserved` other bytes. One factor is scored even if it does not fit."""
+    def factors_per_pass(self, spec: ScoringSpec) -> int:
+        """Return how many factors one pass can take. One factor is scored even if it does not fit."""
         one, two = (self._time_bytes(replace(spec, factors=factors)).max() for factors in (1, 2))
-        in_chunk = 1 + (self.size * _CHUNK_SHARE - one) // (two - one)
-        figures = spec.labels * spec.figures * int(self.cross_sections.sum())
-        if spec.trading:
-            figures += len(TradeFigure) * spec.times
-        factor_bytes = 8 * figures + spec.state_bytes + _READER_BYTES_PER_COLUMN
-        in_rest = (self.size - self._chunk_bytes - self.scratch_bytes - reserved) // factor_bytes
+        in_chunk = 1 + (self._least_chunk_bytes - one) // (two - one)
+        in_rest = (self._free_bytes - self._least_chunk_bytes) // self._factor_bytes(spec)
         return max(1, int(min(in_chunk, in_rest)))
 
     def chunks(self, spec: ScoringSpec) -> list[range]:
-        """Return the range of times of each chunk."""
+        """Return the range of times of each chunk. The chunks get what the factors leave."""
         sizes = self._time_bytes(spec)
-        ample_bytes = int(sizes.sum() / self.rows.sum() * AMPLE_CHUNK_CELLS)
-        return split_by_size(sizes, min(self._chunk_bytes, ample_bytes))
+        left = max(self._least_chunk_bytes, self._free_bytes - spec.factors * self._factor_bytes(spec))
+        ample_cells_bytes = int(sizes.sum() / self.rows.sum() * AMPLE_CHUNK_CELLS)
+        ample = min(self.threads * _AMPLE_BYTES_PER_THREAD, _MOST_CHUNK_BYTES, ample_cells_bytes)
+        return split_by_size(sizes, min(left, ample), self.file_starts)
 
     @property
-    def _chunk_bytes(self) -> int:
-        return min(int(self.size * _CHUNK_SHARE), _AMPLE_CHUNK_BYTES)
+    def _free_bytes(self) -> int:
+        return self.size - self.scratch_bytes - self.reserved
+
+    @property
+    def _least_chunk_bytes(self) -> int:
+        return int(self.size * _CHUNK_SHARE)
+
+    def _factor_bytes(self, spec: ScoringSpec) -> int:
+        """Return the bytes that each factor takes throughout a pass."""
+        figures = spec.labels * spec.figures * int(self.cross_sections.sum())
+        if spec.trading:
+            figures += len(TradeFigure) * spec.times
+        return 8 * figures + spec.state_bytes + _READER_BYTES_PER_COLUMN
 
     def _time_bytes(self, spec: ScoringSpec) -> Indices:
         """Return the bytes that each time adds to a chunk. Its figures are both on the device and on the host."""

@@ -12,8 +12,8 @@ from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.output_file import open_output
 from kunbatch.reporting.output_index import FileRows
 
-# A batch of this many values stays in the processor's cache. With smaller batches, threads mostly wait for the GIL.
-_BATCH_VALUES = 1 << 18
+# Smaller batches would have the threads wait for the GIL, and larger ones would not stay in the processor's cache.
+_BATCH_VALUES = 800_000
 _LEAST_BATCH_ROWS = 1 << 10
 _MOST_BATCH_ROWS = 1 << 16
 

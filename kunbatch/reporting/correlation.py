@@ -19,8 +19,8 @@ from kunbatch.scoring.stream_scorer import FIRST_STEP, Numbers
 # The work grows with the square of the number of factors, and a larger heat map would be unreadable.
 MAX_FACTORS = 500
 _MAX_TIMES = 100
-# The bytes of the temporary arrays for each factor and member of one time.
-RANK_BYTES = 32
+# The ranks are multiplied in blocks of this many members, which stay in the processor's cache.
+_BLOCK_MEMBERS = 1024
 # With up to 200,000 members every sum is exact. With more, a variance below this share of its terms is rounding error.
 _MIN_RELATIVE_VARIANCE = 1e-14
 
@@ -41,40 +41,48 @@ class FactorCorrelation:
         """Return the cross-sections to add, among these of the whole universe."""
         return np.flatnonzero((keys.members > 0) & ((keys.steps - FIRST_STEP) % self._stride == 0)).tolist()
 
-    def add(self, times: Sequence[NDArray[np.floating]]) -> None:
-        """Add some times, given the results of `rank` as [factor, member]. Any further factors are ignored."""
-        for ranks in times:
-            correlations = _correlations(ranks[: len(self.factors)])
-            self._totals += np.nan_to_num(correlations)
-            self._counts += ~np.isnan(correlations)
-            self.times += 1
+    def add(self, correlations: Numbers) -> None:
+        """Add the result of `correlations_at` for one time."""
+        self._totals += np.nan_to_num(correlations)
+        self._counts += ~np.isnan(correlations)
+        self.times += 1
 
     def matrix(self) -> Numbers:
         """Return the mean correlations as [factor, factor], with NaN for a pair that never had a correlation."""
         return np.asarray(self._totals / np.where(self._counts, self._counts, np.nan))
 
 
-def _correlations(ranks: NDArray[np.floating]) -> Numbers:
-    """Return the correlation of each pair of factors at one time, over the members that have both."""
-    is_present = ~np.isnan(ranks)
-    ranked = is_present.sum(axis=1, keepdims=True)
-    # Twice each rank's distance from the mean is a whole number, so no sum depends on the order in which BLAS adds.
-    distances = np.rint(ranks * (2.0 * ranked)) - (ranked + 1)
-    distances[~is_present] = 0
-
+def correlations_at(ranks: NDArray[np.floating]) -> Numbers:
+    """Return each pair's correlation over the members that have both, given `rank` at one time as [factor, member]."""
+    is_missing = np.isnan(ranks)
+    ranked = ranks.shape[1] - np.count_nonzero(is_missing, axis=1, keepdims=True)
     # Most factors are missing for the same members as some others, so each such pattern is multiplied only once.
-    patterns = [pattern.tobytes() for pattern in np.packbits(is_present, axis=1)]
-    examples = dict(zip(patterns, range(len(patterns)), strict=True))
-    numbers = {pattern: number for number, pattern in enumerate(examples)}
-    pattern_of = [numbers[pattern] for pattern in patterns]
-    masks = is_present[list(examples.values())].astype(np.float64)
-    counts = (masks @ masks.T)[np.ix_(pattern_of, pattern_of)]
-    totals = (distances @ masks.T)[:, pattern_of]
-    squares = (np.square(distances) @ masks.T)[:, pattern_of]
+    packed = np.packbits(is_missing, axis=1)
+    _, examples, pattern_of = np.unique(
+        packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
+    )
+
+    products = np.zeros((len(ranks), len(ranks)))
+    counts = np.zeros((len(examples), len(examples)))
+    totals, squares = np.zeros((2, len(ranks), len(examples)))
+    for first in range(0, ranks.shape[1], _BLOCK_MEMBERS):
+        block = slice(first, first + _BLOCK_MEMBERS)
+        # Twice a rank's distance from the mean is a whole number, so no sum depends on the order in which BLAS adds.
+        distances = ranks[:, block] * (2.0 * ranked)
+        np.rint(distances, out=distances)
+        distances -= ranked + 1.0
+        np.copyto(distances, 0, where=is_missing[:, block])
+        masks = 1.0 - is_missing[examples, block]
+        products += distances @ distances.T
+        counts += masks @ masks.T
+        totals += distances @ masks.T
+        squares += np.square(distances, out=distances) @ masks.T
+    counts = counts[np.ix_(pattern_of, pattern_of)]
+    totals, squares = totals[:, pattern_of], squares[:, pattern_of]
 
     # Each of these is the number of pairs times a sum about the means.
     variances = counts * squares - totals * totals
-    covariances = counts * (distances @ distances.T) - totals * totals.T
+    covariances = counts * products - totals * totals.T
     variances[(variances <= _MIN_RELATIVE_VARIANCE * counts * squares) | (counts < MIN_CORRELATED)] = np.nan
     return np.asarray(np.clip(covariances / np.sqrt(variances * variances.T), -1, 1))
 

@@ -30,6 +30,8 @@ from kunbatch.util.parallel_map import ThreadMap
 
 RUN_FIRST = "`kunbatch run` the config first"
 _FILES_AT_ONCE = 128
+# Reading the footers and the keys takes many short calls, so more threads would only wait for the GIL.
+_MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,12 @@ class OutputIndex:
     files: Sequence[FileRows]
     # The distinct symbols of those files. A symbol's position here is its number.
     symbols: pa.Array
+
+    @property
+    def file_starts(self) -> list[int]:
+        """The index of each file's first time."""
+        rows_before = np.cumsum([0, *(len(file.rows) for file in self.files[:-1])])
+        return list(self.counts.cumsum().searchsorted(rows_before, "right").tolist())
 
 
 class _FileKeys(NamedTuple):
@@ -199,7 +207,9 @@ def index_output(
     symbols = pa.nulls(0)
     # Each file lists most of the symbols again, so only a few files' lists are kept at a time.
     for first in range(0, len(paths), _FILES_AT_ONCE):
-        some = ThreadMap(threads).map(_read_keys, written.schema, paths[first : first + _FILES_AT_ONCE])
+        some = ThreadMap(min(threads, _MAX_THREADS)).map(
+            _read_keys, written.schema, paths[first : first + _FILES_AT_ONCE]
+        )
         symbols = _distinct([symbols, *(file.symbols for file in some)])
         keys += [file._replace(symbols=None) for file in some]
     if not len(symbols):

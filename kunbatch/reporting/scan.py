@@ -7,8 +7,9 @@ of the others decodes a few columns straight into the scorer's buffer.
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import cycle
@@ -23,7 +24,7 @@ from kunbatch.pipeline.options import Options, Reporter, default_budget_on
 from kunbatch.pipeline.overlap import prefetch
 from kunbatch.reporting.budget import ScanBudget
 from kunbatch.reporting.column_stream import ColumnStream
-from kunbatch.reporting.correlation import RANK_BYTES, FactorCorrelation
+from kunbatch.reporting.correlation import FactorCorrelation, correlations_at
 from kunbatch.reporting.cross_sections import GroupCodes, SplitChunk, ViewKeys, split_chunks
 from kunbatch.reporting.output_index import OutputFiles, OutputIndex
 from kunbatch.reporting.series import FactorSeries, series_of
@@ -38,6 +39,10 @@ from kunbatch.util.parallel_map import split_evenly
 _COLUMNS_PER_STREAM = 32
 # This keeps the number of open files low.
 _MAX_STREAMS = 64
+# More threads would only wait for the GIL. On 16 cores, 8 are no faster than 6, and 16 take half as long again.
+_MAX_READERS = 6
+# The number of sampled times that may be correlated at once.
+_CORRELATORS = 3
 
 _Advance = Callable[[int], None]
 
@@ -58,6 +63,11 @@ class Grouping(NamedTuple):
     codes: GroupCodes
     # The output's spelling of the column, or None if the column comes from the input.
     written_name: str | None
+
+
+def _sampled_bytes(factors: int, spec: ScoringSpec) -> int:
+    """Return the memory for the times that are being correlated: their ranks, a mask, and a few square matrices."""
+    return (_CORRELATORS + 1) * factors * ((np.dtype(spec.precision).itemsize + 1) * spec.widest + 64 * factors)
 
 
 class OutputScan:
@@ -86,7 +96,13 @@ class OutputScan:
 
         # If the input is streamed too, it gets half of the memory.
         size = options.memory or default_budget_on(engine)
-        self._budget = ScanBudget(size // 2 if self._universe else size, index.counts, np.ones_like(index.counts))
+        self._budget = ScanBudget(
+            size // 2 if self._universe else size,
+            options.threads,
+            index.counts,
+            np.ones_like(index.counts),
+            index.file_starts,
+        )
         self._input_options = replace(options, memory=options.memory and options.memory // 2)
 
     def scores(
@@ -116,7 +132,8 @@ class OutputScan:
             self._count_cross_sections(spec)
 
         correlated = correlation.factors if correlation else ()
-        at_once = self._budget.factors_per_pass(spec, reserved=RANK_BYTES * len(correlated) * spec.widest)
+        self._budget = replace(self._budget, reserved=_sampled_bytes(len(correlated), spec))
+        at_once = self._budget.factors_per_pass(spec)
         passes = split_evenly(factors, math.ceil(len(factors) / at_once))
         # Correlating needs all its factors at once, so it may take a pass of its own, which keeps no figures.
         has_own_pass = len(passes[0]) < len(correlated)
@@ -171,28 +188,31 @@ class OutputScan:
     def _steps(
         self, spec: ScoringSpec, names: Sequence[str], correlation: FactorCorrelation | None, advance: _Advance
     ) -> Iterator[tuple[Sequence[ViewKeys], ChunkFigures]]:
-        """Yield each chunk's cross-sections and figures. Another thread correlates the sampled ranks meanwhile."""
+        """Yield each chunk's cross-sections and figures. Other threads correlate the sampled ranks meanwhile."""
         ranges = self._budget.chunks(spec)
-        scorer = self._open_scorer(spec, max(int(self._index.counts[span.start : span.stop].sum()) for span in ranges))
+        chunk_bars = max(int(self._index.counts[span.start : span.stop].sum()) for span in ranges)
+        scorer = self._open_scorer(spec, chunk_bars)
         columns = [*self._labels[: spec.labels], *names]
         with (
             closing(self._read(ranges, spec, columns, scorer)) as reads,
             prefetch(reads) as chunks,
-            ThreadPoolExecutor(1) as correlator,
+            ThreadPoolExecutor(min(self._options.threads, _CORRELATORS)) as pool,
         ):
-            correlating = None
+            correlating: deque[Future[Numbers]] = deque()
             for split, values in chunks:
                 sampled = correlation.sampled(split.keys[0]) if correlation else []
                 results = scorer.step(StoredChunk(values, split.symbols, split.starts, split.views, sampled))
                 self._count_labelled(split, values[: spec.labels])
-                if correlation and sampled:
-                    if correlating:
-                        correlating.result()
-                    correlating = correlator.submit(correlation.add, results.ranks)
+                if correlation:
+                    correlating += [
+                        pool.submit(correlations_at, own[: len(correlation.factors)]) for own in results.ranks
+                    ]
+                    while len(correlating) > _CORRELATORS:
+                        correlation.add(correlating.popleft().result())
                 advance(len(split.starts) - 1)
                 yield split.keys, results
-            if correlating:
-                correlating.result()
+            while correlation and correlating:
+                correlation.add(correlating.popleft().result())
 
     def _count_labelled(self, split: SplitChunk, labels: NDArray[np.floating]) -> None:
         members = split.views[0]
@@ -211,7 +231,7 @@ class OutputScan:
         self, ranges: Sequence[range], spec: ScoringSpec, columns: Sequence[str], scorer: StreamScorer
     ) -> Generator[tuple[SplitChunk, NDArray[np.floating]]]:
         """Yield each chunk's cross-sections and values. The chunks take turns in two buffers."""
-        threads = self._options.threads
+        threads = min(self._options.threads, _MAX_READERS)
         count = min(threads * math.ceil(len(columns) / (threads * _COLUMNS_PER_STREAM)), _MAX_STREAMS)
         parts = [slice(part[0], part[-1] + 1) for part in split_evenly(range(len(columns)), count)]
         buffers = [scorer.new_buffer() for _ in ranges[:2]]

@@ -70,7 +70,7 @@ def keep_freed_memory() -> None:
     This suits threads that allocate and free the same small arrays for each column. Taking page faults on those
     arrays every time would double the run time.
     """
-    _set_thresholds(4 * _LEAST_MAPPED, _MOST_MAPPED)
+    _set_thresholds(_MOST_MAPPED // 2, _MOST_MAPPED)
 
 
 class _WithoutPandas:

@@ -60,7 +60,7 @@ def test_figures_that_do_not_fit_in_memory_take_several_passes(project, reports,
     project.config(factors=factors, labels=KEYS["labels"], universe="volume > 1e5").run(engine="cpu")
     options = ("--by", "sector", "--trade", "y", "--hold", 4, "--factor", "f[2-6]")
     in_one = reports.saved(*options, engine=any_engine), pq.read_table(reports.folder / "correlations.parquet")
-    monkeypatch.setattr(ScanBudget, "factors_per_pass", lambda *_, reserved: 3)
+    monkeypatch.setattr(ScanBudget, "factors_per_pass", lambda *_: 3)
     in_three = reports.saved(*options, engine=any_engine), pq.read_table(reports.folder / "correlations.parquet")
     assert in_three == in_one
 
@@ -69,8 +69,8 @@ def test_figures_that_do_not_fit_in_memory_take_several_passes(project, reports,
 def test_a_pass_and_its_chunks_fit_the_budget(groups, hold):
     size, times, widest = 512 << 20, 2520, 5000
     spec = ScoringSpec("float32", 158, 1, 2, 5, Trading(0, hold), times, widest, widest)
-    budget = ScanBudget(size, np.full(times, widest), np.full(times, 1 + groups))
-    spec = replace(spec, factors=min(158, budget.factors_per_pass(spec, reserved=0)))
+    budget = ScanBudget(size, 16, np.full(times, widest), np.full(times, 1 + groups), range(0, times, 21))
+    spec = replace(spec, factors=min(158, budget.factors_per_pass(spec)))
     chunks = budget.chunks(spec)
     figures = 8 * spec.factors * spec.figures * times * (1 + groups)
     values = 5 * 4 * spec.columns * widest * max(map(len, chunks))

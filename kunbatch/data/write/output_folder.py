@@ -38,8 +38,10 @@ def _foreign_file(path: Path) -> UserError:
 def _refuse_foreign_data(path: Path) -> None:
     """Raise a UserError unless kunbatch wrote this file and all of its columns."""
     try:
-        metadata = pq.read_metadata(path)
-        names = metadata.schema.to_arrow_schema().names
+        # `metadata.schema` would make a reference cycle, which keeps the whole footer until the next collection.
+        with pq.ParquetFile(path) as file:
+            metadata = file.metadata
+            names = file.schema_arrow.names
     except (pa.ArrowException, OSError, ValueError):
         raise _foreign_file(path) from None
     if (footer := footer_in(metadata, path)) is None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -77,12 +78,21 @@ class ReportFolder:
         options = {"use_dictionary": self._key_names, "write_statistics": [time_name, *self._key_names]}
         writer = pq.ParquetWriter(self._staging / _DAILY, pa.schema(fields, footer), **options)
         self._daily = self._stack.enter_context(writer)
+        self._pool = self._stack.enter_context(ThreadPoolExecutor(1))
+        self._writing: Future[None] | None = None
 
     def add(self, daily: FactorDaily) -> None:
         """Add one factor's figures."""
         self._page.add(daily)
         for series in daily.labels:
-            self._daily.write_table(self._daily_rows(daily, series))
+            rows = self._daily_rows(daily, series)
+            # Each table is encoded on another thread while the next is built.
+            self._wait_for_daily()
+            self._writing = self._pool.submit(self._daily.write_table, rows)
+
+    def _wait_for_daily(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _daily_rows(self, daily: FactorDaily, series: LabelSeries) -> pa.Table:
         """Return the rows for one factor and one label: first for the whole universe, and then for each group."""
@@ -104,6 +114,7 @@ class ReportFolder:
 
     def finish(self, report: Report, correlation: FactorCorrelation) -> None:
         """Write the correlations and the page."""
+        self._wait_for_daily()
         first, second = np.triu_indices(len(correlation.factors), 1)
         names = pa.array(correlation.factors)
         values = pa.array(correlation.matrix()[first, second], from_pandas=True)
