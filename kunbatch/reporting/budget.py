@@ -19,6 +19,8 @@ from kunbatch.util.units import show_size
 
 # A chunk's values are in two buffers on the host, and on the device as stored values, as members and as ranks.
 _VALUE_COPIES = 5
+# Summarising and saving one factor takes about this many copies of its figures.
+_SUMMARY_COPIES = 5
 # The bytes for a row's symbol, group and membership, with their temporary arrays.
 _KEY_BYTES = 100
 # What pyarrow holds of each column that is being read: a page, and its part of a batch.
@@ -64,20 +66,20 @@ class ScanBudget:
         """Return how many factors one pass can take. One factor is scored even if it does not fit."""
         one, two = (self._time_bytes(replace(spec, factors=factors)).max() for factors in (1, 2))
         in_chunk = 1 + (self._least_chunk_bytes - one) // (two - one)
-        in_rest = (self._free_bytes - self._least_chunk_bytes) // self._factor_bytes(spec)
+        in_rest = (self._free_bytes(spec) - self._least_chunk_bytes) // self._factor_bytes(spec)
         return max(1, int(min(in_chunk, in_rest)))
 
     def chunks(self, spec: ScoringSpec) -> list[range]:
         """Return the range of times of each chunk. The chunks get what the factors leave."""
         sizes = self._time_bytes(spec)
-        left = max(self._least_chunk_bytes, self._free_bytes - spec.factors * self._factor_bytes(spec))
+        left = max(self._least_chunk_bytes, self._free_bytes(spec) - spec.factors * self._factor_bytes(spec))
         ample_cells_bytes = int(sizes.sum() / self.rows.sum() * AMPLE_CHUNK_CELLS)
         ample = min(self.threads * _AMPLE_BYTES_PER_THREAD, _MOST_CHUNK_BYTES, ample_cells_bytes)
         return split_by_size(sizes, min(left, ample), self.file_starts)
 
-    @property
-    def _free_bytes(self) -> int:
-        return self.size - self.scratch_bytes - self.reserved
+    def _free_bytes(self, spec: ScoringSpec) -> int:
+        """Return the bytes that the chunk and the factors share."""
+        return self.size - self.scratch_bytes - self.reserved - _SUMMARY_COPIES * self._figure_bytes(spec)
 
     @property
     def _least_chunk_bytes(self) -> int:
@@ -85,10 +87,14 @@ class ScanBudget:
 
     def _factor_bytes(self, spec: ScoringSpec) -> int:
         """Return the bytes that each factor takes throughout a pass."""
+        return self._figure_bytes(spec) + spec.state_bytes + _READER_BYTES_PER_COLUMN
+
+    def _figure_bytes(self, spec: ScoringSpec) -> int:
+        """Return the bytes of one factor's figures over all the times."""
         figures = spec.labels * spec.figures * int(self.cross_sections.sum())
         if spec.trading:
             figures += len(TradeFigure) * spec.times
-        return 8 * figures + spec.state_bytes + _READER_BYTES_PER_COLUMN
+        return 8 * figures
 
     def _time_bytes(self, spec: ScoringSpec) -> Indices:
         """Return the bytes that each time adds to a chunk. Its figures are both on the device and on the host."""

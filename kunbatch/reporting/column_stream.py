@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +14,18 @@ from numpy.typing import NDArray
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.output_file import open_output
 from kunbatch.reporting.output_index import FileRows
+from kunbatch.util.parallel_map import split_evenly
 
 # Smaller batches would have the threads wait for the GIL, and larger ones would not stay in the processor's cache.
 _BATCH_VALUES = 800_000
 _LEAST_BATCH_ROWS = 1 << 10
 _MOST_BATCH_ROWS = 1 << 16
+# Each stream opens every file for itself, so it should have this many columns unless threads would idle.
+_COLUMNS_PER_STREAM = 32
+# This keeps the number of open files low.
+_MAX_STREAMS = 64
+# More threads would only wait for the GIL. On 16 cores, 8 are no faster than 6, and 16 are slower.
+_MAX_THREADS = 6
 
 
 class ColumnStream:
@@ -46,6 +56,23 @@ class ColumnStream:
 
     def close(self) -> None:
         self._batches.close()
+
+
+@contextmanager
+def parallel_filler(
+    files: Sequence[FileRows], names: Sequence[str], threads: int
+) -> Iterator[Callable[[NDArray[np.floating]], Iterator[None]]]:
+    """Yield a function that starts to do as `ColumnStream.fill` does, on several threads.
+
+    The array is full once the iterator that the function returns is exhausted.
+    """
+    threads = min(threads, _MAX_THREADS)
+    count = min(threads * math.ceil(len(names) / (threads * _COLUMNS_PER_STREAM)), _MAX_STREAMS)
+    parts = [slice(part[0], part[-1] + 1) for part in split_evenly(range(len(names)), count)]
+    with ExitStack() as stack:
+        streams = [stack.enter_context(closing(ColumnStream(files, names[part]))) for part in parts]
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        yield lambda values: pool.map(ColumnStream.fill, streams, [values[part] for part in parts])
 
 
 def _batches(

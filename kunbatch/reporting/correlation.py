@@ -7,7 +7,10 @@ than the scorer's kernel would on a CPU.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +22,7 @@ from kunbatch.scoring.stream_scorer import FIRST_STEP, Numbers
 # The work grows with the square of the number of factors, and a larger heat map would be unreadable.
 MAX_FACTORS = 500
 _MAX_TIMES = 100
+_TIMES_AT_ONCE = 3
 # The ranks are multiplied in blocks of this many members, which stay in the processor's cache.
 _BLOCK_MEMBERS = 1024
 # With up to 200,000 members every sum is exact. With more, a variance below this share of its terms is rounding error.
@@ -41,18 +45,40 @@ class FactorCorrelation:
         """Return the cross-sections to add, among these of the whole universe."""
         return np.flatnonzero((keys.members > 0) & ((keys.steps - FIRST_STEP) % self._stride == 0)).tolist()
 
-    def add(self, correlations: Numbers) -> None:
-        """Add the result of `correlations_at` for one time."""
-        self._totals += np.nan_to_num(correlations)
-        self._counts += ~np.isnan(correlations)
-        self.times += 1
+    def bytes_in_flight(self, members: int, item_bytes: int) -> int:
+        """Return the memory for the times that are being added: their ranks, a mask, and a few square matrices."""
+        factors = len(self.factors)
+        return (_TIMES_AT_ONCE + 1) * factors * ((item_bytes + 1) * members + 64 * factors)
+
+    @contextmanager
+    def adding(self, threads: int) -> Iterator[Callable[[NDArray[np.floating]], None]]:
+        """Yield a function that adds one time, given `rank` as [factor, member]. Any further factors are ignored.
+
+        Other threads do the work. The totals take the times in order, and are complete at the end of the block.
+        """
+        pending: deque[Future[Numbers]] = deque()
+
+        def wait_until(most: int) -> None:
+            while len(pending) > most:
+                correlations = pending.popleft().result()
+                self._totals += np.nan_to_num(correlations)
+                self._counts += ~np.isnan(correlations)
+                self.times += 1
+
+        def add(ranks: NDArray[np.floating]) -> None:
+            pending.append(pool.submit(_correlations_at, ranks[: len(self.factors)]))
+            wait_until(_TIMES_AT_ONCE)
+
+        with ThreadPoolExecutor(min(threads, _TIMES_AT_ONCE)) as pool:
+            yield add
+            wait_until(0)
 
     def matrix(self) -> Numbers:
         """Return the mean correlations as [factor, factor], with NaN for a pair that never had a correlation."""
         return np.asarray(self._totals / np.where(self._counts, self._counts, np.nan))
 
 
-def correlations_at(ranks: NDArray[np.floating]) -> Numbers:
+def _correlations_at(ranks: NDArray[np.floating]) -> Numbers:
     """Return each pair's correlation over the members that have both, given `rank` at one time as [factor, member]."""
     is_missing = np.isnan(ranks)
     ranked = ranks.shape[1] - np.count_nonzero(is_missing, axis=1, keepdims=True)

@@ -1,15 +1,13 @@
 """Streams the written output through the scorer, and yields the figures of each factor.
 
-While the scorer works on one chunk, a pool of threads reads the next. One of them finds the cross-sections, and each
-of the others decodes a few columns straight into the scorer's buffer.
+While the scorer works on one chunk, other threads read the next. One of them finds the cross-sections, and each of
+the others decodes a few columns straight into the scorer's buffer.
 """
 
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import cycle
@@ -23,8 +21,8 @@ from kunbatch.errors import UserError
 from kunbatch.pipeline.options import Options, Reporter, default_budget_on
 from kunbatch.pipeline.overlap import prefetch
 from kunbatch.reporting.budget import ScanBudget
-from kunbatch.reporting.column_stream import ColumnStream
-from kunbatch.reporting.correlation import FactorCorrelation, correlations_at
+from kunbatch.reporting.column_stream import parallel_filler
+from kunbatch.reporting.correlation import FactorCorrelation
 from kunbatch.reporting.cross_sections import GroupCodes, SplitChunk, ViewKeys, split_chunks
 from kunbatch.reporting.output_index import OutputFiles, OutputIndex
 from kunbatch.reporting.series import FactorSeries, series_of
@@ -34,15 +32,6 @@ from kunbatch.runtime.executor import CompiledEngine
 from kunbatch.scoring.kernel_stream_scorer import KernelStreamScorer
 from kunbatch.scoring.stream_scorer import ChunkFigures, Numbers, ScoringSpec, StoredChunk, StreamScorer, Trading
 from kunbatch.util.parallel_map import split_evenly
-
-# Each stream of columns opens every file for itself, so it should have this many columns unless threads would idle.
-_COLUMNS_PER_STREAM = 32
-# This keeps the number of open files low.
-_MAX_STREAMS = 64
-# More threads would only wait for the GIL. On 16 cores, 8 are no faster than 6, and 16 take half as long again.
-_MAX_READERS = 6
-# The number of sampled times that may be correlated at once.
-_CORRELATORS = 3
 
 _Advance = Callable[[int], None]
 
@@ -63,11 +52,6 @@ class Grouping(NamedTuple):
     codes: GroupCodes
     # The output's spelling of the column, or None if the column comes from the input.
     written_name: str | None
-
-
-def _sampled_bytes(factors: int, spec: ScoringSpec) -> int:
-    """Return the memory for the times that are being correlated: their ranks, a mask, and a few square matrices."""
-    return (_CORRELATORS + 1) * factors * ((np.dtype(spec.precision).itemsize + 1) * spec.widest + 64 * factors)
 
 
 class OutputScan:
@@ -132,7 +116,9 @@ class OutputScan:
             self._count_cross_sections(spec)
 
         correlated = correlation.factors if correlation else ()
-        self._budget = replace(self._budget, reserved=_sampled_bytes(len(correlated), spec))
+        if correlation:
+            reserved = correlation.bytes_in_flight(spec.widest, np.dtype(spec.precision).itemsize)
+            self._budget = replace(self._budget, reserved=reserved)
         at_once = self._budget.factors_per_pass(spec)
         passes = split_evenly(factors, math.ceil(len(factors) / at_once))
         # Correlating needs all its factors at once, so it may take a pass of its own, which keeps no figures.
@@ -145,6 +131,7 @@ class OutputScan:
                 correlation = None
             for names in passes:
                 yield from self._one_pass(replace(spec, factors=len(names)), names, correlation, advance)
+                # Only the first pass has all the factors to correlate.
                 correlation = None
 
     def _count_cross_sections(self, spec: ScoringSpec) -> None:
@@ -188,31 +175,25 @@ class OutputScan:
     def _steps(
         self, spec: ScoringSpec, names: Sequence[str], correlation: FactorCorrelation | None, advance: _Advance
     ) -> Iterator[tuple[Sequence[ViewKeys], ChunkFigures]]:
-        """Yield each chunk's cross-sections and figures. Other threads correlate the sampled ranks meanwhile."""
+        """Yield each chunk's cross-sections and figures, and add the sampled ranks to the correlation."""
         ranges = self._budget.chunks(spec)
-        chunk_bars = max(int(self._index.counts[span.start : span.stop].sum()) for span in ranges)
-        scorer = self._open_scorer(spec, chunk_bars)
+        scorer = self._open_scorer(spec, max(map(self._rows_in, ranges)))
         columns = [*self._labels[: spec.labels], *names]
-        with (
-            closing(self._read(ranges, spec, columns, scorer)) as reads,
-            prefetch(reads) as chunks,
-            ThreadPoolExecutor(min(self._options.threads, _CORRELATORS)) as pool,
-        ):
-            correlating: deque[Future[Numbers]] = deque()
-            for split, values in chunks:
+        with ExitStack() as stack:
+            reads = stack.enter_context(closing(self._read(ranges, spec, columns, scorer)))
+            add_ranks = stack.enter_context(correlation.adding(self._options.threads)) if correlation else None
+            for split, values in stack.enter_context(prefetch(reads)):
                 sampled = correlation.sampled(split.keys[0]) if correlation else []
                 results = scorer.step(StoredChunk(values, split.symbols, split.starts, split.views, sampled))
                 self._count_labelled(split, values[: spec.labels])
-                if correlation:
-                    correlating += [
-                        pool.submit(correlations_at, own[: len(correlation.factors)]) for own in results.ranks
-                    ]
-                    while len(correlating) > _CORRELATORS:
-                        correlation.add(correlating.popleft().result())
+                if add_ranks:
+                    for ranks in results.ranks:
+                        add_ranks(ranks)
                 advance(len(split.starts) - 1)
                 yield split.keys, results
-            while correlation and correlating:
-                correlation.add(correlating.popleft().result())
+
+    def _rows_in(self, times: range) -> int:
+        return int(self._index.counts[times.start : times.stop].sum())
 
     def _count_labelled(self, split: SplitChunk, labels: NDArray[np.floating]) -> None:
         members = split.views[0]
@@ -231,17 +212,11 @@ class OutputScan:
         self, ranges: Sequence[range], spec: ScoringSpec, columns: Sequence[str], scorer: StreamScorer
     ) -> Generator[tuple[SplitChunk, NDArray[np.floating]]]:
         """Yield each chunk's cross-sections and values. The chunks take turns in two buffers."""
-        threads = min(self._options.threads, _MAX_READERS)
-        count = min(threads * math.ceil(len(columns) / (threads * _COLUMNS_PER_STREAM)), _MAX_STREAMS)
-        parts = [slice(part[0], part[-1] + 1) for part in split_evenly(range(len(columns)), count)]
         buffers = [scorer.new_buffer() for _ in ranges[:2]]
-        with ExitStack() as stack:
-            streams = [stack.enter_context(closing(ColumnStream(self._index.files, columns[part]))) for part in parts]
-            splits = stack.enter_context(self._split_chunks(ranges, spec))
-            pool = stack.enter_context(ThreadPoolExecutor(threads))
+        filler = parallel_filler(self._index.files, columns, self._options.threads)
+        with self._split_chunks(ranges, spec) as splits, filler as start_filling:
             for span, values in zip(ranges, cycle(buffers)):
-                rows = int(self._index.counts[span.start : span.stop].sum())
-                filling = pool.map(ColumnStream.fill, streams, [values[part, :rows] for part in parts])
+                filling = start_filling(values[:, : self._rows_in(span)])
                 split = next(splits)
                 list(filling)
                 yield split, values

@@ -18,27 +18,32 @@ def as_series(values: NDArray[np.floating]) -> pl.Series:
     return pl.Series(values, nan_to_null=True).cast(pl.Float64)
 
 
-def _correlation(x: pl.Expr, y: pl.Expr) -> pl.Expr:
-    """Return the Pearson correlation within a group, or null if the group is too small or a series is constant."""
+def _offsets(name: str) -> pl.Expr:
+    """Return a column less the first value of its cross-section. For a constant series, that is exactly 0."""
+    # Scaling by a power of two keeps the squares within float64's range, and loses no digit of a subnormal value.
+    largest = pl.col(name).abs().max()
+    scale = pl.when(largest > 2.0**300).then(2.0**-600).when(largest < 2.0**-300).then(2.0**600).otherwise(1.0)
+    return pl.col(name) * scale.over("section") - (pl.col(name).first() * scale).over("section")
 
-    def centred(series: pl.Expr) -> pl.Expr:
-        # Scaling by a power of two keeps the squares within float64's range, and loses no digit of a subnormal value.
-        largest = series.abs().max()
-        scale = pl.when(largest > 2.0**300).then(2.0**-600).when(largest < 2.0**-300).then(2.0**600).otherwise(1.0)
-        offsets = series * scale - series.first() * scale
-        return offsets - offsets.mean()
 
-    a, b = centred(x), centred(y)
-    is_defined = (pl.len() >= MIN_CORRELATED) & (x.min() < x.max()) & (y.min() < y.max())
-    return pl.when(is_defined).then(((a * b).sum() / ((a * a).sum().sqrt() * (b * b).sum().sqrt())).clip(-1, 1))
+def _correlation(x_name: str, y_name: str) -> pl.Expr:
+    """Return the Pearson correlation of two centred columns in a group, or null if it is too small or one is flat."""
+    x, y = pl.col(x_name), pl.col(y_name)
+    x_size, y_size = (x * x).sum().sqrt(), (y * y).sum().sqrt()
+    is_defined = (pl.len() >= MIN_CORRELATED) & (x_size > 0) & (y_size > 0)
+    return pl.when(is_defined).then(((x * y).sum() / (x_size * y_size)).clip(-1, 1))
 
 
 def ic_figures(members: pl.DataFrame, count: int) -> NDArray[np.float64]:
     """Return the figures of `count` cross-sections as [Figure, cross-section]."""
-    x, y = pl.col("x"), pl.col("y")
-    pairs = members.drop_nulls(["x", "y"])
-    by_section = pairs.group_by("section").agg(
-        ic=_correlation(x, y), rank_ic=_correlation(x.rank(), y.rank()), with_both=pl.len()
+    # Each step is stored as columns. Nested in one aggregation, polars would compute it again for each use.
+    pairs = members.drop_nulls(["x", "y"]).select(
+        "section", _offsets("x"), _offsets("y"), pl.col("x", "y").rank().over("section").name.suffix("_rank")
+    )
+    series = pl.exclude("section")
+    centred = pairs.with_columns(series - series.mean().over("section"))
+    by_section = centred.group_by("section").agg(
+        ic=_correlation("x", "y"), rank_ic=_correlation("x_rank", "y_rank"), with_both=pl.len()
     )
     sections = by_section["section"].to_numpy()
     figures = np.full((len(Figure), count), np.nan)
