@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -51,13 +52,16 @@ def make_report(program: Program, asked: ReportOptions, options: Options, report
     with ExitStack() as stack:
         folder = stack.enter_context(saving(asked.out, program.config, written)) if asked.out else None
         with written.unchanged():
-            # 1. Open the output.
+            # 1. Open the output, and the engine.
             _refuse_nothing_to_score(program, written)
             shown = _shown_factors(written.names("factors"), asked.factors)
-            index = index_output(written, program.config, asked.start, asked.end, options.threads)
+            # Importing CuPy takes as long as reading the output's keys, so the two overlap.
+            with ThreadPoolExecutor(1) as pool:
+                indexing = pool.submit(index_output, written, program.config, asked.start, asked.end, options.threads)
+                engine = choose_engine(options, ENGINES, reporter)
+            index = indexing.result()
 
             # 2. Check that it is up to date.
-            engine = choose_engine(options, ENGINES, reporter)
             staleness = Staleness(program, written, index.timeline, engine, options, reporter)
             program, labels, warnings = _checked(staleness, as_written=asked.as_written)
             trading = _trading(labels, asked)

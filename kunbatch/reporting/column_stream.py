@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -17,22 +17,30 @@ from kunbatch.reporting.output_index import FileRows
 from kunbatch.util.parallel_map import split_evenly
 
 # Smaller batches would have the threads wait for the GIL, and larger ones would not stay in the processor's cache.
-_BATCH_VALUES = 800_000
+_BATCH_VALUES = 1_000_000
 _LEAST_BATCH_ROWS = 1 << 10
 _MOST_BATCH_ROWS = 1 << 16
 # Each stream opens every file for itself, so it should have this many columns unless threads would idle.
-_COLUMNS_PER_STREAM = 32
+_COLUMNS_PER_STREAM = 40
 # This keeps the number of open files low.
 _MAX_STREAMS = 64
-# More threads would only wait for the GIL. On 16 cores, 8 are no faster than 6, and 16 are slower.
-_MAX_THREADS = 6
+# More threads would only wait for the GIL.
+_MAX_THREADS = 4
 
 
 class ColumnStream:
     """The rows of some columns, in order. It may move from thread to thread, but serves only one at a time."""
 
-    def __init__(self, files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str] = ()) -> None:
-        self._batches = _batches(files, names, as_dictionaries)
+    def __init__(
+        self,
+        files: Sequence[FileRows],
+        names: Sequence[str],
+        *,
+        as_dictionaries: Sequence[str] = (),
+        use_threads: bool = False,
+    ) -> None:
+        """With `use_threads`, Arrow's own threads decode the columns."""
+        self._batches = _batches(files, names, as_dictionaries, use_threads)
         # The rest of the latest batch.
         self._rest: pa.RecordBatch | None = None
 
@@ -66,17 +74,21 @@ def parallel_filler(
 
     The array is full once the iterator that the function returns is exhausted.
     """
+    # Arrow's threads do not wait for the GIL, but their number is set for the whole process.
+    use_threads = _MAX_THREADS < pa.cpu_count() <= threads
     threads = min(threads, _MAX_THREADS)
     count = min(threads * math.ceil(len(names) / (threads * _COLUMNS_PER_STREAM)), _MAX_STREAMS)
     parts = [slice(part[0], part[-1] + 1) for part in split_evenly(range(len(names)), count)]
     with ExitStack() as stack:
-        streams = [stack.enter_context(closing(ColumnStream(files, names[part]))) for part in parts]
+        streams = [ColumnStream(files, names[part], use_threads=use_threads) for part in parts]
+        for stream in streams:
+            stack.callback(stream.close)
         pool = stack.enter_context(ThreadPoolExecutor(threads))
         yield lambda values: pool.map(ColumnStream.fill, streams, [values[part] for part in parts])
 
 
 def _batches(
-    files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str]
+    files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str], use_threads: bool
 ) -> Generator[pa.RecordBatch]:
     batch_rows = min(max(_BATCH_VALUES // len(names), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
     for path, rows in files:
@@ -88,7 +100,7 @@ def _batches(
                 if position + group_rows <= rows.start or position >= rows.stop:
                     position += group_rows
                     continue
-                for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
+                for batch in file.iter_batches(batch_rows, [group], names, use_threads=use_threads):
                     if wanted := batch[max(0, rows.start - position) : max(0, rows.stop - position)]:
                         yield wanted
                     position += len(batch)

@@ -22,9 +22,8 @@ from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.data.keys.zones import to_local, zone_of
 from kunbatch.data.storage.local_file import LocalSignature, signature_of
-from kunbatch.data.storage.output_metadata import footer_in
 from kunbatch.data.storage.parquet_file import BATCH_ROWS, opened
-from kunbatch.data.write.output_folder import OutputFolder
+from kunbatch.data.write.output_folder import OutputFolder, read_own_footer
 from kunbatch.errors import BusyError, UserError
 from kunbatch.util.parallel_map import ThreadMap
 
@@ -77,16 +76,14 @@ class OutputFiles:
 def find_output_files(config: Config) -> OutputFiles:
     """List the config's output files and read their footers. All the files must have the same columns."""
     output = OutputFolder(config.output_path(), config.state_path())
-    signatures = output.written()
+    signatures = output.listed()
     if not signatures:
         raise UserError(f"nothing is written in {output.folder}", hint=RUN_FIRST)
     schema = None
     footers: list[Mapping[str, Any]] = []
     for name in signatures:
         path = output.folder / name
-        with opened(path) as file:
-            file_schema = file.schema_arrow
-            footer = footer_in(file.metadata, path) or {}
+        file_schema, footer = read_own_footer(path)
         schema = schema or file_schema
         if file_schema != schema:
             raise UserError(f"{path} has other columns than the files before it", hint=RUN_FIRST)

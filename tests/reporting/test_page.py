@@ -252,7 +252,7 @@ def test_the_most_alike(alpha158, visit, reports):
     page, _, _ = visit()
     pairs = pq.read_table(reports.folder / "correlations.parquet").to_pylist()
     alike = {({p["a"], p["b"]} - {"MA20"}).pop(): p["correlation"] for p in pairs if "MA20" in (p["a"], p["b"])}
-    near = sorted((name for name in alike if abs(alike[name]) >= 0.8), key=lambda name: -abs(alike[name]))
+    near = sorted((name for name in alike if abs(alike[name]) >= 0.795), key=lambda name: -abs(alike[name]))
     assert len(near) > 5
 
     page.fill("#filter", "MA20")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 import pyarrow as pa
@@ -35,20 +36,21 @@ def _foreign_file(path: Path) -> UserError:
     return UserError(message, hint="choose another folder, or move the file away; it is never deleted")
 
 
-def _refuse_foreign_data(path: Path) -> None:
-    """Raise a UserError unless kunbatch wrote this file and all of its columns."""
+def read_own_footer(path: Path) -> tuple[pa.Schema, dict[str, Any]]:
+    """Return an output file's schema and footer. Raise a UserError unless kunbatch wrote it and all of its columns."""
     try:
         # `metadata.schema` would make a reference cycle, which keeps the whole footer until the next collection.
         with pq.ParquetFile(path) as file:
             metadata = file.metadata
-            names = file.schema_arrow.names
+            schema = file.schema_arrow
     except (pa.ArrowException, OSError, ValueError):
         raise _foreign_file(path) from None
     if (footer := footer_in(metadata, path)) is None:
         raise _foreign_file(path)
-    if added := added_columns(names, footer):
+    if added := added_columns(schema.names, footer):
         message = f"{path} has columns that kunbatch did not write: {listing(added)}"
         raise UserError(message, hint="move them to a file outside the output, or move the file; it is never deleted")
+    return schema, footer
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,14 @@ class OutputFolder:
         Raise a UserError if the folder contains data that kunbatch did not write. A file whose signature matches the
         entry in `known` is trusted without being opened.
         """
+        signatures = self.listed()
+        for name, signature in signatures.items():
+            if signature != known.get(name):
+                read_own_footer(self.folder / name)
+        return signatures
+
+    def listed(self) -> dict[str, LocalSignature]:
+        """Do as `written` does, but open no file. Data is then known to be foreign only by its name."""
         signatures = {}
         for path in sorted(self.folder.rglob("*")):
             parts = path.relative_to(self.folder).parts
@@ -87,8 +97,6 @@ class OutputFolder:
             signature = signature_of(path) if has_output_name else None
             if not signature:
                 raise _foreign_file(path)
-            if signature != known.get(path.name):
-                _refuse_foreign_data(path)
             signatures[path.name] = signature
         return signatures
 

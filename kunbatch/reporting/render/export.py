@@ -25,7 +25,7 @@ from kunbatch.reporting.correlation import FactorCorrelation
 from kunbatch.reporting.options import ReportOptions
 from kunbatch.reporting.output_index import OutputFiles
 from kunbatch.reporting.portfolios import Returns
-from kunbatch.reporting.render.html import PAGE_MARKER, Page
+from kunbatch.reporting.render.html import PAGE_MARKER, Page, load_template
 from kunbatch.reporting.results import Report
 from kunbatch.reporting.series import FIGURES
 from kunbatch.reporting.summaries import FactorDaily, LabelSeries
@@ -80,6 +80,8 @@ class ReportFolder:
         self._daily = self._stack.enter_context(writer)
         self._pool = self._stack.enter_context(ThreadPoolExecutor(1))
         self._writing: Future[None] | None = None
+        # Compiling the template overlaps with the scan.
+        self._template = self._pool.submit(load_template)
 
     def add(self, daily: FactorDaily) -> None:
         """Add one factor's figures."""
@@ -120,7 +122,7 @@ class ReportFolder:
         values = pa.array(correlation.matrix()[first, second], from_pandas=True)
         pairs = pa.table({"a": names.take(first), "b": names.take(second), "correlation": values})
         pq.write_table(pairs.replace_schema_metadata(_footer(times=correlation.times)), self._staging / _CORRELATIONS)
-        self._page.save(self._staging / _PAGE, report, correlation)
+        self._page.save(self._staging / _PAGE, self._template.result(), report, correlation)
 
 
 def _is_from_a_report(path: Path) -> bool:

@@ -6,9 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kunbatch.data.keys.time_axis import TimeAxis
 from kunbatch.reporting.correlation import FactorCorrelation, clustered_order
@@ -20,6 +21,9 @@ from kunbatch.reporting.results import Report
 from kunbatch.reporting.summaries import FactorDaily
 from kunbatch.scoring.stream_scorer import Indices, Numbers
 from kunbatch.version import __version__
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 # This text appears in the page's head. It identifies an existing page as a report, which may be overwritten.
 PAGE_MARKER = "kunbatch-report"
@@ -103,16 +107,13 @@ class Page:
             "times": np.datetime_as_string(times[self._plotted_times], "auto").tolist(),
             "correlationNames": [correlation.factors[number] for number in order],
             "correlations": _rounded(matrix[np.ix_(order, order)], 2),
-            "nearDuplicates": [np.flatnonzero(np.abs(matrix[row, order]) >= _NEAR_DUPLICATE).tolist() for row in order],
+            "nearDuplicates": [np.flatnonzero(_are_near(matrix[row, order])).tolist() for row in order],
         }
 
-    def save(self, path: Path, report: Report, correlation: FactorCorrelation) -> None:
+    def save(self, path: Path, template: Template, report: Report, correlation: FactorCorrelation) -> None:
         """Fill in the template, and write the page to `path`."""
-        from jinja2 import Environment, PackageLoader, StrictUndefined
         from plotly.offline import get_plotlyjs
 
-        environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
         formulas = {score.factor: _formula_text(self._footer["factors"][score.factor]) for score in report.scores}
         values = {
             "marker": PAGE_MARKER,
@@ -130,7 +131,21 @@ class Page:
             "data": self._data(report, list(formulas), correlation),
             "plotly": get_plotlyjs(),
         }
-        environment.get_template("report.html").stream(values).dump(str(path), "utf-8", errors="backslashreplace")
+        template.stream(values).dump(str(path), "utf-8", errors="backslashreplace")
+
+
+def load_template() -> Template:
+    """Compile the page's template."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("report.html")
+
+
+def _are_near(correlations: Numbers) -> NDArray[np.bool_]:
+    """Return which correlations mark near-duplicates, as rounded on the page."""
+    return np.asarray(np.abs(correlations).round(2) >= _NEAR_DUPLICATE)
 
 
 def _most_alike(correlation: FactorCorrelation) -> dict[str, _MostAlike]:
@@ -139,10 +154,9 @@ def _most_alike(correlation: FactorCorrelation) -> dict[str, _MostAlike]:
     np.fill_diagonal(matrix, np.nan)
     alike = {}
     for name, row in zip(correlation.factors, matrix, strict=True):
-        sizes = np.abs(row)
-        near_duplicates = int(np.count_nonzero(sizes >= _NEAR_DUPLICATE))
+        near_duplicates = int(np.count_nonzero(_are_near(row)))
         # NaN sorts last.
-        closest = np.argsort(-sizes, kind="stable")[: min(max(near_duplicates, _FEWEST_ALIKE), _MOST_ALIKE)]
+        closest = np.argsort(-np.abs(row), kind="stable")[: min(max(near_duplicates, _FEWEST_ALIKE), _MOST_ALIKE)]
         listed = [(correlation.factors[other], float(row[other])) for other in closest if not math.isnan(row[other])]
         alike[name] = _MostAlike(listed, near_duplicates)
     return alike
