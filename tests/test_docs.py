@@ -219,7 +219,8 @@ STAND_INS = {
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
 OTHER_CODE = re.compile(
-    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_|\+ - |2 \(k)"
+    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
+    r"|\+ - |2 \(k)"
 )
 
 
