@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kunbatch.data.storage.parquet_file import reading
 from kunbatch.data.write.output_file import open_output
-from kunbatch.reporting.output_index import FileRows
+from kunbatch.reporting.output_index import FileSlice
 from kunbatch.util.parallel_map import split_evenly
 
 # Smaller batches would have the threads wait for the GIL, and larger ones would not stay in the processor's cache.
@@ -33,7 +33,7 @@ class ColumnStream:
 
     def __init__(
         self,
-        files: Sequence[FileRows],
+        files: Sequence[FileSlice],
         names: Sequence[str],
         *,
         as_dictionaries: Sequence[str] = (),
@@ -68,11 +68,11 @@ class ColumnStream:
 
 @contextmanager
 def parallel_filler(
-    files: Sequence[FileRows], names: Sequence[str], threads: int
+    files: Sequence[FileSlice], names: Sequence[str], threads: int
 ) -> Iterator[Callable[[NDArray[np.floating]], Iterator[None]]]:
-    """Yield a function that starts to do as `ColumnStream.fill` does, on several threads.
+    """Yield a function that starts reading the next rows into an array of [column, row], on several threads.
 
-    The array is full once the iterator that the function returns is exhausted.
+    The function returns at once, with an iterator. Exhaust that iterator to wait until the array is full.
     """
     # Arrow's threads do not wait for the GIL, but their number is set for the whole process.
     use_threads = _MAX_THREADS < pa.cpu_count() <= threads
@@ -88,7 +88,7 @@ def parallel_filler(
 
 
 def _batches(
-    files: Sequence[FileRows], names: Sequence[str], as_dictionaries: Sequence[str], use_threads: bool
+    files: Sequence[FileSlice], names: Sequence[str], as_dictionaries: Sequence[str], use_threads: bool
 ) -> Generator[pa.RecordBatch]:
     batch_rows = min(max(_BATCH_VALUES // len(names), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
     for path, rows in files:

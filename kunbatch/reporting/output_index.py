@@ -92,7 +92,7 @@ def find_output_files(config: Config) -> OutputFiles:
     return OutputFiles(output, signatures, schema, footers)
 
 
-class FileRows(NamedTuple):
+class FileSlice(NamedTuple):
     """Consecutive rows of one output file."""
 
     path: Path
@@ -107,7 +107,7 @@ class OutputIndex:
     # The number of rows at each time.
     counts: NDArray[np.int64]
     # The rows of those times, in order.
-    files: Sequence[FileRows]
+    files: Sequence[FileSlice]
     # The distinct symbols of those files. A symbol's position here is its number.
     symbols: pa.Array
 
@@ -226,7 +226,7 @@ def index_output(
     for path, file in zip(paths, keys, strict=True):
         size = int(file.counts.sum())
         if rows := range(max(0, first_row - rows_before), min(size, stop_row - rows_before)):
-            files.append(FileRows(path, rows))
+            files.append(FileSlice(path, rows))
         rows_before += size
     span = slice(selected.start, selected.stop)
     timeline = replace(timeline, calendar=times[span], file_days=file_days[span])

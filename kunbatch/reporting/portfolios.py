@@ -55,7 +55,7 @@ def refuse_skipped_times(timeline: TimeAxis, calendar_rows: Indices) -> None:
 
 
 def times_per_year(timeline: TimeAxis) -> float | None:
-    """Return the number of times in a year: the times per day, times the days per year. One day does not tell."""
+    """Return how many times a year of this data has, or None if the data covers only one day."""
     days = np.unique(timeline.days).astype(np.int64)
     if len(days) < 2:
         return None

@@ -51,7 +51,7 @@ class KernelStreamScorer(StreamScorer):
     """
 
     def __init__(self, engine: CompiledEngine, spec: ScoringSpec, chunk_bars: int, scratch_bytes: int) -> None:
-        """A chunk has at most `chunk_bars` bars. With less than `scratch_bytes`, fewer thread blocks would run."""
+        """`chunk_bars` is the size of the largest chunk. `scratch_bytes` limits the thread blocks' work arrays."""
         self._engine = engine
         self._spec = spec
         self._binaries = _compile(engine, spec)

@@ -60,7 +60,7 @@ class _Rows(NamedTuple):
 def rows_spanned(label: Node) -> int:
     """Return the distance between the first and the last row whose values make up a label.
 
-    That is 1 for one row's return, however it is written, and 0 for a value of a single row.
+    For example, it is 1 for `lead(close, 2) / lead(close, 1) - 1`, and 0 for `lead(close, 1) / lead(open, 1) - 1`.
     """
     nodes = topological([label], _value_arguments)
     led = {node.args[0] for node in nodes if node.look_ahead}

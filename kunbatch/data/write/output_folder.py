@@ -87,7 +87,7 @@ class OutputFolder:
         return signatures
 
     def listed(self) -> dict[str, LocalSignature]:
-        """Do as `written` does, but open no file. Data is then known to be foreign only by its name."""
+        """Return each output file's signature without opening it. Raise a UserError for data with any other name."""
         signatures = {}
         for path in sorted(self.folder.rglob("*")):
             parts = path.relative_to(self.folder).parts
