@@ -35,7 +35,10 @@ class Returns(NamedTuple):
 
 
 def refuse_long_label(label: Label) -> None:
-    """Refuse a label that spans several rows. Trading on it at every time would earn each row's return many times."""
+    """Refuse a label that spans several rows, or may do so. Trading it would earn each row's return many times."""
+    if label.stored_label:
+        message = f"--trade needs a label that is one row's return, and {label.name!r} {label.why_unknown}"
+        raise UserError(message, hint="write the label's formula in this config, with lead(), so that it is checked")
     rows = rows_spanned(label.node)
     if rows > 1:
         span = f"{rows:,} rows" if rows < ALL_ROWS else "all earlier rows"

@@ -124,6 +124,7 @@ def test_a_label_from_another_output_has_an_unknown_look_ahead(written, reports)
     report = reports.json()
     assert report["labels"][0]["reach"] == 0
     assert_says(report["warnings"][0], "reads 'y', a label of another output", "--lag")
+    assert_says(reports.refusal("--trade", "z"), "one row's return", "reads 'y'", "in this config")
 
 
 def test_a_universe_is_the_same_whether_the_others_are_written_or_not(project, reports, market, any_engine):
