@@ -21,13 +21,21 @@ from kill_runs import kill_runs
 from kunbatch.data.storage.parquet_file import RowGroupRun
 from kunbatch.runtime.executor import KernelExecutor
 
-# Waits in its first chunk until its input is closed.
+# Waits in its first chunk until its input is closed. It returns to Python now and then, as a run does between kernels.
+# Python would not notice a signal that came just before one endless wait.
 PAUSED = """
-import os
+import select
 from kunbatch import cli
 from kunbatch.runtime import executor
 compute = executor.KernelExecutor.step
-executor.KernelExecutor.step = lambda *args: (print(flush=True), os.read(0, 1), compute(*args))[-1]
+
+def wait_then_compute(*args):
+    print(flush=True)
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
+    return compute(*args)
+
+executor.KernelExecutor.step = wait_then_compute
 cli.main()
 """
 # Waits after compiling, with an NVRTC that leaves the handlers as 12.9 and 13.0 do, whichever is installed.
