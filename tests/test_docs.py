@@ -224,6 +224,17 @@ OTHER_CODE = re.compile(
 )
 
 
+SYNTAX_PAGES = {"alpha101": "libraries.md", "qlib": "libraries.md", "gtja": "alpha191.md", "alphagen": "alphagen.md"}
+
+
+def syntax_of(formula, page):
+    """Return the syntax of a formula on a page. A page's own syntax is the one whose names start with a capital."""
+    if page == "libraries.md":
+        return "qlib" if formula[0].isupper() else "alpha101"
+    own = [syntax for syntax, own_page in SYNTAX_PAGES.items() if own_page == page]
+    return own[0] if own and re.search("[A-Z]", formula) else "kunbatch"
+
+
 @pytest.mark.slow
 def test_the_formulas_in_the_text():
     bars, count = pa.concat_tables(table for _, table in market(5, 40)), 0
@@ -234,8 +245,7 @@ def test_the_formulas_in_the_text():
                 formula = next((template for key, template in SETTINGS.items() if re.search(key, span)), "{}").format(
                     formula
                 )
-                is_pasted = page.name == "libraries.md"
-                syntax = "kunbatch" if not is_pasted else "qlib" if span[0].isupper() else "alpha101"
+                syntax = syntax_of(span, page.name)
                 result = kunbatch.compute(bars, labels={"it": formula}, engine="polars", syntax=syntax, **STAND_INS)
                 assert result["it"].null_count < len(bars) or span in ("1 / 0", "log(0)"), span
                 count += 1
@@ -270,9 +280,9 @@ def test_the_manual_names_the_public_surface():
     methods = [name for name in vars(kunbatch.Market) if not name.startswith("_")]
     assert not absent(methods + [field.name for field in fields(FormulaScore)], "market.md")
     assert not absent(get_type_hints(kunbatch.compute)["keys"].__args__[0].__annotations__, "python.md")
-    assert not absent(
-        [*libraries(), *(entry.name for s in SYNTAXES[1:] for entry in members(f"{s}-syntax"))], "libraries.md"
-    )
+    assert not absent(libraries(), "libraries.md")
+    for syntax in SYNTAXES[1:]:
+        assert not absent([entry.name for entry in members(f"{syntax}-syntax")], SYNTAX_PAGES[syntax])
     assert not absent([field.name for field in fields(Summary)], "commands.md")
     assert not absent([field.name for field in fields(JoinSettings)], "joins.md")
     assert not absent([field.name for field in fields(Match)], "commands.md")

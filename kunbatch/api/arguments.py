@@ -52,7 +52,7 @@ class ConfigKeys(_InputKeys, total=False):
     params: Mapping[str, float | str]
     include: Sequence[AnyPath]
     select: Sequence[str]
-    syntax: Literal["kunbatch", "alpha101", "qlib"]
+    syntax: Literal["kunbatch", "alpha101", "qlib", "gtja", "alphagen"]
     universe: str
     post: str
     gaps: Literal["missing", "skip"]

@@ -40,7 +40,7 @@ _SECTIONS = {role.value: role for role in Role if role.value}
 # The top-level keys that both a config and a library may have.
 KEYS = ("syntax", *_SECTIONS)
 # The first syntax is the default.
-SYNTAXES = ("kunbatch", "alpha101", "qlib")
+SYNTAXES = ("kunbatch", "alpha101", "qlib", "gtja", "alphagen")
 SYNTAX = choice(*SYNTAXES)
 # The keys of a definition that is written as a mapping, each with the help that editors show.
 PARTS = {

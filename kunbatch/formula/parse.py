@@ -136,10 +136,11 @@ class _Lexer(Lexer):
     """The lexer that Lark calls. Lark's own lexer counts lines and columns, and is several times as slow."""
 
     flags = re.IGNORECASE
+    tokens = _TOKENS
 
     def __init__(self, _configuration: object) -> None:
         # The look-ahead passes over a space without trying every pattern on it.
-        self._pattern = re.compile(rf"(?=\S)(?:{_TOKENS})", re.VERBOSE | self.flags)
+        self._pattern = re.compile(rf"(?=\S)(?:{self.tokens})", re.VERBOSE | self.flags)
 
     def lex(self, formula: str) -> Iterator[Token]:  # type: ignore[override]
         for match in self._pattern.finditer(formula):
@@ -158,6 +159,15 @@ class _QlibLexer(_Lexer):
     flags = re.NOFLAG
 
 
+class _AlphaGenLexer(_Lexer):
+    """A lexer that reads a window such as 20d as the number 20."""
+
+    tokens = _TOKENS.replace("[0-9]+ )? )", r"[0-9]+ )? ) (?: d\b )?")
+
+
+_LEXERS: dict[str | None, type[_Lexer]] = {"qlib": _QlibLexer, "alphagen": _AlphaGenLexer}
+
+
 def _sign(token: _Token, *args: Term) -> Term:
     text = token.match[0]
     return Term(Form.SIGN, _SPELLINGS.get(text, text.lower()), token.match.span(), args)
@@ -168,7 +178,7 @@ class _TermBuilder(Transformer[Token, Term]):
 
     def leaf(self, children: list[_Token]) -> Term:
         [token] = children
-        text = token.match[0]
+        text = token.match[token.type]
         text = text[1:-1] if token.type == "STRING" else text.removeprefix("$")
         return Term(_FORMS[token.type], text, token.match.span())
 
@@ -225,7 +235,7 @@ def parse(text: Text, syntax: str | None = None) -> Term:
     if len(text.value) > limits.FORMULA_DEPTH and _bracket_depth(text.value) > limits.FORMULA_DEPTH:
         raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.span)
     try:
-        return _parser(_QlibLexer if syntax == "qlib" else _Lexer)(text.value)
+        return _parser(_LEXERS.get(syntax, _Lexer))(text.value)
     except UnexpectedToken as error:
         token: Any = error.token
         if token.type == "$END":

@@ -36,7 +36,10 @@ def read(text):
 
 def read_formula(data):
     formula = data[1:].replace(b"\n", b" ").replace(b"'", b"''")
-    syntax, role = SYNTAXES[sum(data[:1]) % 3].encode(), [b"factors", b"labels"][sum(data[:1]) // 3 % 2]
+    syntax, role = (
+        SYNTAXES[sum(data[:1]) % len(SYNTAXES)].encode(),
+        [b"factors", b"labels"][sum(data[:1]) // len(SYNTAXES) % 2],
+    )
     read(b"syntax: %b\n%b:\n  f: '%b'\n" % (syntax, role, formula))
 
 

@@ -1,0 +1,3 @@
+description: AlphaGen's expressions.
+let:
+  Constant(x): x
