@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.ir.window_kernel import WEIGHTED, WindowKernelSpec
 from kunbatch.ops.views.cross_section import COLLINEAR_DIGITS, COLLINEAR_SHARE
+from kunbatch.ops.views.weighted import COLLINEAR_NOISE, LEAST_VARIATION, LEAST_WEIGHT
 
 HEADER_NAME = "chunk.h"
 # A kernel's argument: an array that holds one Chunk struct.
@@ -33,7 +35,8 @@ WAVELET_ARRAYS = 12
 
 # A long window is merged from blocks of this many rows (scan.h).
 SCAN_BLOCK = 16
-# Each block of each symbol stores this many summaries, and a summary has at most this many float64 fields.
+# Each block of each symbol stores this many summaries, and a summary has this many float64 fields unless
+# `summary_fields` says otherwise.
 SUMMARIES_PER_BLOCK = 2
 SUMMARY_FIELDS = 10
 
@@ -82,9 +85,21 @@ CONSTANTS: dict[str, int | float] = {
     "SCORE_LANES": SCORE_LANES,
     "COLLINEAR_SHARE": COLLINEAR_SHARE,
     "COLLINEAR_DIGITS": COLLINEAR_DIGITS,
+    "COLLINEAR_NOISE": COLLINEAR_NOISE,
+    "LEAST_WEIGHT": LEAST_WEIGHT,
+    "LEAST_VARIATION": LEAST_VARIATION,
 }
 
 _NUMPY_TYPES: dict[str, type[np.number]] = {"int": np.int32, "long long": np.int64, "double": np.float64}
+
+
+def summary_fields(spec: WindowKernelSpec) -> int:
+    """Return the number of float64 fields that each stored summary of a long window has room for."""
+    if spec.accumulator != WEIGHTED:
+        return SUMMARY_FIELDS
+    # Each series has a centre and a sum, and each pair a sum of products. Four more hold the weights and the count.
+    series = spec.capacity
+    return 2 * series + series * (series + 1) // 2 + 4
 
 
 class ScanPhase(IntEnum):

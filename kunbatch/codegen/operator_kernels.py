@@ -74,7 +74,7 @@ _SCAN_KERNEL = """\
 FN void work(const Chunk& chunk, int symbol, int step, int) {{
   const WindowNumbers n(chunk, {first_number});
   const Stretch stretch(chunk, symbol, step, n.length);
-  scan<{summary}>(stretch, [&](const auto& sums, const WindowEnd& at) {{
+  scan<{summary}>(stretch, n.decay, [&](const auto& sums, const WindowEnd& at) {{
     at.keep(0, n.min_periods, n.setting, [&](const Window& w) {{ return sums.{result}(w); }});
   }}, {panels});
 }}
@@ -267,7 +267,8 @@ def _window_numbers(node: Node) -> list[float]:
         for number, variant in enumerate(_variants(node))
         if variant.accumulator == spec.accumulator and variant.capacity >= spec.capacity
     )
-    return [node.window_length, node.min_periods, spec.constant, variant, spec.sums_in_float64(node.window_length)]
+    length = node.window_length
+    return [length, node.min_periods, spec.constant, variant, spec.sums_in_float64(length), spec.decay]
 
 
 def _window_sources(node: Node, precision: str) -> list[str]:
@@ -287,7 +288,7 @@ def _window_sources(node: Node, precision: str) -> list[str]:
 
 
 def _walk(node: Node, precision: str) -> str:
-    names = "xy"[: len(node.args)]
+    names = [f"x{number}" for number in range(len(node.args))]
     parameters = ", ".join(f"Stored {name}" for name in names)
     panels = ", ".join(str(number) for number in range(1, 1 + len(names)))
     cases = []

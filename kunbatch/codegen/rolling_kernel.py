@@ -30,8 +30,8 @@ class _Progress(NamedTuple):
 
 
 _START = _Progress(0, 0)
-# An accumulator's C++ class template, and the series that it accumulates.
-_AccumulatorKey = tuple[str | None, tuple[Node, ...]]
+# An accumulator's C++ class template with its decay, and the series that it accumulates.
+_AccumulatorKey = tuple[tuple[str | None, float], tuple[Node, ...]]
 # More accumulators than this, with their counts and their rows, would not fit in the registers.
 _MAX_WALK_ACCUMULATORS = 4
 
@@ -46,7 +46,8 @@ class _Accumulator:
     number_type: str
     # The series that it accumulates.
     args: tuple[Node, ...]
-    # The number of values that it keeps, for quantiles.
+    # `WindowKernelSpec` explains these two.
+    decay: float
     capacity: int = 0
     # The length of the longest window that reads it.
     rows: int = 0
@@ -76,7 +77,7 @@ def _join_walk(node: Node, walks: list[set[_AccumulatorKey]], first: int) -> int
 
     The best walk already has the accumulator. The next best has room for it, and reads the most of its series.
     """
-    key = node.window_kernel.accumulator, node.args
+    key = node.window_kernel.shared_sums, node.args
 
     def shared_work(index: int) -> tuple[bool, int]:
         series = {arg for _, args in walks[index] for arg in args}
@@ -122,8 +123,8 @@ class WalkWriter(TermWriter):
         self._window_rows = window_rows
         # For each series, the name of the C++ function that reads it at a given age.
         self._readers: dict[Node, str] = {}
-        # The accumulators of the current walk, by template, number type and series.
-        self._accumulators: dict[tuple[str, str, tuple[Node, ...]], _Accumulator] = {}
+        # The accumulators of the current walk, by template, number type, series and decay.
+        self._accumulators: dict[tuple[str, str, tuple[Node, ...], float], _Accumulator] = {}
         # Maps a window's series to the C++ variable that holds their newest present values. Sums are centred on those
         # values.
         self._newest: dict[tuple[Node, ...], str] = {}
@@ -192,9 +193,9 @@ class WalkWriter(TermWriter):
         body.append(f"return only_if(history > real(age), {names[series]});")
         return "\n    ".join(["[=, history = at.history](int age) {", *body]) + "\n  }"
 
-    def _accumulator(self, node: Node, template: str, *, wide: bool = False) -> _Accumulator:
+    def _accumulator(self, node: Node, template: str, *, wide: bool = False, decay: float = 1) -> _Accumulator:
         """Return the current walk's accumulator of this template over the node's series, creating it if necessary."""
-        key = template, "wide" if wide else "real", node.args
+        key = template, "wide" if wide else "real", node.args, decay
         name = f"a{len(self.lines)}_{len(self._accumulators)}"
         return self._accumulators.setdefault(key, _Accumulator(name, *key))
 
@@ -204,7 +205,7 @@ class WalkWriter(TermWriter):
         if spec.accumulator is None:
             return self._accumulator(node, "Count")
         wide = self._plan.precision == "float32" and spec.sums_in_float64(node.window_length)
-        return self._accumulator(node, spec.accumulator, wide=wide)
+        return self._accumulator(node, spec.accumulator, wide=wide, decay=spec.decay)
 
     def _is_full(self, node: Node) -> bool:
         """Return whether a window's result is used only where all its rows are present."""
@@ -229,14 +230,15 @@ class WalkWriter(TermWriter):
             lengths = [node.window_length for node in windows if node.args == args and not self._is_full(node)]
             bound = _loop_bound(max(lengths, default=1))
             readers = ", ".join(map(self._reader, args))
-            self._newest[args] = self._declare("Newest", "n", f"{{{self.is_used}, {bound}, {readers}}}")
+            self._newest[args] = self._declare(f"Newest<{len(args)}>", "n", f"{{{self.is_used}, {bound}, {readers}}}")
 
         for accumulator in self._accumulators.values():
-            members = "xy"[: len(accumulator.args)]
-            newest = ", ".join(f"{self._newest[accumulator.args]}.{member}" for member in members)
             capacity = f", {accumulator.capacity}" if accumulator.capacity else ""
             cpp_type = f"{accumulator.template}<{accumulator.number_type}{capacity}>"
-            self.lines.append(f"{cpp_type} {accumulator.name}({newest});")
+            empty = f"{self._newest[accumulator.args]}.start<{cpp_type}>()"
+            if accumulator.decay != 1:
+                empty = f"with_decay({empty}, {accumulator.decay!r})"
+            self.lines.append(f"auto {accumulator.name} = {empty};")
 
     def _continue_walk(self, start: int, end: int) -> None:
         """Write the loop that adds the rows with ages from `start` up to `end` to the accumulators that use them."""

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.codegen.expressions import literal
+from kunbatch.codegen.interface import summary_fields
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
-from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
+from kunbatch.ir.window_kernel import WEIGHTED, Sums, WindowKernelSpec
 from kunbatch.passes.fusion import Group, KernelKind
 from kunbatch.passes.share_regressions import is_shared_regression
 from kunbatch.plan import Kernel, Plan
@@ -62,7 +63,10 @@ def summary_type(specs: Sequence[WindowKernelSpec]) -> str:
     """Return the C++ type of the partial results that serve these long windows, which have one accumulator."""
     highest_power = max(_HIGHEST_POWER[spec.sums] for spec in specs)
     reads_ages = "true" if any(spec.reads_ages for spec in specs) else "false"
-    return f"Summary<{specs[0].accumulator}<wide>, {highest_power}, {reads_ages}>"
+    first = specs[0]
+    if first.accumulator == WEIGHTED:
+        return f"Summary<{WEIGHTED}<wide, {first.capacity}>, 2, false, {summary_fields(first)}>"
+    return f"Summary<{first.accumulator}<wide>, {highest_power}, {reads_ages}>"
 
 
 class _GroupWriter:
@@ -155,7 +159,7 @@ class _GroupWriter:
         return [
             f"const Stretch stretch(chunk, symbol, step, {length});",
             f"using S = {summary_type([node.window_kernel for node in group])};",
-            "scan<S>(stretch, [&](const auto& sums, const WindowEnd& at) {",
+            f"scan<S>(stretch, {first.window_kernel.decay!r}, [&](const auto& sums, const WindowEnd& at) {{",
             *results,
             f"}}, {panels});",
         ]

@@ -15,6 +15,7 @@ from kunbatch.formula.parse import Term
 from kunbatch.ir.nodes import Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops.declare import takes_min_periods
+from kunbatch.ops.recursive import ema
 
 
 class TermError(UserError):
@@ -31,6 +32,8 @@ def blame(error: UserError, term: Term, operator: str) -> TermError:
 
 
 def _describe_parameter(parameter: Parameter) -> str:
+    if parameter.is_extra:
+        return f"{parameter.name}={parameter.name[0]}"
     if parameter.default is None:
         return f"{parameter.name}1, ..." if parameter.repeats else parameter.name
     # An infinite default means no limit. A formula has no way to write infinity.
@@ -102,25 +105,41 @@ class Parameters:
     # The names of the parameters that a formula can pass by position, and of those among them that it may omit.
     names: tuple[str, ...]
     optional: tuple[str, ...]
-    # The keyword arguments that the operator accepts because of its kind.
+    # The keyword arguments that the operator accepts because of its kind, and its extra parameters.
     by_name_only: tuple[str, ...]
     usage: str
 
 
 def _parameters(op: Op, declared: Sequence[Parameter]) -> Parameters:
-    written = _written(declared)
+    written = [parameter for parameter in _written(declared) if not parameter.is_extra]
     usage = signature(op)
     by_name_only: tuple[str, ...] = ("min_periods",) if takes_min_periods(op) else ()
     if op.kind is Kind.CROSS_SECTION:
         usage += ", and pass by= and min_count= by name"
         by_name_only = ("by", "min_count")
+    if extras := tuple(parameter.name for parameter in declared if parameter.is_extra):
+        usage += f", with {extras[0]}= named or left out"
     return Parameters(
         declared=tuple((parameter, parameter.type.is_series) for parameter in declared),
         names=tuple(parameter.name for parameter in written),
         optional=tuple(parameter.name for parameter in written if parameter.default is not None),
-        by_name_only=by_name_only,
+        by_name_only=by_name_only + extras,
         usage=usage,
     )
+
+
+# With halflife= in place of n, no second argument may come by position, as it would look like n.
+_EMA_BY_HALFLIFE = Parameters(
+    declared=(
+        (ema.parameters[0], True),
+        (Parameter("halflife", ParameterType.HALFLIFE), False),
+        (ema.parameters[2], False),
+    ),
+    names=("x",),
+    optional=(),
+    by_name_only=("halflife", "min_periods"),
+    usage="ema(x, n) or ema(x, halflife=h)",
+)
 
 
 @cache
@@ -131,17 +150,28 @@ def _fixed_parameters(op: Op) -> Parameters | None:
 
 def call_parameters(call: Term, op: Op) -> Parameters:
     """Return an operator's parameters for one call, with a repeating parameter expanded to x1, x2, and so on."""
+    if op is ema and _has_keyword(call, "halflife"):
+        return _EMA_BY_HALFLIFE
     if fixed := _fixed_parameters(op):
         return fixed
+    # The repeating parameter takes the positional arguments that no other required parameter needs.
+    others = [parameter.name for parameter in op.parameters if parameter.is_required and not parameter.repeats]
+    count = sum(arg.keyword is None for arg in call.args) - sum(not _has_keyword(call, name) for name in others)
+    fewest, most = op.spec.repeats
+    if count > most:
+        raise TermError(call, f"{call.text} takes at most {most} series x, and is given {count}", "use fewer series")
     expanded = []
     for parameter in op.parameters:
         if parameter.repeats:
-            # The repeating parameter takes every positional argument except the first.
-            positional = sum(arg.keyword is None for arg in call.args)
-            expanded += [replace(parameter, name=f"{parameter.name}{number}") for number in range(1, positional)]
+            numbers = range(1, 1 + max(count, fewest))
+            expanded += [replace(parameter, name=f"{parameter.name}{number}") for number in numbers]
         else:
             expanded.append(parameter)
     return _parameters(op, expanded)
+
+
+def _has_keyword(call: Term, name: str) -> bool:
+    return any(arg.keyword and arg.keyword.text.casefold() == name for arg in call.args)
 
 
 def match_operator(call: Term, op: Op, parameters: Parameters) -> Sequence[str]:

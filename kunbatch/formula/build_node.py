@@ -15,9 +15,10 @@ from kunbatch.formula.integers import COMPARISONS, IntegerComparer
 from kunbatch.formula.parse import Term
 from kunbatch.ir.nodes import Attribute, Node, Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
-from kunbatch.ops import calendar, cross_section, group_by, pointwise, rolling
+from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, rolling
 from kunbatch.ops.declare import MISSING, ZERO
 from kunbatch.ops.group_by import Chain, Groups
+from kunbatch.ops.halflife import ema_span
 from kunbatch.ops.inputs import ColumnFacts
 
 # Every call reads these, and in Python 3.11 a global is much quicker to read than a member of an enum.
@@ -147,6 +148,8 @@ class NodeBuilder:
         attributes: dict[str, Attribute] = {}
         for parameter, is_series in parameters.declared:
             value = values.get(parameter.name)
+            if value is None and parameter.is_extra:
+                continue
             try:
                 if value is None and is_series:
                     args.append(_default_series(parameter))
@@ -161,9 +164,12 @@ class NodeBuilder:
 
         if kind is _WINDOW:
             try:
-                attributes["min_count"] = self._min_periods(op, parameters, attributes, values.get("min_periods"))
+                min_periods = self._min_periods(parameters, int(attributes["n"]), values.get("min_periods"))
             except UserError as error:
                 raise blame(error, argument_term(call, op, "min_periods"), op.name) from None
+            attributes["min_count"] = max(min_periods, op.window.min_count(series=len(args), **attributes))
+        elif op is recursive.ema and "halflife" in attributes:
+            attributes["n"] = ema_span(float(attributes.pop("halflife")))
         elif kind is _CROSS_SECTION:
             _check_cross_section_arguments(op, call, attributes)
             return self._cross_section(op, args, attributes, call, values)
@@ -203,11 +209,8 @@ class NodeBuilder:
         """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""
         return math.ceil(self._coverage * int(as_attribute(length, ParameterType.LENGTH))) if self._coverage else 1
 
-    def _min_periods(
-        self, op: Op, parameters: Parameters, attributes: Mapping[str, Attribute], given: Value | None
-    ) -> int:
-        """Return the number of present values that a window requires. `given` is the call's min_periods=, if any."""
-        length = int(attributes["n"])
+    def _min_periods(self, parameters: Parameters, length: int, given: Value | None) -> int:
+        """Return the number of present values that a call requires. `given` is its min_periods=, if any."""
         min_periods = 0
         if "min_periods" in parameters.by_name_only:
             min_periods = math.ceil(self._coverage * length) if self._coverage else length
@@ -216,7 +219,7 @@ class NodeBuilder:
             if not 1 <= min_periods <= length:
                 hint = f"it must be from 1 to the window's length, {length}"
                 raise UserError(f"min_periods is {min_periods}", hint=hint)
-        return max(min_periods, op.window.min_count(**attributes))
+        return min_periods
 
     def _cross_section(
         self,

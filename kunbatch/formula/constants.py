@@ -39,7 +39,7 @@ _EXACT = {
 # A fraction whose denominator has this many bits is rounded to float64, so that folding stays fast.
 _MOST_BITS = 4096
 # The types of parameter, other than a quantile, whose argument is not rounded down.
-_FRACTIONAL = (ParameterType.NUMBER, ParameterType.SPAN)
+_FRACTIONAL = (ParameterType.NUMBER, ParameterType.SPAN, ParameterType.HALFLIFE)
 
 
 # Formulas repeat a few windows and constants, and Fraction parses text slowly.
@@ -112,6 +112,8 @@ def as_attribute(value: Value, parameter_type: ParameterType) -> int | float:
         if not 0 <= exact <= 1:
             raise UserError(f"the quantile {_shown(exact)} is outside [0, 1]", hint="the 80th percentile is 0.8")
         return float(exact)
+    if parameter_type is ParameterType.HALFLIFE and float(exact) <= 0:
+        raise UserError(f"a half-life of {_shown(exact)} is not above 0", hint="it counts rows, and may be fractional")
     whole = math.floor(exact)
     # Every other type accepts this range, and an int is much quicker to compare than a fraction.
     if not 1 <= whole <= limits.WINDOW:

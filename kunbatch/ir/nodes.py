@@ -171,7 +171,7 @@ class Node:
     def compile_time_arguments(self) -> dict[str, Any]:
         """The arguments that are not series, by name, in the order of the operator's parameters."""
         names = [parameter.name for parameter in self.op.parameters if not parameter.type.is_series]
-        return {name: self.attributes[name] for name in names}
+        return {name: self.attributes[name] for name in names if name in self.attributes}
 
     @property
     def look_back(self) -> int:
@@ -196,7 +196,7 @@ class Node:
     @property
     def window_kernel(self) -> WindowKernelSpec:
         """The C++ code and constants with which a kernel reduces this window."""
-        return self.op.window.kernel(**self.attributes)
+        return self.op.window.kernel(series=len(self.args), **self.attributes)
 
     @property
     def min_periods(self) -> int:
@@ -248,7 +248,8 @@ def describe(node: Node, depth: int = 4) -> str:
         operands = [_describe_operand(arg, depth - 1) for arg in node.args]
         return f" {symbol} ".join(operands) if len(operands) == 2 else f"{symbol} {operands[0]}"
     args = [describe(series, depth - 1) for series in node.series]
-    args += [f"{value:.12g}" for value in node.compile_time_arguments.values()]
+    for name, value in node.compile_time_arguments.items():
+        args.append(f"{name}={value:.12g}" if name == "halflife" else f"{value:.12g}")
     if node.kind is Kind.CROSS_SECTION and node.is_grouped:
         args.append(f"by={describe(node.group_start, depth - 1)}")
     return f"{node.op.name}({', '.join(args)})"

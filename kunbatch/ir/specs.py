@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar
 
 from kunbatch.ir.window_kernel import WindowKernelSpec
+
+# The most series that a window regresses on. The work for each row grows with the square of their number.
+MOST_REGRESSORS = 8
 
 
 class Kind(Enum):
@@ -42,6 +46,7 @@ class ParameterType(Enum):
     SIZE = "a size"
     SHARE = "a quantile"
     SPAN = "a span"
+    HALFLIFE = "a half-life"
     NUMBER = "a number"
 
     @property
@@ -55,10 +60,17 @@ class Parameter:
 
     name: str
     type: ParameterType
-    # None if the argument is required.
+    # None if the parameter has no default.
     default: float | None = None
     # Whether the parameter takes any number of arguments, like *args. Later parameters must then be passed by name.
     repeats: bool = False
+    # Whether the argument is passed only by name, and is no part of the node unless it is given. So adding such a
+    # parameter to an operator leaves the stored fingerprints of its calls as they were.
+    is_extra: bool = False
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.is_extra
 
 
 class Spec:
@@ -75,6 +87,8 @@ class Spec:
     bound_by: Kind | None = None
     # The operator binds variables in this many of its arguments, counting from the first.
     binds: int = 0
+    # The fewest and the most arguments of a parameter that repeats.
+    repeats: tuple[int, float] = (0, math.inf)
 
 
 @dataclass(frozen=True)
@@ -127,7 +141,8 @@ class ShiftSpec(Spec):
 class WindowSpec(Spec):
     """An operator that reduces a symbol's last `n` rows.
 
-    `kernel` and `min_count` are called with the node's attributes as keywords.
+    `kernel` and `min_count` are called with the node's attributes as keywords, and with `series`, the number of its
+    series.
     """
 
     kind = Kind.WINDOW
@@ -137,8 +152,9 @@ class WindowSpec(Spec):
     # If the attributes choose the accumulator: a set of kernel specs of which one can stand in for any choice, with
     # the smaller capacities first. The operator's precompiled kernel contains them all.
     variants: tuple[WindowKernelSpec, ...] = ()
-    # A window has at most two series, and now() and age() may appear in both.
-    binds: int = 2
+    # now() and age() may appear in all of a window's series.
+    binds: int = 1 + MOST_REGRESSORS
+    repeats: tuple[int, float] = (1, MOST_REGRESSORS)
 
 
 @dataclass(frozen=True)
@@ -170,6 +186,7 @@ class CrossSectionSpec(Spec):
     # Takes the compile-time arguments as keywords, and returns an error message if they contradict each other.
     check_arguments: Callable[..., str | None] | None
     leads: bool = False
+    repeats: tuple[int, float] = (0, math.inf)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from kunbatch.ops.declare import EQUAL, INTERNAL, Lag, Number, Share, Size, cross_section
-from kunbatch.ops.views.cross_section import CrossSections, least_squares, matrix
+from kunbatch.ops.views.cross_section import CrossSections, regress
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where
 
 if TYPE_CHECKING:
@@ -42,18 +40,18 @@ def bucket(groups: CrossSections, x: Series, n: Size) -> Estimate:
 
 
 @cross_section("demean")
-def demean(groups: CrossSections, x: Series) -> Estimate:
-    """x minus the mean of its group."""
-    return Estimate(groups.deviations(x), lambda: groups.range(x))
+def demean(groups: CrossSections, x: Series, weight: Weight | None = None) -> Estimate:
+    """x minus the mean of its group, which is weighted if a weight is given."""
+    return Estimate(groups.deviations(x, weight), lambda: groups.range(x))
 
 
 @cross_section("zscore", min_count=2)
-def zscore(groups: CrossSections, x: Series) -> Estimate:
-    """x minus the mean of its group, divided by the group's standard deviation (ddof 1). Missing if all members are
-    equal.
+def zscore(groups: CrossSections, x: Series, weight: Weight | None = None) -> Estimate:
+    """x minus the mean of its group, divided by the group's standard deviation (ddof 1). A weight applies to the mean
+    only. Missing if all members are equal.
     """
     deviation = _standard_deviation(groups, x)
-    value = groups.deviations(x) / deviation
+    value = groups.deviations(x, weight) / deviation
     return Estimate(value, lambda: (1 + value.abs()) * groups.range(x) / deviation)
 
 
@@ -88,29 +86,15 @@ def neutralize(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQ
     """The residual of a weighted least-squares regression of y on the series x. Each group has its own intercept, and
     all groups share the slopes. Collinear regressors are dropped. Without a weight, all members count equally.
     """
-    columns = [y, *x]
-    deviations = [groups.deviations(column, weight) for column in columns]
+    return regress(groups, [y, *x], weight).residuals
 
-    def term_size(deviation: Series) -> Series:
-        # The sums are centred on the member with the largest weight. That member's distance from the mean is at most
-        # `count` times the mean absolute deviation.
-        return deviation.abs() + groups.sum(deviation.abs() * weight) / groups.sum(weight) * groups.count
 
-    term_sizes = matrix([term_size(deviation) for deviation in deviations])
-    centred = matrix(deviations)
-    levels = matrix(columns)
-    weights = weight.to_numpy()
-
-    fitted = np.flatnonzero(np.isfinite(centred).all(axis=1) & (groups.count >= groups.min_count).to_numpy())
-    time_boundaries = np.flatnonzero(np.diff(groups.row.to_numpy()[fitted])) + 1
-    value = np.full(len(y), np.nan)
-    error = np.zeros(len(y))
-    with np.errstate(all="ignore"):
-        for bars in filter(len, np.split(fitted, time_boundaries)):
-            value[bars], error[bars] = least_squares(
-                centred[bars], levels[bars], term_sizes[bars], weights[bars], groups.epsilon
-            )
-    return Estimate(type(y)(value), lambda: type(y)(error))
+@cross_section("cs_ols_beta", for_whole_group=True, fewest_repeats=1)
+def cs_ols_beta(groups: CrossSections, y: Series, *x: Series, weight: Weight = EQUAL) -> Estimate:
+    """The slope of x1 in the regression of neutralize, which all groups share. If y is a return and x1 an exposure,
+    this is the factor's return. Missing if x1 is the same for all the members of each group.
+    """
+    return regress(groups, [y, *x], weight).first_slope
 
 
 @cross_section("cs_count", min_count=0, ulps=0, for_whole_group=True)

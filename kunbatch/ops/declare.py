@@ -35,13 +35,14 @@ from kunbatch.ir.specs import (
 from kunbatch.ir.window_kernel import WindowKernelSpec
 
 # The annotations for an operator's parameters. Each name below, and also `Series`, selects the `ParameterType` of the
-# same name.
+# same name. With `| None = None`, the parameter is an extra one (see `Parameter`).
 Length = int
 Lag = int
 Count = int
 Size = int
 Share = float
 Span = float
+Halflife = float
 Number = float
 if TYPE_CHECKING:
     from polars import Series
@@ -112,7 +113,7 @@ def window(
     """Declare a reduction of a symbol's last `n` rows.
 
     `kernel` and `min_count` are each a fixed value, or a function of the node's attributes. Shared code drops the rows
-    on which either series is missing, and applies `coverage` and `min_periods`, so the declaration does not have to.
+    on which any series is missing, and applies `coverage` and `min_periods`, so the declaration does not have to.
     `WindowSpec` explains `variants`.
     """
     spec = WindowSpec(
@@ -136,6 +137,7 @@ def cross_section(
     for_whole_group: bool = False,
     check_arguments: Callable[..., str | None] | None = None,
     leads: bool = False,
+    fewest_repeats: int = 0,
     ulps: int = 2,
     name: str | None = None,
     into: dict[str, Op] = OPERATORS,
@@ -152,6 +154,7 @@ def cross_section(
         for_whole_group=for_whole_group,
         check_arguments=check_arguments,
         leads=leads,
+        repeats=(fewest_repeats, math.inf),
     )
     return _declare(spec, name=name, into=into, ulps=ulps)
 
@@ -201,14 +204,16 @@ def _read_parameters(reference: Callable[..., Any], has_view: bool) -> tuple[Par
 
     parameters = []
     for parameter in declared:
-        if parameter.annotation not in _PARAMETER_TYPES:
+        type_name = str(parameter.annotation).removesuffix(" | None")
+        if type_name not in _PARAMETER_TYPES:
             raise TypeError(
                 f"{reference.__name__}: annotate the parameter {parameter.name!r} with one of "
                 f"{', '.join(_PARAMETER_TYPES)}, in a module that has `from __future__ import annotations`"
             )
         default = None if parameter.default is parameter.empty else parameter.default
         repeats = parameter.kind is parameter.VAR_POSITIONAL
-        parameters.append(Parameter(parameter.name, _PARAMETER_TYPES[parameter.annotation], default, repeats))
+        is_extra = parameter.default is None
+        parameters.append(Parameter(parameter.name, _PARAMETER_TYPES[type_name], default, repeats, is_extra))
     return tuple(parameters)
 
 
@@ -220,14 +225,16 @@ def takes_min_periods(op: Op) -> bool:
     if op.kind is not Kind.WINDOW:
         return False
     any_arguments = {parameter.name: 1 for parameter in op.parameters}
-    return op.window.min_count(**any_arguments) > 0
+    return op.window.min_count(series=1, **any_arguments) > 0
 
 
 def call_reference(node: Node, view: object, series: Sequence[Series]) -> Any:
     """Call a node's reference function with a view of the data and the values of the node's series."""
-    # Weights come last, and are passed by name because they may follow a parameter that repeats.
-    weight_names = [parameter.name for parameter in node.op.parameters if parameter.type is ParameterType.WEIGHT]
-    first_weight = len(series) - len(weight_names)
-    weights = dict(zip(weight_names, series[first_weight:], strict=True))
+    # A weight comes last, and is passed by name because it may follow a parameter that repeats.
+    declared = [parameter for parameter in node.op.parameters if parameter.type.is_series]
+    last = declared[-1] if declared else None
+    weights = {}
+    if last and last.type is ParameterType.WEIGHT and (not last.is_extra or len(series) == len(declared)):
+        *series, weights[last.name] = series
     assert node.op.reference is not None
-    return node.op.reference(view, *series[:first_weight], **weights, **node.compile_time_arguments)
+    return node.op.reference(view, *series, **weights, **node.compile_time_arguments)

@@ -5,7 +5,10 @@ In the references, a missing value is null. Arithmetic in polars propagates null
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from kunbatch.ops.declare import pointwise
 
@@ -153,6 +156,29 @@ def sqrt(x: Series) -> Series:
 def tanh(x: Series) -> Series:
     """The hyperbolic tangent of x."""
     return x.tanh()
+
+
+@pointwise("normal_cdf({0})", ulps=8)
+def norm_cdf(x: Series) -> Series:
+    """The probability that a standard normal variable is at most x."""
+    depth = x.abs().clip(upper_bound=40).to_numpy()
+    scaled = depth / math.sqrt(2)
+    # The rounding of `scaled` would cost the far tail three digits, so its effect on the exponent is found and undone.
+    # The square of a float32 is exact in float64.
+    depth_head, scaled_head = (values.astype(np.float32).astype(np.float64) for values in (depth, scaled))
+    excess = scaled_head**2 - depth_head**2 / 2
+    excess += (scaled - scaled_head) * (scaled + scaled_head) - (depth - depth_head) * (depth + depth_head) / 2
+    tail = type(x)(np.array([math.erfc(value) for value in scaled.tolist()]) / 2 * (1 + excess))
+    return _choose(x < 0, tail, 1 - tail)
+
+
+@pointwise("normal_quantile({0})", ulps=8)
+def norm_ppf(p: Series) -> Series:
+    """The x for which norm_cdf(x) is p. Missing unless p is above 0 and below 1."""
+    from statistics import NormalDist
+
+    inverse = NormalDist().inv_cdf
+    return type(p)(np.array([inverse(share) if 0 < share < 1 else math.nan for share in p.to_numpy().tolist()]))
 
 
 @pointwise("round_down({0})")

@@ -43,7 +43,8 @@ def _rows_since(histories: Histories, c: Series) -> Series:
 @recursive("ema", state_size=2, ulps=2)
 def ema(histories: Histories, x: Series, n: Span, min_periods: Size = 1) -> Estimate:
     """The exponential moving average of x, starting from its first present value. Alpha is 2 / (n + 1), and n may be
-    fractional. The result is missing until x has had min_periods present values.
+    fractional. With halflife=h in place of n, alpha is 1 - 0.5 ** (1 / h). The result is missing until x has had
+    min_periods present values.
     """
 
     def smoothed(series: Series) -> Series:

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from kunbatch.ir.specs import Kind
 from kunbatch.ir.window_kernel import Sums, WindowKernelSpec
-from kunbatch.ops.declare import Count, Lag, Length, Share, shift, variable, window
+from kunbatch.ops.declare import Count, Halflife, Lag, Length, Share, shift, variable, window
+from kunbatch.ops.halflife import or_weighted
+from kunbatch.ops.views import weighted
 from kunbatch.ops.views.error_bound import Estimate, as_correlation, only_where, times_two_to
 from kunbatch.ops.views.rolling import Windows
 
@@ -59,15 +62,19 @@ def ts_count(windows: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(windows.count)
 
 
-@window(WindowKernelSpec("Sum", "total", Sums.LINEAR))
-def ts_sum(windows: Windows, x: Series, n: Length) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Sum", "total", Sums.LINEAR)))
+def ts_sum(windows: Windows, x: Series, n: Length, halflife: Halflife | None = None) -> Estimate:
     """The sum of x over the last n rows."""
+    if halflife:
+        return weighted.evaluate(weighted.total, windows, x, halflife=halflife)
     return Estimate(windows.sum(x), lambda: windows.sum(x.abs()))
 
 
-@window(WindowKernelSpec("Moments", "mean", Sums.LINEAR))
-def ts_mean(windows: Windows, x: Series, n: Length) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Moments", "mean", Sums.LINEAR)))
+def ts_mean(windows: Windows, x: Series, n: Length, halflife: Halflife | None = None) -> Estimate:
     """The mean of x over the last n rows. If all the values are equal, it is exactly that value."""
+    if halflife:
+        return weighted.evaluate(weighted.mean, windows, x, halflife=halflife)
     centred = windows.centre(x)
     value = centred.weighted_mean(x.is_not_null().cast(float))
     return Estimate(value, lambda: windows.sum(centred.offsets.abs()) / windows.count)
@@ -189,24 +196,22 @@ def ts_median(windows: Windows, x: Series, n: Length) -> Estimate:
     return _quantile(windows, x, 0.5)
 
 
-@window(
-    lambda ddof, **_: WindowKernelSpec("Moments", "variance", Sums.SQUARES, constant=ddof),
-    min_count=lambda ddof, **_: ddof + 1,
-)
-def ts_var(windows: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Moments", "variance", Sums.SQUARES)), min_count=lambda ddof, **_: ddof + 1)
+def ts_var(windows: Windows, x: Series, n: Length, ddof: Count = 1, halflife: Halflife | None = None) -> Estimate:
     """The variance of x over the last n rows. It is exactly 0 if all the values are equal. Requires more than ddof
     values.
     """
+    if halflife:
+        return weighted.evaluate(partial(weighted.variance, ddof=ddof), windows, x, halflife=halflife)
     centred = windows.centre(x)
     return Estimate(centred.squares / (windows.count - ddof), lambda: centred.offset_squares / (windows.count - ddof))
 
 
-@window(
-    lambda ddof, **_: WindowKernelSpec("Moments", "deviation", Sums.SQUARES, constant=ddof),
-    min_count=lambda ddof, **_: ddof + 1,
-)
-def ts_std(windows: Windows, x: Series, n: Length, ddof: Count = 1) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Moments", "deviation", Sums.SQUARES)), min_count=lambda ddof, **_: ddof + 1)
+def ts_std(windows: Windows, x: Series, n: Length, ddof: Count = 1, halflife: Halflife | None = None) -> Estimate:
     """The standard deviation of x over the last n rows. Requires more than ddof values."""
+    if halflife:
+        return weighted.evaluate(partial(weighted.deviation, ddof=ddof), windows, x, halflife=halflife)
     centred = windows.centre(x)
     value = (centred.squares / (windows.count - ddof)).sqrt()
     return Estimate(value, lambda: value * centred.condition)
@@ -240,9 +245,11 @@ def ts_kurt(windows: Windows, x: Series, n: Length) -> Estimate:
     return Estimate(value, lambda: 64 * centred.standard_moment(centred.offsets, 4))
 
 
-@window(WindowKernelSpec("Comoments", "covariance", Sums.SQUARES), min_count=2)
-def ts_cov(windows: Windows, x: Series, y: Series, n: Length) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Comoments", "covariance", Sums.SQUARES)), min_count=2)
+def ts_cov(windows: Windows, x: Series, y: Series, n: Length, halflife: Halflife | None = None) -> Estimate:
     """The covariance (ddof 1) of x and y over the last n rows, using the rows where both are present."""
+    if halflife:
+        return weighted.evaluate(weighted.covariance, windows, x, y, halflife=halflife)
     a, b = windows.centre(x), windows.centre(y)
 
     def scale() -> Series:
@@ -252,19 +259,23 @@ def ts_cov(windows: Windows, x: Series, y: Series, n: Length) -> Estimate:
     return Estimate(a.products(b) / (windows.count - 1), lambda: scale() / (windows.count - 1))
 
 
-@window(WindowKernelSpec("Comoments", "correlation", Sums.SQUARES), min_count=2)
-def ts_corr(windows: Windows, x: Series, y: Series, n: Length) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Comoments", "correlation", Sums.SQUARES)), min_count=2)
+def ts_corr(windows: Windows, x: Series, y: Series, n: Length, halflife: Halflife | None = None) -> Estimate:
     """The Pearson correlation of x and y over the last n rows, in [-1, 1]. With only two pairs of values, it is exactly
     1 or -1. Missing if x or y is constant over the window.
     """
+    if halflife:
+        return weighted.evaluate(weighted.correlation, windows, x, y, halflife=halflife)
     a, b = windows.centre(x), windows.centre(y)
     value = as_correlation(a.products(b) / (a.squares.sqrt() * b.squares.sqrt()), windows.count)
     return Estimate(value, lambda: a.condition + b.condition)
 
 
-@window(WindowKernelSpec("Comoments", "beta", Sums.SQUARES), min_count=2)
-def ts_beta(windows: Windows, y: Series, x: Series, n: Length) -> Estimate:
+@window(or_weighted(WindowKernelSpec("Comoments", "beta", Sums.SQUARES)), min_count=2)
+def ts_beta(windows: Windows, y: Series, x: Series, n: Length, halflife: Halflife | None = None) -> Estimate:
     """The least-squares slope of y on x over the last n rows. Missing if x is constant over the window."""
+    if halflife:
+        return weighted.evaluate(weighted.beta, windows, y, x, halflife=halflife)
     a, b = windows.centre(y), windows.centre(x)
     return Estimate(
         a.products(b) / b.squares, lambda: (a.condition + b.condition) * a.squares.sqrt() / b.squares.sqrt()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -169,7 +170,7 @@ def _shareable_work(node: Node) -> Sequence[object]:
     """Return a key for each scan, walk or sort that a node needs. Nodes with the same key can share that work."""
     if is_long_window(node):
         kernel = node.window_kernel
-        return [] if kernel.sorting_class else [(kernel.accumulator, node.args, node.window_length)]
+        return [] if kernel.sorting_class else [(kernel.shared_sums, node.args, node.window_length)]
     if node.kind is Kind.WINDOW:
         return walked_inputs(node)
     if node.kind is Kind.CROSS_SECTION:
@@ -212,8 +213,10 @@ def _cost(node: Node, accumulators: set[object]) -> int:
     if node.kind is not Kind.WINDOW:
         # Only the transcendental functions, such as log and exp, have a non-zero `ulps`.
         return _TRANSCENDENTAL_COST if node.op.ulps else 1
-    key = node.window_kernel.accumulator, node.args
+    key = node.window_kernel.shared_sums, node.args
     if key in accumulators:
         return _WINDOW_COST
     accumulators.add(key)
-    return _WINDOW_COST + _ACCUMULATOR_COST + len(per_row_terms(node.args))
+    # An accumulator has a sum for each pair of its series.
+    pairs = math.comb(len(node.args), 2)
+    return _WINDOW_COST + _ACCUMULATOR_COST * max(1, pairs) + len(per_row_terms(node.args))

@@ -62,7 +62,7 @@ def _reduce(
     ages = np.arange(width - 1, -1, -1)
     history = pl.Series(block.history[cells], dtype=pl.Float64)
     # The counts are not known yet. Until they are, `history` stands in for them, because it has the same length.
-    windows = Windows(width, *_layout(len(cells), width), count=history, history=history)
+    windows = Windows(width, *_layout(len(cells), width), count=history, history=history, epsilon=block.epsilon)
 
     rows: dict[Node, pl.Series] = {}
     for term in terms:

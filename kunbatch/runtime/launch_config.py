@@ -17,7 +17,6 @@ from kunbatch.codegen.interface import (
     SCORE_LANES,
     SCORE_SUMS,
     SUMMARIES_PER_BLOCK,
-    SUMMARY_FIELDS,
     TALLY_BYTES_PER_VALUE,
     TALLY_FIXED_BYTES,
     TILE,
@@ -25,8 +24,10 @@ from kunbatch.codegen.interface import (
     WAVELET_ARRAYS,
     WORK_VALUE_BYTES,
     ScanPhase,
+    summary_fields,
 )
 from kunbatch.codegen.layout import padded
+from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
 from kunbatch.plan import Kernel, Plan
 from kunbatch.runtime.device import ThreadBlock
@@ -38,8 +39,6 @@ LaunchFields = dict[str, int]
 COPY_THREAD_BLOCK = ThreadBlock(256)
 # Several thread blocks per row keep a device busy on a short chunk.
 _MAX_THREAD_BLOCKS_PER_ROW = 4
-# The scratch memory for the float64 summaries of one block of rows of one tile.
-_SCAN_BLOCK_BYTES = SUMMARIES_PER_BLOCK * SUMMARY_FIELDS * 8 * TILE
 # The scorer's work arrays: one to count in, and the new ranks of the factor and of the label.
 _SCORE_ARRAYS = 3
 # A stretch is a run of one symbol's rows that are sorted together. It has at least this many rows, and is also at least
@@ -130,8 +129,8 @@ def launches(plan: Plan, kernel: Kernel, extent: ChunkExtent, scratch: int) -> I
         case KernelKind.TIMES:
             yield {"items": extent.rows, "tasks": len(kernel.groups), **_cross_section_arrays(kernel, extent.symbols)}
         case KernelKind.BLOCKS:
-            for task, length in enumerate(_window_lengths(kernel)):
-                for fields in _scan_launches(length, extent, scratch):
+            for task, (window, *_) in enumerate(kernel.groups):
+                for fields in _scan_launches(window, extent, scratch):
                     yield {"first_task": task, "tasks": 1, **fields}
         case KernelKind.STRETCHES:
             for task, length in enumerate(_window_lengths(kernel)):
@@ -178,10 +177,16 @@ def _scan_blocks(length: int, extent: ChunkExtent) -> range:
     return range(first, math.ceil((extent.rows + min(length, extent.anchor)) / SCAN_BLOCK))
 
 
-def _scan_launches(length: int, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
+def _scan_tile_bytes(window: Node, extent: ChunkExtent) -> int:
+    """Return the bytes of scratch memory for a long window's float64 summaries of one tile."""
+    summaries = len(_scan_blocks(window.window_length, extent)) * SUMMARIES_PER_BLOCK
+    return summaries * summary_fields(window.window_kernel) * 8 * TILE
+
+
+def _scan_launches(window: Node, extent: ChunkExtent, scratch: int) -> Iterator[LaunchFields]:
     """Yield every phase of a long window, for as many tiles at a time as fit in the scratch memory."""
-    blocks = _scan_blocks(length, extent)
-    at_once = scratch // (len(blocks) * _SCAN_BLOCK_BYTES)
+    blocks = _scan_blocks(window.window_length, extent)
+    at_once = scratch // _scan_tile_bytes(window, extent)
     for first in range(0, extent.tiles, at_once):
         items = min(at_once, extent.tiles - first) * len(blocks)
         fields = {"first_tile": first, "first_step": blocks.start, "steps": len(blocks), "items": items}
@@ -207,7 +212,7 @@ def least_scratch(kernel: Kernel, extent: ChunkExtent) -> int:
         case KernelKind.TIMES:
             return _cross_section_arrays(kernel, extent.symbols)["thread_block_bytes"]
         case KernelKind.BLOCKS:
-            return len(_scan_blocks(max(_window_lengths(kernel)), extent)) * _SCAN_BLOCK_BYTES
+            return max(_scan_tile_bytes(window, extent) for window, *_ in kernel.groups)
         case KernelKind.STRETCHES:
             return _wavelet_arrays(max(_window_lengths(kernel)), extent)["thread_block_bytes"]
     return 0

@@ -22,14 +22,14 @@ COLUMNS = ["close", "volume", "signed", "wild"]
 
 def arity(op):
     """Return the number of series that an operator requires."""
-    return sum(parameter.type is ParameterType.SERIES and parameter.default is None for parameter in op.parameters)
+    return sum(parameter.type is ParameterType.SERIES and parameter.is_required for parameter in op.parameters)
 
 
 def call(op, series, n=5, q=0.8, min_periods=None, **named):
     """Return the text of a call to an operator. `n` and `q` fill its required compile-time parameters."""
     if op.symbol:
         return f"({f' {op.symbol} '.join(series)})" if len(series) == 2 else f"({op.symbol} {series[0]})"
-    required = [parameter for parameter in op.parameters if parameter.default is None and not parameter.type.is_series]
+    required = [parameter for parameter in op.parameters if parameter.is_required and not parameter.type.is_series]
     compile_time_arguments = [
         {"lo": q / 2}.get(parameter.name, q) if parameter.type is ParameterType.SHARE else n for parameter in required
     ]
@@ -48,6 +48,10 @@ EVERY_OPERATOR = [
     ),
     *(call(op, ["wild", "close"][: arity(op)], by=by) for op in SECTIONS for by in (None, "sector >> top(volume, 9)")),
     "neutralize(close, signed, volume, by=bucket(wild, 2), weight=volume)",
+    "cs_ols_beta(close, signed, volume, by=sector, weight=volume)",
+    "zscore(wild, weight=volume)",
+    "ts_corr(close, signed, 70, halflife=9, min_periods=2)",
+    "ts_ols_resid(close, signed, volume, 12, halflife=4, min_periods=2)",
     "recur(tanh(prev()) + signed, close)",
 ]
 
@@ -97,7 +101,7 @@ class Draw:
         rng = self.rng
         count = arity(op)
         if any(parameter.repeats for parameter in op.parameters):
-            count += rng.choice([-1, 0, 0, 2])
+            count += rng.choice([op.spec.repeats[0] - 1, 0, 0, 2])
         if op.kind is Kind.POINTWISE:
             binders = [inside] * count
         else:
@@ -106,7 +110,7 @@ class Draw:
         optional = {
             parameter.name: self.sometimes(lambda parameter=parameter: self.option(parameter, depth - 1))
             for parameter in op.parameters
-            if parameter.default is not None and parameter.name != "min_periods"
+            if not parameter.is_required and parameter.name != "min_periods"
         }
         if op.kind is Kind.CROSS_SECTION:
             optional |= {"by": self.sometimes(lambda: self.chain(depth - 1)), "min_count": rng.choice([None, None, 3])}
@@ -118,6 +122,8 @@ class Draw:
             formula = self.formula(depth)
             # An optional series that is not a weight is a condition, such as `reset`.
             return f"{formula} > 1" if parameter.type is ParameterType.SERIES else formula
+        if parameter.type is ParameterType.HALFLIFE:
+            return self.rng.choice([0.7, 3, 40])
         return self.rng.choice([0.05, 0.3, 2] if parameter.type is ParameterType.NUMBER else [1, 2, 4])
 
     def step(self, op, depth=1):

@@ -1,7 +1,7 @@
 // Reads and writes one cell (a row of a symbol) of a chunk's columns, panels and outputs.
 #pragma once
+#include "normal.h"
 #include "patch.h"
-#include "pointwise.h"
 
 // Reads a panel by age: 0 is the cell's own row, 1 is the row before it, and so on.
 struct Stored {

@@ -130,23 +130,36 @@ FN void scale(CrossSection s, Result out, double a) {
   members.write(out, x, [&](int m, int group) { return x[m] / sums[group] * a; });
 }
 
-FN const double* standard_deviations(Members& members, const Deviations& x) {
+// Returns each group's standard deviation, from a term whose plain mean in the group is 0.
+template <class Term> FN const double* standard_deviations(Members& members, const Term& x) {
   return members.sum(
       members.arena, [&](int m, int group) { return x(m, group) * x(m, group); },
       [&](double squares, int group) { return square_root(squares / (members.members(group) - 1)); });
 }
 
+// Returns each group's plain standard deviation, from deviations about a weighted mean.
+FN const double* recentred_deviations(Members& members, const Deviations& x) {
+  const auto mean = [&](double total, int group) { return total / members.members(group); };
+  const double* means = members.sum(members.arena, x, mean);
+  return standard_deviations(members, [&](int m, int group) { return x(m, group) - means[group]; });
+}
+
+// Returns the first series' deviations from its means, which are weighted by the second series if there is one.
+FN Deviations from_weighted_means(const CrossSection& s, Members& members) {
+  const Values values = members.load(s.series[0]);
+  const Weights weights = s.series_count > 1 ? Weights(members, s.series[1]) : Weights();
+  return Deviations(members, members.arena, values, weights);
+}
+
 FN void cs_mean(CrossSection s, Result out) {
   Members members = s.members();
-  const Values values = members.load(s.series[0]);
-  const Weights weights(members, s.series[1]);
-  const Deviations x(members, members.arena, values, weights);
+  const Deviations x = from_weighted_means(s, members);
   members.write_groups(out, [&](int group) { return x.centres[group] + x.shifts[group]; });
 }
 
 FN void demean(CrossSection s, Result out) {
   Members members = s.members();
-  const Deviations x(members, s.series[0]);
+  const Deviations x = from_weighted_means(s, members);
   members.write(out, x.values, x);
 }
 
@@ -159,8 +172,8 @@ FN void cs_std(CrossSection s, Result out) {
 
 FN void zscore(CrossSection s, Result out) {
   Members members = s.members();
-  const Deviations x(members, s.series[0]);
-  const double* units = standard_deviations(members, x);
+  const Deviations x = from_weighted_means(s, members);
+  const double* units = s.series_count > 1 ? recentred_deviations(members, x) : standard_deviations(members, x);
   members.write(out, x.values, [&](int m, int group) {
     // Only values of float64 can be so small or large that `quotient` would round differently.
     const wide unit = units[group];
@@ -205,6 +218,10 @@ FN void neutralize_several(CrossSection s, Result out, int more, const int* numb
   }
 }
 FN void neutralize(CrossSection s, Result out) { neutralize_several(s, out, 0, nullptr); }
+
+FN void cs_ols_beta(CrossSection s, Result out) {
+  Regression(s, s.members(), out.min_count, true).write_first_slope(s.series[0], out);
+}
 
 // Writes each symbol's value from n times later. The bars of both times are in symbol order, so a binary search finds
 // the symbol.

@@ -45,13 +45,15 @@ struct WindowNumbers {
   // The case of the kernel's switch, and whether the sums must be float64 in either precision.
   int variant;
   bool in_float64;
+  double decay;
 
   FN WindowNumbers(const Chunk& chunk, int first)
       : length(int(chunk.operands[first].whole)),
         min_periods(int(chunk.operands[first + 1].whole)),
         setting(chunk.operands[first + 2].value),
         variant(int(chunk.operands[first + 3].whole)),
-        in_float64(chunk.operands[first + 4].whole) {}
+        in_float64(chunk.operands[first + 4].whole),
+        decay(chunk.operands[first + 5].value) {}
 };
 
 // A series' values at one age, as seen from each of COUNT consecutive cells. Growing one row older takes only one load,
@@ -88,8 +90,8 @@ FN void add_rows(int depth, Accumulator (&sums)[COUNT], Counter (&counters)[COUN
 template <class Accumulator, class... Panels>
 FN Accumulator empty_accumulator(const Cell& at, const WindowNumbers& n, Panels... panels) {
   const int depth = n.min_periods == n.length ? 1 : at.at_most(n.length);
-  const Newest newest(at.is_listed(), depth, at.panel(panels)...);
-  if constexpr (sizeof...(panels) == 1) return Accumulator(newest.x); else return Accumulator(newest.x, newest.y);
+  const Newest<sizeof...(panels)> newest(at.is_listed(), depth, at.panel(panels)...);
+  return with_decay(newest.template start<Accumulator>(), n.decay);
 }
 
 template <int... K> struct Offsets {};

@@ -20,4 +20,11 @@ template <class Mask> FN real truth(Mask holds, real a, real b) {
   return only_if(present(a) & present(b), or_zero(holds, real(1)));
 }
 
+// Returns the sum of squares up to which what remains of a regressor is dropped as collinear. So little is negligible
+// beside the regressor's sum of squares about its mean, or is only rounding error beside that about 0.
+template <class T> FN T collinear_below(T about_mean, T about_zero) {
+  constexpr double DIGITS = COLLINEAR_DIGITS * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
+  return COLLINEAR_SHARE * COLLINEAR_SHARE * about_mean + DIGITS * DIGITS * about_zero;
+}
+
 FN real sign_of(real x) { return select(x > 0, real(1), select(x < 0, real(-1), x)); }

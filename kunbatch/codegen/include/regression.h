@@ -7,11 +7,6 @@
 
 // The side of a regression that does not depend on the values of y: the members, their weights and the regressors.
 class Regression {
-  // A regressor is dropped as collinear if what remains of it is negligible beside its variation, or is only rounding
-  // error.
-  static constexpr double SHARE = COLLINEAR_SHARE;
-  static constexpr double DIGITS = COLLINEAR_DIGITS * (sizeof(scalar) == 4 ? 0x1p-23 : 0x1p-52);
-
   Members members;
   // It is allocated first, because it is used most, and the shared memory may not hold all the series.
   Values y;
@@ -20,16 +15,22 @@ class Regression {
   // The regressors that are kept lie one after another from here, each with its sum of squares in its spare place.
   Arena first_kept;
   int kept = 0;
+  // If the slope of the first regressor is wanted: the multiple of that regressor in each kept one.
+  double* of_first = nullptr;
 
  public:
   // The series of the arguments are y, then the regressors, and then the weight.
-  FN Regression(const Arguments& arguments, const Members& found, int min_count)
+  FN Regression(const Arguments& arguments, const Members& found, int min_count, bool finds_slope = false)
       : members(found),
         y(members.allocate()),
         weights(members, arguments.series[arguments.series_count - 1]),
         fitted(without_small_groups(min_count)),
         first_kept(members.arena) {
-    ROLLED for (int i = 1; i < arguments.series_count - 1; i++) add_regressor(arguments.series[i]);
+    if (finds_slope) {
+      of_first = members.arena.take<double>(members.bars);
+      first_kept = members.arena;
+    }
+    ROLLED for (int i = 1; i < arguments.series_count - 1; i++) add_regressor(arguments.series[i], i == 1);
   }
 
   // Writes the residuals of a series, which must have the same members.
@@ -38,6 +39,14 @@ class Regression {
     subtract_means(y);
     remove_kept_from(y);
     members.write(out, y);
+  }
+
+  // Writes the slope of the first regressor for every bar. It is missing if that regressor was dropped.
+  FN void write_first_slope(Column series, Result out) const {
+    members.load_into(y, series);
+    subtract_means(y);
+    const double slope = remove_kept_from(y);
+    members.write_groups(out, [&](int) { return kept && of_first[0] == 1 ? slope : NOT_A_NUMBER; });
   }
 
  private:
@@ -52,16 +61,19 @@ class Regression {
     return result;
   }
 
-  FN void add_regressor(Column series) {
+  FN void add_regressor(Column series, bool is_first) {
     const Arena before = members.arena;
     const Values x = members.load(series);
     const double level = inner(x, x);
     subtract_means(x);
     const double variation = inner(x, x);
-    remove_kept_from(x);
+    const double removed = remove_kept_from(x);
     const double squares = kept ? inner(x, x) : variation;
-    if (squares > SHARE * SHARE * variation + DIGITS * DIGITS * level) {
-      each(1, [&](int) { x.at(members.bars) = squares; });
+    if (squares > collinear_below(variation, level)) {
+      each(1, [&](int) {
+        x.at(members.bars) = squares;
+        if (of_first) of_first[kept] = is_first - removed;
+      });
       kept++;
     } else {
       members.arena = before;
@@ -82,13 +94,17 @@ class Regression {
     members.assign(x, Deviations(members, arena, x, weights));
   }
 
-  FN void remove_kept_from(Values x) const {
+  // Subtracts from x what the kept regressors explain. Returns the multiple of the first regressor in that, if wanted.
+  FN double remove_kept_from(Values x) const {
+    double removed = 0;
     Arena arena = first_kept;
     ROLLED for (int i = 0; i < kept; i++) {
       const Values regressor(arena, members.bars + 1);
       const double slope = inner(regressor, x) / regressor.at(members.bars);
       Groups(members.size).assign(x, [&](int m, int) { return x[m] - regressor[m] * slope; });
+      if (of_first) removed += slope * of_first[i];
     }
+    return removed;
   }
 };
 

@@ -40,9 +40,9 @@ struct Stretch {
   FN real read(const scalar* panel, int row) const { return shift.load(panel, row, earliest(), chunk.rows); }
 
   // Returns where a block's summary is stored. The layout is [tile][block][which][field][TILE].
-  FN double* summary_address(int block, int which) const {
+  FN double* summary_address(int block, int which, int fields) const {
     const long long at = (long long)(symbol / TILE - chunk.first_tile) * chunk.steps + block - chunk.first_step;
-    return reinterpret_cast<double*>(chunk.scratch) + (at * SUMMARIES_PER_BLOCK + which) * (SUMMARY_FIELDS * TILE) +
+    return reinterpret_cast<double*>(chunk.scratch) + (at * SUMMARIES_PER_BLOCK + which) * (fields * TILE) +
            symbol % TILE;
   }
 
@@ -65,20 +65,22 @@ struct WindowEnd {
 };
 
 // Runs one job of the current phase, with S as the summary. The last phase calls finish(accumulator, ending) for each
-// row.
-template <class S, class Finish, class... Panels> FN void scan(const Stretch& at, Finish finish, Panels... panels) {
+// row. `decay` is that of weighted.h.
+template <class S, class Finish, class... Panels>
+FN void scan(const Stretch& at, double decay, Finish finish, Panels... panels) {
   // Each block has two summaries. ONWARD first covers the block alone, and then the block and the rest of its run.
   // SO_FAR covers the run up to and including the block.
   constexpr int ONWARD = 0, SO_FAR = 1;
   static_assert(SO_FAR < SUMMARIES_PER_BLOCK);
-  const S nothing(0, (void(panels), missing())...);
-  const auto of_row = [&](int row) { return S(row, at.read(panels, row)...); };
+  // This stands for no rows at all, so it must not make older rows decay.
+  const S nothing(0, 1, (void(panels), missing())...);
+  const auto of_row = [&](int row) { return S(row, decay, at.read(panels, row)...); };
   const auto save = [&](S summary, int block, int which) {
-    double* const to = at.summary_address(block, which);
+    double* const to = at.summary_address(block, which, S::FIELDS);
     summary.each_stored([&](wide& field, int number) { store_wide(to + number * TILE, field); });
   };
   const auto saved = [&](int block, int which) {
-    const double* const from = at.summary_address(block, which);
+    const double* const from = at.summary_address(block, which, S::FIELDS);
     S summary = nothing;
     summary.each_stored([&](wide& field, int number) { field = load_wide(from + number * TILE); });
     return summary;
@@ -113,7 +115,7 @@ template <class S, class Finish, class... Panels> FN void scan(const Stretch& at
     if (oldest < start) total = total.after(saved(oldest, ONWARD));
 
     // For each row of the block, this holds the summary of the part of its window that lies before the block.
-    wide before[SUMMARY_FIELDS][SCAN_BLOCK];
+    wide before[S::FIELDS][SCAN_BLOCK];
     const int first_start = block * SCAN_BLOCK - at.length + 1;
     ROLLED for (int i = SCAN_BLOCK - 1 + at.length % SCAN_BLOCK; i >= 0; i--) {
       if (i < SCAN_BLOCK - 1 + at.length % SCAN_BLOCK) total = total.after(of_row(first_start + i));

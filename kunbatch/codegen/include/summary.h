@@ -4,6 +4,7 @@
 // an empty summary changes no bit. All sums are float64.
 #pragma once
 #include "order.h"
+#include "weighted.h"
 
 // Each kind of accumulator overloads these functions:
 // - `absorb` merges an older accumulator into it, given the value counts of both.
@@ -112,16 +113,62 @@ template <int, bool, class Visit> FN void each_field(Comoments<wide>& a, Visit v
   visit(a.products);
 }
 
+template <int K> FN void shift(Weighted<wide, K>& sums, const wide (&by)[K]) {
+  UNROLL for (int a = 0; a < K; a++) {
+    const wide before = sums.x[a].sum;
+    shift(sums.x[a], by[a], sums.weight);
+    UNROLL for (int b = 0; b < a; b++) {
+      wide& products = sums.products[sums.pair(a, b)];
+      products = fused(by[a], sums.x[b].sum, fused(by[b], before, products));
+    }
+  }
+}
+
+// The older run's weights are first multiplied by the weight that its newest row has in the merged run.
+template <int K> FN void absorb(Weighted<wide, K>& sums, Weighted<wide, K> older, wide, wide) {
+  const wide scale = sums.next_weight;
+  older.weight = older.weight * scale;
+  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) older.products[i] = older.products[i] * scale;
+  wide centres[K], own_shifts[K], older_shifts[K];
+  UNROLL for (int a = 0; a < K; a++) {
+    older.x[a].sum = older.x[a].sum * scale;
+    older.x[a].squares = older.x[a].squares * scale;
+    const JointCentre at(sums.x[a], older.x[a], sums.weight, older.weight);
+    centres[a] = at.centre;
+    own_shifts[a] = at.own_shift;
+    older_shifts[a] = at.older_shift;
+  }
+  shift(sums, own_shifts);
+  shift(older, older_shifts);
+  UNROLL for (int a = 0; a < K; a++) add_up(sums.x[a], older.x[a], centres[a]);
+  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) sums.products[i] = sums.products[i] + older.products[i];
+  sums.weight_pairs = fused(sums.weight, older.weight, fused(older.weight_pairs, scale * scale, sums.weight_pairs));
+  sums.weight = sums.weight + older.weight;
+  sums.next_weight = scale * older.next_weight;
+}
+template <int, bool, int K, class Visit> FN void each_field(Weighted<wide, K>& sums, Visit visit) {
+  UNROLL for (int a = 0; a < K; a++) visit(sums.x[a].centre), visit(sums.x[a].sum), visit(sums.x[a].squares);
+  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) visit(sums.products[i]);
+  visit(sums.weight), visit(sums.weight_pairs), visit(sums.next_weight);
+}
+
+// The most fields that the summary of an accumulator stores.
+template <class Accumulator> constexpr int MOST_STORED = sizeof(Accumulator) / sizeof(wide) + 2;
+template <int K> constexpr int MOST_STORED<Weighted<wide, K>> = K * (K + 5) / 2 + 4;
+
 // An accumulator over a run of rows, with the number of values in the run and the row of the newest value.
-template <class Accumulator, int POWERS, bool TIMED> struct Summary {
+template <class Accumulator, int POWERS, bool TIMED, int ROOM = SUMMARY_FIELDS> struct Summary {
+  // The number of fields that a stored summary has room for.
+  static constexpr int FIELDS = ROOM;
+  static_assert(MOST_STORED<Accumulator> <= FIELDS, "raise summary_fields in interface.py");
+
   Accumulator sums;
   // Ages count from the row of the newest value. They are then no larger than in a short window, and round no worse.
   wide count, newest;
 
-  static_assert(sizeof(Accumulator) / sizeof(wide) + 2 <= SUMMARY_FIELDS, "raise SUMMARY_FIELDS in interface.py");
-
   // Summarises a single row.
-  template <class... X> FN explicit Summary(int row, X... x) : sums(x...), newest(row) {
+  template <class... X>
+  FN Summary(int row, double decay, X... x) : sums(with_decay(Accumulator(x...), decay)), newest(row) {
     sums.add(PresentRows{}, 0, x...);
     count = or_zero(PresentRows{}(wide(x)...), wide(1));
   }

@@ -2,24 +2,33 @@
 //
 // That loop is called a walk. codegen/rolling_kernel.py generates it.
 #pragma once
-#include "window.h"
+#include "weighted.h"
 
-// Finds a window's newest row that has a value, or a pair of values. This runs before the walk, which then need not
+// Finds a window's newest row that has a value in each of its N series. This runs before the walk, which then need not
 // test for it on every row. The search ends once all `wanted` cells have found theirs.
-struct Newest {
-  real x, y, age = 0;
+template <int N> struct Newest {
+  real values[N], age = 0;
 
-  template <class X, class Y> FN Newest(mask wanted, int depth, X xs, Y ys) : x(xs(0)), y(ys(0)) {
+  template <class... Rows> FN Newest(mask wanted, int depth, Rows... rows) : values{rows(0)...} {
     ROLLED for (int older = 1; older < depth && RARELY(any(wanted & !found())); older++) {
       const mask stays = found();
-      x = select(stays, x, xs(older));
-      y = select(stays, y, ys(older));
+      const real row[] = {rows(older)...};
+      UNROLL for (int i = 0; i < N; i++) values[i] = select(stays, values[i], row[i]);
       age = select(stays, age, real(older));
     }
   }
-  template <class X> FN Newest(mask wanted, int depth, X xs) : Newest(wanted, depth, xs, xs) {}
 
-  FN mask found() const { return present(x) & present(y); }
+  // Returns an empty accumulator that is centred on the values. `first` collects them as arguments.
+  template <class Accumulator, class... First> FN Accumulator start(First... first) const {
+    if constexpr (sizeof...(first) == N) return Accumulator(first...);
+    else return start<Accumulator>(first..., values[sizeof...(first)]);
+  }
+
+  FN mask found() const {
+    mask all = present(values[0]);
+    UNROLL for (int i = 1; i < N; i++) all = all & present(values[i]);
+    return all;
+  }
   FN mask within(int rows) const { return found() & (age < real(rows)); }
 };
 
@@ -35,10 +44,7 @@ template <class> struct AllPresent {
 template <class Wide, wide (Wide::*RESULT)(const Window&) const, class... Rows>
 COLD real in_float64(int length, int depth, double setting, Rows... rows) {
   const mask all = real(0) == 0;
-  const Newest newest(all, depth, rows...);
-  Wide accumulator = [&] {
-    if constexpr (sizeof...(rows) == 1) return Wide(newest.x); else return Wide(newest.x, newest.y);
-  }();
+  Wide accumulator = Newest<sizeof...(rows)>(all, depth, rows...).template start<Wide>();
   Count<real> count;
   ROLLED for (int age = 0; age < depth; age++) {
     accumulator.add(PresentRows{}, age, rows(age)...);

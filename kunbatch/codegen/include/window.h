@@ -86,6 +86,12 @@ template <class T> FN T clamped(T x, double low, double high) {
   return only_if(present(finite(x)), smaller(larger(x, T(low)), T(high)));
 }
 
+// Removes the rounding error from a correlation of `count` points. Two points lie on a line. Doubling pushes their
+// rounding past the bound, so that a rank sees a tie.
+template <class T> FN T as_correlation(T value, T count) {
+  return clamped(select(count == 2, value * 2, value), -1, 1);
+}
+
 // Accumulates the powers of one series up to the fourth, and the sums for a regression on age. `aged` is the sum of age
 // times offset.
 template <class T> struct Moments {
@@ -172,9 +178,7 @@ template <class T> struct Comoments {
   FN T beta(const Window& w) const { return over(about_means(T(w.count)), y.about_mean(T(w.count))); }
   FN T correlation(const Window& w) const {
     const T k = T(w.count);
-    const T value = over(about_means(k), root_of(x.about_mean(k)) * root_of(y.about_mean(k)));
-    // Two points lie on a line. Doubling pushes the rounding past the bound, so that a rank sees a tie.
-    return clamped(select(k == 2, value * 2, value), -1, 1);
+    return as_correlation(over(about_means(k), root_of(x.about_mean(k)) * root_of(y.about_mean(k))), k);
   }
 };
 

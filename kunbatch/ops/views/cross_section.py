@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kunbatch.ops.views.error_bound import only_where
+from kunbatch.ops.views.error_bound import Estimate, only_where
 
 if TYPE_CHECKING:
     from polars import Expr, Series
@@ -86,12 +86,50 @@ class CrossSections:
         return x - base - shift
 
 
-def least_squares(
+class Fitted(NamedTuple):
+    """The results of the regressions at many times, with a value for each bar."""
+
+    residuals: Estimate
+    first_slope: Estimate
+
+
+def regress(groups: CrossSections, columns: Sequence[Series], weight: Series) -> Fitted:
+    """Regress the first series on the others at each time, with an intercept for each group."""
+    deviations = [groups.deviations(column, weight) for column in columns]
+
+    def term_size(deviation: Series) -> Series:
+        # The sums are centred on the member with the largest weight. That member's distance from the mean is at most
+        # `count` times the mean absolute deviation.
+        return deviation.abs() + groups.sum(deviation.abs() * weight) / groups.sum(weight) * groups.count
+
+    term_sizes = _matrix([term_size(deviation) for deviation in deviations])
+    centred = _matrix(deviations)
+    levels = _matrix(columns)
+    weights = weight.to_numpy()
+
+    rows = groups.row.to_numpy()
+    fitted = np.flatnonzero(np.isfinite(centred).all(axis=1) & (groups.count >= groups.min_count).to_numpy())
+    time_boundaries = np.flatnonzero(np.diff(rows[fitted])) + 1
+    residuals = np.full((2, len(rows)), np.nan)
+    slopes = np.full((2, rows.max() + 1), np.nan)
+    with np.errstate(all="ignore"):
+        for bars in filter(len, np.split(fitted, time_boundaries)):
+            residuals[:, bars], slopes[:, rows[bars[0]]] = _least_squares(
+                centred[bars], levels[bars], term_sizes[bars], weights[bars], groups.epsilon
+            )
+
+    def estimate(values: NDArray[Any], scales: NDArray[Any]) -> Estimate:
+        return Estimate(type(weight)(values), lambda: type(weight)(scales))
+
+    return Fitted(estimate(*residuals), estimate(*slopes[:, rows]))
+
+
+def _least_squares(
     centred: NDArray[Any], levels: NDArray[Any], term_sizes: NDArray[Any], weights: NDArray[Any], epsilon: float
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[tuple[NDArray[Any], NDArray[Any]], tuple[float, float]]:
     """Regress the first column on the others at one time.
 
-    Return the residuals, and the scale of their rounding errors.
+    Return the residuals, and then the second column's slope, each with the scale of its rounding errors.
 
     The regression is solved by LAPACK. `levels` are the columns before centring, and `term_sizes` are the sizes of the
     terms that the centring summed.
@@ -110,15 +148,17 @@ def least_squares(
             if unexplained > np.hypot(COLLINEAR_SHARE * centred_norms[column], rounding):
                 kept.append(column)
     if not kept:
-        return centred[:, 0], term_sizes[:, 0]
+        return (centred[:, 0], term_sizes[:, 0]), (np.nan, 0)
 
     norms = centred_norms[kept]
     slopes, _, _, singular_values = np.linalg.lstsq(weighted[:, kept] / norms, weighted[:, 0], rcond=0)
     residuals = centred[:, 0] - (centred[:, kept] / norms) @ slopes
     slope_error = (term_norms[0] + centred_norms[0] * (term_norms[kept] / norms).sum()) / singular_values[-1] ** 2
-    return residuals, term_sizes[:, 0] + (term_sizes[:, kept] / norms).sum(axis=1) * slope_error
+    residual_error = term_sizes[:, 0] + (term_sizes[:, kept] / norms).sum(axis=1) * slope_error
+    first_slope = slopes[0] / norms[0] if kept[0] == 1 else np.nan
+    return (residuals, residual_error), (first_slope, slope_error / norms[0])
 
 
-def matrix(columns: Sequence[Series]) -> NDArray[Any]:
+def _matrix(columns: Sequence[Series]) -> NDArray[Any]:
     """Return the series as the columns of a numpy array, with NaN for null."""
     return np.column_stack([column.to_numpy() for column in columns])

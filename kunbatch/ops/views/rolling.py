@@ -34,6 +34,8 @@ class Windows:
     count: Series
     # For each window, the number of the symbol's rows so far, including the current row.
     history: Series
+    # The machine epsilon of the config's precision.
+    epsilon: float
 
     def _split(self, x: Series) -> ArrayNameSpace:
         return x.reshape((len(self.count), self.width)).arr
