@@ -48,6 +48,11 @@ _SECTIONS = {
         "A step splits or filters the symbols of a [grouping](sections.md#groups), as in "
         "`rank(x, by=sector >> top(volume, 10))`.",
     ),
+    "period": (
+        "Reporting periods",
+        "These operators read [earlier periods of a joined table](joins.md#earlier-periods), each in the latest "
+        "version that was known at the bar. x is a column of a join that has `period`, or arithmetic on such columns.",
+    ),
     "formula": (
         "Shorthands",
         "A shorthand stands for a formula of other operators. `kunbatch ops NAME` shows that formula.",

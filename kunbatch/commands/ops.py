@@ -25,6 +25,7 @@ _KINDS = {
     Kind.RECURSIVE: "recursive",
     Kind.CROSS_SECTION: "cross-section",
     Kind.STEP: "step",
+    Kind.PERIOD: "period",
 }
 _ORDER = [*_KINDS.values(), "formula", "library", "syntax"]
 

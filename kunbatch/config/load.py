@@ -22,8 +22,17 @@ ConfigSource = Path | Mapping[str, object]
 _IN_MEMORY = Path("<config>")
 # If a config sets a key of these dicts, it must also set at least one key from that key's list.
 INPUT_REQUIRES = {"session": ["stamp"], "resample": ["stamp"], "combine": ["resample"], "auction": ["resample"]}
-JOIN_REQUIRES = {"lag": ["asof", "events"], "max_age": ["asof", "events"], "period": ["asof"], "combine": ["events"]}
+JOIN_REQUIRES = {
+    "lag": ["asof", "events"],
+    "max_age": ["asof", "events"],
+    "period": ["asof"],
+    "frequency": ["period"],
+    "year_to_date": ["period"],
+    "until": ["asof"],
+    "combine": ["events"],
+}
 _REQUIRED_KEY_HINTS = {
+    "period": "name the column that holds the reporting period, as in `period: quarter_end`",
     "stamp": "say which end of a bar its time marks: `stamp: end` or `stamp: start`",
     "resample": "add the length of a bar, such as `resample: 5m`; it may equal the length of the bars in the files",
 }
@@ -143,6 +152,9 @@ def _read_joins(item: YamlNode, diagnostics: Diagnostics) -> tuple[JoinSettings,
         if join.asof and join.events:
             hint = "keep one: `asof` applies a row until the next row replaces it, and `events` applies it to one bar"
             diagnostics.add(UserError("both `asof` and `events` are given", at=node.span, hint=hint))
+        if join.period and join.until:
+            hint = "keep one: with `period`, a row applies until a later period or version replaces it"
+            diagnostics.add(UserError("both `period` and `until` are given", at=join.until.span, hint=hint))
     return tuple(join for join in joins if join.path)
 
 

@@ -147,9 +147,26 @@ class JoinSettings(TableSettings):
         "With `asof`, the column that holds each row's reporting period. "
         "A bar uses the latest known period, in its latest known version.",
     )
+    frequency: str | None = setting(
+        choice("quarter", "year", "month"), "With `period`, the length of a reporting period. Default: quarter."
+    )
+    year_to_date: tuple[Text, ...] = setting(
+        TEXTS,
+        "With `period`, the columns that add up through the calendar year. Formulas see each period's own part.",
+        (),
+    )
+    until: Text | None = setting(
+        TEXT, "With `asof`, the column that holds the last day on which each row applies. Null means no end."
+    )
+    flag: Text | None = setting(TEXT, "The name of a new column that is 1 on the bars that have a row, else 0.")
     combine: str | None = setting(
         choice("sum", "product", "last"), "With `events`, how to merge several rows that apply to the same bar."
     )
+
+    @property
+    def counts_periods(self) -> bool:
+        """Whether the settings say that the periods are calendar periods, so that dates near one end are one period."""
+        return bool(self.frequency or self.year_to_date)
 
     def has_no_column(self, key: str) -> bool:
         """Return whether the join sets `key`, which is "time" or "symbol", to `none`."""

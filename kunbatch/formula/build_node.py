@@ -11,21 +11,24 @@ from kunbatch.config.settings import Settings
 from kunbatch.errors import UserError
 from kunbatch.formula.arguments import Parameters, TermError, argument_term, blame
 from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
+from kunbatch.formula.dates import DateArithmetic
 from kunbatch.formula.integers import COMPARISONS, IntegerComparer
 from kunbatch.formula.parse import Term
+from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Attribute, Node, Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, rolling
 from kunbatch.ops.declare import MISSING, ZERO
 from kunbatch.ops.group_by import Chain, Groups
 from kunbatch.ops.halflife import ema_span
-from kunbatch.ops.inputs import ColumnFacts
+from kunbatch.ops.inputs import DATE_HINT, ColumnFacts
 
 # Every call reads these, and in Python 3.11 a global is much quicker to read than a member of an enum.
 _POINTWISE = Kind.POINTWISE
 _WINDOW = Kind.WINDOW
 _CROSS_SECTION = Kind.CROSS_SECTION
 _STEP = Kind.STEP
+_PERIOD = Kind.PERIOD
 _WEIGHT = ParameterType.WEIGHT
 # For error messages: the variables that each kind of operator binds, and where they may appear.
 _VARIABLES = {
@@ -89,6 +92,7 @@ class NodeBuilder:
         self._skips_gaps = settings.skips_gaps
         self._columns = columns
         self._integers = IntegerComparer(columns)
+        self._dates = DateArithmetic(columns)
         # The columns that do not hold numbers.
         self._non_numeric = {ops.column(column=name) for name, facts in columns.items() if not facts.is_number}
         # The columns that hold neither numbers nor text, and so cannot be parsed as numbers.
@@ -105,12 +109,15 @@ class NodeBuilder:
     def drop_cache(self) -> None:
         """Let go of the nodes of earlier formulas. This changes no result."""
         self._integers = IntegerComparer(self._columns)
+        self._dates = DateArithmetic(self._columns)
 
     def numbers(self, value: Value) -> Node:
         """Return a value as a numeric series. Raise UserError if it cannot be read as numbers."""
         node = value if isinstance(value, Node) else as_series(value)
         if node in self._unparsable:
             hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
+            if self._columns[node.attributes["column"]].is_date:
+                hint = DATE_HINT
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
 
@@ -141,8 +148,12 @@ class NodeBuilder:
         `values` holds the arguments by parameter name.
         """
         kind = op.kind
-        if kind is _POINTWISE and (exact := self._exact(op, values)) is not None:
-            return exact
+        if kind is _POINTWISE:
+            try:
+                if (exact := self._exact(op, values)) is not None:
+                    return exact
+            except UserError as error:
+                raise blame(error, call, op.symbol or op.name) from None
 
         args: list[Node] = []
         attributes: dict[str, Attribute] = {}
@@ -175,27 +186,38 @@ class NodeBuilder:
             return self._cross_section(op, args, attributes, call, values)
         elif kind is _STEP:
             return Chain((Node(op, args, attributes),))
+        elif kind is _PERIOD:
+            try:
+                return self._over_periods(op, args[0], attributes)
+            except UserError as error:
+                raise blame(error, call, op.name) from None
         elif op is rolling.lead and self._skips_gaps:
             return Groups().apply(cross_section.lead, *args, calendar.symbol(), n=attributes["n"])
         return Node(op, args, attributes)
 
     def _exact(self, op: Op, values: Mapping[str, Value]) -> Value | None:
-        """Return the value of a pointwise call on constants, text or integers, or None if floats will do."""
+        """Return the value of a pointwise call on constants, dates, text or integers, or None if floats will do."""
         if op.symbol:
             # Arithmetic and comparisons are written as signs, which take no keywords, so the operands are in order.
             operands = list(values.values())
-            folded = fold(op, operands)
-            if folded is None and op in COMPARISONS:
-                return _compare_text(op, operands) or self._integers.compare(op, operands)
-            return folded
+            if (folded := fold(op, operands)) is not None:
+                return folded
+            if op in COMPARISONS:
+                on_dates = self._dates.apply(op, operands)
+                return on_dates or _compare_text(op, operands) or self._integers.compare(op, operands)
+            return self._dates.apply(op, operands) if op is pointwise.subtract else None
         if op is pointwise.is_missing:
             [x] = values.values()
+            if on_dates := self._dates.is_missing(x):
+                return on_dates
             if isinstance(x, Node) and x in self._non_numeric:
                 return op(ops.column(**x.attributes, equals=""))
         return None
 
     def _series(self, op: Op, position: int, parameter: Parameter, value: Value) -> Node:
         """Return the node for the argument of a series parameter."""
+        if type(value) is Node and value in self._unparsable and self._dates.passes_through(op, position, value):
+            return value
         node = self.numbers(value)
         if node.unbound and op.kind is not Kind.POINTWISE:
             binder = op.kind if position < op.spec.binds else None
@@ -204,6 +226,24 @@ class NodeBuilder:
             # A negative weight counts as missing.
             return pointwise.where(pointwise.at_least(node, ZERO), node, MISSING)
         return node
+
+    def _over_periods(self, op: Op, x: Node, attributes: Mapping[str, Attribute]) -> Node:
+        """Return the node for an operator over reporting periods. Raise UserError if x has no periods."""
+        hint = "x is a column of a join that has `period`, or arithmetic on such columns"
+        nodes = topological([x])
+        for node in nodes:
+            if node.kind is Kind.INPUT:
+                facts = self._columns.get(name := node.attributes["column"])
+                if facts and not facts.has_periods:
+                    raise UserError(f"the column {name!r} has no reporting periods", hint=hint)
+            elif node.kind not in (Kind.CONSTANT, Kind.POINTWISE):
+                what = "the time of a bar" if node.kind is Kind.CALENDAR else f"{node.op.name}()"
+                raise UserError(f"{what} has no reporting periods", hint=hint)
+        if not any(node.kind is Kind.INPUT for node in nodes):
+            raise UserError("a constant has no reporting periods", hint=hint)
+        assert op.reference is not None
+        result: Node = op.reference(x, **attributes)
+        return result
 
     def default_min_periods(self, length: Value) -> int:
         """Return the default min_periods for a library's window: 1, unless the config sets `coverage`."""

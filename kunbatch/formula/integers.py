@@ -32,7 +32,7 @@ COMPARISONS = (
 )
 # The operators that can be applied to each digit separately. Each maps to the positions of the arguments that it copies
 # or adds.
-_COPYING = {
+COPYING = {
     rolling.delay: (0,),
     rolling.lead: (0,),
     recursive.ffill: (0,),
@@ -84,7 +84,7 @@ def _is_safe_to_round(constant: Fraction) -> bool:
 
 def _integer_arguments(node: Node) -> dict[int, Node]:
     """Return, by position, the arguments that the node copies or adds up."""
-    return {position: node.args[position] for position in _COPYING.get(node.op) or _ADDING.get(node.op, ())}
+    return {position: node.args[position] for position in COPYING.get(node.op) or _ADDING.get(node.op, ())}
 
 
 class IntegerComparer:

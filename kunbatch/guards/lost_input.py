@@ -111,9 +111,10 @@ def _lost_joined_rows(job: Job, manifest: Manifest, input_record: InputRecord) -
             is_same_join = old_size.rules == new_size.rules and set(old_size.columns) & set(new_size.columns)
             if not is_same_join:
                 continue
-            # The matches of events are not compared: an event whose date is corrected only moves to another bar.
+            # The matches of events are not compared: an event whose date is corrected only moves to another bar. Nor
+            # are those of intervals, as an interval's end is often filled in after it has passed.
             shortfall = None
-            if not settings.events:
+            if not (settings.events or settings.until):
                 shortfall = _find_shortfall(grid, job.read_rows, manifest, old_matches, new_matches)
             if shortfall:
                 count, time = shortfall

@@ -24,9 +24,15 @@ from kunbatch.pipeline.hash_input import read_chunks
 from kunbatch.pipeline.options import Options
 from kunbatch.pipeline.program import Program
 
-# The calendar inputs that depend on a bar's month, its day or its time of day, each with the name that a message shows.
-_MONTH_INPUTS = {calendar.month: "new_month()"}
-_DAY_INPUTS = {calendar.day: "new_day()", **_MONTH_INPUTS}
+# The calendar inputs that depend on a bar's date, on where its day starts, or on its time of day. Each has the name
+# that a message shows.
+_DATE_INPUTS = {
+    calendar.week: "new_week()",
+    calendar.month: "new_month()",
+    calendar.time_days: "a formula on the time column",
+    **{op: f"{op.name}()" for op in (calendar.year, calendar.month_, calendar.day_of_week)},
+}
+_DAY_INPUTS = {calendar.day: "new_day()", **_DATE_INPUTS}
 _TIME_OF_DAY_INPUTS = {calendar.minute_of_day: "minute_of_day()", **_DAY_INPUTS}
 # How many of the last days are read to find out whether each symbol has only one bar a day.
 _DAYS_SAMPLED = 3
@@ -55,7 +61,7 @@ def refuse_unclear_bar_days(program: Program, dataset: Dataset, options: Options
     """Refuse bars whose trading days are ambiguous, if the config's settings or these operators depend on the days."""
     grid = dataset.grid
     # If the bars have only one time a day, a wrong zone shifts each bar's date, but every bar still starts a new day.
-    calendar_inputs = _MONTH_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
+    calendar_inputs = _DATE_INPUTS if grid.meaning.has_one_zone else _TIME_OF_DAY_INPUTS
     if dependant := _what_depends_on_days(program, dataset, operators, calendar_inputs):
         refuse_unknown_zone(dataset.tables.bars, grid, grid.meaning, dependant)
     if grid.hours.has_nights and dataset.valid_days is None:
@@ -74,7 +80,7 @@ def _what_depends_on_days(
     if program.config.input.resample == DAY:
         return "`input.resample`"
     for visibility in dataset.visibilities:
-        if visibility.join.source.time and visibility.meaning.are_dates:
+        if visibility.join.settings.until or (visibility.join.source.time and visibility.meaning.are_dates):
             return f"the join on the dates of {visibility.join.source}"
     for operator in operators:
         if operator in calendar_inputs:

@@ -42,12 +42,18 @@ def refuse_unclear_joins(dataset: Dataset, known: ScannedKeys | None) -> None:
 
 
 def _names_read(inputs: Inputs, source: Source) -> tuple[set[str], set[str]]:
-    """Return the stored names of a table's columns that formulas read, and of those that they use as numbers."""
-    columns = [column for column in inputs.wanted if inputs.tables.supplier(column.name) is source]
-    read_names = {source.stored_name(source.files[0], column.name) for column in columns}
-    numeric_names = {
-        source.stored_name(source.files[0], column.name) for column in columns if column.is_used_as_numbers
-    }
+    """Return the stored names of a table's columns that formulas read, and of those that they use as numbers.
+
+    A flag counts as a column of numbers.
+    """
+    read_names = set()
+    numeric_names = set()
+    for column in inputs.wanted:
+        if inputs.tables.supplier(column.name) is source:
+            name = column.name if column.is_flag else source.stored_name(source.files[0], column.name)
+            read_names.add(name)
+            if column.is_used_as_numbers:
+                numeric_names.add(name)
     return read_names, numeric_names
 
 

@@ -146,13 +146,25 @@ def join_rules(visibility: Visibility) -> list[object]:
     rules = settings.asof, settings.events, settings.lag, settings.max_age, settings.combine, settings.on_duplicate
     period = settings.period and settings.period.value.casefold()
     values = sorted(source.aliases.values()), missing_codes(settings)
-    return [*_key_parts(source), *_filter_parts(source), *rules, period, settings.timezone, *values]
+    further = {
+        "frequency": settings.frequency,
+        "year_to_date": sorted(name.value.casefold() for name in settings.year_to_date),
+        "until": settings.until and settings.until.value.casefold(),
+        "flag": settings.flag and settings.flag.value.casefold(),
+    }
+    return [*_key_parts(source), *_filter_parts(source), *rules, period, settings.timezone, *values, *_given(further)]
+
+
+def _given(settings: Mapping[str, object]) -> list[tuple[str, object]]:
+    """Return the settings that have a value. Leaving out the others keeps the stored fingerprints valid."""
+    return [(name, value) for name, value in settings.items() if value not in (None, [])]
 
 
 def column_key(column: Column, *, is_kept: bool = False) -> str:
     """Return a text that identifies an input column, and the way in which it is read."""
     reading = str(column.type), column.is_exact, column.equals, column.rule, column.digit
-    return ascii((column.name.casefold(), is_kept, *reading))
+    further = {"date_part": column.dates and column.dates.part, "period_lag": column.period_lag}
+    return ascii((column.name.casefold(), is_kept, *reading, *_given(further)))
 
 
 def hashed_inputs(dataset: Dataset) -> list[str]:

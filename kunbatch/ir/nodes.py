@@ -236,6 +236,10 @@ def describe(node: Node, depth: int = 4) -> str:
     match node.kind, node.attributes:
         case [Kind.CONSTANT, {"value": value}]:
             return "missing" if math.isnan(value) else f"{value:.12g}"
+        case [Kind.INPUT, {"period_lag": lag, **others}]:
+            return f"period_lag({describe(node.op(**others))}, {lag})"
+        case [Kind.INPUT, {"column": column, "date_part": part}]:
+            return f"(part {part} of {column})"
         case [Kind.INPUT, {"column": column, "equals": text}]:
             return f"({column} == {text!r})"
         case [Kind.INPUT, {"column": column, "digit": digit}]:

@@ -27,6 +27,7 @@ class Kind(Enum):
     RECURSIVE = auto()
     CROSS_SECTION = auto()
     STEP = auto()
+    PERIOD = auto()
 
 
 class ParameterType(Enum):
@@ -194,3 +195,10 @@ class StepSpec(Spec):
     """A step of a `by=` chain. A step builds other nodes, and never appears in a finished graph itself."""
 
     kind = Kind.STEP
+
+
+@dataclass(frozen=True)
+class PeriodSpec(Spec):
+    """An operator over the reporting periods of a joined table. Like a step, it only builds other nodes."""
+
+    kind = Kind.PERIOD

@@ -3,7 +3,7 @@
 Each operator is declared once, with its signature, its description, its reference implementation and its C++ code.
 """
 
-from kunbatch.ops import calendar, cross_section, group_by, pointwise, recursive, regression, rolling
+from kunbatch.ops import calendar, cross_section, group_by, periods, pointwise, recursive, regression, rolling
 from kunbatch.ops.declare import INTERNAL, OPERATORS, STEPS, column, constant
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "constant",
     "cross_section",
     "group_by",
+    "periods",
     "pointwise",
     "recursive",
     "regression",

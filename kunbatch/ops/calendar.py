@@ -12,6 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kunbatch.ops.declare import INTERNAL, calendar_input
+from kunbatch.ops.inputs import date_part
+
+# 1 January 1970 was a Thursday.
+_DAYS_SINCE_MONDAY_IN_1970 = 3
 
 
 class CalendarCells(Protocol):
@@ -48,10 +52,9 @@ def _by_row(
     return convert(spanned)[rows - first] if len(spanned) < rows.size else convert(times[rows])
 
 
-def _period(calendar: CalendarCells, unit: str) -> NDArray[Any]:
-    """Return the number of each bar's day or month since 1970, and NaN in gaps. `unit` is a numpy datetime unit."""
-    periods = _by_row(calendar, calendar.days, lambda days: days.astype(f"datetime64[{unit}]").astype(np.int64))
-    return np.where(calendar.has_bar, periods, np.nan)
+def _on_bars(calendar: CalendarCells, values: NDArray[Any]) -> NDArray[Any]:
+    """Return the values on the cells that have a bar, and NaN in gaps."""
+    return np.where(calendar.has_bar, values, np.nan)
 
 
 @calendar_input()
@@ -60,16 +63,74 @@ def minute_of_day(calendar: CalendarCells) -> NDArray[Any]:
     return _by_row(calendar, calendar.times, lambda times: times.astype("datetime64[m]").astype(np.int64) % (24 * 60))
 
 
+def _count(calendar: CalendarCells, unit: str) -> NDArray[np.int64]:
+    """Return the number of each cell's trading day, or of its month or year, since 1970. `unit` is a numpy unit."""
+    return _by_row(calendar, calendar.days, lambda days: days.astype(f"datetime64[{unit}]").astype(np.int64))
+
+
+@calendar_input()
+def year(calendar: CalendarCells) -> NDArray[Any]:
+    """The year of the trading day."""
+    return _count(calendar, "Y") + 1970
+
+
+@calendar_input()
+def month_(calendar: CalendarCells) -> NDArray[Any]:
+    """The month of the trading day, from 1 to 12."""
+    return _count(calendar, "M") % 12 + 1
+
+
+@calendar_input()
+def day_of_week(calendar: CalendarCells) -> NDArray[Any]:
+    """The weekday of the trading day, from 1 for Monday to 7 for Sunday."""
+    return (_count(calendar, "D") + _DAYS_SINCE_MONDAY_IN_1970) % 7 + 1
+
+
 @calendar_input(into=INTERNAL)
 def day(calendar: CalendarCells) -> NDArray[Any]:
     """The number of days from 1 January 1970 to the bar's trading day. Missing in a gap."""
-    return _period(calendar, "D")
+    return _on_bars(calendar, _count(calendar, "D"))
+
+
+@calendar_input(into=INTERNAL)
+def week(calendar: CalendarCells) -> NDArray[Any]:
+    """The number of Mondays from 1 January 1970 to the bar's trading day. Missing in a gap."""
+    return _on_bars(calendar, (_count(calendar, "D") + _DAYS_SINCE_MONDAY_IN_1970) // 7)
 
 
 @calendar_input(into=INTERNAL)
 def month(calendar: CalendarCells) -> NDArray[Any]:
     """The number of months from January 1970 to the month of the bar's trading day. Missing in a gap."""
-    return _period(calendar, "M")
+    return _on_bars(calendar, _count(calendar, "M"))
+
+
+def _time_part(calendar: CalendarCells, part: int) -> NDArray[Any]:
+    parts = _by_row(
+        calendar, calendar.times, lambda times: date_part(times.astype("datetime64[ns]").view(np.int64), part)
+    )
+    return _on_bars(calendar, parts)
+
+
+@calendar_input(into=INTERNAL)
+def time_days(calendar: CalendarCells) -> NDArray[Any]:
+    """The whole days from 1 January 1970 to the bar's local time. Missing in a gap."""
+    return _time_part(calendar, 0)
+
+
+@calendar_input(into=INTERNAL)
+def time_ticks(calendar: CalendarCells) -> NDArray[Any]:
+    """The whole ticks from midnight to the bar's local time. Missing in a gap."""
+    return _time_part(calendar, 1)
+
+
+@calendar_input(into=INTERNAL)
+def time_nanoseconds(calendar: CalendarCells) -> NDArray[Any]:
+    """The nanoseconds from the last whole tick to the bar's local time. Missing in a gap."""
+    return _time_part(calendar, 2)
+
+
+# The bar's own time, in the parts that `date_part` defines.
+TIME_PARTS = (time_days, time_ticks, time_nanoseconds)
 
 
 @calendar_input(into=INTERNAL)

@@ -4,8 +4,8 @@ The decorator's arguments name the operator's C++ code. The decorated function's
 parameters, its docstring is the text that `kunbatch ops` prints, and its body is the float64 reference. The bodies use
 only methods of polars series, so a compiled engine starts without importing polars.
 
-Except for pointwise operators and shifts, the function's first parameter is a view of the data, such as `Windows`. The
-reference passes this argument automatically, so formulas never write it.
+Except for pointwise operators, shifts and operators over periods, the function's first parameter is a view of the data,
+such as `Windows`. The reference passes this argument automatically, so formulas never write it.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from kunbatch.ir.specs import (
     Kind,
     Parameter,
     ParameterType,
+    PeriodSpec,
     PointwiseSpec,
     RecursiveSpec,
     ShiftSpec,
@@ -68,10 +69,12 @@ ZERO = constant(value=0.0)
 ONE = constant(value=1.0)
 MISSING = constant(value=math.nan)
 # An input column, read as numbers. An extra attribute selects another reading:
-#   equals   1 where the column holds this text, else 0
-#   codes    a different number for each distinct value
-#   digit    this digit of an integer
-# The reader does all three conversions, so no kernel sees text or integers.
+#   equals       1 where the column holds this text, else 0
+#   codes        a different number for each distinct value
+#   digit        this digit of an integer
+#   date_part    this part of a date or time
+# The reader does these conversions, so no kernel sees text, integers or dates. With the further attribute `period_lag`,
+# the value comes from that many reporting periods before the latest.
 column = Op("column", InputSpec())
 
 Decorator = Callable[[Callable[..., Any]], Op]
@@ -162,6 +165,11 @@ def cross_section(
 def chain_step(*, into: dict[str, Op] = STEPS) -> Decorator:
     """Declare a step of a `by=` chain: a function that takes the previous step's `Groups` and returns new ones."""
     return _declare(StepSpec(), into=into)
+
+
+def over_periods() -> Decorator:
+    """Declare an operator over reporting periods: a function that builds nodes which read earlier periods."""
+    return _declare(PeriodSpec(), has_view=False)
 
 
 def _declare(

@@ -125,7 +125,7 @@ def bars_since(histories: Histories, c: Series) -> Estimate:
 
 
 def _first_bar(histories: Histories, period: Series) -> Estimate:
-    """Return 1 on each bar whose day or month is later than those of all the symbol's earlier bars, else 0."""
+    """Return 1 on each bar whose period is later than those of all the symbol's earlier bars, else 0."""
     latest = histories.previous(histories.scan(period, lambda values: values.cum_max()))
     return Estimate((period > latest.fill_null(-math.inf)).fill_null(False).cast(float))
 
@@ -134,6 +134,12 @@ def _first_bar(histories: Histories, period: Series) -> Estimate:
 def new_day(histories: Histories, day: Calendar) -> Estimate:
     """1 on a symbol's first bar of each day, else 0."""
     return _first_bar(histories, day)
+
+
+@recursive("first_bar")
+def new_week(histories: Histories, week: Calendar) -> Estimate:
+    """1 on a symbol's first bar of each week, else 0. A week starts on Monday."""
+    return _first_bar(histories, week)
 
 
 @recursive("first_bar")

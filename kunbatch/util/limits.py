@@ -19,5 +19,8 @@ FORMULA_DEPTH = 100_000
 STEPS = 100
 # A window length, a lag or a count.
 WINDOW = 1_000_000
+# The number of reporting periods that a formula reads back, and the terms that one call over periods expands to.
+PERIODS = 600
+PERIOD_TERMS = 10_000
 SYMBOLS = 2_000_000
 REPORT_GROUPS = 1_000

@@ -92,7 +92,8 @@ def test_the_random_formulas_cover_all_that_ops_lists(project):
         words[source] = {*re.findall(r"\w+|>>", " ".join(texts)), *(result.name for result in results)}
         words[source] |= {helper.head.value for helper in program.formulas.helpers}
 
-    assert {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind is not Kind.STEP} - computed == set()
+    with_nodes = {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind not in (Kind.STEP, Kind.PERIOD)}
+    assert with_nodes - computed == set()
     for entry in ops.help_entries():
         if entry.kind in ("library", "syntax"):
             members = [member for member in ops.members(entry.name) if ": _refuse(" not in member.details[0]]

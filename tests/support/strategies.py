@@ -16,7 +16,7 @@ def _of_kind(*kinds):
 POINTWISE, WINDOWS, RECURSIVE, SECTIONS = map(
     _of_kind, (Kind.POINTWISE, Kind.WINDOW, Kind.RECURSIVE, Kind.CROSS_SECTION)
 )
-CALLABLE = [op for op in OPERATORS.values() if op.kind is not Kind.VARIABLE]
+CALLABLE = [op for op in OPERATORS.values() if op.kind not in (Kind.VARIABLE, Kind.PERIOD)]
 COLUMNS = ["close", "volume", "signed", "wild"]
 
 
@@ -50,6 +50,7 @@ EVERY_OPERATOR = [
     "neutralize(close, signed, volume, by=bucket(wild, 2), weight=volume)",
     "cs_ols_beta(close, signed, volume, by=sector, weight=volume)",
     "zscore(wild, weight=volume)",
+    "year() + (date - delay(date, 1))",
     "ts_corr(close, signed, 70, halflife=9, min_periods=2)",
     "ts_ols_resid(close, signed, volume, 12, halflife=4, min_periods=2)",
     "recur(tanh(prev()) + signed, close)",
@@ -147,6 +148,7 @@ class Draw:
             *(self.operator(op) for op in self.operators),
             *(f"demean(close, by=sector >> {self.step(op)})" for op in STEPS.values()),
             *map(self.function, functions(prelude("kunbatch").values())),
+            'date - delay(date, 1) + (date >= "2024-02-10 09:30")',
             f"ts_sum(now({self.formula(1)}) * age(), 4) + in_universe",
             f"recur(prev() * 0.5 + {self.formula(1, Kind.RECURSIVE)}, fill(missing, signed))",
         ]

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import pyarrow as pa
+
 from kunbatch.config import Config, Text
 from kunbatch.config.field_types import NUMBER
 from kunbatch.config.settings import InputSettings, JoinSettings, Zones
@@ -31,6 +33,40 @@ class Join:
 
     source: Source
     settings: JoinSettings
+
+    def is_flag(self, name: str) -> bool:
+        """Return whether a name is that of the join's `flag`."""
+        return self.settings.flag is not None and self.settings.flag.value.casefold() == name.casefold()
+
+    def is_year_to_date(self, name: str) -> bool:
+        """Return whether `year_to_date` lists a column, under its name in formulas or its name in the files."""
+        stored_names = self.source.stored_names_for(name)
+        return any(stored_names & self.source.stored_names_for(entry.value) for entry in self.settings.year_to_date)
+
+    def columns(self) -> dict[str, ColumnFacts]:
+        """Return the columns that the join offers to formulas, by name."""
+        source = self.source
+        # Formulas can use these two only if `columns` lists them. A row's last day is often not known at its start.
+        hidden = {source.symbol.casefold()}
+        if self.settings.until:
+            hidden |= source.stored_names_for(self.settings.until.value)
+        columns = {}
+        for name, facts in source.columns.items():
+            if name.casefold() not in hidden - source.aliases.keys():
+                is_number = facts.is_number or self.is_year_to_date(name)
+                columns[name] = replace(facts, is_number=is_number, has_periods=bool(self.settings.period))
+        if self.settings.flag:
+            columns[self.settings.flag.value] = ColumnFacts(is_number=True)
+        return columns
+
+    def with_periods(self, column: Column, period_lag: int | None, *, is_kept: bool = False) -> Column:
+        """Return a column with the reporting period that it is read from, and with `year_to_date` applied."""
+        if self.settings.counts_periods:
+            period_lag = period_lag or 0
+        column = replace(column, period_lag=period_lag)
+        if is_kept or column.equals is not None or column.dates or not self.is_year_to_date(column.name):
+            return column
+        return replace(column, is_year_to_date=True, type=pa.float64() if column.is_exact else column.type)
 
 
 @dataclass(frozen=True)
@@ -76,37 +112,50 @@ class Tables:
         return Tables(bars, joins, self.calendar)
 
     @cached_property
+    def _joins(self) -> dict[Source, Join]:
+        return {join.source: join for join in self.joins}
+
+    @cached_property
+    def _offered(self) -> dict[Source, dict[str, ColumnFacts]]:
+        """The columns that each table offers to formulas, by name."""
+        bars = self.bars
+        own = {
+            name: replace(facts, is_bar_time=bars.time.casefold() in bars.stored_names_for(name))
+            for name, facts in bars.columns.items()
+        }
+        return {bars: own} | {join.source: join.columns() for join in self.joins}
+
+    @cached_property
     def _suppliers(self) -> dict[str, list[tuple[Source, str]]]:
         """For each case-folded column name, the tables that have that column and how each table spells the name."""
         preferred: dict[str, list[tuple[Source, str]]] = {}
         fallbacks: dict[str, list[tuple[Source, str]]] = {}
-        for source in self.sources:
-            # Formulas can use a joined table's key column only if the join's `columns` lists it.
-            join_keys: set[str] = set()
-            if source is not self.bars:
-                join_keys = {source.time.casefold(), source.symbol.casefold()} - source.aliases.keys()
-            for name in source.columns:
-                if name.casefold() not in join_keys:
-                    suppliers = fallbacks if self._is_fallback(source, name) else preferred
-                    suppliers.setdefault(name.casefold(), []).append((source, name))
+        for source, columns in self._offered.items():
+            for name in columns:
+                suppliers = fallbacks if self._is_fallback(source, name) else preferred
+                suppliers.setdefault(name.casefold(), []).append((source, name))
         return preferred | {name: sources for name, sources in fallbacks.items() if name not in preferred}
 
     def _is_fallback(self, source: Source, name: str) -> bool:
         """Return whether a table's column is used only when no other table supplies the same name."""
         folded = name.casefold()
-        if folded in source.aliases:
+        if folded in source.aliases or self.is_flag(source, name):
             return False
         if folded in source.implied_names:
             return True
         # A join with `time: none` or `symbol: none` may have an ordinary column with the same name as the bars' time or
-        # symbol column.
-        is_named_like_a_key = folded in (self.bars.time.casefold(), self.bars.symbol.casefold())
+        # symbol column, and several joins may have the same name for their times.
+        is_named_like_a_key = folded in map(str.casefold, (self.bars.time, self.bars.symbol, source.time))
         lists_other_columns = bool(source.aliases)
         return source is not self.bars and (lists_other_columns or is_named_like_a_key)
 
+    def is_flag(self, source: Source, name: str) -> bool:
+        """Return whether a table's column is the `flag` of its join, which no file holds."""
+        return source in self._joins and self._joins[source].is_flag(name)
+
     def columns(self) -> dict[str, ColumnFacts]:
         """Return the columns that formulas can use, by name."""
-        return {name: source.columns[name] for (source, name), *_ in self._suppliers.values()}
+        return {name: self._offered[source][name] for (source, name), *_ in self._suppliers.values()}
 
     def supplier(self, name: str) -> Source:
         """Return the table that supplies a column, and refuse a name that several tables supply.
@@ -137,17 +186,27 @@ class Tables:
                 with diagnostics.gather():
                     self.supplier(name)
 
-    def input_column(self, precision: str, column: str, **attributes: Any) -> Column:
+    def input_column(self, precision: str, column: str, period_lag: int | None = None, **attributes: Any) -> Column:
         """Return how to read the column of a formula's input node. The arguments are the attributes of `ops.column`."""
         source = self.supplier(column)
-        return _with_merge_rule(source, source.input_column(precision, column, **attributes), is_kept=False)
+        if self.is_flag(source, column):
+            if not attributes.keys() <= {"codes"}:
+                raise UserError(f"the flag {column!r} holds 1 or 0", hint=f"use it as a condition, as in {column} == 1")
+            return Column(column, pa.type_for_alias(precision), is_exact=bool(attributes), is_flag=True)
+        read = _with_merge_rule(source, source.input_column(precision, column, **attributes), is_kept=False)
+        return self._joins[source].with_periods(read, period_lag) if source in self._joins else read
 
     def kept_column(self, name: Text) -> tuple[str, Column]:
         """Return the output name of a column in `output.keep`, and how to read the column."""
         with errors_at(name.span):
             source = self.supplier(name.value)
+            if self.is_flag(source, name.value):
+                return name.value, Column(name.value, pa.int8(), is_exact=True, is_flag=True)
             field = source.field(name.value)
-            return field.name, _with_merge_rule(source, Column(name.value, field.type, is_exact=True), is_kept=True)
+            column = _with_merge_rule(source, Column(name.value, field.type, is_exact=True), is_kept=True)
+            if source in self._joins:
+                column = self._joins[source].with_periods(column, None, is_kept=True)
+            return field.name, column
 
 
 def _with_merge_rule(source: Source, column: Column, *, is_kept: bool) -> Column:
@@ -203,12 +262,13 @@ def _open_join(config: Config, settings: JoinSettings, opener: Opener, bars: Sou
         choices = listing(source.files[0].types)
         hint = f"`asof` and `events` need a time column: set the join's `time` to one of {choices}"
         raise UserError(f"{source} has no column named like a time", at=settings.path[0].span, hint=hint)
-    names = [name for name, _ in settings.columns]
-    if settings.period:
-        names.append(settings.period)
-    for name in names:
+    names = [*(name for name, _ in settings.columns), settings.period, settings.until, *settings.year_to_date]
+    for name in filter(None, names):
         with errors_at(name.span):
             source.stored_name(source.files[0], name.value)
+    if settings.flag and settings.flag.value.casefold() in map(str.casefold, source.columns):
+        message = f"{source} already has a column {settings.flag.value!r}"
+        raise UserError(message, at=settings.flag.span, hint="`flag` names a new column, so choose another name")
     return Join(with_hours_and_filter(source, config, hours), settings)
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.config.field_types import NUMBER
+from kunbatch.data.dataset.date_columns import DateReading
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import SourceSpan, UserError
@@ -82,11 +83,20 @@ class Column:
     # For a text column that is parsed as numbers: the name and source span of the first formula that reads the column.
     # Error messages point to that formula.
     first_formula: tuple[str, SourceSpan] | None = field(default=None, repr=False)
+    # Stored fingerprints hold the repr of the columns of a `where`, so the fields below are left out of it.
+    # If set, formulas see one part of each date or time.
+    dates: DateReading | None = field(default=None, repr=False)
+    # If set, a join takes the value from this many reporting periods before the latest known one.
+    period_lag: int | None = field(default=None, repr=False)
+    # Whether the stored values add up through the year, so that a join has to subtract those of the period before.
+    is_year_to_date: bool = field(default=False, repr=False)
+    # Whether this is a join's `flag`, which no file holds.
+    is_flag: bool = field(default=False, repr=False)
 
     @property
     def is_used_as_numbers(self) -> bool:
-        """Whether formulas use the column as numbers, rather than as text or as a group key."""
-        return self.equals is None and (self.digit is not None or not self.is_exact)
+        """Whether formulas use the column as numbers, rather than as text, as dates or as a group key."""
+        return self.equals is None and not self.dates and (self.digit is not None or not self.is_exact)
 
     def merged_by(self, rule: str) -> Column:
         """Return the column with this merge rule, and with a type that can hold the merged values.
@@ -103,8 +113,9 @@ class Column:
 
     @property
     def read_as(self) -> pa.DataType:
-        """The type of the values before merging. Arithmetic rules work in float64 and round only their result."""
-        return pa.float64() if self.rule in _ARITHMETIC_RULES and not self.is_exact else self.type
+        """The type of the values before merging. Arithmetic works in float64, and only its result is rounded."""
+        is_computed_on = self.rule in _ARITHMETIC_RULES or self.is_year_to_date
+        return pa.float64() if is_computed_on and not self.is_exact else self.type
 
     @property
     def bytes(self) -> int:
@@ -113,11 +124,13 @@ class Column:
 
     def read(self, values: pa.Array, file: Location) -> pa.Array:
         """Convert stored values to the type `read_as`. Errors name `file`."""
-        if self.equals is not None:
+        if self.dates:
+            values = pa.array(self.dates.read(values, self.name, file), from_pandas=True)
+        elif self.equals is not None:
             values = pc.equal(values.cast(pa.binary()), self.equals.encode(errors="surrogatepass"))
         elif is_text(values.type) and is_number(self.type):
             return self._parse_numbers(values, file)
-        if not self.is_exact or (self.rule in _ARITHMETIC_RULES and self.type == pa.float64()):
+        if not self.is_exact or self.is_year_to_date or (self.rule in _ARITHMETIC_RULES and self.type == pa.float64()):
             return _rounded(values, self.read_as)
         try:
             return cast(values, self.type)

@@ -66,7 +66,7 @@ class Opener:
         """Open a joined table, whose key columns may have the same names as those of the bars."""
         files, hidden = self._open_files(paths, settings, bars.time)
         time, symbol = find_keys(files[0], settings, (bars.time, bars.symbol))
-        return Source(paths, files, settings, time, symbol, hidden=hidden)
+        return Source(paths, files, settings, time, symbol, hidden=hidden, bars_zone=bars.own_zone)
 
     def _open_files(
         self, paths: Sequence[Location], settings: TableSettings, bars_time: str | None

@@ -28,6 +28,9 @@ def with_resampling_rule(bars: Source, column: Column, *, is_kept: bool) -> Colu
             f"Or map it to a usual name in `input.columns`, as in {{volume: {column.name}}}"
         )
         raise UserError(f"`resample` does not know how to merge the column {column.name!r}", hint=hint)
+    if column.dates and rule not in (None, "first", "last"):
+        message = f"column {column.name!r} is read as dates, so it has no {rule}"
+        raise UserError(message, hint="set its rule in `input.combine` to first or last")
     if rule == "weighted":
         try:
             bars.check_type("volume", as_text=False)

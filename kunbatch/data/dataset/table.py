@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.config.settings import TableSettings
+from kunbatch.config.settings import JoinSettings, TableSettings
 from kunbatch.data.dataset.columns import Column, is_number, is_wide_integer
+from kunbatch.data.dataset.date_columns import DateReading
 from kunbatch.data.dataset.missing_codes import without_codes
 from kunbatch.data.dataset.row_filter import RowFilter
 from kunbatch.data.keys.convert import Keys, read_keys
 from kunbatch.data.keys.market_hours import MarketHours
+from kunbatch.data.keys.zones import zone_of
 from kunbatch.data.storage.column_names import USUAL_COLUMNS, bare_name
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.file_contents import load_files
@@ -23,9 +25,17 @@ from kunbatch.data.storage.file_names import natural_order
 from kunbatch.data.storage.listing import ListedFile, Location, first_changed
 from kunbatch.data.storage.parquet_file import InputFile, Layout, RowGroupRun, changed_error, is_text
 from kunbatch.errors import UserError, some_of
-from kunbatch.ops.inputs import ColumnFacts
+from kunbatch.ops.inputs import DATE_HINT, ColumnFacts
 
 _DEFAULT_HOURS = MarketHours()
+
+
+def _is_date_or_timestamp(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_date(data_type) or pa.types.is_timestamp(data_type))
+
+
+def _may_hold_times(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(data_type) or is_text(data_type))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +53,8 @@ class Source:
     # The hidden files whose names match `symbol_from`. They are skipped because their names start with . or _.
     hidden: Sequence[ListedFile] = ()
     where: RowFilter | None = None
+    # For a joined table, the zone in the type of the bars' times, if they have one.
+    bars_zone: str | None = None
 
     def __str__(self) -> str:
         return some_of(list(map(str, self.paths)), 3)
@@ -54,6 +66,13 @@ class Source:
         The dict's key is the case-folded name in formulas.
         """
         return {name.value.casefold(): (name.value, column.value) for name, column in self.settings.columns}
+
+    @property
+    def own_zone(self) -> str | None:
+        """The zone in the type of the first file's time column, if it has one."""
+        file = self.files[0]
+        time, _ = self.key_names(file)
+        return zone_of(file.types[time]) if time else None
 
     @property
     def last_wins(self) -> bool:
@@ -213,10 +232,19 @@ class Source:
                 is_text=any(map(is_text, types)),
                 is_integer=any(map(is_wide_integer, types)),
                 is_float64=pa.float64() in types,
+                is_date=any(map(_is_date_or_timestamp, types)),
+                may_have_times=self._counts_time(name) or any(map(_may_hold_times, types)),
+                is_written_date=name.casefold() == self.time.casefold() and not self.settings.time_unit,
                 label_of=str(self) if name.casefold() in labels else None,
             )
             for name, types in types_by_name.items()
         }
+
+    def _counts_time(self, stored_name: str) -> bool:
+        """Return whether `time_unit` is set and applies to a column. It applies to the time and to a join's `until`."""
+        until = self.settings.until if isinstance(self.settings, JoinSettings) else None
+        names = {self.time.casefold(), *(self.stored_names_for(until.value) if until else ())}
+        return bool(self.settings.time_unit) and stored_name.casefold() in names
 
     def check_type(self, column: str, *, as_text: bool) -> None:
         """Refuse a file in which a column is absent or has an unusable type.
@@ -230,14 +258,24 @@ class Source:
                 continue
             expected = "text" if as_text else "numbers"
             hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
+            if _is_date_or_timestamp(data_type):
+                hint = DATE_HINT
             raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not {expected}", hint=hint)
 
     def input_column(
-        self, precision: str, column: str, equals: str | None = None, codes: bool = False, digit: int | None = None
+        self,
+        precision: str,
+        column: str,
+        equals: str | None = None,
+        codes: bool = False,
+        digit: int | None = None,
+        date_part: int | None = None,
     ) -> Column:
         """Return how to read the column of a formula's input node. The arguments are the attributes of `ops.column`."""
         if codes:
             return Column(column, self.key_type(column), is_exact=True)
+        if date_part is not None:
+            return Column(column, pa.type_for_alias(precision), dates=self._date_reading(column, date_part))
         self.check_type(column, as_text=equals is not None)
         if digit is None:
             return Column(column, pa.type_for_alias(precision), equals=equals)
@@ -246,6 +284,24 @@ class Source:
         if pa.types.is_decimal(data_type) and data_type.scale == 0:
             data_type = pa.int64()
         return Column(column, data_type, is_exact=True, digit=digit)
+
+    def _date_reading(self, column: str, part: int) -> DateReading:
+        """Return how to read one part of a column's dates, and refuse a file whose type cannot hold any."""
+        for file in self.sample_files:
+            stored_name = self.stored_name(file, column)
+            data_type = file.types[stored_name]
+            tests = (_is_date_or_timestamp, is_text, is_number, pa.types.is_null)
+            if not any(test(data_type) for test in tests):
+                raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not dates", hint=DATE_HINT)
+        zones = self.hours.settings.timezone
+        is_key = stored_name.casefold() == self.time.casefold()
+        return DateReading(
+            part=part,
+            unit=self.settings.time_unit if self._counts_time(stored_name) else None,
+            stored_zone=zones.stored,
+            market_zone=zones.market or self.bars_zone or self.own_zone,
+            converts_midnights=is_key and (self.settings.intraday or self.hours.has_session_or_resample),
+        )
 
     def field(self, name: str) -> pa.Field:
         """Return a column's name in the output, with a type that holds the values of all files unchanged."""

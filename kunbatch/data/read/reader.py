@@ -20,7 +20,8 @@ from kunbatch.data.dataset.table import Source
 from kunbatch.data.keys.convert import group_keys
 from kunbatch.data.read.bars import BarScan, with_weights
 from kunbatch.data.read.day_hashes import Values
-from kunbatch.data.read.join import JoinScan, with_period
+from kunbatch.data.read.join import stream_join
+from kunbatch.data.read.join_scan import JoinScan, with_rule_column
 from kunbatch.data.read.point_in_time import Visibility
 from kunbatch.data.read.scan import ScanBudget
 
@@ -69,7 +70,9 @@ class Reader:
         return -self.grid.first_rows
 
     def _columns_of(self, source: Source) -> list[Column]:
-        return [column for column, supplier in zip(self._columns, self._suppliers, strict=True) if supplier is source]
+        """Return the columns that are read from a table's files."""
+        supplied = zip(self._columns, self._suppliers, strict=True)
+        return [column for column, supplier in supplied if supplier is source and not column.is_flag]
 
     @cached_property
     def _bars(self) -> BarScan:
@@ -80,7 +83,7 @@ class Reader:
         scans = []
         for visibility in self.visibilities:
             source = visibility.join.source
-            columns = with_period(visibility, self._columns_of(source))
+            columns = with_rule_column(visibility, self._columns_of(source))
             scans.append(JoinScan(source, self.grid, columns, self.threads, visibility))
         return scans
 
@@ -171,7 +174,7 @@ class Reader:
         """
         budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
         with ExitStack() as stack:
-            joins = [stack.enter_context(scan.stream(rows, budget, self._bars)) for scan in self._joins]
+            joins = [stack.enter_context(stream_join(scan, rows, budget, self._bars)) for scan in self._joins]
             read_bars = stack.enter_context(self._bars.stream(rows, budget))
 
             def read(part: range) -> pa.Table:
@@ -180,9 +183,12 @@ class Reader:
                 join_results = [join_chunk(part, cells) for join_chunk in joins]
                 # Each table returns its columns in the order of `_columns`, so they can be taken one by one.
                 unused = dict(zip(self.tables.sources, map(iter, [bar_columns, *join_results]), strict=True))
-                values = [next(unused[source]) for source in self._suppliers]
-                match_masks = [result[-1] for result in join_results]
-                columns = [cells, *values, *match_masks]
+                match_masks = {scan.source: result[-1] for scan, result in zip(self._joins, join_results, strict=True)}
+                values = [
+                    match_masks[source].cast(column.type) if column.is_flag else next(unused[source])
+                    for column, source in zip(self._columns, self._suppliers, strict=True)
+                ]
+                columns = [cells, *values, *match_masks.values()]
                 return pa.table(columns, [str(index) for index in range(len(columns))])
 
             yield read

@@ -11,7 +11,7 @@ from helpers import Project, assert_says, cli, day, one_symbol, read_folder
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from kunbatch.data.read import cell_search, join
+from kunbatch.data.read import asof_join, cell_search
 from kunbatch.data.storage import parquet_file
 
 _ = None
@@ -277,7 +277,7 @@ def test_no_joined_value_reaches_a_bar_before_it_was_known(
     size = int(rng.choice([1, 9, 1000]))
     with (
         patch.object(parquet_file, "GROUP_RUN_ROWS", size),
-        patch.object(join, "GROUP_RUN_ROWS", size),
+        patch.object(asof_join, "GROUP_RUN_ROWS", size),
         patch.object(cell_search, "MAX_CELLS_PER_BAR", rng.choice([0, 2, 100])),
     ):
         got = project.run("--chunk-rows", rng.choice([1, 3, 50]), "--memory", rng.choice(["1KB", "1GB"]))
