@@ -10,7 +10,19 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import backfill, edits, frames, kernels, layouts, nightly, processes, report, sections, sparse
+from benchmarks import (
+    backfill,
+    edits,
+    frames,
+    kernels,
+    layouts,
+    nightly,
+    processes,
+    regression,
+    report,
+    sections,
+    sparse,
+)
 from benchmarks.bench import Bench, note
 from benchmarks.figures import Row
 from benchmarks.screening import parts as screening
@@ -24,6 +36,7 @@ PARTS = {
     "windows": kernels.long_windows,
     "growth": kernels.growth,
     "cpu": kernels.on_the_cpu,
+    "regression": regression.against_polars_ols,
     "sections": sections.against_torch,
     "sections-cpu": sections.on_the_cpu,
     "post": sections.whole_run,

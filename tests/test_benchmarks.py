@@ -65,6 +65,7 @@ def test_other_scores_stop_the_comparison(rank_ic):
         ("screen-cpu", 1),
         ("screen-process", 1),
         ("screen-memory", 1),
+        ("regression", 3),
         ("sections", 8),
         ("sections-cpu", 1),
         ("post", 1),

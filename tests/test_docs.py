@@ -140,7 +140,7 @@ def test_examples(page, folder, request):
 def test_examples_compile_for_a_gpu(page, nvrtc, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [save(block) for language, block in BLOCK.findall(text(page)) if language == "yaml"]
-    run = [name for name in names if f"\nkunbatch run {name}" in text(page)]
+    run = [name for name in names if re.search(rf'\nkunbatch( run |\.run\("){re.escape(name)}', text(page))]
     assert run
     for name in run:
         result = cli("compile", name, "--arch", "sm_90")
@@ -213,14 +213,14 @@ STAND_INS = {
         **dict.fromkeys(["y", "b", "x2", "w", "v"], "log(volume)"),
         **{"c": "close > open", "size": "bucket(cap, 3)"},
     },
-    "params": {"n": 5, "q": 0.3, "lo": 0.1, "hi": 0.9, "k": 3, "p": 2, "coverage": 0.5},
+    "params": {"h": 2, "n": 5, "q": 0.3, "lo": 0.1, "hi": 0.9, "k": 3, "p": 2, "coverage": 0.5},
     "include": ["ta"],
 }
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
 OTHER_CODE = re.compile(
     r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
-    r"|\+ - |2 \(k)"
+    r"|\+ - |2 \(k|period_|date - published|\| None)"
 )
 
 

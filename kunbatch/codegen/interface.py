@@ -97,7 +97,7 @@ def summary_fields(spec: WindowKernelSpec) -> int:
     """Return the number of float64 fields that each stored summary of a long window has room for."""
     if spec.accumulator != WEIGHTED:
         return SUMMARY_FIELDS
-    # Each series has a centre and a sum, and each pair a sum of products. Four more hold the weights and the count.
+    # Each series has a centre and a shift, and each pair a sum of products. Four more hold the weights and the count.
     series = spec.capacity
     return 2 * series + series * (series + 1) // 2 + 4
 

@@ -15,7 +15,7 @@ _HELP = {
     "joins": "Tables that add columns to the bars, such as sectors or fundamentals.",
     "output": "Where and how to write the results: a folder, or a mapping with `path` and other settings.",
     "checks": "Checks that newly computed times must pass.",
-    "syntax": "The notation of this file's formulas. Use `alpha101` or `qlib` for pasted formulas. Default: kunbatch.",
+    "syntax": "The notation of this file's formulas: kunbatch (the default), or another for pasted formulas.",
     "params": "Named constants. `--set NAME=VALUE` overrides a constant.",
     "let": "Named series, groupings and functions for use in other formulas. They are not written to the output.",
     "factors": "The factors to compute. Each becomes an output column.",

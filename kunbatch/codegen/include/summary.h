@@ -113,42 +113,18 @@ template <int, bool, class Visit> FN void each_field(Comoments<wide>& a, Visit v
   visit(a.products);
 }
 
-template <int K> FN void shift(Weighted<wide, K>& sums, const wide (&by)[K]) {
-  UNROLL for (int a = 0; a < K; a++) {
-    const wide before = sums.x[a].sum;
-    shift(sums.x[a], by[a], sums.weight);
-    UNROLL for (int b = 0; b < a; b++) {
-      wide& products = sums.products[sums.pair(a, b)];
-      products = fused(by[a], sums.x[b].sum, fused(by[b], before, products));
-    }
-  }
-}
-
 // The older run's weights are first multiplied by the weight that its newest row has in the merged run.
-template <int K> FN void absorb(Weighted<wide, K>& sums, Weighted<wide, K> older, wide, wide) {
+template <int K> FN void absorb(Weighted<wide, K>& sums, const Weighted<wide, K>& older, wide, wide) {
   const wide scale = sums.next_weight;
-  older.weight = older.weight * scale;
-  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) older.products[i] = older.products[i] * scale;
-  wide centres[K], own_shifts[K], older_shifts[K];
-  UNROLL for (int a = 0; a < K; a++) {
-    older.x[a].sum = older.x[a].sum * scale;
-    older.x[a].squares = older.x[a].squares * scale;
-    const JointCentre at(sums.x[a], older.x[a], sums.weight, older.weight);
-    centres[a] = at.centre;
-    own_shifts[a] = at.own_shift;
-    older_shifts[a] = at.older_shift;
-  }
-  shift(sums, own_shifts);
-  shift(older, older_shifts);
-  UNROLL for (int a = 0; a < K; a++) add_up(sums.x[a], older.x[a], centres[a]);
-  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) sums.products[i] = sums.products[i] + older.products[i];
-  sums.weight_pairs = fused(sums.weight, older.weight, fused(older.weight_pairs, scale * scale, sums.weight_pairs));
-  sums.weight = sums.weight + older.weight;
+  sums.merge_means(older, older.weight * scale);
+  UNROLL for (int i = 0; i < Weighted<wide, K>::PAIRS; i++)
+    sums.products[i] = fused(older.products[i], scale, sums.products[i]);
+  sums.weight_pairs = fused(older.weight_pairs, scale * scale, sums.weight_pairs);
   sums.next_weight = scale * older.next_weight;
 }
 template <int, bool, int K, class Visit> FN void each_field(Weighted<wide, K>& sums, Visit visit) {
-  UNROLL for (int a = 0; a < K; a++) visit(sums.x[a].centre), visit(sums.x[a].sum), visit(sums.x[a].squares);
-  UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) visit(sums.products[i]);
+  UNROLL for (int a = 0; a < K; a++) visit(sums.centres[a]), visit(sums.shifts[a]);
+  UNROLL for (int i = 0; i < Weighted<wide, K>::PAIRS; i++) visit(sums.products[i]);
   visit(sums.weight), visit(sums.weight_pairs), visit(sums.next_weight);
 }
 

@@ -2,13 +2,18 @@
 #pragma once
 #include "window.h"
 
-// The weighted sums of K series and of their products, over the rows on which all are present.
+// The weighted means of K series and the products of their deviations, over the rows on which all are present.
 //
-// The newest row has the weight 1, and each row before it has `decay` times the weight of the next.
+// The newest row has the weight 1, and each row before it has `decay` times the weight of the next. Older rows are
+// merged in by the formula of Chan, Golub and LeVeque, which only ever adds to a sum of squares.
 template <class T, int K> struct Weighted {
-  Centred<T> x[K];
-  // The sums of the products of two series' offsets. `pair` numbers them.
-  T products[K * (K - 1) / 2 + (K == 1)];
+  static constexpr int PAIRS = K * (K + 1) / 2;
+
+  // A mean is kept as the newest value and the mean's offset from it. That preserves the digits of small moves at a high
+  // level, and keeps a flat window exactly flat.
+  T centres[K], shifts[K];
+  // The weighted sums of the products of two series' deviations from their means. `pair` numbers them.
+  T products[PAIRS];
   // The sum of the weights, and the sum of the products of each two of them. A variance's divisor comes from the
   // second without a subtraction, so it keeps its digits even if one row has nearly all the weight.
   T weight = 0, weight_pairs = 0;
@@ -18,42 +23,66 @@ template <class T, int K> struct Weighted {
   // The values on the newest row, which may be missing.
   T current[K];
 
-  template <class... X> FN explicit Weighted(X... newest) : x{Centred<T>(newest)...}, current{T(newest)...} {
-    UNROLL for (int i = 0; i < K * (K - 1) / 2; i++) products[i] = 0;
+  template <class... X> FN explicit Weighted(X... newest) : centres{T(newest)...}, current{T(newest)...} {
+    UNROLL for (int a = 0; a < K; a++) shifts[a] = 0;
+    UNROLL for (int i = 0; i < PAIRS; i++) products[i] = 0;
   }
-  FN static int pair(int a, int b) { return a > b ? a * (a - 1) / 2 + b : b * (b - 1) / 2 + a; }
+  // GCC copies so large a struct with memcpy, and then keeps none of it in registers. That takes several times as long.
+  FN Weighted(const Weighted& other) { *this = other; }
+  FN Weighted& operator=(const Weighted& other) {
+    UNROLL for (int a = 0; a < K; a++) {
+      centres[a] = other.centres[a];
+      shifts[a] = other.shifts[a];
+      current[a] = other.current[a];
+    }
+    UNROLL for (int i = 0; i < PAIRS; i++) products[i] = other.products[i];
+    weight = other.weight;
+    weight_pairs = other.weight_pairs;
+    next_weight = other.next_weight;
+    decay = other.decay;
+    return *this;
+  }
+  FN static int pair(int a, int b) { return a > b ? a * (a + 1) / 2 + b : b * (b + 1) / 2 + a; }
 
   template <class Counts, class... X> FN void add(Counts counts, int age, X... values) {
-    const auto counted = counts(T(values)...);
-    const T row[] = {T(values)...}, own = select(counted, next_weight, T(0));
-    T offsets[K];
-    UNROLL for (int a = 0; a < K; a++) {
-      if (age == 0) current[a] = row[a];
-      offsets[a] = select(counted, row[a] - x[a].centre, T(0));
-      const T weighted = own * offsets[a];
-      x[a].sum = x[a].sum + weighted;
-      x[a].squares = fused(weighted, offsets[a], x[a].squares);
-      UNROLL for (int b = 0; b < a; b++) products[pair(a, b)] = fused(weighted, offsets[b], products[pair(a, b)]);
+    const Weighted row(values...);
+    const T own = select(counts(T(values)...), next_weight, T(0));
+    if (age == 0) {
+      UNROLL for (int a = 0; a < K; a++) centres[a] = current[a] = row.current[a];
+      weight = own;
+    } else {
+      merge_means(row, own);
     }
-    weight_pairs = fused(own, weight, weight_pairs);
-    weight = weight + own;
     next_weight = next_weight * decay;
+  }
+
+  // Merges in the means of older rows that have this total weight. The products of their own deviations are left out.
+  FN void merge_means(const Weighted& older, T older_weight) {
+    const auto has_own = weight > 0, has_older = older_weight > 0;
+    const T share = or_zero(has_older, older_weight / (weight + older_weight)), between = weight * share;
+    T apart[K];
+    UNROLL for (int a = 0; a < K; a++) {
+      centres[a] = select(has_own, centres[a], older.centres[a]);
+      apart[a] = or_zero(has_older, (older.centres[a] - centres[a]) + (older.shifts[a] - shifts[a]));
+      shifts[a] = fused(share, apart[a], shifts[a]);
+      const T weighted = between * apart[a];
+      UNROLL for (int b = 0; b <= a; b++) products[pair(a, b)] = fused(weighted, apart[b], products[pair(a, b)]);
+    }
+    weight_pairs = fused(weight, older_weight, weight_pairs);
+    weight = weight + older_weight;
   }
 
   // Returns the inverse of a sum of weights, or NaN if the sum is so small that its terms may have underflowed.
   FN static T inverse(T weights) { return only_if(weights > LEAST_WEIGHT, 1 / weights); }
-  FN T mean_offset(int a) const { return x[a].sum * inverse(weight); }
-  // Returns the weighted sum of the products of two series' deviations from their means.
-  FN T about_means(int a, int b) const {
-    return finite(fused(-x[a].sum, mean_offset(b), a == b ? x[a].squares : products[pair(a, b)]));
-  }
+  FN T mean_of(int a) const { return only_if(weight > LEAST_WEIGHT, centres[a] + shifts[a]); }
+  FN T about_means(int a, int b) const { return only_if(weight > LEAST_WEIGHT, finite(products[pair(a, b)])); }
   // Returns about_means(a, a), or NaN if the series is flat on all the rows that have any weight to speak of.
   FN T variation(int a) const { return only_if(about_means(a, a) > LEAST_VARIATION, about_means(a, a)); }
   // Returns the divisor of numpy.cov with `aweights`: the sum of the weights, less ddof times their weighted mean.
   FN T divisor(double ddof) const { return fused(weight, T(1 - ddof), weight_pairs * inverse(weight) * (2 * ddof)); }
 
-  FN T total(const Window&) const { return or_zero(weight > 0, fused(weight, x[0].centre, x[0].sum)); }
-  FN T mean(const Window&) const { return x[0].centre + mean_offset(0); }
+  FN T total(const Window&) const { return or_zero(weight > 0, weight * (centres[0] + shifts[0])); }
+  FN T mean(const Window&) const { return mean_of(0); }
   FN T variance(const Window& w) const { return about_means(0, 0) * inverse(divisor(w.setting)); }
   FN T deviation(const Window& w) const { return root(variance(w)); }
   FN T covariance(const Window&) const { return about_means(0, 1) * inverse(divisor(1)); }
@@ -88,8 +117,8 @@ template <class T, int K> struct Weighted {
     // Series 0 takes the last turn.
     UNROLL for (int turn = 1; turn <= K; turn++) {
       const int a = turn % K;
-      const T own = about_means(a, a), mean = x[a].centre + mean_offset(a);
-      Remainder left{own, T(0), own, mean, current[a] - x[a].centre - mean_offset(a), T(a == 1)};
+      const T own = about_means(a, a), mean = mean_of(a);
+      Remainder left{own, T(0), own, mean, current[a] - centres[a] - shifts[a], T(a == 1)};
       T slopes[K];
       explained = 0;
       UNROLL for (int b = 1; b < turn; b++) {
