@@ -120,7 +120,7 @@ def test_explain_with_and_without_input(project):
 def test_ops_lists_every_operator_and_describes_one():
     listed = cli("ops").stdout
     assert [op.name for op in OPERATORS.values() if (op.symbol or f"{op.name}(") not in listed] == []
-    assert "ts_var(x, n, ddof=1)" in cli("ops", "TS_VAR").stdout
+    assert "ts_var(x, n, ddof=1, halflife=h)" in cli("ops", "TS_VAR").stdout
     assert "KMID: (close - open) / open" in cli("ops", "alpha158").stdout
     assert "did you mean 'ts_mean'" in cli("ops", "ts_meen").stderr
 

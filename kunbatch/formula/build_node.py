@@ -117,7 +117,7 @@ class NodeBuilder:
         if node in self._unparsable:
             hint = "such a column can only go in by=, or be kept; to compute with it, store it as numbers"
             if self._columns[node.attributes["column"]].is_date:
-                hint = DATE_HINT
+                hint = f"{DATE_HINT}. Dates can also go in by="
             raise UserError(f"arithmetic on the column {column_name(node)!r}, which does not hold numbers", hint=hint)
         return node
 

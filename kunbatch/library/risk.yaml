@@ -5,10 +5,9 @@ let:
   _return: close / delay(close, 1) - 1
   _market: cs_mean(_return, weight=delay(cap, 1))
   _turnover(months): log(ts_sum(volume * close / cap, 21 * months) / months)
-  _gain(months): log(close / delay(close, 21 * months))
-  # These cover the gains of three months in a row, starting with month k.
-  _highest(k): max(max(_gain(k), _gain(k + 1)), _gain(k + 2))
-  _lowest(k): min(min(_gain(k), _gain(k + 1)), _gain(k + 2))
+  _or_earlier(x, months): max(x, delay(x, 21 * months))
+  # The highest of x 1 to 12 months ago. The steps cover 2, 3, 6 and then 12 months.
+  _year_high(x): delay(_or_earlier(_or_earlier(_or_earlier(_or_earlier(x, 1), 1), 3), 6), 21)
   _standard_size: zscore(log(cap), weight=cap)
 factors:
   beta:
@@ -24,9 +23,7 @@ factors:
     formula: ts_std(_return, 252, halflife=42)
     description: The weighted standard deviation of a year's daily returns.
   cmra:
-    formula: >-
-      max(max(_highest(1), _highest(4)), max(_highest(7), _highest(10)))
-      - min(min(_lowest(1), _lowest(4)), min(_lowest(7), _lowest(10)))
+    formula: log(close / -_year_high(-close)) - log(close / _year_high(close))
     description: The range of the log returns over the last 1 to 12 months.
   stom:
     formula: _turnover(1)

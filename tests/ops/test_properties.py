@@ -15,6 +15,7 @@ from kunbatch.formula.scope import prelude
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.specs import Kind
 from kunbatch.ops import INTERNAL, OPERATORS, STEPS
+from kunbatch.ops.calendar import TIME_PARTS
 
 # What each round draws from: the operators, a syntax's functions, or a library.
 SOURCES = ["operators", "more-operators", *(f"{name}-syntax" for name in SYNTAXES[1:]), *libraries()]
@@ -93,7 +94,8 @@ def test_the_random_formulas_cover_all_that_ops_lists(project):
         words[source] |= {helper.head.value for helper in program.formulas.helpers}
 
     with_nodes = {op for op in (*OPERATORS.values(), *INTERNAL.values()) if op.kind not in (Kind.STEP, Kind.PERIOD)}
-    assert with_nodes - computed == set()
+    # Without an input, no column is known to be the time.
+    assert with_nodes - computed == set(TIME_PARTS)
     for entry in ops.help_entries():
         if entry.kind in ("library", "syntax"):
             members = [member for member in ops.members(entry.name) if ": _refuse(" not in member.details[0]]
