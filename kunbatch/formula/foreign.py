@@ -1,4 +1,4 @@
-"""Hints that translate functions of pandas, WorldQuant BRAIN and Guotai Junan's (GTJA) Alpha191 into kunbatch formulas.
+"""Hints that translate functions of pandas and WorldQuant BRAIN into kunbatch formulas.
 
 BRAIN's engine is not public, so the meanings of its functions come from copies of its manual that users have shared.
 """
@@ -27,7 +27,6 @@ class Translation:
 
 
 _FROM_TODAY = "BRAIN counts from the current row, and kunbatch counts from the window's oldest row"
-_DISPUTED = "implementations of it disagree"
 
 _PANDAS = [
     ("shift(x, n)", "delay(x, n)"),
@@ -67,31 +66,11 @@ _BRAIN = [
     ("reverse(x)", "-x"),
     ("inverse(x)", "1 / x"),
 ]
-_GTJA = [
-    ("SMA(x, n, m)", "ema(x, 2 * n / m - 1)", "a plain moving average is ts_mean(x, n)"),
-    ("COUNT(c, n)", "ts_sum(c != 0, n)", "ts_count counts the values that are present"),
-    ("SUM(x, n)", "ts_sum(x, n)"),
-    ("SUMIF(x, n, c)", "ts_sum(where(c, x, 0), n)"),
-    ("PROD(x, n)", "ts_product(x, n)"),
-    ("MEAN(x, n)", "ts_mean(x, n)"),
-    ("STD(x, n)", "ts_std(x, n)"),
-    ("CORR(x, y, n)", "ts_corr(x, y, n)"),
-    ("COVIANCE(x, y, n)", "ts_cov(x, y, n)"),
-    ("TSMIN(x, n)", "ts_min(x, n)"),
-    ("TSMAX(x, n)", "ts_max(x, n)"),
-    ("TSRANK(x, n)", "ts_rank(x, n)"),
-    ("DECAYLINEAR(x, n)", "decay_linear(x, n)"),
-    ("REGBETA(y, x, n)", "ts_beta(y, x, n)", "against SEQUENCE(n), it is ts_slope(y, n)"),
-    ("HIGHDAY(x, n)", "n - ts_argmax(x, n)", f"{_DISPUTED}: some add 1"),
-    ("LOWDAY(x, n)", "n - ts_argmin(x, n)", f"{_DISPUTED}: some add 1"),
-    ("WMA(x, n)", "ts_sum(x * 0.9 ** age(), n) / ts_sum(0.9 ** age(), n)", f"{_DISPUTED}: some use decay_linear"),
-    ("FILTER(x, c)", "where(c, x, missing)", f"{_DISPUTED}: some use 0 in place of missing"),
-]
 
 # The translations, by case-folded function name.
 TRANSLATIONS = {
     call.partition("(")[0].casefold(): Translation(source, call, *rest)
-    for source, rows in (("pandas'", _PANDAS), ("BRAIN's", _BRAIN), ("GTJA's", _GTJA))
+    for source, rows in (("pandas'", _PANDAS), ("BRAIN's", _BRAIN))
     for call, *rest in rows
 }
 

@@ -22,6 +22,26 @@ _OWN_SYNTAX = SYNTAXES[0]
 _SIGNS = {"qlib": {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}}
 # For each syntax, the pattern of names that are short for a call with one number. For example, adv20 means adv(20).
 _NUMBERED = {"alpha101": re.compile(r"(adv)([0-9]{1,9})")}
+# Hints for functions of other syntaxes that, in lower case, are more likely a guess at one of kunbatch's operators.
+_LOOKALIKES = {
+    **{name: f"for a window, write ts_{name}(x, n)" for name in ("sum", "mean", "std")},
+    **dict.fromkeys(["ma", "sma"], "for a plain moving average, write ts_mean(x, n)"),
+    "corr": "for a window, write ts_corr(x, y, n)",
+    "count": "to count the rows where c is true, write ts_sum(c != 0, n)",
+}
+_JOIN_AN_INDEX = (
+    "join the benchmark's bars: `joins: [{path: index.parquet, symbol: none, columns: {index_open: open, index_close: "
+    "close}}]`; or define both columns under `let`, or drop gtja075, gtja149, gtja181 and gtja182 with `output.select`"
+)
+_JOIN_FAMA_FRENCH = (
+    "join the Fama-French returns: `joins: [{path: fama_french.parquet, symbol: none, columns: [mkt, smb, hml]}]`; "
+    "or define the three columns under `let`, or drop gtja030 with `output.select`"
+)
+# Hints for the columns that Alpha191 reads and that bars do not have.
+_JOINED_COLUMNS = {
+    **dict.fromkeys(["index_open", "index_close"], _JOIN_AN_INDEX),
+    **dict.fromkeys(["mkt", "smb", "hml"], _JOIN_FAMA_FRENCH),
+}
 
 
 class Names:
@@ -46,6 +66,9 @@ class Names:
         """
         syntax = referrer.definition.syntax
         key = name, False
+        # Configs often have a `ret` or a `tr` of their own, and that must not change the values of Alpha191.
+        if syntax == "gtja" and referrer.definition.built_in and key in prelude(syntax):
+            return prelude(syntax)[key], {}
         if entry := self._scope.entries.get(key) or prelude(syntax).get(key):
             return None if entry is referrer else (entry, {})
         if syntax in _NUMBERED and (match := _NUMBERED[syntax].fullmatch(name)):
@@ -73,6 +96,8 @@ class Names:
             return self._nodes.setdefault(name, ops.column(column=name))
         if name == "in_universe" and term.form is Form.NAME:
             raise TermError(term, "a cycle: the universe depends on in_universe", "the input has no such column")
+        if name in _JOINED_COLUMNS and (referrer.definition.built_in or referrer.definition.syntax == "gtja"):
+            raise TermError(term, f"the input has no column {name!r}", _JOINED_COLUMNS[name])
         if referrer.definition.built_in:
             hint = f"define {name} under `let` or `input.columns`, or drop the factors that use it with `output.select`"
             raise TermError(term, f"the input has no column {name!r}", hint)
@@ -90,6 +115,8 @@ class Names:
             return f"{spelling} is a function: write {spelling}(...)"
         if name in ("nan", "null", "none", "true", "false"):
             return "the missing value is written `missing`; true and false are 1 and 0"
+        if len(spelling) > 1 and spelling.isupper() and (syntaxes := _syntaxes_with(spelling, is_function=False)):
+            return _syntax_hint(syntaxes)
         otherwise = f"the input's columns are {listing(columns)}"
         # If several column names are in capitals, they are probably tickers.
         if sum(column.isupper() for column in columns) > 1:
@@ -133,15 +160,12 @@ class Names:
     def _unknown_function_hint(self, spelling: str, syntax: str) -> str:
         """Return a hint that names another syntax with this function, a translation or the closest spelling."""
         name = spelling.casefold()
-        translation = TRANSLATIONS.get(name)
-        owners = [other for other in SYNTAXES if (name, True) in prelude(other) and name not in helpers()]
-        if translation:
-            # Qlib's Count and GTJA's COUNT differ in meaning, and only the letter case distinguishes them.
-            owners = [other for other in owners if prelude(other)[name, True].name == spelling]
         hints = []
-        if owners:
-            hints.append(f"it belongs to `syntax: {owners[0]}`, which you can set at the top of the file")
-        if translation and (not owners or translation.call.startswith(spelling)):
+        if name in _LOOKALIKES and spelling.islower():
+            hints.append(_LOOKALIKES[name])
+        if name not in helpers() and (syntaxes := _syntaxes_with(spelling, is_function=True)):
+            hints.append(_syntax_hint(syntaxes))
+        if translation := TRANSLATIONS.get(name):
             hints.append(translation.hint)
         if hints:
             return "; or ".join(hints)
@@ -152,6 +176,21 @@ class Names:
         if name.startswith("ta_") and not any(function.startswith("ta_") for function in known):
             return "TA-Lib's functions need `include: [ta]`"
         return nearest(name, [*ops.OPERATORS, *ops.STEPS, *known], "`kunbatch ops` lists them")
+
+
+def _syntaxes_with(spelling: str, is_function: bool) -> list[str]:
+    """Return the syntaxes that define a name. If some spell it in the same letter case, return only those.
+
+    Qlib's Count and GTJA's COUNT differ in meaning, and only the letter case distinguishes them.
+    """
+    key = spelling.casefold(), is_function
+    syntaxes = [syntax for syntax in SYNTAXES if key in prelude(syntax)]
+    return [syntax for syntax in syntaxes if prelude(syntax)[key].name == spelling] or syntaxes
+
+
+def _syntax_hint(syntaxes: Iterable[str]) -> str:
+    settings = " or ".join(f"`syntax: {syntax}`" for syntax in syntaxes)
+    return f"it belongs to {settings}, which you can set at the top of the file"
 
 
 def _as_identifier(column: str) -> str:

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -18,7 +17,11 @@ from lark.lexer import Lexer
 
 from kunbatch.config import Text
 from kunbatch.errors import LimitError, UserError
+from kunbatch.formula import gtja_text, gtja_tree
+from kunbatch.formula.terms import Form, Term
 from kunbatch.util import limits
+
+__all__ = ["Form", "Term", "parse"]
 
 # The rules from `chain` to `atom` are the levels of precedence. Lark takes a step for each level that an operand
 # passes, so the rules with a priority have a second line of shortcuts, which accept nothing new. The priorities make
@@ -73,7 +76,7 @@ _TOKENS = r"""
   | (?P<STRAY>    \S )
 """
 # Alternative signs, each with the name of the operator that it means.
-_SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where"}
+_SPELLINGS = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "?": "where", "=": "=="}
 _RENAME_IT = "rename a column with a space in its name: `columns: {adj_close: Adj Close}` under `input`"
 _CHARACTER_HINTS = {
     "!": "to negate, write `not`",
@@ -87,38 +90,6 @@ _CHARACTER_HINTS = {
     "#": "inside quotes or a block, # does not start a comment",
 }
 _COMPLETE_IT = "check the brackets, the commas and the operators around it"
-
-
-class Form(Enum):
-    """The kind of a term in a syntax tree."""
-
-    NUMBER = auto()
-    STRING = auto()
-    NAME = auto()
-    # An explicit input column, such as $close.
-    COLUMN = auto()
-    # An industry level in the alpha101 syntax, such as IndClass.sector.
-    LEVEL = auto()
-    # An operator written as a sign or a keyword, such as + or `and`. A config cannot redefine these operators.
-    SIGN = auto()
-    CALL = auto()
-
-
-# The class is not frozen, because that makes a term four times as slow to create.
-@dataclass(eq=False, repr=False, slots=True)
-class Term:
-    """A node of a formula's syntax tree. Trees are cached and shared, so never change a term."""
-
-    form: Form
-    # The literal, name or sign, without quotes or a leading $.
-    text: str
-    # The start and end of the term's own token in the formula. It does not cover the arguments.
-    span: tuple[int, int]
-    args: tuple[Term, ...] = ()
-    # For a keyword argument: the name before the =.
-    keyword: Term | None = None
-
-
 _FORMS = {form.name: form for form in Form}
 
 
@@ -165,7 +136,29 @@ class _AlphaGenLexer(_Lexer):
     tokens = _TOKENS.replace("[0-9]+ )? )", r"[0-9]+ )? ) (?: d\b )?")
 
 
-_LEXERS: dict[str | None, type[_Lexer]] = {"qlib": _QlibLexer, "alphagen": _AlphaGenLexer}
+class _GtjaLexer(_Lexer):
+    """A lexer that reads = as a comparison, unless it passes an argument by name."""
+
+    def lex(self, formula: str) -> Iterator[Token]:  # type: ignore[override]
+        # For each open bracket, the function that it belongs to, if any.
+        functions: list[str] = []
+        previous_type = ""
+        # The previous token, if it is a name at the start of an argument.
+        name = ""
+        token: Any
+        for token in super().lex(formula):
+            if token.type in ("CALL", "LPAR"):
+                functions.append(token.match["CALL"] or "")
+            elif token.type == "RPAR" and functions:
+                functions.pop()
+            elif token.type == "EQUAL" and not (name and gtja_text.is_keyword(name, functions[-1])):
+                token.type = "COMPARE"
+            name = token.match[0] if token.type == "NAME" and previous_type in ("CALL", "COMMA") else ""
+            previous_type = token.type
+            yield token
+
+
+_LEXERS: dict[str | None, type[_Lexer]] = {"qlib": _QlibLexer, "gtja": _GtjaLexer, "alphagen": _AlphaGenLexer}
 
 
 def _sign(token: _Token, *args: Term) -> Term:
@@ -232,23 +225,32 @@ def _bracket_depth(formula: str) -> int:
 
 def parse(text: Text, syntax: str | None = None) -> Term:
     """Return a formula's syntax tree, or raise a user error that points to the first syntax error."""
-    if len(text.value) > limits.FORMULA_DEPTH and _bracket_depth(text.value) > limits.FORMULA_DEPTH:
+    if syntax != "gtja":
+        return _parse(text.value, text, syntax)
+    formula = gtja_text.normalise(text.value)
+    gtja_text.refuse_misprints(formula, text)
+    return gtja_tree.rewrite(_parse(formula, text, syntax), text)
+
+
+def _parse(formula: str, text: Text, syntax: str | None) -> Term:
+    """Return the syntax tree of `formula`. Errors point to the same positions in `text`, which the user wrote."""
+    if len(formula) > limits.FORMULA_DEPTH and _bracket_depth(formula) > limits.FORMULA_DEPTH:
         raise LimitError(f"brackets are nested deeper than the limit of {limits.FORMULA_DEPTH:,}", at=text.span)
     try:
-        return _parser(_LEXERS.get(syntax, _Lexer))(text.value)
+        return _parser(_LEXERS.get(syntax, _Lexer))(formula)
     except UnexpectedToken as error:
         token: Any = error.token
         if token.type == "$END":
-            end = len(text.value)
-            hint = "close the bracket" if text.value.count("(") > text.value.count(")") else _COMPLETE_IT
+            end = len(formula)
+            hint = "close the bracket" if formula.count("(") > formula.count(")") else _COMPLETE_IT
             raise UserError("the formula ends too early", at=text.within(end, end), hint=hint) from None
-        start, end = token.match.span(token.type)
+        start, end = token.match.span(token.match.lastgroup)
         found = text.value[start:end]
         at = text.within(start, end)
         if token.type == "STRAY":
             hint = _CHARACTER_HINTS.get(found, "`kunbatch ops` lists the operators; they are all plain ASCII")
             raise UserError(f"unexpected character {found!r}", at=at, hint=hint) from None
         hints = {"COMPARE": "comparisons do not chain: write `a < b and b < c`", "EQUAL": "to compare, write =="}
-        if text.value[:start].rstrip()[-1:].isalpha():
+        if formula[:start].rstrip()[-1:].isalpha():
             hints["NAME"] = hints["CALL"] = f"check the operators around it, or {_RENAME_IT}"
         raise UserError(f"unexpected {found!r}", at=at, hint=hints.get(token.type, _COMPLETE_IT)) from None
