@@ -1,7 +1,9 @@
 # The formulas are those of Guotai Junan Securities, "A multi-factor stock selection system based on short-period price
-# and volume features" (2017), table 6, in its notation. Redundant brackets are left out, misspelt names are corrected,
+# and volume features" (2017), in its notation. Redundant brackets are left out, misspelt names are corrected,
 # and long repeated terms have names. A formula that is valid as printed keeps its meaning, even where it looks like a
 # slip. Every other change has a comment, and docs/alpha191.md lists them all.
+# A correlation of ranks is undefined while either rank is constant, so requiring full windows would leave four alphas
+# mostly null. In those alphas, windows over a correlation use the _sparse functions of syntax/alpha101.yaml.
 description: >-
   The 191 alphas of Guotai Junan's report. They read open, high, low, close, volume, vwap and amount. Four also read
   index_open or index_close, and one reads mkt, smb and hml.
@@ -21,9 +23,10 @@ let:
   gtja__plus_di: "SUM(HD > 0 & HD > LD ? HD : 0, 14) * 100 / SUM(TR, 14)"
   gtja__swing: >-
     16 * (CLOSE - DELAY(CLOSE, 1) + (CLOSE - OPEN) / 2 + DELAY(CLOSE, 1) - DELAY(OPEN, 1))
-    / (gtja__high_gap > gtja__low_gap & gtja__high_gap > ABS(HIGH - DELAY(LOW, 1)) ? gtja__high_gap + gtja__low_gap
-    / 2 + ABS(DELAY(CLOSE, 1) - DELAY(OPEN, 1)) / 4 : gtja__low_gap > ABS(HIGH - DELAY(LOW, 1))
-    & gtja__low_gap > gtja__high_gap ? gtja__low_gap + gtja__high_gap / 2 + ABS(DELAY(CLOSE, 1) - DELAY(OPEN, 1)) / 4
+    / (gtja__high_gap > gtja__low_gap & gtja__high_gap > ABS(HIGH - DELAY(LOW, 1))
+    ? gtja__high_gap + gtja__low_gap / 2 + ABS(DELAY(CLOSE, 1) - DELAY(OPEN, 1)) / 4
+    : gtja__low_gap > ABS(HIGH - DELAY(LOW, 1)) & gtja__low_gap > gtja__high_gap
+    ? gtja__low_gap + gtja__high_gap / 2 + ABS(DELAY(CLOSE, 1) - DELAY(OPEN, 1)) / 4
     : ABS(HIGH - DELAY(LOW, 1)) + ABS(DELAY(CLOSE, 1) - DELAY(OPEN, 1)) / 4) * MAX(gtja__high_gap, gtja__low_gap)
   gtja__adx: MEAN(ABS(gtja__minus_di - gtja__plus_di) / (gtja__minus_di + gtja__plus_di) * 100, 6)
   gtja__change: (CLOSE - DELAY(CLOSE, 1)) / DELAY(CLOSE, 1)
@@ -36,8 +39,9 @@ factors:
     SUM(CLOSE = DELAY(CLOSE, 1) ? 0 : CLOSE - (CLOSE > DELAY(CLOSE, 1) ? MIN(LOW, DELAY(CLOSE, 1))
     : MAX(HIGH, DELAY(CLOSE, 1))), 6)
   gtja004: >-
-    SUM(CLOSE, 8) / 8 + STD(CLOSE, 8) < SUM(CLOSE, 2) / 2 ? -1 * 1 : SUM(CLOSE, 2) / 2 < SUM(CLOSE, 8) / 8
-    - STD(CLOSE, 8) ? 1 : 1 < VOLUME / MEAN(VOLUME, 20) || VOLUME / MEAN(VOLUME, 20) = 1 ? 1 : -1 * 1
+    SUM(CLOSE, 8) / 8 + STD(CLOSE, 8) < SUM(CLOSE, 2) / 2 ? -1 * 1
+    : SUM(CLOSE, 2) / 2 < SUM(CLOSE, 8) / 8 - STD(CLOSE, 8) ? 1
+    : 1 < VOLUME / MEAN(VOLUME, 20) || VOLUME / MEAN(VOLUME, 20) = 1 ? 1 : -1 * 1
   gtja005: -1 * TSMAX(CORR(TSRANK(VOLUME, 5), TSRANK(HIGH, 5), 5), 3)
   gtja006: RANK(SIGN(DELTA(OPEN * 0.85 + HIGH * 0.15, 4))) * -1
   gtja007: (RANK(MAX(VWAP - CLOSE, 3)) + RANK(MIN(VWAP - CLOSE, 3))) * RANK(DELTA(VOLUME, 3))
@@ -50,7 +54,7 @@ factors:
   gtja013: (HIGH * LOW) ^ 0.5 - VWAP
   gtja014: CLOSE - DELAY(CLOSE, 5)
   gtja015: OPEN / DELAY(CLOSE, 1) - 1
-  gtja016: -1 * TSMAX(RANK(CORR(RANK(VOLUME), RANK(VWAP), 5)), 5)
+  gtja016: -1 * _sparse_max(RANK(CORR(RANK(VOLUME), RANK(VWAP), 5)), 5)
   gtja017: RANK(VWAP - MAX(VWAP, 15)) ^ DELTA(CLOSE, 5)
   gtja018: CLOSE / DELAY(CLOSE, 5)
   gtja019: >-
@@ -71,12 +75,12 @@ factors:
   gtja027: >-
     WMA((CLOSE - DELAY(CLOSE, 3)) / DELAY(CLOSE, 3) * 100 + (CLOSE - DELAY(CLOSE, 6)) / DELAY(CLOSE, 6) * 100, 12)
   gtja028: >-
-    3 * SMA((CLOSE - TSMIN(LOW, 9)) / (TSMAX(HIGH, 9) - TSMIN(LOW, 9)) * 100, 3, 1) - 2
-    * SMA(SMA((CLOSE - TSMIN(LOW, 9)) / (MAX(HIGH, 9) - TSMAX(LOW, 9)) * 100, 3, 1), 3, 1)
+    3 * SMA((CLOSE - TSMIN(LOW, 9)) / (TSMAX(HIGH, 9) - TSMIN(LOW, 9)) * 100, 3, 1)
+    - 2 * SMA(SMA((CLOSE - TSMIN(LOW, 9)) / (MAX(HIGH, 9) - TSMAX(LOW, 9)) * 100, 3, 1), 3, 1)
   gtja029: (CLOSE - DELAY(CLOSE, 6)) / DELAY(CLOSE, 6) * VOLUME
   gtja030: WMA(REGRESI(RET, MKT, SMB, HML, 60) ^ 2, 20)
   gtja031: (CLOSE - MEAN(CLOSE, 12)) / MEAN(CLOSE, 12) * 100
-  gtja032: -1 * SUM(RANK(CORR(RANK(HIGH), RANK(VOLUME), 3)), 3)
+  gtja032: -1 * _sparse_sum(RANK(CORR(RANK(HIGH), RANK(VOLUME), 3)), 3)
   gtja033: >-
     (-1 * TSMIN(LOW, 5) + DELAY(TSMIN(LOW, 5), 5)) * RANK((SUM(RET, 240) - SUM(RET, 20)) / 220) * TSRANK(VOLUME, 5)
   gtja034: MEAN(CLOSE, 12) / CLOSE
@@ -121,8 +125,8 @@ factors:
   gtja062: -1 * CORR(HIGH, RANK(VOLUME), 5)
   gtja063: SMA(MAX(CLOSE - DELAY(CLOSE, 1), 0), 6, 1) / SMA(ABS(CLOSE - DELAY(CLOSE, 1)), 6, 1) * 100
   gtja064: >-
-    MAX(RANK(DECAYLINEAR(CORR(RANK(VWAP), RANK(VOLUME), 4), 4)),
-    RANK(DECAYLINEAR(MAX(CORR(RANK(CLOSE), RANK(MEAN(VOLUME, 60)), 4), 13), 14))) * -1
+    MAX(RANK(_sparse_decay(CORR(RANK(VWAP), RANK(VOLUME), 4), 4)),
+    RANK(_sparse_decay(_sparse_max(CORR(RANK(CLOSE), RANK(MEAN(VOLUME, 60)), 4), 13), 14))) * -1
   gtja065: MEAN(CLOSE, 6) / CLOSE
   gtja066: (CLOSE - MEAN(CLOSE, 6)) / MEAN(CLOSE, 6) * 100
   gtja067: SMA(MAX(CLOSE - DELAY(CLOSE, 1), 0), 24, 1) / SMA(ABS(CLOSE - DELAY(CLOSE, 1)), 24, 1) * 100
@@ -158,8 +162,8 @@ factors:
   gtja085: TSRANK(VOLUME / MEAN(VOLUME, 20), 20) * TSRANK(-1 * DELTA(CLOSE, 7), 8)
   gtja086: >-
     0.25 < (DELAY(CLOSE, 20) - DELAY(CLOSE, 10)) / 10 - (DELAY(CLOSE, 10) - CLOSE) / 10 ? -1 * 1
-    : (DELAY(CLOSE, 20) - DELAY(CLOSE, 10)) / 10 - (DELAY(CLOSE, 10) - CLOSE) / 10 < 0 ? 1 : -1 * 1
-    * (CLOSE - DELAY(CLOSE, 1))
+    : (DELAY(CLOSE, 20) - DELAY(CLOSE, 10)) / 10 - (DELAY(CLOSE, 10) - CLOSE) / 10 < 0 ? 1
+    : -1 * 1 * (CLOSE - DELAY(CLOSE, 1))
   gtja087: >-
     (RANK(DECAYLINEAR(DELTA(VWAP, 4), 7)) + TSRANK(DECAYLINEAR((LOW * 0.9 + LOW * 0.1 - VWAP)
     / (OPEN - (HIGH + LOW) / 2), 11), 7)) * -1
@@ -176,8 +180,9 @@ factors:
   gtja096: SMA(SMA((CLOSE - TSMIN(LOW, 9)) / (TSMAX(HIGH, 9) - TSMIN(LOW, 9)) * 100, 3, 1), 3, 1)
   gtja097: STD(VOLUME, 10)
   gtja098: >-
-    DELTA(SUM(CLOSE, 100) / 100, 100) / DELAY(CLOSE, 100) < 0.05 || DELTA(SUM(CLOSE, 100) / 100, 100)
-    / DELAY(CLOSE, 100) = 0.05 ? -1 * (CLOSE - TSMIN(CLOSE, 100)) : -1 * DELTA(CLOSE, 3)
+    DELTA(SUM(CLOSE, 100) / 100, 100) / DELAY(CLOSE, 100) < 0.05
+    || DELTA(SUM(CLOSE, 100) / 100, 100) / DELAY(CLOSE, 100) = 0.05
+    ? -1 * (CLOSE - TSMIN(CLOSE, 100)) : -1 * DELTA(CLOSE, 3)
   gtja099: -1 * RANK(COVIANCE(RANK(CLOSE), RANK(VOLUME), 5))
   gtja100: STD(VOLUME, 20)
   gtja101: >-
@@ -206,8 +211,8 @@ factors:
     RANK(DELAY((HIGH - LOW) / (SUM(CLOSE, 5) / 5), 2)) * RANK(RANK(VOLUME))
     / ((HIGH - LOW) / (SUM(CLOSE, 5) / 5) / (VWAP - CLOSE))
   gtja115: >-
-    RANK(CORR(HIGH * 0.9 + CLOSE * 0.1, MEAN(VOLUME, 30), 10)) ^ RANK(CORR(TSRANK((HIGH + LOW) / 2, 4),
-    TSRANK(VOLUME, 10), 7))
+    RANK(CORR(HIGH * 0.9 + CLOSE * 0.1, MEAN(VOLUME, 30), 10))
+    ^ RANK(CORR(TSRANK((HIGH + LOW) / 2, 4), TSRANK(VOLUME, 10), 7))
   gtja116: REGBETA(CLOSE, SEQUENCE, 20)
   gtja117: TSRANK(VOLUME, 32) * (1 - TSRANK(CLOSE + HIGH - LOW, 16)) * (1 - TSRANK(RET, 32))
   gtja118: SUM(HIGH - OPEN, 20) / SUM(OPEN - LOW, 20) * 100
@@ -227,9 +232,9 @@ factors:
   # The report gives MEAN no window.
   gtja127: MEAN((100 * (CLOSE - MAX(CLOSE, 12)) / MAX(CLOSE, 12)) ^ 2, 12) ^ (1 / 2)
   gtja128: >-
-    100 - 100 / (1 + SUM((HIGH + LOW + CLOSE) / 3 > DELAY((HIGH + LOW + CLOSE) / 3, 1) ? (HIGH + LOW + CLOSE) / 3
-    * VOLUME : 0, 14) / SUM((HIGH + LOW + CLOSE) / 3 < DELAY((HIGH + LOW + CLOSE) / 3, 1) ? (HIGH + LOW + CLOSE) / 3
-    * VOLUME : 0, 14))
+    100 - 100 / (1
+    + SUM((HIGH + LOW + CLOSE) / 3 > DELAY((HIGH + LOW + CLOSE) / 3, 1) ? (HIGH + LOW + CLOSE) / 3 * VOLUME : 0, 14)
+    / SUM((HIGH + LOW + CLOSE) / 3 < DELAY((HIGH + LOW + CLOSE) / 3, 1) ? (HIGH + LOW + CLOSE) / 3 * VOLUME : 0, 14))
   gtja129: "SUM(CLOSE - DELAY(CLOSE, 1) < 0 ? ABS(CLOSE - DELAY(CLOSE, 1)) : 0, 12)"
   gtja130: >-
     RANK(DECAYLINEAR(CORR((HIGH + LOW) / 2, MEAN(VOLUME, 40), 9), 10))
@@ -243,7 +248,7 @@ factors:
   gtja137: gtja__swing
   gtja138: >-
     (RANK(DECAYLINEAR(DELTA(LOW * 0.7 + VWAP * 0.3, 3), 20))
-    - TSRANK(DECAYLINEAR(TSRANK(CORR(TSRANK(LOW, 8), TSRANK(MEAN(VOLUME, 60), 17), 5), 19), 16), 7)) * -1
+    - _sparse_rank(_sparse_decay(_sparse_rank(CORR(TSRANK(LOW, 8), TSRANK(MEAN(VOLUME, 60), 17), 5), 19), 16), 7)) * -1
   gtja139: -1 * CORR(OPEN, VOLUME, 10)
   gtja140: >-
     MIN(RANK(DECAYLINEAR(RANK(OPEN) + RANK(LOW) - (RANK(HIGH) + RANK(CLOSE)), 8)),
@@ -262,8 +267,8 @@ factors:
   gtja148: (RANK(CORR(OPEN, SUM(MEAN(VOLUME, 60), 9), 6)) < RANK(OPEN - TSMIN(OPEN, 14))) * -1
   gtja149: >-
     REGBETA(FILTER(RET, BANCHMARKINDEXCLOSE < DELAY(BANCHMARKINDEXCLOSE, 1)),
-    FILTER(BANCHMARKINDEXCLOSE / DELAY(BANCHMARKINDEXCLOSE, 1) - 1, BANCHMARKINDEXCLOSE
-    < DELAY(BANCHMARKINDEXCLOSE, 1)), 252)
+    FILTER(BANCHMARKINDEXCLOSE / DELAY(BANCHMARKINDEXCLOSE, 1) - 1,
+    BANCHMARKINDEXCLOSE < DELAY(BANCHMARKINDEXCLOSE, 1)), 252)
   gtja150: (CLOSE + HIGH + LOW) / 3 * VOLUME
   gtja151: SMA(CLOSE - DELAY(CLOSE, 20), 20, 1)
   gtja152: >-
@@ -280,11 +285,12 @@ factors:
     + TSRANK(DELAY(-1 * RET, 6), 5)
   gtja158: (HIGH - SMA(CLOSE, 15, 2) - (LOW - SMA(CLOSE, 15, 2))) / CLOSE
   gtja159: >-
-    ((CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 6)) / SUM(MAX(HIGH, DELAY(CLOSE, 1)) - MIN(LOW, DELAY(CLOSE, 1)), 6) * 12
-    * 24 + (CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 12))
+    ((CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 6))
+    / SUM(MAX(HIGH, DELAY(CLOSE, 1)) - MIN(LOW, DELAY(CLOSE, 1)), 6) * 12 * 24
+    + (CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 12))
     / SUM(MAX(HIGH, DELAY(CLOSE, 1)) - MIN(LOW, DELAY(CLOSE, 1)), 12) * 6 * 24
-    + (CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 24)) / SUM(MAX(HIGH, DELAY(CLOSE, 1)) - MIN(LOW, DELAY(CLOSE, 1)), 24)
-    * 6 * 24) * 100 / (6 * 12 + 6 * 24 + 12 * 24)
+    + (CLOSE - SUM(MIN(LOW, DELAY(CLOSE, 1)), 24))
+    / SUM(MAX(HIGH, DELAY(CLOSE, 1)) - MIN(LOW, DELAY(CLOSE, 1)), 24) * 6 * 24) * 100 / (6 * 12 + 6 * 24 + 12 * 24)
   gtja160: "SMA(CLOSE <= DELAY(CLOSE, 1) ? STD(CLOSE, 20) : 0, 20, 1)"
   gtja161: MEAN(MAX(MAX(HIGH - LOW, ABS(DELAY(CLOSE, 1) - HIGH)), ABS(DELAY(CLOSE, 1) - LOW)), 12)
   gtja162: (gtja__rsi - MIN(gtja__rsi, 12)) / (MAX(gtja__rsi, 12) - MIN(gtja__rsi, 12))
@@ -323,8 +329,8 @@ factors:
     SUM(RET - MEAN(RET, 20) - (BANCHMARKINDEXCLOSE - MEAN(BANCHMARKINDEXCLOSE, 20)) ^ 2, 20)
     / SUM((BANCHMARKINDEXCLOSE - MEAN(BANCHMARKINDEXCLOSE, 20)) ^ 3, 20)
   gtja182: >-
-    COUNT(CLOSE > OPEN & BANCHMARKINDEXCLOSE > BANCHMARKINDEXOPEN || CLOSE < OPEN & BANCHMARKINDEXCLOSE
-    < BANCHMARKINDEXOPEN, 20) / 20
+    COUNT(CLOSE > OPEN & BANCHMARKINDEXCLOSE > BANCHMARKINDEXOPEN
+    || CLOSE < OPEN & BANCHMARKINDEXCLOSE < BANCHMARKINDEXOPEN, 20) / 20
   # The report gives SUMAC, MAX and MIN no window.
   gtja183: MAX(SUMAC(CLOSE - MEAN(CLOSE, 24), 24), 24) - MIN(SUMAC(CLOSE - MEAN(CLOSE, 24), 24), 24) / STD(CLOSE, 24)
   gtja184: RANK(CORR(DELAY(OPEN - CLOSE, 1), CLOSE, 200)) + RANK(OPEN - CLOSE)
