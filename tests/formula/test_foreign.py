@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 import pytest
-from helpers import assert_values, one_symbol, one_time
+from helpers import assert_says, assert_values, one_symbol, one_time
 
 import kunbatch
 from kunbatch.formula.foreign import TRANSLATIONS
@@ -15,11 +15,10 @@ LET = {"c": "x > 2", "y": "x * x", "w": "1", "v": "0"}
 
 def hinted(bars, call):
     """The values of the formula that the hint for this call gives."""
-    keys = {"let": LET, "params": {"n": 3, "m": 1}, "engine": "polars"}
+    keys = {"let": LET, "params": {"n": 3}, "engine": "polars"}
     with pytest.raises(kunbatch.UserError, match="unknown function") as refusal:
         kunbatch.compute(bars, {"f": call}, **keys)
-    # Qlib has a WMA too.
-    assert ("syntax" in refusal.value.hint) == call.startswith("WMA")
+    assert "syntax" not in refusal.value.hint
     formula = re.search(r", write ([^;]+)", refusal.value.hint)[1]
     return kunbatch.compute(bars, {"f": formula}, **keys)["f"].to_pylist()
 
@@ -30,12 +29,6 @@ OVER_TIME = {
     "ts_std_dev(x, n)": [_, _, (14 / 9) ** 0.5, (14 / 9) ** 0.5, (86 / 9) ** 0.5],
     "ts_scale(x, n)": [_, _, 1 / 3, 0, 1],
     "days_from_last_change(x)": [_, 0, 0, 0, 0],
-    "COUNT(c, n)": [_, _, 1, 1, 1],
-    "count(c, n)": [_, _, 1, 1, 1],
-    "SUMIF(x, n, c)": [_, _, 4, 4, 8],
-    "SMA(x, n, m)": [1, 2, 2, 5 / 3, 34 / 9],
-    "WMA(x, n)": [_, _, 6.41 / 2.71, 6.04 / 2.71, 10.52 / 2.71],
-    "HIGHDAY(x, n)": [_, _, 1, 2, 0],
 }
 ACROSS = {
     "group_neutralize(x, g)": [-2, -1, 3, -1, 1],
@@ -56,3 +49,22 @@ def test_every_translation_is_given_and_has_values():
     bars = pa.concat_tables(table.set_column(1, "symbol", pa.array([name] * 5)) for name, table in enumerate(times))
     for translation in TRANSLATIONS.values():
         assert set(hinted(bars, translation.call)) != {None}, translation.call
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("COUNT(x > 1, 3)", ["it belongs to `syntax: gtja`, which"]),
+        ("SMA(x, 3, 1)", ["it belongs to `syntax: gtja`, which"]),
+        ("MEAN(x, 3)", ["it belongs to `syntax: gtja`, which"]),
+        ("WMA(x, 3)", ["`syntax: qlib` or `syntax: gtja`"]),
+        ("ts_sum(DTM, 3)", ["`syntax: gtja`"]),
+        ("sma(x, 3)", ["ts_mean(x, n)", "`syntax: gtja`"]),
+        ("count(x > 1, 3)", ["ts_sum(c != 0, n)", "`syntax: qlib`", "`syntax: gtja`"]),
+        ("std(x, 3)", ["ts_std(x, n)"]),
+    ],
+)
+def test_a_word_of_another_syntax_points_to_it(formula, words):
+    with pytest.raises(kunbatch.UserError) as refusal:
+        kunbatch.compute(one_symbol(x=[1]), {"f": formula}, engine="polars")
+    assert_says(refusal.value.hint, *words)

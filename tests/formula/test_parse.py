@@ -9,11 +9,11 @@ from kunbatch.errors import UserError
 from kunbatch.formula.parse import parse
 
 
-def tree(formula):
+def tree(formula, syntax=None):
     def shape(term):
         return (term.text, *map(shape, term.args)) if term.args else term.text
 
-    return shape(parse(Text.from_option("formula", formula)))
+    return shape(parse(Text.from_option("formula", formula), syntax))
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,17 @@ def test_a_slip_is_pointed_at(formula, column, hint):
     assert raised.value.at.column == column and hint in raised.value.hint
 
 
-def test_nesting_does_not_meet_the_stack():
-    assert tree("(" * 20_000 + "a" + ")" * 20_000) == "a"
+@pytest.mark.parametrize("syntax", [None, "gtja"])
+def test_nesting_does_not_meet_the_stack(syntax):
+    assert tree("(" * 20_000 + "a" + ")" * 20_000, syntax) == "a"
+    assert parse(Text.from_option("formula", "-" * 2_000 + "SELF"), syntax).args
 
 
 @settings(max_examples=300)
-@given(st.text(" ab1.e+-*/^()<>=!&|?:,$\"'\n", max_size=12))
-def test_any_text_parses_or_is_pointed_at(formula):
+@given(st.text(" ab1.e+-*/^()<>=!&|?:,;$\"'\n\N{FULLWIDTH COMMA}", max_size=12), st.sampled_from([None, "gtja"]))
+def test_any_text_parses_or_is_pointed_at(formula, syntax):
     try:
-        start, end = parse(Text.from_option("formula", formula)).span
+        start, end = parse(Text.from_option("formula", formula), syntax).span
     except UserError as error:
         start, end = error.at.start, error.at.end
     assert 0 <= start <= end <= len(formula)
