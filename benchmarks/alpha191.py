@@ -21,6 +21,9 @@ _PEER = "py-alpha-lib"
 _MISSING_ALPHA = "gtja030"
 # A joined index is one more input column, so any column costs the same in its place.
 _INDEX = {"index_open": "open", "index_close": "vwap"}
+# These are timed but not compared. The first ranks correlations of two rows, which tie unless rounding parts them, as
+# it does in the peer. The second is a running total, which kunbatch carries on from one timed pass to the next.
+_NOT_COMPARED = ("gtja113", "gtja143")
 # The number of rows at the end of the market on which the results are compared.
 _COMPARED_ROWS = 4
 # The peer starts its recursive averages differently, which takes this many rows to fade.
@@ -67,7 +70,7 @@ def _time_peer(bench: Bench, factors: Mapping[str, Node], market: Market, thread
     # Every step of the peer allocates an array, so it too is faster if malloc keeps its memory.
     seconds = json.loads(python(args, {**_KEEP_MEMORY, "RAYON_NUM_THREADS": str(threads)}))
     columns = ours.columns(market.days - _COMPARED_ROWS, market.days)
-    alike = [name for name, factor in factors.items() if _defines_alike(factor)]
+    alike = [name for name, factor in factors.items() if name not in _NOT_COMPARED and _defines_alike(factor)]
     agreement.check(_PEER, columns, dict(np.load(market.grids / "compared.npz")), alike)
     return Sample(seconds)
 
