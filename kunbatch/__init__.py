@@ -3,6 +3,7 @@
 The names exported here are the whole public interface. All the modules are internal.
 """
 
+from kunbatch.api.alphagen import AlphaGenCalculator
 from kunbatch.api.functions import compute, report, run
 from kunbatch.api.market import Market
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
@@ -11,6 +12,7 @@ from kunbatch.reporting.results import Report
 from kunbatch.version import __version__ as __version__
 
 __all__ = [
+    "AlphaGenCalculator",
     "BusyError",
     "KunbatchError",
     "MachineError",

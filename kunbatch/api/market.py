@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from functools import cache
 from os import PathLike
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 
 from kunbatch.api.arguments import (
     ConfigKeys,
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 # One formula, several that are each named by their text, or a mapping from names to formulas.
 AnyFormulas: TypeAlias = str | Iterable[str] | Mapping[str, str]
+Result = TypeVar("Result")
 
 
 class _MarketKeys(ConfigKeys, total=False):
@@ -200,6 +201,12 @@ class Market:
         if not self._market:
             raise UserError("the market is closed", hint="use it inside its `with` block")
         return self._market
+
+
+def call_in_turn(market: Market, work: Callable[[OpenMarket], Result]) -> Result:
+    """Call `work` with the open market behind a `Market`, taking turns with its other users."""
+    with market._lock, explaining_errors():
+        return work(market._open_market())
 
 
 @cache

@@ -17,7 +17,7 @@ from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, leads
 from kunbatch.formula.expand import Evaluator
 from kunbatch.formula.lookup import Names
-from kunbatch.formula.scope import Entry, Scope, build_scope, select_factors
+from kunbatch.formula.scope import Entry, Scope, build_scope, prelude, select_factors
 from kunbatch.ir.analysis import lookaheads, topological
 from kunbatch.ir.nodes import Node
 from kunbatch.ir.specs import Kind
@@ -108,14 +108,27 @@ class FormulaResolver:
         assert not any(result.node.leads for result in (*factors, where, *conditions) if result)
         self.formulas = Formulas(factors, labels, where, helpers, universe, conditions)
         self._resolver = resolver
+        self._scope = scope
 
-    def factor(self, name: str, formula: Text) -> Factor:
+    def refuse_hidden_functions(self, syntax: str) -> None:
+        """Refuse a function of the config that would change the meaning of further formulas in this syntax.
+
+        A function that is itself written in that syntax is meant to replace the built-in one, so it is accepted.
+        """
+        for key, built_in in prelude(syntax).items():
+            own = self._scope.entries.get(key)
+            if own and not built_in.is_private and own.definition.syntax != syntax:
+                message = f"the config's {own.name!r} would take the place of {built_in.name} in the {syntax} syntax"
+                raise UserError(message, at=own.definition.head.span, hint="give it another name")
+
+    def factor(self, name: str, formula: Text, syntax: str | None = None) -> Factor:
         """Build a further formula as a factor of the config, with the config's `post`. Raise all its errors together.
 
         The formula does not join the config's definitions, so its name hides nothing and no other formula can use it.
-        Valid or not, it has no effect on later formulas, and memory does not grow with their number.
+        Valid or not, it has no effect on later formulas, and memory does not grow with their number. Its syntax is the
+        config's, unless `syntax` names another.
         """
-        definition = Definition(Role.FACTOR, Text(name, formula.span), formula, {}, self._resolver.syntax)
+        definition = Definition(Role.FACTOR, Text(name, formula.span), formula, {}, syntax or self._resolver.syntax)
         entry = Entry(definition, name, is_further=True)
         if not formula.value.strip():
             raise UserError(f"{entry.title} is empty", at=formula.span, hint="write a formula, as in delta(close, 20)")

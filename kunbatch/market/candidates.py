@@ -20,6 +20,8 @@ class Candidate(NamedTuple):
     formula: Text
     # The config's own factor, which is resolved already, or None for a formula that the config does not define.
     factor: Factor | None = None
+    # The syntax of a formula that the config does not define, or None for the config's own syntax.
+    syntax: str | None = None
 
 
 class Resolved(NamedTuple):
@@ -37,7 +39,7 @@ def own_candidates(factors: Sequence[Factor]) -> list[Candidate]:
 
 def resolve_candidate(candidate: Candidate, resolver: FormulaResolver, data: MarketData) -> Resolved:
     """Return a candidate's simplified graph. Raise a UserError if `run` would refuse the formula as a factor."""
-    factor = candidate.factor or resolver.factor(candidate.name, candidate.formula)
+    factor = candidate.factor or resolver.factor(candidate.name, candidate.formula, candidate.syntax)
     resolved = simplified(factor.node)
     data.check(factor, resolved.nodes)
     return resolved

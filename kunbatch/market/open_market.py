@@ -55,7 +55,7 @@ class OpenMarket:
         and the input's files must stay as they are while it is open.
         """
         self.program = opened.program
-        self._resolver = opened.resolver
+        self.resolver = opened.resolver
         self._data = MarketData(opened, options, reporter)
         if universe := self.program.formulas.universe:
             self._data.check(universe, simplified(universe.node).nodes)
@@ -80,7 +80,7 @@ class OpenMarket:
         nodes = {node for setting in settings for node in simplified(setting.node).nodes}
         for candidate in candidates:
             with suppress(UserError):
-                nodes.update(self._resolve(candidate).nodes)
+                nodes.update(self.resolve(candidate).nodes)
         inputs = [node for node in self._data.numeric_inputs() if node in nodes]
         return inputs, min(MAX_CACHED_TERMS, 2 * len(nodes))
 
@@ -110,6 +110,10 @@ class OpenMarket:
         if not self._labels:
             raise UserError("the config has no label to score against", hint=ADD_A_LABEL)
         return list(dict.fromkeys(find_label(name, self._labels) for name in names)) or self._labels
+
+    def resolve(self, candidate: Candidate) -> Resolved:
+        """Return a candidate's graph. Raise a UserError if the formula is invalid or looks ahead."""
+        return resolve_candidate(candidate, self.resolver, self._data)
 
     def compute(self, candidates: Sequence[Candidate]) -> list[NDArray[np.floating]]:
         """Return each candidate's value on the written bars, with NaN where it is missing."""
@@ -166,6 +170,28 @@ class OpenMarket:
             for candidate, outcome in finished:
                 receive(candidate, outcome)
 
+    def compile(self, nodes: Sequence[Node]) -> None:
+        """Build the kernels for scoring these nodes in parallel, instead of one by one as they are needed."""
+        with self._recovering():
+            self._open_scorer().compile(nodes)
+
+    def member_values(self, node: Node, cached: Sequence[Node]) -> NDArray[np.floating]:
+        """Return a node's value for each member. The nodes in `cached` stay for later calls while there is room."""
+        with self._caching(cached):
+            return self._evaluator.values(node, self.rows.members)
+
+    def correlate_values(self, x: Node, y: Node, cached: Sequence[Node]) -> NDArray[np.float64]:
+        """Return the IC of two nodes in each cross-section of the members. `cached` is as in `member_values`."""
+        with self._caching(cached):
+            return self._open_scorer().correlate_values(x, y)
+
+    @contextmanager
+    def _caching(self, nodes: Sequence[Node]) -> Iterator[None]:
+        with self._recovering():
+            for node in nodes:
+                self._evaluator.cache(node)
+            yield
+
     def _open_scorer(self) -> Scorer:
         self._scorer = self._scorer or self._loaded.new_scorer(self.rows.members, len(self._labels))
         return self._scorer
@@ -181,12 +207,9 @@ class OpenMarket:
             return error
         return None
 
-    def _resolve(self, candidate: Candidate) -> Resolved:
-        return resolve_candidate(candidate, self._resolver, self._data)
-
     def _resolve_or_error(self, candidate: Candidate) -> Resolved | UserError:
         try:
-            return self._resolve(candidate)
+            return self.resolve(candidate)
         except UserError as error:
             return error
 
@@ -196,7 +219,7 @@ class OpenMarket:
         graphs = []
         for candidate in candidates:
             with diagnostics.gather():
-                graphs.append(self._resolve(candidate))
+                graphs.append(self.resolve(candidate))
         diagnostics.raise_any()
         return graphs
 

@@ -49,6 +49,22 @@ class MarketRows:
         """The number of members in each of their cross-sections."""
         return np.diff(self.members.bounds)
 
+    @property
+    def members_share_their_times(self) -> bool:
+        """Whether the members of each cross-section have the same time. With `output.every`, they may not."""
+        rows = self.members.take(self._chunk.cells) // self._chunk.symbols
+        starts = self.members.bounds[:-1][self.member_counts > 0]
+        return np.array_equal(np.minimum.reduceat(rows, starts), np.maximum.reduceat(rows, starts))
+
+    def symbol_numbers(self, selection: Selection) -> NDArray[np.int64]:
+        """Return the number of each selected bar's symbol."""
+        cells: NDArray[np.int64] = selection.take(self._chunk.cells)
+        return cells % self._chunk.symbols
+
+    def symbols_at(self, numbers: NDArray[np.int64]) -> pa.Array:
+        """Return the symbols with these numbers."""
+        return self._output.grid.symbols.take(numbers)
+
     def _where(self, selection: Selection, condition: Factor | None) -> Selection:
         if not condition:
             return selection
@@ -64,7 +80,7 @@ class MarketRows:
 
     def keys(self) -> pa.Table:
         """Return the time and the symbol of each written bar."""
-        symbols = self._output.grid.symbols.take(self.written.take(self._chunk.cells) % self._chunk.symbols)
+        symbols = self.symbols_at(self.symbol_numbers(self.written))
         return pa.table([self.times_at(self.written.row_of_each_bar()), symbols], self.key_names)
 
     def times_at(self, rows: NDArray[np.int64]) -> pa.Array:

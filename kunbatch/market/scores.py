@@ -110,7 +110,7 @@ def score_formulas(
 
     def receive(candidate: Candidate, outcome: NDArray[np.float64] | UserError) -> None:
         if isinstance(outcome, UserError):
-            name, formula, _ = candidate
+            name, formula, *_ = candidate
             scores.extend(FormulaScore(name, formula.value, label.name, error=_one_line(outcome)) for label in labels)
         else:
             scores.extend(sample.score(candidate, figures) for sample, figures in zip(prepared, outcome, strict=True))

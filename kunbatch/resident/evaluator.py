@@ -58,6 +58,9 @@ class ResidentEvaluator(MarketEvaluator):
         self.hold((node, None))
         self.pool.pin((node, None))
 
+    def cache(self, node: Node) -> None:
+        """Do nothing, as every panel that is computed stays while there is room."""
+
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         term = node, selection
         self.hold(term)
@@ -94,6 +97,9 @@ class ResidentEvaluator(MarketEvaluator):
         if len(route.order) <= pool.available:
             return route
         # Terms that are found in the pool are held from the start, and might leave no slot to work in.
+        found = len(route.order) - len(route.steps)
+        if found + route.most_at_once() <= pool.available:
+            return route
         pool.evict_all()
         route = route_to(goal, pool.slots, self._chunk.all_bars).deepest_first()
         needed = route.most_at_once()

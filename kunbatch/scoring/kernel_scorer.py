@@ -75,6 +75,19 @@ class KernelScorer(Scorer):
             self._device.download(self._figures[:pairs], figures)
         return figures
 
+    def correlate_values(self, x: Node, y: Node) -> NDArray[np.float64]:
+        evaluator = self._evaluator
+        # Only the panels stay. Other operators can read those too, and a column is quickly copied from one.
+        panels = (x, None), (y, None)
+        columns = (x, self._members), (y, self._members)
+        _, _, x_values, y_values = map(evaluator.hold, (*panels, *columns))
+        self._launch(x_values, y_values, _NO_COLUMN, _NO_COLUMN)
+        for column in columns:
+            evaluator.pool.release(column, is_worth_keeping=False)
+        for panel in panels:
+            evaluator.pool.release(panel)
+        return np.array(self.collect()[0, Figure.IC])
+
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         started: list[tuple[int, int]] = []
 

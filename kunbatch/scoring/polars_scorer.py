@@ -43,6 +43,9 @@ class PolarsScorer(Scorer):
         self._batch = []
         return figures
 
+    def correlate_values(self, x: Node, y: Node) -> NDArray[np.float64]:
+        return np.array(self._figures(self._values(x), self._values(y))[Figure.IC])
+
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         ranks = {factor: self._ranks(factor) for factor in dict.fromkeys([*left, *right])}
         pairs = combinations(range(len(left)), 2) if left is right else product(range(len(left)), range(len(right)))

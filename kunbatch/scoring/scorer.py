@@ -51,6 +51,9 @@ class Scorer(Protocol):
         The array is valid until the next batch ends.
         """
 
+    def correlate_values(self, x: Node, y: Node) -> NDArray[np.float64]:
+        """Return the IC of two series in each cross-section, or NaN where it is undefined. Call it between batches."""
+
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         """Yield the indices of pairs of factors, each with the correlation of their ranks in each cross-section.
 
