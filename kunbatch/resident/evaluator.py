@@ -59,7 +59,10 @@ class ResidentEvaluator(MarketEvaluator):
         self.pool.pin((node, None))
 
     def cache(self, node: Node) -> None:
-        """Do nothing, as every panel that is computed stays while there is room."""
+        term = node, None
+        self.hold(term)
+        self.pool.count_as_reused(term)
+        self.pool.release(term)
 
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         term = node, selection

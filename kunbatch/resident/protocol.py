@@ -29,7 +29,7 @@ class MarketEvaluator(Protocol):
         """Read an input now, and keep it for good."""
 
     def cache(self, node: Node) -> None:
-        """Keep a node's values while there is room, for the pointwise operators and cross-sections that read it."""
+        """Compute a node and keep it while there is room, for the pointwise operators and cross-sections on it."""
 
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         """Return a node's value for each selected bar, on the host. A missing value is NaN."""

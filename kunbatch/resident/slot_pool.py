@@ -71,6 +71,10 @@ class SlotPool:
         else:
             self._free.append(self.slots.pop(term))
 
+    def count_as_reused(self, term: Term) -> None:
+        """Treat a held term as one that has been used more than once, because it is about to be."""
+        self._found.add(term)
+
     def pin(self, term: Term) -> None:
         """Make a hold on a term permanent, so that it also outlasts `reset`."""
         self._pinned.add(term)

@@ -77,15 +77,11 @@ class KernelScorer(Scorer):
 
     def correlate_values(self, x: Node, y: Node) -> NDArray[np.float64]:
         evaluator = self._evaluator
-        # Only the panels stay. Other operators can read those too, and a column is quickly copied from one.
-        panels = (x, None), (y, None)
-        columns = (x, self._members), (y, self._members)
-        _, _, x_values, y_values = map(evaluator.hold, (*panels, *columns))
+        terms = (x, self._members), (y, self._members)
+        x_values, y_values = map(evaluator.hold, terms)
         self._launch(x_values, y_values, _NO_COLUMN, _NO_COLUMN)
-        for column in columns:
-            evaluator.pool.release(column, is_worth_keeping=False)
-        for panel in panels:
-            evaluator.pool.release(panel)
+        for term in terms:
+            evaluator.pool.release(term, is_worth_keeping=False)
         return np.array(self.collect()[0, Figure.IC])
 
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
