@@ -160,7 +160,7 @@ def test_the_universe_the_rows_and_post_apply_in_any_syntax(any_engine, tmp_path
 
 def test_flat_series_score_0(opened):
     calculator = AlphaGenCalculator(opened, "ret")
-    for expression in ("Constant(2.0)", "Sub($close,$close)", "Std($close,1d)"):
+    for expression in ("Constant(2.0)", "Sub($close,$close)", "Std($close,1d)", "Corr($close,$close,5d)"):
         assert calculator.calc_single_all_ret(expression) == (0, 0)
     assert calculator.calc_pool_all_ret([], []) == (0, 0)
     assert calculator.calc_pool_all_ret(["$close", "$close"], [1, -1]) == (0, 0)

@@ -24,7 +24,8 @@ let:
     : (ts_kurt(x, n, min_periods=n) * ((n - 2) * (n - 3) / (n - 1)) - 6) / (n + 1) + 3
   # Rounding recovers the exact rank from the quotient that ts_rank returns, so equal ranks stay equal.
   _twice_rank(x, n): floor(2 * ts_count(x, n) * ts_rank(x, n, min_periods=1) + 0.5)
-  _barely_moves(x, n): ts_std(x, n, min_periods=n) < sqrt(1e-6 / (n - 1))
+  # Unlike ts_corr, this is exactly 1 for a series with itself. A search would otherwise score the rounding errors.
+  _from_covariances(xy, xx, yy, n): "min(xx, yy) < 1e-6 / (n - 1) ? xy * (n - 1) : xy / xx * sqrt(xx / yy)"
 
   Constant(x):
     formula: x
@@ -92,10 +93,8 @@ let:
   Corr(x, y, n):
     formula: >-
       _window_days(n) == 1 ? 0 * x * y
-      : where(
-        _barely_moves(x, n) or _barely_moves(y, n),
-        ts_cov(x, y, n, min_periods=n) * (n - 1),
-        ts_corr(x, y, n, min_periods=n)
+      : _from_covariances(
+        ts_cov(x, y, n, min_periods=n), ts_cov(x, x, n, min_periods=n), ts_cov(y, y, n, min_periods=n), n
       )
     description: >-
       The correlation over n rows. If the squared deviations of x or of y sum to less than 1e-6, it is the sum of the
