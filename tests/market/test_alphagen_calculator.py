@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_says, day, slow_case, slow_except
+from helpers import assert_says, day, slow_except
 
 from kunbatch import AlphaGenCalculator, Market, UserError
 from kunbatch.ir.analysis import topological
@@ -99,17 +99,9 @@ def assert_matches_numpy(calculator, rows, members=HAS_BAR, post=lambda grid: gr
     check(calculator.calc_pool_all_ret_with_ir(POOL, WEIGHTS), figures)
 
 
-@pytest.fixture(params=["cpu", "cuda", slow_case("polars")])
-def any_engine(request):
-    """Each engine's name. The polars engine takes the longest over each expression, so its cases here are slow."""
-    if request.param == "cuda":
-        request.getfixturevalue("gpu")
-    return request.param
-
-
 @pytest.fixture
-def opened(any_engine):
-    with Market(BARS, engine=any_engine, **KEYS) as market:
+def opened(engine):
+    with Market(BARS, engine=engine, **KEYS) as market:
         yield market
 
 
@@ -125,9 +117,12 @@ def test_every_method_matches_numpy(opened, monkeypatch):
 
 
 @pytest.mark.slow
-def test_float32_matches_numpy(any_engine):
-    with Market(BARS, engine=any_engine, **KEYS | {"precision": "float32"}) as market:
-        assert_matches_numpy(AlphaGenCalculator(market, "ret"), range(ROWS - AHEAD), tolerance=1e-5)
+@pytest.mark.parametrize(("precision", "gaps", "tolerance"), [("float32", "missing", 1e-5), ("float64", "skip", 1e-12)])
+def test_every_engine_matches_numpy(any_engine, precision, gaps, tolerance):
+    # With `gaps: skip`, Delta has other values for two rows after the gap.
+    with Market(BARS, engine=any_engine, **KEYS | {"precision": precision, "gaps": gaps}) as market:
+        calculator = AlphaGenCalculator(market, "ret", start=day(17))
+        assert_matches_numpy(calculator, range(17, ROWS - AHEAD), tolerance=tolerance)
 
 
 def test_a_period_leaves_out_the_times_whose_label_passes_its_end(opened):
@@ -137,9 +132,9 @@ def test_a_period_leaves_out_the_times_whose_label_passes_its_end(opened):
     assert_matches_numpy(test, range(21, ROWS - AHEAD))
 
 
-def test_bars_after_the_end_change_no_score(any_engine):
+def test_bars_after_the_end_change_no_score(engine):
     def scores(bars):
-        with Market(bars, engine=any_engine, **KEYS) as market:
+        with Market(bars, engine=engine, **KEYS) as market:
             return AlphaGenCalculator(market, "ret", end=day(26)).calc_pool_all_ret_with_ir(POOL, WEIGHTS)
 
     assert scores(BARS) == scores(BARS.filter(pl.col("date") <= day(26)))
@@ -158,8 +153,9 @@ def test_the_universe_the_rows_and_post_apply_in_any_syntax(any_engine, tmp_path
         assert calculator.calc_single_IC_ret("Ref($close,0d)") == calculator.calc_single_IC_ret("$close")
 
 
-def test_flat_series_score_0(opened):
-    calculator = AlphaGenCalculator(opened, "ret")
+@pytest.mark.slow
+def test_flat_series_score_0(any_engine):
+    calculator = AlphaGenCalculator(Market(BARS, engine=any_engine, **KEYS), "ret")
     for expression in ("Constant(2.0)", "Sub($close,$close)", "Std($close,1d)", "Corr($close,$close,5d)"):
         assert calculator.calc_single_all_ret(expression) == (0, 0)
     assert calculator.calc_pool_all_ret([], []) == (0, 0)
