@@ -34,14 +34,28 @@ def _correlation(x_name: str, y_name: str) -> pl.Expr:
     return pl.when(is_defined).then(((x * y).sum() / (x_size * y_size)).clip(-1, 1))
 
 
+def _centred(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Return each series less the mean of its cross-section."""
+    series = pl.exclude("section")
+    return pairs.with_columns(series - series.mean().over("section"))
+
+
+def plain_ics(members: pl.DataFrame, count: int) -> NDArray[np.float64]:
+    """Return only the IC of each of `count` cross-sections, which spares ranking them."""
+    pairs = members.drop_nulls(["x", "y"]).select("section", _offsets("x"), _offsets("y"))
+    by_section = _centred(pairs).group_by("section").agg(ic=_correlation("x", "y"))
+    ics = np.full(count, np.nan)
+    ics[by_section["section"].to_numpy()] = by_section["ic"].to_numpy()
+    return ics
+
+
 def ic_figures(members: pl.DataFrame, count: int) -> NDArray[np.float64]:
     """Return the figures of `count` cross-sections as [Figure, cross-section]."""
     # Each step is stored as columns. Nested in one aggregation, polars would compute it again for each use.
     pairs = members.drop_nulls(["x", "y"]).select(
         "section", _offsets("x"), _offsets("y"), pl.col("x", "y").rank().over("section").name.suffix("_rank")
     )
-    series = pl.exclude("section")
-    centred = pairs.with_columns(series - series.mean().over("section"))
+    centred = _centred(pairs)
     by_section = centred.group_by("section").agg(
         ic=_correlation("x", "y"), rank_ic=_correlation("x_rank", "y_rank"), with_both=pl.len()
     )

@@ -13,7 +13,7 @@ from kunbatch.chunk import Selection
 from kunbatch.codegen.interface import Figure
 from kunbatch.ir.nodes import Node
 from kunbatch.resident.protocol import MarketEvaluator
-from kunbatch.scoring.polars_figures import as_series, ic_figures
+from kunbatch.scoring.polars_figures import as_series, ic_figures, plain_ics
 from kunbatch.scoring.scorer import PairCorrelations, Scorer, batch_capacity
 
 
@@ -44,7 +44,8 @@ class PolarsScorer(Scorer):
         return figures
 
     def correlate_values(self, x: Node, y: Node) -> NDArray[np.float64]:
-        return np.array(self._figures(self._values(x), self._values(y))[Figure.IC])
+        members = pl.DataFrame({"section": self._times, "x": self._values(x), "y": self._values(y)})
+        return plain_ics(members, len(self._members.rows))
 
     def correlations(self, left: Sequence[Node], right: Sequence[Node]) -> Iterator[PairCorrelations]:
         ranks = {factor: self._ranks(factor) for factor in dict.fromkeys([*left, *right])}
