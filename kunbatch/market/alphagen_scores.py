@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import date
 from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from kunbatch.config import Text
 from kunbatch.errors import UserError
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
-from kunbatch.market.candidates import Candidate, simplified
+from kunbatch.market.candidates import Candidate, Combination, simplified
 from kunbatch.market.open_market import OpenMarket
 from kunbatch.market.period import find_period
 from kunbatch.ops import cross_section, pointwise
@@ -42,11 +43,9 @@ _RANKED_CELLS = 1 << 20
 class Alpha(NamedTuple):
     """A series to score: the z-scores of one expression or of the label, or a weighted sum of z-scores."""
 
-    values: Node
+    values: Combination
     # The same series, but 0 at the times at which it counts as flat for the IC.
-    unless_flat: Node
-    # The z-scores that it is made of.
-    parts: Sequence[Node]
+    unless_flat: Combination
 
 
 class AlphaGenScores:
@@ -78,24 +77,28 @@ class AlphaGenScores:
 
     def pool(self, market: OpenMarket, expressions: Sequence[str], weights: Sequence[float]) -> Alpha:
         """Return the weighted sum of the expressions' z-scores."""
-        parts = [self.alpha(market, expression).values for expression in expressions]
+        if not expressions:
+            return _alpha_of(ZERO)
+        parts = [self.alpha(market, expression).values.root for expression in expressions]
         terms = [pointwise.multiply(part, _number(weight)) for part, weight in zip(parts, weights, strict=True)]
-        total = reduce(pointwise.add, terms) if terms else ZERO
+        totals = list(accumulate(terms, pointwise.add))
+        total = totals[-1]
         squares = Groups().apply(cross_section.cs_sum, pointwise.multiply(total, total))
         is_flat = pointwise.less(squares, _number(_FLAT_DEVIATION**2 * len(self.period.symbols)))
         # Squares that overflow are missing, and far from flat.
-        return Alpha(total, pointwise.where(pointwise.fill(is_flat, ZERO), ZERO, total), parts)
+        unless_flat = pointwise.where(pointwise.fill(is_flat, ZERO), ZERO, total)
+        return Alpha(Combination(total, parts, totals), Combination(unless_flat, parts, totals))
 
     def grid(self, market: OpenMarket, alpha: Alpha) -> NDArray[np.floating]:
         """Return an alpha's values as [time, symbol]."""
-        return self.period.grid(market.rows, market.member_values(alpha.values, alpha.parts))
+        return self.period.grid(market.rows, market.member_values(alpha.values))
 
     def ics(self, market: OpenMarket, x: Alpha, y: Alpha) -> NDArray[np.float64]:
         """Return the IC at each time, or 0 where it is undefined.
 
         The symbols that are not members would add only zeros to series whose mean is 0, which changes no IC.
         """
-        ics = market.correlate_values(x.unless_flat, y.unless_flat, [*x.parts, *y.parts])
+        ics = market.correlate_values(x.unless_flat, y.unless_flat)
         return np.nan_to_num(ics[self.period.cross_sections])
 
     def rank_ics(self, market: OpenMarket, x: Alpha, y: Alpha) -> NDArray[np.float64]:
@@ -116,7 +119,12 @@ class AlphaGenScores:
         to_ddof_0 = pointwise.sqrt(pointwise.divide(count, pointwise.subtract(count, ONE)))
         scores = pointwise.fill(pointwise.multiply(self._members.apply(cross_section.zscore, x), to_ddof_0), ZERO)
         market.compile(topological([scores]))
-        return Alpha(scores, scores, [scores])
+        return _alpha_of(scores)
+
+
+def _alpha_of(node: Node) -> Alpha:
+    series = Combination(node, [node], [node])
+    return Alpha(series, series)
 
 
 def _number(value: float) -> Node:

@@ -32,6 +32,15 @@ class Resolved(NamedTuple):
     nodes: Sequence[Node]
 
 
+class Combination(NamedTuple):
+    """A series that is computed from a running total of one or more parts. Later calls may need the parts again."""
+
+    root: Node
+    parts: Sequence[Node]
+    # The total after each part.
+    totals: Sequence[Node]
+
+
 def own_candidates(factors: Sequence[Factor]) -> list[Candidate]:
     """Return a config's own factors as candidates."""
     return [Candidate(factor.name, factor.definition.formula, factor) for factor in factors]

@@ -17,6 +17,7 @@ from kunbatch.errors import Diagnostics, UserError
 from kunbatch.ir.nodes import Node
 from kunbatch.market.candidates import (
     Candidate,
+    Combination,
     Resolved,
     own_candidates,
     resolve_candidate,
@@ -175,22 +176,36 @@ class OpenMarket:
         with self._recovering():
             self._open_scorer().compile(nodes)
 
-    def member_values(self, node: Node, cached: Sequence[Node]) -> NDArray[np.floating]:
-        """Return a node's value for each member. The nodes in `cached` stay for later calls while there is room."""
-        with self._caching(cached):
-            return self._evaluator.values(node, self.rows.members)
-
-    def correlate_values(self, x: Node, y: Node, cached: Sequence[Node]) -> NDArray[np.float64]:
-        """Return the IC of two nodes in each cross-section of the members. `cached` is as in `member_values`."""
-        with self._caching(cached):
-            return self._open_scorer().correlate_values(x, y)
-
-    @contextmanager
-    def _caching(self, nodes: Sequence[Node]) -> Iterator[None]:
+    def member_values(self, series: Combination) -> NDArray[np.floating]:
+        """Return a series' value for each member."""
         with self._recovering():
-            for node in nodes:
-                self._evaluator.cache(node)
-            yield
+            self._add_up(series)
+            values = self._evaluator.values(series.root, self.rows.members)
+            self._evaluator.release(series.totals[-1])
+        return values
+
+    def correlate_values(self, x: Combination, y: Combination) -> NDArray[np.float64]:
+        """Return the IC of two series in each cross-section of the members, or NaN where it is undefined."""
+        with self._recovering():
+            self._add_up(x)
+            self._add_up(y)
+            ics = self._open_scorer().correlate_values(x.root, y.root)
+            self._evaluator.release(x.totals[-1])
+            self._evaluator.release(y.totals[-1])
+        return ics
+
+    def _add_up(self, series: Combination) -> None:
+        """Cache a combination's parts, and retain its last total.
+
+        It adds one part at a time. Computed as one formula, it would hold all the terms that its parts share at once.
+        """
+        previous = None
+        for part, total in zip(series.parts, series.totals, strict=True):
+            self._evaluator.cache(part)
+            self._evaluator.retain(total)
+            if previous:
+                self._evaluator.release(previous)
+            previous = total
 
     def _open_scorer(self) -> Scorer:
         self._scorer = self._scorer or self._loaded.new_scorer(self.rows.members, len(self._labels))

@@ -64,6 +64,12 @@ class ResidentEvaluator(MarketEvaluator):
         self.pool.count_as_reused(term)
         self.pool.release(term)
 
+    def retain(self, node: Node) -> None:
+        self.hold((node, None))
+
+    def release(self, node: Node) -> None:
+        self.pool.release((node, None), is_worth_keeping=False)
+
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         term = node, selection
         self.hold(term)
@@ -100,9 +106,6 @@ class ResidentEvaluator(MarketEvaluator):
         if len(route.order) <= pool.available:
             return route
         # Terms that are found in the pool are held from the start, and might leave no slot to work in.
-        found = len(route.order) - len(route.steps)
-        if found + route.most_at_once() <= pool.available:
-            return route
         pool.evict_all()
         route = route_to(goal, pool.slots, self._chunk.all_bars).deepest_first()
         needed = route.most_at_once()

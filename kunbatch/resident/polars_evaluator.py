@@ -51,6 +51,12 @@ class PolarsEvaluator(MarketEvaluator):
         while len(self._cached) > max(1, most):
             self._cached.popitem(last=False)
 
+    def retain(self, node: Node) -> None:
+        """Do nothing, as this engine has no limit on a formula's intermediate results."""
+
+    def release(self, node: Node) -> None:
+        """Do nothing, as `retain` keeps nothing."""
+
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         if node in self._cached:
             return selection.take(self._cached[node])

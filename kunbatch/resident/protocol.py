@@ -31,6 +31,12 @@ class MarketEvaluator(Protocol):
     def cache(self, node: Node) -> None:
         """Compute a node and keep it while there is room, for the pointwise operators and cross-sections on it."""
 
+    def retain(self, node: Node) -> None:
+        """Compute a node ahead of the formula that it is part of, if that saves memory, and keep it until `release`."""
+
+    def release(self, node: Node) -> None:
+        """Undo one `retain`."""
+
     def values(self, node: Node, selection: Selection) -> NDArray[np.floating]:
         """Return a node's value for each selected bar, on the host. A missing value is NaN."""
 

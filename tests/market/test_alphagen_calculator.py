@@ -295,12 +295,13 @@ def test_members_are_not_computed_again(any_engine, computed, monkeypatch):
 
 @pytest.mark.slow
 def test_a_pool_that_is_larger_than_the_cache_has_the_same_scores(any_engine, monkeypatch):
-    members = [f"Max(Add($close,Mul($volume,{n}.0)),3d)" for n in range(30)]
+    # Members that are far apart share a term, and those terms do not all fit at once.
+    members = [f"{name}(Add($close,Mul($volume,{n}.0)),3d)" for name in ("Max", "Min") for n in range(20)]
 
     def scores():
         with Market(BARS, engine=any_engine, **KEYS) as market:
             calculator = AlphaGenCalculator(market, "ret")
-            return [calculator.calc_pool_all_ret(members, np.arange(30) - shift) for shift in (3, 20)]
+            return [calculator.calc_pool_all_ret(members, np.arange(40) - shift) for shift in (3, 20)]
 
     expected = scores()
     monkeypatch.setattr(open_market, "MAX_CACHED_TERMS", 0)
