@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import (
+    alpha191,
     backfill,
     edits,
     frames,
@@ -36,6 +37,7 @@ PARTS = {
     "windows": kernels.long_windows,
     "growth": kernels.growth,
     "cpu": kernels.on_the_cpu,
+    "alpha191": alpha191.on_the_cpu,
     "regression": regression.against_polars_ols,
     "sections": sections.against_torch,
     "sections-cpu": sections.on_the_cpu,

@@ -12,7 +12,7 @@ from benchmarks import agreement
 from benchmarks.bench import Bench, Market, note, python
 from benchmarks.figures import Row, Sample, faster
 from benchmarks.kernels import TimedPasses, factors_of, time_passes
-from benchmarks.kunquant import _KEEP_MEMORY
+from benchmarks.kunquant import KEEP_MEMORY
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Node
 
@@ -68,7 +68,7 @@ def _time_peer(bench: Bench, factors: Mapping[str, Node], market: Market, thread
     programs.write_text(json.dumps({name: _steps(factor) for name, factor in factors.items()}))
     args = ["-m", "benchmarks.peers.alpha_lib_script", market.grids, programs, bench.runs, _COMPARED_ROWS]
     # Every step of the peer allocates an array, so it too is faster if malloc keeps its memory.
-    seconds = json.loads(python(args, {**_KEEP_MEMORY, "RAYON_NUM_THREADS": str(threads)}))
+    seconds = json.loads(python(args, {**KEEP_MEMORY, "RAYON_NUM_THREADS": str(threads)}))
     columns = ours.columns(market.days - _COMPARED_ROWS, market.days)
     alike = [name for name, factor in factors.items() if name not in _NOT_COMPARED and _defines_alike(factor)]
     agreement.check(_PEER, columns, dict(np.load(market.grids / "compared.npz")), alike)

@@ -25,7 +25,7 @@ _MISSING_ALPHAS = (48, 56, 58, 59, 63, 67, 69, 70, 76, 79, 80, 82, 87, 89, 90, 9
 _SAME_ALPHAS = (5, 8, 9, 11, 12, 13, 16, 19, 20, 24, 27, 33, 37, 41, 42, 46, 49, 51, 57, 83, 101)
 # KunQuant allocates and frees its temporary buffers at every stage. By default, glibc returns that memory to the
 # operating system, and KunQuant's threads then queue for the process's page tables. These settings keep the memory.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
 # The row at which each library's results are compared. It comes just after the longest window has filled, because
 # KunQuant's running sums drift later on.
 _COMPARED_UNTIL = {"alpha101": 260, "alpha158": 66}
@@ -107,7 +107,7 @@ def best_on_cpu(bench: Bench, library: str, market: Market, threads: int) -> tup
     # Running sums lose precision, but they are KunQuant's faster method on a CPU.
     builds = _builds(["TS", "STs"], [1, 8, 32], [True])
     launches = [{"threads": count} for count in dict.fromkeys([threads, max(1, threads // 2)])]
-    (best,) = _run_worker(bench, library, [market], _KEEP_MEMORY, engine="cpu", builds=builds, launches=launches)
+    (best,) = _run_worker(bench, library, [market], KEEP_MEMORY, engine="cpu", builds=builds, launches=launches)
     (default_malloc,) = _run_worker(
         bench, library, [market], {}, engine="cpu", builds=[best.build], launches=[best.launch]
     )

@@ -47,7 +47,7 @@ _BRAIN = [
     ("ts_count_nans(x, n)", "n - ts_count(x, n)"),
     ("ts_backfill(x, n)", "ffill(x, limit=n)"),
     ("ts_scale(x, n)", "(x - ts_min(x, n)) / (ts_max(x, n) - ts_min(x, n))"),
-    ("ts_regression(y, x, n)", "y - ts_mean(y, n) - ts_beta(y, x, n) * (x - ts_mean(x, n))", "this is the residual"),
+    ("ts_regression(y, x, n)", "ts_ols_resid(y, x, n)", "this is the residual"),
     ("days_from_last_change(x)", "bars_since(x != delay(x, 1))"),
     ("normalize(x)", "demean(x)"),
     ("regression_neut(y, x)", "neutralize(y, x)"),

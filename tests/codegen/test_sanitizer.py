@@ -34,6 +34,10 @@ PROGRAMS = {
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
 WIDE += ["winsorize_mad(close, 2)", "rank(close, by=sector)", "cs_corr(close, wild, by=floor(close))"]
 WIDE += [f"neutralize({y}, volume, by=sector)" for y in ("close", "-close", "signed")]
+WIDE += [
+    "cs_ols_beta(close, signed, volume, by=sector, weight=volume)",
+    "zscore(close, by=floor(close), weight=volume)",
+]
 WIDE += ["rank(signed > 0)", "rank(sign(signed) + rank(close) / 1000000)"]
 LONG = ["delay(close, 300)", "ts_median(close, 300)", "ts_std(volume - now(volume), 5000, min_periods=2)"]
 LONG += ["ts_corr(close, volume, 65)", "ts_argmax(close, 5000)", "ts_rank(close, 5000, min_periods=1)"]

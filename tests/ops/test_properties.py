@@ -7,7 +7,7 @@ import shutil
 import pyarrow.compute as pc
 import pytest
 from helpers import assert_bit_identical, compute_in_market, day, ragged_market, read_folder
-from strategies import Draw, functions, library_functions
+from strategies import Draw, functions, library_functions, named_series
 
 from kunbatch.commands import ops
 from kunbatch.config import SYNTAXES, libraries
@@ -31,14 +31,17 @@ def draw_config(source, seed):
         "precision": ["float32", "float64"][(flip + seed // 2) % 2],
         "coverage": rng.choice([1, 0.5]),
     }
+    let = {"open": "delay(close, 1)", "high": "close + abs(signed)", "low": "close - 1", "vwap": "close + signed"}
+    let |= {"amount": "volume * close", "cap": "abs(wild)", "industry": "signed", "subindustry": "sector"}
+    let |= {"index_open": "cs_mean(open)", "index_close": "cs_mean(close)"}
+    let |= {"mkt": "cs_mean(signed)", "smb": "cs_std(signed)", "hml": "cs_mean(volume)"}
     if source in libraries():
-        let = {"open": "delay(close, 1)", "high": "close + abs(signed)", "low": "close - 1", "vwap": "close + signed"}
-        let |= {"amount": "volume * close", "cap": "abs(wild)", "industry": "signed", "subindustry": "sector"}
         return keys | {"include": [source], "let": let, "factors": [*map(draw.function, library_functions(source))]}
     if source.endswith("-syntax"):
         syntax = source.removesuffix("-syntax")
-        factors = [*map(draw.function, functions(prelude(syntax).values())), *["returns"] * (syntax == "alpha101")]
-        return keys | {"syntax": syntax, "let": {"amount": "volume"}, "factors": factors}
+        entries = prelude(syntax).values()
+        factors = [*map(draw.function, functions(entries)), *(entry.name for entry in named_series(entries))]
+        return keys | {"syntax": syntax, "let": let, "factors": factors}
     labels = [
         look_ahead.operator(OPERATORS["lead"]),
         "ema(rank(lead(close, 2)), 3)",

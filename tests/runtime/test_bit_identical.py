@@ -62,6 +62,7 @@ def test_cuda_and_cpu_agree(gpu, project, precision, rows, symbols):
 def test_cuda_and_cpu_agree_on_the_libraries(gpu, project, library, precision):
     write_market(project.folder / "bars", symbols=300, days=400)
     let = {"industry": "sector", "subindustry": "sector", "cap": "amount", "x": "close", "y": "open", "periods": "9"}
+    let |= {"index_open": "cs_mean(open)", "index_close": "cs_mean(close)", "mkt": "open", "smb": "high", "hml": "low"}
     calls = [
         f"{function.name}({', '.join(name for name, default in function.parameters.items() if default is None)})"
         for function in library_functions(library)

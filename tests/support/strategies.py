@@ -68,6 +68,11 @@ def functions(entries):
     ]
 
 
+def named_series(entries):
+    """Return the definitions that are series, except those that only raise an error."""
+    return [entry for entry in entries if entry.parameters is None and "_refuse" not in entry.definition.formula.value]
+
+
 def library_functions(name):
     return functions(map(read_head, read_library(libraries()[name]).definitions))
 
@@ -138,7 +143,7 @@ class Draw:
 
     def function(self, entry):
         rng = self.rng
-        numbers = {"n": rng.choice([5, 2, 12]), "d": rng.choice([5, 2, 12]), "q": 0.3}
+        numbers = {"n": rng.choice([5, 2, 12]), "d": rng.choice([5, 2, 12]), "q": 0.3, "m": 1}
         required = [name for name, default in entry.parameters.items() if default is None]
         return f"{entry.name}({', '.join(str(numbers.get(name) or rng.choice(COLUMNS)) for name in required)})"
 
