@@ -17,8 +17,12 @@ _LONGEST_WEIGHTED_WALK = 32
 
 @lru_cache(maxsize=1024)
 def _decay(halflife: float) -> Decimal:
-    """Return the weight of a row as a share of the next row's."""
     return _EXACT.power(Decimal("0.5"), _EXACT.divide(1, Decimal(halflife)))
+
+
+def decay_of(halflife: float | None) -> float:
+    """Return the weight of a row as a share of the next row's. Without a half-life, it is 1."""
+    return float(_decay(halflife)) if halflife else 1.0
 
 
 def ema_span(halflife: float) -> float:
@@ -29,7 +33,7 @@ def ema_span(halflife: float) -> float:
 
 def weighted_kernel(result: str, series: int, halflife: float | None, constant: float = 0) -> WindowKernelSpec:
     """Return the kernel spec that reads this result from the weighted sums of some series."""
-    decay = float(_decay(halflife)) if halflife else 1.0
+    decay = decay_of(halflife)
     return WindowKernelSpec(
         WEIGHTED, result, Sums.FLOAT64, constant, capacity=series, decay=decay, longest_walk=_LONGEST_WEIGHTED_WALK
     )

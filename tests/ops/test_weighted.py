@@ -46,6 +46,7 @@ FORMULAS = [
     *regressions("close, signed, volume, signed + volume, 9"),
     *regressions("wild, close, signed, close - signed, 111, halflife=30"),
     "ts_std(close, 300, ddof=0, halflife=0.1, min_periods=1)",
+    "ts_sum(volume, 30, halflife=0.03, min_periods=1)",
     "ts_var(signed, 5, ddof=2, halflife=1)",
     "ts_ols_beta(close, age(), signed - now(signed), 40, halflife=9)",
     "cs_ols_beta(close, signed, volume, signed + volume, by=sector, weight=volume)",

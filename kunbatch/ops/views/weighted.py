@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kunbatch.ops.halflife import decay_of
 from kunbatch.ops.views.cross_section import COLLINEAR_DIGITS, COLLINEAR_SHARE
 from kunbatch.ops.views.error_bound import Estimate
 from kunbatch.ops.views.rolling import Windows
@@ -28,6 +29,7 @@ LEAST_WEIGHT = 2.0**-300
 LEAST_VARIATION = 2.0**-900
 # A sum of squares is rounding error if it is at most this share of the sums that cancelled to leave it.
 COLLINEAR_NOISE = 2.0**-44
+_SMALLEST_NORMAL = 2.0**-1022
 
 
 class Bounded(NamedTuple):
@@ -67,7 +69,7 @@ class WeightedWindows:
         values = np.stack([x.to_numpy().reshape(-1, windows.width) for x in series])
         self._is_present = ~np.isnan(values[0])
         ages = np.arange(windows.width - 1, -1, -1)
-        self.weights = self._is_present * 0.5 ** (ages / (halflife or np.inf))
+        self.weights = self._is_present * decay_of(halflife) ** ages
         self.total = _at_least(self.weights.sum(axis=1), LEAST_WEIGHT)
         self.values = np.where(self._is_present, values, 0)
 
@@ -82,6 +84,11 @@ class WeightedWindows:
         """Return the weighted sum of each window's terms."""
         return np.asarray((terms * self.weights).sum(axis=-1))
 
+    def size_of(self, terms: Array) -> Array:
+        """Return the scale of the error in a weighted sum of these terms, which allows for weights that underflow."""
+        magnitudes = abs(terms)
+        return np.asarray(self.sum(magnitudes) + _SMALLEST_NORMAL * (magnitudes + (terms != 0)).sum(axis=-1))
+
     def inner(self, a: Array, b: Array) -> Array:
         """Return the weighted sum of the products of a and b, or NaN if it overflows."""
         total = self.sum(a * b)
@@ -90,7 +97,7 @@ class WeightedWindows:
     @cached_property
     def sizes(self) -> Array:
         """For each series, the root of the weighted sum of its squared offsets."""
-        return np.asarray(np.sqrt(self.sum(self.offsets**2)))
+        return np.asarray(np.sqrt(self.size_of(self.offsets**2)))
 
     def variation(self, a: int) -> Array:
         """Return a series' weighted sum of squared deviations, or NaN where the series is flat."""
@@ -147,11 +154,11 @@ def evaluate(
 
 
 def total(view: WeightedWindows) -> Bounded:
-    return Bounded(view.sum(view.values[0]), view.sum(abs(view.values[0]) + abs(view.offsets[0])))
+    return Bounded(view.sum(view.values[0]), view.size_of(view.values[0]) + view.size_of(view.offsets[0]))
 
 
 def mean(view: WeightedWindows) -> Bounded:
-    return Bounded(view.means[0], view.sum(abs(view.offsets[0])) / view.total)
+    return Bounded(view.means[0], view.size_of(view.offsets[0]) / view.total)
 
 
 def variance(view: WeightedWindows, ddof: int) -> Bounded:
