@@ -29,7 +29,8 @@ _SECTIONS = {
         "Windows",
         "A window operator reads a symbol's last n rows, including the current row. `ts_sum` and all the operators "
         "below it also accept `min_periods=`, the number of present values that the window requires. Use `lead` in "
-        "[labels](sections.md#labels), and `now` and `age` in [custom reductions](formulas.md#custom-reductions).",
+        "[labels](sections.md#labels), and `now` and `age` in [custom reductions](formulas.md#custom-reductions). "
+        "[Formulas](formulas.md#half-lives-and-regressions) explains `halflife=`, which is optional.",
     ),
     "recursive": (
         "Recursive",

@@ -249,7 +249,7 @@ def _cross_section(node: Node, first_number: int) -> str:
     if spec.sorts:
         lines.append("s.sort();")
     numbers = [f"n[{2 + index}].value" for index in range(len(node.compile_time_arguments))]
-    lines.append(f"{spec.function}({', '.join(['s', 'out', *numbers])});")
+    lines.append(f"{node.cross_section_function}({', '.join(['s', 'out', *numbers])});")
     series = ", ".join(f"column({number})" for number in range(3, first_number))
     return _CROSS_SECTION_KERNEL.format(first_number=first_number, series=series, body="\n  ".join(lines))
 

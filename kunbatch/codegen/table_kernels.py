@@ -136,7 +136,7 @@ class _GroupWriter:
     def _calls(self, nodes: Sequence[Node]) -> list[str]:
         return [
             self._call(
-                node.op.cross_section.function,
+                node.cross_section_function,
                 [self._result(node), *map(literal, node.compile_time_arguments.values())],
             )
             for node in nodes

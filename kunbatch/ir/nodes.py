@@ -209,6 +209,14 @@ class Node:
         return self.op.recursive.state_size
 
     @property
+    def cross_section_function(self) -> str:
+        """The name of the C++ function that computes a cross-section."""
+        function = self.op.cross_section.function
+        last = self.op.parameters[-1]
+        has_extra_weight = last.is_extra and len(self.series) == len(self.op.parameters)
+        return f"weighted_{function}" if has_extra_weight else function
+
+    @property
     def group_start(self) -> Node:
         """For a cross-section, the series that holds where each bar's group starts. See `ops.group_by.Groups`."""
         assert self.kind is Kind.CROSS_SECTION, self

@@ -137,17 +137,10 @@ template <class Term> FN const double* standard_deviations(Members& members, con
       [&](double squares, int group) { return square_root(squares / (members.members(group) - 1)); });
 }
 
-// Returns each group's plain standard deviation, from deviations about a weighted mean.
-FN const double* recentred_deviations(Members& members, const Deviations& x) {
-  const auto mean = [&](double total, int group) { return total / members.members(group); };
-  const double* means = members.sum(members.arena, x, mean);
-  return standard_deviations(members, [&](int m, int group) { return x(m, group) - means[group]; });
-}
-
-// Returns the first series' deviations from its means, which are weighted by the second series if there is one.
+// Returns the first series' deviations from its means, weighted by the second series.
 FN Deviations from_weighted_means(const CrossSection& s, Members& members) {
   const Values values = members.load(s.series[0]);
-  const Weights weights = s.series_count > 1 ? Weights(members, s.series[1]) : Weights();
+  const Weights weights(members, s.series[1]);
   return Deviations(members, members.arena, values, weights);
 }
 
@@ -158,6 +151,12 @@ FN void cs_mean(CrossSection s, Result out) {
 }
 
 FN void demean(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]);
+  members.write(out, x.values, x);
+}
+
+FN void weighted_demean(CrossSection s, Result out) {
   Members members = s.members();
   const Deviations x = from_weighted_means(s, members);
   members.write(out, x.values, x);
@@ -170,15 +169,28 @@ FN void cs_std(CrossSection s, Result out) {
   members.write_groups(out, [&](int group) { return results[group]; });
 }
 
-FN void zscore(CrossSection s, Result out) {
-  Members members = s.members();
-  const Deviations x = from_weighted_means(s, members);
-  const double* units = s.series_count > 1 ? recentred_deviations(members, x) : standard_deviations(members, x);
+FN void write_in_units(const Members& members, Result out, const Deviations& x, const double* units) {
   members.write(out, x.values, [&](int m, int group) {
     // Only values of float64 can be so small or large that `quotient` would round differently.
     const wide unit = units[group];
     return sizeof(scalar) == 4 ? quotient(x(m, group), unit, 1 / unit) : x(m, group) / unit;
   });
+}
+
+FN void zscore(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x(members, s.series[0]);
+  write_in_units(members, out, x, standard_deviations(members, x));
+}
+
+FN void weighted_zscore(CrossSection s, Result out) {
+  Members members = s.members();
+  const Deviations x = from_weighted_means(s, members);
+  // The standard deviation is about the plain mean.
+  const auto mean = [&](double total, int group) { return total / members.members(group); };
+  const double* means = members.sum(members.arena, x, mean);
+  const auto from_plain_mean = [&](int m, int group) { return x(m, group) - means[group]; };
+  write_in_units(members, out, x, standard_deviations(members, from_plain_mean));
 }
 
 FN void cs_corr(CrossSection s, Result out) {

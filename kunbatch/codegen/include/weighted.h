@@ -9,8 +9,8 @@
 template <class T, int K> struct Weighted {
   static constexpr int PAIRS = K * (K + 1) / 2;
 
-  // A mean is kept as the newest value and the mean's offset from it. That preserves the digits of small moves at a high
-  // level, and keeps a flat window exactly flat.
+  // A mean is kept as the newest value and the mean's offset from it. That preserves the digits of small moves at a
+  // high level, and keeps a flat window exactly flat.
   T centres[K], shifts[K];
   // The weighted sums of the products of two series' deviations from their means. `pair` numbers them.
   T products[PAIRS];
