@@ -213,7 +213,7 @@ STAND_INS = {
         **dict.fromkeys(["y", "b", "x2", "w", "v"], "log(volume)"),
         **{"c": "close > open", "size": "bucket(cap, 3)"},
     },
-    "params": {"h": 2, "n": 5, "q": 0.3, "lo": 0.1, "hi": 0.9, "k": 3, "p": 2, "coverage": 0.5},
+    "params": {"h": 2, "n": 5, "q": 0.3, "lo": 0.1, "hi": 0.9, "k": 3, "p": 0.75, "coverage": 0.5},
     "include": ["ta"],
 }
 # What has a value only inside something else.
