@@ -3,6 +3,8 @@
 input: ${BARS}
 output: factors/risk/
 include: [risk]
+# Otherwise one day without a bar would blank a window for up to two years.
+gaps: skip
 # A stand-in for the market value. Delete it if your bars have the column cap, or define it as close * shares.
 let:
   cap: ts_mean(amount, 60)

@@ -158,7 +158,7 @@ def test_demo_overwrites_nothing_of_the_users(project):
 @pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_example_runs(config, engine, tmp_path, monkeypatch):
-    write_market(tmp_path / "market", symbols=30, days=300)
+    write_market(tmp_path / "market", symbols=30, days=600 if config.stem == "risk" else 300)
     pq.write_table(pq.read_table(tmp_path / "market", columns=["date"]), tmp_path / "sessions.parquet")
     keys = pq.read_table(tmp_path / "market", columns=["date", "symbol", "close"])[::37]
     pq.write_table(keys.rename_columns({"close": "ratio"}), tmp_path / "splits.parquet")

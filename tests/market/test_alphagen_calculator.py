@@ -316,15 +316,16 @@ def test_memory_stays_flat(any_engine, monkeypatch):
     monkeypatch.setattr(polars_evaluator, "_MAX_CACHED", 10)
 
     def nodes_after(numbers):
+        # Nodes are shared, so these constants are ones that no other test can have left behind.
         for number in numbers:
-            try_candidate(calculator, f"Mean(Add($close,{number}.5),5d)", POOL[:1])
+            try_candidate(calculator, f"Mean(Add($close,{number}.7310585),5d)", POOL[:1])
         gc.collect()
         return sum(type(thing) is Node for thing in gc.get_objects())
 
     with Market(BARS, engine=any_engine, **KEYS) as market:
         calculator = AlphaGenCalculator(market, "ret")
         early = nodes_after(range(40))
-        assert nodes_after(range(40, 80)) == early
+        assert nodes_after(range(40, 80)) <= early
 
 
 WINDOWS = [
