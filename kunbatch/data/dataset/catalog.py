@@ -130,11 +130,17 @@ class Tables:
         """For each case-folded column name, the tables that have that column and how each table spells the name."""
         preferred: dict[str, list[tuple[Source, str]]] = {}
         fallbacks: dict[str, list[tuple[Source, str]]] = {}
+        # The time columns of joins come last of all, so that they never make another column's name ambiguous.
+        join_times: dict[str, list[tuple[Source, str]]] = {}
         for source, columns in self._offered.items():
             for name in columns:
-                suppliers = fallbacks if self._is_fallback(source, name) else preferred
+                suppliers = preferred
+                if self._is_fallback(source, name):
+                    suppliers = join_times if name.casefold() == source.time.casefold() else fallbacks
                 suppliers.setdefault(name.casefold(), []).append((source, name))
-        return preferred | {name: sources for name, sources in fallbacks.items() if name not in preferred}
+        for further in (fallbacks, join_times):
+            preferred |= {name: sources for name, sources in further.items() if name not in preferred}
+        return preferred
 
     def _is_fallback(self, source: Source, name: str) -> bool:
         """Return whether a table's column is used only when no other table supplies the same name."""

@@ -98,6 +98,14 @@ def test_a_flag_on_a_list_of_symbols_can_group_and_select(project):
     assert written.select(["f", "g"]).to_pydict() == {"f": [5, 2, 5], "g": [0, 1, 0]}
 
 
+def test_the_time_column_of_a_join_yields_to_any_other_column_of_its_name(project):
+    project.bars(one_symbol(close=[1.0]))
+    spells = {"path": project.table("spells", {"since": [day(-3)]}), "time": "since", "asof": True}
+    assert project.config(joins=[spells], factors={"f": "date - since"}).run()["f"].to_pylist() == [3]
+    other = {"path": project.table("other", {"symbol": ["A"], "x": [1], "since": [day(-9)]}), "columns": ["x"]}
+    assert project.config(joins=[spells, other], factors={"f": "date - since"}).run()["f"].to_pylist() == [9]
+
+
 def test_an_end_that_is_filled_in_late_is_a_correction(project):
     project.bars(one_symbol(close=[1.0] * 5))
     configure(project, {"from": [day(0)], "to": [_]}, {"f": "member"}).night(engine="polars")
