@@ -11,7 +11,7 @@ from functools import cache
 from kunbatch.errors import UserError, nearest
 from kunbatch.formula.constants import Value, is_constant
 from kunbatch.formula.foreign import OTHER_MEANINGS
-from kunbatch.formula.parse import Term
+from kunbatch.formula.terms import Term
 from kunbatch.ir.nodes import Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType
 from kunbatch.ops.declare import takes_min_periods

@@ -13,7 +13,7 @@ from kunbatch.formula.arguments import Parameters, TermError, argument_term, bla
 from kunbatch.formula.constants import Value, as_attribute, as_series, column_name, fold
 from kunbatch.formula.dates import DateArithmetic
 from kunbatch.formula.integers import COMPARISONS, IntegerComparer
-from kunbatch.formula.parse import Term
+from kunbatch.formula.terms import Term
 from kunbatch.ir.analysis import topological
 from kunbatch.ir.nodes import Attribute, Node, Op
 from kunbatch.ir.specs import Kind, Parameter, ParameterType

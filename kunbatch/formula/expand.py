@@ -24,8 +24,9 @@ from kunbatch.formula.arguments import (
 from kunbatch.formula.build_node import NodeBuilder
 from kunbatch.formula.constants import Value, exact_value, is_constant, leads, number
 from kunbatch.formula.lookup import Names
-from kunbatch.formula.parse import Form, Term, parse
+from kunbatch.formula.parse import parse
 from kunbatch.formula.scope import Entry
+from kunbatch.formula.terms import Form, Term
 from kunbatch.ir.nodes import Node, Op
 from kunbatch.ir.specs import ParameterType
 from kunbatch.ops.declare import MISSING

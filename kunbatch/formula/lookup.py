@@ -12,8 +12,8 @@ from kunbatch.errors import listing, nearest
 from kunbatch.formula.arguments import TermError
 from kunbatch.formula.constants import Value
 from kunbatch.formula.foreign import TRANSLATIONS
-from kunbatch.formula.parse import Form, Term
 from kunbatch.formula.scope import Entry, Scope, helpers, prelude
+from kunbatch.formula.terms import Form, Term
 from kunbatch.ir.nodes import Node, Op
 
 _OWN_SYNTAX = SYNTAXES[0]

@@ -21,8 +21,6 @@ from kunbatch.formula import gtja_text, gtja_tree
 from kunbatch.formula.terms import Form, Term
 from kunbatch.util import limits
 
-__all__ = ["Form", "Term", "parse"]
-
 # The rules from `chain` to `atom` are the levels of precedence. Lark takes a step for each level that an operand
 # passes, so the rules with a priority have a second line of shortcuts, which accept nothing new. The priorities make
 # Lark take the longest shortcut. A CALL token is a function's name with its opening bracket.

@@ -13,7 +13,8 @@ from functools import cache, cached_property
 from kunbatch.config import SYNTAXES, Config, Definition, Role, Text, read_prelude
 from kunbatch.config.yaml_nodes import duplicate
 from kunbatch.errors import Diagnostics, UserError, listing, nearest
-from kunbatch.formula.parse import Form, Term, parse
+from kunbatch.formula.parse import parse
+from kunbatch.formula.terms import Form, Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -175,7 +175,7 @@ class CrossSectionSpec(Spec):
     """An operator that compares the symbols at one time, within groups."""
 
     kind = Kind.CROSS_SECTION
-    # The name of the C++ function. If the operator has an extra weight, weighted_ before it names the one for that.
+    # The name of the C++ function. A call that passes a weight uses this name with the prefix `weighted_`.
     function: str
     # The smallest number of members for which a group's result is defined. A member is a symbol that counts towards its
     # group's statistics.

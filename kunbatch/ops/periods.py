@@ -24,7 +24,8 @@ def _periods_earlier(x: Node, lags: range) -> list[Node]:
     nodes = topological([x])
     deepest = max(node.attributes.get("period_lag", 0) for node in nodes) + lags[-1]
     if deepest > limits.PERIODS:
-        raise UserError(f"reading {deepest:,} periods back is past the limit of {limits.PERIODS}", hint="use fewer")
+        message = f"reading {deepest:,} periods back is past the limit of {limits.PERIODS}"
+        raise UserError(message, hint="use fewer periods")
     if len(nodes) * len(lags) > limits.PERIOD_TERMS:
         raise UserError(f"it expands to more than the limit of {limits.PERIOD_TERMS:,} terms", hint="use fewer periods")
     results = []
@@ -39,6 +40,10 @@ def _periods_earlier(x: Node, lags: range) -> list[Node]:
     return results
 
 
+def _sum_of_periods(x: Node, count: int) -> Node:
+    return reduce(pointwise.add, _periods_earlier(x, range(count)))
+
+
 @over_periods()
 def period_lag(x: Series, k: Lag) -> Series:
     """The value of x for the period k periods before the latest known one. Missing if that period is not known."""
@@ -48,10 +53,10 @@ def period_lag(x: Series, k: Lag) -> Series:
 @over_periods()
 def period_sum(x: Series, n: Size) -> Series:
     """The sum of x over the last n periods, ending with the latest known one. Missing if any of them is not known."""
-    return reduce(pointwise.add, _periods_earlier(x, range(n)))
+    return _sum_of_periods(x, n)
 
 
 @over_periods()
 def period_mean(x: Series, n: Size) -> Series:
     """The mean of x over the last n periods, ending with the latest known one. Missing if any of them is not known."""
-    return pointwise.divide(reduce(pointwise.add, _periods_earlier(x, range(n))), constant(value=float(n)))
+    return pointwise.divide(_sum_of_periods(x, n), constant(value=float(n)))

@@ -10,7 +10,7 @@ import pytest
 from kunbatch.config import Overrides, Text, load_config
 from kunbatch.errors import Diagnostics, LimitError, UserError
 from kunbatch.formula.lower import FormulaResolver, resolve
-from kunbatch.formula.parse import Term
+from kunbatch.formula.terms import Term
 from kunbatch.ir.nodes import Node, describe
 from kunbatch.ops.inputs import ColumnFacts
 

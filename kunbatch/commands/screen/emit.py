@@ -16,7 +16,8 @@ from kunbatch.commands.screen.picks import Pick
 from kunbatch.config import Config, Definition, Text
 from kunbatch.errors import UserError
 from kunbatch.formula.lower import is_no_post
-from kunbatch.formula.parse import Form, parse
+from kunbatch.formula.parse import parse
+from kunbatch.formula.terms import Form
 from kunbatch.market.candidates import Candidate
 
 # The first line of the file. It tells a later screening that the file may be replaced.

@@ -39,6 +39,11 @@ def with_rule_column(visibility: Visibility, columns: Sequence[Column]) -> list[
     return list(columns)
 
 
+def or_null(indices: NDArray[np.integer]) -> pa.Array:
+    """Return the indices as an Arrow array, with null in place of -1."""
+    return pa.array(indices, mask=indices < 0)
+
+
 @dataclass(frozen=True)
 class JoinScan(Scan):
     """A scan of a joined table, which puts each row on the first calendar row that may use it.
@@ -149,7 +154,7 @@ class JoinScan(Scan):
 
         `indices` holds each bar's row in `table`, or -1 for a bar without a row.
         """
-        chosen = pa.array(indices, mask=indices < 0)
+        chosen = or_null(indices)
         names = self.value_names[: len(self.joined_columns)]
         return [*(table[name].take(chosen) for name in names), pa.array(indices >= 0)]
 

@@ -17,9 +17,11 @@ from kunbatch.data.dataset.columns import Column
 from kunbatch.data.keys.periods import PERIODS_PER_YEAR, Periods, read_periods
 from kunbatch.data.read.asof_join import AsOfJoin, Indices, last_of_each, unexpired
 from kunbatch.data.read.cell_search import CellSearch
+from kunbatch.data.read.join_scan import or_null
 from kunbatch.errors import UserError
 
-# Two months of one period may be the ends of a fiscal year that was moved. This many are periods of a shorter kind.
+# A symbol may have period ends in two months of one period, if it moved its fiscal year. With this many, its reports
+# are more frequent than `frequency` says.
 _TOO_MANY_MONTHS = 3
 
 
@@ -90,15 +92,15 @@ class PeriodJoin(AsOfJoin):
         earlier = cache(versions.earlier)
         # Each bar takes its symbol's last change, unless the latest period has expired. The others do not expire.
         changes = unexpired(search.latest(versions.changes)[0], expiry[versions.latest], calendar_rows)
-        by_bar = _or_null(changes)
+        by_bar = or_null(changes)
         for index, column in enumerate(scan.joined_columns):
             if column.period_lag is None:
                 continue
             stored = table[scan.value_names[index]].combine_chunks()
             own_rows = earlier(column.period_lag)
-            values = stored.take(_or_null(own_rows))
+            values = stored.take(or_null(own_rows))
             if column.is_year_to_date:
-                so_far = stored.take(_or_null(earlier(column.period_lag + 1)))
+                so_far = stored.take(or_null(earlier(column.period_lag + 1)))
                 values = _own_part(column, values, so_far, periods.starts_year[own_rows])
             columns[index] = values.take(by_bar)
         return [*columns, by_bar.is_valid() if scan.visibility.join.settings.counts_periods else is_matched]
@@ -146,11 +148,6 @@ class PeriodJoin(AsOfJoin):
         return last_of_each(dense_keys * len(table) + codes)
 
 
-def _or_null(indices: Indices) -> pa.Array:
-    """Return the indices as an Arrow array, with null in place of -1."""
-    return pa.array(indices, mask=indices < 0)
-
-
 def _own_part(column: Column, through: pa.Array, before: pa.Array, starts_year: NDArray[np.bool_]) -> pa.Array:
-    """Return each period's own part of a total, from the year's totals through that period and through the last."""
+    """Return each period's own amount: its year-to-date total minus the previous period's, except at a year's start."""
     return pc.subtract(through, pc.if_else(starts_year, 0.0, before)).cast(column.type, safe=False)
