@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,8 @@ class CpuEngine(CompiledEngine):
         self.compilers = compilers
         self.description = f"{compiler.program}, {show_count(threads, 'thread')}"
         self._pool: thread_pool.ThreadPool | None = None
+        # While launches are being recorded, they are collected here instead of running.
+        self._recorded: list[Callable[[], None]] | None = None
 
     def try_out(self, least_memory: int) -> None:
         """Check the compiler by building an empty kernel and the thread pool.
@@ -72,12 +76,18 @@ class CpuEngine(CompiledEngine):
         kernel.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
         kernel.restype = None
 
-        def launch(argument: Argument) -> None:
-            thread_blocks = int(argument["thread_blocks"])
+        def run(argument: bytes, thread_blocks: int) -> None:
             if thread_blocks > 1:
-                self._thread_pool().launch(kernel, argument.tobytes(), thread_blocks)
+                self._thread_pool().launch(kernel, argument, thread_blocks)
             else:
-                kernel(argument.tobytes(), 0, ctypes.byref(ctypes.c_longlong()))
+                kernel(argument, 0, ctypes.byref(ctypes.c_longlong()))
+
+        def launch(argument: Argument) -> None:
+            call = partial(run, argument.tobytes(), int(argument["thread_blocks"]))
+            if self._recorded is None:
+                call()
+            else:
+                self._recorded.append(call)
 
         return launch
 
@@ -98,6 +108,20 @@ class CpuEngine(CompiledEngine):
         down = math.ceil(rows / CPU_JOB_ROWS)
         job_tiles = down * tiles // (_JOBS_PER_THREAD * self.threads)
         return down * math.ceil(tiles / min(max(job_tiles, _FEWEST_JOB_TILES), _MOST_JOB_TILES))
+
+    def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
+        calls: list[Callable[[], None]] = []
+        self._recorded = calls
+        try:
+            launch_all()
+        finally:
+            self._recorded = None
+
+        def repeat() -> None:
+            for call in calls:
+                call()
+
+        return repeat
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         return self.threads

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -122,6 +122,21 @@ class CudaEngine(CompiledEngine):
         opaque = argument.view(f"V{argument.itemsize}")
         with self._translate_errors():
             kernel((blocks,), threads, (opaque,), shared_mem=shared)
+
+    def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
+        """Capture the launches as a CUDA graph."""
+        with self._translate_errors(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                launch_all()
+            finally:
+                graph = stream.end_capture()
+
+        def repeat() -> None:
+            with self._translate_errors():
+                graph.launch()
+
+        return repeat
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         # The kernels use so many registers that a multiprocessor runs only as many threads as the largest block has.

@@ -37,6 +37,9 @@ class Device(Protocol):
     def load_block_kernel(self, binary: Binary, block: ThreadBlock) -> Launch:
         """Load a kernel whose jobs are shared among thread blocks."""
 
+    def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that makes the same launches as `launch_all`, with less overhead. None of them runs now."""
+
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         """Return how many such thread blocks can run at once."""
 

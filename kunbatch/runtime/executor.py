@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,25 +11,19 @@ from numpy.typing import NDArray
 
 from kunbatch.chunk import Band, Chunk, Results
 from kunbatch.codegen import layout
-from kunbatch.codegen.interface import STRIP_ROWS, TILE, pack_argument
-from kunbatch.codegen.operator_kernels import number_operands, takes_strips
 from kunbatch.codegen.render import sources
-from kunbatch.codegen.table_kernels import TABLE_KERNEL_KINDS, tabulate
 from kunbatch.ir.analysis import series_inputs
 from kunbatch.ir.nodes import Node
 from kunbatch.passes.fusion import KernelKind
-from kunbatch.plan import Kernel, OperatorCall, Place, Plan
+from kunbatch.plan import Kernel, Plan
 from kunbatch.runtime import kernel_cache, launch_config
 from kunbatch.runtime.band_buffers import BandBuffers
-from kunbatch.runtime.device import Buffer, Device, ThreadBlock, to_device
+from kunbatch.runtime.device import Buffer, Device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 from kunbatch.runtime.launch_config import ChunkExtent
 from kunbatch.runtime.plan_choice import PlanChooser, not_compiled
+from kunbatch.runtime.plan_kernels import PlanKernels, load_copy_kernel
 from kunbatch.runtime.stream_state import HEADROOM, FullGridState, ParkedState, StreamState
-
-_Operands = Sequence[tuple[int, float]]
-# Launches a loaded kernel, given the fields of its argument and, for a precompiled operator, its operands.
-_LaunchWithFields = Callable[[dict[str, int], _Operands], None]
 
 
 def build_plan(
@@ -120,26 +113,10 @@ class KernelExecutor:
         self._has_full_grids = shape.widest_row is None
         self.kernels_compiled = len({binary.path for binary in binaries if not binary.cached})
 
-        blocks = launch_config.thread_blocks(shape.widest_row or shape.symbols, self._item_bytes)
-        self._max_blocks = {kind: device.max_thread_blocks(block) for kind, block in blocks.items()}
         *plan_binaries, look_back_binary, validity_binary = binaries
-        # Many of a plan's kernels may have the same binary, which is loaded once.
-        kinds = {binary.path: (binary, kernel.kind) for kernel, binary in zip(plan.kernels, plan_binaries, strict=True)}
-        loaded = {
-            path: self._load_cell_kernel(binary)
-            if kind is KernelKind.CELLS
-            else self._load_block_kernel(binary, blocks[kind])
-            for path, (binary, kind) in kinds.items()
-        }
-        self._launches = [loaded[binary.path] for binary in plan_binaries]
-        self._exchange_look_backs = self._load_block_kernel(look_back_binary, launch_config.COPY_THREAD_BLOCK)
-        self._write_validity = self._load_block_kernel(validity_binary, launch_config.COPY_THREAD_BLOCK)
-        self._tables = [
-            to_device(device, tabulate(plan, kernel)[1])
-            if kernel.kind in TABLE_KERNEL_KINDS and not kernel.call
-            else None
-            for kernel in plan.kernels
-        ]
+        self._kernels = PlanKernels(device, plan, plan_binaries, shape.widest_row or shape.symbols)
+        self._exchange_look_backs = load_copy_kernel(device, look_back_binary)
+        self._write_validity = load_copy_kernel(device, validity_binary)
         nodes = [node for kernel in plan.kernels for node in kernel.nodes]
         read = {*nodes, *(series for node in nodes for series in series_inputs(node))}
         # The chunks may have further inputs, which only other columns need.
@@ -156,17 +133,6 @@ class KernelExecutor:
         if self._has_full_grids:
             self._allocate_for_full_grids(shape)
 
-    def _load_cell_kernel(self, binary: kernel_cache.Binary) -> _LaunchWithFields:
-        launch = self._device.load_cell_kernel(binary)
-        return lambda fields, operands: launch(pack_argument(fields, operands))
-
-    def _load_block_kernel(self, binary: kernel_cache.Binary, block: ThreadBlock) -> _LaunchWithFields:
-        launch = self._device.load_block_kernel(binary, block)
-        max_blocks = self._device.max_thread_blocks(block)
-        return lambda fields, operands: launch(
-            pack_argument(launch_config.with_thread_blocks(fields, max_blocks, len(self._scratch)), operands)
-        )
-
     def _allocate_for_full_grids(self, shape: StreamShape) -> None:
         """Allocate the buffers that all the bands share, for the stream's largest chunk."""
         rows = shape.chunk_rows + shape.look_ahead
@@ -174,21 +140,23 @@ class KernelExecutor:
         # extra scratch memory, because the stream includes all the warm-up rows that its windows read.
         largest = ChunkExtent(shape.symbols, rows, rows, shape.rows, shape.rows)
         cells = rows * layout.padded(shape.symbols)
-        self._reserve(cells, cells, launch_config.scratch_bytes(self._plan, largest, self._max_blocks), headroom=1)
+        scratch_bytes = launch_config.scratch_bytes(self._plan, largest, self._kernels.max_blocks)
+        self._reserve(cells, cells, scratch_bytes, headroom=1)
 
     def _allocate_for_bands(self, chunk: Chunk) -> None:
         """Make the buffers that all the bands share large enough for this chunk."""
         plan = self._plan
+        max_blocks = self._kernels.max_blocks
         over_times = tuple(kernel for kernel in plan.kernels if kernel.kind is KernelKind.TIMES)
         over_bands = replace(
             plan, kernels=tuple(kernel for kernel in plan.kernels if kernel.kind is not KernelKind.TIMES)
         )
-        sizes = [launch_config.scratch_bytes(over_bands, band.extent, self._max_blocks) for band in self._bands]
+        sizes = [launch_config.scratch_bytes(over_bands, band.extent, max_blocks) for band in self._bands]
         if chunk.all_bars.widest:
             # The memory budget allows for the chunk's bars, so it is spent as if they filled rows of the widest kind.
             rows = len(chunk.cells) // chunk.all_bars.widest
             extent = ChunkExtent(chunk.all_bars.widest, rows, rows, rows_before=0, anchor=0)
-            sizes.append(launch_config.scratch_bytes(replace(plan, kernels=over_times), extent, self._max_blocks))
+            sizes.append(launch_config.scratch_bytes(replace(plan, kernels=over_times), extent, max_blocks))
         calendar_cells = (layout.padded_size(band) for band in chunk.bands if plan.calendar_inputs)
         column_values = max([len(chunk.cells), *calendar_cells])
         self._reserve(column_values, self._output_values(chunk), max(sizes, default=0), HEADROOM)
@@ -215,14 +183,14 @@ class KernelExecutor:
         return sum(map(layout.padded_size, chunk.bands)) if self._plan.per_cell else len(chunk.cells)
 
     def step(self, chunk: Chunk) -> Results:
-        """Compute the next chunk of the stream: upload it, launch the kernels, and download the outputs."""
-        self.upload(chunk)
-        results = self._compute(chunk)
+        """Compute the next chunk of the stream."""
+        results = self.compute(chunk)
         self._state.keep(chunk, [band.buffers for band in self._bands])
         return results
 
-    def _compute(self, chunk: Chunk) -> Results:
-        """Launch the kernels on the uploaded chunk, and download the outputs."""
+    def compute(self, chunk: Chunk) -> Results:
+        """Upload a chunk, launch the kernels, and download the outputs. A parked state stays as it was."""
+        self.upload(chunk)
         plan = self._plan
         if not plan.outputs:
             self.launch(chunk, self._scratch)
@@ -233,7 +201,7 @@ class KernelExecutor:
         outputs = host_buffer if self._outputs is None else self._outputs
 
         fields = self.launch(chunk, outputs)
-        self._write_validity(fields | launch_config.validity_launch(count, stride), ())
+        self._write_validity(fields | launch_config.validity_launch(count, stride))
         used = self._output_bytes(stride)
         self._device.download(outputs[:used], host_buffer[:used])
 
@@ -299,15 +267,14 @@ class KernelExecutor:
             "row_starts": address(self._row_starts),
             "scratch": address(self._scratch),
         }
-        for number, (kernel, table) in enumerate(zip(self._plan.kernels, self._tables, strict=True)):
-            fields["table"] = 0 if table is None else address(table)
+        for number, kernel in enumerate(self._plan.kernels):
             if kernel.kind is not KernelKind.TIMES:
                 for band in self._bands:
                     self._launch_on_band(number, band, fields)
             elif len(chunk.cells):
                 symbols = chunk.symbols if self._has_full_grids else chunk.all_bars.widest
                 extent = ChunkExtent(symbols, chunk.all_rows, chunk.rows, rows_before=0, anchor=0)
-                self._launch_kernel(number, extent, fields | {"rows": chunk.all_rows}, ())
+                self._kernels.launch(number, extent, fields | {"rows": chunk.all_rows}, len(self._scratch))
         return fields
 
     def _launch_on_band(self, number: int, band: _UploadedBand, shared: dict[str, int]) -> None:
@@ -319,45 +286,10 @@ class KernelExecutor:
         fields = shared | band.buffers.fields | {"rows": band.extent.rows, "rows_before": band.extent.rows_before}
         if self._plan.per_cell:
             fields["outputs"] += band.first_cell * self._item_bytes
-        self._launch_kernel(number, band.extent, fields, band.buffers.panel_starts)
+        self._kernels.launch(number, band.extent, fields, len(self._scratch), band.buffers.panel_starts)
         if look_backs := band.buffers.look_backs_by_kernel[number]:
             jobs = {"items": band.extent.tiles, "first_task": look_backs.start, "tasks": len(look_backs)}
-            self._exchange_look_backs(fields | jobs, ())
-
-    def _launch_kernel(
-        self, number: int, extent: ChunkExtent, fields: dict[str, int], panel_starts: Sequence[int]
-    ) -> None:
-        plan = self._plan
-        kernel = plan.kernels[number]
-        operands: _Operands = ()
-        if kernel.call:
-            (node,) = kernel.nodes
-            operands = self._operands(kernel.call, fields, panel_starts)
-            fields = fields | {"writes_column": bool(kernel.columns.stores or kernel.writes)}
-            if node in plan.states:
-                # The operator takes its state from the first row.
-                fields["states"] += plan.states[node] * fields["tiles"] * TILE * np.dtype(np.float64).itemsize
-            if takes_strips(node):
-                strips, own_strips = (math.ceil(rows / STRIP_ROWS) for rows in (extent.rows, extent.own_rows))
-                extent = replace(extent, rows=strips, own_rows=own_strips)
-        for launch_fields in launch_config.launches(plan, kernel, extent, len(self._scratch)):
-            self._launches[number](fields | launch_fields, operands)
-
-    def _operands(self, call: OperatorCall, fields: dict[str, int], panel_starts: Sequence[int]) -> _Operands:
-        """Return the operands of a precompiled operator. It finds an output by its distance from the columns."""
-        operands: list[tuple[int, float]] = []
-        for place, number in call.buffers:
-            match place:
-                case Place.PANEL:
-                    operands.append((panel_starts[int(number)], 0))
-                case Place.COLUMN:
-                    operands.append((int(number) * fields["column_stride"], 0))
-                case Place.OUTPUT:
-                    first_output = (fields["outputs"] - fields["columns"]) // self._item_bytes
-                    operands.append((first_output + int(number) * fields["output_stride"], 0))
-                case Place.CONSTANT:
-                    operands.append((-1, number))
-        return operands + number_operands(call.numbers)
+            self._exchange_look_backs(fields | jobs)
 
 
 def _calendar_columns(plan: Plan, kernel: Kernel) -> list[int]:

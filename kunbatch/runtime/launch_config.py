@@ -218,7 +218,9 @@ def least_scratch(kernel: Kernel, extent: ChunkExtent) -> int:
     return 0
 
 
-def scratch_bytes(plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[KernelKind, int]) -> int:
+def scratch_bytes(
+    plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[KernelKind, int], least_budget: int = 0
+) -> int:
     """Return the bytes of scratch memory to allocate: as many as the kernels can use, up to the chunk's budget.
 
     A kernel always gets enough for one tile or one thread block, even if that exceeds the budget.
@@ -230,5 +232,5 @@ def scratch_bytes(plan: Plan, extent: ChunkExtent, max_thread_blocks: Mapping[Ke
             required.append(least)
             at_once = extent.tiles if kernel.kind is KernelKind.BLOCKS else max_thread_blocks[kernel.kind]
             useful.append(at_once * least)
-    budget = scratch_per_row(plan, extent.symbols) * extent.rows
+    budget = max(least_budget, scratch_per_row(plan, extent.symbols) * extent.rows)
     return max(*required, min(max(useful), budget))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Protocol
@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kunbatch.chunk import Chunk
+from kunbatch.chunk import Band, Chunk
 from kunbatch.codegen import layout
 from kunbatch.plan import Plan
 from kunbatch.runtime.band_buffers import BandBuffers
@@ -53,21 +53,24 @@ class _Progress:
         self.depths[snapshot.symbols] = snapshot.depths
 
 
-class FullGridState(StreamState):
-    """The state of a stream of full grids. Each symbol keeps its lane, so the state never leaves the device."""
+class _StateBuffers(Protocol):
+    """A device's buffers that hold a state, as BandBuffers does."""
 
-    def __init__(self, device: Device, plan: Plan, shape: StreamShape) -> None:
-        look_backs = layout.look_back_lengths(plan, layout.least_look_back_lengths(plan), shape.rows)
-        rows = shape.chunk_rows + shape.look_ahead
-        self._buffers = BandBuffers(device, device.zeros, plan, shape.symbols, rows, look_backs)
-        self._array_count = 1 + len(look_backs)
-        self._progress = _Progress(shape.symbols)
+    def fetch_state(self) -> Iterator[NDArray[np.floating]]: ...
 
-    def load(self, chunk: Chunk) -> Sequence[BandBuffers]:
-        return [self._buffers]
+    def load_state(self, fill: Callable[[int, NDArray[np.floating]], None]) -> None: ...
 
-    def keep(self, chunk: Chunk, buffers: Sequence[BandBuffers]) -> None:
-        (band,) = chunk.bands
+
+class LaneState:
+    """A state in which each symbol keeps its lane, so that the state never leaves the device."""
+
+    def __init__(self, buffers: _StateBuffers, array_count: int, symbols: int) -> None:
+        self._buffers = buffers
+        self._array_count = array_count
+        self._progress = _Progress(symbols)
+
+    def advance(self, band: Band) -> None:
+        """Note that the kernels have computed a full grid."""
         self._progress.history = band.history + band.own_rows
         self._progress.depths = band.depths_after
 
@@ -93,6 +96,22 @@ class FullGridState(StreamState):
                 grid[len(grid) - common :, snapshot.symbols[group]] = saved[len(saved) - common :]
 
         self._buffers.load_state(fill)
+
+
+class FullGridState(LaneState, StreamState):
+    """The state of a stream of full grids."""
+
+    def __init__(self, device: Device, plan: Plan, shape: StreamShape) -> None:
+        look_backs = layout.look_back_lengths(plan, layout.least_look_back_lengths(plan), shape.rows)
+        rows = shape.chunk_rows + shape.look_ahead
+        self._grid = BandBuffers(device, device.zeros, plan, shape.symbols, rows, look_backs)
+        super().__init__(self._grid, 1 + len(look_backs), shape.symbols)
+
+    def load(self, chunk: Chunk) -> Sequence[BandBuffers]:
+        return [self._grid]
+
+    def keep(self, chunk: Chunk, buffers: Sequence[BandBuffers]) -> None:
+        self.advance(*chunk.bands)
 
 
 class _Arena:
