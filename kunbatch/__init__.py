@@ -5,6 +5,7 @@ The names exported here are the whole public interface. All the modules are inte
 
 from kunbatch.api.alphagen import AlphaGenCalculator
 from kunbatch.api.functions import compute, report, run
+from kunbatch.api.live import Live
 from kunbatch.api.market import Market
 from kunbatch.errors import BusyError, KunbatchError, MachineError, UserError
 from kunbatch.pipeline.summary import Summary
@@ -15,6 +16,7 @@ __all__ = [
     "AlphaGenCalculator",
     "BusyError",
     "KunbatchError",
+    "Live",
     "MachineError",
     "Market",
     "Report",

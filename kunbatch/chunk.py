@@ -45,6 +45,14 @@ class Results:
         return cls(values, [np.packbits(~np.isnan(column), bitorder="little") for column in values])
 
 
+def with_nulls(values: NDArray[np.floating]) -> pa.Array:
+    """Wrap a column as an Arrow array without copying it. Each NaN becomes a null."""
+    is_valid = np.packbits(values == values, bitorder="little")
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [*map(pa.py_buffer, (is_valid, values))]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """Some of a chunk's bars, in an order that divides them into cross-sections."""

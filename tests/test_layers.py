@@ -18,8 +18,8 @@ LAYERS = [
     *("version", "errors", "util", "ir", "chunk", "ops", "reference", "config", "formula", "passes", "plan"),
     *("codegen", "runtime", "cpu,cuda", "resident"),
     *("data.storage", "data.keys", "data.dataset", "data.read", "data.write"),
-    *("pipeline", "incremental", "guards", "batch", "cluster", "scoring", "market", "validate", "reporting"),
-    *("commands", "display", "api", "__init__", "cli", "__main__"),
+    *("pipeline", "incremental", "guards", "batch", "cluster", "scoring", "market", "live", "validate"),
+    *("reporting", "commands", "display", "api", "__init__", "cli", "__main__"),
 ]
 
 

@@ -87,15 +87,20 @@ def explaining_errors() -> Iterator[None]:
         raise
 
 
-def checked_options(engine: str, memory: str | None, threads: int | None) -> Options:
-    """Check the arguments that the whole interface shares, and return them as options."""
+def checked_options(engine: str, memory: str | None, threads: int | None, engines: Sequence[str] = ()) -> Options:
+    """Check the arguments that the whole interface shares, and return them as options.
+
+    `engines` are those that the caller can use, if it cannot use them all.
+    """
     from kunbatch.pipeline.options import Options
     from kunbatch.runtime.engine import ENGINES
     from kunbatch.util.machine import available_threads
     from kunbatch.util.units import parse_size
 
-    if engine not in ("auto", *ENGINES):
-        raise UserError(f"unknown engine {engine!r}", hint=f"use one of auto, {', '.join(ENGINES)}")
+    choices = ("auto", *(engines or ENGINES))
+    if engine not in choices:
+        problem = f"the {engine} engine cannot do this" if engine in ENGINES else f"unknown engine {engine!r}"
+        raise UserError(problem, hint=f"use one of {', '.join(choices)}")
     if threads is not None and threads < 1:
         raise UserError(f"threads must be at least 1, not {threads}")
     budget = None if memory is None else parse_size(str(memory))

@@ -206,6 +206,4 @@ def compute(
     with explaining_errors():
         table = dataframes.to_arrow(frame, is_wide=bool(keys.get("wide")))
         computed = compute_table(table, config, checked_options(engine, None, threads), LogReporter())
-        if computed.is_row_for_row:
-            return dataframes.with_key_columns(frame, computed.key_names, computed.results)
-        return dataframes.to_same_type(frame, computed.results)
+        return dataframes.from_computed(frame, computed)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kunbatch.chunk import with_nulls
 from kunbatch.config import Overrides, load_config
 from kunbatch.data.read.external_sort import run_starts
 from kunbatch.errors import Diagnostics
@@ -16,25 +16,12 @@ from kunbatch.guards.gaps import GapWatch, gap_warnings, sampling_step
 from kunbatch.guards.reversed_columns import refuse_reversed_columns
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.pipeline.dataset import Dataset
-from kunbatch.pipeline.frame_input import open_frame_tables, scan_frame
+from kunbatch.pipeline.frame_input import ComputedTable, open_frame_tables, scan_frame
 from kunbatch.pipeline.inputs import bind_config
 from kunbatch.pipeline.options import Options, Reporter, choose_engine
 from kunbatch.pipeline.program import Program
 from kunbatch.pipeline.stream import open_stream
 from kunbatch.runtime.engine import ENGINES
-
-
-@dataclass(frozen=True)
-class ComputedTable:
-    """The factors and labels of an in-memory table."""
-
-    # The names of the time column and the symbol column.
-    key_names: list[str]
-    # The factors and labels. If `is_row_for_row` is false, the time and symbol columns come first.
-    results: pa.Table
-    # Whether `results` has a row for each row of the input table. If the input is wide or resampled, `results` has a
-    # row for each bar instead.
-    is_row_for_row: bool
 
 
 def compute_table(
@@ -98,12 +85,4 @@ def _compute_columns(
         reporter.warn(warning)
 
     names = [result.name for result in program.formulas.columns]
-    return {name: _with_nulls(column) for name, column in zip(names, columns, strict=True)}
-
-
-def _with_nulls(values: NDArray[np.floating]) -> pa.Array:
-    """Wrap a column as an Arrow array without copying it. Each NaN becomes a null."""
-    is_valid = np.packbits(~np.isnan(values), bitorder="little")
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(values.dtype), len(values), [*map(pa.py_buffer, (is_valid, values))]
-    )
+    return {name: with_nulls(column) for name, column in zip(names, columns, strict=True)}

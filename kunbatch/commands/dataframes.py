@@ -7,9 +7,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    from kunbatch.pipeline.frame_input import ComputedTable
 
 Frame = TypeVar("Frame")
 
@@ -106,18 +109,29 @@ def _has_several_zones(values: Any, arrow_type: pa.DataType) -> bool:
     return len(zones) > 1
 
 
-def to_same_type(frame: Frame, table: pa.Table) -> Frame:
+def from_computed(frame: Frame, computed: ComputedTable) -> Frame:
+    """Return the keys and the results that were computed for a frame, in the same type as that frame."""
+    if computed.is_row_for_row:
+        return _with_key_columns(frame, computed.key_names, computed.results)
+    return _to_same_type(frame, computed.results)
+
+
+def _to_same_type(frame: Frame, table: pa.Table) -> Frame:
     """Convert `table` to the same type as `frame`: polars, pandas or Arrow."""
     if _is_from("polars", frame):
         return cast(Frame, sys.modules["polars"].from_arrow(table, rechunk=False))
     return cast(Frame, table.to_pandas() if _is_from("pandas", frame) else table)
 
 
-def with_key_columns(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
+def _with_key_columns(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
     """Return the frame's key columns followed by the result columns, in the same type as `frame`."""
     original: Any = frame
     if _is_from("polars", original):
-        return cast(Frame, original[list(keys)].hstack(sys.modules["polars"].from_arrow(results, rechunk=False)))
+        # With many short columns, `from_arrow` and `hstack` take three times as long as this.
+        joined = sys.modules["polars"].DataFrame(results.to_reader())
+        for key in reversed(keys):
+            joined.insert_column(0, original.get_column(key))
+        return cast(Frame, joined)
     if _is_from("pandas", original):
         table = results.to_pandas().set_axis(original.index)
         # If a key is an index level, no column has its name, so the key stays in the index.

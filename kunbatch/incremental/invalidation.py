@@ -100,11 +100,10 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
     if altered := sorted((earlier.periods.keys() | written.keys()) - intact.keys()):
         reasons.append(f"not as the last run left them: {some_of(altered, 3)}")
 
-    # 4. Find the files that are out of date, and the checkpoints that are not. Like a label, a checkpoint's state may
-    # depend on look-ahead rows.
+    # 4. Find the files that are out of date, and the checkpoints that are not.
     final_rows = {name: range(period.start, period.stop) for name, period in intact.items() if period.stop <= final}
     outdated_starts = [rows.start for name, rows in output.files.items() if final_rows.get(name) != rows]
-    checkpoints = {row: name for row, name in earlier.checkpoints.items() if row + program.look_ahead <= unchanged}
+    checkpoints = _checkpoints_before(unchanged, program, earlier)
     surplus_files = written.keys() - output.files.keys()
     if not (outdated_starts or reasons or surplus_files):
         nothing = range(output.rows.stop, output.rows.stop)
@@ -141,6 +140,20 @@ def plan_recompute(job: Job, previous: PreviousRun, options: Options, scratch: P
         unchanged_files=frozenset(name for name, period in intact.items() if period.stop <= unchanged_stop),
         checkpoints=checkpoints,
     )
+
+
+def sound_checkpoints(job: Job, earlier: Manifest, options: Options) -> dict[int, str]:
+    """Return the names of an earlier run's checkpoints from which this job may continue, by calendar row."""
+    now = fingerprint(job)
+    if not earlier.checkpoints or describe_changes(now, earlier.fingerprint):
+        return {}
+    changed_row = first_change(job, now, earlier, options, None)
+    return _checkpoints_before(job.read_rows.stop if changed_row is None else changed_row, job.program, earlier)
+
+
+def _checkpoints_before(stop: int, program: Program, earlier: Manifest) -> dict[int, str]:
+    """Return the checkpoints that depend only on rows before `stop`. Like a label, a state may look ahead."""
+    return {row: name for row, name in earlier.checkpoints.items() if row + program.look_ahead <= stop}
 
 
 def _reason_to_recompute_all(previous: PreviousRun) -> str | None:

@@ -14,21 +14,26 @@ from kunbatch.config import Config
 from kunbatch.data.storage.parquet_file import Footer
 from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.errors import UserError
-from kunbatch.incremental.manifest import load_manifest
+from kunbatch.incremental.manifest import Manifest, load_manifest
 from kunbatch.incremental.store import StateStore
 from kunbatch.pipeline.dataset import Cutoff
 
 
-def earlier_footers(config: Config) -> Mapping[str, Footer]:
-    """Return the input files' footers that the previous run saved, or none if there is no usable manifest.
+def earlier_manifest(config: Config) -> Manifest | None:
+    """Return the manifest of a config's previous run, or None if there is no usable one.
 
-    This takes no lock, because a saved footer is valid for as long as its file's signature is unchanged.
+    This takes no lock, because all that a manifest says about a file holds for as long as its signature is unchanged.
     """
-    with suppress(UserError):
-        output = OutputFolder(config.output_path(), config.state_path())
-        if manifest := load_manifest(StateStore.of(output)):
-            return manifest.footers
-    return {}
+    # A run that is going on may delete the manifest before all of it has been read.
+    with suppress(UserError, FileNotFoundError):
+        return load_manifest(StateStore.of(OutputFolder(config.output_path(), config.state_path())))
+    return None
+
+
+def earlier_footers(config: Config) -> Mapping[str, Footer]:
+    """Return the input files' footers that the previous run saved, or none if there is no usable manifest."""
+    manifest = earlier_manifest(config)
+    return manifest.footers if manifest else {}
 
 
 class PreviousRun:

@@ -78,7 +78,7 @@ class _InputReader:
 def _in_bands(chunk: Chunk, reader: Reader) -> Chunk:
     """Return a whole market laid out in bands that serve any formula."""
     # A later formula may look back any distance. Only the config's own labels can look ahead.
-    return BandArranger(reader, ALL_ROWS).arrange_whole(chunk)
+    return BandArranger.for_reader(reader, ALL_ROWS).arrange_whole(chunk)
 
 
 def load_market(

@@ -41,9 +41,13 @@ _BAR_BITS = 32
 def is_sparse(reader: Reader, rows: range) -> bool:
     """Return whether these calendar rows have so few bars that they are better laid out in bands."""
     grid = reader.grid
-    symbols = len(grid.symbols)
+    return has_few_bars(int(grid.bar_counts[rows.start : rows.stop].sum()), len(rows), len(grid.symbols))
+
+
+def has_few_bars(bars: int, rows: int, symbols: int) -> bool:
+    """Return whether a market with these numbers of bars, calendar rows and symbols is sparse."""
     # No band is narrower than a tile.
-    return symbols > TILE and int(grid.bar_counts[rows.start : rows.stop].sum()) < SPARSE_SHARE * len(rows) * symbols
+    return symbols > TILE and bars < SPARSE_SHARE * rows * symbols
 
 
 def fits_full_grids(reader: Reader, rows: range, resume: Snapshot | None) -> bool:
@@ -150,11 +154,16 @@ def _make_band(lanes: _Lanes, placed: _PlacedBars, group: Numbers) -> Band:
 class BandArranger:
     """Lays out the consecutive chunks of a sparse stream in bands. It tracks how far each symbol has been computed."""
 
-    def __init__(self, reader: Reader, look_back: int, resume: Snapshot | None = None) -> None:
-        """`look_back` is the number of earlier calendar rows that any result can depend on."""
-        self._first_rows = reader.grid.first_rows
-        self._skips_gaps = reader.skips_gaps
-        self._look_ahead = reader.look_ahead
+    def __init__(
+        self, first_rows: Numbers, look_back: int, look_ahead: int, resume: Snapshot | None = None, *, skips_gaps: bool
+    ) -> None:
+        """`first_rows` holds the calendar row of each symbol's first bar, and is read only once the symbol has a bar.
+
+        `look_back` and `look_ahead` are the numbers of earlier and later calendar rows that any result can depend on.
+        """
+        self._first_rows = first_rows
+        self._skips_gaps = skips_gaps
+        self._look_ahead = look_ahead
         self._look_back = look_back
         # For each symbol, the fields `history` and `depths` of a lane that continues from its state.
         self._history = np.zeros(len(self._first_rows), np.int64)
@@ -163,6 +172,11 @@ class BandArranger:
         self._expiring: Numbers = np.empty(0, np.int64)
         if resume:
             self._note_states(resume.symbols, resume.history, resume.depths)
+
+    @classmethod
+    def for_reader(cls, reader: Reader, look_back: int, resume: Snapshot | None = None) -> BandArranger:
+        """Return an arranger for the chunks of a reader."""
+        return cls(reader.grid.first_rows, look_back, reader.look_ahead, resume, skips_gaps=reader.skips_gaps)
 
     def arrange(self, chunks: Generator[Chunk, None, None], limit: BandLimit) -> Generator[Chunk, None, None]:
         """Yield the chunks with their bands, and split those whose bands would exceed the limit. Close `chunks`."""
@@ -174,6 +188,11 @@ class BandArranger:
         """Return the next chunk with its bands, whatever their size."""
         lanes, placed = self._find_lanes(chunk)
         return self._advance(chunk, lanes, placed, _group_into_bands(lanes))
+
+    def preview(self, chunk: Chunk) -> Chunk:
+        """Return a chunk with the bands that it would have as the next one, without counting it as computed."""
+        lanes, placed = self._find_lanes(chunk)
+        return replace(chunk, arranged=tuple(_make_band(lanes, placed, group) for group in _group_into_bands(lanes)))
 
     def _within_limit(self, chunk: Chunk, limit: BandLimit) -> Iterator[Chunk]:
         lanes, placed = self._find_lanes(chunk)

@@ -37,6 +37,19 @@ class SortedRows:
     positions: NDArray[np.int64] | None = None
 
 
+@dataclass(frozen=True)
+class ComputedTable:
+    """The factors and labels of an in-memory table."""
+
+    # The names of the time column and the symbol column.
+    key_names: list[str]
+    # The factors and labels. If `is_row_for_row` is false, the time and symbol columns come first.
+    results: pa.Table
+    # Whether `results` has a row for each row of the input table. If the input is wide or resampled, `results` has a
+    # row for each bar instead.
+    is_row_for_row: bool
+
+
 def open_frame_tables(
     table: pa.Table, config: Config, diagnostics: Diagnostics, frames: Mapping[Path, pa.Table]
 ) -> tuple[Tables | None, bool]:

@@ -185,7 +185,7 @@ def open_stream(
     scan_budget = replace(schedule.scan_budget, scratch=scratch)
     source = reader.chunks(schedule.ranges, scan_budget, after_read)
     if engine and schedule.band_limit:
-        source = BandArranger(reader, program.look_back, resume).arrange(source, schedule.band_limit)
+        source = BandArranger.for_reader(reader, program.look_back, resume).arrange(source, schedule.band_limit)
     elif engine:
         source = in_full_grids(source, shape.symbols, resume)
     with prefetch_chunks(source) if prefetch else closing(source) as chunks:

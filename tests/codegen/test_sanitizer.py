@@ -4,9 +4,10 @@ import shutil
 import subprocess
 import sys
 
+import pyarrow.compute as pc
 import pytest
 import sparse_markets
-from helpers import ragged_market
+from helpers import day, ragged_market
 from strategies import EVERY_OPERATOR
 
 from kunbatch.codegen.operator_plan import operator_plan
@@ -31,6 +32,13 @@ PROGRAMS = {
     "market": "import kunbatch, sys; market = kunbatch.Market(sys.argv[1], engine='cuda');"
     "market.compute(); market.score(); market.correlate(['close', 'signed', 'wild'])",
 }
+LIVE = """
+import kunbatch, pathlib, polars, sys
+live = kunbatch.Live(sys.argv[1], engine="cuda")
+for bars in polars.read_parquet(pathlib.Path(sys.argv[1]).with_name("later.parquet")).partition_by("date"):
+    live.push(bars, final=False)
+    live.push(bars)
+"""
 WIDE = ["rank(close)", "winsorize_mad(wild, 2, by=sector)", "neutralize(close, wild, by=signed, weight=volume)"]
 WIDE += ["winsorize_mad(close, 2)", "rank(close, by=sector)", "cs_corr(close, wild, by=floor(close))"]
 WIDE += [f"neutralize({y}, volume, by=sector)" for y in ("close", "-close", "signed")]
@@ -93,6 +101,16 @@ def test_compute_sanitizer_finds_nothing_in_a_report(gpu, project, tool, rows, s
     project.config(factors=["close", "sign(signed)"], labels=labels, universe="volume > 0").run(engine="cpu")
     options = "by='sector', quantiles=20, trade='y', hold=2, out=sys.argv[1] + '.report', engine='cuda'"
     assert_sanitizer_finds_nothing(project, f"import kunbatch, sys; kunbatch.report(sys.argv[1], {options})", tool)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck"])
+@pytest.mark.parametrize("gaps", ["missing", "skip"])
+def test_compute_sanitizer_finds_nothing_in_pushes(gpu, project, tool, gaps):
+    market = ragged_market(30, 90)
+    project.bars(market.filter((pc.field("date") < day(9)) & (pc.field("symbol") < "S20")))
+    project.table("later", market.filter(pc.field("date") >= day(9)))
+    project.config(factors=EVERY_OPERATOR + LONG, labels={"y": "rank(lead(close, 2))"}, gaps=gaps)
+    assert_sanitizer_finds_nothing(project, LIVE, tool)
 
 
 def assert_sanitizer_finds_nothing(project, program, tool):

@@ -21,7 +21,7 @@ from kunbatch.data.storage.schema_notes import NotesReader
 from kunbatch.errors import UserError
 
 # Messages show this in place of a file's path.
-_NAME = Path("the frame")
+FRAME_NAME = Path("the frame")
 # The rows of a row-group run, which is read as one batch. Threads spend less time waiting for each other on long ones.
 _RUN_ROWS = 1 << 19
 
@@ -96,7 +96,7 @@ def memory_file(table: pa.Table, name: Path, layouts: Layouts) -> _MemoryFile:
 
 def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
     """Convert a wide table, which has columns for each symbol, to a long table. Return None if it is already long."""
-    file = memory_file(table, _NAME, Layouts(settings))
+    file = memory_file(table, FRAME_NAME, Layouts(settings))
     if not (wide := file.layout.wide):
         return None
     (batch,) = table.combine_chunks().to_batches()
@@ -106,8 +106,8 @@ def long_form(table: pa.Table, settings: TableSettings) -> pa.Table | None:
 def memory_source(table: pa.Table, settings: TableSettings) -> Source:
     """Return a `Source` that reads a long in-memory table."""
     settings = replace(settings, wide=None)
-    file = memory_file(table, _NAME, Layouts(settings))
-    return Source([_NAME], [file], settings, *find_keys(file, settings))
+    file = memory_file(table, FRAME_NAME, Layouts(settings))
+    return Source([FRAME_NAME], [file], settings, *find_keys(file, settings))
 
 
 def take_rows(source: Source, positions: NDArray[np.int64]) -> Source:

@@ -139,7 +139,7 @@ class Source:
         stored_names = [self.stored_name(file, name) for name in (*names, *where_names)]
         for times, symbols, *columns in file_batch.batches([*key_names, *stored_names]):
             columns = [
-                values if name in key_names else without_codes(values, self._missing_codes(name))
+                values if name in key_names else without_codes(values, self.missing_codes(name))
                 for name, values in zip(stored_names, columns, strict=True)
             ]
             passes = self.where.passes(columns[len(names) :], len(times), file.path) if self.where else None
@@ -151,7 +151,7 @@ class Source:
             _, name = alias
         return {name.casefold(), f"${name.casefold()}"}
 
-    def _missing_codes(self, stored_name: str) -> list[str]:
+    def missing_codes(self, stored_name: str) -> list[str]:
         """Return the codes that `missing` lists for a column of a file."""
         return [
             code.value

@@ -143,6 +143,8 @@ def _encode_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np
     if (zone := zone_of(kind)) and not rules_of(zone):
         hint = "write it again with a zone such as America/New_York or UTC"
         raise UserError(f"{file} has times in {zone!r}, which is not a known time zone", hint=hint)
+    if len(times) == 1:
+        return times, np.zeros(1, np.int32)
     if not is_text(kind):
         numbers = (times if pa.types.is_integer(kind) else times.view(f"int{kind.bit_width}")).to_numpy()
         if (numbers[1:] >= numbers[:-1]).all():

@@ -13,6 +13,9 @@ from kunbatch.data.storage.parquet_file import GROUP_RUN_ROWS
 
 Indices = NDArray[np.integer]
 
+# The last day of an interval that has no end. It is later than any date.
+_NO_LAST_DAY = 1 << 24
+
 
 def last_of_each(keys: NDArray[np.integer]) -> Indices:
     """Return the index of the last occurrence of each distinct key."""
@@ -30,19 +33,19 @@ class AsOfJoin:
         self._scan = scan
         self._cursors = cursors
         # The state between chunks: each symbol's rows that a later bar may still use.
-        self._carried = CarriedRows(scan.width)
+        self.carried = CarriedRows(scan.width)
 
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         """Return the joined columns and the match mask for the bars of the next calendar rows."""
         scan = self._scan
         search = scan.search_among(cells, rows)
-        table = scan.with_carried(self._read_new(rows, len(cells)), self._carried, search)
+        table = scan.with_carried(self._read_new(rows, len(cells)), self.carried, search)
 
         # A row's index in the table is its rank.
         chosen, best = search.latest(scan.row_positions(table, rows))
         expiry = table["expiry"].to_numpy()
         # With `period`, an expired row still outranks a restatement of an older period.
-        self._carried.add(table.take(best if scan.visibility.join.settings.period else best[expiry[best] > rows.stop]))
+        self.carried.add(table.take(best if scan.visibility.join.settings.period else best[expiry[best] > rows.stop]))
         return scan.gather(table, unexpired(chosen, expiry, rows.start + search.bars // scan.width))
 
     def _read_new(self, rows: range, bars: int) -> list[pa.RecordBatch]:
@@ -85,11 +88,11 @@ class IntervalJoin(AsOfJoin):
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         scan = self._scan
         search = scan.search_among(cells, rows)
-        table = scan.with_carried(self._read_new(rows, len(cells)), self._carried, search)
+        table = scan.with_carried(self._read_new(rows, len(cells)), self.carried, search)
         symbols = table["cell"].to_numpy() % scan.width
         expiry = self._expiry(table)
         usable = self._usable(table, symbols)
-        self._carried.add(table.take(usable[expiry[usable] > rows.stop]))
+        self.carried.add(table.take(usable[expiry[usable] > rows.stop]))
 
         chosen, _ = search.latest(scan.row_positions(table, rows))
         calendar_rows = rows.start + search.bars // scan.width
@@ -102,16 +105,23 @@ class IntervalJoin(AsOfJoin):
 
     def _expiry(self, table: pa.Table) -> NDArray[np.int64]:
         """Return the first calendar row that may no longer use each row, because of its last day or its age."""
-        never = np.iinfo(np.int32).max
-        last_days = np.nan_to_num(table.column(-1).to_numpy(), nan=never).astype("datetime64[D]")
+        last_days = _last_days(table).astype("datetime64[D]")
         return np.asarray(np.minimum(self._scan.grid.days.searchsorted(last_days, "right"), table["expiry"].to_numpy()))
 
     def _usable(self, table: pa.Table, keys: NDArray[np.int64]) -> Indices:
-        """Return the rows that last longer than all the higher-ranking rows with the same key."""
+        """Return the rows whose last day is later than those of all the higher-ranking rows with the same key.
+
+        No other row can take over again, however the calendar goes on: a higher-ranking row is also younger.
+        """
         order = keys.argsort(kind="stable")[::-1]
         # Each key's rows are lifted above those of the keys before it, so that one running maximum serves them all.
-        lift = np.cumsum(np.diff(keys[order], prepend=-1) != 0) * (len(self._scan.grid.calendar) + 1)
-        return order[run_starts(np.maximum.accumulate(lift + self._expiry(table)[order]))]
+        lift = np.cumsum(np.diff(keys[order], prepend=-1) != 0) * 2 * _NO_LAST_DAY
+        return order[run_starts(np.maximum.accumulate(lift + _last_days(table)[order]))]
+
+
+def _last_days(table: pa.Table) -> NDArray[np.int64]:
+    """Return the last day of each row of a join with `until`, in days since 1970."""
+    return np.asarray(np.nan_to_num(table.column(-1).to_numpy(), nan=_NO_LAST_DAY), np.int64)
 
 
 def _next_to_outlast(symbols: NDArray[np.int64], expiry: NDArray[np.int64]) -> Indices:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kunbatch.data.dataset.columns import Column, as_float64
 from kunbatch.data.dataset.key_index import bar_times
@@ -23,7 +23,7 @@ from kunbatch.data.storage.parquet_file import InputFile
 from kunbatch.data.storage.prefetch import read_in_order
 
 # The column by which resampling weights vwap.
-_WEIGHTS = Column("volume", pa.float64())
+WEIGHTS = Column("volume", pa.float64())
 # Resampling keeps this many copies of its input in memory: the batches, their concatenation, the sorted table and the
 # sort's indices.
 _RESAMPLING_COPIES = 4
@@ -35,7 +35,7 @@ def with_weights(columns: Sequence[Column]) -> list[Column]:
     The added column is only used for merging, and is not part of a chunk.
     """
     if any(column.rule == "weighted" for column in columns):
-        return [*columns, _WEIGHTS]
+        return [*columns, WEIGHTS]
     return list(columns)
 
 
@@ -121,7 +121,7 @@ class BarScan(Scan):
             cell_column = table["cell"].combine_chunks()
             arrays = [table[name].combine_chunks() for name in self.value_names]
             starts = run_starts(cell_column.to_numpy())
-            weights = as_float64(arrays[-1]) if _WEIGHTS in self.columns[-1:] else None
+            weights = as_float64(arrays[-1]) if WEIGHTS in self.columns[-1:] else None
             merged = [column.merge(array, starts, weights) for column, array in zip(self.columns, arrays, strict=True)]
             parts.append(pa.table([cell_column.take(starts), *merged], ["cell", *self.value_names]))
         return pa.concat_tables(parts)
@@ -148,17 +148,17 @@ class BarScan(Scan):
         hint = "keep one row per time and symbol, or set `input.on_duplicate: last` to use the later row"
         raise self.duplicate_error(f"{symbol!r} at {time}", group_run_numbers[index : index + 2], hint)
 
-    def last_rows_before(self, rows: range, budget: ScanBudget) -> NDArray[np.int64]:
+    def last_rows_before(self, rows: range, budget: ScanBudget, also_wanted: ArrayLike = ()) -> NDArray[np.int64]:
         """Return, for each symbol, the calendar row of its last bar before `rows`, or -1 if it has no such bar.
 
-        For a symbol that has no bar in `rows`, the result may instead be the length of the calendar. Only the key
-        columns are read. Reading goes backwards from the end of `rows`, and only as far as the longest gap in a
-        symbol's bars requires.
+        For a symbol that has no bar in `rows` and is not `also_wanted`, the result is instead the length of the
+        calendar. Only the key columns are read. Reading goes backwards from the end of `rows`, and only as far as the
+        longest gap in a symbol's bars requires.
         """
         grid = self.grid
         extents = {group_run: extent for group_run, extent in grid.extents.items() if extent.rows.start < rows.stop}
         last_rows = np.full(self.width, -1)
-        has_later_bar = np.zeros(self.width, bool)
+        has_later_bar = np.isin(np.arange(self.width), also_wanted)
         # The symbols whose last bar before `rows` may still be unread. It is None until all later bars have been read.
         unsettled: NDArray[np.int64] | None = None
 

@@ -20,20 +20,20 @@ class EventJoin:
         self._scan = scan
         self._cursors = cursors
         # The state between chunks: the events that are visible, but still wait for their symbol's next bar.
-        self._waiting = CarriedRows(scan.width)
+        self.carried = CarriedRows(scan.width)
 
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         """Return the joined columns and the match mask for the bars of the next calendar rows."""
         scan = self._scan
         search = scan.search_among(cells, rows)
-        events = scan.with_carried(list(self._cursors.take_before(rows.stop * scan.width)), self._waiting, search)
+        events = scan.with_carried(list(self._cursors.take_before(rows.stop * scan.width)), self.carried, search)
 
         # Find each event's target: the position of its symbol's next bar, or `search.size` if this chunk has none.
         targets = search.next_bars(scan.row_positions(events, rows))
 
         # Events without a target wait for the next chunk. The stable sort keeps each bar's events in rank order.
         is_unexpired = events["expiry"].to_numpy() > rows.start + targets // scan.width
-        self._waiting.add(events.filter(is_unexpired & (targets == search.size)))
+        self.carried.add(events.filter(is_unexpired & (targets == search.size)))
         order = np.flatnonzero(is_unexpired & (targets < search.size))
         order = order[np.argsort(targets[order], kind="stable")]
         events = events.take(order)

@@ -27,7 +27,8 @@ from kunbatch.data.read.scan import ScanBudget
 JoinChunk = Callable[[range, NDArray[np.int64]], list[pa.Array]]
 
 
-def _kind_of(scan: JoinScan) -> type[AsOfJoin | EventJoin]:
+def kind_of_join(scan: JoinScan) -> type[AsOfJoin | EventJoin]:
+    """Return the class that finds each bar's row in the way that the join's settings ask for."""
     settings = scan.visibility.join.settings
     if settings.events:
         return EventJoin
@@ -62,4 +63,4 @@ def stream_join(scan: JoinScan, rows: range, budget: ScanBudget, bars: BarScan) 
             calendar_rows = range(max(first_visible.start, rows.start), max(first_visible.stop, rows.start + 1))
             extents[group_run] = RowExtent(calendar_rows, in_time_order)
     with scan.cursors(extents, rows, budget) as cursors:
-        yield _kind_of(scan)(scan, cursors).join_chunk
+        yield kind_of_join(scan)(scan, cursors).join_chunk

@@ -79,7 +79,7 @@ class PeriodJoin(AsOfJoin):
     def join_chunk(self, rows: range, cells: NDArray[np.int64]) -> list[pa.Array]:
         scan = self._scan
         search = scan.search_among(cells, rows)
-        table = scan.with_carried(self._read_new(rows, len(cells)), self._carried, search)
+        table = scan.with_carried(self._read_new(rows, len(cells)), self.carried, search)
         positions = scan.row_positions(table, rows)
         periods = self._periods(table)
         expiry = table["expiry"].to_numpy()
@@ -139,7 +139,7 @@ class PeriodJoin(AsOfJoin):
         newest = self._usable(table, symbols)
         # The symbols of `best` are in ascending order.
         latest_numbers = periods.numbers[best][symbols[best].searchsorted(symbols[newest])]
-        self._carried.add(table.take(newest[periods.numbers[newest] >= latest_numbers - depth]))
+        self.carried.add(table.take(newest[periods.numbers[newest] >= latest_numbers - depth]))
 
     def _usable(self, table: pa.Table, keys: NDArray[np.int64]) -> Indices:
         """Return the highest-ranking row of each stored period of each key."""

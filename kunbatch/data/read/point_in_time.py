@@ -7,7 +7,7 @@ whether the row or the bar came first, the row waits for a later bar. docs/joins
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,13 @@ class Visibility:
     def time_type(self) -> pa.DataType:
         """The type that can hold all of the joined table's times."""
         return self.meaning.stored_type
+
+    def on(self, grid: Grid) -> Visibility:
+        """Return the visibility for another grid of the same bars."""
+        moved = replace(self, grid=grid)
+        # These depend only on the table, and take long to find if it has many files.
+        vars(moved).update(spans=self.spans, meaning=self.meaning)
+        return moved
 
     def visible_rows(self, times: Times, time_type: pa.DataType, offsets: Times | None) -> VisibleRows:
         """Return the first calendar row and the expiry for joined rows with these times.

@@ -75,11 +75,11 @@ class Reader:
         return [column for column, supplier in supplied if supplier is source and not column.is_flag]
 
     @cached_property
-    def _bars(self) -> BarScan:
+    def bar_scan(self) -> BarScan:
         return BarScan(self.tables.bars, self.grid, with_weights(self._columns_of(self.tables.bars)), self.threads)
 
     @cached_property
-    def _joins(self) -> list[JoinScan]:
+    def join_scans(self) -> list[JoinScan]:
         scans = []
         for visibility in self.visibilities:
             source = visibility.join.source
@@ -92,8 +92,8 @@ class Reader:
 
         The estimate is a pair: fixed bytes, and further bytes per calendar row of a chunk.
         """
-        fixed, per_row = self._bars.working_bytes(width)
-        return fixed, per_row + max((join.working_bytes(width) for join in self._joins), default=0)
+        fixed, per_row = self.bar_scan.working_bytes(width)
+        return fixed, per_row + max((join.working_bytes(width) for join in self.join_scans), default=0)
 
     def chunks(
         self,
@@ -143,7 +143,9 @@ class Reader:
         grid = self.grid
         own_cells = cells.to_numpy() - rows.start * len(grid.symbols)
         inputs = tuple(
-            self._as_numbers(column, values, own_cells) if column.is_exact else values
+            as_numbers(column, values.combine_chunks(), own_cells // len(grid.symbols), self.precision)
+            if isinstance(values, pa.ChunkedArray)
+            else values
             for column, values in zip(self.wanted, columns, strict=False)
         )
         return Chunk(
@@ -159,12 +161,6 @@ class Reader:
             days=grid.days[: self.horizon],
         )
 
-    def _as_numbers(self, column: Column, values: pa.ChunkedArray, cells: NDArray[np.int64]) -> NDArray[np.floating]:
-        """Convert an exact column to the floats that kernels read: group codes, or one digit of each integer."""
-        if column.digit is None:
-            return _group_codes(values, cells // len(self.grid.symbols), self.precision)
-        return column.for_formulas(values.combine_chunks(), self.precision)
-
     @contextmanager
     def _stream(self, rows: range, budget: ScanBudget) -> Iterator[Callable[[range], pa.Table]]:
         """Open all tables for `rows`, and yield a function that reads them.
@@ -172,10 +168,10 @@ class Reader:
         Call the function with consecutive parts of `rows`. It returns a table with a row for each bar: its cell,
         `_columns`, and whether each join matched it.
         """
-        budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self._joins)))
+        budget = replace(budget, prefetch_bytes=budget.prefetch_bytes // (1 + len(self.join_scans)))
         with ExitStack() as stack:
-            joins = [stack.enter_context(stream_join(scan, rows, budget, self._bars)) for scan in self._joins]
-            read_bars = stack.enter_context(self._bars.stream(rows, budget))
+            joins = [stack.enter_context(stream_join(scan, rows, budget, self.bar_scan)) for scan in self.join_scans]
+            read_bars = stack.enter_context(self.bar_scan.stream(rows, budget))
 
             def read(part: range) -> pa.Table:
                 cells, *bar_columns = read_bars(part).columns
@@ -183,7 +179,9 @@ class Reader:
                 join_results = [join_chunk(part, cells) for join_chunk in joins]
                 # Each table returns its columns in the order of `_columns`, so they can be taken one by one.
                 unused = dict(zip(self.tables.sources, map(iter, [bar_columns, *join_results]), strict=True))
-                match_masks = {scan.source: result[-1] for scan, result in zip(self._joins, join_results, strict=True)}
+                match_masks = {
+                    scan.source: result[-1] for scan, result in zip(self.join_scans, join_results, strict=True)
+                }
                 values = [
                     match_masks[source].cast(column.type) if column.is_flag else next(unused[source])
                     for column, source in zip(self._columns, self._suppliers, strict=True)
@@ -194,13 +192,23 @@ class Reader:
             yield read
 
 
-def _group_codes(keys: pa.ChunkedArray, rows: NDArray[np.int64], precision: str) -> NDArray[np.floating]:
+def as_numbers(column: Column, values: pa.Array, rows: NDArray[np.int64], precision: str) -> NDArray[np.floating]:
+    """Convert a column to the floats that kernels read: its values, group codes, or one digit of each integer.
+
+    `rows` holds each bar's calendar row.
+    """
+    if column.is_exact and column.digit is None:
+        return _group_codes(values, rows, precision)
+    return column.for_formulas(values, precision)
+
+
+def _group_codes(keys: pa.Array, rows: NDArray[np.int64], precision: str) -> NDArray[np.floating]:
     """Return a float that identifies each bar's group at its time, or NaN if the bar's key is missing.
 
     `rows` holds each bar's calendar row. A regression adds up the groups in the order of their codes, so that order
     must not depend on where a chunk starts. At each time, the groups are therefore numbered by their first symbols.
     """
-    keys = group_keys(keys.combine_chunks())
+    keys = group_keys(keys)
     key_numbers = pc.dictionary_encode(keys, null_encoding="encode").indices.to_numpy()
     indices = pc.dictionary_encode(rows * len(keys) + key_numbers).indices.to_numpy()
     # The codes are consecutive float32 values from 1 upwards. There are 2^30 such values, whereas whole numbers are

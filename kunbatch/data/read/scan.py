@@ -108,7 +108,7 @@ class Scan(ABC):
 
         # An external sort ends before the first chunk is computed, so its prefetching can use the sort's memory budget.
         prefetch_bytes = budget.prefetch_bytes if can_stream else budget.sort_bytes // 3
-        read = partial(self._read_batches, rows)
+        read = partial(self.read_batches, rows)
         streams = read_in_order(file_batches, read, self.threads, prefetch_bytes // self.row_bytes)
         with closing(streams), tempfile.TemporaryDirectory(prefix="kunbatch-", dir=budget.scratch) as folder:
             if can_stream:
@@ -146,7 +146,7 @@ class Scan(ABC):
     def _sort_in_memory(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         return list(sort_by_cell(pa.Table.from_batches(batches, self.schema)).to_batches())
 
-    def _read_batches(self, rows: range, file_batch: FileBatch) -> Iterator[pa.RecordBatch]:
+    def read_batches(self, rows: range, file_batch: FileBatch) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a file batch that fall on these calendar rows, as batches with the scan's schema."""
         file = file_batch.file
         start_cell = rows.start * self.width
