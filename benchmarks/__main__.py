@@ -17,6 +17,7 @@ from benchmarks import (
     frames,
     kernels,
     layouts,
+    live,
     nightly,
     processes,
     regression,
@@ -44,6 +45,8 @@ PARTS = {
     "post": sections.whole_run,
     "parquet": processes.parquet_to_parquet,
     "nightly": nightly.nights,
+    "live": live.against_kunquant,
+    "live-memory": live.memory,
     "edit": edits.one_factor,
     "edit-post": edits.one_factor_with_post,
     "restate": edits.restating,
@@ -115,7 +118,7 @@ def main() -> None:
     if args.chart:
         from benchmarks.chart import draw
 
-        draw(rows, hardware, args.chart)
+        draw({hardware: rows}, args.chart)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -108,6 +109,11 @@ def python(args: Sequence[object], env: Mapping[str, str] = {}) -> str:
     if done.returncode:
         sys.exit(f"{' '.join(map(str, args))} failed:\n{done.stderr[-3000:]}")
     return done.stdout.strip().rpartition("\n")[2]
+
+
+def resident_bytes() -> int:
+    """Return this process's resident memory."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def note(message: str) -> None:

@@ -48,7 +48,7 @@ def factors_of(bench: Bench, **config: object) -> dict[str, Node]:
     return {factor.name: factor.node for factor in load_program(file, Overrides()).formulas.factors}
 
 
-def _shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
+def shared_with_kunquant(bench: Bench, library: str) -> dict[str, Node]:
     return {name: node for name, node in factors_of(bench, include=library).items() if kunquant.implements(name)}
 
 
@@ -93,7 +93,7 @@ def on_the_gpu(bench: Bench) -> Iterator[Row]:
     main, narrow = markets = [bench.market(), bench.market(symbols=0.1)]
     has_peer = bench.engine == "cuda" and kunquant.can_compare("cuda", narrow)
     for library, name in LIBRARIES.items():
-        factors = _shared_with_kunquant(bench, library)
+        factors = shared_with_kunquant(bench, library)
         bests = kunquant.best_on_gpu(bench, library, markets) if has_peer else [None, None]
         for market, best in zip(markets, bests, strict=True):
             ours = time_passes(bench, factors, market)
@@ -121,7 +121,7 @@ def on_the_cpu(bench: Bench) -> Iterator[Row]:
     for library, most_threads, factor in cases:
         best, plain = kunquant.best_on_cpu(bench, library, market, most_threads) if has_peer else (None, None)
         threads = best.launch["threads"] if best else most_threads
-        ours = time_passes(bench, _shared_with_kunquant(bench, library), market, "cpu", threads)
+        ours = time_passes(bench, shared_with_kunquant(bench, library), market, "cpu", threads)
         work = f"cpu kernels, {LIBRARIES[library]}, {market}, {threads} threads"
         yield faster(work, ours.sample, "KunQuant", _checked(ours, best) if best else None, factor)
         yield Row(work, ours.sample, "KunQuant with default malloc", plain, is_peer=True)
@@ -130,7 +130,7 @@ def on_the_cpu(bench: Bench) -> Iterator[Row]:
 def ragged(bench: Bench) -> Iterator[Row]:
     """Compare a ragged market with a dense market."""
     for library, name in LIBRARIES.items():
-        factors = _shared_with_kunquant(bench, library)
+        factors = shared_with_kunquant(bench, library)
         dense = time_passes(bench, factors, bench.market(ragged=False)).sample
         uneven = time_passes(bench, factors, bench.market(ragged=True)).sample
         yield at_most(f"{bench.engine} kernels, {name}, ragged", uneven, "dense", dense, 1.3)
@@ -157,7 +157,7 @@ def long_windows(bench: Bench) -> Iterator[Row]:
 def growth(bench: Bench) -> Iterator[Row]:
     """Measure how the time grows with ten times the days, and with ten times the symbols."""
     small = bench.market(days=0.1)
-    workloads = {name: _shared_with_kunquant(bench, library) for library, name in LIBRARIES.items()}
+    workloads = {name: shared_with_kunquant(bench, library) for library, name in LIBRARIES.items()}
     cross_sections = {
         f"f{i}_{x}": call.format(x) for i, call in enumerate(_CROSS_SECTIONS) for x in ("open", "high", "low", "close")
     }

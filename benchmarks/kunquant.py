@@ -45,6 +45,11 @@ def defines_alike(name: str) -> bool:
     return int(name.removeprefix("alpha")) in _SAME_ALPHAS if name.startswith("alpha") else True
 
 
+def compared_rows(library: str) -> tuple[int, int]:
+    """Return the start and the stop of the calendar rows on which a library's results are compared."""
+    return _COMPARED_UNTIL[library] - 4, _COMPARED_UNTIL[library]
+
+
 def can_compare(engine: str, market: Market) -> bool:
     """Return whether KunQuant is installed and the market is large enough. If not, print the reason."""
     if find_spec("KunQuantMLIR" if engine == "cuda" else "KunQuant") is None:
@@ -74,7 +79,7 @@ def _run_worker(
     bench: Bench, library: str, markets: Sequence[Market], env: Mapping[str, str], **request: Any
 ) -> list[Best]:
     """Try the requested settings in a separate process, and return the best settings for each market."""
-    rows = _COMPARED_UNTIL[library] - 4, _COMPARED_UNTIL[library]
+    rows = compared_rows(library)
     request |= {"library": library, "markets": [market.grids for market in markets], "rows": rows}
     request |= {"runs": bench.runs, "lanes": LANES, "scratch": bench.disk}
     answers = json.loads(python(["-m", "benchmarks.peers.kunquant_worker", json.dumps(request, default=str)], env))
@@ -93,6 +98,13 @@ def _builds(layouts: Sequence[str], partition_factors: Sequence[int], running_su
     """Return every combination of the compile-time options."""
     keys = "layout", "partition_factor", "running_sums"
     return [dict(zip(keys, values, strict=True)) for values in product(layouts, partition_factors, running_sums)]
+
+
+def stream(library: str, market: Market) -> tuple[list[float], Columns]:
+    """Return the seconds that KunQuant's streaming mode takes for each day, and its results on the compared rows."""
+    script = ["-m", "benchmarks.peers.kunquant_stream", library, market.grids, *compared_rows(library)]
+    seconds = json.loads(python(script, KEEP_MEMORY))
+    return seconds, dict(np.load(market.grids / "compared.npz"))
 
 
 def best_on_gpu(bench: Bench, library: str, markets: Sequence[Market]) -> list[Best]:

@@ -30,15 +30,15 @@ Options = dict[str, Any]
 # computation. The second returns each output as an array whose first axis is time.
 Prepare = Callable[[Options, Options], tuple[Callable[[], object], Callable[[], dict[str, Any]]]]
 
-_INPUTS = ("open", "high", "low", "close", "vwap", "volume")
+INPUTS = ("open", "high", "low", "close", "vwap", "volume")
 # A trial that takes longer than this is run only once, as first-run costs hardly affect its time.
 _LONG_SECONDS = 1
 
 
-def _function(library: str) -> Function:
+def library_function(library: str) -> Function:
     """Build KunQuant's graph for its own version of the library."""
     with (builder := Builder()):
-        inputs = {name: Input(name) for name in _INPUTS}
+        inputs = {name: Input(name) for name in INPUTS}
         if library == "alpha101":
             data = Alpha101.AllData(**inputs)
             columns = {alpha.__name__: alpha(data) for alpha in Alpha101.all_alpha}
@@ -65,7 +65,7 @@ def _cpu_library(request: Options, build: Options) -> str:
     name = "_".join(map(str, [request["library"], *build.values()]))
     if not (path := Path(request["scratch"], name, f"{name}.so")).exists():
         config = _config(build, blocking_len=request["lanes"], allow_unaligned=False)
-        modules = [("factors", _function(request["library"]), config)]
+        modules = [("factors", library_function(request["library"]), config)]
         cfake.compileit(modules, name, cfake.CppCompilerConfig(), tempdir=request["scratch"], keep_files=True)
     return str(path)
 
@@ -119,7 +119,7 @@ def _gpu_program(library: str, **build: Any) -> Any:
 
     target = CudaCompilerConfig(gpu_arch=f"sm_{cupy.cuda.Device().compute_capability}")
     start = time.perf_counter()
-    program = compile_func(_function(library), _config(build), target)
+    program = compile_func(library_function(library), _config(build), target)
     _compile_seconds.append(time.perf_counter() - start)
     return program
 
@@ -169,7 +169,7 @@ def _search(prepare: Prepare, builds: Sequence[Options], launches: Sequence[Opti
 
 def _answer(request: Options, market: Path) -> Options:
     """Find and time the fastest settings on one market, and save the rows to compare."""
-    grids = {name: np.load(market / f"{name}.npy") for name in _INPUTS}
+    grids = {name: np.load(market / f"{name}.npy") for name in INPUTS}
     prepare = _on_gpu(request, grids) if request["engine"] == "cuda" else _on_cpu(request, grids)
     builds = request["builds"]
     launches = request["launches"]

@@ -7,13 +7,13 @@ process's resident memory, and the GPU's free memory. The file is read a call at
 from __future__ import annotations
 
 import json
-import mmap
 import sys
 from itertools import islice
 from pathlib import Path
 from typing import cast
 
 import kunbatch
+from benchmarks.bench import resident_bytes
 from kunbatch.api.arguments import EngineName
 from kunbatch.pipeline.options import open_engine
 
@@ -31,8 +31,7 @@ def main(config: str, engine: str, file: str, count: str) -> None:
     with kunbatch.Market(config, engine=cast(EngineName, engine)) as market, Path(file).open() as lines:
         while formulas := [line.strip() for line in islice(lines, int(count))]:
             score(market, formulas)
-            resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
-            readings.append((resident_pages * mmap.PAGESIZE, device.free_memory() or 0))
+            readings.append((resident_bytes(), device.free_memory() or 0))
     print(json.dumps(readings))
 
 
