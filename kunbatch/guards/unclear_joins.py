@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from kunbatch.data.dataset.key_index import KeysByFile
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import is_float_or_decimal
+from kunbatch.data.storage.column_types import is_date_or_timestamp, is_float_or_decimal
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.parquet_file import is_text
 from kunbatch.errors import UserError
@@ -153,7 +153,7 @@ def date_columns(source: Source) -> Iterator[str]:
     for file in source.sample_files:
         types = {name: data_type for name, data_type in file.types.items() if name != source.symbol}
         for name, data_type in types.items():
-            if pa.types.is_date(data_type) or pa.types.is_timestamp(data_type):
+            if is_date_or_timestamp(data_type):
                 yield name
         names = [name for name, data_type in types.items() if _may_be_a_key(data_type)]
         if not names:

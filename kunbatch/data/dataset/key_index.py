@@ -19,10 +19,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.data.dataset.table import Source
-from kunbatch.data.keys.convert import NEVER, Keys, common_symbol_type, is_float_or_decimal
+from kunbatch.data.keys.convert import NEVER, Keys, common_symbol_type
 from kunbatch.data.keys.market_hours import OUTSIDE
 from kunbatch.data.keys.time_spans import TimeSpan, spans_in
 from kunbatch.data.keys.zones import Times
+from kunbatch.data.storage.column_types import is_float_or_decimal
 from kunbatch.data.storage.file_batches import FileBatch, batch_files
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import InputFile, RowGroupRun, cast, is_text

@@ -19,6 +19,7 @@ from kunbatch.data.keys.convert import Keys, read_keys
 from kunbatch.data.keys.market_hours import MarketHours
 from kunbatch.data.keys.zones import zone_of
 from kunbatch.data.storage.column_names import USUAL_COLUMNS, bare_name
+from kunbatch.data.storage.column_types import is_date_or_timestamp
 from kunbatch.data.storage.file_batches import FileBatch
 from kunbatch.data.storage.file_contents import load_files
 from kunbatch.data.storage.file_names import natural_order
@@ -28,10 +29,6 @@ from kunbatch.errors import UserError, some_of
 from kunbatch.ops.inputs import DATE_HINT, ColumnFacts
 
 _DEFAULT_HOURS = MarketHours()
-
-
-def _is_date_or_timestamp(data_type: pa.DataType) -> bool:
-    return bool(pa.types.is_date(data_type) or pa.types.is_timestamp(data_type))
 
 
 def _may_hold_times(data_type: pa.DataType) -> bool:
@@ -232,7 +229,7 @@ class Source:
                 is_text=any(map(is_text, types)),
                 is_integer=any(map(is_wide_integer, types)),
                 is_float64=pa.float64() in types,
-                is_date=any(map(_is_date_or_timestamp, types)),
+                is_date=any(map(is_date_or_timestamp, types)),
                 may_have_times=self._counts_time(name) or any(map(_may_hold_times, types)),
                 is_written_date=name.casefold() == self.time.casefold() and not self.settings.time_unit,
                 label_of=str(self) if name.casefold() in labels else None,
@@ -258,7 +255,7 @@ class Source:
                 continue
             expected = "text" if as_text else "numbers"
             hint = "compare numbers without quotes" if as_text else "store it as a numeric type"
-            if _is_date_or_timestamp(data_type):
+            if is_date_or_timestamp(data_type):
                 hint = DATE_HINT
             raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not {expected}", hint=hint)
 
@@ -290,7 +287,7 @@ class Source:
         for file in self.sample_files:
             stored_name = self.stored_name(file, column)
             data_type = file.types[stored_name]
-            tests = (_is_date_or_timestamp, is_text, is_number, pa.types.is_null)
+            tests = (is_date_or_timestamp, is_text, is_number, pa.types.is_null)
             if not any(test(data_type) for test in tests):
                 raise UserError(f"column {stored_name!r} of {file.path} holds {data_type}, not dates", hint=DATE_HINT)
         zones = self.hours.settings.timezone

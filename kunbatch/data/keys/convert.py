@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from kunbatch.config.field_types import DAY
 from kunbatch.data.keys.zones import Times, rules_of, to_local, zone_of
+from kunbatch.data.storage.column_types import is_date_or_timestamp, is_float_or_decimal
 from kunbatch.data.storage.listing import Location
 from kunbatch.data.storage.parquet_file import cast, is_text
 from kunbatch.errors import UserError
@@ -89,11 +90,6 @@ def read_keys(times: pa.Array | None, symbols: pa.Array | None, unit: str | None
     return Keys(time_type, instants, time_codes, names, symbol_codes, [rows], offsets)
 
 
-def is_float_or_decimal(kind: pa.DataType) -> bool:
-    """Return whether a type is a float or a decimal."""
-    return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
 def _refuse_nulls(values: pa.Array | None, role: str, other_key: pa.Array | None, file: Location) -> None:
     """Raise a UserError if a key column has a null. The message identifies the row by its time or its symbol."""
     if values is not None and values.null_count:
@@ -137,7 +133,7 @@ def _show_value(value: pa.Array) -> str:
 def _encode_times(times: pa.Array, file: Location) -> tuple[pa.Array, NDArray[np.int32]]:
     """Return the distinct values of a time column, still unparsed, and each row's index into them."""
     kind = times.type
-    if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
+    if not (is_text(kind) or pa.types.is_integer(kind) or is_date_or_timestamp(kind)):
         message = f"{file} has the time {_show_value(times[:1])}, of type {kind}, which can hold no date"
         raise UserError(message, hint=_TIME_HINT)
     if (zone := zone_of(kind)) and not rules_of(zone):

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kunbatch.data.storage.column_names import SYMBOL_NAMES, USUAL_COLUMNS, is_pandas_index
+from kunbatch.data.storage.column_types import is_date_or_timestamp
 from kunbatch.data.storage.listing import Location
 from kunbatch.errors import UserError, listing
 
@@ -112,7 +113,7 @@ def one_field_layout(field: str, types: Mapping[str, pa.DataType], time_names: C
     def is_shared(name: str) -> bool:
         # TIME is also a ticker, so a column of floats is never taken for the time.
         is_time = name.casefold() in time_names and not pa.types.is_floating(types[name])
-        return is_time or is_pandas_index(name) or pa.types.is_timestamp(types[name]) or pa.types.is_date(types[name])
+        return is_time or is_pandas_index(name) or is_date_or_timestamp(types[name])
 
     shared = {name: name for name in types if is_shared(name)}
     symbols = [name for name in types if name not in shared]
