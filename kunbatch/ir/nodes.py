@@ -10,7 +10,16 @@ from threading import Lock
 from typing import Any
 from weakref import ref
 
-from kunbatch.ir.specs import CrossSectionSpec, Kind, Parameter, PointwiseSpec, RecursiveSpec, Spec, WindowSpec
+from kunbatch.ir.specs import (
+    CrossSectionSpec,
+    Kind,
+    Parameter,
+    ParameterType,
+    PointwiseSpec,
+    RecursiveSpec,
+    Spec,
+    WindowSpec,
+)
 from kunbatch.ir.window_kernel import WindowKernelSpec
 
 # The value of a node's attribute: a compile-time argument, a constant's value or a column's name.
@@ -209,12 +218,20 @@ class Node:
         return self.op.recursive.state_size
 
     @property
+    def weight_parameter(self) -> Parameter | None:
+        """The parameter that takes the last series as a weight, or None if the node has no weight."""
+        declared = [parameter for parameter in self.op.parameters if parameter.type.is_series]
+        if not declared or declared[-1].type is not ParameterType.WEIGHT:
+            return None
+        is_left_out = declared[-1].is_extra and len(self.series) < len(declared)
+        return None if is_left_out else declared[-1]
+
+    @property
     def cross_section_function(self) -> str:
         """The name of the C++ function that computes a cross-section."""
         function = self.op.cross_section.function
-        last = self.op.parameters[-1]
-        has_extra_weight = last.is_extra and len(self.series) == len(self.op.parameters)
-        return f"weighted_{function}" if has_extra_weight else function
+        weight = self.weight_parameter
+        return f"weighted_{function}" if weight and weight.is_extra else function
 
     @property
     def group_start(self) -> Node:

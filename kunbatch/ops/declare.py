@@ -239,10 +239,8 @@ def takes_min_periods(op: Op) -> bool:
 def call_reference(node: Node, view: object, series: Sequence[Series]) -> Any:
     """Call a node's reference function with a view of the data and the values of the node's series."""
     # A weight comes last, and is passed by name because it may follow a parameter that repeats.
-    declared = [parameter for parameter in node.op.parameters if parameter.type.is_series]
-    last = declared[-1] if declared else None
     weights = {}
-    if last and last.type is ParameterType.WEIGHT and (not last.is_extra or len(series) == len(declared)):
-        *series, weights[last.name] = series
+    if weight := node.weight_parameter:
+        *series, weights[weight.name] = series
     assert node.op.reference is not None
     return node.op.reference(view, *series, **weights, **node.compile_time_arguments)
