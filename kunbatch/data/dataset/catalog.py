@@ -145,7 +145,7 @@ class Tables:
     def _is_fallback(self, source: Source, name: str) -> bool:
         """Return whether a table's column is used only when no other table supplies the same name."""
         folded = name.casefold()
-        if folded in source.aliases or self.is_flag(source, name):
+        if folded in source.aliases or self._is_flag(source, name):
             return False
         if folded in source.implied_names:
             return True
@@ -155,7 +155,7 @@ class Tables:
         lists_other_columns = bool(source.aliases)
         return source is not self.bars and (lists_other_columns or is_named_like_a_key)
 
-    def is_flag(self, source: Source, name: str) -> bool:
+    def _is_flag(self, source: Source, name: str) -> bool:
         """Return whether a table's column is the `flag` of its join, which no file holds."""
         return source in self._joins and self._joins[source].is_flag(name)
 
@@ -195,7 +195,7 @@ class Tables:
     def input_column(self, precision: str, column: str, period_lag: int | None = None, **attributes: Any) -> Column:
         """Return how to read the column of a formula's input node. The arguments are the attributes of `ops.column`."""
         source = self.supplier(column)
-        if self.is_flag(source, column):
+        if self._is_flag(source, column):
             if not attributes.keys() <= {"codes"}:
                 raise UserError(f"the flag {column!r} holds 1 or 0", hint=f"use it as a condition, as in {column} == 1")
             return Column(column, pa.type_for_alias(precision), is_exact=bool(attributes), is_flag=True)
@@ -206,7 +206,7 @@ class Tables:
         """Return the output name of a column in `output.keep`, and how to read the column."""
         with errors_at(name.span):
             source = self.supplier(name.value)
-            if self.is_flag(source, name.value):
+            if self._is_flag(source, name.value):
                 return name.value, Column(name.value, pa.int8(), is_exact=True, is_flag=True)
             field = source.field(name.value)
             column = _with_merge_rule(source, Column(name.value, field.type, is_exact=True), is_kept=True)
