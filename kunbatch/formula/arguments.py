@@ -118,7 +118,7 @@ def _parameters(op: Op, declared: Sequence[Parameter]) -> Parameters:
         usage += ", and pass by= and min_count= by name"
         by_name_only = ("by", "min_count")
     if extras := tuple(parameter.name for parameter in declared if parameter.is_extra):
-        usage += f", with {extras[0]}= named or left out"
+        usage += f"; {extras[0]}= is optional, and must be passed by name"
     return Parameters(
         declared=tuple((parameter, parameter.type.is_series) for parameter in declared),
         names=tuple(parameter.name for parameter in written),
