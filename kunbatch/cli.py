@@ -15,7 +15,6 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import asdict
 from datetime import date, datetime
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, TypeVar
 
@@ -601,23 +600,16 @@ def compile_command(
 
     This reads no data. With --arch, it also works without a GPU.
     """
-    from kunbatch.commands import compile
+    from kunbatch.commands.compile import compile_plan, emit_kernels
     from kunbatch.config.paths import expand_home
-    from kunbatch.pipeline.chunking import compilers_at_once
-    from kunbatch.pipeline.options import compile_progress
     from kunbatch.pipeline.program import load_program
-    from kunbatch.runtime.executor import build_plan
-    from kunbatch.util.machine import available_threads
 
     with _reporting_errors(context, debug):
         plan = load_program(config, _overrides(None, None, params)).plan
-        compiler = compile.compiler_for(arch)
-        started = time.perf_counter()
-        at_once = compilers_at_once(threads or available_threads(), None)
-        binaries = build_plan(plan, compiler, at_once, partial(compile_progress, display.ConsoleReporter()))
-        display.show_binaries(plan, binaries, time.perf_counter() - started)
+        compilation = compile_plan(plan, arch, threads, display.ConsoleReporter())
+        display.show_binaries(plan, compilation.binaries, compilation.seconds)
         if emit:
-            compile.emit(binaries, compiler, expand_home(emit))
+            emit_kernels(compilation, expand_home(emit))
 
 
 @_command("demo", "", "small/ --symbols 50 --days 100")
@@ -653,9 +645,7 @@ def demo_command(
         program, inputs = open_config(config, overrides)
         summary = run(program, inputs, options, display.ConsoleReporter(), RunRequest(full=True), timer)
         display.show_summary(summary, program.config.output_path())
-        display.note(f"next: score the factors with `kunbatch report {config}`")
-        display.note(f"or try new formulas with `kunbatch screen {config} {folder / 'ideas.txt'} --top 3`")
-        display.note(f"or edit the config, and compute it again with `kunbatch run {config}`")
+        display.show_next_steps(config, folder / "ideas.txt")
 
 
 @_command("ops", "", "ts_rank", "alpha158")

@@ -492,6 +492,13 @@ def show_binaries(plan: Plan, binaries: Sequence[Binary], seconds: float) -> Non
     _print_line(f"\ncompiled {compiled} of {len(binaries)} kernels in {seconds:.2f} s")
 
 
+def show_next_steps(config: Path, ideas: Path) -> None:
+    """Print the commands to try after `kunbatch demo`."""
+    note(f"next: score the factors with `kunbatch report {config}`")
+    note(f"or try new formulas with `kunbatch screen {config} {ideas} --top 3`")
+    note(f"or edit the config, and compute it again with `kunbatch run {config}`")
+
+
 def show_help_entries(entries: Sequence[HelpEntry]) -> None:
     """Print a table of operators, libraries and syntaxes."""
     _print_table(("kind", "usage", "description"), [(entry.kind, entry.usage, entry.description) for entry in entries])
