@@ -9,10 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import assert_says, cli, day, process
 from screening import LABELS, noise_formulas, planted_market, refusal, screen, screen_json
-from typer.testing import CliRunner
 
 import kunbatch
-from kunbatch.cli import app
 
 FORMULAS = ["volume", "-signal", 'sector == "a#1"', "ts_mean(close, 3)"]
 
@@ -71,7 +69,7 @@ def test_a_file_or_a_pipe_as_users_save_it_scores_like_a_clean_one(project, idea
     assert [score["factor"] for score in clean[::2]] == FORMULAS
     ideas.write_bytes(data)
     assert screen_json(project, ideas)["scores"] == clean
-    piped = CliRunner().invoke(app, ["screen", str(project.file), "-", "--json", "--engine", "cpu"], input=data)
+    piped = cli("screen", project.file, "-", "--json", "--engine", "cpu", stdin=data)
     assert json.loads(piped.stdout)["scores"] == clean
 
 

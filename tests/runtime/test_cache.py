@@ -1,7 +1,9 @@
 """The kernel cache: what is compiled again, and what is reused."""
 
+import shutil
+
 import pytest
-from helpers import cli, one_symbol, process, slow_case
+from helpers import cli, one_symbol, process, slow_case, use_empty_kernel_cache
 
 from kunbatch.cpu.compiler import CppCompiler
 from kunbatch.runtime.executor import build_plan
@@ -9,7 +11,7 @@ from kunbatch.runtime.executor import build_plan
 
 @pytest.fixture(autouse=True)
 def cache(project, monkeypatch):
-    monkeypatch.setenv("KUNBATCH_CACHE", str(project.folder / "cache"))
+    use_empty_kernel_cache(project.folder / "cache", monkeypatch)
     project.bars(one_symbol(x=[1, 2, 4]))
     project.config(params={"n": 2}, factors={"f": "x * n"})
     return project.folder / "cache"
@@ -55,5 +57,6 @@ def test_headers_and_compiler_are_part_of_the_key(project):
 
 
 def test_a_cache_that_cannot_be_written_is_a_machine_error(project, cache):
+    shutil.rmtree(cache)
     cache.touch()
     assert "KUNBATCH_CACHE" in project.refusal(engine="cpu", status=4)

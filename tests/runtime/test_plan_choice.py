@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_bit_identical, cli, day, ragged_market, read_folder, using_operators
+from helpers import assert_bit_identical, cli, day, ragged_market, read_folder, use_empty_kernel_cache, using_operators
 from strategies import EVERY_OPERATOR
 
 import kunbatch
@@ -24,7 +24,7 @@ MIXED = [
 @pytest.fixture
 def cached_files(tmp_path, monkeypatch):
     """Start with an empty kernel cache, and return a function that lists the kernels in it."""
-    monkeypatch.setenv("KUNBATCH_CACHE", str(tmp_path / "cache"))
+    use_empty_kernel_cache(tmp_path / "cache", monkeypatch)
     return lambda: set(Path(os.environ["KUNBATCH_CACHE"]).glob("*.json"))
 
 

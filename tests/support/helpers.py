@@ -1,12 +1,13 @@
 """What most tests share: small markets, assertions, and a project folder on which commands run."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import unittest
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import kunbatch
@@ -119,6 +121,15 @@ def computing_again(is_preferred=True):
         yield
 
 
+def use_empty_kernel_cache(folder, monkeypatch):
+    """Make a new folder the kernel cache. It shares only the precompiled header, which takes over a second to build."""
+    header_folder = Path(os.environ["KUNBATCH_CACHE"]).absolute() / "precompiled"
+    header_folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir()
+    (folder / "precompiled").symlink_to(header_folder)
+    monkeypatch.setenv("KUNBATCH_CACHE", str(folder))
+
+
 def evaluate(engine, table, formulas, **keys):
     """Compute formulas in memory, and return each formula's values in the order of the table's rows.
 
@@ -153,9 +164,30 @@ def compute_in_market(project, engine):
     return table
 
 
-def cli(*args):
+@dataclass(frozen=True)
+class Finished:
+    """A command's exit status and what it printed. `output` holds both streams, in the order of printing."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    output: str
+
+
+# `CliRunner.invoke` would build this again for each command, which takes a quarter as long as a small run.
+_COMMAND_LINE = get_command(app)
+
+
+def cli(*args, stdin=None):
     """Run a kunbatch command in this process."""
-    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    with CliRunner().isolation(stdin) as streams:
+        try:
+            _COMMAND_LINE.main(list(map(str, args)), prog_name="kunbatch")
+        except SystemExit as stop:
+            status = stop.code
+        sys.stdout.flush()
+        sys.stderr.flush()
+        return Finished(status, *(stream.getvalue().decode() for stream in streams))
 
 
 def process(*args, **options):
