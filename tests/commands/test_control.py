@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import assert_says, cli, day, one_symbol, read_folder
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 
 def tree(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}

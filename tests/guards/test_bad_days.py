@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import pytest
 from helpers import ROOT, assert_says, day, read_folder, slow_case
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 SYMBOLS = 20
 
 

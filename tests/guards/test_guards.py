@@ -12,6 +12,8 @@ from helpers import assert_says, cli, day, read_folder
 
 import kunbatch
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 FACTORS = {"level": "close", "mean": "ts_mean(close, 5)"}
 KEYS = {"factors": FACTORS, "labels": {"next": "lead(close, 1)"}}
 

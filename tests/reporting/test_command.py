@@ -18,6 +18,8 @@ from kunbatch.reporting import scan
 from kunbatch.reporting.budget import ScanBudget
 from kunbatch.scoring.stream_scorer import ScoringSpec, Trading
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 KEYS = {"factors": {"level": "close", "size": "volume"}, "labels": {"y": "lead(signed, 2)"}}
 
 

@@ -12,6 +12,8 @@ from plain_figures import expected_daily, mean
 
 from kunbatch.scoring.newey_west import standard_error
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 statsmodels = pytest.importorskip("statsmodels.api")
 
 

@@ -14,6 +14,8 @@ from plain_figures import traded_daily
 
 from kunbatch.scoring.labels import labels_of, rows_spanned
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 NEXT = "lead(close, 2) / lead(close, 1) - 1"
 
 

@@ -10,6 +10,8 @@ from statsmodels.stats.multitest import multipletests
 from kunbatch.scoring.newey_west import critical_t, lag_for, standard_error
 from kunbatch.scoring.summary import summarise_ics
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 DAYS, SYMBOLS, NOISES = 500, 30, 200
 
 

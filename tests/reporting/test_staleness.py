@@ -6,6 +6,8 @@ import pyarrow.compute as pc
 import pytest
 from helpers import assert_says, day, ragged_market, slow_except
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 MARKET = ragged_market(rows=100, symbols=8)
 FACTORS = {"level": "ts_std(close, 3)", "size": "volume"}
 KEYS = {"factors": FACTORS, "labels": {"y": "lead(signed, 2)"}}

@@ -1,4 +1,4 @@
-"""A pytest plugin that spares the tests two costs which a user's process pays once, or not at all."""
+"""A pytest plugin that spares the tests work which is beside their point."""
 
 import gc
 import os
@@ -7,6 +7,7 @@ from functools import cache
 from unittest import mock
 
 import pytest
+from helpers import using_operators
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,4 +38,14 @@ def one_compiler_probe():
         return subprocess.run(command, **options)
 
     with mock.patch("kunbatch.cpu.compiler.subprocess", wraps=subprocess, run=run):
+        yield
+
+
+@pytest.fixture
+def precompiled_operators(request, fused_kernels):
+    """Compute with the precompiled operators, as a user's small run does, in tests that are not about kernels.
+
+    Each config would otherwise compile kernels of its own. Slow cases still do, so both plans are covered.
+    """
+    with using_operators(not request.node.get_closest_marker("slow")):
         yield

@@ -26,6 +26,8 @@ from vendor_keys import EVERY_KEY, deliver, reshaped
 import kunbatch
 from kunbatch.data.storage import parquet_file
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 pd = pytest.importorskip("pandas")
 _ = None
 MARKET = ragged_market(rows=70, symbols=9)

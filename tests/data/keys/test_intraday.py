@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, SHARED, assert_bit_identical, assert_says, needs_shared, one_symbol, read_folder
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 _ = None
 NEW_YORK = "America/New_York"
 ZONES = {"stored": "UTC", "market": NEW_YORK}

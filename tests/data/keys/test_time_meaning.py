@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 import kunbatch
 from kunbatch.data.keys.zones import to_instants, to_local
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 pd = pytest.importorskip("pandas")
 _ = None
 NEW_YORK, TOKYO, LONDON = "America/New_York", "Asia/Tokyo", "Europe/London"

@@ -12,6 +12,8 @@ from helpers import Project, assert_bit_identical, assert_says, day, one_symbol,
 
 from kunbatch.data.storage import parquet_file
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 pd = pytest.importorskip("pandas")
 _ = None
 BARS = ragged_market(rows=40, symbols=6).select(["date", "symbol", "close", "volume"]).drop_null()

@@ -12,6 +12,8 @@ from helpers import day, one_symbol, ragged_market, read_folder
 
 from kunbatch.data.write.output_folder import OutputFolder
 
+pytestmark = pytest.mark.usefixtures("precompiled_operators")
+
 BARS = ragged_market(rows=40, symbols=5)
 FACTORS = {"f": "ts_mean(close, 3)", "g": "1 / signed"}
 
