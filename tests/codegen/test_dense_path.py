@@ -75,7 +75,8 @@ def test_one_missing_value_on_every_row_of_a_patch_and_of_its_look_back(project,
     assert_matches_operators(project, engine, grids, FEW_WINDOWS, has_bar)
 
 
-@pytest.mark.parametrize("precision", slow_except(["float32", "float64"], "float32"))
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_values_of_every_magnitude(project, engine, precision):
     exponents = np.arange(-148, 127, 2) * (1 if precision == "float32" else 7)
     grids = random_grids(CPU_JOB_ROWS + 40, tiles=len(exponents))

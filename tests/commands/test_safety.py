@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same_files, assert_says, cli, day, process
+from helpers import assert_same_files, assert_says, cli, day, process, slow_except
 from kill_runs import kill_runs
 
 from kunbatch.data.storage.parquet_file import RowGroupRun
@@ -115,7 +115,7 @@ def test_deleting_the_state_folder_lets_no_second_run_in(done):
     done.assert_as_if_rebuilt()
 
 
-@pytest.mark.parametrize("row", [5, 99])
+@pytest.mark.parametrize("row", slow_except([5, 99], 99))
 def test_input_that_changes_during_a_run_is_not_recorded(done, row):
     with paused(done.deliver(110)) as child:
         done.correct(row)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import assert_says, cli, computing_again, day, read_folder, slow_except
 from nightly import KEYS
-from sparse_markets import CONFIGS, bars_of, sparse_mask, time_of
+from sparse_markets import CONFIGS, WINDOWS, bars_of, sparse_mask, time_of
 from strategies import EVERY_OPERATOR
 
 from kunbatch.data.write.file_rows import FileRows
@@ -119,10 +119,14 @@ def test_rows_that_where_leaves_out_stay_out(job):
     job.assert_as_if_rebuilt()
 
 
-@pytest.mark.parametrize("name", slow_except(CONFIGS, "windows"))
+# Each edit compiles all of a config's formulas again, so the quick case has few.
+SPARSE_CONFIGS = CONFIGS | {"small": CONFIGS["windows"] | {"factors": {"filled": WINDOWS["filled"]}}}
+
+
+@pytest.mark.parametrize("name", slow_except(SPARSE_CONFIGS, "small"))
 def test_edits_in_a_sparse_market(project, engine, name):
     market = bars_of(sparse_mask())
-    config = CONFIGS[name]
+    config = SPARSE_CONFIGS[name]
     added = [{}, {"short": "ts_sum(fill(close, 0), 3)"}, {"long": "ts_mean(fill(close, 0), 200) + cumsum(1)"}]
     for number, factors in enumerate(added):
         project.config(**config | {"factors": config["factors"] | factors})

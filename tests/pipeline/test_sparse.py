@@ -77,7 +77,7 @@ def test_a_symbol_that_returns_has_had_rows_all_along(project, any_engine):
     assert [results[formula][returned] for formula in formulas] == [51, 11, 4, 2, 8]
 
 
-@pytest.mark.parametrize("name", slow_except(CONFIGS, "windows", "skipping"))
+@pytest.mark.parametrize("name", slow_except(CONFIGS, "windows"))
 def test_bands_are_bit_identical_to_full_grids(project, engine, name, seed):
     project.bars(bars_of(sparse_mask(seed=seed), seed))
     project.config(**CONFIGS[name], precision=["float32", "float64"][seed % 2])
