@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import CONFIGS, cli, one_symbol, process
+from helpers import CONFIGS, cli, one_symbol, process, slow_except
 
 import kunbatch.batch.task
 from kunbatch import __version__
@@ -91,7 +91,7 @@ def test_bad_usage_exits_2(args):
     assert result.exit_code == 2 and "error" in result.stderr.lower()
 
 
-@pytest.mark.parametrize("command", ["run", "validate", "--version"])
+@pytest.mark.parametrize("command", slow_except(["run", "validate", "--version"], "run"))
 def test_a_log_on_a_full_disk_exits_4(project, command):
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([sys.executable, "-m", "kunbatch", command, project.file], stdout=full, stderr=full)

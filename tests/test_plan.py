@@ -99,6 +99,7 @@ def test_a_sum_of_5000_terms_plans_and_runs(project, any_engine):
     assert project.run(engine=any_engine)["f"].to_pylist() == [12_502_500, 25_005_000, None]
 
 
+@pytest.mark.slow
 def test_a_chain_of_5000_definitions_plans(project):
     let = {f"s{k + 1}": f"s{k} + 1" for k in range(5000)}
     assert sum(len(kernel.nodes) for kernel in plan_of(project, "s5000", let=let).kernels) == 5000

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_says, day, slow_except
+from helpers import assert_says, day
 
 from kunbatch import AlphaGenCalculator, Market, UserError
 from kunbatch.ir.analysis import topological
@@ -347,7 +347,8 @@ WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize("lengths", slow_except([[20], [4, 7, 32, 33, 40, 65, 100, 128]], [20]), ids=len)
+@pytest.mark.slow
+@pytest.mark.parametrize("lengths", [[20], [4, 7, 32, 33, 40, 65, 100, 128]], ids=len)
 def test_a_new_window_or_constant_compiles_nothing(engine, lengths, monkeypatch):
     def score_all(n, constant):
         x = f"Pow(Add($close,{constant}),{constant})"

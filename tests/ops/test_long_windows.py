@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_bit_identical, assert_values, day, evaluate, one_symbol, ragged_market
+from helpers import assert_bit_identical, assert_values, day, evaluate, one_symbol, ragged_market, slow_except
 from strategies import WINDOWS, arity, call
 
 from kunbatch.passes.fusion import KernelKind
@@ -60,7 +60,7 @@ def test_a_spike_leaves_no_trace_and_a_flat_window_is_exactly_flat(engine):
     assert [set(values[99:150] + values[250:]) for values in results.values()] == [{1}, {0}, {0}]
 
 
-@pytest.mark.parametrize("chunk_rows", [700, 9000])
+@pytest.mark.parametrize("chunk_rows", slow_except([700, 9000], 700))
 def test_windows_of_thousands_against_numpy(project, engine, chunk_rows):
     x = np.random.default_rng(0).integers(500, size=9000).astype(float)
     windows = np.lib.stride_tricks.sliding_window_view(x, 2500)

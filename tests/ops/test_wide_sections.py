@@ -108,7 +108,7 @@ def assert_as_defined(engine, precision, size, grouping):
         np.testing.assert_array_equal(np.array(results[formula], precision), finite, formula)
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("precision", ["float32", slow_case("float64")])
 @pytest.mark.parametrize("size", [1, 2, 17, 65, 1025, 5000, slow_case(30_000), slow_case(131_072)])
 def test_values_are_exactly_as_defined(engine, precision, size):
     assert_as_defined(engine, precision, size, None)
@@ -117,7 +117,7 @@ def test_values_are_exactly_as_defined(engine, precision, size):
 @pytest.mark.parametrize("grouping", ["two", "sectors", "tiny", "one_large_among_tiny"])
 @pytest.mark.parametrize(
     ("precision", "size"),
-    [("float64", 70), ("float32", 1500), slow_case("float64", 5000), slow_case("float32", 20_000)],
+    [slow_case("float64", 70), ("float32", 1500), slow_case("float64", 5000), slow_case("float32", 20_000)],
 )
 def test_values_in_groups_are_exactly_as_defined(engine, precision, size, grouping):
     assert_as_defined(engine, precision, size, grouping)

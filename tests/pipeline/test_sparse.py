@@ -24,7 +24,8 @@ from kunbatch.pipeline.stream import open_stream, stream_memory
 from kunbatch.util.units import parse_size
 
 MARKET = bars_of(sparse_mask())
-each_config = pytest.mark.parametrize("name", CONFIGS)
+# Each config compiles many kernels, so the quick cases share the one that has every formula.
+each_config = pytest.mark.parametrize("name", slow_except(CONFIGS, "recursive"))
 
 
 def in_full_grids(project, engine, *options):
@@ -77,7 +78,7 @@ def test_a_symbol_that_returns_has_had_rows_all_along(project, any_engine):
     assert [results[formula][returned] for formula in formulas] == [51, 11, 4, 2, 8]
 
 
-@pytest.mark.parametrize("name", slow_except(CONFIGS, "windows"))
+@each_config
 def test_bands_are_bit_identical_to_full_grids(project, engine, name, seed):
     project.bars(bars_of(sparse_mask(seed=seed), seed))
     project.config(**CONFIGS[name], precision=["float32", "float64"][seed % 2])
@@ -105,7 +106,7 @@ def test_precompiled_operators_in_bands_are_bit_identical(project, engine, name)
         assert_bit_identical(project.run("--chunk-rows", 11, engine=engine), expected)
 
 
-@pytest.mark.parametrize("name", slow_except(CONFIGS, "recursive"))
+@each_config
 def test_bands_match_the_reference(project, engine, name):
     project.bars(MARKET.filter(before(150)))
     project.config(**CONFIGS[name]).validate(engine, "--chunk-rows", 80, status=0)
@@ -135,7 +136,7 @@ def test_appends_are_bit_identical_while_a_market_turns_sparse_and_dense(project
     assert_bit_identical(read_folder(project.out), expected)
 
 
-@pytest.mark.parametrize("name", slow_except(CONFIGS, "recursive"))
+@each_config
 def test_time_ranges_are_bit_identical(project, in_process, name):
     project.bars(MARKET)
     expected = in_full_grids(project.config(**CONFIGS[name]), "cpu")
@@ -143,7 +144,7 @@ def test_time_ranges_are_bit_identical(project, in_process, name):
     assert_bit_identical(read_folder(project.out), expected)
 
 
-@pytest.mark.parametrize("chunk_rows", [9, 150])
+@pytest.mark.parametrize("chunk_rows", slow_except([9, 150], 9))
 def test_joins_find_the_same_rows_by_search_as_on_the_grid(project, monkeypatch, chunk_rows):
     rng = np.random.default_rng(0)
     project.bars(MARKET)
@@ -170,6 +171,7 @@ def test_joins_find_the_same_rows_by_search_as_on_the_grid(project, monkeypatch,
     assert_bit_identical(by_search, project.run())
 
 
+@pytest.mark.slow
 def test_a_long_absence_is_made_up_within_the_budget(project, engine):
     has_bar = np.zeros((1500, 64), bool)
     has_bar[:, 0] = has_bar[:2] = has_bar[-8:] = True

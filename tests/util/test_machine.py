@@ -86,6 +86,7 @@ def compiler(project, monkeypatch):
     return script
 
 
+@pytest.mark.slow
 def test_compilers_count_in_the_budget(project, compiler):
     compiler('touch live.$$; ls live.* | wc -l >>counts; c++ "$@"; status=$?; rm live.$$; exit $status')
     assert project.night("--threads", 32, "--memory", "256MB")["kernels_compiled"] > 4
