@@ -42,12 +42,16 @@ class Results:
     @classmethod
     def with_bitmaps(cls, values: Sequence[NDArray[np.floating]]) -> Results:
         """Return results with these values, and with bitmaps that are computed on the host."""
-        return cls(values, [np.packbits(~np.isnan(column), bitorder="little") for column in values])
+        return cls(values, list(map(_bitmap_of, values)))
 
 
-def with_nulls(values: NDArray[np.floating]) -> pa.Array:
-    """Wrap a column as an Arrow array without copying it. Each NaN becomes a null."""
-    is_valid = np.packbits(values == values, bitorder="little")
+def _bitmap_of(values: NDArray[np.floating]) -> NDArray[np.uint8]:
+    return np.packbits(values == values, bitorder="little")
+
+
+def with_nulls(values: NDArray[np.floating], bitmap: NDArray[np.uint8] | None = None) -> pa.Array:
+    """Wrap a column as an Arrow array without copying it. Each NaN becomes a null, as `bitmap` says if it is given."""
+    is_valid = _bitmap_of(values) if bitmap is None else bitmap
     return pa.Array.from_buffers(
         pa.from_numpy_dtype(values.dtype), len(values), [*map(pa.py_buffer, (is_valid, values))]
     )

@@ -219,7 +219,7 @@ STAND_INS = {
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
 OTHER_CODE = re.compile(
-    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
+    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|Live\(|push\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
     r"|\+ - |2 \(k|period_|date - published|\| None)"
 )
 
@@ -279,6 +279,7 @@ def test_the_manual_names_the_public_surface():
     assert not absent([name for name in kunbatch.__all__ if name[0].isupper()], "python.md")
     methods = [name for name in vars(kunbatch.Market) if not name.startswith("_")]
     assert not absent(methods + [field.name for field in fields(FormulaScore)], "market.md")
+    assert not absent([name for name in vars(kunbatch.Live) if not name.startswith("_")], "live.md")
     assert not absent(get_type_hints(kunbatch.compute)["keys"].__args__[0].__annotations__, "python.md")
     assert not absent(libraries(), "libraries.md")
     for syntax in SYNTAXES[1:]:

@@ -68,6 +68,21 @@ def column_stride(values: int) -> int:
     return (math.ceil(values / TILE) | 1) * TILE
 
 
+def output_bytes(plan: Plan, stride: int) -> int:
+    """Return the size of a plan's outputs: their values, followed by a validity bit for each value."""
+    return len(plan.outputs) * (stride * np.dtype(plan.precision).itemsize + stride // 8)
+
+
+def split_outputs(
+    plan: Plan, stride: int, outputs: NDArray[np.uint8]
+) -> tuple[NDArray[np.floating], NDArray[np.uint8]]:
+    """Return the values and the validity bitmaps in the bytes of a plan's outputs, each with a row for each output."""
+    count = len(plan.outputs)
+    value_bytes = count * stride * np.dtype(plan.precision).itemsize
+    values = outputs[:value_bytes].view(plan.precision).reshape(count, stride)
+    return values, outputs[value_bytes : output_bytes(plan, stride)].reshape(count, -1)
+
+
 def least_look_back_lengths(plan: Plan) -> dict[Node, int]:
     """Return the number of rows that each series' look-back buffer has, however few rows have been computed.
 

@@ -57,7 +57,7 @@ _THREAD_BLOCK_ENTRY = {"parameters": "int item, int task, Scratch scratch", "ent
 _SYMBOL_ENTRY = {"parameters": "int symbol, int step, int task", "entry": "SYMBOL_KERNEL"}
 _HEADERS = {KernelKind.TIMES: "cross_section.h", KernelKind.BLOCKS: "scan.h", KernelKind.STRETCHES: "wavelet.h"}
 _LOOK_BACK_KERNEL = '#include "look_back.h"\n\nTHREAD_BLOCK_KERNEL(exchange_look_back)\n'
-_RING_KERNEL = '#include "ring.h"\n\nTHREAD_BLOCK_KERNEL(advance_rings)\n'
+_RING_KERNEL = '#include "ring.h"\n\nSYMBOL_KERNEL(advance_rings)\n'
 _VALIDITY_KERNEL = '#include "validity.h"\n\nTHREAD_BLOCK_KERNEL(write_validity)\n'
 
 
@@ -70,8 +70,9 @@ def sources(plan: Plan) -> Sequence[str]:
 
 
 def row_sources(plan: Plan) -> list[str]:
-    """Return the source of each kernel of the plan, and then of the kernel that advances the rings."""
-    return [*sources(plan)[: len(plan.kernels)], with_precision(plan.precision, _RING_KERNEL)]
+    """Return the source of each kernel of the plan, then of the ring kernel, then of the validity kernel."""
+    *own, _, validity = sources(plan)
+    return [*own, with_precision(plan.precision, _RING_KERNEL), validity]
 
 
 def render(plan: Plan, kernel: Kernel) -> str:

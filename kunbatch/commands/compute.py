@@ -43,14 +43,18 @@ def compute_table(
     key_names = [dataset.tables.bars.time, dataset.tables.bars.symbol]
     if not (is_wide or config.input.resample):
         results = _compute_columns(program, dataset, len(table), sorted_rows.positions, options, reporter)
-        return ComputedTable(key_names, pa.table(results), is_row_for_row=True)
+        return ComputedTable(key_names, _as_struct(results), is_row_for_row=True)
     grid = dataset.grid
     cells = np.concatenate(sorted_rows.cell_parts)
     bar_cells = cells[run_starts(cells)]
     rows, symbols = np.divmod(bar_cells, len(grid.symbols))
     key_columns = dict(zip(key_names, (grid.times.take(rows), grid.symbols.take(symbols)), strict=True))
     results = _compute_columns(program, dataset, len(bar_cells), None, options, reporter)
-    return ComputedTable(key_names, pa.table(key_columns | results), is_row_for_row=False)
+    return ComputedTable(key_names, _as_struct(key_columns | results), is_row_for_row=False)
+
+
+def _as_struct(columns: Mapping[str, pa.Array]) -> pa.StructArray:
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns))
 
 
 def _compute_columns(

@@ -116,24 +116,24 @@ def from_computed(frame: Frame, computed: ComputedTable) -> Frame:
     return _to_same_type(frame, computed.results)
 
 
-def _to_same_type(frame: Frame, table: pa.Table) -> Frame:
-    """Convert `table` to the same type as `frame`: polars, pandas or Arrow."""
+def _to_same_type(frame: Frame, columns: pa.StructArray) -> Frame:
+    """Convert columns to the same type as `frame`: polars, pandas or Arrow."""
     if _is_from("polars", frame):
-        return cast(Frame, sys.modules["polars"].from_arrow(table, rechunk=False))
+        return cast(Frame, sys.modules["polars"].Series(columns).struct.unnest())
+    table = pa.Table.from_struct_array(columns)
     return cast(Frame, table.to_pandas() if _is_from("pandas", frame) else table)
 
 
-def _with_key_columns(frame: Frame, keys: Sequence[str], results: pa.Table) -> Frame:
+def _with_key_columns(frame: Frame, keys: Sequence[str], columns: pa.StructArray) -> Frame:
     """Return the frame's key columns followed by the result columns, in the same type as `frame`."""
     original: Any = frame
+    results = _to_same_type(original, columns)
     if _is_from("polars", original):
-        # With many short columns, `from_arrow` and `hstack` take three times as long as this.
-        joined = sys.modules["polars"].DataFrame(results.to_reader())
         for key in reversed(keys):
-            joined.insert_column(0, original.get_column(key))
-        return cast(Frame, joined)
+            results.insert_column(0, original.get_column(key))
+        return cast(Frame, results)
     if _is_from("pandas", original):
-        table = results.to_pandas().set_axis(original.index)
+        table = results.set_axis(original.index)
         # If a key is an index level, no column has its name, so the key stays in the index.
         for key in reversed(keys):
             matches = [(name, values) for name, values in original.items() if str(name) == key]

@@ -38,9 +38,9 @@ class LiveCalendar:
         # With `input.calendar`: the times of the last day, which a day without bars repeats.
         self._day_times: list[int] = []
         time_type = axis.time_type
-        if pa.types.is_timestamp(time_type):
+        if axis.is_intraday:
             # A pushed time may have a finer unit than the input's.
-            time_type = pa.timestamp("ns", time_type.tz)
+            time_type = pa.timestamp("ns", zone_of(time_type))
         whole = TimeAxis(axis.calendar, time_type, axis.hours, axis.is_intraday)
         self.advance(NewRows(whole, len(whole.calendar)))
 
@@ -67,6 +67,7 @@ class LiveCalendar:
         keys = read_keys(distinct, None, self._bars.settings.time_unit, FRAME_NAME)
         end = self._end
         times = self._instants(keys) if end.is_intraday else self._dates(keys)
+        is_in_session = self._is_in_session(keys)
         time = int(times[0])
         if len(times) > 1 and (times != time).any():
             message = f"{FRAME_NAME} has several times, from {self._show(times.min())} to {self._show(times.max())}"
@@ -75,7 +76,7 @@ class LiveCalendar:
             message = f"{FRAME_NAME} has the time {self._show(time)}, which is not later than {self._last_time}"
             hint = "that is the last time of the input or of a final push. Push unfinished bars with final=False"
             raise UserError(message, hint=hint)
-        if not self._is_bar_time(keys):
+        if not is_in_session:
             return None
 
         axis = TimeAxis(np.append(end.calendar, time), end.time_type, self._hours_at(keys), end.is_intraday)
@@ -85,7 +86,7 @@ class LiveCalendar:
 
     def _instants(self, keys: Keys) -> Times:
         """Return the pushed times for an input that has times of day."""
-        if not pa.types.is_timestamp(keys.time_type):
+        if not (pa.types.is_timestamp(keys.time_type) or self._bars.settings.intraday):
             message = f"{FRAME_NAME} has dates, and the input has times of day, such as {self._last_time}"
             raise UserError(message, hint="give each bar the timestamp that it will have in the output")
         if bool(zone_of(keys.time_type)) != bool(zone_of(self._end.time_type)):
@@ -107,17 +108,20 @@ class LiveCalendar:
         message = f"{FRAME_NAME} has the time {example}, which is not a midnight, though the input has dates"
         raise UserError(message, hint="give each bar the date of its day, even if it is not finished")
 
-    def _is_bar_time(self, keys: Keys) -> bool:
-        """Return whether the pushed time is inside the session, and refuse one that `resample` would move."""
-        bar_time = bar_times(self._bars, keys, FRAME_NAME)[0]
-        if bar_time not in (keys.times[0], OUTSIDE):
-            message = (
-                f"{FRAME_NAME} has the time {self._show(keys.times[0])}, "
-                f"which is only a part of the resampled bar at {self._show(bar_time)}"
-            )
-            hint = "with `input.resample`, push whole bars of that length, at the times that the output has"
-            raise UserError(message, hint=hint)
-        return bool(bar_time != OUTSIDE)
+    def _is_in_session(self, keys: Keys) -> bool:
+        """Return whether the pushed times are inside the session, and refuse one that `resample` would move."""
+        if not self._bars.hours.has_session_or_resample:
+            return True
+        times = bar_times(self._bars, keys, FRAME_NAME)
+        for time, bar_time in zip(keys.times, times, strict=True):
+            if bar_time not in (time, OUTSIDE):
+                message = (
+                    f"{FRAME_NAME} has the time {self._show(time)}, "
+                    f"which is only a part of the resampled bar at {self._show(bar_time)}"
+                )
+                hint = "with `input.resample`, push whole bars of that length, at the times that the output has"
+                raise UserError(message, hint=hint)
+        return OUTSIDE not in times
 
     def _hours_at(self, keys: Keys) -> MarketHours:
         """Return the market hours. If the input's UTC offsets take the place of a zone, they gain the pushed one."""

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kunbatch.chunk import with_nulls
 from kunbatch.codegen.render import row_sources
 from kunbatch.config import ConfigSource, Overrides, load_config
 from kunbatch.data.dataset.columns import Column
@@ -21,6 +20,7 @@ from kunbatch.guards.unclear_joins import refuse_unclear_joins
 from kunbatch.incremental.previous_run import earlier_manifest
 from kunbatch.ir.nodes import Node
 from kunbatch.live.calendar import LiveCalendar, NewRows
+from kunbatch.live.factors import Factors
 from kunbatch.live.frames import FrameReader, PushedRows
 from kunbatch.live.joins import LiveJoin, open_live_join
 from kunbatch.live.replay import replay
@@ -89,7 +89,7 @@ class OpenLive:
         inputs.tables.check_unchanged()
 
         value_type = pa.type_for_alias(self._precision)
-        self._schema = pa.schema((factor.name, value_type) for factor in program.formulas.factors)
+        self._result_type = pa.struct([(factor.name, value_type) for factor in program.formulas.factors])
         # Whether a push has changed only a part of the state.
         self._is_broken = False
 
@@ -113,7 +113,8 @@ class OpenLive:
         rows = self._frames.read(table)
         push = self._prepare(rows)
         if push is None:
-            return self._result(rows, np.full((len(self._schema), len(rows.table)), np.nan, self._precision))
+            nulls = np.full((self._result_type.num_fields, len(rows.table)), np.nan, self._precision)
+            return self._result(rows, Factors.of(nulls))
 
         self._is_broken = True
         factors = self._stream.step(push.row, is_final=is_final)
@@ -160,30 +161,20 @@ class OpenLive:
             for node in self._inputs
         )
 
-    def _result(self, rows: PushedRows, factors: NDArray[np.floating]) -> ComputedTable:
-        """Return a [factor, row] array as a table."""
-        length = factors.shape[1]
-        # Slicing one Arrow array is several times as fast as building an array for each factor.
-        values = with_nulls(factors.ravel())
-        columns = [values.slice(start, length) for start in range(0, factors.size, length)]
-        if not rows.is_wide:
-            return ComputedTable(
-                rows.key_names, pa.Table.from_arrays(columns, schema=self._schema), is_row_for_row=True
-            )
-        keys = rows.table.select(rows.key_names)
-        results = pa.table([*keys.columns, *columns], [*rows.key_names, *self._schema.names])
-        return ComputedTable(rows.key_names, results, is_row_for_row=False)
+    def _result(self, rows: PushedRows, factors: Factors) -> ComputedTable:
+        """Return the factors of each pushed row as a table."""
+        columns = factors.columns()
+        if rows.is_wide:
+            keys = [rows.table[name].combine_chunks() for name in rows.key_names]
+            results = pa.StructArray.from_arrays([*keys, *columns], [*rows.key_names, *self._result_type.names])
+        else:
+            results = pa.StructArray.from_buffers(self._result_type, factors.length, [None], children=columns)
+        return ComputedTable(rows.key_names, results, is_row_for_row=not rows.is_wide)
 
 
-def _row_for_row(factors: NDArray[np.floating], rows: PushedRows, bars: SortedBars) -> NDArray[np.floating]:
-    """Return a [factor, bar] array with a column for each pushed row instead. A row that is no bar gets NaN."""
+def _row_for_row(factors: Factors, rows: PushedRows, bars: SortedBars) -> Factors:
+    """Return the factors of each pushed row, given those of the sorted bars. A row that is no bar gets nulls."""
     positions = bars.positions
     if rows.positions is not None:
         positions = rows.positions if positions is None else rows.positions[positions]
-    if positions is None:
-        return factors
-    bar_of_row = np.full(len(rows.table), -1)
-    bar_of_row[positions] = np.arange(len(positions))
-    by_row = factors.take(bar_of_row, axis=1, mode="clip")
-    by_row[:, bar_of_row < 0] = np.nan
-    return by_row
+    return factors if positions is None else factors.placed(positions, len(rows.table))

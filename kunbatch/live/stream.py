@@ -16,6 +16,7 @@ from kunbatch.chunk import Chunk
 from kunbatch.codegen import layout
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.ir.analysis import ALL_ROWS
+from kunbatch.live.factors import Factors
 from kunbatch.pipeline.arrange import BandArranger, has_few_bars
 from kunbatch.pipeline.program import Program
 from kunbatch.runtime.engine import Snapshot, StreamShape
@@ -49,15 +50,15 @@ class _FullGrids:
     def __init__(
         self, engine: CompiledEngine, program: Program, first_rows: Numbers, rows: int, state: Snapshot
     ) -> None:
-        self._outputs = list(program.plan.roots[: len(program.formulas.factors)])
+        self._outputs = program.plan.roots[: len(program.formulas.factors)]
         self._reads_calendar = bool(program.plan.calendar_inputs)
         self.executor = RowExecutor(engine, program.plan, len(first_rows), rows)
         self.executor.restore(state)
         self._depths = np.zeros(len(first_rows), np.int64)
         self._depths[state.symbols] = state.depths
 
-    def compute(self, chunk: Chunk, row: Row, *, is_final: bool) -> NDArray[np.floating]:
-        """Return the factors of a chunk that holds the row's bars, as [factor, bar]."""
+    def compute(self, chunk: Chunk, row: Row, *, is_final: bool) -> Factors:
+        """Return the factors of a chunk that holds the row's bars."""
         # With `gaps: skip`, a calendar row without bars is no row of any symbol.
         empty_rows = 0 if chunk.skips_gaps else len(row.times) - 1
         depths = self._depths
@@ -70,23 +71,23 @@ class _FullGrids:
             no_values = tuple(values[:0] for values in chunk.values)
             empty = replace(chunk, start=chunk.start - back, cells=chunk.cells[:0], values=no_values)
             self._step(empty, row.times[-1 - back], row.days[-1 - back], is_final=True)
-        factors = self._step(chunk, row.times[-1], row.days[-1], is_final=is_final)[self._outputs]
+        factors = self._step(chunk, row.times[-1], row.days[-1], is_final=is_final)
 
         if saved:
             self.executor.restore(saved)
             self._depths = depths
         return factors
 
-    def _step(self, chunk: Chunk, time: np.datetime64, day: np.datetime64, *, is_final: bool) -> NDArray[np.floating]:
+    def _step(self, chunk: Chunk, time: np.datetime64, day: np.datetime64, *, is_final: bool) -> Factors:
         band = chunk.full_grid(self._depths)
         if self._reads_calendar:
             # A full grid reads only its own row of the calendar, so the earlier rows need not be kept.
             rows = chunk.start + 1
             chunk = replace(chunk, times=np.broadcast_to(time, rows), days=np.broadcast_to(day, rows))
-        outputs = self.executor.step(chunk, band, is_final=is_final)
+        values, bitmaps = self.executor.step(chunk, band, is_final=is_final)
         if is_final:
             self._depths = band.depths_after
-        return outputs
+        return Factors(values, len(chunk.cells), self._outputs, bitmaps)
 
 
 class _Bands:
@@ -103,14 +104,14 @@ class _Bands:
         skips_gaps = program.config.settings.skips_gaps
         self._arranger = BandArranger(first_rows, program.look_back, 0, state, skips_gaps=skips_gaps)
 
-    def compute(self, chunk: Chunk, row: Row, *, is_final: bool) -> NDArray[np.floating]:
-        """Return the factors of a chunk that holds the row's bars, as [factor, bar]."""
+    def compute(self, chunk: Chunk, row: Row, *, is_final: bool) -> Factors:
+        """Return the factors of a chunk that holds the row's bars."""
         chunk = self._calendar.extended(chunk, row)
         if is_final:
             results = self.executor.step(self._arranger.arrange_whole(chunk))
         else:
             results = self.executor.compute(self._arranger.preview(chunk))
-        return np.array(results.values[: self._factors])
+        return Factors.of(np.array(results.values[: self._factors]))
 
 
 @dataclass
@@ -168,8 +169,8 @@ class LiveStream:
             self._is_sparse |= has_few_bars(self._bars, self._rows, self._symbols)
             self._start(self._layout.executor.snapshot(), symbols, rows)
 
-    def step(self, row: Row, *, is_final: bool) -> NDArray[np.floating]:
-        """Return a new [factor, bar] array with the factors of the next bars. Only a final row changes the state."""
+    def step(self, row: Row, *, is_final: bool) -> Factors:
+        """Return the factors of the next bars. Only a final row changes the state."""
         symbols = max(self._symbols, int(row.symbols.max()) + 1)
         rows = self._rows + len(row.times)
         self._make_room(symbols, rows)

@@ -44,7 +44,8 @@ class ComputedTable:
     # The names of the time column and the symbol column.
     key_names: list[str]
     # The factors and labels. If `is_row_for_row` is false, the time and symbol columns come first.
-    results: pa.Table
+    # Unlike a table, a struct array passes many short columns on without work in Python for each.
+    results: pa.StructArray
     # Whether `results` has a row for each row of the input table. If the input is wide or resampled, `results` has a
     # row for each bar instead.
     is_row_for_row: bool

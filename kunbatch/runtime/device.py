@@ -38,7 +38,10 @@ class Device(Protocol):
         """Load a kernel whose jobs are shared among thread blocks."""
 
     def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
-        """Return a function that makes the same launches as `launch_all`, with less overhead. None of them runs now."""
+        """Return a function that makes the same launches as `launch_all`, with less overhead.
+
+        None of them runs now. The caller must keep the loaded kernels and their buffers.
+        """
 
     def max_thread_blocks(self, block: ThreadBlock) -> int:
         """Return how many such thread blocks can run at once."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +20,7 @@ from kunbatch.runtime.band_buffers import BandBuffers
 from kunbatch.runtime.device import Buffer, Device
 from kunbatch.runtime.engine import Engine, Snapshot, StreamShape
 from kunbatch.runtime.launch_config import ChunkExtent
+from kunbatch.runtime.pinned_buffers import PinnedBufferPool
 from kunbatch.runtime.plan_choice import PlanChooser, not_compiled
 from kunbatch.runtime.plan_kernels import PlanKernels, load_copy_kernel
 from kunbatch.runtime.stream_state import HEADROOM, FullGridState, ParkedState, StreamState
@@ -63,23 +63,6 @@ class CompiledEngine(Engine, Device):
         """Return the binary of each source, and show progress through those that must be compiled."""
         progress = self._progress or kernel_cache.no_progress
         return kernel_cache.build(self.compiler, kernel_sources, self.compilers, progress)
-
-
-class _PinnedBufferPool:
-    """A pool of host buffers for results. Allocating a buffer costs more than filling it, so buffers are reused."""
-
-    def __init__(self, device: Device, size: int) -> None:
-        self._device = device
-        self.size = size
-        self._free: list[memoryview] = []
-
-    def take(self) -> NDArray[np.uint8]:
-        """Return a buffer, which goes back to the pool once nothing refers to it."""
-        memory = self._free.pop() if self._free else self._device.host_memory(self.size)
-        # Every view of this array, and every Arrow array on such a view, keeps it alive.
-        buffer = np.frombuffer(memory, np.uint8)
-        weakref.finalize(buffer, self._free.append, memory)
-        return buffer
 
 
 @dataclass(frozen=True)
@@ -128,7 +111,7 @@ class KernelExecutor:
         self._columns = device.zeros((plan.columns, 0), plan.precision)
         self._row_starts = device.zeros((shape.chunk_rows + shape.look_ahead + 1,), np.int32)
         self._scratch = device.zeros((0,), np.uint8)
-        self._host_buffers = _PinnedBufferPool(device, 0)
+        self._host_buffers = PinnedBufferPool(device, 0)
         self._outputs: Buffer = None
         if self._has_full_grids:
             self._allocate_for_full_grids(shape)
@@ -167,16 +150,12 @@ class KernelExecutor:
         if self._columns.shape[1] < layout.column_stride(column_values):
             stride = layout.column_stride(int(column_values * headroom))
             self._columns = device.zeros((self._plan.columns, stride), self._plan.precision)
-        if self._host_buffers.size < self._output_bytes(layout.column_stride(output_values)):
-            size = self._output_bytes(layout.column_stride(int(output_values * headroom)))
-            self._host_buffers = _PinnedBufferPool(device, size)
+        if self._host_buffers.size < layout.output_bytes(self._plan, layout.column_stride(output_values)):
+            size = layout.output_bytes(self._plan, layout.column_stride(int(output_values * headroom)))
+            self._host_buffers = PinnedBufferPool(device, size)
             self._outputs = None if device.is_host else device.zeros((size,), np.uint8)
         if len(self._scratch) < scratch_bytes:
             self._scratch = device.zeros((int(scratch_bytes * headroom),), np.uint8)
-
-    def _output_bytes(self, stride: int) -> int:
-        """Return the size of all outputs: their values, followed by a validity bit for each value."""
-        return len(self._plan.outputs) * (stride * self._item_bytes + stride // 8)
 
     def _output_values(self, chunk: Chunk) -> int:
         """Return the number of values in each of a chunk's outputs."""
@@ -195,22 +174,19 @@ class KernelExecutor:
         if not plan.outputs:
             self.launch(chunk, self._scratch)
             return Results([])
-        count = len(plan.outputs)
         stride = layout.column_stride(self._output_values(chunk))
         host_buffer = self._host_buffers.take()
         outputs = host_buffer if self._outputs is None else self._outputs
 
         fields = self.launch(chunk, outputs)
-        self._write_validity(fields | launch_config.validity_launch(count, stride))
-        used = self._output_bytes(stride)
+        self._write_validity(fields | launch_config.validity_launch(len(plan.outputs), stride))
+        used = layout.output_bytes(plan, stride)
         self._device.download(outputs[:used], host_buffer[:used])
 
-        value_bytes = count * stride * self._item_bytes
-        values = host_buffer[:value_bytes].view(plan.precision).reshape(count, stride)
+        values, bitmaps = layout.split_outputs(plan, stride, host_buffer)
         if plan.per_cell:
             return Results([self._without_padding(chunk, values[output]) for output in plan.roots])
         values = values[:, : chunk.bars]
-        bitmaps = host_buffer[value_bytes:used].reshape(count, -1)
         return Results([values[output] for output in plan.roots], [bitmaps[output] for output in plan.roots])
 
     def _without_padding(self, chunk: Chunk, values: NDArray[np.floating]) -> NDArray[np.floating]:

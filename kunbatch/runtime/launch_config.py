@@ -37,6 +37,8 @@ LaunchFields = dict[str, int]
 
 # The thread block of the kernels that copy look-back buffers and write validity bitmaps.
 COPY_THREAD_BLOCK = ThreadBlock(256)
+# A ring usually takes one load and one store, which is far less work than starting a job on the CPU.
+_RINGS_PER_JOB = 16
 # Several thread blocks per row keep a device busy on a short chunk.
 _MAX_THREAD_BLOCKS_PER_ROW = 4
 # The scorer's work arrays: one to count in, and the new ranks of the factor and of the label.
@@ -150,6 +152,12 @@ def with_thread_blocks(fields: LaunchFields, max_blocks: int, scratch: int) -> L
 def validity_launch(outputs: int, stride: int) -> LaunchFields:
     """Return the fields of the launch that writes the outputs' validity bitmaps."""
     return {"items": math.ceil(stride / VALIDITY_JOB_BARS), "tasks": outputs}
+
+
+def ring_launch(tiles: int, rings: int) -> LaunchFields:
+    """Return the fields of the launch that advances the rings of a stream of single rows."""
+    steps = max(1, math.ceil(rings / _RINGS_PER_JOB))
+    return {"items": tiles * steps, "tasks": 1, "steps": steps}
 
 
 def _window_lengths(kernel: Kernel) -> list[int]:

@@ -23,9 +23,11 @@ _Operands = Sequence[tuple[int, float]]
 _Launch = Callable[[LaunchFields, _Operands, int], None]
 
 
-def load_copy_kernel(device: Device, binary: Binary) -> Callable[[LaunchFields], None]:
+def load_copy_kernel(
+    device: Device, binary: Binary, block: ThreadBlock = launch_config.COPY_THREAD_BLOCK
+) -> Callable[[LaunchFields], None]:
     """Load a kernel that is no part of a plan and needs no scratch memory, such as the one that copies look-backs."""
-    launch = _load_block_kernel(device, binary, launch_config.COPY_THREAD_BLOCK)
+    launch = _load_block_kernel(device, binary, block)
     return lambda fields: launch(fields, (), 0)
 
 

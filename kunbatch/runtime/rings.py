@@ -63,7 +63,7 @@ class Rings:
 
     def table(self) -> NDArray[np.int64]:
         """Return the table that ring.h reads for the current row."""
-        return np.array([self._first_rows, self._slots, self._rows_done % self._slots]).T
+        return np.append(len(self), np.array([self._first_rows, self._slots, self._rows_done % self._slots]).T)
 
     def turn(self) -> None:
         """Move on to the next row, once the kernel of ring.h has been launched for the current one."""

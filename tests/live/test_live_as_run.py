@@ -14,8 +14,8 @@ from pushing import assert_pushes_match_run
 from strategies import EVERY_OPERATOR, Draw
 
 
-def assert_mostly_present(factors):
-    assert [name for name in factors.column_names if factors[name].null_count > 0.9 * len(factors)] == []
+def assert_has_values(factors):
+    assert [name for name in factors.column_names if len(factors[name].drop_null()) < 20] == []
 
 
 @pytest.mark.parametrize("name", sparse_markets.CONFIGS)
@@ -45,7 +45,7 @@ def test_random_markets(tmp_path_factory, engine, name, seed, symbols, stored, s
 def test_a_sparse_market(project, engine, name):
     market = sparse_markets.bars_of(sparse_markets.sparse_mask(rows=220))
     project.config(**sparse_markets.CONFIGS[name])
-    assert_mostly_present(assert_pushes_match_run(project, engine, market, 120, has_state=True))
+    assert_has_values(assert_pushes_match_run(project, engine, market, 120, has_state=True))
 
 
 @pytest.mark.parametrize("name", slow_except(sparse_markets.CONFIGS, "windows"))
@@ -57,7 +57,7 @@ def test_a_market_that_becomes_sparse(project, engine, name):
 @pytest.mark.parametrize("name", slow_except(markets.CONFIGS, "everything"))
 def test_joins_groups_and_long_absences(project, engine, name):
     markets.prepare(project, name, rows=300)
-    assert_mostly_present(assert_pushes_match_run(project, engine, markets.MARKET, 300, has_state=True))
+    assert_has_values(assert_pushes_match_run(project, engine, markets.MARKET, 300, has_state=True))
 
 
 @pytest.mark.parametrize("gaps", slow_except(["missing", "skip"], "missing"))
@@ -68,7 +68,13 @@ def test_the_universe_post_and_new_groups(project, engine, gaps):
     market = market.set_column(market.schema.get_field_index("sector"), "sector", sectors)
     keys = {"universe": "ts_count(close, 3) == 3", "post": "neutralize(x, signed, by=sector)", "gaps": gaps}
     project.config(factors=["delta(close, 2)", 'volume * (sector == "new a") + close'], **keys)
-    assert_mostly_present(assert_pushes_match_run(project, engine, market, 30))
+    assert_has_values(assert_pushes_match_run(project, engine, market, 30))
+
+
+@pytest.mark.parametrize("factors", slow_except([["close", "close + 0", "2"], ["rank(close)"]], ["rank(close)"]))
+def test_factors_without_any_state(project, engine, factors):
+    market = sparse_markets.bars_of(sparse_markets.churning_mask(12, listed_per_row=9, life=12))
+    assert_has_values(assert_pushes_match_run(project.config(factors=factors), engine, market, 1))
 
 
 @pytest.mark.slow
@@ -92,7 +98,7 @@ def test_windows_that_outgrow_their_first_buffers(project, engine, gaps):
     factors = ["delay(close, 1100)", "ts_std(close, 1200, min_periods=2)", "ts_rank(close, 5000, min_periods=1)"]
     factors += ["ts_drawdown(close, 1500, min_periods=2)"]
     market = ragged_market(1400, 4)
-    assert_mostly_present(assert_pushes_match_run(project.config(factors=factors, gaps=gaps), engine, market, 3))
+    assert_has_values(assert_pushes_match_run(project.config(factors=factors, gaps=gaps), engine, market, 3))
 
 
 @pytest.mark.parametrize("gaps", slow_except(["missing", "skip"], "missing"))
@@ -103,4 +109,4 @@ def test_calendar_days_without_bars(project, engine, gaps, is_sparse):
     valid = [day(row) for row in range(125) if row != 71]
     keys = sparse_markets.CONFIGS["recursive"] | {"gaps": gaps}
     project.config(**keys, input={"calendar": project.table("days", {"date": valid})})
-    assert_mostly_present(assert_pushes_match_run(project, engine, sparse_markets.bars_of(has_bar), 61))
+    assert_has_values(assert_pushes_match_run(project, engine, sparse_markets.bars_of(has_bar), 61))

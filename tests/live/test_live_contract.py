@@ -13,7 +13,10 @@ from helpers import assert_bit_identical, assert_says, day, ragged_market
 from pushing import by_time, with_column
 
 import kunbatch
+from kunbatch.codegen.render import row_sources
+from kunbatch.cuda.compiler import NvrtcCompiler
 from kunbatch.incremental.store import Record
+from kunbatch.runtime.kernel_cache import build
 from kunbatch.runtime.row_executor import RowExecutor
 
 KEYS = {"factors": {"move": "delta(close, 1)", "total": "cumsum(close)"}, "labels": {"next": "lead(volume, 1)"}}
@@ -122,6 +125,21 @@ def test_threads_take_turns(project, engine):
         pushes = [pa.table(NEXT | {"close": [0, 0, number]}) for number in range(40)]
         totals = pool.map(lambda bars: live.push(bars, final=False)["total"][2].as_py(), pushes)
         assert list(totals) == list(range(1, 41))
+
+
+def test_results_stay_valid_however_many_are_kept(project, engine):
+    with opened(project, engine) as live:
+        kept = [live.push(with_column(STORED, "date", [day(row)] * 2)) for row in range(1, 10)]
+        del kept[::3]
+        kept += [live.push(with_column(STORED, "date", [day(row)] * 2)) for row in range(10, 14)]
+    assert [factors["total"][0].as_py() for factors in kept] == [3, 4, 6, 7, 9, 10, 11, 12, 13, 14]
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_the_ring_kernel_compiles_for_a_gpu(project, nvrtc, precision):
+    *_, ring_source, _ = row_sources(project.config(**KEYS, precision=precision).program().plan)
+    (binary,) = build(NvrtcCompiler("sm_90"), [ring_source], 1)
+    assert "advance_rings" in binary.source and binary.path.stat().st_size
 
 
 class TestOpening:

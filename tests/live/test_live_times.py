@@ -48,8 +48,9 @@ def bars_at(times):
         ([time.astimezone(NEW_YORK).isoformat() for time in HOURS], {}),
         ([int(time.timestamp()) for time in HOURS], {"time_unit": "s", "timezone": "Asia/Tokyo"}),
         (FIVE_MINUTES, RESAMPLED),
+        ([time.date() for time in MIDNIGHTS], {"intraday": True}),
     ],
-    ids=["midnights", "midnights as text", "in UTC", "yyyymmdd", "zoned", "offsets", "epoch", "resampled"],
+    ids=["midnights", "midnights as text", "in UTC", "yyyymmdd", "zoned", "offsets", "epoch", "resampled", "dates"],
 )
 def test_each_way_of_storing_times(project, times, settings):
     assert_pushes_match_run(project.config(input=settings, factors=FACTORS), "cpu", bars_at(times), 3)
@@ -67,6 +68,7 @@ def test_each_way_of_storing_times(project, times, settings):
         (FIVE_MINUTES, {}, [day(99)], ["has dates", "times of day"]),
         (FIVE_MINUTES, {}, HOURS[:1], ["the frame have a zone", "the input have none"]),
         (FIVE_MINUTES, RESAMPLED, [datetime(2024, 3, 8, 9, 31)], ["09:31", "09:35", "`input.resample`"]),
+        (FIVE_MINUTES, RESAMPLED, [datetime(2024, 3, 8, 9, minute) for minute in (35, 34)], ["09:34", "resample"]),
     ],
 )
 def test_a_time_that_cannot_be_next_is_refused(project, stored, settings, pushed, words):

@@ -2,25 +2,27 @@
 //
 // runtime/rings.py describes the rings.
 #pragma once
-#include "thread_block.h"
+#include "cell.h"
 
-// Adds the current row to each of one tile's `steps` rings. `table` has three numbers for each ring: its first row in
-// the tile, its number of slots, and the current row's slot.
-FN void advance_rings(const Chunk& chunk, int tile, int, Scratch) {
-  distribute(chunk.steps * TILE, [&](int i) {
-    const int symbol = tile * TILE + unsigned(i) % TILE;
-    const int* const ring = chunk.table + unsigned(i) / TILE * 3;
+// Adds the current row to a symbol's rings. `table` holds the number of rings, and then three numbers for each: its
+// first row in the tile, its number of slots, and the current row's slot. The launch's steps take the rings in turn.
+FN void advance_rings(const Chunk& chunk, int symbol, int step, int) {
+  const mask has_row = real(load_wide(chunk.own_rows + symbol)) > 0;
+  ROLLED for (int number = step; number < chunk.table[0]; number += chunk.steps) {
+    const int* const ring = chunk.table + 1 + 3 * number;
     const int slots = ring[1], current = ring[2];
-    scalar* const lower = chunk.in_tile(symbol) + (long long)ring[0] * TILE;
-    scalar* const upper = lower + (long long)slots * TILE;
-    if (chunk.own_rows[symbol] > 0) {
-      lower[current * TILE] = upper[current * TILE];
-      return;
-    }
-    // The symbol skips this row. The ring turns for all symbols, so this one's rows move along with it.
-    for (int age = 0; age < slots - 1; age++) {
+    scalar* const first_copy = chunk.in_tile(symbol) + (long long)ring[0] * TILE;
+    scalar* const second_copy = first_copy + (long long)slots * TILE;
+    const auto row_of_age = [&](int age) { return load_first(second_copy + (current - age) * TILE, TILE); };
+    store(first_copy + current * TILE, row_of_age(0));
+    if (!any(!has_row)) continue;
+
+    // With `gaps: skip`, a symbol without a bar has no new row. The ring turns all the same, so its rows move along.
+    ROLLED for (int age = 0; age < slots - 1; age++) {
       const int slot = current - age + (age > current ? slots : 0);
-      lower[slot * TILE] = upper[slot * TILE] = upper[(current - age - 1) * TILE];
+      const real x = select(has_row, row_of_age(age), row_of_age(age + 1));
+      store(first_copy + slot * TILE, x);
+      store(second_copy + slot * TILE, x);
     }
-  });
+  }
 }

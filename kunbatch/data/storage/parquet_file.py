@@ -35,12 +35,15 @@ _MIN_BUFFER_BYTES = 1 << 12
 MIN_WIDE_ROWS = 256
 # The unit for INT96 timestamps. In pyarrow's default, nanoseconds, Spark's 9999-12-31 overflows and becomes 1816.
 INT96_UNIT = "us"
+_TEXT_TYPE_IDS = {
+    kind.id
+    for kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+}
 
 
 def is_text(kind: pa.DataType) -> bool:
     """Return whether a type is one of Arrow's string or binary types."""
-    texts = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
-    return kind in texts
+    return kind.id in _TEXT_TYPE_IDS
 
 
 def cast(values: pa.Array, kind: pa.DataType, *, safe: bool = True) -> pa.Array:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kunbatch.chunk import Chunk, Results
+from kunbatch.chunk import Chunk, Results, with_nulls
 from kunbatch.data.dataset.grid import Grid
 from kunbatch.data.keys.zones import Times
 from kunbatch.data.storage.local_file import sync
@@ -125,9 +125,9 @@ def left_out_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.left-out"
 
 
-def _wrap_column(kind: pa.DataType, values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
+def _wrap_column(values: NDArray[np.floating], bitmap: NDArray[np.uint8]) -> pa.Array:
     """Wrap an engine's result and its bitmap of non-null values as an Arrow array, without copying them."""
-    column = pa.Array.from_buffers(kind, len(values), [pa.py_buffer(bitmap), pa.py_buffer(values)])
+    column = with_nulls(values, bitmap)
     # Reading the null count also caches it, and the Parquet writer is faster if it knows that the count is 0.
     column.null_count  # noqa: B018
     return column
@@ -201,10 +201,9 @@ class Writer:
 
     def _computed_columns(self, results: Results) -> pa.RecordBatch:
         """Return a chunk's factors and labels as a record batch, without copying them."""
-        kind = self._target.schema.types[-1]
         names = self._target.from_engine
         pairs = zip(results.values[: len(names)], results.bitmaps, strict=False)
-        return pa.record_batch([_wrap_column(kind, values, bitmap) for values, bitmap in pairs], names)
+        return pa.record_batch([_wrap_column(values, bitmap) for values, bitmap in pairs], names)
 
     def _append(
         self,
