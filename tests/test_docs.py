@@ -219,8 +219,8 @@ STAND_INS = {
 # What has a value only inside something else.
 SETTINGS = {r"^(now|age)\(": "ts_sum({}, 3)", r"^prev\(": "recur({}, x)", r">>|^(only|top)\(": "rank(x, by={})"}
 OTHER_CODE = re.compile(
-    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|Live\(|push\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
-    r"|\+ - |2 \(k|period_|date - published|\| None)"
+    r"^(talib\.|kunbatch|uv |over\(|compute\(|run\(|report\(|yf\.|Ticker\.|to_parquet|D\.|polars\.|logging\.|_"
+    r"|\+ - |2 \(k|period_|date - published|\| None|Live\(|push\()"
 )
 
 

@@ -27,8 +27,10 @@ from kunbatch.runtime.plan_kernels import PlanKernels, load_copy_kernel
 from kunbatch.runtime.rings import Rings
 from kunbatch.runtime.stream_state import LaneState
 
-# A chunk's scratch memory follows its rows. With one row's share, few cross-sections could run side by side.
-_SCRATCH_BUDGET = 128 << 20
+# A chunk's scratch memory follows its rows, and with one row's share few jobs could run side by side. On the CPU, more
+# than fits in the cache would slow the long windows down.
+_GPU_SCRATCH_BYTES = 128 << 20
+_THREAD_SCRATCH_BYTES = 1 << 20
 # The results of this many rows can be in use at once without having been copied. Pinned memory is scarce, and a caller
 # may keep the results of every row.
 _LENT_BUFFERS = 3
@@ -72,7 +74,8 @@ class RowExecutor:
         self._write_validity = load_copy_kernel(engine, validity_binary)
         # Rows that a symbol lacks are NaN in its rings, so the kernels may read as far back as the rings go.
         self._extent = ChunkExtent(lanes, rows=1, own_rows=1, rows_before=rows, anchor=rows)
-        scratch_bytes = launch_config.scratch_bytes(plan, self._extent, self._kernels.max_blocks, _SCRATCH_BUDGET)
+        budget = engine.threads * _THREAD_SCRATCH_BYTES if engine.is_host else _GPU_SCRATCH_BYTES
+        scratch_bytes = launch_config.scratch_bytes(plan, self._extent, self._kernels.max_blocks, budget)
         self._scratch = engine.zeros((scratch_bytes,), np.uint8)
 
         self._stride = layout.column_stride(lanes)

@@ -18,7 +18,7 @@ def assert_has_values(factors):
     assert [name for name in factors.column_names if len(factors[name].drop_null()) < 20] == []
 
 
-@pytest.mark.parametrize("name", sparse_markets.CONFIGS)
+@pytest.mark.parametrize("name", slow_except(sparse_markets.CONFIGS, "recursive"))
 @settings(max_examples=6)
 @given(
     seed=st.integers(0, 1000),
@@ -48,7 +48,7 @@ def test_a_sparse_market(project, engine, name):
     assert_has_values(assert_pushes_match_run(project, engine, market, 120, has_state=True))
 
 
-@pytest.mark.parametrize("name", slow_except(sparse_markets.CONFIGS, "windows"))
+@pytest.mark.parametrize("name", slow_except(sparse_markets.CONFIGS, "recursive"))
 def test_a_market_that_becomes_sparse(project, engine, name):
     market = sparse_markets.bars_of(sparse_markets.churning_mask(100, listed_per_row=3, life=4))
     assert_pushes_match_run(project.config(**sparse_markets.CONFIGS[name]), engine, market, 5)
@@ -60,7 +60,7 @@ def test_joins_groups_and_long_absences(project, engine, name):
     assert_has_values(assert_pushes_match_run(project, engine, markets.MARKET, 300, has_state=True))
 
 
-@pytest.mark.parametrize("gaps", slow_except(["missing", "skip"], "missing"))
+@pytest.mark.parametrize("gaps", slow_except(["missing", "skip"], "skip"))
 def test_the_universe_post_and_new_groups(project, engine, gaps):
     market = ragged_market(60, 40)
     is_late = pc.greater(market["date"], day(45))

@@ -36,6 +36,9 @@ struct Stretch {
   FN bool overlaps(int block, int from) const {
     return any((real((block + 1) * SCAN_BLOCK - from) > row_zero) & (real(block * SCAN_BLOCK - chunk.rows) < row_zero));
   }
+  // These return whether a block starts before the chunk's end, and whether it ends after the chunk's start.
+  FN bool starts_before_end(int block) const { return any(real(block * SCAN_BLOCK - chunk.rows) < row_zero); }
+  FN bool ends_after_start(int block) const { return any(real((block + 1) * SCAN_BLOCK) > row_zero); }
   FN scalar* panel(int number) const { return chunk.in_tile(symbol) + chunk.panel_start(number); }
   FN real read(const scalar* panel, int row) const { return shift.load(panel, row, earliest(), chunk.rows); }
 
@@ -88,7 +91,10 @@ FN void scan(const Stretch& at, double decay, Finish finish, Panels... panels) {
   const int first = at.chunk.first_step, block = first + at.step, run = at.run_blocks;
   S total = nothing;
 
+  // A row's window takes the whole blocks from `run` blocks before its own. The first two phases skip the summaries
+  // that no row of the chunk takes, which are most of them if the chunk is short.
   if (at.chunk.phase == SUM_BLOCKS) {
+    if (!at.starts_before_end(block + 1) || !at.ends_after_start(block + run)) return;
     if (at.overlaps(block, at.earliest()))
       ROLLED for (int i = 0; i < SCAN_BLOCK; i++) total = of_row(block * SCAN_BLOCK + i).after(total);
     save(total, block, ONWARD);
@@ -97,14 +103,18 @@ FN void scan(const Stretch& at, double decay, Finish finish, Panels... panels) {
     const int low = start > first ? start : first, high = start + run - 1 < last ? start + run - 1 : last;
     if (low > high) return;
     // Each summary is loaded one iteration early, so that the load overlaps with the merge before it.
-    S next = saved(low, ONWARD);
-    ROLLED for (int b = low; b <= high; b++) {
-      const S own = next;
-      next = saved(b < high ? b + 1 : b, ONWARD);
-      save(total = own.after(total), b, SO_FAR);
+    if (start >= 0) {
+      S next = saved(low, ONWARD);
+      ROLLED for (int b = low; b <= high && at.starts_before_end(b + 1); b++) {
+        const S own = next;
+        next = saved(b < high ? b + 1 : b, ONWARD);
+        save(total = own.after(total), b, SO_FAR);
+      }
     }
+    if (!at.starts_before_end(start + run)) return;
     total = nothing;
-    ROLLED for (int b = high; b >= low; b--) {
+    S next = saved(high, ONWARD);
+    ROLLED for (int b = high; b >= low && at.ends_after_start(b + run); b--) {
       const S own = next;
       if (b > low) next = saved(b - 1, ONWARD);
       save(total = total.after(own), b, ONWARD);
