@@ -28,11 +28,12 @@ _THREADED_TARGET = 8
 
 
 def _push_days(
-    config: Mapping[str, object], days: Sequence[pl.DataFrame], library: str, **options: Any
+    config: Mapping[str, object], days: Sequence[pl.DataFrame], library: str, *, keeps_all: bool = False, **options: Any
 ) -> tuple[list[float], agreement.Columns]:
     """Push the days after the stored ones. Return the seconds of the timed pushes, and the results to compare."""
     seconds = []
     compared = []
+    kept = []
     compared_rows = range(*kunquant.compared_rows(library))
     with kunbatch.Live(config, **options) as live:
         for day, bars in enumerate(days[_STORED_DAYS:], _STORED_DAYS):
@@ -40,8 +41,10 @@ def _push_days(
             factors = live.push(bars)
             seconds.append(time.perf_counter() - started)
             if day in compared_rows:
-                compared.append(factors.drop("date", "symbol"))
-    columns = {column.name: column.to_numpy() for column in pl.concat(compared)}
+                compared.append({column.name: column.to_numpy().copy() for column in factors.drop("date", "symbol")})
+            if keeps_all:
+                kept.append(factors)
+    columns = {name: np.concatenate([results[name] for results in compared]) for name in compared[0]}
     return seconds[_FIRST_TIMED_DAY - _STORED_DAYS :], columns
 
 
@@ -88,9 +91,11 @@ def _compare(bench: Bench, market: Market, days: Sequence[pl.DataFrame], library
         yield from rows(
             "cuda", lambda work, ours: Row(work, ours, peer, theirs, target, cap=cap, is_peer=True), engine="cuda"
         )
+    work = f"{LIBRARIES[library]}, {bench.engine}, 1 thread"
+    kept, _ = _push_days(config, days, library, keeps_all=True, engine=bench.engine, threads=1)
+    yield Row(f"a push if all results are kept, {work}", Sample(kept), "", None)
     shuffled, _ = _push_days(config, _as_from_a_feed(days), library, engine=bench.engine, threads=1)
-    work = f"a push in a new order and with 2% absent, {LIBRARIES[library]}, {bench.engine}, 1 thread"
-    yield Row(work, Sample(shuffled), "", None)
+    yield Row(f"a push in a new order and with 2% absent, {work}", Sample(shuffled), "", None)
 
 
 def against_kunquant(bench: Bench) -> Iterator[Row]:

@@ -92,7 +92,7 @@ struct RowShift {
 };
 
 // Defines a kernel that calls `work` for each symbol. One thread takes a tile's symbols, a register at a time.
-#define SYMBOL_KERNEL(work)                                        \
-  JOBS_KERNEL(__attribute__((flatten)),                            \
-              for (int lane = 0; lane < TILE; lane += real::COUNT) \
-                  work(chunk, (chunk.first_tile + item / chunk.steps) * TILE + lane, item % chunk.steps, task))
+#define SYMBOL_KERNEL(work)                                                \
+  BATCHED_JOBS_KERNEL(32, __attribute__((flatten)),                        \
+                      for (int lane = 0; lane < TILE; lane += real::COUNT) \
+                          work(chunk, (chunk.first_tile + item / chunk.steps) * TILE + lane, item % chunk.steps, task))
