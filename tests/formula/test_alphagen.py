@@ -131,6 +131,7 @@ def grids_and_bars():
 
 
 @pytest.mark.parametrize("n", slow_except([1, 2, 3, 4, 5, 32, 33, 70, 128, 130], 4))
+@pytest.mark.parametrize("any_engine", slow_except(["cpu", "cuda", "polars"], "polars"), indirect=True)
 def test_windows_match_numpy(any_engine, n):
     x, y, has_bar, bars = grids_and_bars()
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import ROOT, assert_says, day, read_folder, slow_case
+from helpers import ROOT, assert_says, day, read_folder, slow_case, slow_except
 
 pytestmark = pytest.mark.usefixtures("precompiled_operators")
 
@@ -118,6 +118,7 @@ def test_a_bad_condition(history, require, words):
 
 
 @pytest.mark.parametrize("has_state", [True, slow_case(False)])
+@pytest.mark.parametrize("any_engine", slow_except(["cpu", "cuda", "polars"], "polars"), indirect=True)
 def test_an_ordinary_month_needs_no_flag(project, any_engine, has_state):
     """Appends, corrections, a listing, a delisting, a half day, and a filing each week."""
 

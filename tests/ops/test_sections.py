@@ -140,6 +140,7 @@ def test_a_key_may_change_its_type_between_files_but_not_its_kind(project):
     assert "types that do not mix" in project.refusal()
 
 
+@pytest.mark.slow
 def test_neutralize_is_one_weighted_fit_with_a_dummy_for_each_group(any_engine):
     rng = np.random.default_rng(0)
     y, a, b, w = rng.normal(size=(4, 200))
@@ -185,6 +186,7 @@ def test_a_cross_section_is_written_straight_to_the_output_unless_something_read
     assert list(results.values()) == [*[EXPECTED["demean(x, by=g)"]] * 2, [26] * 7, [52] * 7]
 
 
+@pytest.mark.slow
 def test_regressions_that_share_their_regressors_are_bit_identical_to_each_alone(project, engine):
     rng = np.random.default_rng(0)
     gaps = [rng.random(300) < 0.1, rng.random(300) < 0.1, np.zeros(300, bool)]

@@ -186,6 +186,7 @@ def test_a_long_absence_is_made_up_within_the_budget(project, engine):
     assert project.validate(engine, "--memory", 8 * budget, "--start", day(1490), status=0)
 
 
+@pytest.mark.slow
 def test_chunks_without_bars_change_no_output_and_no_report(project, engine):
     has_bar = np.zeros((700, 64), bool)
     has_bar[:, 0] = has_bar[:2] = has_bar[-8:] = True
