@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 from kunbatch.errors import KunbatchError, UserError, explain_error
 
 if TYPE_CHECKING:
-    from kunbatch.config import Overrides
+    from kunbatch.config import ConfigSource, Overrides
     from kunbatch.pipeline.options import Options
 
 EngineName: TypeAlias = Literal["auto", "cuda", "cpu", "polars"]
@@ -105,6 +105,13 @@ def checked_options(engine: str, memory: str | None, threads: int | None, engine
         raise UserError(f"threads must be at least 1, not {threads}")
     budget = None if memory is None else parse_size(str(memory))
     return Options(engine, chunk_rows=None, memory=budget, threads=threads or available_threads())
+
+
+def config_source(config: AnyPath | Mapping[str, object]) -> ConfigSource:
+    """Return a config's mapping as it is, or its path with `~` expanded."""
+    from kunbatch.config.paths import expand_home
+
+    return config if isinstance(config, Mapping) else expand_home(config)
 
 
 def param_overrides(params: Mapping[str, float | str] | None) -> Overrides:

@@ -15,6 +15,7 @@ from kunbatch.api.arguments import (
     EngineName,
     LogReporter,
     checked_options,
+    config_source,
     explaining_errors,
     nest_config_keys,
     param_overrides,
@@ -66,7 +67,6 @@ def run(
     timer = Timer()
     from kunbatch.commands import run as run_command
     from kunbatch.commands.run_request import RunRequest
-    from kunbatch.config.paths import expand_home
     from kunbatch.incremental.previous_run import earlier_footers
     from kunbatch.pipeline.inputs import open_config
 
@@ -80,8 +80,7 @@ def run(
             accept=_as_list(accept),
             accept_rows=accept_rows,
         )
-        config_source = config if isinstance(config, Mapping) else expand_home(config)
-        program, inputs = open_config(config_source, param_overrides(params), None if full else earlier_footers)
+        program, inputs = open_config(config_source(config), param_overrides(params), None if full else earlier_footers)
         return run_command.run(program, inputs, options, LogReporter(), request, timer)
 
 
@@ -153,9 +152,8 @@ def report(
             as_written=as_written,
         )
         overrides = replace(param_overrides(params), input=_as_list(input), output=fspath(output) if output else None)
-        config_source = config if isinstance(config, Mapping) else expand_home(config)
         reporter = LogReporter()
-        program = load_program(config_source, overrides)
+        program = load_program(config_source(config), overrides)
         result = make_report(program, asked, options, reporter)
     for warning in result.warnings:
         reporter.warn(warning)

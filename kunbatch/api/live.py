@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from threading import Lock
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from kunbatch.api.arguments import AnyPath, LogReporter, checked_options, explaining_errors, param_overrides
+from kunbatch.api.arguments import (
+    AnyPath,
+    LogReporter,
+    checked_options,
+    config_source,
+    explaining_errors,
+    param_overrides,
+)
 from kunbatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,14 +50,14 @@ class Live:
         Raises:
             KunbatchError: The config or the input is wrong, or the input changed while it was being read.
         """
-        from kunbatch.config.paths import expand_home
         from kunbatch.live.open_live import OpenLive
         from kunbatch.runtime.engine import KERNEL_ENGINES
 
         with explaining_errors():
             options = checked_options(engine, None, threads, KERNEL_ENGINES)
-            config_source = config if isinstance(config, Mapping) else expand_home(config)
-            self._live: OpenLive | None = OpenLive(config_source, param_overrides(params), options, LogReporter())
+            self._live: OpenLive | None = OpenLive(
+                config_source(config), param_overrides(params), options, LogReporter()
+            )
         # The name of the engine that computes: "cuda" or "cpu".
         self.engine: str = self._live.engine.name
         self._lock = Lock()

@@ -19,8 +19,8 @@ from kunbatch.data.write.output_folder import OutputFolder
 from kunbatch.guards.expected_day import expect_bars
 from kunbatch.guards.findings import Accepted
 from kunbatch.guards.lost_input import find_losses
+from kunbatch.guards.opened_files import check_opened_files
 from kunbatch.guards.restatement import Guards
-from kunbatch.guards.reversed_columns import refuse_reversed_columns
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
 from kunbatch.incremental.invalidation import RecomputePlan, plan_recompute, recompute_all
@@ -58,9 +58,7 @@ def run(
     has been running since the command started. `receipt` is saved once the output is up to date.
     """
     folder = OutputFolder(program.config.output_path(), program.config.state_path())
-    refuse_reversed_columns(inputs)
-    for warning in inputs.tables.hidden_file_warnings():
-        reporter.warn(warning)
+    check_opened_files(inputs, reporter)
 
     with ExitStack() as stack:
         # 1. Lock, load and connect. A dry run writes nothing, so it takes no lock and has no scratch folder.

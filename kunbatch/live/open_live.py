@@ -14,7 +14,7 @@ from kunbatch.config import ConfigSource, Overrides, load_config
 from kunbatch.data.dataset.columns import Column
 from kunbatch.data.read.reader import as_numbers
 from kunbatch.errors import Diagnostics, UserError
-from kunbatch.guards.reversed_columns import refuse_reversed_columns
+from kunbatch.guards.opened_files import check_opened_files
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
 from kunbatch.incremental.previous_run import earlier_manifest
@@ -58,9 +58,7 @@ class OpenLive:
         program, inputs = open_loaded_config(config, diagnostics, manifest.footers if manifest else {})
         if not program.formulas.factors:
             raise UserError(f"{config.file} has no factor", hint="labels look ahead, so a push cannot compute them")
-        refuse_reversed_columns(inputs)
-        for warning in inputs.tables.hidden_file_warnings():
-            reporter.warn(warning)
+        check_opened_files(inputs, reporter)
         known_keys = manifest.known_keys(inputs.tables) if manifest else None
         dataset = scan_dataset(program, inputs, ThreadMap(options.threads), known_keys)
         refuse_unclear_joins(dataset, known_keys)
@@ -70,6 +68,7 @@ class OpenLive:
         # kernels and checkpoints.
         engine = choose_engine(options, KERNEL_ENGINES, reporter)
         assert isinstance(engine, CompiledEngine)
+        # With the fused kernels compiled first, the replay does not compile precompiled operators as well.
         engine.build(row_sources(program.plan))
         self.engine = engine
         self._stream = replay(program, dataset, manifest, engine, options, reporter)

@@ -19,7 +19,7 @@ from kunbatch.errors import UserError
 from kunbatch.formula.lower import Factor
 from kunbatch.guards.further_formulas import FormulaGuard
 from kunbatch.guards.join_coverage import unmatched_join_error
-from kunbatch.guards.reversed_columns import refuse_reversed_columns
+from kunbatch.guards.opened_files import check_opened_files
 from kunbatch.guards.thin_times import refuse_thin_times, thin_time_warning
 from kunbatch.guards.unclear_days import refuse_unclear_days
 from kunbatch.guards.unclear_joins import refuse_unclear_joins
@@ -44,9 +44,7 @@ class MarketData:
         self._reporter = reporter
         self._is_frame = opened.keys is not None
         inputs = opened.inputs
-        refuse_reversed_columns(inputs)
-        for warning in inputs.tables.hidden_file_warnings():
-            reporter.warn(warning)
+        check_opened_files(inputs, reporter)
         if opened.keys:
             dataset = make_dataset(self.program, inputs, opened.keys, None, options.threads)
         else:

@@ -41,11 +41,11 @@ class Rings:
             "tiles": self._width // TILE,
         }
 
-        # A kernel knows a series by the number of a panel that other series use too. So each kernel has its own table
-        # of where its panels start. An entry of `_places` is a panel's number, or follows those with a ring's number.
+        # The plan reuses a panel for several series, but each series has a ring of its own. So every kernel gets its
+        # own table of where its panels start. `_places` indexes the panels' rows, followed by the rings' current rows.
         ring_places = {series: plan.panels + number for number, series in enumerate(plan.look_back_order)}
-        self._own_rows = np.arange(plan.panels)
-        self._places = np.tile(self._own_rows, (len(plan.kernels), 1))
+        self._panel_rows = np.arange(plan.panels)
+        self._places = np.tile(self._panel_rows, (len(plan.kernels), 1))
         for places, kernel in zip(self._places, plan.kernels, strict=True):
             for series, panel in (*kernel.panels.loads.items(), *kernel.panels.stores.items()):
                 places[panel] = ring_places.get(series, panel)
@@ -59,7 +59,7 @@ class Rings:
 
     def panel_starts(self) -> NDArray[np.int64]:
         """Return the kernels' array `panel_starts` for the current row, as [kernel, panel]."""
-        return np.concatenate([self._own_rows, self._current_rows()])[self._places] * TILE
+        return np.concatenate([self._panel_rows, self._current_rows()])[self._places] * TILE
 
     def table(self) -> NDArray[np.int64]:
         """Return the table that ring.h reads for the current row."""

@@ -158,7 +158,7 @@ class BarScan(Scan):
         grid = self.grid
         extents = {group_run: extent for group_run, extent in grid.extents.items() if extent.rows.start < rows.stop}
         last_rows = np.full(self.width, -1)
-        has_later_bar = np.isin(np.arange(self.width), also_wanted)
+        is_wanted = np.isin(np.arange(self.width), also_wanted)
         # The symbols whose last bar before `rows` may still be unread. It is None until all later bars have been read.
         unsettled: NDArray[np.int64] | None = None
 
@@ -169,18 +169,18 @@ class BarScan(Scan):
         prefetch_rows = budget.prefetch_bytes // self.row_bytes
         with closing(read_in_order(latest_first, read_cells, self.threads, prefetch_rows)) as results:
             for file_batch in latest_first:
-                # All unread bars are before `stop`. Only symbols with bars both before `rows` and later matter here.
+                # All unread bars are before `stop`. Only the wanted symbols that have a bar before `rows` matter here.
                 # Reading ends once no unread bar can be later than the last bar found for any such symbol.
                 stop = extents[file_batch.group_runs[0]].rows.stop
                 if stop <= rows.start:
                     if unsettled is None:
-                        unsettled = np.flatnonzero(has_later_bar & (grid.first_rows < rows.start))
+                        unsettled = np.flatnonzero(is_wanted & (grid.first_rows < rows.start))
                     unsettled = unsettled[last_rows[unsettled] < stop - 1]
                     if not len(unsettled):
                         break
                 for cells in next(results):
                     bar_rows, symbols = np.divmod(cells[cells >= 0], self.width)
                     is_earlier = bar_rows < rows.start
-                    has_later_bar[symbols[~is_earlier]] = True
+                    is_wanted[symbols[~is_earlier]] = True
                     np.maximum.at(last_rows, symbols[is_earlier], bar_rows[is_earlier])
-        return np.where(has_later_bar, last_rows, len(grid.calendar))
+        return np.where(is_wanted, last_rows, len(grid.calendar))
